@@ -1,0 +1,91 @@
+"""Every error that hitl raises on purpose. A class's docstring is its default message."""
+
+
+class HitlError(Exception):
+    """Something went wrong in hitl."""
+
+    code = "error"
+
+    def __init__(self, message: str | None = None, *, code: str | None = None) -> None:
+        super().__init__(message or self.__doc__)
+        if code:
+            self.code = code
+
+
+class ConfigError(HitlError):
+    """A setting is missing or wrong."""
+
+    code = "misconfigured"
+
+
+class DefinitionError(ConfigError):
+    """A tool or an agent is defined wrongly."""
+
+
+class PolicyError(ConfigError):
+    """The policy cannot be loaded."""
+
+
+class Unauthenticated(HitlError):
+    """Send a valid token as `Authorization: Bearer TOKEN`. `hitl token create` makes one."""
+
+    code = "unauthenticated"
+
+
+class Forbidden(HitlError):
+    """You are not allowed to do that."""
+
+    code = "forbidden"
+
+
+class NotFound(HitlError):
+    """There is no such thing."""
+
+    code = "not_found"
+
+
+class Conflict(HitlError):
+    """That is not possible in the present state."""
+
+    code = "conflict"
+
+
+class TooLarge(HitlError):
+    """The input is larger than the limit."""
+
+    code = "too_large"
+
+
+class InvalidInput(HitlError):
+    """The input is not valid."""
+
+    code = "invalid"
+
+
+class InvalidParams(InvalidInput):
+    """The params do not fit the tool."""
+
+    code = "invalid_params"
+
+    def __init__(self, problems: dict[str, str]) -> None:
+        """`problems` says what is wrong with each param, by its dotted path."""
+        super().__init__("; ".join(f"{path}: {why}" for path, why in problems.items()))
+        self.problems = problems
+
+
+class RateLimited(HitlError):
+    """This token has sent too many requests. Wait, then try again."""
+
+    code = "rate_limited"
+
+
+class DatabaseUnavailable(HitlError):
+    """The database cannot be reached. Try again shortly."""
+
+    code = "database_unavailable"
+
+
+class NotExecuted(HitlError):
+    """The action certainly did not happen."""
+
+    code = "not_executed"

@@ -1,0 +1,1 @@
+"""The shapes that cross the system's edge: enumerations, resources and request bodies."""

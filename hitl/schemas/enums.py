@@ -1,0 +1,94 @@
+"""The enumerations: upper case on output, any case on input."""
+
+from enum import StrEnum, auto
+from typing import Self
+
+
+class Word(StrEnum):
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
+        return name
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        return cls.__members__.get(value.strip().upper()) if isinstance(value, str) else None
+
+
+class RiskTier(Word):
+    LOW = auto()
+    MEDIUM = auto()
+    HIGH = auto()
+    CRITICAL = auto()
+
+    @property
+    def rank(self) -> int:
+        return list(RiskTier).index(self)
+
+
+class WorkflowStatus(Word):
+    RUNNING = auto()
+    PAUSED_FOR_APPROVAL = auto()
+    PAUSED_FOR_RESOLUTION = auto()
+    COMPLETED = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+
+
+class ApprovalStatus(Word):
+    PENDING = auto()
+    APPROVED = auto()
+    REJECTED = auto()
+    EXPIRED = auto()
+    CANCELLED = auto()
+    SUPERSEDED = auto()
+
+
+class CallStatus(Word):
+    WAITING = auto()
+    READY = auto()
+    STARTED = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    UNKNOWN = auto()
+    SKIPPED = auto()
+
+
+class ReasonCode(Word):
+    """Why a call was skipped."""
+
+    REJECTED = auto()
+    EXPIRED = auto()
+    DENIED = auto()
+    REVOKED = auto()
+    SIBLING = auto()
+    CANCELLED = auto()
+    INVALID = auto()
+
+
+class Vote(Word):
+    APPROVED = auto()
+    REJECTED = auto()
+    EDITED = auto()
+
+
+class Finding(Word):
+    """What a reviewer says of an unknown outcome."""
+
+    SUCCEEDED = auto()
+    FAILED = auto()
+    RETRY = auto()
+
+
+class Role(Word):
+    AGENT = auto()
+    REVIEWER = auto()
+    ADMIN = auto()
+
+
+class Via(Word):
+    """How an actor reached us."""
+
+    API = auto()
+    SLACK = auto()
+    CLI = auto()
+    SYSTEM = auto()
