@@ -1,0 +1,150 @@
+"""CEL expressions: checked when the policy loads, evaluated when a call is judged."""
+
+import re
+from collections.abc import Callable
+from functools import cache, cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+from hitl.policy.documents import suggest
+from hitl.policy.sql import sql_writes
+from hitl.policy.verdicts import Proposal
+from hitl.schemas.enums import RiskTier
+
+if TYPE_CHECKING:
+    import cel
+
+MAX_LENGTH = 2000
+
+_VARIABLES = ("params", "tool", "risk_tier", "agent", "tenant", "requested_by", "metadata")
+_BUILT_IN = (
+    *("size", "contains", "startsWith", "endsWith", "matches"),
+    *("int", "uint", "double", "string", "bytes", "type", "dyn", "timestamp", "duration"),
+    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
+    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
+)
+_EXTENSIONS = ("sum", "min", "max", "lowerAscii", "upperAscii", "trim", "split")
+_MACROS = ("has", "all", "exists", "exists_one", "map", "filter")
+
+_STRING = r"""(?:"[^"\\]*"|'[^'\\]*')"""
+_CASELESS = r"(?<![\w.])(?:risk_tier|requested_by)\b"
+_CASELESS_COMPARISON = re.compile(
+    rf"{_CASELESS}\s*(?:(?:[=!]=|\.(?:endsWith|startsWith|contains)\()\s*{_STRING}"
+    rf"|in\s*\[(?:{_STRING}|[\s,])*\])|{_STRING}\s*[=!]=\s*{_CASELESS}"
+)
+_LOOP_VARIABLE = re.compile(rf"\.\s*(?:{'|'.join(_MACROS)})\s*\(\s*(\w+)\s*,")
+_PARAM = re.compile(rf"(?<![\w.])params(?:\.(\w+)\b(?!\s*\()|\[({_STRING})\])|{_STRING}")
+
+
+class Unevaluable(Exception):
+    """An expression has no usable value for a call. The message never quotes a param's value."""
+
+
+def check_expression(source: str) -> str:
+    """The source as it will be evaluated. Raises ValueError for one that could never work."""
+    if len(source) > MAX_LENGTH:
+        raise ValueError(f"may have at most {MAX_LENGTH} characters")
+    source = _CASELESS_COMPARISON.sub(_fold_comparison, source.strip())
+    program = _compile(source)
+    if re.search(r"(?<![\w.])risk_tier\s*[<>]|[<>]=?\s*risk_tier\b", source):
+        raise ValueError("tiers would compare alphabetically; use risk_tier in ['high', ...]")
+    variables = (*_VARIABLES, *_LOOP_VARIABLE.findall(source))
+    functions = (*_BUILT_IN, *_functions())
+    problems = [
+        f"unknown variable {name!r}; {suggest(name, variables)}"
+        for name in program.variables()
+        if name not in variables
+    ] + [
+        f"unknown function {name!r}; {suggest(name, functions + _MACROS)}"
+        for name in program.functions()
+        if name.isidentifier() and name not in functions
+    ]
+    if problems:
+        raise ValueError(" Also: ".join(problems))
+    return source
+
+
+def params_named(source: str) -> set[str]:
+    """The top-level params that an expression reads by name."""
+    return {dotted or quoted[1:-1] for dotted, quoted in _PARAM.findall(source) if dotted or quoted}
+
+
+class Scope:
+    """One call's variables, converted for CEL once and only if an expression needs them."""
+
+    def __init__(self, proposal: Proposal) -> None:
+        self._proposal = proposal
+
+    def value(self, source: str) -> Any:
+        try:
+            return _compile(source).execute(self._context)
+        except Exception as error:
+            raise Unevaluable(_cause(error, source)) from error
+
+    def holds(self, condition: str | None) -> bool:
+        value = True if condition is None else self.value(condition)
+        if not isinstance(value, bool):
+            raise Unevaluable("its condition gave something other than true or false")
+        return value
+
+    @cached_property
+    def _context(self) -> "cel.Context":
+        import cel
+
+        call = self._proposal
+        variables = {name: getattr(call, name) for name in _VARIABLES} | {
+            "risk_tier": call.risk_tier.lower(),
+            "requested_by": call.requested_by and call.requested_by.strip().casefold(),
+        }
+        return cel.Context(variables, _functions())
+
+
+def _fold_comparison(comparison: re.Match[str]) -> str:
+    """Tiers and addresses are lower case here, so `risk_tier == 'HIGH'` would never be true."""
+    text = comparison[0]
+    if re.match(r"risk_tier\s*[=!i]", text) or text.endswith("risk_tier"):
+        tiers = [tier.lower() for tier in RiskTier]
+        for literal in re.findall(_STRING, text):
+            if literal[1:-1].casefold() not in tiers:
+                raise ValueError(f"unknown tier {literal}; {suggest(literal[1:-1], tiers)}")
+    return re.sub(_STRING, lambda literal: literal[0].casefold(), text)
+
+
+@lru_cache(maxsize=16384)
+def _compile(source: str) -> "cel.Program":
+    import cel
+
+    try:
+        return cel.compile(source)
+    except ValueError as error:
+        found = re.search(r"<input>:(\d+):(\d+): (.*?)(?: expecting .*)?$", str(error), re.M)
+        where = f" at line {found[1]}, column {found[2]}: {found[3]}" if found else ""
+        if re.search(r"\b(?:and|or|not)\b|[^=!<>]=[^=]", re.sub(_STRING, "", source), re.I):
+            where += "; CEL writes &&, ||, ! and =="
+        raise ValueError(f"is not valid CEL{where}") from error
+
+
+@cache
+def _functions() -> dict[str, Callable[..., Any]]:
+    from cel.stdlib import STDLIB_FUNCTIONS
+
+    extensions: dict[str, Any] = {name: STDLIB_FUNCTIONS[name] for name in _EXTENSIONS}
+    return {"sql_writes": sql_writes, **extensions}
+
+
+def _cause(error: Exception, source: str) -> str:
+    """The library's own messages quote values, which may be sensitive."""
+    match error:
+        case KeyError(args=[str(key)]) if key.isidentifier() and key in source:
+            return f"`{key}` is missing"
+        case LookupError():
+            return "an entry that it reads is missing"
+        case ZeroDivisionError():
+            return "it divides by zero"
+        case OverflowError():
+            return "a number is too large"
+        case TypeError():
+            return "a value has the wrong type, or arithmetic mixes whole numbers with decimals"
+        case ValueError():
+            return "the call holds a value that CEL cannot represent"
+        case _:
+            return "a function was given a value that it cannot take"

@@ -1,0 +1,84 @@
+"""From a file to a Policy, and the checks that span several of its tables."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hitl.policy.documents import Place, Problem, parse, read_text, suggest
+from hitl.policy.policy import Policy
+from hitl.policy.spec import PolicySpec
+from hitl.policy.verdicts import TIER_MATCHES
+
+Raw = dict[str, Any]
+
+
+def load_policy(path: Path) -> Policy:
+    return Policy(parse(PolicySpec, read_text(path), str(path), _cross_check), path.parent)
+
+
+def parse_policy(text: str, *, origin: str = "policy") -> Policy:
+    """`origin` names the text in errors. Relative paths start at the working directory."""
+    return Policy(parse(PolicySpec, text, origin, _cross_check), Path())
+
+
+def _cross_check(document: Raw) -> Iterator[Problem]:
+    """Runs before validation, so it passes over whatever has the wrong type."""
+    groups = {_word(name): _table(group) for name, group in _table(document.get("groups")).items()}
+    defaults = _table(document.get("defaults"))
+    rules = [_table(rule) for rule in _list(document.get("rules"))]
+
+    if len(groups) < len(_table(document.get("groups"))):
+        yield ("groups",), "two groups have names that differ only in spaces"
+    if len(groups) == 1:
+        defaults = {"reviewers": next(iter(groups))} | defaults
+    elif groups and "reviewers" not in defaults:
+        yield ("defaults", "reviewers"), f"is required with several groups: {', '.join(groups)}"
+    for name, group in groups.items():
+        if "on_call" in group and not group.get("members"):
+            yield ("groups", name, "on_call"), "needs members, who stand in when nobody is on call"
+    yield from _check_terms(("defaults",), defaults, {}, groups)
+
+    names: Counter[str] = Counter()
+    for index, rule in enumerate(rules):
+        yield from _check_terms(("rules", index), rule, defaults, groups)
+        name = _word(rule.get("name")).casefold()
+        names[name] += 1
+        if name in TIER_MATCHES.values():
+            yield ("rules", index, "name"), "is reserved for the tier; choose another"
+        elif name and names[name] == 2:
+            yield ("rules", index, "name"), "another rule has this name; each needs its own"
+
+
+def _check_terms(
+    place: Place, own: Raw, defaults: Raw, groups: dict[str, Raw]
+) -> Iterator[Problem]:
+    for key in ("reviewers", "escalate_to"):
+        if (name := _word(own.get(key))) and name not in groups:
+            yield (*place, key), f"unknown group {name!r}; {suggest(name, groups)}"
+
+    terms = defaults | own
+    if own.get("escalation_decides") is True and "escalate_to" not in terms:
+        yield (*place, "escalation_decides"), "needs escalate_to, the group that would decide"
+
+    group, quorum = _word(terms.get("reviewers")), terms.get("quorum")
+    people = {_word(each).casefold() for each in _list(groups.get(group, {}).get("members"))}
+    if (
+        own.keys() & {"reviewers", "quorum"}
+        and isinstance(quorum, int)
+        and 0 < len(people) < quorum
+    ):
+        size = "1 member" if len(people) == 1 else f"{len(people)} members"
+        yield (*place, "quorum"), f"{quorum} cannot be reached: group {group!r} has {size}"
+
+
+def _table(value: object) -> Raw:
+    return value if isinstance(value, dict) else {}
+
+
+def _list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _word(value: object) -> str:
+    return " ".join(value.split()) if isinstance(value, str) else ""

@@ -1,0 +1,105 @@
+"""A loaded policy, and how it judges a call."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from pathlib import Path
+from types import MappingProxyType
+
+from hitl.policy.expressions import Scope
+from hitl.policy.rules import Objection, Rule, resolve
+from hitl.policy.schedule import Schedule, plan
+from hitl.policy.spec import Group, PolicySpec
+from hitl.policy.totals import Total, digest_of
+from hitl.policy.values import Mode
+from hitl.policy.verdicts import TIER_MATCHES, Action, Match, Proposal, Timers, Verdict
+from hitl.schemas.enums import RiskTier
+
+_NOTHING_EARLIER: Mapping[str, Decimal] = MappingProxyType({})
+
+
+class Policy:
+    """Immutable, so threads can share it."""
+
+    def __init__(self, spec: PolicySpec, folder: Path) -> None:
+        """`folder` is where the policy's relative paths start."""
+        self.spec = spec
+        self.digest = digest_of(spec.model_dump(mode="json"))
+        self.groups: Mapping[str, Group] = MappingProxyType(
+            {name: _anchored(group, folder) for name, group in spec.groups.items()}
+        )
+        self.rules = tuple(Rule(spec, rule) for rule in spec.rules)
+        self.default_requirement, self.default_timers = resolve(spec, spec.defaults)
+        self.rejection_reasons = spec.rejection_reasons
+
+    def tier(self, tool: str, declared: RiskTier | None) -> RiskTier:
+        """The highest of the declared tier and those under [tools]. With neither, it is high."""
+        tiers = [tier for pattern, tier in self.spec.tools.items() if fnmatchcase(tool, pattern)]
+        if declared:
+            tiers.append(declared)
+        return max(tiers, key=lambda tier: tier.rank, default=RiskTier.HIGH)
+
+    def totals(self, tool: str) -> tuple[Total, ...]:
+        return tuple(rule.total for rule in self.rules if rule.total and rule.covers(tool))
+
+    def judge(
+        self, proposal: Proposal, earlier: Mapping[str, Decimal] = _NOTHING_EARLIER
+    ) -> Verdict:
+        """`earlier` has, by `Total.rule`, the sum of the other calls that share this call's key."""
+        objections = self._objections(proposal, earlier)
+        shadowed = tuple(each.match for each in objections if not each.enforced)
+        enforced = [each for each in objections if each.enforced]
+        if denials := tuple(each.match for each in enforced if each.action is Action.DENY):
+            return Verdict(Action.DENY, denials, (), self.default_timers, shadowed)
+        if not enforced:
+            return Verdict(Action.ALLOW, (), (), self.default_timers, shadowed)
+        requirements = [each.requirement for each in enforced]
+        if proposal.risk_tier is RiskTier.CRITICAL:
+            requirements = [r.model_copy(update={"require_reason": True}) for r in requirements]
+        return Verdict(
+            Action.ASK,
+            tuple(each.match for each in enforced),
+            tuple(dict.fromkeys(requirements)),
+            Timers.earliest(each.timers for each in enforced),
+            shadowed,
+        )
+
+    def schedule(
+        self, timers: Timers, now: datetime, *, expires: bool = True, escalates: bool = True
+    ) -> Schedule:
+        """When a request made now falls due. A stage that is turned off displaces no other."""
+        return plan(timers, now, self.spec.calendar, expires=expires, escalates=escalates)
+
+    def enforces(self, tier: RiskTier) -> bool:
+        """Whether a call of this tier is stopped even if no rule matches."""
+        return tier is RiskTier.CRITICAL or (
+            tier is RiskTier.HIGH and self.spec.mode is Mode.ENFORCE
+        )
+
+    def _objections(self, proposal: Proposal, earlier: Mapping[str, Decimal]) -> list[Objection]:
+        scope, tier = Scope(proposal), proposal.risk_tier
+        found = [
+            objection
+            for rule in self.rules
+            if rule.covers(proposal.tool)
+            and (objection := rule.objection(scope, earlier.get(rule.name, Decimal(0))))
+        ]
+        # A rule takes the tier's place, but a shadow rule must not take an enforced tier's.
+        enforced = self.enforces(tier)
+        if tier in TIER_MATCHES and not any(each.enforced or not enforced for each in found):
+            reason = f"Every {TIER_MATCHES[tier]} call needs approval."
+            match = Match(name=TIER_MATCHES[tier], reason=reason)
+            found.append(
+                Objection(
+                    Action.ASK, match, self.default_requirement, self.default_timers, enforced
+                )
+            )
+        return found
+
+
+def _anchored(group: Group, folder: Path) -> Group:
+    if not group.on_call or group.on_call.startswith(("http://", "https://")):
+        return group
+    # Links stay unresolved: Kubernetes replaces the folder that they point to on each update.
+    return group.model_copy(update={"on_call": str(folder.absolute() / group.on_call)})

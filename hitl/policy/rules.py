@@ -1,0 +1,77 @@
+"""One rule, with the defaults filled in, and what it makes of a call."""
+
+import fnmatch
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from hitl.policy.expressions import Scope, Unevaluable
+from hitl.policy.spec import PolicySpec, RuleSpec, Terms
+from hitl.policy.totals import Total
+from hitl.policy.values import Mode
+from hitl.policy.verdicts import Action, Match, Requirement, Timers
+
+
+@dataclass(frozen=True)
+class Objection:
+    """One reason not to run a call straight away, and what would overcome it."""
+
+    action: Action
+    match: Match
+    requirement: Requirement
+    timers: Timers
+    enforced: bool
+
+
+def resolve(policy: PolicySpec, terms: Terms) -> tuple[Requirement, Timers]:
+    """The terms, with their gaps filled by the policy's defaults and then by the built-in ones."""
+    given: dict[str, Any] = {
+        key: value
+        for table in (policy.defaults, terms)
+        for key, value in table
+        if value is not None
+    }
+    given["group"] = given.get("reviewers") or next(iter(policy.groups))
+    return Requirement.model_validate(given), Timers.model_validate(given)
+
+
+class Rule:
+    def __init__(self, policy: PolicySpec, spec: RuleSpec) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.enforced = (spec.mode or policy.mode) is Mode.ENFORCE
+        self.total = Total(spec, spec.total) if spec.total else None
+        self._requirement, self._timers = resolve(policy, spec)
+        self._tools = re.compile("|".join(map(fnmatch.translate, spec.tool)))
+
+    def covers(self, tool: str) -> bool:
+        return self._tools.match(tool) is not None
+
+    def objection(self, scope: Scope, earlier: Decimal) -> Objection | None:
+        try:
+            action, reason = self.spec.action, self._reason(scope, earlier)
+        except Unevaluable as cause:
+            action = Action.ASK
+            reason = f"This rule could not be checked, so a person must decide: {cause}."
+        if reason is None:
+            return None
+        match = Match(name=self.name, reason=reason)
+        return Objection(action, match, self._requirement, self._timers, self.enforced)
+
+    def _reason(self, scope: Scope, earlier: Decimal) -> str | None:
+        """Why the rule matches, if it does."""
+        if not scope.holds(self.spec.when):
+            return None
+        given = self.spec.reason
+        if self.total:
+            excess = self.total.excess(scope, earlier)
+            if excess and given:
+                return f"{given}{'' if given[-1] in '.!?' else '.'} {excess}"
+            return excess
+        return given or self._describe()
+
+    def _describe(self) -> str:
+        outcome = "is not allowed" if self.spec.action is Action.DENY else "needs approval"
+        condition = f" when {' '.join(self.spec.when.split())}" if self.spec.when else ""
+        return f"This tool {outcome}{condition}."

@@ -1,0 +1,167 @@
+"""The policy file's tables. The docstrings of their keys are what editors show."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
+
+from hitl.policy.calendar import Calendar
+from hitl.policy.documents import Table
+from hitl.policy.expressions import check_expression
+from hitl.policy.values import (
+    Amount,
+    AnyMode,
+    Duration,
+    Email,
+    Mode,
+    Name,
+    Text,
+    Tier,
+    ToolPattern,
+    choices,
+    distinct,
+    listed,
+    one_of,
+)
+from hitl.policy.verdicts import Action
+
+REJECTION_REASONS = (
+    "The amount or the details are wrong",
+    "The wrong customer, account or target",
+    "Not enough evidence; find out more first",
+    "This is against our policy",
+    "Already done, or no longer needed",
+    "A person will handle this",
+)
+
+
+def _calendar_source(source: str) -> str:
+    # A feed's address is a secret, so the message does not repeat it.
+    if not (url := re.fullmatch(r"(\w+)://(.*)", source)):
+        return source
+    scheme = {"webcal": "https", "webcals": "https"}.get(url[1].lower(), url[1].lower())
+    if scheme not in ("http", "https") or not re.fullmatch(r"[^/\s]\S*", url[2]):
+        raise ValueError("must be a file's path, or an https://, http:// or webcal:// address")
+    return f"{scheme}://{url[2]}"
+
+
+Expression = Annotated[str, AfterValidator(check_expression)]
+RuleAction = Annotated[Action, one_of(Action.ASK, Action.DENY), choices(Action.ASK, Action.DENY)]
+
+
+class Group(Table):
+    """People who review together."""
+
+    unbuilt = frozenset({"email", "webhook"})
+
+    members: Annotated[tuple[Email, ...], Field(min_length=1), AfterValidator(distinct)]
+    """Email addresses. With on_call, they stand in whenever the rotation names nobody."""
+    slack_channel: Name | None = None
+    """The id of the channel that gets this group's requests."""
+    on_call: Annotated[Text, AfterValidator(_calendar_source)] | None = None
+    """An iCalendar rotation: a path relative to this file, or an http(s) or webcal feed."""
+
+
+class Terms(Table):
+    """Who decides, and by when."""
+
+    reviewers: Name | None = None
+    """The group that decides."""
+    quorum: Annotated[StrictInt, Field(ge=1)] | None = None
+    """How many of its members must approve. 1 unless set."""
+    require_reason: StrictBool | None = None
+    """Whether an approval needs a written reason."""
+    escalate_to: Name | None = None
+    """The group that is told when nobody has decided by escalate_after."""
+    escalation_decides: StrictBool | None = None
+    """Whether that group may then decide too."""
+    remind_after: Duration | None = None
+    """When to remind the reviewers. 15m unless set."""
+    escalate_after: Duration | None = None
+    """When to escalate. 1h unless set."""
+    expire_after: Duration | None = None
+    """When an undecided request expires. 4h unless set."""
+    start_within: Duration | None = None
+    """An approved call that has not started by then is revoked. 24h unless set."""
+
+
+class TotalSpec(Table):
+    """A limit on a sum over recent calls."""
+
+    of: Expression
+    """CEL: what this call adds. "1" counts calls."""
+    per: Expression | None = None
+    """CEL: calls with the same value are added together. Unless set, all are."""
+    within: Duration
+    """How far back the sum reaches."""
+    over: Amount
+    """The rule matches when the sum, with this call, is greater than this."""
+
+
+class RuleSpec(Terms):
+    """Calls that need approval, or are denied."""
+
+    name: Name
+    """Unique. Shown to reviewers and kept in the audit."""
+    tool: Annotated[
+        tuple[ToolPattern, ...],
+        Field(min_length=1),
+        BeforeValidator(listed, json_schema_input_type=str | list[str]),
+    ]
+    """A tool's name, a glob, or a list of them."""
+    when: Expression | None = None
+    """CEL over params, tool, risk_tier, agent, tenant, requested_by and metadata."""
+    total: TotalSpec | None = None
+    """Match only when a sum over recent calls passes a limit."""
+    action: RuleAction = Action.ASK
+    """Whether to ask people (the default) or to deny the call outright."""
+    reason: Annotated[Text, Field(max_length=500)] | None = None
+    """Shown to reviewers, and to the model on a denial."""
+    mode: AnyMode | None = None
+    """Overrides the policy's mode for this rule."""
+
+
+class PolicySpec(Table, title="hitl policy"):
+    """Which tool calls need approval, from whom, and by when."""
+
+    unbuilt = frozenset({"admins", "webhook"})
+
+    mode: AnyMode = Mode.ENFORCE
+    """enforce (the default), or shadow: record what would have been stopped, and let it run."""
+    tools: dict[ToolPattern, Tier] = {}
+    """Risk tiers by tool name or glob. They can only raise a tier that the app declares."""
+    groups: Annotated[dict[Name, Group], Field(min_length=1)]
+    """The reviewers, by group name."""
+    defaults: Terms = Terms()
+    """Fills what a rule leaves out, and governs high and critical calls that no rule matches."""
+    rules: tuple[RuleSpec, ...] = ()
+    """Their order does not matter."""
+    calendar: Calendar | None = None
+    """Working hours, which reminders, escalation and expiry then keep to."""
+    # Slack takes 100 options of 75 characters in a select. One is left for "another reason".
+    rejection_reasons: Annotated[
+        tuple[Annotated[Text, Field(max_length=75)], ...],
+        Field(min_length=1, max_length=99),
+        AfterValidator(distinct),
+    ] = REJECTION_REASONS
+    """What a reviewer can pick from when rejecting."""
+
+
+def json_schema() -> dict[str, Any]:
+    """The content of policy.schema.json."""
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class ForToml(GenerateJsonSchema):
+        """TOML has no null, and the defaults are normalised values that nobody would type."""
+
+        def nullable_schema(self, schema: Any) -> dict[str, Any]:
+            return self.generate_inner(schema["schema"])
+
+        def default_schema(self, schema: Any) -> dict[str, Any]:
+            return self.generate_inner(schema["schema"])
+
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+    schema = PolicySpec.model_json_schema(schema_generator=ForToml)
+    return {"$schema": ForToml.schema_dialect, **schema}

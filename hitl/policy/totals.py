@@ -1,0 +1,82 @@
+"""Limits on a sum over recent calls. The caller keeps the sums; this says what each call adds."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from decimal import MAX_PREC, Context, Decimal
+from fnmatch import fnmatchcase
+from typing import Any
+
+from hitl.policy.expressions import Scope, Unevaluable
+from hitl.policy.spec import RuleSpec, TotalSpec
+from hitl.policy.values import spell_duration, to_amount
+from hitl.policy.verdicts import Proposal
+
+# The default context rounds to 28 digits, which lets one huge amount swallow the small ones.
+EXACT = Context(prec=MAX_PREC)
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one call adds to one sum."""
+
+    key: str
+    """A digest of the `per` value, so it is short, storable and shows no param."""
+    amount: Decimal
+
+
+class Total:
+    def __init__(self, rule: RuleSpec, spec: TotalSpec) -> None:
+        self.rule = rule.name
+        self.within = spec.within
+        self.fingerprint = digest_of([sorted(rule.tool), rule.when, spec.of, spec.per])
+        self._tools = rule.tool
+        self._when = rule.when
+        self._spec = spec
+
+    def covers(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, pattern) for pattern in self._tools)
+
+    def share(self, proposal: Proposal) -> Share | None:
+        """None if the rule does not apply to the call, or cannot make sense of it."""
+        scope = Scope(proposal)
+        try:
+            applies = self.covers(proposal.tool) and scope.holds(self._when)
+            return self._measure(scope) if applies else None
+        except Unevaluable:
+            return None
+
+    def excess(self, scope: Scope, earlier: Decimal) -> str | None:
+        """A sentence about the total, if this call takes it over the limit."""
+        total = EXACT.add(earlier, self._measure(scope).amount)
+        if total <= self._spec.over:
+            return None
+        return (
+            f"With this call, the total within {spell_duration(self.within)} is "
+            f"{total.normalize(EXACT):,f}, over the limit of {self._spec.over:,f}."
+        )
+
+    def _measure(self, scope: Scope) -> Share:
+        try:
+            amount = to_amount(scope.value(self._spec.of))
+        except ValueError as error:
+            raise Unevaluable(f"the amount {error}") from error
+        key = scope.value(self._spec.per) if self._spec.per else None
+        return Share(digest_of(_canonical(key)), amount)
+
+
+def _canonical(value: Any) -> Any:
+    """Spells equal values alike."""
+    match value:
+        case float() if value.is_integer():
+            return int(value)
+        case list():
+            return [_canonical(item) for item in value]
+        case dict():
+            return {str(key): _canonical(item) for key, item in value.items()}
+        case _:
+            return value
