@@ -20,6 +20,9 @@ async def download(prefix: Path, specs: list[str]) -> None:
         megabytes = sum(record.size or 0 for record in records) / 1e6
         print(f"Fetching {len(records)} packages, {megabytes:.0f} MB.", file=sys.stderr)
         await install(records, prefix, cache_dir=Path(scratch, "packages"), show_progress=True)
+    for path in prefix.rglob("*"):  # packages ship group-writable files, whatever the umask
+        if not path.is_symlink():
+            path.chmod(path.stat().st_mode & 0o755)
 
 
 if __name__ == "__main__":
