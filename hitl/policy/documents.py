@@ -1,6 +1,8 @@
 """Reading a TOML file into a model, with every mistake worded for the person who made it."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -100,7 +102,18 @@ def _parse_toml(text: str, origin: str) -> dict[str, Any]:
     except RecursionError:
         raise PolicyError(f"{origin}: is nested too deeply.") from None
     except ValueError as error:
-        raise PolicyError(f"{origin}: is not valid TOML: {error}.") from error
+        raise PolicyError(
+            f"{origin}: is not valid TOML: {error}{_culprit(error, text)}."
+        ) from error
+
+
+def _culprit(error: ValueError, text: str) -> str:
+    """Names the character at fault, which may be invisible. Its line may hold a secret."""
+    place = re.search(r"at line (\d+), column (\d+)", str(error))
+    found = place and text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if not found or found.isalnum() or found in " \r":
+        return ""
+    return f": found {found!r} ({unicodedata.name(found, 'control character').lower()})"
 
 
 def _explain_all(model: type[Table], errors: list[ErrorDetails]) -> list[Problem]:
@@ -121,6 +134,8 @@ def _explain(model: type[Table], error: ErrorDetails) -> str:
         return f"unknown key; {suggest(str(key), table.model_fields)}"
     if error["type"] == "tuple_type" and isinstance(error["input"], dict):
         return f"must be a list; for a list of tables, write [[{error['loc'][-1]}]]"
+    if error["type"] == "too_long" and isinstance(error["input"], str):
+        return _WORDING["string_too_long"].format_map(error["ctx"])
     if wording := _WORDING.get(error["type"]):
         return wording.format_map(error.get("ctx", {}))
     return error["msg"]

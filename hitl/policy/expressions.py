@@ -23,6 +23,7 @@ _BUILT_IN = (
     *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
 )
 _EXTENSIONS = ("sum", "min", "max", "lowerAscii", "upperAscii", "trim", "split")
+_TYPES = ("int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type")
 _MACROS = ("has", "all", "exists", "exists_one", "map", "filter")
 
 _STRING = r"""(?:"[^"\\]*"|'[^'\\]*')"""
@@ -47,7 +48,8 @@ def check_expression(source: str) -> str:
     program = _compile(source)
     if re.search(r"(?<![\w.])risk_tier\s*[<>]|[<>]=?\s*risk_tier\b", source):
         raise ValueError("tiers would compare alphabetically; use risk_tier in ['high', ...]")
-    variables = (*_VARIABLES, *_LOOP_VARIABLE.findall(source))
+    types = _TYPES if "type" in program.functions() else ()
+    variables = (*_VARIABLES, *types, *_LOOP_VARIABLE.findall(source))
     functions = (*_BUILT_IN, *_functions())
     problems = [
         f"unknown variable {name!r}; {suggest(name, variables)}"

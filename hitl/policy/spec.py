@@ -1,7 +1,7 @@
 """The policy file's tables. The docstrings of their keys are what editors show."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
 
@@ -128,7 +128,7 @@ class PolicySpec(Table, title="hitl policy"):
 
     mode: AnyMode = Mode.ENFORCE
     """enforce (the default), or shadow: record what would have been stopped, and let it run."""
-    tools: dict[ToolPattern, Tier] = {}
+    tools: dict[ToolPattern, Tier] = Field(default_factory=dict)
     """Risk tiers by tool name or glob. They can only raise a tier that the app declares."""
     groups: Annotated[dict[Name, Group], Field(min_length=1)]
     """The reviewers, by group name."""
@@ -145,23 +145,3 @@ class PolicySpec(Table, title="hitl policy"):
         AfterValidator(distinct),
     ] = REJECTION_REASONS
     """What a reviewer can pick from when rejecting."""
-
-
-def json_schema() -> dict[str, Any]:
-    """The content of policy.schema.json."""
-    from pydantic.json_schema import GenerateJsonSchema
-
-    class ForToml(GenerateJsonSchema):
-        """TOML has no null, and the defaults are normalised values that nobody would type."""
-
-        def nullable_schema(self, schema: Any) -> dict[str, Any]:
-            return self.generate_inner(schema["schema"])
-
-        def default_schema(self, schema: Any) -> dict[str, Any]:
-            return self.generate_inner(schema["schema"])
-
-        def field_title_should_be_set(self, schema: Any) -> bool:
-            return False
-
-    schema = PolicySpec.model_json_schema(schema_generator=ForToml)
-    return {"$schema": ForToml.schema_dialect, **schema}

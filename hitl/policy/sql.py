@@ -7,8 +7,9 @@ def sql_writes(text: str) -> bool:
     """False only for exactly one PostgreSQL query that has no visible way to change anything."""
     if not isinstance(text, str):
         raise TypeError("sql_writes takes text")
-    # A driver may stop reading at a NUL, and so run something other than what was parsed.
-    if len(text) > MAX_LENGTH or "\0" in text:
+    # The server could run something other than what was parsed: a driver may stop reading at a
+    # NUL, and only sqlglot takes `{#` for the start of a comment.
+    if len(text) > MAX_LENGTH or "\0" in text or "{#" in text:
         return True
     try:
         return not _only_reads(text)
@@ -35,5 +36,8 @@ def _only_reads(text: str) -> bool:
         *(exp.Into, exp.Lock, exp.NextValueFor, exp.Anonymous, exp.AnonymousAggFunc),
     )
     return isinstance(query, exp.Query) and not any(
-        isinstance(node, effects) for node in query.walk()
+        isinstance(node, effects)
+        # A function in a named schema is the user's own, even if it has a well-known name.
+        or (isinstance(node, exp.Table) and node.db and isinstance(node.this, exp.Func))
+        for node in query.walk()
     )

@@ -1,0 +1,30 @@
+"""The JSON Schema for editors: `python -m hitl.policy.editor_schema > policy.schema.json`."""
+
+import json
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from hitl.policy.spec import PolicySpec
+
+
+class _ForToml(GenerateJsonSchema):
+    """TOML has no null, and the defaults are normalised values that nobody would type."""
+
+    def nullable_schema(self, schema: Any) -> dict[str, Any]:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def json_schema() -> dict[str, Any]:
+    schema = PolicySpec.model_json_schema(schema_generator=_ForToml)
+    return {"$schema": _ForToml.schema_dialect, **schema}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=2))

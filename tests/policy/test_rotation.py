@@ -1,0 +1,122 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from hitl.errors import PolicyError
+from hitl.policy import on_call, read_shifts
+
+MARCH = datetime(2027, 3, 1, tzinfo=UTC), datetime(2027, 4, 1, tzinfo=UTC)
+DAY = "DTSTART:20270302T090000Z\nDTEND:20270303T090000Z\n"
+ANA = "ATTENDEE:mailto:ana@example.com\n"
+
+
+def calendar(*events, head=""):
+    body = "".join(f"BEGIN:VEVENT\n{event.strip()}\nEND:VEVENT\n" for event in events)
+    return f"BEGIN:VCALENDAR\nVERSION:2.0\n{head}{body}END:VCALENDAR\n".encode()
+
+
+def who(content, moment):
+    at = datetime.fromisoformat(f"2027-03-{moment}Z")
+    return sorted(email.split("@")[0] for email in on_call(read_shifts(content, *MARCH), at))
+
+
+def test_a_shift_includes_its_start_and_not_its_end():
+    content = calendar(
+        DAY + "UID:1\nATTENDEE:Ana@Example.com\nSUMMARY:On Call - Ana - Primary",
+        "UID:2\nDTSTART;VALUE=DATE-TIME:20270303T090000Z\nDURATION:P1D\nATTENDEE:ben@example.com",
+    )
+    moments = "02 08:59", "02 09:00", "03 09:00", "04 09:00"
+    assert [who(content, moment) for moment in moments] == [[], ["ana"], ["ben"], []]
+
+
+@pytest.mark.parametrize(
+    ("lines", "people"),
+    [
+        ("ATTENDEE;ROLE=REQ-PARTICIPANT;CN=Ana:MAILTO:ana@exa\n mple.com", ["ana"]),
+        (ANA + "ATTENDEE:mailto:ben@example.com\nSUMMARY:cat@example.com", ["ana", "ben"]),
+        (ANA + "ORGANIZER:mailto:boss@example.com", ["ana"]),
+        (ANA + "ATTENDEE;CUTYPE=ROOM:mailto:room@example.com", ["ana"]),
+        (ANA + "ATTENDEE;ROLE=NON-PARTICIPANT:mailto:boss@example.com", ["ana"]),
+        ("ATTENDEE;PARTSTAT=declined:mailto:ana@example.com\nSUMMARY:ana@example.com", []),
+        ("ATTENDEE:mailto:c_1@group.calendar.google.com\nSUMMARY:ana@example.com", ["ana"]),
+        ("SUMMARY:On call ('o'neil@example.com').\nDESCRIPTION:boss@example.com", ["o'neil"]),
+        ('DESCRIPTION:Today:\\n<a href="mailto:ana@example.com">ana@example.com</a>', ["ana"]),
+        ("DESCRIPTION:ana@example.com\\, or else boss@example.com", []),
+        (ANA + "STATUS:cancelled", []),
+        (
+            "SUMMARY:ana@example.com\nBEGIN:VALARM\nATTENDEE:mailto:b@example.com\nEND:VALARM",
+            ["ana"],
+        ),
+    ],
+)
+def test_a_shift_belongs_to_its_attendees_or_else_to_the_address_in_its_text(lines, people):
+    other = "UID:2\nDTSTART:20270320T090000Z\nDURATION:P1D\n" + ANA
+    assert who(calendar(DAY + "UID:1\n" + lines, other), "02 12:00") == people
+
+
+def test_a_recurring_shift_follows_its_time_zone_and_its_exceptions():
+    def at(name, day):
+        return f"{name};TZID=Europe/Berlin:2027{day}T090000\n"
+
+    def instead(day):
+        return "UID:1\nDURATION:PT8H\n" + at("RECURRENCE-ID", day) + at("DTSTART", day)
+
+    content = calendar(
+        "UID:1\nDURATION:PT8H\nRRULE:FREQ=WEEKLY\n"
+        + at("DTSTART", "0104")
+        + at("EXDATE", "0308")
+        + ANA,
+        instead("0315") + "ATTENDEE:mailto:ben@example.com",
+        instead("0322") + ANA + "STATUS:CANCELLED",
+    )
+    assert [(s.email[:3], s.start.day, s.start.hour) for s in read_shifts(content, *MARCH)] == [
+        ("ana", 1, 8),
+        ("ben", 15, 8),
+        ("ana", 29, 7),
+    ]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        "DTSTART;VALUE=DATE:20270302",
+        "DTSTART;VALUE=DATE:20270302\nDTEND;VALUE=DATE:20270303",
+        "DTSTART:20270302T000000\nDTEND:20270303T000000",
+        "DTSTART;TZID=Pacific Standard Time:20270302T000000\nDURATION:PT24H",
+    ],
+)
+def test_days_and_local_times_are_placed_in_their_zone(times):
+    content = calendar(ANA + times, head="X-WR-TIMEZONE:America/Los_Angeles\n")
+    start, end = (datetime(2027, 3, day, 8, tzinfo=UTC) for day in (2, 3))
+    (shift,) = read_shifts(content, end.replace(hour=6), end.replace(hour=7))
+    assert (shift.start, shift.end) == (start, end)
+
+
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r", b"  \n", b"\n\n"])
+def test_a_calendar_reads_the_same_however_it_was_saved(line_end):
+    clean = calendar(DAY + ANA)
+    saved = b"\xef\xbb\xbf\r\n" + clean.replace(b"\n", line_end) + b"\r\n"
+    assert read_shifts(saved, *MARCH) == read_shifts(clean, *MARCH) != []
+    assert read_shifts(calendar(), *MARCH) == []
+
+
+UNREADABLE = [
+    (b"", "does not start with BEGIN:VCALENDAR"),
+    (b"<html>Sign in</html>", "sign-in page"),
+    (calendar(DAY + ANA)[:-20], "cut short"),
+    (calendar(DAY + ANA).decode().encode("utf-16"), "not UTF-8"),
+    (b" " * 6_000_000, "limit of 5 MiB"),
+    (calendar(DAY + "SUMMARY:Ana"), "no event has an email address"),
+    (calendar(ANA), "has no DTSTART"),
+    (calendar(ANA + "DTSTART:tomorrow"), "bad DTSTART"),
+    (calendar(ANA + "DTSTART;TZID=Mars/Base:20270302T090000"), "unknown time zone 'Mars/Base'"),
+    (calendar(DAY + ANA, head="X-WR-TIMEZONE:Mars/Base\n"), "Mars/Base"),
+    (calendar(DAY + ANA + "RRULE:FREQ=SECONDLY"), "more often than hourly"),
+    (calendar(DAY + ANA + "RRULE:FREQ=DAILY;INTERVAL=0"), "INTERVAL"),
+]
+
+
+@pytest.mark.parametrize(("content", "cause"), UNREADABLE, ids=[c for _, c in UNREADABLE])
+def test_an_unreadable_calendar_is_refused_with_the_cause(content, cause):
+    with pytest.raises(PolicyError, match=cause):
+        read_shifts(content, *MARCH)

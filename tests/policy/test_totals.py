@@ -1,0 +1,89 @@
+from dataclasses import replace
+from decimal import Decimal
+
+import pytest
+
+from hitl.policy import Action
+from tests.policy.support import policy, refund
+
+
+def total(over=100, of="params.cents", within="24h"):
+    return f'total = {{ of = "{of}", per = "params.order", within = "{within}", over = {over} }}\n'
+
+
+def share(rule, call):
+    return policy(rule).totals("refund")[0].share(call)
+
+
+def test_a_large_amount_split_into_small_ones_is_stopped():
+    loaded = policy('when = "params.cents > 100"', total() + 'reason = "Too much for one order"')
+    call = refund(cents=99, order="A")
+    assert loaded.judge(call).action is Action.ALLOW
+    assert loaded.judge(call, {"r2": Decimal(1)}).action is Action.ALLOW
+    (match,) = loaded.judge(call, {"r2": Decimal(99)}).matches
+    assert match.reason == (
+        "Too much for one order. "
+        "With this call, the total within 24h is 198, over the limit of 100."
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "cents", "earlier", "action"),
+    [
+        (total(0.3), 0.2, "0.1", Action.ALLOW),
+        (total(0.3), 0.2, "0.1000001", Action.ASK),
+        (total(0.3, of="params.cents + 0.1"), 0.2, "0", Action.ALLOW),
+        (total(10**30), 1, str(10**30), Action.ASK),
+        (total(2, of="1") + 'action = "deny"', 0, "2", Action.DENY),
+    ],
+)
+def test_sums_are_exact(rule, cents, earlier, action):
+    verdict = policy(rule).judge(refund(cents=cents, order="A"), {"r1": Decimal(earlier)})
+    assert verdict.action is action
+
+
+@pytest.mark.parametrize("cents", [-1, -0.01, None, "5", True, [1], float("inf"), float("nan")])
+def test_an_amount_that_is_negative_or_no_number_asks_and_adds_nothing(cents):
+    rule, call = total() + 'action = "deny"', refund(cents=cents, order="A")
+    verdict = policy(rule).judge(call)
+    assert verdict.action is Action.ASK
+    assert "the amount is" in verdict.matches[0].reason
+    assert share(rule, call) is None
+
+
+def test_a_missing_key_asks():
+    assert "`order` is missing" in policy(total()).judge(refund(cents=1)).matches[0].reason
+
+
+def test_only_calls_that_the_rule_is_about_count_or_are_stopped():
+    rule = total() + 'when = "params.cents > 5"'
+    assert share(rule, refund(cents=6, order="A")).amount == 6
+    assert share(rule, refund(cents=5, order="A")) is None
+    assert share(rule, replace(refund(cents=6, order="A"), tool="other")) is None
+    assert not policy(rule).judge(refund(cents=5, order="A"), {"r1": Decimal(999)}).matches
+    assert policy(rule).totals("other") == ()
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        (1, 1.0, True),
+        (0, -0.0, True),
+        ({"a": [1], "b": 2}, {"b": 2.0, "a": [1.0]}, True),
+        (1, "1", False),
+        (1, True, False),
+        ("a\0b", "a\0c", False),
+        (2**60, 2**60 + 1, False),
+    ],
+)
+def test_keys_agree_when_their_values_are_equal(one, other, same):
+    keys = {share(total(), refund(cents=1, order=order)).key for order in (one, other)}
+    assert (len(keys) == 1) is same
+    assert all(key.isalnum() for key in keys)
+
+
+def test_the_fingerprint_follows_what_a_call_adds_and_not_the_limit():
+    rules = total(), total(5, within="1h"), total(of="1"), total() + 'when = "true"'
+    plain, other_limit, *others = (each.fingerprint for each in policy(*rules).totals("refund"))
+    assert plain == other_limit
+    assert plain not in others
