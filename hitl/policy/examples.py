@@ -116,6 +116,6 @@ def _differences(policy: Policy, example: Example, verdict: Verdict) -> Iterator
 
 
 def _why_none(policy: Policy, proposal: Proposal) -> str:
-    tried = [rule.name for rule in policy.rules if rule.enforced and rule.covers(proposal.tool)]
+    tried = [rule.name for rule in policy.rules_for(proposal.tool) if rule.enforced]
     rules = f"tried {', '.join(tried)}" if tried else f"none names {proposal.tool}"
     return f"no enforced rule matched ({rules}), and the tier is {proposal.risk_tier.lower()}"

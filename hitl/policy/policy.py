@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from types import MappingProxyType
 
@@ -32,6 +33,8 @@ class Policy:
         self.rules = tuple(Rule(spec, rule) for rule in spec.rules)
         self.default_requirement, self.default_timers = resolve(spec, spec.defaults)
         self.rejection_reasons = spec.rejection_reasons
+        # Bounded, because callers choose the names of external tools.
+        self.rules_for = lru_cache(maxsize=1024)(self._find_rules)
 
     def tier(self, tool: str, declared: RiskTier | None) -> RiskTier:
         """The highest of the declared tier and those under [tools]. With neither, it is high."""
@@ -41,7 +44,7 @@ class Policy:
         return max(tiers, key=lambda tier: tier.rank, default=RiskTier.HIGH)
 
     def totals(self, tool: str) -> tuple[Total, ...]:
-        return tuple(rule.total for rule in self.rules if rule.total and rule.covers(tool))
+        return tuple(rule.total for rule in self.rules_for(tool) if rule.total)
 
     def judge(
         self, proposal: Proposal, earlier: Mapping[str, Decimal] = _NOTHING_EARLIER
@@ -77,13 +80,15 @@ class Policy:
             tier is RiskTier.HIGH and self.spec.mode is Mode.ENFORCE
         )
 
+    def _find_rules(self, tool: str) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if rule.covers(tool))
+
     def _objections(self, proposal: Proposal, earlier: Mapping[str, Decimal]) -> list[Objection]:
         scope, tier = Scope(proposal), proposal.risk_tier
         found = [
             objection
-            for rule in self.rules
-            if rule.covers(proposal.tool)
-            and (objection := rule.objection(scope, earlier.get(rule.name, Decimal(0))))
+            for rule in self.rules_for(proposal.tool)
+            if (objection := rule.objection(scope, earlier.get(rule.name, Decimal(0))))
         ]
         # A rule takes the tier's place, but a shadow rule must not take an enforced tier's.
         enforced = self.enforces(tier)

@@ -52,7 +52,7 @@ def review(policy: Policy, tools: Mapping[str, ToolFacts]) -> Review:
 
 def _review_tool(policy: Policy, tool: str, facts: ToolFacts) -> ToolReview:
     tier = policy.tier(tool, facts.risk_tier)
-    rules = [rule for rule in policy.rules if rule.covers(tool)]
+    rules = policy.rules_for(tool)
     enforced = [rule for rule in rules if rule.enforced]
     always = [rule for rule in enforced if not rule.spec.when and not rule.total]
     if denials := [rule for rule in always if rule.spec.action is Action.DENY]:

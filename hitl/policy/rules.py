@@ -1,9 +1,8 @@
 """One rule, with the defaults filled in, and what it makes of a call."""
 
-import fnmatch
-import re
 from dataclasses import dataclass
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from typing import Any
 
 from hitl.policy.expressions import Scope, Unevaluable
@@ -43,10 +42,9 @@ class Rule:
         self.enforced = (spec.mode or policy.mode) is Mode.ENFORCE
         self.total = Total(spec, spec.total) if spec.total else None
         self._requirement, self._timers = resolve(policy, spec)
-        self._tools = re.compile("|".join(map(fnmatch.translate, spec.tool)))
 
     def covers(self, tool: str) -> bool:
-        return self._tools.match(tool) is not None
+        return any(fnmatchcase(tool, pattern) for pattern in self.spec.tool)
 
     def objection(self, scope: Scope, earlier: Decimal) -> Objection | None:
         try:
