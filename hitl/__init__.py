@@ -1,0 +1,18 @@
+"""An approval gate for Claude agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from hitl.errors import NotExecuted
+
+if TYPE_CHECKING:
+    from hitl.app import App, ToolContext
+
+__all__ = ["App", "NotExecuted", "ToolContext"]
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that `hitl --help` does not wait for pydantic.
+    if name in __all__:
+        return getattr(import_module("hitl.app"), name)
+    raise AttributeError(f"module 'hitl' has no attribute {name!r}")

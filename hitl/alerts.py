@@ -1,0 +1,52 @@
+"""Trouble that the default group should hear of, collapsed by cause."""
+
+from datetime import timedelta
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl import jobs
+from hitl.store.database import Tx
+from hitl.store.ids import digest_of
+from hitl.store.tables import NOW, AlertRow, JobRow
+from hitl.text import cut
+
+QUIET_PERIOD = timedelta(minutes=15)
+
+
+def raise_alert(tx: Tx, tenant: str, title: str, detail: str) -> None:
+    """Alerts with one title are told at most once in the quiet period, with their count."""
+    detail = cut(detail, 1500)
+    alert = tx.one(
+        insert(AlertRow)
+        .values(
+            alert_id=digest_of([tenant, title]), tenant=tenant, title=title, detail=detail, untold=1
+        )
+        .on_conflict_do_update(
+            index_elements=["alert_id"], set_={"untold": AlertRow.untold + 1, "detail": detail}
+        )
+        .returning(AlertRow)
+    )
+    _schedule(tx, alert)
+
+
+def get(tx: Tx, alert_id: str) -> AlertRow:
+    return tx.one(sa.select(AlertRow).where(AlertRow.alert_id == alert_id))
+
+
+def mark_told(tx: Tx, job: JobRow, told: AlertRow) -> None:
+    """Finishes the alert's job. What was raised meanwhile waits out the quiet period."""
+    alert = tx.one(
+        sa.update(AlertRow)
+        .where(AlertRow.alert_id == told.alert_id)
+        .values(untold=AlertRow.untold - told.untold, told_at=NOW)
+        .returning(AlertRow)
+    )
+    jobs.finish(tx, job)
+    if alert.untold:
+        _schedule(tx, alert)
+
+
+def _schedule(tx: Tx, alert: AlertRow) -> None:
+    due_at = alert.told_at and alert.told_at + QUIET_PERIOD
+    jobs.ensure(tx, jobs.Kind.ALERT, alert.alert_id, due_at=due_at)

@@ -1,0 +1,9 @@
+"""What a developer defines: tools and agents."""
+
+from hitl.app.agent import Agent
+from hitl.app.app import App
+from hitl.app.context import ToolContext
+from hitl.app.loading import load_app
+from hitl.app.tool import AnyTool
+
+__all__ = ["Agent", "AnyTool", "App", "ToolContext", "load_app"]

@@ -1,0 +1,93 @@
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pydantic import ValidationError
+
+from hitl.app.agent import DEFAULT_MODEL, Agent
+from hitl.app.tool import AnyTool, P, R, Tool
+from hitl.errors import DefinitionError
+from hitl.schemas.requests import problems_of
+
+
+class App:
+    """Your tools and agents. `HITL_APP` tells every process where to find it."""
+
+    def __init__(self) -> None:
+        self.tools: dict[str, AnyTool] = {}
+        self.agents: dict[str, Agent] = {}
+
+    def tool(
+        self,
+        _undecorated: None = None,
+        /,
+        *,
+        risk_tier: str | None = None,
+        idempotent: bool = False,
+        timeout: float = 25,
+    ) -> Callable[[Callable[P, R]], Tool[P, R]]:
+        """Makes a function a tool: its signature is the schema, its docstring the description.
+
+        Args:
+            risk_tier: Required. "low" is read-only; "medium" runs unless a rule matches;
+                "high" always asks; "critical" also needs a written reason.
+            idempotent: Running it twice with one `idempotency_key` is harmless, so an attempt
+                that leaves no result may be retried.
+            timeout: Seconds after which it is killed, and its outcome is unknown.
+        """
+        if _undecorated is not None:
+            raise DefinitionError(
+                f"Tool `{getattr(_undecorated, '__name__', _undecorated)}`: "
+                'give it a tier by name, like @app.tool(risk_tier="high").'
+            )
+
+        def register(function: Callable[P, R]) -> Tool[P, R]:
+            tool = Tool(function, risk_tier=risk_tier, idempotent=idempotent, timeout=timeout)
+            if tool.name in self.tools:
+                raise DefinitionError(f"Tool `{tool.name}` is defined twice. Rename one.")
+            self.tools[tool.name] = tool
+            return tool
+
+        return register
+
+    def agent(
+        self,
+        name: str,
+        *,
+        system: str = "",
+        tools: Iterable[Callable[..., Any]] = (),
+        model: str = DEFAULT_MODEL,
+        max_turns: int = 50,
+        max_tokens: int = 16_000,
+        token_budget: int | None = None,
+    ) -> None:
+        """Defines an agent that workflows can be started with.
+
+        Args:
+            max_turns: Model replies allowed for each user message.
+            max_tokens: The length of one reply, thinking included.
+            token_budget: Input and output tokens allowed for a whole workflow.
+        """
+        if name in self.agents:
+            raise DefinitionError(f"Agent `{name}` is defined twice. Rename one.")
+        chosen = {tool.name: tool for tool in (self._registered(name, each) for each in tools)}
+        try:
+            self.agents[name] = Agent(
+                name=name,
+                model=model,
+                system=system or None,
+                tools=[tool.definition for tool in chosen.values()],
+                max_turns=max_turns,
+                max_tokens=max_tokens,
+                token_budget=token_budget,
+            )
+        except ValidationError as error:
+            path, why = problems_of(error, whole=name).popitem()
+            raise DefinitionError(f"Agent `{name}`: `{path}`: {why}.") from None
+
+    def _registered(self, agent: str, function: Callable[..., Any]) -> AnyTool:
+        if isinstance(function, Tool) and self.tools.get(function.name) is function:
+            return function
+        raise DefinitionError(
+            f"Agent `{agent}`: `{getattr(function, '__name__', function)}` is not a tool of this "
+            "app. Decorate it with @app.tool(risk_tier=...), and list the function itself."
+        )

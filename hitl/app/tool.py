@@ -1,0 +1,135 @@
+"""A function that a model may call."""
+
+import asyncio
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import docstring_parser
+from pydantic import PydanticUserError
+
+from hitl.app.context import ToolContext
+from hitl.app.params import Params, parameters_of
+from hitl.errors import DefinitionError
+from hitl.schemas.enums import RiskTier
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+
+LONGEST_TIMEOUT = 24 * 3600
+
+
+class Tool(Generic[P, R]):
+    """Still callable as the plain function, which goes around the gate."""
+
+    def __init__(
+        self, function: Callable[P, R], *, risk_tier: str | None, idempotent: bool, timeout: float
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.name: str = getattr(function, "__name__", repr(function))
+        self.idempotent = idempotent
+        self.timeout = timeout
+        self._function = function
+        self._reconciler: _Callee | None = None
+        try:
+            self.risk_tier = _risk_tier(risk_tier)
+            self._check_options()
+            self._callee = _Callee(function)
+            self._description, descriptions = _read_docstring(function)
+            self.params = Params(self._callee.parameters, descriptions)
+        except DefinitionError as error:
+            raise DefinitionError(f"Tool `{self.name}`: {error}.") from None
+        except PydanticUserError as error:
+            cause = error.message.split(". ")[0]
+            raise DefinitionError(
+                f"Tool `{self.name}`: a param's type cannot be sent as JSON. {cause}."
+            ) from None
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def reconcile(self, hook: Hook) -> Hook:
+        """Registers the function that finds out whether a call with no result happened.
+
+        It takes the tool's parameters. It returns a result if the call happened, raises
+        `NotExecuted` if it did not, and returns None if it cannot tell.
+        """
+        try:
+            callee = _Callee(hook)
+            if {parameter.name for parameter in callee.parameters} != set(self.params.names):
+                raise DefinitionError(f"it must take ({', '.join(self.params.names)})")
+        except DefinitionError as error:
+            raise DefinitionError(f"Tool `{self.name}`, its reconcile hook: {error}.") from None
+        self._reconciler = callee
+        return hook
+
+    @property
+    def reconcilable(self) -> bool:
+        return self._reconciler is not None
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """As the Messages API takes it."""
+        return {
+            "name": self.name,
+            "description": self._description,
+            "input_schema": self.params.schema,
+        }
+
+    def invoke(self, context: ToolContext, params: Mapping[str, Any], *, reconcile: bool) -> Any:
+        callee = self._reconciler if reconcile else self._callee
+        return callee(context, self.params.arguments(params)) if callee else None
+
+    def _check_options(self) -> None:
+        if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", self.name):
+            raise DefinitionError("its name must be 1 to 64 ASCII letters, digits or underscores")
+        if not isinstance(self.idempotent, bool):
+            raise DefinitionError("`idempotent` must be True or False")
+        if not (isinstance(self.timeout, int | float) and 0 < self.timeout <= LONGEST_TIMEOUT):
+            raise DefinitionError(f"`timeout` must be seconds, above 0 and up to {LONGEST_TIMEOUT}")
+
+
+AnyTool = Tool[..., Any]
+
+
+class _Callee:
+    """A user's function, sync or async, which may ask for the context."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise DefinitionError("it is a generator. Return one result")
+        self._function = function
+        everything = list(parameters_of(function))
+        self._context_names = [each.name for each in everything if _is_context(each)]
+        self.parameters = [each for each in everything if not _is_context(each)]
+
+    def __call__(self, context: ToolContext, arguments: dict[str, Any]) -> Any:
+        result = self._function(**dict.fromkeys(self._context_names, context), **arguments)
+        return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    if parameter.annotation is parameter.empty:
+        return parameter.name == "ctx"
+    return parameter.annotation in (ToolContext, ToolContext | None)
+
+
+def _risk_tier(word: str | None) -> RiskTier:
+    try:
+        return RiskTier(word or "")
+    except ValueError:
+        raise DefinitionError(
+            f'`risk_tier` must be "low", "medium", "high" or "critical", not {word!r}'
+        ) from None
+
+
+def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """The tool's description, and each param's."""
+    docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+    description = (docstring.description or "").strip()
+    if not description:
+        raise DefinitionError("it has no docstring. The model chooses tools by their docstrings")
+    return description, {each.arg_name: each.description or "" for each in docstring.params}

@@ -1,0 +1,1 @@
+"""Reviews: the approvals and resolutions that people are asked for, and their answers."""

@@ -1,0 +1,57 @@
+"""Answers that a channel has acknowledged. They count in order, and as of their receipt."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl import jobs
+from hitl.store.database import Tx
+from hitl.store.tables import NOW, ClickRow
+
+# Far longer than a signed request can be replayed.
+_REMEMBERED_FOR = timedelta(days=1)
+
+
+def receive(tx: Tx, click_id: str, review_id: str, payload: dict[str, Any]) -> bool:
+    """Stores the click with its job. False for a copy of one that we have."""
+    new = insert(ClickRow).values(click_id=click_id, review_id=review_id, payload=payload)
+    if tx.value(new.on_conflict_do_nothing().returning(ClickRow.click_id)) is None:
+        return False
+    jobs.ensure(tx, jobs.Kind.CLICK, click_id)
+    return True
+
+
+def find(tx: Tx, click_id: str) -> ClickRow | None:
+    return tx.first(sa.select(ClickRow).where(ClickRow.click_id == click_id))
+
+
+def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list[ClickRow]:
+    """Oldest first."""
+    waiting = sa.select(ClickRow).where(
+        ClickRow.review_id == review_id, ClickRow.handled_at.is_(None)
+    )
+    if before:
+        waiting = waiting.where(ClickRow.received_at < before)
+    return tx.all(waiting.order_by(ClickRow.received_at, ClickRow.click_id))
+
+
+def mark_handled(tx: Tx, click: ClickRow) -> bool:
+    """False if it already was."""
+    marked = (
+        sa.update(ClickRow)
+        .where(ClickRow.click_id == click.click_id, ClickRow.handled_at.is_(None))
+        .values(handled_at=NOW)
+    )
+    return tx.value(marked.returning(ClickRow.click_id)) is not None
+
+
+def note_refusal(tx: Tx, click: ClickRow, refusal: str) -> None:
+    tx.execute(
+        sa.update(ClickRow).where(ClickRow.click_id == click.click_id).values(refusal=refusal)
+    )
+
+
+def forget_old(tx: Tx) -> None:
+    tx.execute(sa.delete(ClickRow).where(ClickRow.handled_at < NOW - _REMEMBERED_FOR))

@@ -1,0 +1,63 @@
+"""Reviewers' votes."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from hitl.audit import Actor
+from hitl.schemas.enums import ApprovalStatus, Vote
+from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
+
+
+def add(
+    tx: Tx,
+    approval: ApprovalRow,
+    voter: Actor,
+    vote: Vote,
+    reason: str | None,
+    at: datetime,
+    *,
+    do_not_retry: bool = False,
+) -> DecisionRow:
+    return tx.one(
+        sa.insert(DecisionRow)
+        .values(
+            approval_id=approval.review_id,
+            approver=voter.name,
+            decision=vote,
+            via=voter.via,
+            reason=reason or None,
+            do_not_retry=do_not_retry,
+            decided_at=at,
+        )
+        .returning(DecisionRow)
+    )
+
+
+def on(tx: Tx, approval_ids: Collection[str]) -> list[DecisionRow]:
+    """Oldest first."""
+    return tx.all(
+        sa.select(DecisionRow)
+        .where(DecisionRow.approval_id.in_(approval_ids))
+        .order_by(DecisionRow.decided_at)
+    )
+
+
+def rejected_since_last_message(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:
+    """Newest first."""
+    return tx.all(
+        sa.select(ApprovalRow)
+        .join(CallRow, CallRow.call_id == ApprovalRow.call_id)
+        .where(
+            ApprovalRow.workflow_key == workflow.key,
+            ApprovalRow.status == ApprovalStatus.REJECTED,
+            CallRow.checkpoint_id > workflow.input_checkpoint_id,
+        )
+        .order_by(ApprovalRow.seq.desc())
+    )
+
+
+def rejection_of(tx: Tx, approval: ApprovalRow) -> DecisionRow:
+    return next(each for each in on(tx, [approval.review_id]) if each.decision is Vote.REJECTED)

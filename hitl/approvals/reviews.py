@@ -1,0 +1,75 @@
+"""What approvals and resolutions have in common."""
+
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from hitl.policy import Requirement
+from hitl.store.database import Tx
+from hitl.store.ids import new_id
+from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
+
+Review = ApprovalRow | ResolutionRow
+R = TypeVar("R", ApprovalRow, ResolutionRow)
+
+_PREFIXES = {ApprovalRow: "apr", ResolutionRow: "res"}
+
+
+def is_approval(review_id: str) -> bool:
+    return not review_id.startswith(_PREFIXES[ResolutionRow])
+
+
+def table_of(review_id: str) -> type[ApprovalRow] | type[ResolutionRow]:
+    return ApprovalRow if is_approval(review_id) else ResolutionRow
+
+
+def create(
+    tx: Tx, table: type[R], call: CallRow, requirements: tuple[Requirement, ...], **values: Any
+) -> R:
+    return tx.one(
+        sa.insert(table)
+        .values(
+            review_id=new_id(_PREFIXES[table]),
+            workflow_key=call.workflow_key,
+            tenant=call.tenant,
+            workflow_id=call.workflow_id,
+            call_id=call.call_id,
+            requirements=[requirement.model_dump() for requirement in requirements],
+            created_at=tx.now,
+            **values,
+        )
+        .returning(table)
+    )
+
+
+def get(tx: Tx, table: type[R], review_id: str | None) -> R:
+    return tx.one(sa.select(table).where(table.review_id == review_id))
+
+
+def get_either(tx: Tx, review_id: str) -> Review:
+    if is_approval(review_id):
+        return get(tx, ApprovalRow, review_id)
+    return get(tx, ResolutionRow, review_id)
+
+
+def change_if_open(tx: Tx, table: type[R], review: R, **values: Any) -> R:
+    return tx.one(
+        sa.update(table)
+        .where(table.review_id == review.review_id, table.closed_at.is_(None))
+        .values(**values)
+        .returning(table)
+    )
+
+
+def note_delivery(tx: Tx, review_id: str, error: str | None) -> None:
+    """Records why the card could not be delivered, or that it now has been."""
+    table = table_of(review_id)
+    tx.execute(
+        sa.update(table)
+        .where(table.review_id == review_id, table.delivery_error.is_distinct_from(error))
+        .values(delivery_error=error)
+    )
+
+
+def requirements_of(review: Review) -> tuple[Requirement, ...]:
+    return tuple(Requirement(**each) for each in review.requirements)

@@ -1,0 +1,52 @@
+from enum import StrEnum
+
+
+class Event(StrEnum):
+    """These names are permanent."""
+
+    WORKFLOW_STARTED = "workflow.started"
+    WORKFLOW_MESSAGED = "workflow.messaged"
+    WORKFLOW_PAUSED = "workflow.paused"
+    WORKFLOW_RESUMED = "workflow.resumed"
+    WORKFLOW_COMPLETED = "workflow.completed"
+    WORKFLOW_FAILED = "workflow.failed"
+    WORKFLOW_RETRIED = "workflow.retried"
+    WORKFLOW_CANCELLED = "workflow.cancelled"
+    WORKFLOW_RECOVERED = "workflow.recovered"
+    CHECKPOINT_SAVED = "checkpoint.saved"
+    REPLY_DISCARDED = "reply.discarded"
+
+    CALL_REQUESTED = "call.requested"
+    CALL_SHADOWED = "call.shadowed"
+    CALL_HELD = "call.held"
+    CALL_STARTED = "call.started"
+    CALL_SUCCEEDED = "call.succeeded"
+    CALL_FAILED = "call.failed"
+    CALL_UNKNOWN = "call.unknown"
+    CALL_RETRIED = "call.retried"
+    CALL_SKIPPED = "call.skipped"
+    CALL_REPORTED_LATE = "call.reported_late"
+
+    APPROVAL_REQUESTED = "approval.requested"
+    APPROVAL_REMINDED = "approval.reminded"
+    APPROVAL_ESCALATED = "approval.escalated"
+    APPROVAL_APPROVED = "approval.approved"
+    APPROVAL_REJECTED = "approval.rejected"
+    APPROVAL_EXPIRED = "approval.expired"
+    APPROVAL_CANCELLED = "approval.cancelled"
+    APPROVAL_SUPERSEDED = "approval.superseded"
+    DECISION_RECORDED = "decision.recorded"
+    DECISION_REFUSED = "decision.refused"
+
+    RESOLUTION_REQUESTED = "resolution.requested"
+    RESOLUTION_REMINDED = "resolution.reminded"
+    RESOLUTION_ESCALATED = "resolution.escalated"
+    RESOLUTION_ANSWERED = "resolution.answered"
+    RESOLUTION_OVERTAKEN = "resolution.overtaken"
+
+    HOLD_PLACED = "hold.placed"
+    HOLD_RELEASED = "hold.released"
+    JOB_FAILED = "job.failed"
+    JOB_RETRIED = "job.retried"
+    TOKEN_CREATED = "token.created"
+    TOKEN_REVOKED = "token.revoked"

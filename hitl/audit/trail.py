@@ -1,0 +1,82 @@
+"""Writes and reads audit events."""
+
+import hashlib
+import json
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from hitl.audit.events import Event
+from hitl.schemas.enums import Via
+from hitl.schemas.resources import AuditEvent
+from hitl.store.database import Tx
+from hitl.store.tables import AuditEventRow, AuditValuesRow, WorkflowRow
+from hitl.telemetry import new_trace_id
+
+# These go to a table from which they can be erased. The event keeps their salted digest.
+_ERASABLE = {"params", "reasoning", "result", "error", "changes", "input"}
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str
+    """A person's address, or else a token's id."""
+    via: Via
+    account: str | None = None
+    """The token or Slack user by which a person was authenticated."""
+
+
+SYSTEM = Actor("hitl", Via.SYSTEM)
+
+
+def record(
+    tx: Tx,
+    event: Event,
+    actor: Actor,
+    about: WorkflowRow | str,
+    *,
+    call_id: str | None = None,
+    approval_id: str | None = None,
+    **details: Any,
+) -> None:
+    """`about` is a workflow, or else a tenant."""
+    workflow = None if isinstance(about, str) else about
+    data = {name: value for name, value in details.items() if value is not None}
+    if actor.account:
+        data["account"] = actor.account
+    values = {name: data.pop(name) for name in sorted(_ERASABLE & data.keys())}
+    tx.append(
+        AuditEventRow,
+        event=event,
+        actor=actor.name,
+        via=actor.via,
+        tenant=about if isinstance(about, str) else about.tenant,
+        workflow_id=workflow and workflow.workflow_id,
+        call_id=call_id,
+        approval_id=approval_id,
+        model=workflow and workflow.model,
+        trace_id=workflow.trace_id if workflow else new_trace_id(),
+        data=data,
+        values_digest=_store_values(tx, values) if values else None,
+    )
+
+
+def with_values(tx: Tx, events: list[AuditEventRow]) -> list[AuditEvent]:
+    digests = [event.values_digest for event in events if event.values_digest]
+    stored = tx.all(sa.select(AuditValuesRow).where(AuditValuesRow.digest.in_(digests)))
+    values: dict[bytes | None, dict[str, Any]] = {row.digest: row.content for row in stored}
+    return [
+        AuditEvent.model_validate(event).model_copy(
+            update={"data": event.data | values.get(event.values_digest, {})}
+        )
+        for event in events
+    ]
+
+
+def _store_values(tx: Tx, values: dict[str, Any]) -> bytes:
+    salt = secrets.token_bytes(16)
+    digest = hashlib.sha256(salt + json.dumps(values, sort_keys=True).encode()).digest()
+    tx.append(AuditValuesRow, digest=digest, salt=salt, content=values)
+    return digest

@@ -1,0 +1,44 @@
+"""Holds on one tool, one tenant or everything.
+
+Changing them locks the table, which waits for every start that has read it. So once a hold is
+placed nothing that it covers starts, and a release misses no call that is being parked.
+"""
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl.store.database import Tx
+from hitl.store.tables import CallRow, HoldRow
+
+_LOCK = sa.text("LOCK TABLE hitl.holds IN ACCESS EXCLUSIVE MODE")
+
+
+def covering(tx: Tx, call: CallRow) -> HoldRow | None:
+    return tx.first(
+        sa.select(HoldRow)
+        .where(HoldRow.tenant.is_(None) | (HoldRow.tenant == call.tenant))
+        .where(HoldRow.tool.is_(None) | (HoldRow.tool == call.tool))
+        .order_by(HoldRow.seq)
+    )
+
+
+def in_force(tx: Tx) -> list[HoldRow]:
+    return tx.all(sa.select(HoldRow).order_by(HoldRow.seq))
+
+
+def place(tx: Tx, tenant: str | None, tool: str | None, reason: str, placed_by: str) -> HoldRow:
+    tx.execute(_LOCK)
+    why = {"reason": reason, "placed_by": placed_by}
+    return tx.one(
+        insert(HoldRow)
+        .values(tenant=tenant, tool=tool, **why)
+        .on_conflict_do_update(index_elements=["tenant", "tool"], set_=why)
+        .returning(HoldRow)
+    )
+
+
+def lift(tx: Tx, tenant: str | None, tool: str | None) -> HoldRow | None:
+    tx.execute(_LOCK)
+    return tx.first(
+        sa.delete(HoldRow).where(HoldRow.tenant == tenant, HoldRow.tool == tool).returning(HoldRow)
+    )

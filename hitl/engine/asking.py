@@ -1,0 +1,127 @@
+"""Opens and closes approvals, with their cards and timers."""
+
+from datetime import datetime
+from typing import Any
+
+from hitl import jobs
+from hitl.alerts import raise_alert
+from hitl.approvals import reviews
+from hitl.audit import SYSTEM, Actor, Event
+from hitl.calls import records as calls
+from hitl.engine.core import Locked
+from hitl.policy import Requirement, Schedule, Verdict, unreachable
+from hitl.schemas.enums import ApprovalStatus, CallStatus
+from hitl.store.tables import ApprovalRow, CallRow
+
+
+def ask(
+    locked: Locked,
+    call: CallRow,
+    verdict: Verdict,
+    *,
+    follows: str | None = None,
+    schedule: Schedule | None = None,
+    **call_changes: Any,
+) -> ApprovalRow:
+    """Makes the call wait for a new approval of its params, after `call_changes` if given."""
+    tx, policy = locked.tx, locked.policy
+    schedule = schedule or policy.schedule(
+        verdict.timers, tx.now, escalates=escalates(verdict.requirements)
+    )
+    approval = reviews.create(
+        tx,
+        ApprovalRow,
+        call,
+        verdict.requirements,
+        status=ApprovalStatus.PENDING,
+        tool=call.tool,
+        params=call_changes.get("params", call.params),
+        risk_tier=call_changes.get("risk_tier", call.risk_tier),
+        rules=[match.model_dump() for match in verdict.matches],
+        policy_digest=policy.digest,
+        deciders=sorted({each.group for each in verdict.requirements}),
+        requested_by=locked.workflow.requested_by,
+        follows=follows,
+        warning=_quorum_warning(locked, verdict.requirements),
+        remind_at=schedule.remind_at,
+        escalate_at=schedule.escalate_at,
+        expires_at=schedule.expires_at,
+        start_within=verdict.timers.start_within,
+    )
+    calls.move(
+        tx,
+        call,
+        CallStatus.WAITING,
+        approval_id=approval.review_id,
+        policy_digest=policy.digest,
+        start_by=None,
+        reason=None,
+        **call_changes,
+    )
+    locked.record(
+        Event.APPROVAL_REQUESTED,
+        approval,
+        tool=call.tool,
+        params=approval.params,
+        rules=approval.rules,
+        requirements=approval.requirements,
+        policy_digest=policy.digest,
+        expires_at=approval.expires_at.isoformat(),
+        warning=approval.warning,
+    )
+    if approval.warning:
+        detail = f"{approval.review_id} in workflow {call.workflow_id}: {approval.warning}"
+        raise_alert(tx, call.tenant, "An approval cannot reach its quorum", detail)
+    show_card(locked, approval.review_id)
+    set_timer(
+        locked, approval.review_id, approval.remind_at, approval.escalate_at, approval.expires_at
+    )
+    return approval
+
+
+def close(
+    locked: Locked,
+    approval: ApprovalRow,
+    status: ApprovalStatus,
+    *,
+    actor: Actor = SYSTEM,
+    **details: Any,
+) -> ApprovalRow:
+    tx = locked.tx
+    approval = reviews.change_if_open(tx, ApprovalRow, approval, status=status, closed_at=tx.now)
+    locked.record(Event(f"approval.{status.lower()}"), approval, actor=actor, **details)
+    jobs.drop(tx, approval.review_id, jobs.Kind.TIMER)
+    show_card(locked, approval.review_id)
+    return approval
+
+
+def escalates(requirements: tuple[Requirement, ...]) -> bool:
+    return any(each.escalate_to for each in requirements)
+
+
+def set_timer(locked: Locked, review_id: str, *times: datetime | None) -> None:
+    """One job serves all of a review's timers: it is due at the first."""
+    if first := min(filter(None, times), default=None):
+        jobs.enqueue(locked.tx, jobs.Kind.TIMER, review_id, due_at=first)
+
+
+def show_card(locked: Locked, review_id: str) -> None:
+    jobs.enqueue(locked.tx, jobs.Kind.CARD, review_id)
+
+
+def refresh_cards(locked: Locked, call: CallRow) -> None:
+    """So that they say how the call ended."""
+    if call.approval_id:
+        show_card(locked, call.approval_id)
+
+
+def _quorum_warning(locked: Locked, requirements: tuple[Requirement, ...]) -> str | None:
+    requester = locked.workflow.requested_by
+    if not (short := unreachable(requirements, locked.roster, requester=requester)):
+        return None
+    needs = " and ".join(f"{each.quorum} from {each.group}" for each in short)
+    excluded = f" ({requester} asked, so cannot)" if requester else ""
+    return (
+        f"This cannot be approved as things stand: it needs {needs}, and too few people may "
+        f"vote{excluded}. Add a reviewer to the policy, or reject it."
+    )

@@ -1,0 +1,146 @@
+"""The two commits around a request to the model: what is asked, and what it replied."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from hitl import jobs, limits
+from hitl.app import Agent
+from hitl.audit import Event
+from hitl.engine import lifecycle
+from hitl.engine.core import Engine, Locked
+from hitl.engine.gate import gate, read_tool_uses
+from hitl.engine.plan import Step, plan
+from hitl.engine.results import tool_result
+from hitl.engine.settle import open_turn, settle
+from hitl.store.tables import Awaits, CallRow, JobRow, WorkflowRow
+from hitl.text import cut
+from hitl.workflows import records as workflows
+from hitl.workflows.transcript import Transcript, save_checkpoint, take_inputs
+
+_REASONING_CHARS = 4000
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request that this worker, and no other, may put to the model."""
+
+    job: JobRow
+    workflow: WorkflowRow
+    agent: Agent
+    transcript: Transcript
+
+
+@dataclass(frozen=True)
+class Usage:
+    input: int = 0
+    """Cached or not."""
+    output: int = 0
+    cache_read: int = 0
+
+
+def prepare(engine: Engine, job: JobRow) -> Question | None:
+    """Closes the tool turn and adds waiting messages. None if the model is not to be asked."""
+    with engine.lock(workflows.keyed(int(job.key))) as locked:
+        tx = locked.tx
+        jobs.check(tx, job)
+        turn = open_turn(locked)
+        if plan(locked.workflow, turn).step is Step.ASK_MODEL:
+            transcript = Transcript.load(tx, locked.workflow.key)
+            _take_the_users_turn(locked, transcript, turn)
+            agent = workflows.pinned_agent(tx, locked.workflow)
+            if not (exceeded := _exceeded(locked.workflow, agent, transcript)):
+                return Question(job, locked.workflow, agent, transcript)
+            lifecycle.fail(locked, *exceeded)
+        jobs.finish(tx, job)
+        settle(locked)
+        return None
+
+
+def keep_reply(
+    engine: Engine, question: Question, blocks: list[dict[str, Any]], usage: Usage, awaits: Awaits
+) -> None:
+    asked_for = [block for block in blocks if block["type"] == "tool_use"]
+    uses = read_tool_uses(engine, question.workflow, question.agent, asked_for)
+    with engine.lock(workflows.keyed(question.workflow.key)) as locked:
+        jobs.finish(locked.tx, question.job)
+        workflow = locked.workflow
+        question.transcript.append(locked.tx, "assistant", blocks)
+        _count(
+            locked,
+            usage,
+            awaits=awaits,
+            checkpoint_id=workflow.checkpoint_id + 1,
+            turns=workflow.turns + 1,
+            repeats=workflow.repeats + 1 if awaits is Awaits.CONTINUATION else 0,
+            output=_text_of(blocks, "text")
+            if awaits is Awaits.INPUT and not workflow.queued_inputs
+            else None,
+        )
+        locked.record(
+            Event.CHECKPOINT_SAVED, checkpoint_id=workflow.checkpoint_id + 1, tokens=asdict(usage)
+        )
+        if uses:
+            reasoning = _text_of(blocks, "text") or _text_of(blocks, "thinking")
+            gate(locked, uses, cut(reasoning.strip(), _REASONING_CHARS))
+        settle(locked)
+        save_checkpoint(locked.tx, locked.workflow, question.transcript)
+
+
+def discard_reply(engine: Engine, question: Question, stop_reason: str, usage: Usage) -> None:
+    """Pays for a reply that cannot be used, and asks again."""
+    with engine.lock(workflows.keyed(question.workflow.key)) as locked:
+        jobs.finish(locked.tx, question.job)
+        _count(locked, usage, repeats=locked.workflow.repeats + 1)
+        locked.record(Event.REPLY_DISCARDED, stop_reason=stop_reason, tokens=asdict(usage))
+        settle(locked)
+
+
+def give_up(engine: Engine, question: Question, cause: str, detail: str, usage: Usage) -> None:
+    with engine.lock(workflows.keyed(question.workflow.key)) as locked:
+        jobs.finish(locked.tx, question.job)
+        _count(locked, usage)
+        lifecycle.fail(locked, cause, detail)
+
+
+def _take_the_users_turn(locked: Locked, transcript: Transcript, turn: list[CallRow]) -> None:
+    tx, workflow = locked.tx, locked.workflow
+    content = [tool_result(call) for call in turn]
+    changes: dict[str, Any] = {"checkpoint_id": workflow.checkpoint_id + bool(turn)}
+    # A paused reply must be the last message when it is sent back.
+    if workflow.queued_inputs and workflow.awaits is not Awaits.CONTINUATION:
+        content += [{"type": "text", "text": text} for text in take_inputs(tx, workflow.key)]
+        changes |= {"queued_inputs": 0, "turns": 0, "input_checkpoint_id": workflow.checkpoint_id}
+    if not content:
+        return
+    transcript.append(tx, "user", content)
+    locked.change(awaits=Awaits.REPLY, **changes)
+    if turn:
+        locked.record(Event.CHECKPOINT_SAVED, checkpoint_id=locked.workflow.checkpoint_id)
+        save_checkpoint(tx, locked.workflow, transcript)
+
+
+def _exceeded(
+    workflow: WorkflowRow, agent: Agent, transcript: Transcript
+) -> tuple[str, str] | None:
+    spent = workflow.input_tokens + workflow.output_tokens - workflow.forgiven_tokens
+    again = "A retry allows as many again."
+    if workflow.turns >= agent.max_turns:
+        return "It reached max_turns", f"The model replied {workflow.turns} times. {again}"
+    if agent.token_budget and spent >= agent.token_budget:
+        return "It used up its token_budget", f"{spent:,} of {agent.token_budget:,} tokens. {again}"
+    if transcript.size > limits.TRANSCRIPT_BYTES:
+        over = f"It is over {limits.TRANSCRIPT_BYTES:,} bytes. Start a new workflow."
+        return "Its transcript is too large", over
+    return None
+
+
+def _count(locked: Locked, usage: Usage, **changes: Any) -> None:
+    locked.change(
+        input_tokens=locked.workflow.input_tokens + usage.input,
+        output_tokens=locked.workflow.output_tokens + usage.output,
+        **changes,
+    )
+
+
+def _text_of(blocks: list[dict[str, Any]], kind: str) -> str:
+    return "\n\n".join(block[kind] for block in blocks if block["type"] == kind and block[kind])

@@ -1,0 +1,112 @@
+"""What every use case works with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+from structlog.contextvars import bind_contextvars
+
+from hitl import audit
+from hitl.app import AnyTool, App
+from hitl.approvals import reviews
+from hitl.errors import NotFound
+from hitl.identity import roster
+from hitl.policy import Policies, Policy
+from hitl.store.database import Database, Tx
+from hitl.store.tables import CallRow, WorkflowRow
+from hitl.telemetry import log
+from hitl.workflows import records as workflows
+
+
+@dataclass(frozen=True)
+class Engine:
+    database: Database
+    app: App
+    policies: Policies
+    lease: timedelta
+
+    @property
+    def grace(self) -> timedelta:
+        """How long after its deadline a call's result may still be on its way."""
+        return self.lease
+
+    @contextmanager
+    def lock(self, which: workflows.Which, missing: str | None = None) -> Iterator["Locked"]:
+        """A transaction that holds one workflow's lock. `missing` names what was looked for."""
+        with self.database.transaction() as tx:
+            workflow = workflows.lock(tx, which)
+            if workflow is None:
+                raise NotFound(missing and f"There is no {missing}.")
+            locked = Locked(self, tx, workflow)
+            yield locked
+        locked.log_events()
+
+    def tool(self, workflow: WorkflowRow, name: str) -> AnyTool | None:
+        """Today's version of a tool, if the workflow's agent still has it."""
+        agent = self.app.agents.get(workflow.agent)
+        return self.app.tools[name] if agent and name in agent.tool_names else None
+
+
+class Locked:
+    """One workflow, under its lock."""
+
+    def __init__(self, engine: Engine, tx: Tx, workflow: WorkflowRow) -> None:
+        self.engine = engine
+        self.tx = tx
+        self.workflow = workflow
+        self._events: list[tuple[audit.Event, str | None]] = []
+        bind_contextvars(workflow_id=workflow.workflow_id, trace_id=workflow.trace_id)
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self.engine.policies.for_tenant(self.workflow.tenant)
+
+    @cached_property
+    def roster(self) -> roster.Roster:
+        return roster.read(self.tx, self.policy)
+
+    def change(self, **values: Any) -> None:
+        self.workflow = workflows.change(self.tx, self.workflow, **values)
+
+    def record(
+        self,
+        event: audit.Event,
+        call: CallRow | reviews.Review | None = None,
+        *,
+        actor: audit.Actor = audit.SYSTEM,
+        **details: Any,
+    ) -> None:
+        """Writes an audit event about the workflow, one of its calls, or a review of that call."""
+        if call is not None:
+            details = {"call_id": call.call_id, "approval_id": _approval_id(call)} | details
+        audit.record(self.tx, event, actor, self.workflow, **details)
+        self._events.append((event, details.get("call_id")))
+
+    def log_events(self) -> None:
+        for event, call_id in self._events:
+            log.info(event.value, **({"call_id": call_id} if call_id else {}))
+
+
+def of_call(call_id: str, tenant: str | None = None) -> workflows.Which:
+    return _owner(sa.select(CallRow.workflow_key).where(CallRow.call_id == call_id), tenant)
+
+
+def of_review(review_id: str, tenant: str | None = None) -> workflows.Which:
+    table = reviews.table_of(review_id)
+    return _owner(sa.select(table.workflow_key).where(table.review_id == review_id), tenant)
+
+
+def _owner(key: sa.Select[int], tenant: str | None) -> workflows.Which:
+    which = workflows.keyed(key.scalar_subquery())
+    return which if tenant is None else which & (WorkflowRow.tenant == tenant)
+
+
+def _approval_id(subject: CallRow | reviews.Review) -> str | None:
+    review_id: str | None = getattr(subject, "review_id", None)
+    if review_id is None:
+        return getattr(subject, "approval_id", None)
+    return review_id if reviews.is_approval(review_id) else None

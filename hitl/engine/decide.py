@@ -1,0 +1,117 @@
+"""A reviewer approves, rejects or edits."""
+
+from datetime import datetime
+
+from hitl.approvals import decisions, reviews
+from hitl.audit import Actor, Event
+from hitl.calls import records as calls
+from hitl.engine import asking, voting
+from hitl.engine.core import Engine, Locked, of_review
+from hitl.engine.edit import edit
+from hitl.engine.settle import settle
+from hitl.engine.skip import skip
+from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
+from hitl.schemas.enums import ApprovalStatus, ReasonCode, Vote, WorkflowStatus
+from hitl.schemas.requests import DecisionRequest
+from hitl.schemas.resources import Receipt
+from hitl.store.tables import ApprovalRow, DecisionRow
+
+
+def decide(
+    engine: Engine, tenant: str, approval_id: str, voter: Actor, request: DecisionRequest
+) -> Receipt:
+    missing = f"approval {approval_id}"
+    if not reviews.is_approval(approval_id):
+        raise NotFound(f"There is no {missing}.")
+    with voting.answering(engine, of_review(approval_id, tenant), missing) as locked:
+        approval = apply_decision(locked, approval_id, voter, request, at=locked.tx.now)
+    status = locked.workflow.status
+    return Receipt(
+        status="RESUMED" if status is WorkflowStatus.RUNNING else "RECORDED",
+        workflow_status=status,
+        approval_id=approval.review_id,
+    )
+
+
+def apply_decision(
+    locked: Locked, approval_id: str, voter: Actor, request: DecisionRequest, *, at: datetime
+) -> ApprovalRow:
+    """Judges the decision as of `at`. Returns the approval, or the new one after an edit."""
+    approval = reviews.get(locked.tx, ApprovalRow, approval_id)
+    earlier = decisions.on(locked.tx, [approval_id])
+    with voting.auditing_refusals(locked, approval, voter):
+        _check(locked, approval, earlier, voter, request, at)
+        match request.decision:
+            case Vote.APPROVED:
+                approval = voting.cast(
+                    locked, approval, voter, Vote.APPROVED, request.reason, at, earlier
+                )
+            case Vote.REJECTED:
+                approval = _reject(locked, approval, voter, request, at)
+            case Vote.EDITED:
+                approval = edit(locked, approval, voter, request, at)
+    settle(locked)
+    return approval
+
+
+def _check(
+    locked: Locked,
+    approval: ApprovalRow,
+    earlier: list[DecisionRow],
+    voter: Actor,
+    request: DecisionRequest,
+    at: datetime,
+) -> None:
+    if request.approver not in (None, voter.name):
+        raise Forbidden(
+            f"This token decides as {voter.name}, not as {request.approver}.", code="wrong_approver"
+        )
+    voting.require_not_requester(locked, voter)
+    voting.require_reviewer(locked, approval, voter)
+    pending = approval.status is ApprovalStatus.PENDING
+    if approval.status is ApprovalStatus.EXPIRED or (pending and at >= approval.expires_at):
+        raise Conflict(
+            f"This request expired at {approval.expires_at:%Y-%m-%d %H:%M} UTC.", code="expired"
+        )
+    if not pending:
+        raise Conflict(_how_it_ended(approval, earlier), code="already_decided")
+    for vote in earlier:
+        if vote.approver == voter.name:
+            raise Conflict(
+                f"{voter.name} has already approved this (via {vote.via.lower()}), "
+                "and counts once.",
+                code="already_voted",
+            )
+    if voting.needs_reason(approval) and not request.reason:
+        raise InvalidInput("This decision needs a written reason.", code="reason_required")
+
+
+def _how_it_ended(approval: ApprovalRow, votes: list[DecisionRow]) -> str:
+    match approval.status:
+        case ApprovalStatus.APPROVED:
+            return f"This was already approved by {', '.join(vote.approver for vote in votes)}."
+        case ApprovalStatus.REJECTED:
+            by = next(vote.approver for vote in votes if vote.decision is Vote.REJECTED)
+            return f"This was already rejected by {by}."
+        case ApprovalStatus.SUPERSEDED:
+            return "This request was superseded by an edit. Decide the new one."
+        case _:
+            return "This request was cancelled, and its call will not run on it."
+
+
+def _reject(
+    locked: Locked, approval: ApprovalRow, voter: Actor, request: DecisionRequest, at: datetime
+) -> ApprovalRow:
+    reason, never = request.reason, request.do_not_retry
+    decision = decisions.add(
+        locked.tx, approval, voter, Vote.REJECTED, reason, at, do_not_retry=never
+    )
+    locked.record(
+        Event.DECISION_RECORDED, approval, actor=voter, decision=Vote.REJECTED, reason=reason
+    )
+    approval = asking.close(
+        locked, approval, ApprovalStatus.REJECTED, actor=voter, reason=reason, do_not_retry=never
+    )
+    call = calls.get(locked.tx, approval.call_id)
+    skip(locked, call, ReasonCode.REJECTED, voting.rejection_reason(decision))
+    return approval

@@ -1,0 +1,80 @@
+"""A reviewer changes the params: they are validated, judged afresh and asked about anew."""
+
+from datetime import datetime
+from typing import Any
+
+from hitl.approvals import clicks, reviews
+from hitl.audit import Actor
+from hitl.calls import records as calls
+from hitl.engine import asking, voting
+from hitl.engine.core import Engine, Locked
+from hitl.engine.judge import denial, judge, on_top_of, propose_again
+from hitl.errors import Conflict, InvalidInput
+from hitl.policy import Action, Schedule
+from hitl.schemas.enums import ApprovalStatus, Vote
+from hitl.schemas.requests import DecisionRequest
+from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
+from hitl.text import same_json
+
+
+def edit(
+    locked: Locked, old: ApprovalRow, editor: Actor, request: DecisionRequest, at: datetime
+) -> ApprovalRow:
+    tx = locked.tx
+    if clicks.unhandled(tx, old.review_id, before=at):
+        raise Conflict("An earlier click on this is being processed. Try again.", code="busy")
+    params = edited_params(locked.engine, locked.workflow, old, request.params or {})
+    call = calls.get(tx, old.call_id)
+    proposal = propose_again(locked, call, params)
+    verdict = judge(locked, proposal, CallRow.call_id != call.call_id)
+    if verdict.action is Action.DENY:
+        raise InvalidInput(denial(verdict), code="denied")
+    verdict = on_top_of(locked, old, verdict)
+    if any(each.require_reason for each in verdict.requirements) and not request.reason:
+        raise InvalidInput("With this edit, it needs a written reason.", code="reason_required")
+
+    asking.close(
+        locked,
+        old,
+        ApprovalStatus.SUPERSEDED,
+        actor=editor,
+        reason=request.reason,
+        changes=changes(old.params, params),
+    )
+    new = asking.ask(
+        locked,
+        call,
+        verdict,
+        follows=old.review_id,
+        schedule=Schedule(old.remind_at, old.escalate_at, old.expires_at),
+        params=params,
+        risk_tier=proposal.risk_tier,
+        edits=call.edits + 1,
+    )
+    if old.escalated:
+        new = reviews.change_if_open(tx, ApprovalRow, new, **voting.escalation_of(new))
+    return voting.cast(locked, new, editor, Vote.EDITED, request.reason, at)
+
+
+def edited_params(
+    engine: Engine, workflow: WorkflowRow, approval: ApprovalRow, changed: dict[str, Any]
+) -> dict[str, Any]:
+    tool = engine.tool(workflow, approval.tool)
+    if tool is None:
+        raise Conflict(
+            f"This process has no tool `{approval.tool}` to check the edit with. "
+            "It was removed, or HITL_APP is not set here.",
+            code="unknown_tool",
+        )
+    params = tool.params.normalise(approval.params | changed)
+    if same_json(params, approval.params):
+        raise InvalidInput("This edit changes nothing. Approve it instead.", code="no_change")
+    return params
+
+
+def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {
+        name: {"from": before.get(name), "to": after.get(name)}
+        for name in before | after
+        if not same_json(before.get(name), after.get(name))
+    }

@@ -1,0 +1,67 @@
+"""A job that keeps failing ends where people can see it, and an operator can retry it."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from hitl import audit, jobs
+from hitl.alerts import raise_alert
+from hitl.approvals import reviews
+from hitl.calls import records as calls
+from hitl.engine import lifecycle, reconcile
+from hitl.engine.core import Engine, of_call
+from hitl.errors import NotFound
+from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.jobs import Kind
+from hitl.schemas.enums import WorkflowStatus
+from hitl.store.database import Tx
+from hitl.store.tables import ClickRow, JobRow
+from hitl.workflows import records as workflows
+
+
+def give_up(engine: Engine, job: JobRow, error: str) -> None:
+    if job.kind in jobs.ADVANCING:
+        with engine.lock(workflows.keyed(int(job.key))) as locked:
+            jobs.mark_failed(locked.tx, job, error)
+            locked.record(audit.Event.JOB_FAILED, kind=job.kind, job_id=job.job_id, error=error)
+            if locked.workflow.status is WorkflowStatus.RUNNING:
+                lifecycle.fail(locked, f"Its {job.kind} job keeps failing", error)
+    elif job.kind == Kind.RECONCILE:
+        with engine.lock(of_call(job.key)) as locked:
+            jobs.finish(locked.tx, job)
+            call = calls.get(locked.tx, job.key)
+            reconcile.give_up(locked, call, f"Its reconcile hook could not be asked. {error}")
+    else:
+        with engine.database.transaction() as tx:
+            jobs.mark_failed(tx, job, error)
+            tenant = _tenant_of(tx, job)
+            facts: dict[str, Any] = {"kind": job.kind, "job_id": job.job_id, "error": error}
+            audit.record(tx, audit.Event.JOB_FAILED, audit.SYSTEM, tenant, **facts)
+            if job.kind != Kind.ALERT:
+                detail = f"{error}\nOnce that is mended, run `hitl jobs retry {job.job_id}`."
+                raise_alert(tx, tenant, f"A {job.kind} job keeps failing", detail)
+
+
+def retry(engine: Engine, job_id: int, actor: audit.Actor) -> None:
+    this_job = sa.and_(JobRow.job_id == job_id, JobRow.failed_at.is_not(None))
+    with engine.database.transaction() as tx:
+        job = tx.first(sa.select(JobRow).where(this_job))
+        if job is None:
+            raise NotFound(f"There is no failed job {job_id}. See `hitl jobs list`.")
+        facts: dict[str, Any] = {"kind": job.kind, "job_id": job_id}
+        audit.record(tx, audit.Event.JOB_RETRIED, actor, _tenant_of(tx, job), **facts)
+        if job.kind not in jobs.ADVANCING:
+            jobs.wake(tx, this_job)
+            return
+    with engine.lock(workflows.keyed(int(job.key))) as locked:
+        lifecycle.revive(locked, actor)
+
+
+def _tenant_of(tx: Tx, job: JobRow) -> str:
+    if job.kind in jobs.ADVANCING:
+        workflow = workflows.find(tx, workflows.keyed(int(job.key)))
+        return workflow.tenant if workflow else DEFAULT_TENANT
+    clicked = tx.value(sa.select(ClickRow.review_id).where(ClickRow.click_id == job.key))
+    table = reviews.table_of(clicked or job.key)
+    tenant = tx.value(sa.select(table.tenant).where(table.review_id == (clicked or job.key)))
+    return tenant or DEFAULT_TENANT

@@ -1,0 +1,131 @@
+"""Records how an attempt ended, or that it never reported."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from hitl import jobs
+from hitl.alerts import raise_alert
+from hitl.audit import SYSTEM, Actor, Event
+from hitl.calls import records as calls
+from hitl.engine import asking
+from hitl.engine.core import Engine, Locked, of_call
+from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned
+from hitl.engine.settle import settle
+from hitl.engine.unknown import lose_track, stop_asking
+from hitl.schemas.enums import CallStatus, RiskTier
+from hitl.store.tables import CallRow
+
+IDEMPOTENT_RETRIES = 2
+
+LOST_WORKER = NoResult("Its worker was lost before it reported a result.")
+
+
+def finish(engine: Engine, call_id: str, attempt: int, outcome: Outcome) -> None:
+    """The attempt is the fence here: a result is worth having even from a worker that is late."""
+    with engine.lock(of_call(call_id)) as locked:
+        call = calls.get(locked.tx, call_id)
+        if call.reported_attempt == attempt:
+            return  # An earlier try committed, though its worker did not hear so.
+        if call.attempt == attempt and call.status is CallStatus.STARTED:
+            end_attempt(locked, call, outcome, reported_attempt=attempt)
+        else:
+            _finish_late(locked, call, attempt, outcome)
+
+
+def abandon_if_overdue(engine: Engine, call_id: str) -> None:
+    with engine.lock(of_call(call_id)) as locked:
+        call = calls.get(locked.tx, call_id)
+        if is_overdue(locked, call):
+            end_attempt(locked, call, LOST_WORKER)
+
+
+def is_overdue(locked: Locked, call: CallRow) -> bool:
+    return (
+        call.status is CallStatus.STARTED
+        and call.deadline is not None
+        and call.deadline + locked.engine.grace <= locked.tx.now
+    )
+
+
+def end_attempt(locked: Locked, call: CallRow, outcome: Outcome, **changes: Any) -> None:
+    jobs.drop_advancing(locked.tx, call.workflow_key)
+    not_before = None
+    match outcome:
+        case Returned(result):
+            succeed(locked, call, result, **changes)
+        case DidNotHappen(reason) if not call.retries:
+            fail(locked, call, f"It was not executed: {reason}", **changes)
+        case DidNotHappen(reason):
+            cause = f"An attempt left no result. The next one was not executed: {reason}"
+            not_before = _without_result(locked, call, cause, changes)
+        case NoResult(cause, traceback):
+            not_before = _without_result(locked, call, cause, changes | {"traceback": traceback})
+    settle(locked, not_before=not_before)
+
+
+def succeed(
+    locked: Locked,
+    call: CallRow,
+    result: Any,
+    note: str | None = None,
+    *,
+    actor: Actor = SYSTEM,
+    **changes: Any,
+) -> None:
+    call = calls.move(locked.tx, call, CallStatus.SUCCEEDED, result=result, reason=note, **changes)
+    locked.record(Event.CALL_SUCCEEDED, call, actor=actor, attempt=call.attempt, result=result)
+    asking.refresh_cards(locked, call)
+
+
+def fail(
+    locked: Locked, call: CallRow, reason: str, *, actor: Actor = SYSTEM, **changes: Any
+) -> None:
+    call = calls.move(locked.tx, call, CallStatus.FAILED, reason=reason, **changes)
+    locked.record(Event.CALL_FAILED, call, actor=actor, attempt=call.attempt, error=reason)
+    asking.refresh_cards(locked, call)
+
+
+def _without_result(
+    locked: Locked, call: CallRow, cause: str, changes: dict[str, Any]
+) -> datetime | None:
+    """Returns when to retry, if it is to be retried."""
+    tool = locked.engine.tool(locked.workflow, call.tool)
+    if call.idempotent and tool and tool.idempotent and call.retries < IDEMPOTENT_RETRIES:
+        calls.move(
+            locked.tx, call, CallStatus.READY, retries=call.retries + 1, reason=cause, **changes
+        )
+        locked.record(Event.CALL_RETRIED, call, attempt=call.attempt, error=cause)
+        return locked.tx.now + timedelta(seconds=2**call.retries)
+    if call.risk_tier is RiskTier.LOW:
+        doubt = "" if changes.get("traceback") else " Its outcome is unknown."
+        fail(locked, call, cause + doubt, **changes)
+    else:
+        lose_track(locked, call, cause, **changes)
+    return None
+
+
+def _finish_late(locked: Locked, call: CallRow, attempt: int, outcome: Outcome) -> None:
+    if isinstance(outcome, NoResult):
+        return  # That is what was assumed.
+    happened = isinstance(outcome, Returned)
+    told = "happened" if happened else "did not happen"
+    locked.record(
+        Event.CALL_REPORTED_LATE,
+        call,
+        attempt=attempt,
+        happened=happened,
+        result=outcome.result if isinstance(outcome, Returned) else None,
+    )
+    still_open = call.attempt == attempt and call.status is CallStatus.UNKNOWN
+    # That the last of several attempts did not happen says nothing of the others.
+    if still_open and (happened or not call.idempotent or attempt == 1):
+        stop_asking(locked, call, f"Its worker reported late that it {told}.")
+        end_attempt(locked, call, outcome, reported_attempt=attempt)
+    elif call.risk_tier is not RiskTier.LOW:
+        raise_alert(
+            locked.tx,
+            call.tenant,
+            f"A result of `{call.tool}` came too late to count",
+            f"Attempt {attempt} of {call.call_id} in workflow {call.workflow_id} {told}. "
+            f"The call is now {call.status}, at attempt {call.attempt}. Check its effect.",
+        )

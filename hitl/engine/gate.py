@@ -1,0 +1,151 @@
+"""Classifies every call of a reply before any of them runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hitl import limits
+from hitl.app import Agent, AnyTool
+from hitl.app.params import check_size
+from hitl.approvals import decisions
+from hitl.audit import Event
+from hitl.calls import records as calls
+from hitl.calls import totals
+from hitl.engine import asking
+from hitl.engine.core import Engine, Locked
+from hitl.engine.judge import denial, judge, propose
+from hitl.engine.plan import plan
+from hitl.engine.skip import skip
+from hitl.engine.voting import rejection_reason
+from hitl.errors import InvalidParams
+from hitl.policy import Action, Proposal, Verdict
+from hitl.schemas.enums import CallStatus, ReasonCode, RiskTier
+from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
+from hitl.text import same_json
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """A `tool_use` block, with its params normalised or else the reason why they cannot be."""
+
+    tool_use_id: str
+    name: str
+    params: dict[str, Any]
+    tool: AnyTool | None
+    problem: str | None = None
+
+
+def read_tool_uses(
+    engine: Engine, workflow: WorkflowRow, agent: Agent, blocks: Sequence[dict[str, Any]]
+) -> list[ToolUse]:
+    """Runs the user's validators, so call it outside any transaction."""
+    offered = {name: tool for name in agent.tool_names if (tool := engine.tool(workflow, name))}
+    return [_read(block, offered, len(blocks)) for block in blocks]
+
+
+def gate(locked: Locked, uses: Sequence[ToolUse], reasoning: str) -> None:
+    proposals = [
+        propose(locked, use.name, use.params, use.tool.risk_tier if use.tool else RiskTier.HIGH)
+        for use in uses
+    ]
+    totals.lock(locked.tx, locked.policy, proposals)
+    rejected = decisions.rejected_since_last_message(locked.tx, locked.workflow)
+    judged = [
+        _admit(locked, position, use, proposal, reasoning, rejected)
+        for position, (use, proposal) in enumerate(zip(uses, proposals, strict=True))
+    ]
+    # Nobody is asked about a call that a sibling has already doomed.
+    doomed = {each.call.call_id for each in plan(locked.workflow, [c for c, _ in judged]).skips}
+    for call, verdict in judged:
+        if verdict and call.status is CallStatus.WAITING and call.call_id not in doomed:
+            follows = next((each.review_id for each in rejected if each.tool == call.tool), None)
+            asking.ask(locked, call, verdict, follows=follows)
+
+
+def _read(block: dict[str, Any], offered: dict[str, AnyTool], turn_size: int) -> ToolUse:
+    name, tool = block["name"][: limits.ID_CHARS], offered.get(block["name"])
+    if turn_size > limits.CALLS_PER_TURN:
+        problem = f"One turn may make {limits.CALLS_PER_TURN} calls. This one made {turn_size}."
+    elif tool is None:
+        problem = f"There is no tool `{name}`. The tools are: {', '.join(offered) or 'none'}."
+    else:
+        try:
+            return ToolUse(block["id"], name, tool.params.normalise(block["input"]), tool)
+        except InvalidParams as error:
+            problem = f"The params are not valid. {error}."
+    return ToolUse(block["id"], name, _keepable(block["input"]), tool, problem)
+
+
+def _keepable(params: Any) -> dict[str, Any]:
+    """Invalid params, for people to read. The transcript has them in any case."""
+    try:
+        check_size(params)
+    except InvalidParams:
+        return {}
+    return params if isinstance(params, dict) else {}
+
+
+def _admit(
+    locked: Locked,
+    position: int,
+    use: ToolUse,
+    proposal: Proposal,
+    reasoning: str,
+    rejected: list[ApprovalRow],
+) -> tuple[CallRow, Verdict | None]:
+    verdict = None
+    if use.problem:
+        refusal = (ReasonCode.INVALID, use.problem)
+    elif repeated := _standing_rejection(locked, use, rejected):
+        refusal = (ReasonCode.REJECTED, repeated)
+    else:
+        verdict = judge(locked, proposal)
+        refusal = (ReasonCode.DENIED, denial(verdict))
+    call = calls.create(
+        locked.tx,
+        locked.workflow,
+        position=position,
+        tool_use_id=use.tool_use_id,
+        tool=use.name,
+        params=use.params,
+        risk_tier=proposal.risk_tier,
+        idempotent=bool(use.tool and use.tool.idempotent),
+        reasoning=reasoning,
+        policy_digest=locked.policy.digest,
+        status=CallStatus.READY
+        if verdict and verdict.action is Action.ALLOW
+        else CallStatus.WAITING,
+    )
+    locked.record(
+        Event.CALL_REQUESTED,
+        call,
+        tool=call.tool,
+        tool_use_id=call.tool_use_id,
+        params=call.params,
+        reasoning=reasoning or None,
+        risk_tier=call.risk_tier,
+        verdict=verdict and verdict.action,
+        rules=verdict and [match.name for match in verdict.matches],
+        policy_digest=call.policy_digest,
+    )
+    if verdict and verdict.shadowed:
+        locked.record(Event.CALL_SHADOWED, call, rules=[m.model_dump() for m in verdict.shadowed])
+    if verdict is None or verdict.action is Action.DENY:
+        call = skip(locked, call, *refusal)
+    return call, verdict
+
+
+def _standing_rejection(locked: Locked, use: ToolUse, rejected: list[ApprovalRow]) -> str | None:
+    """The answer that reviewers have already given to this call, if it still stands."""
+    tx = locked.tx
+    for approval in rejected:
+        if approval.tool != use.name:
+            continue
+        decision = decisions.rejection_of(tx, approval)
+        if decision.do_not_retry or (
+            same_json(approval.params, use.params)
+            # A call that has succeeded since may have mended the cause.
+            and not calls.succeeded_since(tx, calls.get(tx, approval.call_id))
+        ):
+            return f"{rejection_reason(decision)} That answer stands, so nobody was asked again."
+    return None

@@ -1,0 +1,71 @@
+"""Puts a call to today's policy."""
+
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from hitl.approvals import reviews
+from hitl.calls import totals
+from hitl.engine.core import Locked
+from hitl.policy import Action, Match, Proposal, Requirement, Verdict
+from hitl.schemas.enums import RiskTier
+from hitl.store.tables import ApprovalRow, CallRow
+
+
+def propose(locked: Locked, tool: str, params: dict[str, Any], declared: RiskTier) -> Proposal:
+    workflow = locked.workflow
+    return Proposal(
+        tool=tool,
+        params=params,
+        risk_tier=locked.policy.tier(tool, declared),
+        agent=workflow.agent,
+        tenant=workflow.tenant,
+        requested_by=workflow.requested_by,
+        metadata=workflow.labels,
+    )
+
+
+def propose_again(locked: Locked, call: CallRow, params: dict[str, Any]) -> Proposal:
+    """A deploy can raise the tier of a call that is under way, but not lower it."""
+    tool = locked.engine.tool(locked.workflow, call.tool)
+    tiers = [call.risk_tier, tool.risk_tier] if tool else [call.risk_tier]
+    return propose(locked, call.tool, params, max(tiers, key=lambda tier: tier.rank))
+
+
+def judge(locked: Locked, proposal: Proposal, *counting: sa.ColumnElement[bool]) -> Verdict:
+    """`counting` narrows the calls that add to its totals."""
+    tx, policy = locked.tx, locked.policy
+    totals.lock(tx, policy, [proposal])
+    verdict = policy.judge(proposal, totals.so_far(tx, policy, proposal, *counting))
+    distrust = locked.workflow.distrust
+    if not distrust or verdict.action is Action.DENY or proposal.risk_tier is RiskTier.LOW:
+        return verdict
+    return replace(
+        verdict,
+        action=Action.ASK,
+        matches=(*verdict.matches, Match(name="recovered", reason=distrust)),
+        requirements=verdict.requirements or (policy.default_requirement,),
+        timers=verdict.timers if verdict.requirements else policy.default_timers,
+    )
+
+
+def on_top_of(locked: Locked, earlier: ApprovalRow, verdict: Verdict) -> Verdict:
+    """Asks for all that an earlier approval of the call asked for, and for what is new."""
+    requirements: list[Requirement] = [*reviews.requirements_of(earlier), *verdict.requirements]
+    matches = [*(Match(**rule) for rule in earlier.rules), *verdict.matches]
+    timers = verdict.timers if verdict.requirements else locked.policy.default_timers
+    return replace(
+        verdict,
+        action=Action.ASK,
+        matches=tuple({match.name: match for match in matches}.values()),
+        requirements=tuple(dict.fromkeys(requirements)),
+        timers=timers.model_copy(
+            update={"start_within": min(timers.start_within, earlier.start_within)}
+        ),
+    )
+
+
+def denial(verdict: Verdict) -> str:
+    rules = " ".join(f"Rule `{match.name}`: {match.reason}" for match in verdict.matches)
+    return f"The policy denies this call. {rules}"

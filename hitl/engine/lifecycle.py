@@ -1,0 +1,129 @@
+"""Starts, continues, cancels, fails and retries a workflow."""
+
+from contextlib import AbstractContextManager
+
+from hitl import jobs, limits
+from hitl.alerts import raise_alert
+from hitl.audit import Actor, Event
+from hitl.engine.core import Engine, Locked
+from hitl.engine.settle import settle
+from hitl.errors import Conflict, Forbidden, InvalidInput, PolicyError
+from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.requests import StartRequest
+from hitl.store.database import Tx
+from hitl.workflows import records as workflows
+from hitl.workflows import transcript
+
+
+def start(engine: Engine, tenant: str, actor: Actor, request: StartRequest) -> tuple[str, bool]:
+    """Returns the workflow's id, and whether it is new."""
+    agent = engine.app.agents.get(request.agent)
+    if agent is None:
+        known = ", ".join(engine.app.agents) or "none (is HITL_APP set?)"
+        raise InvalidInput(
+            f"There is no agent {request.agent!r}. The agents are: {known}.", code="unknown_agent"
+        )
+    try:
+        engine.policies.for_tenant(tenant)
+    except PolicyError:
+        raise Forbidden(
+            f"Tenant {tenant!r} has no usable policy. See `hitl policy check`.", code="no_policy"
+        ) from None
+    with engine.database.transaction() as tx:
+        workflow = workflows.create_if_new(tx, tenant, agent, request)
+        if workflow is None:
+            return _same_start(tx, tenant, request), False
+        locked = Locked(engine, tx, workflow)
+        locked.record(
+            Event.WORKFLOW_STARTED,
+            actor=actor,
+            agent=agent.name,
+            requested_by=workflow.requested_by,
+            pin_digest=workflow.pin_digest,
+        )
+        _queue_input(locked, request.input)
+    locked.log_events()
+    return workflow.workflow_id, True
+
+
+def send_message(engine: Engine, tenant: str, workflow_id: str, actor: Actor, text: str) -> None:
+    with _lock(engine, tenant, workflow_id) as locked:
+        _refuse_if(locked, WorkflowStatus.CANCELLED, "Start a new one.")
+        _refuse_if(locked, WorkflowStatus.FAILED, "Retry it first.")
+        if locked.workflow.queued_inputs >= limits.QUEUED_MESSAGES:
+            raise Conflict(
+                f"{limits.QUEUED_MESSAGES} messages already wait for this workflow to go on.",
+                code="too_many_messages",
+            )
+        locked.record(Event.WORKFLOW_MESSAGED, actor=actor)
+        _queue_input(locked, text)
+
+
+def cancel(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
+    with _lock(engine, tenant, workflow_id) as locked:
+        _refuse_if(locked, WorkflowStatus.COMPLETED, "There is nothing to cancel.")
+        if locked.workflow.status is not WorkflowStatus.CANCELLED:
+            locked.change(status=WorkflowStatus.CANCELLED, error=None)
+            locked.record(Event.WORKFLOW_CANCELLED, actor=actor)
+            jobs.drop_advancing(locked.tx, locked.workflow.key)
+            settle(locked)
+
+
+def retry(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
+    with _lock(engine, tenant, workflow_id) as locked:
+        revive(locked, actor)
+
+
+def revive(locked: Locked, actor: Actor) -> None:
+    """Goes on from the last checkpoint, with a fresh allowance of turns and tokens."""
+    workflow = locked.workflow
+    if workflow.status is not WorkflowStatus.FAILED:
+        raise Conflict(f"Only a FAILED workflow can be retried. This one is {workflow.status}.")
+    locked.change(
+        status=WorkflowStatus.RUNNING,
+        error=None,
+        turns=0,
+        repeats=0,
+        forgiven_tokens=workflow.input_tokens + workflow.output_tokens,
+    )
+    locked.record(Event.WORKFLOW_RETRIED, actor=actor)
+    jobs.drop_advancing(locked.tx, workflow.key)
+    settle(locked)
+
+
+def fail(locked: Locked, cause: str, detail: str) -> None:
+    """`cause` is the same for all the workflows that fail in one way, and groups their alerts."""
+    workflow, error = locked.workflow, f"{cause}. {detail}"
+    locked.change(status=WorkflowStatus.FAILED, error=error)
+    locked.record(Event.WORKFLOW_FAILED, cause=cause, error=error)
+    raise_alert(
+        locked.tx,
+        workflow.tenant,
+        f"Workflows of agent `{workflow.agent}` failed: {cause}",
+        f"{workflow.workflow_id}: {detail}",
+    )
+
+
+def _lock(engine: Engine, tenant: str, workflow_id: str) -> AbstractContextManager[Locked]:
+    return engine.lock(workflows.named(tenant, workflow_id), f"workflow {workflow_id}")
+
+
+def _refuse_if(locked: Locked, status: WorkflowStatus, advice: str) -> None:
+    if locked.workflow.status is status:
+        raise Conflict(f"This workflow is {status}. {advice}")
+
+
+def _queue_input(locked: Locked, text: str) -> None:
+    transcript.queue_input(locked.tx, locked.workflow.key, text)
+    locked.change(queued_inputs=locked.workflow.queued_inputs + 1, output=None)
+    settle(locked)
+
+
+def _same_start(tx: Tx, tenant: str, request: StartRequest) -> str:
+    existing = workflows.find(tx, workflows.named(tenant, request.workflow_id or ""))
+    if existing is None or existing.start_digest != workflows.start_digest(request):
+        raise Conflict(
+            f"Workflow {request.workflow_id} was started with another body. Use a new id.",
+            code="id_in_use",
+        )
+    return existing.workflow_id

@@ -1,0 +1,57 @@
+"""How a run of a tool or a hook can end."""
+
+import reprlib
+import traceback
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic_core import to_jsonable_python
+
+from hitl import limits
+from hitl.text import cut, sendable, sendable_json, to_json, too_deep
+
+_ERROR_CHARS = 2000
+_TRACEBACK_CHARS = 20_000
+
+
+@dataclass(frozen=True)
+class Returned:
+    result: Any
+
+
+@dataclass(frozen=True)
+class DidNotHappen:
+    reason: str
+
+
+@dataclass(frozen=True)
+class NoResult:
+    """It may or may not have happened."""
+
+    cause: str
+    traceback: str | None = None
+
+    @classmethod
+    def raised(cls, error: BaseException) -> Self:
+        summary = traceback.format_exception_only(error)[0].strip()
+        lines = "".join(traceback.format_exception(error))
+        return cls(f"It raised {cut(summary, _ERROR_CHARS)}", lines[-_TRACEBACK_CHARS:])
+
+
+Outcome = Returned | DidNotHappen | NoResult
+
+
+def as_result(value: Any) -> Any:
+    """Whatever a tool returned, as JSON of a bounded size. It ran, so this must not fail."""
+    try:
+        result = _as_json(value)
+    except Exception:
+        result = sendable(f"[not JSON] {reprlib.repr(value)}")
+    text = result if isinstance(result, str) else to_json(result)
+    if len(text) > limits.RESULT_CHARS or too_deep(result):
+        return cut(text, limits.RESULT_CHARS)
+    return result
+
+
+def _as_json(value: Any) -> Any:
+    return sendable_json(to_jsonable_python(sendable_json(value), fallback=str))

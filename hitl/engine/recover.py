@@ -1,0 +1,71 @@
+"""After a restore: whatever might have run since the backup goes to a person."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from hitl import jobs
+from hitl.audit import Actor, Event
+from hitl.calls.records import NOT_STARTED
+from hitl.engine.core import Engine, Locked
+from hitl.engine.settle import open_turn, settle
+from hitl.engine.skip import cancel_approval
+from hitl.engine.unknown import lose_track, stop_asking
+from hitl.schemas.enums import CallStatus, RiskTier, WorkflowStatus
+from hitl.store.tables import CallRow, WorkflowRow
+from hitl.workflows import records as workflows
+
+_DOUBT = "The database was restored from a backup. This call may have run since it was taken."
+_DISTRUST = "The database was restored from a backup. The agent may have done this already."
+
+
+@dataclass(frozen=True)
+class Recovered:
+    tenant: str
+    workflow_id: str
+    doubted_calls: list[str]
+
+
+def recover(engine: Engine, actor: Actor) -> Iterator[Recovered]:
+    """Goes through the open workflows, one transaction each. It is safe to run twice."""
+    with engine.database.transaction() as tx:
+        # A completed workflow may have been continued since, and may be sent that message again.
+        tx.execute(
+            sa.update(WorkflowRow)
+            .where(WorkflowRow.status == WorkflowStatus.COMPLETED, WorkflowRow.distrust.is_(None))
+            .values(distrust=_DISTRUST)
+        )
+        closed = [WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED]
+        still_open = sa.select(WorkflowRow.key).where(WorkflowRow.status.not_in(closed))
+        keys = tx.execute(still_open.order_by(WorkflowRow.key)).scalars().all()
+    for key in keys:
+        with engine.lock(workflows.keyed(key)) as locked:
+            doubted = _recover(locked, actor)
+        yield Recovered(locked.workflow.tenant, locked.workflow.workflow_id, doubted)
+
+
+def _recover(locked: Locked, actor: Actor) -> list[str]:
+    # The model may ask again for calls that the restore has forgotten, under new ids.
+    locked.change(distrust=_DISTRUST)
+    doubted = [call for call in open_turn(locked) if _might_have_run(call)]
+    locked.record(Event.WORKFLOW_RECOVERED, actor=actor, calls=[call.call_id for call in doubted])
+    jobs.drop_advancing(locked.tx, locked.workflow.key)
+    for call in doubted:
+        cancel_approval(locked, call, _DOUBT)
+        if call.status is CallStatus.UNKNOWN:
+            stop_asking(locked, call, "The database was restored, so it is asked anew.")
+        tool = locked.engine.tool(locked.workflow, call.tool)
+        deadline = locked.tx.now + timedelta(seconds=tool.timeout if tool else 0)
+        # The forgotten run may have been any later attempt, so old buttons must not count.
+        lose_track(
+            locked, call, _DOUBT, reconcile=False, attempt=call.attempt + 1, deadline=deadline
+        )
+    settle(locked)
+    return [call.call_id for call in doubted]
+
+
+def _might_have_run(call: CallRow) -> bool:
+    unfinished = (*NOT_STARTED, CallStatus.STARTED, CallStatus.UNKNOWN)
+    return call.status in unfinished and call.risk_tier is not RiskTier.LOW

@@ -1,0 +1,141 @@
+"""A reviewer says what became of a call whose outcome is unknown."""
+
+from hitl.approvals import clicks, reviews
+from hitl.audit import Actor, Event
+from hitl.calls import records as calls
+from hitl.engine import asking, voting
+from hitl.engine.core import Engine, Locked, of_call
+from hitl.engine.finish import fail, succeed
+from hitl.engine.judge import denial, judge, on_top_of, propose_again
+from hitl.engine.outcomes import as_result
+from hitl.engine.settle import settle
+from hitl.engine.unknown import close_resolution
+from hitl.errors import Conflict
+from hitl.policy import Action
+from hitl.schemas.enums import CallStatus, Finding, Via, Vote, WorkflowStatus
+from hitl.schemas.requests import ResolutionRequest
+from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
+
+
+def resolve(
+    engine: Engine, tenant: str, call_id: str, resolver: Actor, request: ResolutionRequest
+) -> None:
+    with voting.answering(engine, of_call(call_id, tenant), f"call {call_id}") as locked:
+        call = calls.get(locked.tx, call_id)
+        if call.status is not CallStatus.UNKNOWN:
+            raise Conflict(f"This call is {call.status}, not UNKNOWN.", code="not_unknown")
+        if call.resolution_id is None:
+            raise Conflict("The tool's reconcile hook is being asked first.", code="reconciling")
+        if clicks.unhandled(locked.tx, call.resolution_id):
+            raise Conflict("An earlier click on this is being processed. Try again.", code="busy")
+        apply_answer(locked, call.resolution_id, resolver, request)
+
+
+def apply_answer(
+    locked: Locked, resolution_id: str, resolver: Actor, request: ResolutionRequest
+) -> None:
+    tx = locked.tx
+    resolution = reviews.get(tx, ResolutionRow, resolution_id)
+    call = calls.get(tx, resolution.call_id)
+    with voting.auditing_refusals(locked, resolution, resolver):
+        _check(locked, resolution, resolver, request)
+    takes_effect_at = tx.now
+    if request.outcome is not Finding.SUCCEEDED and call.deadline:
+        # Until then the attempt may still be running, and its result on the way.
+        takes_effect_at = max(tx.now, call.deadline + locked.engine.grace)
+    resolution = reviews.change_if_open(
+        tx,
+        ResolutionRow,
+        resolution,
+        outcome=request.outcome,
+        resolver=resolver.name,
+        via=resolver.via,
+        reason=request.reason,
+        result=as_result(request.result),
+        takes_effect_at=takes_effect_at,
+        remind_at=None,
+        escalate_at=None,
+    )
+    locked.record(
+        Event.RESOLUTION_ANSWERED,
+        call,
+        actor=resolver,
+        attempt=resolution.attempt,
+        outcome=request.outcome,
+        reason=request.reason,
+        takes_effect_at=takes_effect_at.isoformat(),
+    )
+    if takes_effect_at > tx.now:
+        asking.set_timer(locked, resolution_id, takes_effect_at)
+        asking.show_card(locked, resolution_id)
+    else:
+        take_effect(locked, resolution)
+
+
+def take_effect(locked: Locked, resolution: ResolutionRow) -> None:
+    call = calls.get(locked.tx, resolution.call_id)
+    resolver = Actor(resolution.resolver or "", resolution.via or Via.SYSTEM)
+    close_resolution(locked, resolution)
+    if resolution.outcome is Finding.SUCCEEDED:
+        found = f"No result came back, but {resolver.name} confirmed that it happened"
+        succeed(locked, call, resolution.result, f"{found}: {resolution.reason}", actor=resolver)
+    elif resolution.outcome is Finding.FAILED:
+        found = f"No result came back, and {resolver.name} found that it did not happen"
+        fail(locked, call, f"{found}: {resolution.reason}", actor=resolver)
+    else:
+        _run_again(locked, call, resolver, resolution.reason)
+    settle(locked)
+
+
+def _check(
+    locked: Locked, resolution: ResolutionRow, resolver: Actor, request: ResolutionRequest
+) -> None:
+    voting.require_reviewer(locked, resolution, resolver)
+    if request.attempt != resolution.attempt:
+        raise Conflict(
+            f"This is about attempt {resolution.attempt}, not {request.attempt}. Look again.",
+            code="stale_attempt",
+        )
+    if resolution.overtaken_by:
+        raise Conflict(f"This is settled. {resolution.overtaken_by}", code="already_resolved")
+    if resolution.outcome:
+        raise Conflict(
+            f"{resolution.resolver} has already answered {resolution.outcome} "
+            f"for attempt {resolution.attempt}.",
+            code="already_resolved",
+        )
+    if request.outcome is Finding.RETRY:
+        voting.require_not_requester(locked, resolver)
+        if locked.workflow.status is WorkflowStatus.CANCELLED:
+            raise Conflict(
+                "The workflow was cancelled, so nothing runs again. Say whether it happened.",
+                code="cancelled",
+            )
+
+
+def _run_again(locked: Locked, call: CallRow, resolver: Actor, reason: str | None) -> None:
+    """A gated call needs its quorum again. Asking for the rerun is the first vote."""
+    tx = locked.tx
+    locked.record(Event.CALL_RETRIED, call, actor=resolver, attempt=call.attempt, reason=reason)
+    if call.approval_id is None:
+        calls.move(tx, call, CallStatus.READY, resolution_id=None, reason=None)
+        return
+    proposal = propose_again(locked, call, call.params)
+    verdict = judge(locked, proposal, CallRow.seq < call.seq)
+    if verdict.action is Action.DENY:
+        fail(locked, call, f"It left no result, and cannot run again. {denial(verdict)}")
+        return
+    verdict = on_top_of(locked, reviews.get(tx, ApprovalRow, call.approval_id), verdict)
+    approval = asking.ask(
+        locked,
+        call,
+        verdict,
+        follows=call.approval_id,
+        resolution_id=None,
+        risk_tier=proposal.risk_tier,
+    )
+    if reviews.get(tx, ResolutionRow, call.resolution_id).escalated:
+        approval = reviews.change_if_open(
+            tx, ApprovalRow, approval, **voting.escalation_of(approval)
+        )
+    voting.cast(locked, approval, resolver, Vote.APPROVED, reason, tx.now)

@@ -1,0 +1,50 @@
+"""Carries out the plan. Every use case ends here."""
+
+from datetime import datetime
+
+from hitl import jobs
+from hitl.audit import Event
+from hitl.calls import records as calls
+from hitl.engine.core import Locked
+from hitl.engine.plan import Plan, Step, plan
+from hitl.engine.skip import skip
+from hitl.schemas.enums import CallStatus, WorkflowStatus
+from hitl.store.tables import Awaits, CallRow
+
+_JOBS = {Step.ASK_MODEL: jobs.Kind.ASK_MODEL, Step.RUN_CALL: jobs.Kind.RUN_CALL}
+_STATUSES = {
+    Step.ASK_MODEL: (WorkflowStatus.RUNNING, Event.WORKFLOW_RESUMED),
+    Step.RUN_CALL: (WorkflowStatus.RUNNING, Event.WORKFLOW_RESUMED),
+    Step.AWAIT_RESULT: (WorkflowStatus.RUNNING, Event.WORKFLOW_RESUMED),
+    Step.AWAIT_APPROVAL: (WorkflowStatus.PAUSED_FOR_APPROVAL, Event.WORKFLOW_PAUSED),
+    Step.AWAIT_RESOLUTION: (WorkflowStatus.PAUSED_FOR_RESOLUTION, Event.WORKFLOW_PAUSED),
+    Step.COMPLETE: (WorkflowStatus.COMPLETED, Event.WORKFLOW_COMPLETED),
+}
+
+
+def settle(locked: Locked, *, not_before: datetime | None = None) -> None:
+    """Skips what must not run, sets the workflow's status, and leaves a job if there is work."""
+    while (next_up := current_plan(locked)).step is Step.SKIP:
+        for each in next_up.skips:
+            skip(locked, each.call, each.code, each.reason)
+
+    if next_up.step in _STATUSES:
+        status, event = _STATUSES[next_up.step]
+        if status is not locked.workflow.status:
+            locked.change(status=status)
+            locked.record(event, status=status)
+    if kind := _JOBS.get(next_up.step):
+        jobs.ensure(locked.tx, kind, str(locked.workflow.key), due_at=not_before)
+    elif next_up.call and next_up.call.status is CallStatus.STARTED:
+        # The runner's own job, unless that was withdrawn. It wakes when the result is overdue.
+        overdue_at = next_up.call.deadline and next_up.call.deadline + locked.engine.grace
+        jobs.ensure(locked.tx, jobs.Kind.RUN_CALL, str(locked.workflow.key), due_at=overdue_at)
+
+
+def current_plan(locked: Locked) -> Plan:
+    return plan(locked.workflow, open_turn(locked))
+
+
+def open_turn(locked: Locked) -> list[CallRow]:
+    awaited = locked.workflow.awaits is Awaits.RESULTS
+    return calls.of_turn(locked.tx, locked.workflow) if awaited else []

@@ -1,0 +1,83 @@
+"""Reminds, escalates and expires. After an outage only the last stage that is due fires."""
+
+from typing import Any
+
+from hitl import jobs
+from hitl.approvals import decisions, reviews
+from hitl.audit import Event
+from hitl.calls import records as calls
+from hitl.engine import asking, voting
+from hitl.engine.core import Engine, Locked, of_review
+from hitl.engine.resolve import take_effect
+from hitl.engine.settle import settle
+from hitl.engine.skip import skip
+from hitl.schemas.enums import ApprovalStatus, ReasonCode
+from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
+
+
+def fire(engine: Engine, job: JobRow) -> None:
+    with engine.lock(of_review(job.key)) as locked:
+        jobs.check(locked.tx, job)
+        jobs.drop(locked.tx, job.key, jobs.Kind.TIMER)
+        if reviews.is_approval(job.key):
+            tend_approval(locked, job.key)
+        else:
+            _tend_resolution(locked, reviews.get(locked.tx, ResolutionRow, job.key))
+
+
+def tend_approval(locked: Locked, approval_id: str) -> None:
+    """Does what is due, or has been waiting for clicks, and sets the timer for the rest."""
+    tx = locked.tx
+    approval = reviews.get(tx, ApprovalRow, approval_id)
+    if approval.status is not ApprovalStatus.PENDING:
+        return
+    approval = voting.conclude(locked, approval, decisions.on(tx, [approval_id]))
+    if approval.status is not ApprovalStatus.PENDING:
+        settle(locked)
+    elif tx.now < approval.expires_at:
+        approval = _nudge(locked, ApprovalRow, approval, voting.escalation_of(approval))
+        asking.set_timer(
+            locked, approval_id, approval.remind_at, approval.escalate_at, approval.expires_at
+        )
+    elif not voting.awaits_clicks(locked, approval, before=approval.expires_at):
+        asking.close(locked, approval, ApprovalStatus.EXPIRED)
+        reason = (
+            f"The request for approval expired at {approval.expires_at:%Y-%m-%d %H:%M} UTC, "
+            "before reviewers had decided."
+        )
+        skip(locked, calls.get(tx, approval.call_id), ReasonCode.EXPIRED, reason)
+        settle(locked)
+
+
+def _tend_resolution(locked: Locked, resolution: ResolutionRow) -> None:
+    if resolution.takes_effect_at and resolution.takes_effect_at <= locked.tx.now:
+        take_effect(locked, resolution)
+        return
+    resolution = _nudge(locked, ResolutionRow, resolution, {"escalated": True})
+    asking.set_timer(
+        locked,
+        resolution.review_id,
+        resolution.remind_at,
+        resolution.escalate_at,
+        resolution.takes_effect_at,
+    )
+
+
+def _nudge(
+    locked: Locked, table: type[reviews.R], review: reviews.R, escalation: dict[str, Any]
+) -> reviews.R:
+    tx = locked.tx
+    subject = "approval" if table is ApprovalRow else "resolution"
+    if review.escalate_at and review.escalate_at <= tx.now:
+        groups = {each.escalate_to for each in reviews.requirements_of(review) if each.escalate_to}
+        locked.record(Event(f"{subject}.escalated"), review, groups=sorted(groups))
+        jobs.drop(tx, review.review_id, jobs.Kind.REMINDER)
+        jobs.enqueue(tx, jobs.Kind.ESCALATION, review.review_id)
+        return reviews.change_if_open(
+            tx, table, review, remind_at=None, escalate_at=None, **escalation
+        )
+    if review.remind_at and review.remind_at <= tx.now:
+        locked.record(Event(f"{subject}.reminded"), review)
+        jobs.enqueue(tx, jobs.Kind.REMINDER, review.review_id)
+        review = reviews.change_if_open(tx, table, review, remind_at=None)
+    return review

@@ -1,0 +1,20 @@
+"""Reads, as the API's resources. Each names its tenant."""
+
+from hitl.engine.views.approvals import approval, approvals, approvals_of
+from hitl.engine.views.history import audit_events, checkpoint, checkpoints
+from hitl.engine.views.paging import Window
+from hitl.engine.views.workflows import call, calls, workflow, workflows
+
+__all__ = [
+    "Window",
+    "approval",
+    "approvals",
+    "approvals_of",
+    "audit_events",
+    "call",
+    "calls",
+    "checkpoint",
+    "checkpoints",
+    "workflow",
+    "workflows",
+]

@@ -1,0 +1,99 @@
+from collections import defaultdict
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import array
+
+from hitl.approvals import decisions
+from hitl.engine import voting
+from hitl.engine.views.paging import Window, matching, require
+from hitl.errors import PolicyError
+from hitl.identity import roster
+from hitl.policy import Policies
+from hitl.schemas.enums import ApprovalStatus
+from hitl.schemas.resources import Approval, Decision, Page, Rule
+from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
+
+
+def approval(tx: Tx, policies: Policies, tenant: str, approval_id: str) -> Approval:
+    rows = matching(ApprovalRow, tenant, review_id=approval_id)
+    row = require(tx, rows, f"approval {approval_id}")
+    return approvals_of(tx, _members(tx, policies, tenant), [row])[0]
+
+
+def approvals(
+    tx: Tx,
+    policies: Policies,
+    tenant: str,
+    window: Window,
+    *,
+    status: ApprovalStatus | None = None,
+    reviewer: str | None = None,
+) -> Page[Approval]:
+    """With `reviewer`: those that they may vote on now, or might have in the `status` given."""
+    members = _members(tx, policies, tenant)
+    if reviewer:
+        status = status or ApprovalStatus.PENDING
+    chosen = matching(ApprovalRow, tenant, status=status)
+    if reviewer:
+        groups = [name for name, people in members.items() if reviewer in people]
+        chosen = chosen.where(
+            ApprovalRow.deciders.overlap(array(groups, type_=sa.Text)) if groups else sa.false(),
+            ApprovalRow.requested_by.is_distinct_from(reviewer),
+        )
+    if reviewer and status is ApprovalStatus.PENDING:
+        theirs = DecisionRow.approval_id == ApprovalRow.review_id, DecisionRow.approver == reviewer
+        chosen = chosen.where(~sa.exists().where(*theirs))
+    rows, cursor = window.read(tx, chosen, ApprovalRow.seq, newest_first=True)
+    return Page(items=approvals_of(tx, members, rows), next=cursor)
+
+
+def approvals_of(tx: Tx, members: roster.Roster, rows: list[ApprovalRow]) -> list[Approval]:
+    votes = defaultdict(list)
+    for vote in decisions.on(tx, [row.review_id for row in rows]):
+        votes[vote.approval_id].append(vote)
+    background = tx.execute(
+        sa.select(CallRow.call_id, CallRow.reasoning, WorkflowRow.request)
+        .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
+        .where(CallRow.call_id.in_([row.call_id for row in rows]))
+    )
+    told = {call_id: (reasoning, request) for call_id, reasoning, request in background}
+    return [_approval_of(row, members, votes[row.review_id], *told[row.call_id]) for row in rows]
+
+
+def _approval_of(
+    row: ApprovalRow,
+    members: roster.Roster,
+    votes: list[DecisionRow],
+    reasoning: str,
+    request: str,
+) -> Approval:
+    pending = row.status is ApprovalStatus.PENDING
+    return Approval(
+        approval_id=row.review_id,
+        workflow_id=row.workflow_id,
+        call_id=row.call_id,
+        tool=row.tool,
+        params=row.params,
+        risk_tier=row.risk_tier,
+        status=row.status,
+        rules=[Rule(**rule) for rule in row.rules],
+        request=request,
+        reasoning=reasoning,
+        requested_by=row.requested_by,
+        votes_needed=voting.missing_votes(row, members, votes) if pending else 0,
+        reason_required=voting.needs_reason(row),
+        decisions=[Decision.model_validate(vote) for vote in votes],
+        policy_digest=row.policy_digest,
+        warning=row.warning,
+        delivery_error=row.delivery_error,
+        created_at=row.created_at,
+        expires_at=row.expires_at,
+    )
+
+
+def _members(tx: Tx, policies: Policies, tenant: str) -> roster.Roster:
+    try:
+        return roster.read(tx, policies.for_tenant(tenant))
+    except PolicyError:
+        return {}  # A tenant with no policy has no reviewers, but may still read.

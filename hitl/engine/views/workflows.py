@@ -1,0 +1,77 @@
+from collections import defaultdict
+
+import sqlalchemy as sa
+
+from hitl.engine.views.paging import Window, matching, require
+from hitl.schemas.enums import CallStatus, WorkflowStatus
+from hitl.schemas.resources import Call, Page, Resolution, Tokens, Workflow
+from hitl.store.database import Tx
+from hitl.store.tables import CallRow, ResolutionRow, WorkflowRow
+
+
+def workflow(tx: Tx, tenant: str, workflow_id: str) -> Workflow:
+    return _workflows_of(tx, [workflow_row(tx, tenant, workflow_id)])[0]
+
+
+def workflow_row(tx: Tx, tenant: str, workflow_id: str) -> WorkflowRow:
+    rows = matching(WorkflowRow, tenant, workflow_id=workflow_id)
+    return require(tx, rows, f"workflow {workflow_id}")
+
+
+def workflows(
+    tx: Tx, tenant: str, window: Window, *, status: WorkflowStatus | None = None
+) -> Page[Workflow]:
+    chosen = matching(WorkflowRow, tenant, status=status)
+    rows, cursor = window.read(tx, chosen, WorkflowRow.key, newest_first=True)
+    return Page(items=_workflows_of(tx, rows), next=cursor)
+
+
+def call(tx: Tx, tenant: str, call_id: str) -> Call:
+    row = require(tx, matching(CallRow, tenant, call_id=call_id), f"call {call_id}")
+    return calls_of(tx, [row])[0]
+
+
+def calls(tx: Tx, tenant: str, window: Window, *, status: CallStatus | None = None) -> Page[Call]:
+    chosen = matching(CallRow, tenant, status=status)
+    rows, cursor = window.read(tx, chosen, CallRow.seq, newest_first=True)
+    return Page(items=calls_of(tx, rows), next=cursor)
+
+
+def calls_of(tx: Tx, rows: list[CallRow]) -> list[Call]:
+    resolutions = {}
+    if asked := [row.resolution_id for row in rows if row.resolution_id]:
+        found = tx.all(sa.select(ResolutionRow).where(ResolutionRow.review_id.in_(asked)))
+        resolutions = {each.call_id: Resolution.model_validate(each) for each in found}
+    return [
+        Call.model_validate(row).model_copy(update={"resolution": resolutions.get(row.call_id)})
+        for row in rows
+    ]
+
+
+def _workflows_of(tx: Tx, rows: list[WorkflowRow]) -> list[Workflow]:
+    theirs = sa.select(CallRow).where(CallRow.workflow_key.in_([row.key for row in rows]))
+    calls_by_workflow = defaultdict(list)
+    for each in calls_of(tx, tx.all(theirs.order_by(CallRow.seq))):
+        calls_by_workflow[each.workflow_id].append(each)
+    return [_workflow_of(row, calls_by_workflow[row.workflow_id]) for row in rows]
+
+
+def _workflow_of(row: WorkflowRow, its_calls: list[Call]) -> Workflow:
+    return Workflow(
+        workflow_id=row.workflow_id,
+        agent=row.agent,
+        status=row.status,
+        output=row.output,
+        error=row.error,
+        checkpoint_id=row.checkpoint_id,
+        pending_approvals=[
+            each.approval_id
+            for each in its_calls
+            if each.status is CallStatus.WAITING and each.approval_id
+        ],
+        calls=its_calls,
+        cumulative_tokens=Tokens(input=row.input_tokens, output=row.output_tokens),
+        tenant=row.tenant,
+        requested_by=row.requested_by,
+        created_at=row.created_at,
+    )

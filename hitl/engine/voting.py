@@ -1,0 +1,145 @@
+"""Counts votes: who may cast one, and when they are enough."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Any
+
+from hitl.approvals import clicks, decisions, reviews
+from hitl.audit import Actor, Event
+from hitl.calls import records as calls
+from hitl.engine import asking
+from hitl.engine.core import Engine, Locked
+from hitl.errors import Conflict, Forbidden, InvalidInput
+from hitl.identity.roster import Roster
+from hitl.policy import eligible, votes_needed
+from hitl.schemas.enums import ApprovalStatus, CallStatus, Vote
+from hitl.store.tables import ApprovalRow, DecisionRow
+from hitl.workflows.records import Which
+
+# How long an expiry or a final approval waits for clicks that came before it.
+CLICK_PATIENCE = timedelta(minutes=5)
+
+REFUSALS = (Forbidden, Conflict, InvalidInput)
+
+
+@contextmanager
+def answering(engine: Engine, which: Which, missing: str) -> Iterator[Locked]:
+    """Like `Engine.lock`, but a refusal commits first, so that its audit event is kept.
+
+    So a refusal must be raised before anything else is changed.
+    """
+    refusal = None
+    with engine.lock(which, missing) as locked:
+        try:
+            yield locked
+        except REFUSALS as error:
+            refusal = error
+    if refusal:
+        raise refusal
+
+
+@contextmanager
+def auditing_refusals(locked: Locked, review: reviews.Review, actor: Actor) -> Iterator[None]:
+    try:
+        yield
+    except REFUSALS as error:
+        locked.record(
+            Event.DECISION_REFUSED, review, actor=actor, code=error.code, error=str(error)
+        )
+        raise
+
+
+def require_reviewer(locked: Locked, review: reviews.Review, voter: Actor) -> None:
+    requirements = reviews.requirements_of(review)
+    members = eligible(requirements, locked.roster, requester=None, escalated=review.escalated)
+    if voter.name not in members:
+        groups = " or ".join(sorted({each.group for each in requirements}))
+        raise Forbidden(
+            f"{voter.name} is not a reviewer of this request. It is for {groups}.",
+            code="not_a_reviewer",
+        )
+
+
+def require_not_requester(locked: Locked, voter: Actor) -> None:
+    if voter.name == locked.workflow.requested_by:
+        raise Forbidden("You asked for this, so someone else must decide it.", code="own_request")
+
+
+def missing_votes(approval: ApprovalRow, roster: Roster, votes: Sequence[DecisionRow]) -> int:
+    return votes_needed(
+        reviews.requirements_of(approval),
+        roster,
+        [vote.approver for vote in votes if vote.decision is not Vote.REJECTED],
+        requester=approval.requested_by,
+        escalated=approval.escalated,
+    )
+
+
+def needs_reason(approval: ApprovalRow) -> bool:
+    return any(each.require_reason for each in reviews.requirements_of(approval))
+
+
+def escalation_of(approval: ApprovalRow) -> dict[str, Any]:
+    """The changes that mark an approval as escalated."""
+    stand_ins = {each.stand_in for each in reviews.requirements_of(approval) if each.stand_in}
+    return {"escalated": True, "deciders": sorted({*approval.deciders, *stand_ins})}
+
+
+def cast(
+    locked: Locked,
+    approval: ApprovalRow,
+    voter: Actor,
+    vote: Vote,
+    reason: str | None,
+    at: datetime,
+    earlier: Sequence[DecisionRow] = (),
+) -> ApprovalRow:
+    """Adds a vote in favour, and approves if that is the last one needed."""
+    decision = decisions.add(locked.tx, approval, voter, vote, reason, at)
+    locked.record(Event.DECISION_RECORDED, approval, actor=voter, decision=vote, reason=reason)
+    approval = conclude(locked, approval, [*earlier, decision], voter)
+    if approval.status is ApprovalStatus.PENDING:
+        asking.show_card(locked, approval.review_id)
+    return approval
+
+
+def conclude(
+    locked: Locked, approval: ApprovalRow, votes: Sequence[DecisionRow], actor: Actor | None = None
+) -> ApprovalRow:
+    """Approves if today's members have met every quorum, and no earlier click might reject."""
+    if not votes or missing_votes(approval, locked.roster, votes):
+        return approval
+    last = max(votes, key=lambda vote: vote.decided_at)
+    if awaits_clicks(locked, approval, before=last.decided_at):
+        return approval
+    approval = asking.close(
+        locked,
+        approval,
+        ApprovalStatus.APPROVED,
+        actor=actor or Actor(last.approver, last.via),
+        reason=votes[-1].reason,
+        approvers=[vote.approver for vote in votes],
+    )
+    call = calls.get(locked.tx, approval.call_id)
+    calls.move(locked.tx, call, CallStatus.READY, start_by=locked.tx.now + approval.start_within)
+    return approval
+
+
+def awaits_clicks(locked: Locked, approval: ApprovalRow, *, before: datetime) -> bool:
+    """The wait is timed from its start, not from the click, so that no outage uses it up."""
+    tx = locked.tx
+    if not clicks.unhandled(tx, approval.review_id, before=before):
+        return False
+    since = approval.clicks_awaited_since or tx.now
+    if tx.now >= since + CLICK_PATIENCE:
+        return False
+    reviews.change_if_open(tx, ApprovalRow, approval, clicks_awaited_since=since)
+    asking.set_timer(locked, approval.review_id, since + CLICK_PATIENCE)
+    return True
+
+
+def rejection_reason(decision: DecisionRow) -> str:
+    why = f": {decision.reason}" if decision.reason else ", and gave no reason."
+    never = "\nThey asked that this tool not be tried again." if decision.do_not_retry else ""
+    return f"{decision.approver} rejected this call{why}{never}"

@@ -1,0 +1,1 @@
+"""Who is calling, and who is in each group today."""

@@ -1,0 +1,55 @@
+"""Today's members of each group: whoever is on call, or else its fixed members."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl.policy import Policy, Shift, on_call
+from hitl.store.database import Tx
+from hitl.store.ids import digest_of
+from hitl.store.tables import RotationRow
+
+Roster = Mapping[str, frozenset[str]]
+
+# A calendar that has not been read for this long may name people who have since been removed.
+TRUSTED_FOR = timedelta(hours=1)
+
+
+def read(tx: Tx, policy: Policy) -> Roster:
+    sources = {group.on_call for group in policy.groups.values() if group.on_call}
+    on_duty = {source: on_call_now(tx, rotation(tx, source)) for source in sources}
+    return {
+        name: on_duty.get(group.on_call or "") or frozenset(group.members)
+        for name, group in policy.groups.items()
+    }
+
+
+def rotation(tx: Tx, source: str) -> RotationRow | None:
+    return tx.first(sa.select(RotationRow).where(RotationRow.source_digest == digest_of(source)))
+
+
+def on_call_now(tx: Tx, cached: RotationRow | None) -> frozenset[str]:
+    if not (cached and cached.read_at and tx.now - cached.read_at < TRUSTED_FOR):
+        return frozenset()
+    return on_call((Shift(**each) for each in cached.shifts), tx.now)
+
+
+def store_shifts(tx: Tx, source: str, shifts: list[Shift]) -> RotationRow:
+    stored = [shift.model_dump(mode="json") for shift in shifts]
+    return _store(tx, source, {"shifts": stored, "read_at": tx.now, "error": None})
+
+
+def store_error(tx: Tx, source: str, error: str) -> RotationRow:
+    return _store(tx, source, {"error": error})
+
+
+def _store(tx: Tx, source: str, news: dict[str, object]) -> RotationRow:
+    news = {**news, "tried_at": tx.now}
+    return tx.one(
+        insert(RotationRow)
+        .values({"source_digest": digest_of(source), "shifts": [], **news})
+        .on_conflict_do_update(index_elements=["source_digest"], set_=news)
+        .returning(RotationRow)
+    )

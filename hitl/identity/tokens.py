@@ -1,0 +1,106 @@
+"""API tokens. Only their digests are stored."""
+
+import hashlib
+import re
+import secrets
+from dataclasses import dataclass
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from hitl import audit
+from hitl.errors import Forbidden, InvalidInput, NotFound, Unauthenticated
+from hitl.schemas.enums import Role, Via
+from hitl.schemas.requests import ID_PATTERN
+from hitl.store.database import Tx
+from hitl.store.ids import new_id
+from hitl.store.tables import NOW, TokenRow
+from hitl.text import person
+
+DEFAULT_TENANT = "default"
+
+
+@dataclass(frozen=True)
+class Caller:
+    token_id: str
+    tenant: str
+    role: Role
+    email: str | None
+
+    @property
+    def actor(self) -> audit.Actor:
+        return audit.Actor(self.email or self.token_id, Via.API, self.email and self.token_id)
+
+    def require(self, role: Role) -> None:
+        if self.role is not role:
+            raise Forbidden(
+                f"This takes a token with the role {role.lower()}, and yours has the role "
+                f"{self.role.lower()}. `hitl token create --role {role.lower()}` makes one.",
+                code="wrong_role",
+            )
+
+
+def create(
+    tx: Tx,
+    creator: audit.Actor,
+    role: Role,
+    *,
+    email: str | None = None,
+    tenant: str = DEFAULT_TENANT,
+    lifetime: timedelta | None = None,
+) -> str:
+    """Returns the secret, which cannot be read again."""
+    email = person(email) if email else None
+    if role is Role.REVIEWER and not email:
+        raise InvalidInput("A reviewer's token belongs to one person. Add --email ADDRESS.")
+    if email and not re.fullmatch(r"[^@\s<>,]+@[^@\s<>,]+", email):
+        raise InvalidInput(f"{email!r} is not an email address.")
+    if not re.fullmatch(ID_PATTERN, tenant):
+        raise InvalidInput(f"{tenant!r} cannot name a tenant. Use letters, digits, `-` and `_`.")
+    secret = f"hitl_{secrets.token_urlsafe(32)}"
+    facts = {"token_id": new_id("tok"), "role": role, "email": email}
+    tx.execute(
+        sa.insert(TokenRow).values(
+            digest=_digest(secret),
+            tenant=tenant,
+            expires_at=None if lifetime is None else NOW + lifetime,
+            **facts,
+        )
+    )
+    audit.record(tx, audit.Event.TOKEN_CREATED, creator, tenant, **facts)
+    return secret
+
+
+def authenticate(tx: Tx, secret: str) -> Caller:
+    token = tx.first(sa.select(TokenRow).where(TokenRow.digest == _digest(secret)))
+    if token is None:
+        raise Unauthenticated
+    if token.revoked_at:
+        raise Unauthenticated("This token was revoked. `hitl token create` makes a new one.")
+    if token.expires_at and token.expires_at <= tx.now:
+        raise Unauthenticated("This token has expired. `hitl token create` makes a new one.")
+    return Caller(token.token_id, token.tenant, token.role, token.email)
+
+
+def every(tx: Tx) -> list[TokenRow]:
+    return tx.all(sa.select(TokenRow).order_by(TokenRow.created_at))
+
+
+def revoke(tx: Tx, revoker: audit.Actor, id_or_secret: str) -> TokenRow:
+    """The secret will do, since that is all that whoever finds a leaked token has."""
+    token = tx.first(
+        sa.update(TokenRow)
+        .where((TokenRow.token_id == id_or_secret) | (TokenRow.digest == _digest(id_or_secret)))
+        .where(TokenRow.revoked_at.is_(None))
+        .values(revoked_at=NOW)
+        .returning(TokenRow)
+    )
+    if token is None:
+        raise NotFound("There is no such token, or it is already revoked. See `hitl token list`.")
+    audit.record(tx, audit.Event.TOKEN_REVOKED, revoker, token.tenant, token_id=token.token_id)
+    return token
+
+
+def _digest(secret: str) -> str:
+    # The secret is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,41 @@
+"""Rows that say what work is due, and when. Redis only rings the bell for them."""
+
+from hitl.jobs.kinds import ADVANCING, Kind, Queue
+from hitl.jobs.leases import (
+    MAX_FAILURES,
+    LeaseLost,
+    Postponed,
+    check,
+    claim,
+    finish,
+    mark_failed,
+    postpone,
+    release,
+    renew,
+    retry_later,
+)
+from hitl.jobs.queueing import drop, drop_advancing, enqueue, ensure, failed, ring_overdue, wake
+
+__all__ = [
+    "ADVANCING",
+    "MAX_FAILURES",
+    "Kind",
+    "LeaseLost",
+    "Postponed",
+    "Queue",
+    "check",
+    "claim",
+    "drop",
+    "drop_advancing",
+    "enqueue",
+    "ensure",
+    "failed",
+    "finish",
+    "mark_failed",
+    "postpone",
+    "release",
+    "renew",
+    "retry_later",
+    "ring_overdue",
+    "wake",
+]

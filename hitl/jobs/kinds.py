@@ -1,0 +1,47 @@
+from enum import StrEnum, auto
+
+
+class Queue(StrEnum):
+    """Separate, so that slow work cannot starve quick work."""
+
+    CONTROL = auto()
+    TOOLS = auto()
+    MODEL = auto()
+
+
+class Kind(StrEnum):
+    """What a job does. The comment says what its key names."""
+
+    ASK_MODEL = auto()  # a workflow's key
+    RUN_CALL = auto()  # a workflow's key
+    RECONCILE = auto()  # a call
+    CLICK = auto()  # a click
+    TIMER = auto()  # an approval or a resolution
+    CARD = auto()  # an approval or a resolution: show its present state
+    REMINDER = auto()  # an approval or a resolution
+    ESCALATION = auto()  # an approval or a resolution
+    ALERT = auto()  # an alert
+    ROTATION = auto()  # an on-call calendar's digest
+
+    @property
+    def queue(self) -> Queue:
+        return _QUEUES.get(self, Queue.CONTROL)
+
+    @property
+    def priority(self) -> int:
+        """Within its queue. 0 goes first."""
+        return _PRIORITIES.get(self, 0)
+
+
+ADVANCING = (Kind.ASK_MODEL, Kind.RUN_CALL)
+"""A workflow has at most one of these, so that job's lease is the workflow's."""
+
+_QUEUES = {Kind.ASK_MODEL: Queue.MODEL, Kind.RUN_CALL: Queue.TOOLS, Kind.RECONCILE: Queue.TOOLS}
+_PRIORITIES = {
+    Kind.TIMER: 1,
+    Kind.CARD: 2,
+    Kind.ALERT: 3,
+    Kind.ESCALATION: 3,
+    Kind.ROTATION: 3,
+    Kind.REMINDER: 4,
+}

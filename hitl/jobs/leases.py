@@ -1,0 +1,117 @@
+"""A worker's hold on a job. Every write after the claim checks the claim's fence."""
+
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from hitl.errors import HitlError
+from hitl.jobs.queueing import FRESH
+from hitl.store.database import Tx
+from hitl.store.tables import NOW, JobRow
+
+MAX_FAILURES = 5
+
+
+class LeaseLost(HitlError):
+    """The job was withdrawn, or another worker has taken it over."""
+
+
+class Postponed(HitlError):
+    """Another service is busy or down. The job waits, and that is not a failure."""
+
+    def __init__(self, reason: str, *, at_least: float = 0) -> None:
+        super().__init__(reason)
+        self.at_least = timedelta(seconds=at_least)
+
+
+def claim(tx: Tx, job_id: int, lease: timedelta) -> JobRow | None:
+    """None if the job is done, not due, or in other hands: a task may arrive twice."""
+    lapsed = JobRow.leased_until <= NOW
+    return tx.first(
+        sa.update(JobRow)
+        .where(
+            JobRow.job_id == job_id,
+            JobRow.failed_at.is_(None),
+            JobRow.due_at <= NOW,
+            JobRow.leased_until.is_(None) | lapsed,
+        )
+        .values(
+            fence=JobRow.fence + 1,
+            leased_until=NOW + lease,
+            ring_at=NOW + lease,
+            rings=0,
+            again=False,
+            failures=JobRow.failures + sa.case((lapsed, 1), else_=0),
+            error=sa.case((lapsed, "Its worker died or froze."), else_=JobRow.error),
+        )
+        .returning(JobRow)
+    )
+
+
+def check(tx: Tx, job: JobRow) -> None:
+    """Raises `LeaseLost`, or keeps the job ours until this transaction ends."""
+    if tx.value(sa.select(JobRow.job_id).where(_held(job)).with_for_update()) is None:
+        raise LeaseLost
+
+
+def renew(tx: Tx, jobs: Collection[JobRow], lease: timedelta) -> None:
+    # A locked row is being finished, and waiting for it could deadlock.
+    free = (
+        sa.select(JobRow.job_id).where(sa.or_(*map(_held, jobs))).with_for_update(skip_locked=True)
+    )
+    tx.execute(
+        sa.update(JobRow)
+        .where(JobRow.job_id.in_(free))
+        .values(leased_until=NOW + lease, ring_at=NOW + lease)
+    )
+
+
+def finish(tx: Tx, job: JobRow) -> None:
+    done = sa.delete(JobRow).where(_held(job), ~JobRow.again).returning(JobRow.job_id)
+    if tx.value(done) is None:
+        release(tx, job, timedelta(0), **FRESH)
+
+
+def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> None:
+    """Gives the job back, to run after `delay`."""
+    given_back = (
+        sa.update(JobRow)
+        .where(_held(job))
+        .values(
+            leased_until=None,
+            again=False,
+            due_at=NOW + delay,
+            ring_at=NOW + (delay or tx.ring_after),
+            **changes,
+        )
+    )
+    if tx.value(given_back.returning(JobRow.job_id)) is None:
+        raise LeaseLost
+    if not delay:
+        tx.rings.append((job.job_id, job.kind))
+
+
+def postpone(tx: Tx, job: JobRow, why: Postponed) -> None:
+    delay = max(why.at_least, _back_off(job, job.delays))
+    release(tx, job, delay, delays=job.delays + 1, error=str(why))
+
+
+def retry_later(tx: Tx, job: JobRow, error: str) -> None:
+    release(tx, job, _back_off(job, job.failures), failures=job.failures + 1, error=error)
+
+
+def mark_failed(tx: Tx, job: JobRow, error: str) -> None:
+    release(tx, job, tx.ring_after, failed_at=NOW, error=error)
+
+
+def _held(job: JobRow) -> sa.ColumnElement[bool]:
+    return sa.and_(
+        JobRow.job_id == job.job_id, JobRow.fence == job.fence, JobRow.leased_until.is_not(None)
+    )
+
+
+def _back_off(job: JobRow, times: int) -> timedelta:
+    """From one second to five minutes, spread so that jobs that failed together part."""
+    return timedelta(seconds=min(2 ** min(times, 9), 300) * (1 + job.job_id % 16 / 64))

@@ -1,0 +1,99 @@
+"""Adds and removes jobs, in the transaction of the change that causes them."""
+
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl.jobs.kinds import ADVANCING, Kind
+from hitl.store.database import Tx
+from hitl.store.tables import NOW, JobRow
+
+FRESH = {"rings": 0, "delays": 0, "failures": 0, "error": None, "failed_at": None}
+
+
+def enqueue(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> None:
+    """Merges with an equal job. If that one is running, it will run once more."""
+    new = insert(JobRow).values(_new_job(tx, kind, key, due_at))
+    merged = new.on_conflict_do_update(
+        index_elements=["kind", "key"],
+        set_={
+            "again": JobRow.leased_until.is_not(None),
+            "due_at": sa.func.least(JobRow.due_at, new.excluded.due_at),
+            "ring_at": sa.func.coalesce(
+                JobRow.leased_until, sa.func.least(JobRow.ring_at, new.excluded.ring_at)
+            ),
+            "failures": sa.case((JobRow.failed_at.is_(None), JobRow.failures), else_=0),
+            "failed_at": None,
+        },
+    )
+    _ring_if_due(tx, tx.value(merged.returning(JobRow.job_id)), kind, due_at)
+
+
+def ensure(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> None:
+    """Leaves an equal job as it is, with its lease and its back-off."""
+    new = insert(JobRow).values(_new_job(tx, kind, key, due_at)).on_conflict_do_nothing()
+    _ring_if_due(tx, tx.value(new.returning(JobRow.job_id)), kind, due_at)
+
+
+def drop(tx: Tx, key: str, *kinds: Kind) -> None:
+    """A worker that holds the job finds that it has lost its lease."""
+    tx.execute(sa.delete(JobRow).where(JobRow.kind.in_(kinds), JobRow.key == key))
+
+
+def drop_advancing(tx: Tx, workflow_key: int) -> None:
+    drop(tx, str(workflow_key), *ADVANCING)
+
+
+def wake(tx: Tx, *conditions: sa.ColumnElement[bool]) -> int:
+    """Makes waiting or failed jobs due now, with a clean record."""
+    woken = tx.all(
+        sa.update(JobRow)
+        .where(JobRow.leased_until.is_(None), *conditions)
+        .values(due_at=NOW, ring_at=NOW + tx.ring_after, **FRESH)
+        .returning(JobRow)
+    )
+    tx.rings += [(job.job_id, job.kind) for job in woken]
+    return len(woken)
+
+
+def failed(tx: Tx) -> list[JobRow]:
+    return tx.all(sa.select(JobRow).where(JobRow.failed_at.is_not(None)).order_by(JobRow.job_id))
+
+
+def ring_overdue(tx: Tx, kind: Kind, limit: int) -> int:
+    """Rings for timers that fell due, leases that lapsed, and jobs that no worker took."""
+    overdue = (
+        sa.select(JobRow.job_id)
+        .where(JobRow.kind == kind, JobRow.ring_at <= NOW, JobRow.failed_at.is_(None))
+        .order_by(JobRow.ring_at)
+        .limit(limit)
+        .with_for_update(skip_locked=True)
+        .cte()
+        .prefix_with("MATERIALIZED")
+    )
+    back_off = sa.func.least(JobRow.rings + 1, 4) * sa.literal(tx.ring_after)
+    rung = tx.execute(
+        sa.update(JobRow)
+        .where(JobRow.job_id == overdue.c.job_id)
+        .values(ring_at=NOW + back_off, rings=JobRow.rings + 1)
+        .returning(JobRow.job_id)
+    ).scalars()
+    rings = [(job_id, kind.value) for job_id in sorted(rung)]
+    tx.rings += rings
+    return len(rings)
+
+
+def _new_job(tx: Tx, kind: Kind, key: str, due_at: datetime | None) -> dict[str, Any]:
+    return {
+        "kind": kind,
+        "key": key,
+        "due_at": due_at or tx.now,
+        "ring_at": due_at if due_at and due_at > tx.now else tx.now + tx.ring_after,
+    }
+
+
+def _ring_if_due(tx: Tx, job_id: int | None, kind: Kind, due_at: datetime | None) -> None:
+    if job_id is not None and (due_at is None or due_at <= tx.now):
+        tx.rings.append((job_id, kind))

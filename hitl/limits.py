@@ -1,0 +1,15 @@
+"""How much of anything we accept. Each limit is well above real use."""
+
+REQUEST_BYTES = 1024 * 1024
+PARAMS_BYTES = 256 * 1024
+METADATA_BYTES = 16 * 1024
+JSON_DEPTH = 32
+CALLS_PER_TURN = 64
+# The Messages API takes 32 MB a request.
+TRANSCRIPT_BYTES = 16 * 1024 * 1024
+QUEUED_MESSAGES = 20
+ID_CHARS = 128
+REASON_CHARS = 3000
+RESULT_CHARS = 100_000
+PAGE_ITEMS = 200
+WAIT_SECONDS = 25

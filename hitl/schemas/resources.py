@@ -1,0 +1,160 @@
+"""What the API answers with, and what `hitl.testing` returns."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hitl.schemas.enums import (
+    ApprovalStatus,
+    CallStatus,
+    Finding,
+    ReasonCode,
+    RiskTier,
+    Via,
+    Vote,
+    WorkflowStatus,
+)
+
+Item = TypeVar("Item")
+
+
+class Resource(BaseModel):
+    model_config = ConfigDict(frozen=True, from_attributes=True)
+
+
+class Page(Resource, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(description="Pass it back as `?cursor=` for the next page.")
+
+
+class Tokens(Resource):
+    input: int
+    output: int
+
+
+class Resolution(Resource):
+    """The question put to reviewers about one attempt whose outcome is unknown."""
+
+    attempt: int
+    outcome: Finding | None = Field(description="Null until someone answers.")
+    resolver: str | None
+    reason: str | None
+    takes_effect_at: datetime | None
+    delivery_error: str | None
+
+
+class Call(Resource):
+    call_id: str
+    workflow_id: str
+    tool: str
+    params: dict[str, Any]
+    risk_tier: RiskTier
+    status: CallStatus
+    attempt: int
+    approval_id: str | None
+    idempotency_key: str
+    result: Any
+    reason: str | None = Field(description="Why it was skipped, failed, is unknown or is held.")
+    reason_code: ReasonCode | None
+    traceback: str | None = Field(description="Of the tool's last exception.")
+    resolution: Resolution | None = None
+    created_at: datetime
+
+
+class Workflow(Resource):
+    workflow_id: str
+    agent: str
+    status: WorkflowStatus
+    output: str | None
+    error: str | None
+    checkpoint_id: int
+    pending_approvals: list[str]
+    calls: list[Call]
+    cumulative_tokens: Tokens
+    tenant: str
+    requested_by: str | None
+    created_at: datetime
+
+
+class Decision(Resource):
+    decision: Vote
+    approver: str
+    via: Via
+    reason: str | None
+    decided_at: datetime
+
+
+class Rule(Resource):
+    name: str
+    reason: str
+
+
+class Approval(Resource):
+    approval_id: str
+    workflow_id: str
+    call_id: str
+    tool: str
+    params: dict[str, Any]
+    risk_tier: RiskTier
+    status: ApprovalStatus
+    rules: list[Rule]
+    request: str = Field(description="The start of the user's message that led to the call.")
+    reasoning: str
+    requested_by: str | None
+    preview: dict[str, Any] | None = None
+    votes_needed: int = Field(description="How many are still missing.")
+    reason_required: bool
+    decisions: list[Decision]
+    policy_digest: str
+    warning: str | None = Field(description="Set when too few people may vote to reach the quorum.")
+    delivery_error: str | None = Field(description="Why its card could not be delivered.")
+    created_at: datetime
+    expires_at: datetime
+
+
+class Receipt(Resource):
+    """The answer to a decision."""
+
+    status: Literal["RESUMED", "RECORDED"]
+    workflow_status: WorkflowStatus
+    approval_id: str
+
+
+class Checkpoint(Resource):
+    workflow_id: str
+    checkpoint_id: int
+    status: WorkflowStatus
+    tenant: str
+    created_at: datetime
+    pending_tool_calls: list[Call]
+    cumulative_tokens: Tokens
+
+
+class FullCheckpoint(Checkpoint):
+    messages: list[dict[str, Any]]
+
+
+class AuditEvent(Resource):
+    seq: int
+    at: datetime
+    event: str
+    actor: str
+    via: Via
+    tenant: str
+    workflow_id: str | None
+    call_id: str | None
+    approval_id: str | None
+    model: str | None
+    trace_id: str
+    data: dict[str, Any]
+
+
+class Problem(Resource):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    code: str

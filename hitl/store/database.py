@@ -1,0 +1,152 @@
+"""Connections and transactions. Nothing outlives a transaction, so PgBouncer may pool them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import sqlalchemy as sa
+from sqlalchemy.sql.selectable import TypedReturnsRows
+
+from hitl.errors import ConfigError, DatabaseUnavailable
+from hitl.store.tables import Row
+
+R = TypeVar("R", bound=Row)
+T = TypeVar("T")
+
+Doorbell = Callable[[list[tuple[int, str]]], None]
+"""Tells workers the ids and kinds of due jobs. It may fail, silently and quickly."""
+
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": "3",
+    "application_name": "hitl",
+    "keepalives_idle": "30",
+    "tcp_user_timeout": "15000",
+}
+
+
+class Tx:
+    """One transaction."""
+
+    def __init__(self, connection: sa.Connection, now: datetime, ring_after: timedelta) -> None:
+        self.now = now
+        """The database's clock as the transaction began."""
+        self.ring_after = ring_after
+        self.execute = connection.execute
+        self.rings: list[tuple[int, str]] = []
+        self._appended: dict[type[Row], list[dict[str, Any]]] = defaultdict(list)
+
+    def all(self, statement: TypedReturnsRows[R]) -> list[R]:
+        return cast(list[R], self.execute(statement).all())
+
+    def first(self, statement: TypedReturnsRows[R]) -> R | None:
+        return cast(R | None, self.execute(statement).first())
+
+    def one(self, statement: TypedReturnsRows[R]) -> R:
+        """For a guarded update: if its guard fails, so does the whole transaction."""
+        return cast(R, self.execute(statement).one())
+
+    def value(self, statement: TypedReturnsRows[T]) -> T | None:
+        return self.execute(statement).scalar()
+
+    def append(self, table: type[Row], **values: Any) -> None:
+        """Inserts a row at the end of the transaction, in one statement with its kind."""
+        self._appended[table].append(values)
+
+    def flush(self) -> None:
+        for table, rows in self._appended.items():
+            self.execute(cast(sa.Table, table.__table__).insert(), rows)
+        self._appended.clear()
+
+
+class Database:
+    def __init__(
+        self,
+        url: str,
+        *,
+        lease: timedelta = timedelta(seconds=30),
+        sweep: timedelta = timedelta(seconds=5),
+        doorbell: Doorbell | None = None,
+        connections: int = 10,
+    ) -> None:
+        self.engine = sa.create_engine(
+            _for_psycopg2(url),
+            pool_size=connections,
+            max_overflow=0,
+            pool_timeout=5,
+            pool_use_lifo=True,
+            hide_parameters=True,
+            json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
+        )
+        self._doorbell = doorbell
+        # The sweep must notice a lost job within one lease.
+        self._ring_after = max(lease - sweep, lease / 2)
+        # A frozen process loses its locks before it loses its lease.
+        idle_ms = max(int(lease.total_seconds() * 500), 2000)
+        self._preamble = (
+            "SET LOCAL lock_timeout = 5000; SET LOCAL statement_timeout = 30000; "
+            f"SET LOCAL idle_in_transaction_session_timeout = {idle_ms}; "
+            "SET LOCAL timezone = 'UTC'; SELECT hitl.now()"
+        )
+
+    def transaction(self) -> AbstractContextManager[Tx]:
+        """Commits, then rings for the jobs that fell due."""
+        return self._transaction(self._preamble)
+
+    def snapshot(self) -> AbstractContextManager[Tx]:
+        """Reads several tables as of one moment."""
+        return self._transaction(
+            f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; {self._preamble}"
+        )
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _transaction(self, preamble: str) -> Iterator[Tx]:
+        with reaching_database(), self.engine.connect() as connection:
+            tx = Tx(connection, _begin(connection, preamble), self._ring_after)
+            yield tx
+            tx.flush()
+            connection.commit()
+        if tx.rings and self._doorbell:
+            self._doorbell(tx.rings)
+
+
+@contextmanager
+def reaching_database() -> Iterator[None]:
+    """Turns a lost connection, a lock timeout or a deadlock into an error worth retrying."""
+    try:
+        yield
+    except sa.exc.TimeoutError as error:
+        raise DatabaseUnavailable("Every database connection is busy. Try again.") from error
+    except sa.exc.DBAPIError as error:
+        if not (error.connection_invalidated or isinstance(error, sa.exc.OperationalError)):
+            raise
+        cause = str(error.orig).strip().partition("\n")[0]
+        raise DatabaseUnavailable(f"The database did not answer: {cause}") from error
+
+
+def _begin(connection: sa.Connection, preamble: str) -> datetime:
+    try:
+        result = connection.exec_driver_sql(preamble)
+    except sa.exc.DBAPIError as error:
+        if not error.connection_invalidated:
+            raise
+        # The pooled connection died while it was idle. Nothing has been done, so start afresh.
+        connection.rollback()
+        result = connection.exec_driver_sql(preamble)
+    return cast(datetime, result.scalar_one())
+
+
+def _for_psycopg2(text: str) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
+        raise ConfigError("DATABASE_URL must look like postgresql://user:password@host:5432/name.")
+    return url.set(drivername="postgresql+psycopg2", query={**_CONNECTION_DEFAULTS, **url.query})

@@ -1,0 +1,69 @@
+"""Brings the database's schema up to date, and refuses one that this version cannot use."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from hitl.errors import ConfigError
+from hitl.store.database import Database, reaching_database
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+REVISIONS = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+OLDEST_POSTGRESQL = 15
+
+
+def alembic_config(connection: sa.Connection | None = None) -> "Config":
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    return config
+
+
+def migrate(database: Database) -> bool:
+    """Applies what is missing, in one transaction. Says whether anything was."""
+    from alembic import command
+
+    with reaching_database(), database.engine.begin() as connection:
+        if int((connection.dialect.server_version_info or (0,))[0]) < OLDEST_POSTGRESQL:
+            raise ConfigError(f"hitl needs PostgreSQL {OLDEST_POSTGRESQL} or later.")
+        # A second `hitl migrate` waits here, then finds nothing to do.
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('hitl.migrate'))")
+        before = _revision(connection)
+        _refuse_newer(before)
+        try:
+            command.upgrade(alembic_config(connection), "head")
+        except sa.exc.ProgrammingError as error:
+            cause = str(error.orig).partition("\n")[0]
+            raise ConfigError(f"Cannot migrate: {cause}. Use the database's owner.") from error
+        return before != REVISIONS[-1]
+
+
+def require_current(database: Database) -> None:
+    with reaching_database(), database.engine.connect() as connection:
+        revision = _revision(connection)
+    _refuse_newer(revision)
+    if revision != REVISIONS[-1]:
+        state = f"is at revision {revision}" if revision else "has no hitl tables"
+        raise ConfigError(
+            f"The database {state}, and this version needs {REVISIONS[-1]}. Run `hitl migrate`."
+        )
+
+
+def _revision(connection: sa.Connection) -> str | None:
+    if connection.scalar(sa.text("SELECT to_regclass('hitl.alembic_version')")) is None:
+        return None
+    revision: str | None = connection.scalar(sa.text("SELECT * FROM hitl.alembic_version"))
+    return revision
+
+
+def _refuse_newer(revision: str | None) -> None:
+    if revision and revision not in REVISIONS:
+        raise ConfigError(
+            f"The database is at revision {revision}, from a newer hitl than this one. "
+            "Run `pip install --upgrade hitl-engine`."
+        )

@@ -1,0 +1,40 @@
+from hitl.store.tables.audit import AuditEventRow, AuditValuesRow
+from hitl.store.tables.base import NOW, SCHEMA, Row
+from hitl.store.tables.calls import CallRow, HoldRow, ShareRow
+from hitl.store.tables.operations import AlertRow, HeartbeatRow, JobRow, RotationRow, TokenRow
+from hitl.store.tables.reviews import ApprovalRow, ClickRow, DecisionRow, ResolutionRow, ReviewRow
+from hitl.store.tables.workflows import (
+    Awaits,
+    CheckpointRow,
+    InputRow,
+    MessageRow,
+    PinRow,
+    WorkflowRow,
+)
+
+__all__ = [
+    "NOW",
+    "SCHEMA",
+    "AlertRow",
+    "ApprovalRow",
+    "AuditEventRow",
+    "AuditValuesRow",
+    "Awaits",
+    "CallRow",
+    "CheckpointRow",
+    "ClickRow",
+    "DecisionRow",
+    "HeartbeatRow",
+    "HoldRow",
+    "InputRow",
+    "JobRow",
+    "MessageRow",
+    "PinRow",
+    "ResolutionRow",
+    "ReviewRow",
+    "RotationRow",
+    "Row",
+    "ShareRow",
+    "TokenRow",
+    "WorkflowRow",
+]

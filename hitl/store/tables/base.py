@@ -1,0 +1,68 @@
+"""What the tables share.
+
+Each class declares a table and types its rows. No session is used: a statement returns plain,
+immutable rows, and nothing is written except by a statement.
+"""
+
+from datetime import datetime, timedelta
+from enum import Enum
+from typing import Annotated, Any, ClassVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.orm import DeclarativeBase, mapped_column
+
+from hitl.text import sendable
+
+SCHEMA = "hitl"
+
+NOW = sa.func.hitl.now(type_=sa.DateTime(timezone=True))
+"""The one clock. `hitl.testing` moves it."""
+
+
+class Prose(sa.TypeDecorator[str]):
+    """Text from anywhere. PostgreSQL's `text` cannot hold NUL or a lone surrogate."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and sendable(value).replace("\0", "\ufffd")
+
+
+# `json`, unlike `jsonb`, keeps key order, NUL and the spelling of numbers.
+JSON = sa.JSON(none_as_null=True)
+
+Serial = Annotated[int, mapped_column(sa.BigInteger, sa.Identity(always=True))]
+Counter = Annotated[int, mapped_column(server_default="0")]
+Flag = Annotated[bool, mapped_column(server_default=sa.false())]
+Stamp = Annotated[datetime, mapped_column(server_default=sa.text("hitl.now()"))]
+AnyJson = Annotated[Any, mapped_column(JSON, nullable=True)]
+WorkflowKey = Annotated[int, mapped_column(sa.ForeignKey("workflows.key"))]
+
+
+class Row(DeclarativeBase):
+    metadata = sa.MetaData(
+        schema=SCHEMA,
+        naming_convention={
+            "pk": "%(table_name)s_pkey",
+            "fk": "%(table_name)s_%(column_0_name)s_fkey",
+            "uq": "%(table_name)s_%(column_0_N_name)s_key",
+            "ix": "%(table_name)s_%(column_0_N_name)s_idx",
+            "ck": "%(table_name)s_%(constraint_name)s_check",
+        },
+    )
+    type_annotation_map: ClassVar = {
+        str: Prose,
+        datetime: sa.DateTime(timezone=True),
+        timedelta: sa.Interval,
+        dict[str, Any]: JSON,
+        list[dict[str, Any]]: JSON,
+        list[str]: ARRAY(sa.Text),
+        Enum: sa.Enum(Enum, native_enum=False, create_constraint=True, length=32),
+    }
+
+
+def only(condition: str) -> dict[str, Any]:
+    """Makes an index partial."""
+    return {"postgresql_where": sa.text(condition)}

@@ -1,0 +1,81 @@
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column
+
+from hitl.schemas.enums import CallStatus, ReasonCode, RiskTier
+from hitl.store.tables.base import AnyJson, Counter, Flag, Row, Serial, Stamp, WorkflowKey, only
+
+
+class CallRow(Row):
+    __tablename__ = "calls"
+    __table_args__ = (
+        sa.UniqueConstraint("workflow_key", "checkpoint_id", "position"),
+        sa.Index(None, "tenant", "seq"),
+        sa.Index(None, "tenant", "status", "seq"),
+        sa.Index(None, "tenant", "created_at"),
+        sa.Index("calls_one_started", "workflow_key", unique=True, **only("status = 'STARTED'")),
+        sa.CheckConstraint("(status = 'SKIPPED') = (reason_code IS NOT NULL)", "reason_code"),
+        sa.CheckConstraint(
+            "status IN ('WAITING', 'READY', 'SKIPPED') OR (attempt > 0 AND deadline IS NOT NULL)",
+            "attempt",
+        ),
+    )
+
+    call_id: Mapped[str] = mapped_column(primary_key=True)
+    seq: Mapped[Serial]
+    workflow_key: Mapped[WorkflowKey]
+    tenant: Mapped[str]
+    workflow_id: Mapped[str]
+    checkpoint_id: Mapped[int] = mapped_column(comment="Of the reply that asked for it.")
+    position: Mapped[int]
+    tool_use_id: Mapped[str]
+    tool: Mapped[str]
+    params: Mapped[dict[str, Any]]
+    edits: Mapped[Counter]
+    risk_tier: Mapped[RiskTier]
+    idempotent: Mapped[Flag]
+    idempotency_key: Mapped[str]
+    reasoning: Mapped[str]
+    policy_digest: Mapped[str]
+    status: Mapped[CallStatus]
+    approval_id: Mapped[str | None] = mapped_column(comment="The latest.")
+    resolution_id: Mapped[str | None] = mapped_column(comment="Of the present attempt.")
+    start_by: Mapped[datetime | None]
+    attempt: Mapped[Counter]
+    reported_attempt: Mapped[Counter] = mapped_column(comment="The last that a worker reported.")
+    retries: Mapped[Counter] = mapped_column(comment="Attempts in a row that left no result.")
+    deadline: Mapped[datetime | None]
+    result: Mapped[AnyJson]
+    reason: Mapped[str | None]
+    reason_code: Mapped[ReasonCode | None]
+    traceback: Mapped[str | None]
+    created_at: Mapped[Stamp]
+
+
+class ShareRow(Row):
+    """A cache of what a call adds to a `total` rule. A null key means that it adds nothing."""
+
+    __tablename__ = "shares"
+
+    call_id: Mapped[str] = mapped_column(sa.ForeignKey("calls.call_id"), primary_key=True)
+    edits: Mapped[int] = mapped_column(primary_key=True)
+    fingerprint: Mapped[str] = mapped_column(primary_key=True)
+    key: Mapped[str | None]
+    amount: Mapped[Decimal]
+
+
+class HoldRow(Row):
+    """Stops calls from starting. A null tenant or tool means all."""
+
+    __tablename__ = "holds"
+    __table_args__ = (sa.UniqueConstraint("tenant", "tool", postgresql_nulls_not_distinct=True),)
+
+    seq: Mapped[Serial] = mapped_column(primary_key=True)
+    tenant: Mapped[str | None]
+    tool: Mapped[str | None]
+    reason: Mapped[str]
+    placed_by: Mapped[str]
+    created_at: Mapped[Stamp]

@@ -1,0 +1,85 @@
+"""The tables that keep the service itself running."""
+
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column
+
+from hitl.schemas.enums import Role
+from hitl.store.tables.base import Counter, Flag, Row, Serial, Stamp, only
+
+
+class JobRow(Row):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        sa.UniqueConstraint("kind", "key"),
+        sa.Index(None, "kind", "ring_at", **only("failed_at IS NULL")),
+        sa.Index(
+            "jobs_one_advancing", "key", unique=True, **only("kind IN ('ask_model', 'run_call')")
+        ),
+    )
+
+    job_id: Mapped[Serial] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    key: Mapped[str] = mapped_column(comment="What it is about. Equal jobs merge.")
+    due_at: Mapped[datetime]
+    ring_at: Mapped[datetime] = mapped_column(comment="When the sweep should publish it.")
+    rings: Mapped[Counter] = mapped_column(comment="Sweeps that published it to no effect.")
+    leased_until: Mapped[datetime | None]
+    fence: Mapped[Counter] = mapped_column(comment="Goes up with each claim.")
+    again: Mapped[Flag] = mapped_column(comment="It was asked for anew while it ran.")
+    delays: Mapped[Counter] = mapped_column(comment="Times that another service made it wait.")
+    failures: Mapped[Counter] = mapped_column(comment="Times that it raised or lost its worker.")
+    error: Mapped[str | None]
+    failed_at: Mapped[datetime | None]
+    created_at: Mapped[Stamp]
+
+
+class TokenRow(Row):
+    __tablename__ = "tokens"
+    __table_args__ = (sa.CheckConstraint("role <> 'REVIEWER' OR email IS NOT NULL", "email"),)
+
+    token_id: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True)
+    tenant: Mapped[str]
+    role: Mapped[Role]
+    email: Mapped[str | None]
+    created_at: Mapped[Stamp]
+    expires_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None]
+
+
+class RotationRow(Row):
+    """The shifts last read from an on-call calendar."""
+
+    __tablename__ = "rotations"
+
+    source_digest: Mapped[str] = mapped_column(primary_key=True, comment="A feed URL is a secret.")
+    shifts: Mapped[list[dict[str, Any]]]
+    read_at: Mapped[datetime | None]
+    tried_at: Mapped[datetime]
+    error: Mapped[str | None]
+
+
+class AlertRow(Row):
+    """Trouble with one cause, counted until the default group is told."""
+
+    __tablename__ = "alerts"
+
+    alert_id: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str]
+    title: Mapped[str]
+    detail: Mapped[str] = mapped_column(comment="Of the latest occurrence.")
+    untold: Mapped[int]
+    told_at: Mapped[datetime | None]
+
+
+class HeartbeatRow(Row):
+    __tablename__ = "heartbeats"
+
+    process: Mapped[str] = mapped_column(primary_key=True)
+    duty: Mapped[str] = mapped_column(primary_key=True, comment="A queue, `web` or `sweep`.")
+    policy_digest: Mapped[str]
+    policy_problems: Mapped[list[str]]
+    seen_at: Mapped[datetime]

@@ -1,0 +1,101 @@
+"""The two questions that people are asked, approvals and resolutions, and their answers."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column
+
+from hitl.schemas.enums import ApprovalStatus, Finding, RiskTier, Via, Vote
+from hitl.store.tables.base import AnyJson, Flag, Row, Serial, Stamp, WorkflowKey, only
+
+
+class ReviewRow(Row):
+    __abstract__ = True
+
+    review_id: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
+    workflow_key: Mapped[WorkflowKey]
+    tenant: Mapped[str]
+    workflow_id: Mapped[str]
+    call_id: Mapped[str] = mapped_column(sa.ForeignKey("calls.call_id"))
+    requirements: Mapped[list[dict[str, Any]]]
+    remind_at: Mapped[datetime | None] = mapped_column(comment="Null once done or overtaken.")
+    escalate_at: Mapped[datetime | None] = mapped_column(comment="Null once done.")
+    escalated: Mapped[Flag]
+    delivery_error: Mapped[str | None]
+    created_at: Mapped[Stamp]
+    closed_at: Mapped[datetime | None]
+
+
+class ApprovalRow(ReviewRow):
+    __tablename__ = "approvals"
+    __table_args__ = (
+        sa.Index(None, "workflow_key"),
+        sa.Index(None, "tenant", "seq"),
+        sa.Index(None, "tenant", "status", "seq"),
+        sa.Index("approvals_one_pending", "call_id", unique=True, **only("status = 'PENDING'")),
+        sa.CheckConstraint("(status = 'PENDING') = (closed_at IS NULL)", "closed_at"),
+    )
+
+    seq: Mapped[Serial]
+    status: Mapped[ApprovalStatus]
+    tool: Mapped[str]
+    params: Mapped[dict[str, Any]]
+    risk_tier: Mapped[RiskTier]
+    rules: Mapped[list[dict[str, Any]]]
+    policy_digest: Mapped[str]
+    deciders: Mapped[list[str]] = mapped_column(comment="The groups that may vote now.")
+    requested_by: Mapped[str | None]
+    follows: Mapped[str | None] = mapped_column(comment="The edited or rejected approval before.")
+    warning: Mapped[str | None]
+    expires_at: Mapped[datetime]
+    start_within: Mapped[timedelta]
+    clicks_awaited_since: Mapped[datetime | None]
+
+
+class DecisionRow(Row):
+    __tablename__ = "decisions"
+
+    approval_id: Mapped[str] = mapped_column(sa.ForeignKey("approvals.review_id"), primary_key=True)
+    approver: Mapped[str] = mapped_column(primary_key=True)
+    decision: Mapped[Vote]
+    via: Mapped[Via]
+    reason: Mapped[str | None]
+    do_not_retry: Mapped[Flag]
+    decided_at: Mapped[datetime]
+
+
+class ResolutionRow(ReviewRow):
+    __tablename__ = "resolutions"
+    __table_args__ = (
+        sa.Index(None, "call_id"),
+        sa.Index("resolutions_one_open", "call_id", unique=True, **only("closed_at IS NULL")),
+        sa.CheckConstraint("(outcome IS NULL) = (takes_effect_at IS NULL)", "takes_effect_at"),
+    )
+
+    attempt: Mapped[int]
+    cause: Mapped[str]
+    outcome: Mapped[Finding | None]
+    resolver: Mapped[str | None]
+    via: Mapped[Via | None]
+    reason: Mapped[str | None]
+    result: Mapped[AnyJson]
+    takes_effect_at: Mapped[datetime | None]
+    overtaken_by: Mapped[str | None] = mapped_column(comment="What closed it, if no answer did.")
+
+
+class ClickRow(Row):
+    """An answer that a channel has acknowledged, and a worker has yet to judge.
+
+    It has no foreign key, so that receiving one waits for no lock.
+    """
+
+    __tablename__ = "clicks"
+    __table_args__ = (sa.Index(None, "review_id", **only("handled_at IS NULL")),)
+
+    click_id: Mapped[str] = mapped_column(primary_key=True, comment="The same for every copy.")
+    review_id: Mapped[str]
+    payload: Mapped[dict[str, Any]]
+    received_at: Mapped[Stamp]
+    handled_at: Mapped[datetime | None] = mapped_column(index=True)
+    refusal: Mapped[str | None] = mapped_column(comment="Why it did not count, to tell its sender.")

@@ -1,0 +1,92 @@
+from enum import auto
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column
+
+from hitl.schemas.enums import Word, WorkflowStatus
+from hitl.store.tables.base import AnyJson, Counter, Row, Serial, Stamp, WorkflowKey
+
+
+class Awaits(Word):
+    """What must come next in the transcript."""
+
+    REPLY = auto()
+    CONTINUATION = auto()
+    RESULTS = auto()
+    INPUT = auto()
+
+
+class PinRow(Row):
+    """An agent's definition, stored once for all the workflows that started with it."""
+
+    __tablename__ = "pins"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    agent: Mapped[dict[str, Any]]
+
+
+class WorkflowRow(Row):
+    __tablename__ = "workflows"
+    __table_args__ = (
+        sa.UniqueConstraint("tenant", "workflow_id"),
+        sa.Index(None, "tenant", "key"),
+        sa.Index(None, "tenant", "status", "key"),
+        sa.CheckConstraint("(status = 'FAILED') = (error IS NOT NULL)", "error"),
+    )
+
+    key: Mapped[Serial] = mapped_column(primary_key=True)
+    tenant: Mapped[str]
+    workflow_id: Mapped[str]
+    status: Mapped[WorkflowStatus]
+    awaits: Mapped[Awaits]
+    agent: Mapped[str]
+    model: Mapped[str]
+    pin_digest: Mapped[str] = mapped_column(sa.ForeignKey("pins.digest"))
+    start_digest: Mapped[str]
+    requested_by: Mapped[str | None]
+    labels: Mapped[dict[str, Any]] = mapped_column(comment="The caller's `metadata`.")
+    trace_id: Mapped[str]
+    request: Mapped[str] = mapped_column(comment="The start of the first user message.")
+    output: Mapped[AnyJson]
+    error: Mapped[str | None]
+    distrust: Mapped[str | None] = mapped_column(comment="Why every call above LOW must ask.")
+    checkpoint_id: Mapped[Counter]
+    input_checkpoint_id: Mapped[Counter] = mapped_column(comment="As of the last user message.")
+    queued_inputs: Mapped[Counter]
+    turns: Mapped[Counter] = mapped_column(comment="Replies since the last message or retry.")
+    repeats: Mapped[Counter] = mapped_column(comment="Discarded or paused replies in a row.")
+    input_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
+    output_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
+    forgiven_tokens: Mapped[Counter] = mapped_column(sa.BigInteger, comment="As of the last retry.")
+    created_at: Mapped[Stamp]
+
+
+class InputRow(Row):
+    """A user message that waits for its place in the transcript."""
+
+    __tablename__ = "inputs"
+
+    workflow_key: Mapped[WorkflowKey] = mapped_column(primary_key=True)
+    seq: Mapped[Serial] = mapped_column(primary_key=True)
+    text: Mapped[AnyJson]
+
+
+class MessageRow(Row):
+    __tablename__ = "messages"
+
+    workflow_key: Mapped[WorkflowKey] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    packed: Mapped[bytes]
+
+
+class CheckpointRow(Row):
+    __tablename__ = "checkpoints"
+
+    workflow_key: Mapped[WorkflowKey] = mapped_column(primary_key=True)
+    checkpoint_id: Mapped[int] = mapped_column(primary_key=True)
+    status: Mapped[WorkflowStatus]
+    message_count: Mapped[int]
+    input_tokens: Mapped[int] = mapped_column(sa.BigInteger)
+    output_tokens: Mapped[int] = mapped_column(sa.BigInteger)
+    created_at: Mapped[Stamp]

@@ -1,0 +1,83 @@
+"""The workflow's row, which is also its lock."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl.app import Agent
+from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.requests import StartRequest
+from hitl.store.database import Tx
+from hitl.store.ids import digest_of, new_id
+from hitl.store.tables import Awaits, PinRow, WorkflowRow
+from hitl.telemetry import new_trace_id
+from hitl.text import cut
+
+Which = sa.ColumnElement[bool]
+
+_REQUEST_CHARS = 1000
+
+
+def named(tenant: str, workflow_id: str) -> Which:
+    return sa.and_(WorkflowRow.tenant == tenant, WorkflowRow.workflow_id == workflow_id)
+
+
+def keyed(key: int | sa.ColumnElement[int]) -> Which:
+    return WorkflowRow.key == key
+
+
+def find(tx: Tx, which: Which) -> WorkflowRow | None:
+    return tx.first(sa.select(WorkflowRow).where(which))
+
+
+def lock(tx: Tx, which: Which) -> WorkflowRow | None:
+    return tx.first(sa.select(WorkflowRow).where(which).with_for_update(key_share=True))
+
+
+def create_if_new(tx: Tx, tenant: str, agent: Agent, request: StartRequest) -> WorkflowRow | None:
+    definition = agent.model_dump()
+    pin_digest = digest_of(definition)
+    tx.execute(insert(PinRow).values(digest=pin_digest, agent=definition).on_conflict_do_nothing())
+    return tx.first(
+        insert(WorkflowRow)
+        .values(
+            tenant=tenant,
+            workflow_id=request.workflow_id or new_id("wf"),
+            status=WorkflowStatus.RUNNING,
+            awaits=Awaits.INPUT,
+            agent=agent.name,
+            model=agent.model,
+            pin_digest=pin_digest,
+            start_digest=start_digest(request),
+            requested_by=request.requested_by or None,
+            labels=request.metadata,
+            trace_id=new_trace_id(),
+            request=cut(request.input, _REQUEST_CHARS),
+        )
+        .on_conflict_do_nothing()
+        .returning(WorkflowRow)
+    )
+
+
+def start_digest(request: StartRequest) -> str:
+    return digest_of([request.agent, request.input, request.requested_by, request.metadata])
+
+
+def change(tx: Tx, workflow: WorkflowRow, **values: Any) -> WorkflowRow:
+    """Applies only if the status and the checkpoint are still those that were read."""
+    return tx.one(
+        sa.update(WorkflowRow)
+        .where(
+            WorkflowRow.key == workflow.key,
+            WorkflowRow.status == workflow.status,
+            WorkflowRow.checkpoint_id == workflow.checkpoint_id,
+        )
+        .values(**values)
+        .returning(WorkflowRow)
+    )
+
+
+def pinned_agent(tx: Tx, workflow: WorkflowRow) -> Agent:
+    pin = tx.one(sa.select(PinRow).where(PinRow.digest == workflow.pin_digest))
+    return Agent.model_validate(pin.agent)
