@@ -7,9 +7,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitl import jobs
 from hitl.store.database import Tx
-from hitl.store.ids import digest_of
 from hitl.store.tables import NOW, AlertRow, JobRow
-from hitl.text import cut
+from hitl.text import cut, digest_of
 
 QUIET_PERIOD = timedelta(minutes=15)
 

@@ -74,9 +74,16 @@ class InvalidParams(InvalidInput):
 
 
 class RateLimited(HitlError):
-    """This token has sent too many requests. Wait, then try again."""
+    """A token has sent too many requests."""
 
     code = "rate_limited"
+
+    def __init__(self, per_minute: int, *, retry_after: int) -> None:
+        super().__init__(
+            f"A token may send {per_minute:,} requests a minute. Try again in {retry_after} s, "
+            "or raise HITL_REQUESTS_PER_MINUTE."
+        )
+        self.retry_after = retry_after
 
 
 class DatabaseUnavailable(HitlError):

@@ -1,5 +1,6 @@
 """Makes text and JSON from models, tools and people fit to store, send and show."""
 
+import hashlib
 import json
 import math
 import re
@@ -45,6 +46,11 @@ def to_json(value: Any) -> str:
 def same_json(left: Any, right: Any) -> bool:
     """Unlike `==`, tells 1 from true."""
     return json.dumps(left, sort_keys=True) == json.dumps(right, sort_keys=True)
+
+
+def digest_of(value: Any) -> str:
+    """The same for equal JSON, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def too_deep(value: Any) -> bool:

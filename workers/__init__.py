@@ -1,0 +1,1 @@
+"""Celery's side of hitl: `hitl worker` and `hitl beat`. Every rule lives in `hitl`."""

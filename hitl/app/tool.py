@@ -1,9 +1,12 @@
 """A function that a model may call."""
 
 import asyncio
+import atexit
 import functools
 import inspect
+import os
 import re
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -108,7 +111,17 @@ class _Callee:
 
     def __call__(self, context: ToolContext, arguments: dict[str, Any]) -> Any:
         result = self._function(**dict.fromkeys(self._context_names, context), **arguments)
-        return asyncio.run(result) if inspect.iscoroutine(result) else result
+        if inspect.iscoroutine(result):
+            return _event_loop(os.getpid(), threading.get_ident()).run_until_complete(result)
+        return result
+
+
+@functools.cache
+def _event_loop(process: int, thread: int) -> asyncio.AbstractEventLoop:
+    """It outlives the call, because a module-level async client is bound to its first loop."""
+    loop = asyncio.new_event_loop()
+    atexit.register(loop.close)
+    return loop
 
 
 def _is_context(parameter: inspect.Parameter) -> bool:

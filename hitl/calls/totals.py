@@ -9,8 +9,8 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl.policy import Policy, Proposal, Total
 from hitl.schemas.enums import CallStatus
 from hitl.store.database import Tx
-from hitl.store.ids import digest_of
 from hitl.store.tables import CallRow, ShareRow, WorkflowRow
+from hitl.text import digest_of
 
 
 def lock(tx: Tx, policy: Policy, proposals: Iterable[Proposal]) -> None:

@@ -66,7 +66,7 @@ def events(message: Json) -> Iterator[Json]:
     """The streaming events that add up to `message`."""
     ending = {key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details")}
     usage = message["usage"]
-    opening = dict.fromkeys(ending) | {"content": [], "usage": usage | {"output_tokens": 1}}
+    opening: Json = dict.fromkeys(ending) | {"content": [], "usage": usage | {"output_tokens": 1}}
     yield {"type": "message_start", "message": message | opening}
     yield {"type": "ping"}
     for index, block in enumerate(message["content"]):

@@ -23,6 +23,10 @@ class Returned:
 class DidNotHappen:
     reason: str
 
+    @classmethod
+    def raised(cls, error: BaseException) -> Self:
+        return cls(cut(str(error), _ERROR_CHARS))
+
 
 @dataclass(frozen=True)
 class NoResult:

@@ -8,8 +8,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitl.policy import Policy, Shift, on_call
 from hitl.store.database import Tx
-from hitl.store.ids import digest_of
 from hitl.store.tables import RotationRow
+from hitl.text import digest_of
 
 Roster = Mapping[str, frozenset[str]]
 

@@ -2,6 +2,7 @@
 
 from hitl.jobs.kinds import ADVANCING, Kind, Queue
 from hitl.jobs.leases import (
+    MAX_DELAYS,
     MAX_FAILURES,
     LeaseLost,
     Postponed,
@@ -18,6 +19,7 @@ from hitl.jobs.queueing import drop, drop_advancing, enqueue, ensure, failed, ri
 
 __all__ = [
     "ADVANCING",
+    "MAX_DELAYS",
     "MAX_FAILURES",
     "Kind",
     "LeaseLost",

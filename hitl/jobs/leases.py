@@ -12,6 +12,8 @@ from hitl.store.database import Tx
 from hitl.store.tables import NOW, JobRow
 
 MAX_FAILURES = 5
+MAX_DELAYS = 60
+"""With the back-off, about five hours."""
 
 
 class LeaseLost(HitlError):

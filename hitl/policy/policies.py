@@ -9,7 +9,7 @@ from pathlib import Path
 from hitl.errors import PolicyError
 from hitl.policy.loading import load_policy
 from hitl.policy.policy import Policy
-from hitl.policy.totals import digest_of
+from hitl.text import digest_of
 
 LOOK_EVERY_SECONDS = 1.0
 # File times can be this coarse, so a file written more recently may change again unnoticed.

@@ -12,10 +12,11 @@ from hitl.policy.expressions import Scope
 from hitl.policy.rules import Objection, Rule, resolve
 from hitl.policy.schedule import Schedule, plan
 from hitl.policy.spec import Group, PolicySpec
-from hitl.policy.totals import Total, digest_of
+from hitl.policy.totals import Total
 from hitl.policy.values import Mode
 from hitl.policy.verdicts import TIER_MATCHES, Action, Match, Proposal, Timers, Verdict
 from hitl.schemas.enums import RiskTier
+from hitl.text import digest_of
 
 _NOTHING_EARLIER: Mapping[str, Decimal] = MappingProxyType({})
 

@@ -1,7 +1,5 @@
 """Limits on a sum over recent calls. The caller keeps the sums; this says what each call adds."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from decimal import MAX_PREC, Context, Decimal
 from fnmatch import fnmatchcase
@@ -11,13 +9,10 @@ from hitl.policy.expressions import Scope, Unevaluable
 from hitl.policy.spec import RuleSpec, TotalSpec
 from hitl.policy.values import spell_duration, to_amount
 from hitl.policy.verdicts import Proposal
+from hitl.text import digest_of
 
 # The default context rounds to 28 digits, which lets one huge amount swallow the small ones.
 EXACT = Context(prec=MAX_PREC)
-
-
-def digest_of(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
 @dataclass(frozen=True)

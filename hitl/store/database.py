@@ -20,6 +20,8 @@ T = TypeVar("T")
 Doorbell = Callable[[list[tuple[int, str]]], None]
 """Tells workers the ids and kinds of due jobs. It may fail, silently and quickly."""
 
+DEFAULT_LEASE = timedelta(seconds=30)
+
 _CONNECTION_DEFAULTS = {
     "connect_timeout": "3",
     "application_name": "hitl",
@@ -67,7 +69,7 @@ class Database:
         self,
         url: str,
         *,
-        lease: timedelta = timedelta(seconds=30),
+        lease: timedelta = DEFAULT_LEASE,
         sweep: timedelta = timedelta(seconds=5),
         doorbell: Doorbell | None = None,
         connections: int = 10,

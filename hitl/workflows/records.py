@@ -9,10 +9,10 @@ from hitl.app import Agent
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import StartRequest
 from hitl.store.database import Tx
-from hitl.store.ids import digest_of, new_id
+from hitl.store.ids import new_id
 from hitl.store.tables import Awaits, PinRow, WorkflowRow
 from hitl.telemetry import new_trace_id
-from hitl.text import cut
+from hitl.text import cut, digest_of
 
 Which = sa.ColumnElement[bool]
 

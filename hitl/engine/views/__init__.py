@@ -3,7 +3,7 @@
 from hitl.engine.views.approvals import approval, approvals, approvals_of
 from hitl.engine.views.history import audit_events, checkpoint, checkpoints
 from hitl.engine.views.paging import Window
-from hitl.engine.views.workflows import call, calls, workflow, workflows
+from hitl.engine.views.workflows import call, calls, workflow, workflow_row, workflows
 
 __all__ = [
     "Window",
@@ -16,5 +16,6 @@ __all__ = [
     "checkpoint",
     "checkpoints",
     "workflow",
+    "workflow_row",
     "workflows",
 ]

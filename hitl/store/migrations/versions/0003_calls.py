@@ -43,7 +43,7 @@ def upgrade() -> None:
         sa.Column("params", sa.JSON(), nullable=False),
         sa.Column("edits", sa.Integer(), server_default="0", nullable=False),
         sa.Column("risk_tier", sa.String(32), nullable=False),
-        sa.Column("idempotent", sa.Boolean(), server_default=sa.text("0"), nullable=False),
+        sa.Column("idempotent", sa.Boolean(), server_default=sa.false(), nullable=False),
         sa.Column("idempotency_key", sa.Text(), nullable=False),
         sa.Column("reasoning", sa.Text(), nullable=False),
         sa.Column("policy_digest", sa.Text(), nullable=False),

@@ -72,7 +72,7 @@ def upgrade() -> None:
         sa.Column(
             "escalate_at", sa.DateTime(timezone=True), nullable=True, comment="Null once done."
         ),
-        sa.Column("escalated", sa.Boolean(), server_default=sa.text("0"), nullable=False),
+        sa.Column("escalated", sa.Boolean(), server_default=sa.false(), nullable=False),
         sa.Column("delivery_error", sa.Text(), nullable=True),
         sa.Column(
             "created_at",
@@ -150,7 +150,7 @@ def upgrade() -> None:
         sa.Column(
             "escalate_at", sa.DateTime(timezone=True), nullable=True, comment="Null once done."
         ),
-        sa.Column("escalated", sa.Boolean(), server_default=sa.text("0"), nullable=False),
+        sa.Column("escalated", sa.Boolean(), server_default=sa.false(), nullable=False),
         sa.Column("delivery_error", sa.Text(), nullable=True),
         sa.Column(
             "created_at",
@@ -190,7 +190,7 @@ def upgrade() -> None:
         sa.Column("decision", sa.String(32), nullable=False),
         sa.Column("via", sa.String(32), nullable=False),
         sa.Column("reason", sa.Text(), nullable=True),
-        sa.Column("do_not_retry", sa.Boolean(), server_default=sa.text("0"), nullable=False),
+        sa.Column("do_not_retry", sa.Boolean(), server_default=sa.false(), nullable=False),
         sa.Column("decided_at", sa.DateTime(timezone=True), nullable=False),
         sa.ForeignKeyConstraint(
             ["approval_id"], ["hitl.approvals.review_id"], name=op.f("decisions_approval_id_fkey")

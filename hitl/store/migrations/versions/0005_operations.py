@@ -59,7 +59,7 @@ def upgrade() -> None:
         sa.Column(
             "again",
             sa.Boolean(),
-            server_default=sa.text("0"),
+            server_default=sa.false(),
             nullable=False,
             comment="It was asked for anew while it ran.",
         ),

@@ -1,0 +1,18 @@
+"""Where people are asked and told. The engine reaches them only through job rows."""
+
+from collections.abc import Callable
+
+from hitl.channels.logged import LogChannel
+from hitl.engine import Engine
+from hitl.settings import Settings
+from hitl.store.tables import JobRow
+
+Channel = Callable[[JobRow], None]
+"""Does and finishes a claimed CARD, REMINDER, ESCALATION, ALERT or CLICK job."""
+
+
+def open_channel(engine: Engine, settings: Settings) -> Channel:
+    return LogChannel(engine)
+
+
+__all__ = ["Channel", "LogChannel", "open_channel"]

@@ -1,0 +1,6 @@
+"""The agent loop's one step: ask the model, and act on why it stopped."""
+
+from hitl.loop.model import Claude, Model, Reply, Unanswerable
+from hitl.loop.turn import ask_model
+
+__all__ = ["Claude", "Model", "Reply", "Unanswerable", "ask_model"]

@@ -1,0 +1,42 @@
+"""The request body for a workflow's next reply."""
+
+from typing import Any
+
+from hitl.engine.converse import Question
+from hitl.workflows.transcript import Message
+
+_CACHE = {"type": "ephemeral"}
+# Every current model can write this many.
+_ROOMY_MAX_TOKENS = 64_000
+
+
+def request_for(question: Question) -> dict[str, Any]:
+    """One cache breakpoint serves every workflow of the agent, and one follows the conversation."""
+    agent = question.agent
+    request: dict[str, Any] = {
+        "model": agent.model,
+        "max_tokens": _max_tokens(question),
+        "messages": [sent for each in question.transcript.messages if (sent := _sendable(each))],
+        "cache_control": _CACHE,
+    }
+    if agent.tools:
+        request["tools"] = agent.tools
+    if agent.system:
+        request["system"] = [{"type": "text", "text": agent.system, "cache_control": _CACHE}]
+    elif agent.tools:
+        request["tools"] = [*agent.tools[:-1], agent.tools[-1] | {"cache_control": _CACHE}]
+    return request
+
+
+def _max_tokens(question: Question) -> int:
+    """Doubles after each reply that could not be used, which is usually one that was cut off."""
+    usual = question.agent.max_tokens
+    return max(usual, min(usual << question.workflow.repeats, _ROOMY_MAX_TOKENS))
+
+
+def _sendable(message: Message) -> Message | None:
+    """The model can write empty text, and even nothing, but the API takes neither back."""
+    content = [
+        each for each in message["content"] if each["type"] != "text" or each["text"].strip()
+    ]
+    return message | {"content": content} if content else None

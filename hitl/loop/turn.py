@@ -1,0 +1,79 @@
+"""What each stop reason means for the workflow."""
+
+from hitl import jobs
+from hitl.engine import Engine, converse
+from hitl.engine.converse import Question, Usage
+from hitl.loop.model import UNREADABLE, Model, Reply, Unanswerable
+from hitl.loop.request import request_for
+from hitl.store.tables import Awaits, JobRow
+from hitl.text import to_json
+
+MAX_DISCARDS = 3
+MAX_CONTINUATIONS = 10
+
+_USABLE = {
+    "tool_use": Awaits.RESULTS,
+    "end_turn": Awaits.INPUT,
+    "stop_sequence": Awaits.INPUT,
+    "pause_turn": Awaits.CONTINUATION,
+    "compaction": Awaits.CONTINUATION,
+}
+_WORTH_ASKING_AGAIN = {"max_tokens", "schema_enforcement_failed", UNREADABLE}
+_FINAL = {
+    "refusal": "The model refused",
+    "model_context_window_exceeded": "The conversation outgrew the model's context window",
+}
+
+
+def ask_model(engine: Engine, model: Model, job: JobRow) -> None:
+    question = converse.prepare(engine, job)
+    if question is None:
+        return
+    reply = None
+    try:
+        reply = _ask(model, question)
+        _act_on(engine, question, reply)
+    except Unanswerable as error:
+        usage = reply.usage if reply else Usage()
+        converse.give_up(engine, question, error.cause, error.detail, usage)
+
+
+def _ask(model: Model, question: Question) -> Reply:
+    try:
+        return model(request_for(question))
+    except jobs.Postponed as why:
+        if question.job.delays < jobs.MAX_DELAYS:
+            raise
+        raise Unanswerable("The Messages API has not answered for hours", str(why)) from why
+
+
+def _act_on(engine: Engine, question: Question, reply: Reply) -> None:
+    stop, repeats = reply.stop_reason, question.workflow.repeats
+    awaits = _USABLE.get(stop)
+    if awaits is None and stop not in _WORTH_ASKING_AGAIN:
+        details = f" Details: {to_json(reply.stop_details)}" if reply.stop_details else ""
+        cause = _FINAL.get(stop, "The model stopped for a reason that hitl does not know")
+        raise Unanswerable(cause, f"Its stop reason was `{stop}`.{details}")
+    if awaits is Awaits.CONTINUATION and repeats >= MAX_CONTINUATIONS:
+        raise Unanswerable("The model keeps pausing", f"It paused {repeats + 1} times in a row.")
+    if awaits and _can_be_answered(question, reply, awaits):
+        converse.keep_reply(engine, question, reply.blocks, reply.usage, awaits)
+    elif repeats < MAX_DISCARDS:
+        converse.discard_reply(engine, question, stop, reply.usage)
+    else:
+        advice = " Raise the agent's max_tokens." if stop == "max_tokens" else ""
+        raise Unanswerable(
+            "The model's replies cannot be used", f"The last stopped with `{stop}`.{advice}"
+        )
+
+
+def _can_be_answered(question: Question, reply: Reply, awaits: Awaits) -> bool:
+    """Tools run only under `tool_use`, and each id gets exactly one result."""
+    ids = [block["id"] for block in reply.blocks if block["type"] == "tool_use"]
+    earlier = {
+        block["id"]
+        for message in question.transcript.messages
+        for block in message["content"]
+        if block["type"] == "tool_use"
+    }
+    return bool(ids) == (awaits is Awaits.RESULTS) and len(set(ids) - earlier) == len(ids)

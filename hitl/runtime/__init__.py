@@ -1,0 +1,1 @@
+"""Puts the parts together: which handler does which job, where tools run, and the sweep."""

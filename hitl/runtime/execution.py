@@ -1,0 +1,40 @@
+"""Calls a tool or its hook in this process, and says how that ended."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import hitl
+from hitl.app import App
+from hitl.engine.launch import Run
+from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, as_result
+from hitl.errors import NotExecuted
+
+Runner = Callable[[Run], Outcome]
+
+_OUR_FOLDER = Path(hitl.__file__).parent
+
+
+def execute(app: App, run: Run) -> Outcome:
+    if time.monotonic() >= run.deadline:
+        too_late = "Its deadline passed before it could start."
+        # A hook that was not asked has not said that the call did not happen.
+        return NoResult(too_late) if run.reconcile else DidNotHappen(too_late)
+    try:
+        result = app.tools[run.tool].invoke(run.context, run.params, reconcile=run.reconcile)
+    except NotExecuted as error:
+        return DidNotHappen.raised(error)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return NoResult.raised(_from_the_users_frame(error))
+    return Returned(as_result(result))
+
+
+def _from_the_users_frame(error: BaseException) -> BaseException:
+    trace = error.__traceback__
+    while (
+        trace and trace.tb_next and _OUR_FOLDER in Path(trace.tb_frame.f_code.co_filename).parents
+    ):
+        trace = trace.tb_next
+    return error.with_traceback(trace)

@@ -1,0 +1,134 @@
+"""Does one job. A task may arrive twice, late or never, so the job's row decides."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from structlog.contextvars import bind_contextvars, clear_contextvars
+
+from hitl import jobs
+from hitl.channels import Channel
+from hitl.engine import Engine, failed_jobs, reconcile, timers
+from hitl.engine.finish import finish
+from hitl.engine.launch import Run, launch
+from hitl.engine.outcomes import Outcome
+from hitl.errors import DatabaseUnavailable, HitlError
+from hitl.jobs import Kind
+from hitl.loop import Model, ask_model
+from hitl.runtime.execution import Runner
+from hitl.runtime.keeping import Leases
+from hitl.store.tables import JobRow
+from hitl.telemetry import log
+from hitl.text import cut
+from hitl.upkeep import rotations
+
+# A result exists only in this process, so it waits out a database restart or failover.
+_REPORT_FOR_SECONDS = 300
+_REPORT_EVERY_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A process need only bring the parts that its queue uses."""
+
+    engine: Engine
+    leases: Leases
+    model: Model | None = None
+    runner: Runner | None = None
+    channel: Channel | None = None
+
+    def run(self, job_id: int, kind: Kind) -> None:
+        clear_contextvars()
+        bind_contextvars(job=kind.value, job_id=job_id)
+        try:
+            if kind is Kind.RUN_CALL:
+                self._run_call(job_id)
+            elif job := self._claim(job_id):
+                with self.leases.holding(job):
+                    self._attempt(job)
+        except jobs.LeaseLost:
+            log.info("job.withdrawn")
+        except DatabaseUnavailable as error:
+            log.warning("job.interrupted", error=str(error), remedy="The sweep will republish it.")
+        finally:
+            clear_contextvars()
+
+    def _claim(self, job_id: int) -> JobRow | None:
+        with self.engine.database.transaction() as tx:
+            return jobs.claim(tx, job_id, self.engine.lease)
+
+    def _attempt(self, job: JobRow) -> None:
+        if job.failures >= jobs.MAX_FAILURES:
+            failed_jobs.give_up(self.engine, job, job.error or "")
+            return
+        try:
+            self._handle(job)
+        except jobs.LeaseLost:
+            raise
+        except jobs.Postponed as why:
+            self._postpone(job, why)
+        except Exception as error:
+            self._count_failure(job, error)
+
+    def _handle(self, job: JobRow) -> None:
+        match Kind(job.kind):
+            case Kind.ASK_MODEL:
+                assert self.model
+                ask_model(self.engine, self.model, job)
+            case Kind.RECONCILE:
+                assert self.runner
+                if run := reconcile.begin(self.engine, job):
+                    reconcile.conclude(self.engine, job, self.runner(run))
+            case Kind.TIMER:
+                timers.fire(self.engine, job)
+            case Kind.ROTATION:
+                rotations.refresh(self.engine, job)
+            case _:
+                assert self.channel
+                self.channel(job)
+
+    def _run_call(self, job_id: int) -> None:
+        assert self.runner
+        try:
+            run = launch(self.engine, job_id)
+        except Exception as error:
+            # If `STARTED` was committed after all, so was the claim, and this one finds nothing.
+            if job := self._claim(job_id):
+                self._count_failure(job, error)
+            else:
+                log.warning("call.not_launched", error=_describe(error))
+            return
+        if run:
+            self._report(run, self.runner(run))
+
+    def _report(self, run: Run, outcome: Outcome) -> None:
+        give_up_at = time.monotonic() + _REPORT_FOR_SECONDS
+        while time.monotonic() < give_up_at:
+            with suppress(DatabaseUnavailable):
+                finish(self.engine, run.context.call_id, run.attempt, outcome)
+                return
+            time.sleep(_REPORT_EVERY_SECONDS)
+        log.error("call.result_lost", call_id=run.context.call_id, outcome=type(outcome).__name__)
+
+    def _postpone(self, job: JobRow, why: jobs.Postponed) -> None:
+        log.warning("job.postponed", reason=str(why))
+        if job.delays >= jobs.MAX_DELAYS:
+            failed_jobs.give_up(self.engine, job, str(why))
+            return
+        with self.engine.database.transaction() as tx:
+            jobs.postpone(tx, job, why)
+
+    def _count_failure(self, job: JobRow, error: Exception) -> None:
+        described = _describe(error)
+        log.error(
+            "job.raised", error=described, exc_info=not isinstance(error, HitlError) and error
+        )
+        if job.failures + 1 >= jobs.MAX_FAILURES:
+            failed_jobs.give_up(self.engine, job, described)
+            return
+        with self.engine.database.transaction() as tx:
+            jobs.retry_later(tx, job, described)
+
+
+def _describe(error: Exception) -> str:
+    return cut(str(error) if isinstance(error, HitlError) else repr(error), 1000)

@@ -1,0 +1,1 @@
+"""Background chores that belong to no workflow."""

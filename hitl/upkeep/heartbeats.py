@@ -1,0 +1,77 @@
+"""Each process says that it is alive, and which policy it holds, for `hitl doctor`."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl.alerts import raise_alert
+from hitl.engine import Engine
+from hitl.errors import DatabaseUnavailable
+from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.store.database import Tx
+from hitl.store.tables import NOW, HeartbeatRow
+from hitl.telemetry import log
+
+WEB, SWEEP = "web", "sweep"
+
+
+class Heartbeat:
+    def __init__(self, engine: Engine, duty: str) -> None:
+        """`duty` is a queue, `WEB` or `SWEEP`."""
+        self._engine = engine
+        self._identity = {"process": f"{socket.gethostname()}:{os.getpid()}", "duty": duty}
+        self._reported: list[str] = []
+
+    def beat(self) -> None:
+        policies = self._engine.policies
+        problems = policies.problems()
+        news = {"policy_digest": policies.digest, "policy_problems": problems, "seen_at": NOW}
+        with self._engine.database.transaction() as tx:
+            tx.execute(
+                insert(HeartbeatRow)
+                .values(**self._identity, **news)
+                .on_conflict_do_update(index_elements=list(self._identity), set_=news)
+            )
+            if problems and problems != self._reported:
+                log.error("policy.refused", problems=problems)
+                # The problems themselves may quote another tenant's file.
+                advice = "The last good one stays in force. `hitl policy check` says what is wrong."
+                raise_alert(tx, DEFAULT_TENANT, "A changed policy cannot be loaded", advice)
+        self._reported = problems
+
+    def stop(self) -> None:
+        with suppress(DatabaseUnavailable), self._engine.database.transaction() as tx:
+            tx.execute(sa.delete(HeartbeatRow).filter_by(**self._identity))
+
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        stopping = threading.Event()
+        thread = threading.Thread(target=self._beat_until, args=[stopping], daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            thread.join()
+            self.stop()
+
+    def _beat_until(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            with suppress(DatabaseUnavailable):
+                self.beat()
+            stopping.wait(self._engine.lease.total_seconds() / 3)
+
+
+def alive(tx: Tx, within: timedelta) -> list[HeartbeatRow]:
+    recent = sa.select(HeartbeatRow).where(HeartbeatRow.seen_at > NOW - within)
+    return tx.all(recent.order_by(HeartbeatRow.duty, HeartbeatRow.process))
+
+
+def forget_dead(tx: Tx) -> None:
+    tx.execute(sa.delete(HeartbeatRow).where(HeartbeatRow.seen_at < NOW - timedelta(days=1)))

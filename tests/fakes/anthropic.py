@@ -1,0 +1,225 @@
+"""A strict Messages API for tests.
+
+    with FakeAnthropic() as claude:
+        claude.script(
+            HttpError(529),
+            reply(thinking("Check first"), tool_use("refund", order_id="A-100")),
+            reply("Done"),
+        )
+
+Each accepted request takes the next scripted step, and after the last, `respond(request)`.
+A refused request takes none. With nothing to say, the fake refuses too.
+"""
+
+import json
+import secrets
+import threading
+from collections import deque
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
+
+import anthropic
+
+from hitl.embedded.messages import Handler, Reply, event_stream, events, serve
+from tests.fakes.anthropic_rules import MODELS, Refusal, check_request, require, signed
+from tests.fakes.faults import Hold, HttpError
+
+API_VERSION = "2026-10-21"
+MAX_REQUEST_BYTES = 32_000_000
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def tool_use(name, /, **params):
+    return {
+        "type": "tool_use",
+        "id": f"toolu_{secrets.token_hex(12)}",
+        "name": name,
+        "input": params,
+    }
+
+
+def thinking(thoughts=""):
+    """Signed when it is sent; `FakeAnthropic.sent` has the result."""
+    return {"type": "thinking", "thinking": thoughts, "signature": ""}
+
+
+def redacted_thinking():
+    return {"type": "redacted_thinking", "data": ""}
+
+
+def reply(*blocks, stop_reason=None, stop_details=None, usage=None):
+    """A plain string stands for a text block."""
+    content = [text(block) if isinstance(block, str) else block for block in blocks]
+    return Reply(content, stop_reason, stop_details, usage)
+
+
+class TruncatedReply(Reply):
+    """Streams only the first half of its last block's JSON."""
+
+
+def truncated_tool_use(name, /, **params):
+    return TruncatedReply([tool_use(name, **params)], "max_tokens")
+
+
+@dataclass
+class StreamError:
+    """Status 200, the start of `reply`, then an error event of the type that `status` has."""
+
+    status: int = 529
+    reply: Reply = field(default_factory=lambda: reply("Let me"))
+
+
+@dataclass
+class Dropped:
+    """Close the connection part-way through `reply` or, with none, before any answer."""
+
+    reply: Reply | None = None
+
+
+class Held(Hold):
+    """Go on with `step` only after `release()`."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+
+
+class FakeAnthropic:
+    def __init__(self):
+        self.api_key = f"sk-ant-fake-{secrets.token_hex(8)}"
+        self.requests = []  # accepted bodies, those answered with a scripted fault included
+        self.refused = []  # why each of the others was refused
+        self.sent = []  # the messages that were answered in full
+        self.respond = None
+        self._steps = deque()
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+
+    def __enter__(self):
+        self.url = self._stack.enter_context(serve(type("Bound", (_Api,), {"fake": self})))
+        return self
+
+    def __exit__(self, *error):
+        self._stack.close()
+
+    @property
+    def env(self):
+        """What points another process at this fake."""
+        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": self.api_key}
+
+    def client(self, **options):
+        defaults = {"base_url": self.url, "api_key": self.api_key, "max_retries": 0}
+        return self._stack.enter_context(anthropic.Anthropic(**defaults | options))
+
+    def script(self, *steps):
+        """Queue replies and faults: `HttpError`, `StreamError`, `Dropped`, `Held`."""
+        self._steps.extend(steps)
+
+    def next_step(self, request):
+        with self._lock:
+            require(self._steps or self.respond, "the test scripted no reply to this request")
+            self.requests.append(request)
+            step = self._steps.popleft() if self._steps else None
+        step = step or self.respond(request)
+        if isinstance(step, Held):
+            self._stack.callback(step.release)
+            step.block()
+            return step.step
+        return step
+
+
+class _Api(Handler):
+    fake: FakeAnthropic
+
+    def do_GET(self):
+        self.guarded(self.models)
+
+    def do_POST(self):
+        self.guarded(self.messages)
+
+    def guarded(self, route):
+        body = self.read_body()
+        try:
+            bearer = f"Bearer {self.fake.api_key}"
+            require(self.headers["Authorization"] == bearer, "invalid API key", 401)
+            version = self.headers["anthropic-version"]
+            require(version == API_VERSION, f"anthropic-version: {version} is not valid")
+            require(len(body) <= MAX_REQUEST_BYTES, "the request is too large", 413)
+            route(urlsplit(self.path).path, body)
+        except Refusal as refusal:
+            self.fake.refused.append(str(refusal))
+            self.answer_json(refusal.status, _error(refusal.status, str(refusal)))
+
+    def models(self, path, body):
+        if path == "/v1/models":
+            ends = {"first_id": MODELS[0], "last_id": MODELS[-1], "has_more": False}
+            self.answer_json(200, {"data": [_model(name) for name in MODELS], **ends})
+        else:
+            name = path.removeprefix("/v1/models/")
+            require(name in MODELS, f"model: {name}", 404)
+            self.answer_json(200, _model(name))
+
+    def messages(self, path, body):
+        require(path == "/v1/messages", f"no such route: {path}", 404)
+        try:
+            request = json.loads(body)
+            check_request(request)
+        except (ValueError, TypeError, AttributeError, KeyError) as error:
+            raise Refusal(f"malformed request: {error!r}") from error
+        match step := self.fake.next_step(request):
+            case HttpError(status):
+                self.answer_json(status, _error(status, "a scripted fault"), step.headers)
+            case StreamError(status, begun):
+                stream = [*_unfinished(begun, request), _error(status, "a scripted fault")]
+                self.answer(200, event_stream(stream), "text/event-stream")
+            case Dropped(None):
+                pass
+            case Dropped(begun):
+                part = event_stream(_unfinished(begun, request))
+                self.answer(200, part, "text/event-stream", {"Content-Length": str(len(part) + 1)})
+            case _:
+                self.answer_in_full(step, request)
+
+    def answer_in_full(self, step, request):
+        message = replace(step, content=signed(step.content, request)).message(request)
+        self.fake.sent.append(message)
+        if not request.get("stream"):
+            self.answer_json(200, message)
+            return
+        stream = list(events(message))
+        if isinstance(step, TruncatedReply):
+            del stream[-4]  # the last delta, before the block's and the message's three endings
+        self.answer(200, event_stream(stream), "text/event-stream")
+
+
+def _unfinished(begun, request):
+    return list(events(begun.message(request)))[:-2]
+
+
+def _error(status, message):
+    kind = ERROR_TYPES.get(status, "api_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def _model(name):
+    return {
+        "type": "model",
+        "id": name,
+        "display_name": name,
+        "created_at": "2026-01-01T00:00:00Z",
+        "lifecycle": "active",
+    }

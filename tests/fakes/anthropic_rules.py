@@ -1,0 +1,202 @@
+"""The requests that the Messages API refuses, and how it signs thinking blocks.
+
+Allowed keys and models are read from the SDK's own types. Never compared with the live service.
+"""
+
+import hashlib
+import json
+import re
+from itertools import groupby, pairwise, zip_longest
+from typing import get_args
+
+from anthropic import types
+from anthropic.types.message_create_params import MessageCreateParamsStreaming
+
+MODELS = [name for choice in get_args(types.Model) for name in get_args(choice)]
+BLOCKS = {
+    "user": {
+        "text": types.TextBlockParam,
+        "image": types.ImageBlockParam,
+        "document": types.DocumentBlockParam,
+        "tool_result": types.ToolResultBlockParam,
+    },
+    "assistant": {
+        "text": types.TextBlockParam,
+        "thinking": types.ThinkingBlockParam,
+        "redacted_thinking": types.RedactedThinkingBlockParam,
+        "tool_use": types.ToolUseBlockParam,
+        "server_tool_use": types.ServerToolUseBlockParam,
+        "web_search_tool_result": types.WebSearchToolResultBlockParam,
+        "container_upload": types.ContainerUploadBlockParam,
+    },
+}
+SEALS = {"thinking": "signature", "redacted_thinking": "data"}
+
+
+class Refusal(Exception):
+    def __init__(self, message, status=400):
+        super().__init__(message)
+        self.status = status
+
+
+def require(condition, message, status=400):
+    if not condition:
+        raise Refusal(message, status)
+
+
+def check_request(request):
+    check_keys(request, MessageCreateParamsStreaming, "request", optional={"stream"})
+    require(request["model"] in MODELS, f"model: {request['model']}", 404)
+    limit = request["max_tokens"]
+    require(type(limit) is int and limit > 0, "max_tokens: must be a positive integer")
+    messages = request["messages"]
+    require(0 < len(messages) <= 100_000, "messages: between 1 and 100000 are required")
+    check_tools(request.get("tools", []))
+    for block in as_blocks(request.get("system")):
+        check_block(block, {"text": types.TextBlockParam}, "system")
+    for index, message in enumerate(messages):
+        check_message(message, f"messages.{index}", is_final=index == len(messages) - 1)
+    check_tool_results(request)
+    check_breakpoints(request)
+    check_thinking(request)
+
+
+def check_keys(value, typed_dict, where, optional=frozenset()):
+    require(isinstance(value, dict), f"{where}: Input should be an object")
+    fields = typed_dict.__annotations__
+    for key in value:
+        require(key in fields, f"{where}.{key}: Extra inputs are not permitted")
+    for key, annotation in fields.items():
+        if "Required[" in str(annotation) and key not in optional:
+            require(value.get(key) is not None, f"{where}.{key}: Field required")
+
+
+def check_tools(tools):
+    for index, tool in enumerate(tools):
+        where = f"tools.{index}"
+        if tool.get("type", "custom") == "custom":
+            check_keys(tool, types.ToolParam, where)
+            is_object = tool["input_schema"].get("type") == "object"
+            require(is_object, f"{where}.input_schema.type: Input should be 'object'")
+        check_pattern(tool["name"], "[a-zA-Z0-9_-]{1,64}", f"{where}.name")
+    require(len({tool["name"] for tool in tools}) == len(tools), "tools: names must be unique")
+
+
+def check_pattern(text, pattern, where):
+    require(re.fullmatch(pattern, text), f"{where}: String should match pattern '^{pattern}$'")
+
+
+def check_message(message, where, is_final):
+    check_keys(message, types.UserMessageParam, where)  # The assistant's has the same keys.
+    role = message["role"]
+    require(role in BLOCKS, f"{where}.role: Input should be 'user' or 'assistant'")
+    may_be_empty = is_final and role == "assistant"
+    require(message["content"] or may_be_empty, f"{where}: messages must have non-empty content")
+    for index, block in enumerate(as_blocks(message["content"])):
+        check_block(block, BLOCKS[role], f"{where}.content.{index}")
+
+
+def check_block(block, allowed, where):
+    require(isinstance(block, dict), f"{where}: Input should be an object")
+    kind = block.get("type")
+    require(kind in allowed, f"{where}: a {kind} block is not allowed here")
+    check_keys(block, allowed[kind], where)
+    if kind == "text":
+        require(block["text"].strip(), f"{where}: text content blocks must be non-empty")
+    if kind == "tool_use":
+        check_pattern(block["id"], "[a-zA-Z0-9_-]+", f"{where}.id")
+        require(isinstance(block["input"], dict), f"{where}.input: Input should be an object")
+    if kind == "tool_result":
+        both = "status" in block and "is_error" in block
+        require(not both, f"{where}: status and is_error are mutually exclusive")
+        content = block.get("content", "")
+        require(isinstance(content, str | list), f"{where}.content: must be a string or a list")
+        require(content or not block.get("is_error"), f"{where}: an error needs content")
+        for inner in content if isinstance(content, list) else []:
+            check_block(inner, BLOCKS["user"], f"{where}.content")
+
+
+def check_tool_results(request):
+    turns = [[block for _, block in turn] for _, turn in groupby(history(request), lambda b: b[0])]
+    every_id = [block["id"] for turn in turns for block in turn if block["type"] == "tool_use"]
+    require(len(set(every_id)) == len(every_id), "messages: tool_use ids must be unique")
+    for before, turn in zip_longest([[], *turns], turns, fillvalue=[]):
+        asked = {block["id"] for block in before if block["type"] == "tool_use"}
+        answered = [block["tool_use_id"] for block in turn if block["type"] == "tool_result"]
+        unknown, missing = set(answered) - asked, asked - set(answered)
+        require(not unknown, f"messages: unexpected tool_use_id in tool_result blocks: {unknown}")
+        require(not missing, f"messages: tool_use ids without tool_result blocks: {missing}")
+        require(len(answered) == len(asked), "messages: each tool_use must have a single result")
+        for first, second in pairwise(block["type"] == "tool_result" for block in turn):
+            require(first or not second, "messages: tool_result blocks must come first")
+
+
+def check_breakpoints(request):
+    blocks = [block for _, block in history(request)]
+    inner = [
+        b for block in blocks if isinstance(block.get("content"), list) for b in block["content"]
+    ]
+    places = [
+        request,
+        *request.get("tools", []),
+        *as_blocks(request.get("system")),
+        *blocks,
+        *inner,
+    ]
+    found = sum(bool(place.get("cache_control")) for place in places)
+    require(found <= 4, f"A maximum of 4 blocks with cache_control may be provided. Found {found}.")
+
+
+def check_thinking(request):
+    blocks = history(request)
+    for index, (_, block) in enumerate(blocks):
+        if field := SEALS.get(block["type"]):
+            own, _, binding = block[field].partition(".")
+            expected_own, _, expected_binding = seal(block, request, blocks[:index]).partition(".")
+            require(own == expected_own, f"messages: Invalid {field} in {block['type']} block")
+            require(
+                binding == expected_binding,
+                "messages: a thinking block is bound to a different conversation",
+            )
+
+
+def signed(content, request):
+    """`content`, with each thinking block bound to everything that precedes it."""
+    blocks = history(request)
+    start = len(blocks)
+    for block in content:
+        field = SEALS.get(block["type"])
+        sealed = block | {field: seal(block, request, blocks)} if field else block
+        blocks.append(("assistant", sealed))
+    return [block for _, block in blocks[start:]]
+
+
+def seal(block, request, preceding):
+    prefix = [
+        [uncached(part) for part in as_blocks(request.get("system"))],
+        [uncached(tool) for tool in request.get("tools", [])],
+        [(role, uncached(earlier)) for role, earlier in preceding],
+    ]
+    return f"{digest(block.get('thinking'))}.{digest(prefix)}"
+
+
+def digest(value):
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def uncached(block):
+    bare = {key: value for key, value in block.items() if key != "cache_control"}
+    if isinstance(bare.get("content"), list):
+        bare["content"] = [uncached(inner) for inner in bare["content"]]
+    return bare
+
+
+def history(request):
+    """Every block with its role. The API joins neighbouring messages of one role."""
+    return [(m["role"], block) for m in request["messages"] for block in as_blocks(m["content"])]
+
+
+def as_blocks(content):
+    if not content:
+        return []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content

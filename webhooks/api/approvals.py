@@ -1,0 +1,50 @@
+from hitl.engine import views
+from hitl.engine.decide import decide
+from hitl.schemas.enums import Role
+from hitl.schemas.requests import DecisionRequest
+from hitl.schemas.resources import Approval, Page, Receipt
+
+from ..service import service
+from .queries import ApprovalFilter
+from .routing import blueprint, caller, only, snapshot
+
+routes = blueprint("approvals")
+
+
+class ApprovalPage(Page[Approval]):
+    pass
+
+
+@routes.get("/approvals")
+@routes.input(ApprovalFilter, "query", arg_name="query")
+@routes.output(ApprovalPage)
+def every(query: ApprovalFilter) -> Page[Approval]:
+    """List approvals, newest first."""
+    if query.mine:
+        caller().require(Role.REVIEWER)
+    with snapshot() as tx:
+        return views.approvals(
+            tx,
+            service().engine.policies,
+            caller().tenant,
+            query.window,
+            status=query.status,
+            reviewer=caller().email if query.mine else None,
+        )
+
+
+@routes.get("/approvals/<approval_id>")
+@routes.output(Approval)
+def one(approval_id: str) -> Approval:
+    """Read an approval."""
+    with snapshot() as tx:
+        return views.approval(tx, service().engine.policies, caller().tenant, approval_id)
+
+
+@routes.post("/approvals/<approval_id>/decision")
+@only(Role.REVIEWER)
+@routes.input(DecisionRequest, arg_name="body")
+@routes.output(Receipt)
+def decision(approval_id: str, body: DecisionRequest) -> Receipt:
+    """Approve, reject or edit."""
+    return decide(service().engine, caller().tenant, approval_id, caller().actor, body)

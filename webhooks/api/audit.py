@@ -1,0 +1,28 @@
+from hitl.engine import views
+from hitl.schemas.enums import Role
+from hitl.schemas.resources import AuditEvent, Page
+
+from .queries import AuditFilter
+from .routing import blueprint, caller, only, snapshot
+
+routes = blueprint("audit")
+
+
+class AuditPage(Page[AuditEvent]):
+    pass
+
+
+@routes.get("/audit")
+@only(Role.ADMIN)
+@routes.input(AuditFilter, "query", arg_name="query")
+@routes.output(AuditPage)
+def events(query: AuditFilter) -> Page[AuditEvent]:
+    """List audit events, oldest first."""
+    with snapshot() as tx:
+        return views.audit_events(
+            tx,
+            caller().tenant,
+            query.window,
+            workflow_id=query.workflow_id,
+            approval_id=query.approval_id,
+        )

@@ -1,0 +1,55 @@
+from hitl.engine import views
+from hitl.engine.resolve import resolve
+from hitl.schemas.enums import CallStatus, Role
+from hitl.schemas.requests import ResolutionRequest
+from hitl.schemas.resources import Call, Page
+
+from ..service import service
+from .queries import CallFilter, CallWait
+from .routing import blueprint, caller, only, snapshot
+from .waiting import wait_for_news
+
+routes = blueprint("calls")
+
+
+class CallPage(Page[Call]):
+    pass
+
+
+@routes.get("/calls")
+@routes.input(CallFilter, "query", arg_name="query")
+@routes.output(CallPage)
+def every(query: CallFilter) -> Page[Call]:
+    """List calls, newest first."""
+    with snapshot() as tx:
+        return views.calls(tx, caller().tenant, query.window, status=query.status)
+
+
+@routes.get("/calls/<call_id>")
+@routes.input(CallWait, "query", arg_name="query")
+@routes.output(Call)
+def one(call_id: str, query: CallWait) -> Call:
+    """Read a call."""
+    wait_for_news(
+        lambda tx: views.call(tx, caller().tenant, call_id).status,
+        query.wait,
+        only_while=query.while_,
+        passing=[CallStatus.READY, CallStatus.STARTED],
+        final=[CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.SKIPPED],
+    )
+    return _read(call_id)
+
+
+@routes.post("/calls/<call_id>/resolution")
+@only(Role.REVIEWER)
+@routes.input(ResolutionRequest, arg_name="body")
+@routes.output(Call)
+def resolution(call_id: str, body: ResolutionRequest) -> Call:
+    """Say what became of a call whose outcome is unknown."""
+    resolve(service().engine, caller().tenant, call_id, caller().actor, body)
+    return _read(call_id)
+
+
+def _read(call_id: str) -> Call:
+    with snapshot() as tx:
+        return views.call(tx, caller().tenant, call_id)

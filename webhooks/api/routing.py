@@ -1,0 +1,57 @@
+"""Who is calling, and what they may do."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import wraps
+from typing import Any
+
+from apiflask import APIBlueprint
+from flask import g, request
+
+from hitl.errors import Unauthenticated
+from hitl.identity import tokens
+from hitl.schemas.enums import Role
+from hitl.store.database import Tx
+
+from ..service import service
+
+PREFIX = "/v1/agent"
+
+View = Callable[..., Any]
+
+
+def blueprint(name: str) -> APIBlueprint:
+    """No route of it can be reached without a token."""
+    routes = APIBlueprint(name, __name__, url_prefix=PREFIX)
+    routes.before_request(_authenticate)
+    return routes
+
+
+def caller() -> tokens.Caller:
+    found: tokens.Caller = g.caller
+    return found
+
+
+def only(role: Role) -> Callable[[View], View]:
+    def guard(view: View) -> View:
+        @wraps(view)
+        def guarded(**arguments: Any) -> Any:
+            caller().require(role)
+            return view(**arguments)
+
+        return guarded
+
+    return guard
+
+
+def snapshot() -> AbstractContextManager[Tx]:
+    return service().engine.database.snapshot()
+
+
+def _authenticate() -> None:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise Unauthenticated
+    with service().engine.database.transaction() as tx:
+        g.caller = tokens.authenticate(tx, secret.strip())
+    service().throttle.count(caller().token_id)

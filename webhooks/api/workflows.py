@@ -1,0 +1,109 @@
+from hitl.engine import lifecycle, views
+from hitl.schemas.enums import Role, WorkflowStatus
+from hitl.schemas.requests import MessageRequest, StartRequest
+from hitl.schemas.resources import Checkpoint, FullCheckpoint, Page, Workflow
+
+from ..service import service
+from .queries import WorkflowFilter, WorkflowWait
+from .routing import blueprint, caller, only, snapshot
+from .waiting import wait_for_news
+
+routes = blueprint("workflows")
+
+_FINISHED = (WorkflowStatus.COMPLETED, WorkflowStatus.FAILED, WorkflowStatus.CANCELLED)
+
+
+class WorkflowPage(Page[Workflow]):
+    pass
+
+
+class CheckpointPage(Page[Checkpoint]):
+    pass
+
+
+@routes.post("/workflows")
+@only(Role.AGENT)
+@routes.input(StartRequest, arg_name="body")
+@routes.output(Workflow, 202)
+@routes.doc(responses={200: "The workflow that this id and body already started"})
+def start(body: StartRequest) -> tuple[Workflow, int]:
+    """Start a workflow."""
+    workflow_id, new = lifecycle.start(service().engine, caller().tenant, caller().actor, body)
+    return _read(workflow_id), 202 if new else 200
+
+
+@routes.get("/workflows")
+@routes.input(WorkflowFilter, "query", arg_name="query")
+@routes.output(WorkflowPage)
+def every(query: WorkflowFilter) -> Page[Workflow]:
+    """List workflows, newest first."""
+    with snapshot() as tx:
+        return views.workflows(tx, caller().tenant, query.window, status=query.status)
+
+
+@routes.get("/workflows/<workflow_id>")
+@routes.input(WorkflowWait, "query", arg_name="query")
+@routes.output(Workflow)
+def one(workflow_id: str, query: WorkflowWait) -> Workflow:
+    """Read a workflow."""
+    wait_for_news(
+        lambda tx: views.workflow_row(tx, caller().tenant, workflow_id).status,
+        query.wait,
+        only_while=query.while_,
+        passing=[WorkflowStatus.RUNNING],
+        final=_FINISHED,
+    )
+    return _read(workflow_id)
+
+
+@routes.post("/workflows/<workflow_id>/messages")
+@only(Role.AGENT)
+@routes.input(MessageRequest, arg_name="body")
+@routes.output(Workflow, 202)
+def message(workflow_id: str, body: MessageRequest) -> Workflow:
+    """Send a workflow another user message."""
+    who = caller()
+    lifecycle.send_message(service().engine, who.tenant, workflow_id, who.actor, body.input)
+    return _read(workflow_id)
+
+
+@routes.post("/workflows/<workflow_id>/cancel")
+@only(Role.ADMIN)
+@routes.output(Workflow)
+def cancel(workflow_id: str) -> Workflow:
+    """Cancel a workflow."""
+    lifecycle.cancel(service().engine, caller().tenant, workflow_id, caller().actor)
+    return _read(workflow_id)
+
+
+@routes.post("/workflows/<workflow_id>/retry")
+@only(Role.ADMIN)
+@routes.output(Workflow)
+def retry(workflow_id: str) -> Workflow:
+    """Continue a failed workflow from its last checkpoint."""
+    lifecycle.retry(service().engine, caller().tenant, workflow_id, caller().actor)
+    return _read(workflow_id)
+
+
+@routes.get("/workflows/<workflow_id>/checkpoints")
+@routes.input(WorkflowFilter, "query", arg_name="query")
+@routes.output(CheckpointPage)
+def checkpoints(workflow_id: str, query: WorkflowFilter) -> Page[Checkpoint]:
+    """List a workflow's checkpoints, oldest first."""
+    with snapshot() as tx:
+        return views.checkpoints(
+            tx, caller().tenant, workflow_id, query.window, status=query.status
+        )
+
+
+@routes.get("/workflows/<workflow_id>/checkpoints/<int(max=2147483647):checkpoint_id>")
+@routes.output(FullCheckpoint)
+def checkpoint(workflow_id: str, checkpoint_id: int) -> FullCheckpoint:
+    """Read a checkpoint, with its messages."""
+    with snapshot() as tx:
+        return views.checkpoint(tx, caller().tenant, workflow_id, checkpoint_id)
+
+
+def _read(workflow_id: str) -> Workflow:
+    with snapshot() as tx:
+        return views.workflow(tx, caller().tenant, workflow_id)

@@ -1,0 +1,65 @@
+"""The Flask application."""
+
+import json
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from apiflask import APIFlask
+from flask.json.provider import DefaultJSONProvider
+from structlog.contextvars import clear_contextvars
+
+from hitl import limits
+from hitl.engine import Engine
+from hitl.errors import InvalidInput
+from hitl.settings import Settings
+
+from . import api, health
+from .openapi import complete
+from .problems import answer_errors_as_problems
+from .service import Service
+from .throttle import Throttle
+
+
+def create_app(settings: Settings, engine: Engine) -> APIFlask:
+    app = APIFlask(__name__, title="hitl", version=version("hitl-engine"), docs_path=None)
+    app.config.update(
+        MAX_CONTENT_LENGTH=limits.REQUEST_BYTES,
+        OPENAPI_VERSION="3.1.0",
+        AUTO_SERVERS=False,
+        AUTO_OPERATION_ID=True,
+        AUTO_404_RESPONSE=False,
+        AUTO_VALIDATION_ERROR_RESPONSE=False,
+    )
+    app.url_map.merge_slashes = False
+    app.json = _StrictJson(app)
+    app.extensions["hitl"] = Service(settings, engine, Throttle(settings.hitl_requests_per_minute))
+    app.before_request(clear_contextvars)
+    app.spec_processor(complete)
+    answer_errors_as_problems(app)
+    for blueprint in (*api.BLUEPRINTS, health.blueprint):
+        app.register_blueprint(blueprint)
+    return app
+
+
+class _StrictJson(DefaultJSONProvider):
+    sort_keys = False
+
+    def loads(self, s: str | bytes, **options: Any) -> Any:
+        try:
+            return json.loads(s, parse_constant=_refuse, object_pairs_hook=_without_repeats)
+        except RecursionError:
+            raise InvalidInput(f"JSON may nest at most {limits.JSON_DEPTH} levels deep.") from None
+        except ValueError as error:
+            raise InvalidInput(f"The body is not JSON: {str(error).split(';')[0]}.") from None
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a number")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """With a key given twice, a proxy's log and we might read different decisions."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return members

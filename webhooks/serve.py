@@ -1,0 +1,54 @@
+"""`hitl web`: the application under gunicorn."""
+
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+
+from hitl.runtime.broker import Broker
+from hitl.runtime.wiring import open_engine
+from hitl.settings import Settings
+from hitl.upkeep.heartbeats import WEB, Heartbeat
+
+from .app import create_app
+from .service import THREADS
+
+_CONNECTIONS = 10
+
+
+def serve(settings: Settings, host: str) -> None:
+    broker = Broker(settings.require_redis_url())
+    engine = open_engine(settings, doorbell=broker.ring, connections=_CONNECTIONS)
+    duties = ExitStack()
+
+    def begin(worker: object) -> None:
+        broker.warm_up()
+        duties.enter_context(Heartbeat(engine, WEB).beating())
+
+    _Gunicorn(
+        create_app(settings, engine),
+        bind=f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}",
+        workers=os.environ.get("WEB_CONCURRENCY") or 2,
+        worker_class="gthread",
+        threads=THREADS,
+        keepalive=75,  # Longer than load balancers keep theirs.
+        control_socket_disable=True,
+        loglevel="warning",
+        post_worker_init=begin,
+        worker_exit=lambda server, worker: duties.close(),
+    ).run()
+
+
+class _Gunicorn(BaseApplication):  # type: ignore[misc]
+    def __init__(self, app: Flask, **options: Any) -> None:
+        self._app, self._options = app, options
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self._options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Flask:
+        return self._app

@@ -1,0 +1,27 @@
+"""What every request handler can reach."""
+
+import threading
+from dataclasses import dataclass, field
+
+from flask import current_app
+
+from hitl.engine import Engine
+from hitl.settings import Settings
+
+from .throttle import Throttle
+
+THREADS = 32
+"""Of each web process. Only half may wait, so that a click always finds one."""
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    engine: Engine
+    throttle: Throttle
+    waiters: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(THREADS // 2))
+
+
+def service() -> Service:
+    found: Service = current_app.extensions["hitl"]
+    return found

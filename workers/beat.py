@@ -1,0 +1,69 @@
+"""`hitl beat`: Celery beat, which sweeps in its own process.
+
+Sent as a task, sweeps would pile up while no worker runs, and stop when Redis does.
+"""
+
+import signal
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from celery.beat import Scheduler, Service
+
+from hitl.errors import DatabaseUnavailable
+from hitl.runtime.broker import Broker, BrokerUnavailable, celery_app
+from hitl.runtime.sweep import sweep, tidy
+from hitl.runtime.wiring import open_engine
+from hitl.settings import Settings
+from hitl.telemetry import log
+from hitl.upkeep.heartbeats import SWEEP, Heartbeat
+
+
+def serve(settings: Settings) -> int:
+    broker = Broker(settings.require_redis_url())
+    engine = open_engine(settings, doorbell=broker.ring)
+    heartbeat = Heartbeat(engine, SWEEP)
+
+    def sweep_once() -> None:
+        try:
+            depths = broker.depths()
+        except BrokerUnavailable as error:
+            log.warning("redis.unreachable", error=str(error))
+            depths = {}
+        if rung := sweep(engine, depths):
+            log.info("sweep.published", jobs=rung)
+        heartbeat.beat()
+
+    chores = {"sweep": sweep_once, "tidy": lambda: tidy(engine)}
+    app = celery_app(settings.require_redis_url())
+    app.conf.result_expires = None  # Or beat would add a clean-up task of its own.
+    app.conf.beat_schedule = {
+        "sweep": {"task": "sweep", "schedule": settings.sweep},
+        "tidy": {"task": "tidy", "schedule": timedelta(minutes=10)},
+    }
+
+    class InProcess(Scheduler):
+        producer: Any = None
+
+        def apply_entry(self, entry: Any, producer: Any = None) -> None:
+            _do(chores[entry.task])
+
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda number, frame: sys.exit(0))
+    try:
+        _do(sweep_once)
+        log.info("beat.ready")
+        Service(app, scheduler_cls=InProcess).start()
+    finally:
+        heartbeat.stop()
+    return 0
+
+
+def _do(chore: Callable[[], None]) -> None:
+    try:
+        chore()
+    except DatabaseUnavailable as error:
+        log.warning("database.unreachable", error=str(error))
+    except Exception:
+        log.exception("sweep.raised")
