@@ -49,6 +49,7 @@ def configure_logging(*, readable: bool | None = None) -> None:
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("hitl").setLevel(logging.INFO)
+    logging.captureWarnings(True)
 
 
 def _make_visible(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:

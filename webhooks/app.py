@@ -13,7 +13,7 @@ from hitl.engine import Engine
 from hitl.errors import InvalidInput
 from hitl.settings import Settings
 
-from . import api, health
+from . import api, health, slack
 from .openapi import complete
 from .problems import answer_errors_as_problems
 from .service import Service
@@ -36,7 +36,7 @@ def create_app(settings: Settings, engine: Engine) -> APIFlask:
     app.before_request(clear_contextvars)
     app.spec_processor(complete)
     answer_errors_as_problems(app)
-    for blueprint in (*api.BLUEPRINTS, health.blueprint):
+    for blueprint in (*api.BLUEPRINTS, health.blueprint, slack.blueprint):
         app.register_blueprint(blueprint)
     return app
 

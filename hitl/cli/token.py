@@ -1,0 +1,8 @@
+"""`hitl token`."""
+
+import click
+
+
+@click.group()
+def token() -> None:
+    """Make, list and revoke API tokens."""
