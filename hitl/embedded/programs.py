@@ -15,7 +15,7 @@ _PREFIX_NAME = "postgresql-17-valkey"
 
 def programs() -> Path:
     """The folder that holds `postgres`, `pg_dump`, `valkey-server` and their companions."""
-    return installed(_cache() / _PREFIX_NAME, *_SPECS)
+    return installed(cache() / _PREFIX_NAME, *_SPECS)
 
 
 def installed(prefix: Path, *specs: str) -> Path:
@@ -40,7 +40,8 @@ def installed(prefix: Path, *specs: str) -> Path:
     return prefix / "bin"
 
 
-def _cache() -> Path:
+def cache() -> Path:
+    """Where this user's downloaded programs go."""
     if os.geteuid() == 0:
         # `nobody` cannot enter root's home, and anyone could plant programs in /tmp.
         return Path("/var/cache/hitl")

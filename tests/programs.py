@@ -1,0 +1,52 @@
+"""System programs that some tests need."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hitl.embedded.programs import cache, installed
+from hitl.errors import ConfigError
+
+FROM_CONDA_FORGE = {"docker-compose"}
+"""Any other program comes from the Debian package of its own name."""
+
+
+def require(name):
+    """The program's path, once installed. Failing that the test is skipped, or in CI it fails."""
+    __tracebackhide__ = True
+    try:
+        return _find(name) or (_from_conda_forge if name in FROM_CONDA_FORGE else _from_apt)(name)
+    except ConfigError as error:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"This test needs {name}. {error}")
+
+
+def _find(name):
+    found = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    return Path(found) if found else None
+
+
+def _from_conda_forge(name):
+    return installed(cache() / name, name) / name
+
+
+def _from_apt(name):
+    remedy = f"Install it, as with `sudo apt-get install {name}`."
+    if os.geteuid() != 0 or not (apt := shutil.which("apt-get")):
+        raise ConfigError(remedy)
+    with Path(apt).open() as lock:  # Other test processes may be here too.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for step in (["update"], ["install", "--yes", "--no-install-recommends", name]):
+            done = subprocess.run(
+                [apt, *step],
+                env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"},
+                capture_output=True,
+                text=True,
+            )
+    if found := _find(name):
+        return found
+    raise ConfigError(f"{remedy} Our own attempt ended: {done.stderr.strip()}")
