@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
+from psycopg2.errors import InsufficientPrivilege
 
 from hitl.errors import ConfigError
 from hitl.store.database import Database, reaching_database
@@ -38,8 +39,12 @@ def migrate(database: Database) -> bool:
         try:
             command.upgrade(alembic_config(connection), "head")
         except sa.exc.ProgrammingError as error:
+            if not isinstance(error.orig, InsufficientPrivilege):
+                raise
             cause = str(error.orig).partition("\n")[0]
-            raise ConfigError(f"Cannot migrate: {cause}. Use the database's owner.") from error
+            raise ConfigError(
+                f"Cannot migrate: {cause}. Put the database's owner in DATABASE_URL."
+            ) from error
         return before != REVISIONS[-1]
 
 
