@@ -1,26 +1,86 @@
-"""The `hitl` command. Each command imports what it needs as it runs, to keep `--help` quick."""
+"""The `hitl` command. A command's module is imported only to run it, which keeps `--help` quick."""
 
+from difflib import get_close_matches
+from importlib import import_module
+from traceback import extract_tb
 from typing import Any
 
 import click
 
-from hitl.cli import migrate, serve, token
 from hitl.errors import HitlError
+from hitl.text import visible
+
+# By section: each command, its module, and its line in the help.
+_SECTIONS = {
+    "Getting started": [
+        ("demo", "demo", "Watch an agent pause for approval, with nothing to set up."),
+        ("init", "init", "Write a working agent, policy and test."),
+        ("dev", "dev", "Run everything on this machine."),
+    ],
+    "Agents and approvals": [
+        ("start", "start", "Start a workflow."),
+        ("workflows", "workflows", "Read, continue, cancel and retry workflows."),
+        ("approvals", "approvals", "Read, approve, reject and edit what is waiting."),
+        ("calls", "calls", "Read tool calls, and settle unknown outcomes."),
+        ("policy", "policy", "Check, test and backtest a policy."),
+    ],
+    "Running it": [
+        ("migrate", "migrate", "Create or update hitl's tables."),
+        ("web", "serve", "Serve the API and receive Slack's clicks."),
+        ("worker", "serve", "Call the model, run tools, and handle clicks and timers."),
+        ("beat", "serve", "Sweep for due timers and lost work."),
+        ("token", "token", "Make, list and revoke API tokens."),
+    ],
+    "When something is wrong": [
+        ("doctor", "doctor", "Check everything, and say how to mend what fails."),
+        ("hold", "hold", "Stop calls from starting."),
+        ("release", "hold", "Lift a hold."),
+        ("jobs", "jobs", "List and retry jobs that kept failing."),
+        ("recover", "recover", "After a restore, send whatever might have run to a person."),
+    ],
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module, _ in section}
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _MODULES:
+            command: click.Command = getattr(
+                import_module(f"hitl.cli.{_MODULES[cmd_name]}"), cmd_name
+            )
+            return command
+        if not ctx.resilient_parsing and (close := get_close_matches(cmd_name, _MODULES, n=1)):
+            ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
+        return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), line) for name, _, line in commands])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except HitlError as error:
-            raise click.ClickException(str(error)) from error
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            raise click.ClickException(visible(explain(error))) from error
+
+
+def explain(error: Exception) -> str:
+    """One message. For an error that nobody foresaw, it says where to start looking."""
+    if isinstance(error, HitlError):
+        return str(error)
+    place = extract_tb(error.__traceback__)[-1]
+    cause = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {cause} (at {place.filename}:{place.lineno})"
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="hitl-engine")
 def main() -> None:
     """An approval gate for Claude agents."""
-
-
-for command in (migrate.migrate, serve.web, serve.worker, serve.beat, token.token):
-    main.add_command(command)

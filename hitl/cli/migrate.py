@@ -1,14 +1,17 @@
 """`hitl migrate`."""
 
+from contextlib import closing
+
 import click
+
+from hitl.cli.local import load_settings
+from hitl.store import schema
+from hitl.store.database import Database
 
 
 @click.command()
 def migrate() -> None:
-    """Create or update hitl's tables."""
-    from hitl.runtime.wiring import open_database
-    from hitl.settings import Settings
-    from hitl.store import schema
-
-    changed = schema.migrate(open_database(Settings.load()))
+    """Create or update hitl's tables. Two at once are safe."""
+    with closing(Database(load_settings().require_database_url())) as database:
+        changed = schema.migrate(database)
     click.echo("Migrated the database." if changed else "The database is up to date.")

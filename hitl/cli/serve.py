@@ -45,9 +45,9 @@ def beat() -> None:
 
 def _serve(module: str, *arguments: Any) -> None:
     """By name, because those packages sit above this one."""
-    from hitl.settings import Settings
+    from hitl.cli.local import load_settings
     from hitl.telemetry import configure_logging
 
-    settings = Settings.load()
+    settings = load_settings()
     configure_logging()
     sys.exit(import_module(module).serve(settings, *arguments))

@@ -1,8 +1,76 @@
-"""`hitl token`."""
+"""`hitl token`. It goes to the database, since the first token has to come from somewhere."""
+
+from datetime import datetime, timedelta
 
 import click
+
+from hitl.cli import output
+from hitl.cli.operator import connect, operator
+from hitl.cli.options import Duration, one_of
+from hitl.identity import tokens
+from hitl.schemas.enums import Role
+from hitl.store.tables import TokenRow
+
+_PUBLIC = ("token_id", "role", "email", "tenant", "created_at", "expires_at", "revoked_at")
 
 
 @click.group()
 def token() -> None:
     """Make, list and revoke API tokens."""
+
+
+@token.command()
+@click.option(
+    "--role",
+    type=one_of(Role),
+    required=True,
+    help="An agent starts workflows, a reviewer decides, an admin cancels and retries.",
+)
+@click.option("--email", metavar="ADDRESS", help="A reviewer's address, as the policy has it.")
+@click.option("--tenant", metavar="NAME", default=tokens.DEFAULT_TENANT, show_default=True)
+@click.option("--expires", type=Duration(), help="Like 90d. Unless set, it lasts until revoked.")
+def create(role: Role, email: str | None, tenant: str, expires: timedelta | None) -> None:
+    """Print a new token, which cannot be read again."""
+    with connect().transaction() as tx:
+        secret = tokens.create(tx, operator(), role, email=email, tenant=tenant, lifetime=expires)
+    output.say(secret)
+
+
+@token.command("list")
+@output.json_option
+def every(as_json: bool) -> None:
+    """List tokens, without their secrets."""
+    with connect().transaction() as tx:
+        rows = tokens.every(tx)
+    if as_json:
+        output.print_json([{name: getattr(row, name) for name in _PUBLIC} for row in rows])
+    elif rows:
+        output.table(
+            ("token", "role", "email", "tenant", "created", "state"),
+            (_row(row, tx.now) for row in rows),
+        )
+    else:
+        output.say("There are no tokens.")
+        output.suggest("hitl token create --role agent")
+
+
+@token.command()
+@click.argument("id_or_secret", metavar="TOKEN")
+def revoke(id_or_secret: str) -> None:
+    """Revoke a token, by its id or its secret."""
+    with connect().transaction() as tx:
+        revoked = tokens.revoke(tx, operator(), id_or_secret.strip())
+    owner = f" of {revoked.email}" if revoked.email else ""
+    output.say(f"Revoked {revoked.token_id}, the {revoked.role.lower()} token{owner}.")
+
+
+def _row(row: TokenRow, now: datetime) -> tuple[object, ...]:
+    if row.revoked_at:
+        state = f"revoked {output.from_now(row.revoked_at)}"
+    elif row.expires_at:
+        verb = "expired" if row.expires_at <= now else "expires"
+        state = f"{verb} {output.from_now(row.expires_at)}"
+    else:
+        state = "never expires"
+    created = output.from_now(row.created_at)
+    return row.token_id, row.role.lower(), row.email, row.tenant, created, state
