@@ -1,0 +1,63 @@
+import re
+from dataclasses import fields
+
+import pytest
+
+from hitl import ToolContext, limits
+from hitl.audit import Event
+from hitl.testing import Harness
+from tests.docs.pages import ROOT, blocks, read
+
+PAGES = sorted(
+    str(path.relative_to(ROOT)) for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
+)
+
+
+def test_the_readmes_example_passes(run_example):
+    agent, tests = blocks("README.md", "python")
+
+    assert run_example(agent, *blocks("README.md", "toml"), tests) == 1
+
+
+def test_the_testing_pages_tests_pass_against_the_tools_pages_app(run_example):
+    (agent,) = blocks("docs/tools.md", "python")
+    (policy,), (tests,) = (blocks("docs/testing.md", kind) for kind in ("toml", "python"))
+
+    assert run_example(agent, policy, tests) == 2
+
+
+def test_the_testing_page_names_every_method_of_the_harness():
+    public = {name for name in vars(Harness) if not name.startswith("_")}
+
+    assert public <= set(re.findall(r"`(\w+)\(", read("docs/testing.md")))
+
+
+def test_the_tools_page_has_the_context_and_the_limit_right():
+    page = read("docs/tools.md")
+
+    assert [field.name for field in fields(ToolContext) if f"`{field.name}`" not in page] == []
+    assert f"{limits.RESULT_CHARS:,} characters" in page
+
+
+def test_the_audit_page_lists_exactly_the_events():
+    listed = re.findall(r"`(\w+\.\w+)`", read("docs/audit.md").partition("## Events")[2])
+
+    assert sorted(listed) == sorted(Event)
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES if f"({page})" not in read("README.md")] == ["README.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_within_the_project_leads_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```", "", read(page))
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), f"{page} links to {path}"
+        assert not anchor or anchor in anchors(target), f"{page} links to {path}#{anchor}"
+
+
+def anchors(path):
+    headings = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
