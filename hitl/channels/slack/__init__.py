@@ -1,0 +1,1 @@
+"""Slack: workers post and update cards, and the receiver takes their clicks."""

@@ -1,0 +1,51 @@
+"""What `hitl doctor` asks of Slack. It needs no extra scope, and leaves nothing to be seen."""
+
+from collections.abc import Iterable, Iterator
+
+from hitl.channels.slack.api import SCOPES, Api, Refused, header
+from hitl.errors import ConfigError
+from hitl.jobs import Postponed
+from hitl.settings import Settings
+
+
+def problems(settings: Settings, channel_ids: Iterable[str]) -> list[str]:
+    """Each gives a cause and its remedy."""
+    found = []
+    if not settings.slack_signing_secret:
+        found.append(
+            "SLACK_SIGNING_SECRET is not set, so every click is refused. "
+            "Copy it from the app's Basic Information page."
+        )
+    if not settings.slack_bot_token:
+        return [
+            *found,
+            "SLACK_BOT_TOKEN is not set, so no card is posted. "
+            "Copy the Bot User OAuth Token from the app's Install App page.",
+        ]
+    try:
+        found.extend(_ask_slack(Api(settings), channel_ids))
+    except ConfigError as error:
+        found.append(str(error))
+    except Refused as error:
+        found.append(f"SLACK_BOT_TOKEN does not work. {error}")
+    except Postponed as error:
+        found.append(f"{error} Check the network and SLACK_API_URL, and try again.")
+    return found
+
+
+def _ask_slack(api: Api, channel_ids: Iterable[str]) -> Iterator[str]:
+    bot = api.read("auth.test")
+    granted = {scope.strip() for scope in header(bot.headers, "x-oauth-scopes").split(",")}
+    if missing := [scope for scope in SCOPES if scope not in granted]:
+        yield (
+            f"The Slack app lacks the bot scopes {', '.join(missing)}. "
+            "Add them on its OAuth & Permissions page, and install it again."
+        )
+    if "chat:write" in missing:
+        return
+    for channel in dict.fromkeys(channel_ids):
+        try:
+            # Reading about a channel takes two more scopes. A whisper to ourselves takes none.
+            api.write("chat.postEphemeral", channel=channel, user=bot["user_id"], text="A check.")
+        except Refused as error:
+            yield f"The app cannot post in {channel}. {error}"
