@@ -4,7 +4,7 @@ from contextlib import closing
 
 import click
 
-from hitl.cli.local import load_settings
+from hitl.cli.environment import load_settings
 from hitl.store import schema
 from hitl.store.database import Database
 

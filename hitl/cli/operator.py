@@ -8,7 +8,7 @@ from contextlib import closing
 import click
 
 from hitl.audit import Actor
-from hitl.cli.local import load_settings
+from hitl.cli.environment import load_settings
 from hitl.schemas.enums import Via
 from hitl.settings import Settings
 from hitl.store import schema

@@ -45,7 +45,7 @@ def beat() -> None:
 
 def _serve(module: str, *arguments: Any) -> None:
     """By name, because those packages sit above this one."""
-    from hitl.cli.local import load_settings
+    from hitl.cli.environment import load_settings
     from hitl.telemetry import configure_logging
 
     settings = load_settings()
