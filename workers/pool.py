@@ -1,15 +1,20 @@
 """One Celery worker, serving one queue."""
 
+import gc
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+import warnings
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from celery import Celery, signals
+from celery.apps.worker import Worker as CeleryWorker
+from celery.exceptions import SecurityWarning, WorkerLostError
+from celery.worker import state
 
 from hitl.channels import open_channel
 from hitl.engine import Engine
@@ -22,12 +27,12 @@ from hitl.runtime.wiring import open_database
 from hitl.runtime.worker import Worker
 from hitl.settings import Settings
 from hitl.telemetry import log
-from hitl.upkeep.heartbeats import Heartbeat
 
 DEFAULT_SLOTS = {Queue.CONTROL: 8, Queue.TOOLS: 4, Queue.MODEL: 32}
 
 # A reply can take minutes, and another worker can ask for it again. A tool is never handed back.
-_FINISH_SECONDS = 10
+# This is less than the ten seconds that Docker allows by default.
+_FINISH_SECONDS = 8
 _MOST_CONNECTIONS = 10
 
 
@@ -39,13 +44,25 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
         """Made in the process that uses it, since connections do not survive a fork."""
         return _worker(settings, engine, queue, slots)
 
+    def stop() -> None:
+        if state.should_stop is None and not forks:
+            _hand_back_after(min(_FINISH_SECONDS, engine.lease.total_seconds()), worker().leases)
+        state.should_stop = os.EX_OK
+
+    def count_lost_child(exception: Exception, args: tuple[int, str], **details: Any) -> None:
+        if isinstance(exception, WorkerLostError):
+            with closing(open_database(settings)) as database:
+                mourner = Worker(replace(engine, database=database), Leases(database, engine.lease))
+                mourner.count_crash(args[0], Kind(args[1]))
+
+    gc.disable()  # Start-up makes many objects and no garbage.
     forks = queue is Queue.TOOLS
     if forks:
+        _on(signals.worker_process_init, _leave_stopping_to_the_parent)
         _on(signals.worker_process_init, worker)
+        signals.task_failure.connect(count_lost_child, weak=False)
     else:
-        leases = worker().leases
-        leases.keep_renewing()
-        _on(signals.worker_shutting_down, lambda: _hand_back_soon(leases))
+        worker().leases.keep_renewing()
     _on(signals.setup_logging, lambda: None)  # Celery leaves logging to whoever listens to this.
     _on(signals.worker_ready, lambda: log.info("worker.ready", queue=queue.value, slots=slots))
 
@@ -53,11 +70,16 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
 
     @app.task(name=TASK)
     def run_job(job_id: int, kind: str) -> None:
-        with _deferring_stop() if forks else nullcontext():
-            worker().run(job_id, Kind(kind))
+        worker().run(job_id, Kind(kind))
 
-    # The stubs know neither this class nor its options.
-    celery_worker = getattr(app, "Worker")(  # noqa: B009
+    class StopsInOrder(CeleryWorker):
+        def install_platform_tweaks(self, worker: object) -> None:
+            """Celery's own handlers print plain text, and some of them abandon running tools."""
+            signal.signal(signal.SIGTERM, lambda number, frame: stop())
+
+    warnings.simplefilter("ignore", SecurityWarning)  # It is about pickle, which we refuse.
+    celery_worker = StopsInOrder(
+        app=app,
         hostname=f"hitl-{queue}-{os.getpid()}",
         queues=[queue_name(queue)],
         pool_cls="prefork" if forks else "threads",
@@ -67,30 +89,35 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
         without_mingle=True,
         without_heartbeat=True,
     )
-    with Heartbeat(engine, queue).beating():
-        celery_worker.start()
+    gc.freeze()  # Or each full collection would stall a job while it walked the libraries.
+    gc.enable()
+    celery_worker.start()
     return int(celery_worker.exitcode or 0)
 
 
 def _worker(settings: Settings, engine: Engine, queue: Queue, slots: int) -> Worker:
+    broker = Broker(settings.require_redis_url())
+    broker.warm_up()
     database = open_database(
-        settings,
-        doorbell=Broker(settings.require_redis_url()).ring,
-        connections=min(slots + 1, _MOST_CONNECTIONS),
+        settings, doorbell=broker.ring, connections=min(slots + 1, _MOST_CONNECTIONS)
     )
     engine = replace(engine, database=database)
-    leases = Leases(database, engine.lease)
-    match queue:
-        case Queue.CONTROL:
-            return Worker(engine, leases, channel=open_channel(engine, settings))
-        case Queue.TOOLS:
-            return Worker(engine, leases, runner=IsolatedRunner(engine.app))
-        case Queue.MODEL:
-            return Worker(engine, leases, model=Claude())
+    return Worker(
+        engine,
+        Leases(database, engine.lease),
+        runner=IsolatedRunner(engine.app) if queue is Queue.TOOLS else None,
+        model=Claude() if queue is Queue.MODEL else None,
+        channel=open_channel(engine, settings) if queue is Queue.CONTROL else None,
+    )
 
 
 def _celery(settings: Settings) -> Celery:
-    app = celery_app(settings.require_redis_url(), socket_timeout=5, socket_connect_timeout=5)
+    app = celery_app(
+        settings.require_redis_url(),
+        socket_timeout=5,
+        socket_connect_timeout=5,
+        ack_emulation=False,  # The sweep redelivers, so a dead worker need leave nothing in Redis.
+    )
     app.conf.update(
         # Together these keep a busy worker from taking what an idle one could do.
         task_acks_late=True,
@@ -110,21 +137,16 @@ def _on(event: Any, action: Callable[[], object]) -> None:
     event.connect(lambda **details: action(), weak=False)
 
 
-def _hand_back_soon(leases: Leases) -> None:
+def _hand_back_after(seconds: float, leases: Leases) -> None:
     def leave() -> None:
         leases.hand_back()
         os._exit(0)
 
-    timer = threading.Timer(_FINISH_SECONDS, leave)
+    timer = threading.Timer(seconds, leave)
     timer.daemon = True
     timer.start()
 
 
-@contextmanager
-def _deferring_stop() -> Iterator[None]:
+def _leave_stopping_to_the_parent() -> None:
     """TERM sent to a whole group reaches Celery's children too, which would exit in mid-call."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])

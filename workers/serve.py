@@ -1,10 +1,11 @@
 """`hitl worker`: a pool for each queue, which live and die together."""
 
+import gc
 import multiprocessing
-import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from multiprocessing.connection import wait
 
 from celery import platforms
@@ -15,6 +16,7 @@ from hitl.runtime.broker import celery_app
 from hitl.runtime.wiring import open_engine
 from hitl.settings import Settings
 from hitl.telemetry import log
+from hitl.upkeep.heartbeats import Heartbeat
 
 from .pool import DEFAULT_SLOTS, serve_queue
 
@@ -23,7 +25,7 @@ def serve(settings: Settings, queues: Sequence[Queue], concurrency: int | None =
     """Returns the exit status. `concurrency` is the slots of each queue."""
     celery_app(settings.require_redis_url())
     engine = open_engine(settings)
-    os.environ.setdefault("C_FORCE_ROOT", "1")  # Its warning is about pickle, which we refuse.
+    gc.freeze()  # The pools then share these pages instead of copying them.
     pools = [
         multiprocessing.get_context("fork").Process(
             target=_pool,
@@ -36,15 +38,21 @@ def serve(settings: Settings, queues: Sequence[Queue], concurrency: int | None =
         pool.start()
     stopping = False
 
-    def stop(*details: object) -> None:
+    def stop(number: int = signal.SIGTERM, frame: object = None) -> None:
         nonlocal stopping
         stopping = True
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait for tools.
         for pool in pools:
             pool.terminate()
 
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
-    wait([pool.sentinel for pool in pools])
+    # Not in the pools: a child forked while a thread holds a lock would find it held for ever.
+    with ExitStack() as heartbeats:
+        for pool in pools:
+            heartbeats.enter_context(Heartbeat(engine, pool.name).beating())
+        wait([pool.sentinel for pool in pools])
     asked_to_stop = stopping
     if not asked_to_stop:
         log.error("worker.pool_lost", remedy="Stopping, for the supervisor to start us afresh.")
@@ -56,5 +64,5 @@ def serve(settings: Settings, queues: Sequence[Queue], concurrency: int | None =
 
 def _pool(settings: Settings, engine: Engine, queue: Queue, slots: int) -> None:
     platforms.set_pdeathsig("SIGKILL")  # type: ignore[attr-defined]
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Until Celery takes it: our parent sends TERM.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Our parent gets it too, and sends TERM.
     sys.exit(serve_queue(settings, engine, queue, slots))

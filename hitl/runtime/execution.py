@@ -16,10 +16,8 @@ _OUR_FOLDER = Path(hitl.__file__).parent
 
 
 def execute(app: App, run: Run) -> Outcome:
-    if time.monotonic() >= run.deadline:
-        too_late = "Its deadline passed before it could start."
-        # A hook that was not asked has not said that the call did not happen.
-        return NoResult(too_late) if run.reconcile else DidNotHappen(too_late)
+    if not seconds_left(run):
+        return too_late(run)
     try:
         result = app.tools[run.tool].invoke(run.context, run.params, reconcile=run.reconcile)
     except NotExecuted as error:
@@ -29,6 +27,16 @@ def execute(app: App, run: Run) -> Outcome:
     except BaseException as error:
         return NoResult.raised(_from_the_users_frame(error))
     return Returned(as_result(result))
+
+
+def seconds_left(run: Run) -> float:
+    return max(run.deadline - time.monotonic(), 0)
+
+
+def too_late(run: Run) -> Outcome:
+    why = "Its deadline passed before it could start."
+    # A hook that was not asked has not said that the call did not happen.
+    return NoResult(why) if run.reconcile else DidNotHappen(why)
 
 
 def _from_the_users_frame(error: BaseException) -> BaseException:

@@ -1,7 +1,8 @@
 """Does one job. A task may arrive twice, late or never, so the job's row decides."""
 
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from structlog.contextvars import bind_contextvars, clear_contextvars
@@ -38,20 +39,18 @@ class Worker:
     channel: Channel | None = None
 
     def run(self, job_id: int, kind: Kind) -> None:
-        clear_contextvars()
-        bind_contextvars(job=kind.value, job_id=job_id)
-        try:
+        with _working_on(job_id, kind):
             if kind is Kind.RUN_CALL:
                 self._run_call(job_id)
             elif job := self._claim(job_id):
                 with self.leases.holding(job):
                     self._attempt(job)
-        except jobs.LeaseLost:
-            log.info("job.withdrawn")
-        except DatabaseUnavailable as error:
-            log.warning("job.interrupted", error=str(error), remedy="The sweep will republish it.")
-        finally:
-            clear_contextvars()
+
+    def count_crash(self, job_id: int, kind: Kind) -> None:
+        """For a process that died before its claim was committed, and so left no lease to lapse."""
+        with _working_on(job_id, kind):
+            if job := self._claim(job_id):
+                self._count_failure(job, HitlError("Its worker died."))
 
     def _claim(self, job_id: int) -> JobRow | None:
         with self.engine.database.transaction() as tx:
@@ -67,6 +66,8 @@ class Worker:
             raise
         except jobs.Postponed as why:
             self._postpone(job, why)
+        except DatabaseUnavailable as error:  # That is no fault of the job's.
+            self._postpone(job, jobs.Postponed(str(error)))
         except Exception as error:
             self._count_failure(job, error)
 
@@ -128,6 +129,20 @@ class Worker:
             return
         with self.engine.database.transaction() as tx:
             jobs.retry_later(tx, job, described)
+
+
+@contextmanager
+def _working_on(job_id: int, kind: Kind) -> Iterator[None]:
+    clear_contextvars()
+    bind_contextvars(job=kind.value, job_id=job_id)
+    try:
+        yield
+    except jobs.LeaseLost:
+        log.info("job.withdrawn")
+    except DatabaseUnavailable as error:
+        log.warning("job.interrupted", error=str(error), remedy="The sweep will republish it.")
+    finally:
+        clear_contextvars()
 
 
 def _describe(error: Exception) -> str:

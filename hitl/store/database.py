@@ -91,7 +91,10 @@ class Database:
         self._preamble = (
             "SET LOCAL lock_timeout = 5000; SET LOCAL statement_timeout = 30000; "
             f"SET LOCAL idle_in_transaction_session_timeout = {idle_ms}; "
-            "SET LOCAL timezone = 'UTC'; SELECT hitl.now()"
+            "SET LOCAL timezone = 'UTC'; "
+            # A server tuned for speed could forget a STARTED that it had confirmed.
+            "SELECT set_config('synchronous_commit', 'on', true) "
+            "WHERE current_setting('synchronous_commit') = 'off'; SELECT hitl.now()"
         )
 
     def transaction(self) -> AbstractContextManager[Tx]:

@@ -28,12 +28,14 @@ class Cluster:
     """Change `env`, `app.py` or `policy.toml` before starting the processes that should see it.
 
     `web()`, `worker()` and `beat()` return a pytest-celery node at once; `.ready()` waits for it.
+    They are forked from a process that has done the slow imports, unless `cold` is set.
     """
 
     def __init__(self, stack, folder, database_url, env):
         self._stack = stack
         self.folder = folder
         self.nodes = []
+        self.cold = False
         self.redis = stack.enter_context(redis())
         self.database = stack.enter_context(closing(Database(database_url)))
         shutil.copy(HERE / "bank.py", folder / "app.py")
@@ -109,7 +111,7 @@ class Cluster:
 
     def _start(self, node_class, arguments, ready):
         name = f"{arguments[0]}-{len(self.nodes)}"
-        process = Process(name, arguments, self.folder, dict(self.env), ready)
+        process = Process(name, arguments, self.folder, dict(self.env), ready, self.cold)
         node = node_class(process, celery_app(self.env["REDIS_URL"]))
         self.nodes.append(node)
         # pytest shows what a test printed if it fails.

@@ -1,49 +1,57 @@
 """A `hitl` process, in the shape that pytest-celery's nodes expect of a container."""
 
+import gc
+import multiprocessing
 import os
 import signal as signals
-import subprocess
 import sys
 from contextlib import suppress
+from multiprocessing.connection import wait
 
 import psutil
 
 from tests.waiting import wait_until
 
+# Importing these takes seconds, so it is done once, in a process from which the others are forked.
+_LAUNCHER = multiprocessing.get_context("forkserver")
+_LAUNCHER.set_forkserver_preload(
+    [
+        *("anthropic", "anthropic.resources.messages", "cel", "psycopg2", "slack_sdk"),
+        *("celery.apps.worker", "celery.app.amqp", "celery.concurrency.prefork"),
+        *("celery.worker.consumer", "kombu.transport.redis", "sqlalchemy.dialects.postgresql"),
+        *("hitl.cli", "hitl_workers.serve", "hitl_workers.beat", "hitl_webhooks.serve"),
+    ]
+)
+
 
 class Process:
-    def __init__(self, name, arguments, folder, env, ready):
-        """`ready(process)` says whether it is serving."""
+    def __init__(self, name, arguments, folder, env, ready, cold=False):
+        """`ready(process)` says whether it is serving. A `cold` one is a new interpreter."""
         self.name = self.id = name
-        self._command = [sys.executable, "-m", "hitl", *arguments]
-        self._folder, self._env, self._ready = folder, env, ready
         self._log = folder / f"{name}.log"
+        self._launch = (arguments, folder, env, self._log, cold)
+        self._ready = ready
         self._start()
 
     def _start(self):
-        with self._log.open("ab") as log:
-            self._log_offset = log.tell()
-            self._popen = subprocess.Popen(
-                self._command,
-                cwd=self._folder,
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        self._log.touch()
+        self._log_offset = self._log.stat().st_size
+        self._process = _LAUNCHER.Process(target=_become_hitl, args=self._launch)
+        self._process.start()
 
     @property
     def pid(self):
-        return self._popen.pid
+        return self._process.pid
 
     @property
     def status(self):
-        return "running" if self._popen.poll() is None else "exited"
+        return "running" if self._process.is_alive() else "exited"
 
     def logs(self):
         """Since it last started."""
-        return self._log.read_bytes()[self._log_offset :].decode(errors="replace")
+        with self._log.open("rb") as log:
+            log.seek(self._log_offset)
+            return log.read().decode(errors="replace")
 
     def ready(self):
         def serving():
@@ -61,24 +69,47 @@ class Process:
         return []
 
     def kill(self, signal="SIGKILL"):
-        """Signals its process group, as a supervisor does."""
+        """Signals its process group, as a supervisor does. Tools have a group of their own."""
         with suppress(ProcessLookupError):
+            wait_until(lambda: os.getpgid(self.pid) == self.pid, what=f"{self.name} to detach")
             os.killpg(self.pid, signals.Signals[signal])
         if signal == "SIGKILL":
             self.wait()
 
     def wait(self, timeout=60):
-        return self._popen.wait(timeout)
+        """Returns the exit status."""
+        if self.status == "running":
+            assert wait([self._process.sentinel], timeout), f"{self.name} did not exit"
+            self._process.join()
+        return self._process.exitcode
 
     def reload(self):
-        self._popen.poll()
+        self._process.is_alive()
 
     def restart(self, timeout=None):
         self.teardown()
         self._start()
 
     def teardown(self):
+        """Kills all its processes at once, as the loss of their machine would."""
         for member in self.family():
             with suppress(psutil.NoSuchProcess):
                 member.kill()
         self.wait()
+
+
+def _become_hitl(arguments, folder, env, log, cold):
+    os.setsid()
+    os.chdir(folder)
+    with log.open("ab") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+    if cold:
+        os.execve(sys.executable, [sys.executable, "-m", "hitl", *arguments], env)
+    os.environ.clear()
+    os.environ.update(env)
+    gc.freeze()
+    multiprocessing.set_start_method(None, force=True)
+    from hitl.cli import main
+
+    main(arguments, prog_name="hitl")

@@ -11,6 +11,7 @@ def test_a_new_worker_finishes_what_was_approved_while_none_ran(cluster, claude)
     assert worker.container.wait() == 0
     assert cluster.decide(approval_id).json()["status"] == "RESUMED"
     assert cluster.ledger() == []
+    cluster.cold = True
     cluster.worker()
 
     assert cluster.wait_for(workflow_id, "COMPLETED")["output"] == "Done"
