@@ -71,7 +71,7 @@ def keep_reply(
             awaits=awaits,
             checkpoint_id=workflow.checkpoint_id + 1,
             turns=workflow.turns + 1,
-            repeats=workflow.repeats + 1 if awaits is Awaits.CONTINUATION else 0,
+            repeats=0,
             output=_text_of(blocks, "text")
             if awaits is Awaits.INPUT and not workflow.queued_inputs
             else None,

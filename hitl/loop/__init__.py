@@ -1,6 +1,7 @@
 """The agent loop's one step: ask the model, and act on why it stopped."""
 
-from hitl.loop.model import Claude, Model, Reply, Unanswerable
+from hitl.loop.model import Claude, Model, Unanswerable
+from hitl.loop.reply import Reply
 from hitl.loop.turn import ask_model
 
 __all__ = ["Claude", "Model", "Reply", "Unanswerable", "ask_model"]

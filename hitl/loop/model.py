@@ -1,32 +1,21 @@
 """One streamed request to the Messages API. It is never retried here: jobs do that, durably."""
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from hitl.engine.converse import Usage
 from hitl.errors import HitlError
 from hitl.jobs import Postponed
-from hitl.text import cut, sendable_json
+from hitl.loop.reply import Json, Reply, reply_from
+from hitl.text import cut
 
 if TYPE_CHECKING:
     import anthropic
-
-UNREADABLE = "unreadable_tool_call"
-"""Our own stop reason, for a reply whose params are not JSON."""
 
 _PASSING_STATUSES = {408, 409, 429}
 # An error in the middle of a stream has the status 200, so only its type tells.
 _PASSING_TYPES = {"overloaded_error", "rate_limit_error", "api_error", "timeout_error"}
 _LONGEST_RETRY_AFTER = 3600
-
-
-@dataclass(frozen=True)
-class Reply:
-    blocks: list[dict[str, Any]]
-    stop_reason: str
-    usage: Usage = field(default_factory=Usage)
-    stop_details: dict[str, Any] | None = None
 
 
 class Unanswerable(HitlError):
@@ -37,7 +26,7 @@ class Unanswerable(HitlError):
         self.cause, self.detail = cause, detail
 
 
-Model = Callable[[dict[str, Any]], Reply]
+Model = Callable[[Json], Reply]
 """Answers a request body, or raises `Postponed` or `Unanswerable`."""
 
 
@@ -47,47 +36,47 @@ class Claude:
 
         self._client = client or anthropic.Anthropic(max_retries=0)
 
-    def __call__(self, request: dict[str, Any]) -> Reply:
+    def __call__(self, request: Json) -> Reply:
         import anthropic
 
-        client = self._client
-        if not (client.api_key or client.auth_token or client.credentials):
-            raise Unanswerable("There is no API key", "Set ANTHROPIC_API_KEY, then retry.")
+        self._require_key()
         try:
-            return self._stream(request)
+            with self._client.messages.create(**request, stream=True) as stream:
+                reply = reply_from(event.to_dict(warnings=False) for event in stream)
         except anthropic.APIConnectionError as error:
             raise Postponed(f"The Messages API cannot be reached: {error.message}") from error
         except anthropic.APIStatusError as error:
             raise _meaning_of(error) from error
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise Postponed("The Messages API sent an event that is not JSON.") from error
+        if reply is None:
+            raise Postponed("The Messages API ended its stream before the reply was whole.")
+        return reply
 
-    def _stream(self, request: dict[str, Any]) -> Reply:
-        with self._client.messages.stream(**request) as stream:
-            try:
-                finished = "message_stop" in {event.type for event in stream}
-            except ValueError:
-                return Reply([], UNREADABLE, _usage_of(stream.current_message_snapshot))
-            if not (finished and (message := stream.current_message_snapshot).stop_reason):
-                raise Postponed("The Messages API ended its stream before the reply was whole.")
-        return Reply(
-            sendable_json([block.to_dict(mode="json") for block in message.content]),
-            message.stop_reason,
-            _usage_of(message),
-            message.stop_details.to_dict(mode="json") if message.stop_details else None,
-        )
-
-
-def _usage_of(message: "anthropic.types.Message") -> Usage:
-    usage = message.usage
-    read = usage.cache_read_input_tokens or 0
-    everything = usage.input_tokens + read + (usage.cache_creation_input_tokens or 0)
-    return Usage(input=everything, output=usage.output_tokens, cache_read=read)
+    def _require_key(self) -> None:
+        key = self._client.api_key or self._client.auth_token
+        remedy = "Set ANTHROPIC_API_KEY, restart the workers, then retry."
+        if not (key or self._client.credentials):
+            raise Unanswerable("There is no API key", remedy)
+        # It would fail like a lost connection, and be tried for hours.
+        if key and not (key.isascii() and key.isprintable() and key == key.strip()):
+            raise Unanswerable("The API key has a stray space or other character", remedy)
 
 
 def _meaning_of(error: "anthropic.APIStatusError") -> Postponed | Unanswerable:
-    status, said = error.status_code, cut(error.message, 1000)
+    status = error.status_code
+    match error.body:
+        case {"error": {"message": str(message)}}:
+            said = cut(message, 1000)
+        case _:
+            said = cut(error.message, 1000)
+    if error.request_id:
+        said += f" (request {error.request_id})"
+    kind = error.type or f"status {status}"
     if status in _PASSING_STATUSES or status >= 500 or error.type in _PASSING_TYPES:
-        return Postponed(f"The Messages API is busy: {said}", at_least=_retry_after(error))
-    return Unanswerable(f"The Messages API refused the request ({error.type or status})", said)
+        busy = f"The Messages API is busy ({kind}): {said}"
+        return Postponed(busy, at_least=_retry_after(error))
+    return Unanswerable(f"The Messages API refused the request ({kind})", said)
 
 
 def _retry_after(error: "anthropic.APIStatusError") -> float:

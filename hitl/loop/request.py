@@ -8,15 +8,18 @@ from hitl.workflows.transcript import Message
 _CACHE = {"type": "ephemeral"}
 # Every current model can write this many.
 _ROOMY_MAX_TOKENS = 64_000
+# The API looks this far back from a breakpoint for what it has cached.
+_LOOKBACK_BLOCKS = 20
 
 
 def request_for(question: Question) -> dict[str, Any]:
     """One cache breakpoint serves every workflow of the agent, and one follows the conversation."""
     agent = question.agent
+    messages = [sent for each in question.transcript.messages if (sent := _sendable(each))]
     request: dict[str, Any] = {
         "model": agent.model,
         "max_tokens": _max_tokens(question),
-        "messages": [sent for each in question.transcript.messages if (sent := _sendable(each))],
+        "messages": _within_reach_of_the_cache(messages),
         "cache_control": _CACHE,
     }
     if agent.tools:
@@ -26,6 +29,17 @@ def request_for(question: Question) -> dict[str, Any]:
     elif agent.tools:
         request["tools"] = [*agent.tools[:-1], agent.tools[-1] | {"cache_control": _CACHE}]
     return request
+
+
+def _within_reach_of_the_cache(messages: list[Message]) -> list[Message]:
+    """After a turn of many calls, marks where the previous request ended."""
+    match messages:
+        case [*older, {"role": "user", "content": [*blocks, last]} as asked, reply, results] if (
+            len(reply["content"]) + len(results["content"]) >= _LOOKBACK_BLOCKS
+        ):
+            marked = asked | {"content": [*blocks, last | {"cache_control": _CACHE}]}
+            return [*older, marked, reply, results]
+    return messages
 
 
 def _max_tokens(question: Question) -> int:

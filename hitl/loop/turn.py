@@ -1,9 +1,12 @@
 """What each stop reason means for the workflow."""
 
+from itertools import takewhile
+
 from hitl import jobs
 from hitl.engine import Engine, converse
 from hitl.engine.converse import Question, Usage
-from hitl.loop.model import UNREADABLE, Model, Reply, Unanswerable
+from hitl.loop.model import Model, Unanswerable
+from hitl.loop.reply import Json, Reply
 from hitl.loop.request import request_for
 from hitl.store.tables import Awaits, JobRow
 from hitl.text import to_json
@@ -18,7 +21,10 @@ _USABLE = {
     "pause_turn": Awaits.CONTINUATION,
     "compaction": Awaits.CONTINUATION,
 }
-_WORTH_ASKING_AGAIN = {"max_tokens", "schema_enforcement_failed", UNREADABLE}
+_WORTH_ASKING_AGAIN = {
+    "max_tokens": "Ask for less, or raise the agent's max_tokens and start a new workflow.",
+    "schema_enforcement_failed": "It did not fit a tool's schema.",
+}
 _FINAL = {
     "refusal": "The model refused",
     "model_context_window_exceeded": "The conversation outgrew the model's context window",
@@ -48,32 +54,44 @@ def _ask(model: Model, question: Question) -> Reply:
 
 
 def _act_on(engine: Engine, question: Question, reply: Reply) -> None:
-    stop, repeats = reply.stop_reason, question.workflow.repeats
+    stop, blocks = reply.stop_reason, reply.blocks
     awaits = _USABLE.get(stop)
     if awaits is None and stop not in _WORTH_ASKING_AGAIN:
         details = f" Details: {to_json(reply.stop_details)}" if reply.stop_details else ""
         cause = _FINAL.get(stop, "The model stopped for a reason that hitl does not know")
         raise Unanswerable(cause, f"Its stop reason was `{stop}`.{details}")
-    if awaits is Awaits.CONTINUATION and repeats >= MAX_CONTINUATIONS:
-        raise Unanswerable("The model keeps pausing", f"It paused {repeats + 1} times in a row.")
-    if awaits and _can_be_answered(question, reply, awaits):
-        converse.keep_reply(engine, question, reply.blocks, reply.usage, awaits)
-    elif repeats < MAX_DISCARDS:
+    if awaits is Awaits.CONTINUATION and (pauses := _pauses(question)) >= MAX_CONTINUATIONS:
+        raise Unanswerable("The model keeps pausing", f"It paused {pauses + 1} times in a row.")
+    if awaits and blocks is not None and _can_be_answered(question, blocks, awaits):
+        converse.keep_reply(engine, question, blocks, reply.usage, awaits)
+    elif question.workflow.repeats < MAX_DISCARDS:
         converse.discard_reply(engine, question, stop, reply.usage)
     else:
-        advice = " Raise the agent's max_tokens." if stop == "max_tokens" else ""
+        flaw = _WORTH_ASKING_AGAIN.get(stop, "Its tool calls were malformed.")
         raise Unanswerable(
-            "The model's replies cannot be used", f"The last stopped with `{stop}`.{advice}"
+            "The model's replies cannot be used", f"The last stopped with `{stop}`. {flaw}"
         )
 
 
-def _can_be_answered(question: Question, reply: Reply, awaits: Awaits) -> bool:
+def _pauses(question: Question) -> int:
+    """In a row, and since the last retry."""
+    latest_first = reversed(question.transcript.messages)
+    replies = takewhile(lambda message: message["role"] == "assistant", latest_first)
+    return min(len(list(replies)), question.workflow.turns)
+
+
+def _can_be_answered(question: Question, blocks: list[Json], awaits: Awaits) -> bool:
     """Tools run only under `tool_use`, and each id gets exactly one result."""
-    ids = [block["id"] for block in reply.blocks if block["type"] == "tool_use"]
+    calls = [block for block in blocks if block["type"] == "tool_use"]
     earlier = {
         block["id"]
         for message in question.transcript.messages
         for block in message["content"]
         if block["type"] == "tool_use"
     }
-    return bool(ids) == (awaits is Awaits.RESULTS) and len(set(ids) - earlier) == len(ids)
+    return (
+        bool(calls) == (awaits is Awaits.RESULTS)
+        and len({call["id"] for call in calls} - earlier) == len(calls)
+        # The API would not take any other back.
+        and all(isinstance(call["input"], dict) for call in calls)
+    )

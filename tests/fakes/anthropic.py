@@ -75,6 +75,22 @@ def truncated_tool_use(name, /, **params):
     return TruncatedReply([tool_use(name, **params)], "max_tokens")
 
 
+def raw_tool_use(name, params_text):
+    """Its params are streamed exactly as written, whether or not they are JSON."""
+    return RawParams([tool_use(name) | {"input": params_text}])
+
+
+class RawParams(Reply):
+    """Its only block's `input` is the text to stream."""
+
+
+@dataclass
+class RawStream:
+    """Status 200 and these bytes, as from a proxy that has gone wrong."""
+
+    body: bytes
+
+
 @dataclass
 class StreamError:
     """Status 200, the start of `reply`, then an error event of the type that `status` has."""
@@ -126,7 +142,7 @@ class FakeAnthropic:
         return self._stack.enter_context(anthropic.Anthropic(**defaults | options))
 
     def script(self, *steps):
-        """Queue replies and faults: `HttpError`, `StreamError`, `Dropped`, `Held`."""
+        """Queue replies and faults: `HttpError`, `StreamError`, `RawStream`, `Dropped`, `Held`."""
         self._steps.extend(steps)
 
     def next_step(self, request):
@@ -186,6 +202,8 @@ class _Api(Handler):
             case StreamError(status, begun):
                 stream = [*_unfinished(begun, request), _error(status, "a scripted fault")]
                 self.answer(200, event_stream(stream), "text/event-stream")
+            case RawStream(raw):
+                self.answer(200, raw, "text/event-stream")
             case Dropped(None):
                 pass
             case Dropped(begun):
@@ -203,6 +221,9 @@ class _Api(Handler):
         stream = list(events(message))
         if isinstance(step, TruncatedReply):
             del stream[-4]  # the last delta, before the block's and the message's three endings
+        if isinstance(step, RawParams):
+            delta = {"type": "input_json_delta", "partial_json": step.content[0]["input"]}
+            stream[3:-3] = [stream[3] | {"delta": delta}]
         self.answer(200, event_stream(stream), "text/event-stream")
 
 

@@ -1,0 +1,121 @@
+"""When the Messages API does not give a reply."""
+
+import sqlalchemy as sa
+
+from hitl.jobs import MAX_DELAYS
+from hitl.store.tables import JobRow
+from tests.fakes.anthropic import Dropped, Held, RawStream, StreamError, reply
+from tests.fakes.faults import HttpError
+from tests.loop.support import lookup, next_try_in, start
+
+
+def test_a_passing_fault_leaves_a_job_that_any_worker_takes_up(deploy, database, shop, claude):
+    h = deploy()
+    for fault in [
+        *(HttpError(status, retry_after=60) for status in (408, 409, 429, 500, 503, 529)),
+        *(StreamError(status, reply(lookup())) for status in (429, 500, 529)),
+        Dropped(),
+        Dropped(reply(lookup())),
+        RawStream(b"<html>Bad gateway</html>"),
+        RawStream(b"event: message_start\ndata: {not json\n\n"),
+        RawStream(b"event: message_start\ndata: \xff\n\n"),
+    ]:
+        claude.script(fault, reply("Done"))
+        workflow = start(h)
+        assert (workflow.status, workflow.checkpoint_id) == ("RUNNING", 0)
+        assert next_try_in(database) is not None, fault
+
+        deploy().advance("90s")
+
+        assert h.workflow(workflow.workflow_id).output == "Done", fault
+        assert claude.requests[-1] == claude.requests[-2]
+        assert (shop.ran, next_try_in(database)) == ([], None)
+
+
+def test_a_request_that_times_out_is_tried_again(deploy, claude):
+    claude.script(Held(reply("Too late")))
+    claude.respond = lambda request: reply("Done")
+    workflow = start(deploy(client=claude.client(timeout=0.2)))
+
+    h = deploy()
+    h.advance("1m")
+
+    assert h.workflow(workflow.workflow_id).output == "Done"
+
+
+def test_retry_after_is_kept_even_when_a_message_arrives(h, claude):
+    claude.script(HttpError(429, retry_after=600), reply("Done"))
+
+    workflow = start(h)
+    h.send(workflow.workflow_id, "Hurry up")
+    h.advance("9m")
+    assert (len(claude.requests), h.workflow(workflow.workflow_id).status) == (1, "RUNNING")
+    h.advance("1m")
+
+    assert h.workflow(workflow.workflow_id).output == "Done"
+
+
+def test_a_retry_after_that_makes_no_sense_is_bounded(h, database, claude):
+    for header, longest in {"1e12": 3600, "inf": 3600, "nan": 2, "-5": 2, "soon": 2}.items():
+        claude.script(HttpError(429, retry_after=header))
+        claude.respond = lambda request: HttpError(529, retry_after=0)
+        before = len(claude.requests)
+
+        workflow = start(h)
+
+        tries = len(claude.requests) - before  # More than one only on a very slow machine.
+        assert longest - 30 < next_try_in(database) <= longest * tries**2, header
+        h.cancel(workflow.workflow_id)
+
+
+def test_the_waits_grow_and_after_hours_the_workflow_fails_and_can_be_retried(h, database, claude):
+    claude.respond = lambda request: HttpError(529)
+    workflow = start(h)
+
+    h.advance("200s")
+    assert len(claude.requests) == 8  # After 1, 2, 4, 8, 16, 32 and 64 s, and a little more.
+    with database.transaction() as tx:
+        tx.execute(sa.update(JobRow).values(delays=MAX_DELAYS - 1))
+    h.advance("10m")
+
+    failed = h.workflow(workflow.workflow_id)
+    assert (failed.status, len(claude.requests)) == ("FAILED", 10)
+    assert "has not answered for hours" in failed.error
+    assert "overloaded_error" in failed.error
+    claude.script(reply("Done"))
+    assert h.retry(workflow.workflow_id).output == "Done"
+
+
+def test_a_permanent_error_fails_the_workflow_and_a_retry_reruns_no_tool(h, database, shop, claude):
+    for fault, kind in [
+        (HttpError(400), "invalid_request_error"),
+        (HttpError(401), "authentication_error"),
+        (HttpError(402), "billing_error"),
+        (HttpError(403), "permission_error"),
+        (HttpError(404), "not_found_error"),
+        (HttpError(413), "request_too_large"),
+        (StreamError(400), "invalid_request_error"),
+    ]:
+        shop.ran.clear()
+        claude.script(reply(lookup()), fault, reply("Done"))
+
+        failed = start(h)
+        assert failed.error == f"The Messages API refused the request ({kind}). a scripted fault"
+        assert (failed.status, failed.checkpoint_id, next_try_in(database)) == ("FAILED", 2, None)
+        workflow = h.retry(failed.workflow_id)
+
+        assert (workflow.status, workflow.output, workflow.error) == ("COMPLETED", "Done", None)
+        assert claude.requests[-1] == claude.requests[-2]
+        assert len(shop.ran) == 1
+
+
+def test_a_missing_or_mangled_key_fails_at_once_without_showing_it(deploy, claude):
+    for key in [None, claude.api_key + "\n", claude.api_key + " ", f"“{claude.api_key}”"]:
+        client = claude.client()
+        client.api_key = key
+
+        workflow = start(deploy(client=client))
+
+        assert "Set ANTHROPIC_API_KEY" in workflow.error
+        assert claude.api_key not in workflow.error
+    assert claude.requests == []

@@ -1,0 +1,115 @@
+"""What is sent to the model."""
+
+from hitl import App
+from tests.fakes.anthropic import redacted_thinking, reply, text, thinking
+from tests.fakes.anthropic_rules import MODELS
+from tests.loop.support import approve, lookup, refund, start, told
+
+CACHED = {"type": "ephemeral"}
+
+
+def test_a_request_is_streamed_to_a_current_model_with_the_agents_prompt_and_tools(h, claude):
+    claude.script(reply("Hello"))
+
+    workflow = start(h)
+
+    (request,) = claude.requests
+    assert (workflow.status, workflow.output) == ("COMPLETED", "Hello")
+    assert request["stream"] is True
+    assert request["model"] == "claude-sonnet-5-6"
+    assert request["model"] in MODELS
+    assert request["messages"] == [{"role": "user", "content": [text("Refund A-100")]}]
+    assert [tool["name"] for tool in request["tools"]] == ["lookup", "note", "refund", "run_sql"]
+    assert request["system"] == [text("You help customers.") | {"cache_control": CACHED}]
+    assert request["cache_control"] == CACHED
+
+
+def test_with_no_prompt_the_last_tool_carries_the_breakpoint(deploy, claude):
+    claude.script(reply("Hello"))
+
+    start(deploy(system="", model="claude-haiku-5-5", max_tokens=50_000))
+
+    (request,) = claude.requests
+    assert "system" not in request
+    assert [tool.get("cache_control") for tool in request["tools"]] == [None, None, None, CACHED]
+    assert (request["model"], request["max_tokens"]) == ("claude-haiku-5-5", 50_000)
+
+
+def test_an_agent_needs_neither_prompt_nor_tools(deploy, claude):
+    claude.script(reply("Hello"))
+
+    assert start(deploy(system="", tools=[])).output == "Hello"
+    assert not {"system", "tools"} & claude.requests[0].keys()
+
+
+def test_each_request_begins_with_the_very_text_of_the_one_before(h, claude):
+    backwards = refund() | {"input": {"amount": 80, "order_id": "A-100"}}
+    claude.script(reply(lookup()), reply(backwards), reply("Done"))
+
+    approve(h, start(h))
+
+    first, second, third = (request["messages"] for request in claude.requests)
+    assert repr(second[:1]) == repr(first)
+    assert repr(third[:3]) == repr(second)
+    assert repr(third[3]["content"][0]["input"]) == repr(backwards["input"])
+
+
+def test_a_turn_of_many_calls_does_not_put_the_cache_out_of_reach(h, claude):
+    claude.script(reply(*(lookup() for _ in range(10))), reply(lookup()), reply("Done"))
+
+    workflow = start(h)
+
+    marks = [each["messages"][0]["content"][0].get("cache_control") for each in claude.requests]
+    assert marks == [None, CACHED, None]
+    assert "cache_control" not in repr(h.messages(workflow.workflow_id))
+
+
+def test_thinking_goes_back_unchanged_under_the_old_prompt_after_a_deploy(deploy, shop, claude):
+    thoughts = [thinking("Is it owed?"), thinking(), redacted_thinking()]
+    claude.script(reply(*thoughts, "Refunding.", refund()), reply("Done"), reply("Hello"))
+    paused = start(deploy())
+    changed = shop.app(system="Be brief.", model="claude-opus-5-6")
+    changed.agents["support"].tools.reverse()
+    after = deploy(app=changed)
+
+    assert approve(after, paused).output == "Done"
+    start(after)
+
+    before, resumed, new = claude.requests
+    assert resumed["messages"][1] == {"role": "assistant", "content": claude.sent[0]["content"]}
+    for pinned in ("model", "system", "tools"):
+        assert resumed[pinned] == before[pinned] != new[pinned]
+
+
+def test_a_deploy_that_removes_the_agent_runs_nothing_and_tells_the_model(deploy, shop, claude):
+    claude.script(reply(refund()), reply("I could not."))
+    paused = start(deploy())
+
+    workflow = approve(deploy(app=App()), paused)
+
+    assert (workflow.status, shop.ran) == ("COMPLETED", [])
+    assert told(claude)[0]["is_error"]
+    assert "refund" in told(claude)[0]["content"]
+
+
+def test_empty_text_is_kept_in_the_transcript_but_not_sent_back(h, claude):
+    claude.script(reply("", "\n", lookup()), reply(), reply("Still here"))
+
+    workflow = start(h)
+    assert (workflow.status, workflow.output) == ("COMPLETED", "")
+    assert h.send(workflow.workflow_id, "Hello?").output == "Still here"
+
+    stored = h.messages(workflow.workflow_id)
+    assert stored[1]["content"][:2] == [text(""), text("\n")]
+    assert stored[3] == {"role": "assistant", "content": []}
+
+
+def test_reviewers_see_the_models_text_or_else_its_thinking(h, claude):
+    claude.script(
+        reply(thinking("Hm."), "It arrived broken.", refund()),
+        reply(thinking("It never arrived."), refund()),
+    )
+
+    shown = [h.approval(start(h).pending_approvals[0]).reasoning for _ in range(2)]
+
+    assert shown == ["It arrived broken.", "It never arrived."]

@@ -1,0 +1,143 @@
+"""What the model is told of its calls, however odd they or their results are."""
+
+import json
+from datetime import date
+from decimal import Decimal
+
+from hitl import limits
+from tests.fakes.anthropic import raw_tool_use, reply, tool_use
+from tests.loop.support import approve, lookup, refund, start, told
+
+
+def nested(levels):
+    value = []
+    for _ in range(levels - 1):
+        value = [value]
+    return value
+
+
+def test_results_follow_the_order_of_the_calls(h, claude):
+    calls = [lookup(), tool_use("note", content="Late")]
+    claude.script(reply(*calls), reply("Done"))
+
+    start(h)
+
+    assert told(claude) == [
+        {"type": "tool_result", "tool_use_id": calls[0]["id"], "content": '{"cents":8000}'},
+        {"type": "tool_result", "tool_use_id": calls[1]["id"], "content": "Noted"},
+    ]
+
+
+def test_a_rejection_gives_one_result_for_each_call_and_runs_neither(h, shop, claude):
+    claude.script(reply(lookup(), refund()), reply("I could not."))
+    (approval_id,) = start(h).pending_approvals
+
+    h.decide(approval_id, "REJECTED", approver="ana@example.com", reason="Not owed")
+
+    skipped, rejected = told(claude)
+    assert skipped["is_error"] is rejected["is_error"] is True
+    assert "skipped" in skipped["content"]
+    assert "Not owed" in rejected["content"]
+    assert shop.ran == []
+
+
+def test_an_edit_is_reported_in_the_result_and_the_models_block_is_left_alone(h, claude):
+    asked = refund(500)
+    claude.script(reply(asked), reply("Done"))
+    (approval_id,) = start(h).pending_approvals
+
+    h.decide(approval_id, "EDITED", approver="ana@example.com", params={"amount": 200})
+
+    assert claude.requests[-1]["messages"][1]["content"] == [asked]
+    assert told(claude)[0]["content"] == (
+        'A reviewer edited this call. Its final params: {"order_id":"A-100","amount":200.0}\n'
+        '{"refunded":200.0}'
+    )
+
+
+def test_a_call_that_is_not_valid_becomes_an_error_that_names_the_fault(h, shop, claude):
+    for call, fault in [
+        (tool_use("refunds"), "There is no tool `refunds`. The tools are: lookup, note, refund"),
+        (tool_use("refund", order_id="A-100"), "amount: Field required"),
+        (tool_use("lookup", order_id="A-100", rush=True), "rush: Extra inputs"),
+        (refund(None), "amount: Input should be a valid number"),
+        (refund([80]), "amount: Input should be a valid number"),
+        (refund("nan"), "amount: Input should be a finite number"),
+        (refund(float("inf")), "amount: Input should be a finite number"),
+        (refund(10**400), "amount: Input should be a"),
+        (tool_use("note", content=nested(limits.JSON_DEPTH)), "at most 32 levels deep"),
+        (tool_use("note", content=nested(195)), "at most 32 levels deep"),
+        (tool_use("note", content="x" * limits.PARAMS_BYTES), "at most 262,144 bytes"),
+    ]:
+        claude.script(reply(call), reply("Sorry"))
+
+        workflow = start(h)
+
+        (result,) = told(claude)
+        assert fault in result["content"]
+        assert result["is_error"]
+        assert (workflow.output, workflow.calls[0].reason_code) == ("Sorry", "INVALID")
+    assert shop.ran == []
+
+
+def test_a_call_with_no_params_runs(h, shop, claude):
+    claude.script(raw_tool_use("note", ""), reply("Done"))
+
+    assert start(h).output == "Done"
+    assert shop.ran == [("note", None)]
+
+
+def test_nul_is_kept_and_a_lone_surrogate_is_replaced_wherever_the_model_puts_them(h, shop, claude):
+    odd, clean = "a\0b\ud800 😀", "a\0b\ufffd 😀"
+    calls = tool_use("note", content={odd: 10**30}), tool_use("run_sql", statement=odd)
+    claude.script(reply(odd, *calls), reply(odd))
+
+    workflow = approve(h, start(h))
+
+    assert shop.ran == [("note", {clean: 10**30}), ("run_sql", clean)]
+    assert workflow.output == clean
+
+
+def test_oversized_output_is_cut_and_marked(h, shop, claude):
+    shop.on_lookup = lambda: "x" * (limits.RESULT_CHARS + 5)
+    claude.script(reply(lookup()), reply("Done"))
+
+    start(h)
+
+    mark = "\n[cut: 5 of 100,005 characters left out]"
+    assert told(claude)[0]["content"] == "x" * limits.RESULT_CHARS + mark
+
+
+def test_whatever_a_tool_returns_reaches_the_model_as_a_success(h, shop, claude):
+    circular = []
+    circular.append(circular)
+    for returned, expected in [
+        (None, "The tool returned nothing"),
+        (" \n", "The tool returned nothing"),
+        (False, "false"),
+        ({"on": date(2027, 1, 2), "sum": Decimal("1.10")}, '{"on":"2027-01-02","sum":"1.10"}'),
+        ({"ratio": float("nan")}, '{"ratio":"nan"}'),
+        ("a\0b\udc00", "a\0b\ufffd"),
+        (10**5000, "0x"),
+        (b"\xff\xfe", "\\xff"),
+        (object(), "<object object"),
+        (circular, "[not JSON]"),
+        (nested(100), json.dumps(nested(100))),
+    ]:
+        shop.on_lookup = lambda returned=returned: returned
+        claude.script(reply(lookup()), reply("Done"))
+
+        assert start(h).output == "Done"
+        assert expected in told(claude)[0]["content"]
+        assert "is_error" not in told(claude)[0]
+
+
+def test_the_model_gets_a_lookups_exception_but_not_its_traceback(h, shop, claude):
+    shop.on_lookup = lambda: {}["A-100"]
+    claude.script(reply(lookup()), reply("Sorry"))
+
+    workflow = start(h)
+
+    assert told(claude)[0]["is_error"]
+    assert told(claude)[0]["content"] == "It raised KeyError: 'A-100'"
+    assert "shop.py" in workflow.calls[0].traceback
