@@ -98,6 +98,8 @@ class Broker:
                 lists = {
                     kind: channel._q_for_pri(queue_name(kind.queue), kind.priority) for kind in Kind
                 }
-                return {kind: channel.client.llen(name) for kind, name in lists.items()}
+                depths = {kind: channel.client.llen(name) for kind, name in lists.items()}
         except Exception as error:
             raise BrokerUnavailable(f"Redis did not answer: {error}") from error
+        self._resting_until = 0.0  # Or the sweep would back off from jobs that it never published.
+        return depths

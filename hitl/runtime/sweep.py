@@ -1,5 +1,6 @@
 """Finds what is due or was lost. Any number may run at once."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from hitl import jobs
@@ -20,11 +21,12 @@ def sweep(engine: Engine, depths: Mapping[jobs.Kind, int]) -> int:
     _abandon_overdue_calls(engine)
     with engine.database.transaction() as tx:
         rotations.schedule(tx, engine.policies)
-        return sum(
-            jobs.ring_overdue(tx, kind, BATCH - depth)
-            for kind, depth in depths.items()
-            if depth < BATCH
-        )
+        rung: Counter[tuple[jobs.Queue, int]] = Counter()
+        for kind, depth in depths.items():
+            shared_list = kind.queue, kind.priority
+            if (room := BATCH - depth - rung[shared_list]) > 0:
+                rung[shared_list] += jobs.ring_overdue(tx, kind, room)
+        return rung.total()
 
 
 def tidy(engine: Engine) -> None:

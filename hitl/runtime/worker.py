@@ -42,19 +42,19 @@ class Worker:
         with _working_on(job_id, kind):
             if kind is Kind.RUN_CALL:
                 self._run_call(job_id)
-            elif job := self._claim(job_id):
+            elif job := self._claim(job_id, kind):
                 with self.leases.holding(job):
                     self._attempt(job)
 
     def count_crash(self, job_id: int, kind: Kind) -> None:
         """For a process that died before its claim was committed, and so left no lease to lapse."""
         with _working_on(job_id, kind):
-            if job := self._claim(job_id):
+            if job := self._claim(job_id, kind):
                 self._count_failure(job, HitlError("Its worker died."))
 
-    def _claim(self, job_id: int) -> JobRow | None:
+    def _claim(self, job_id: int, kind: Kind) -> JobRow | None:
         with self.engine.database.transaction() as tx:
-            return jobs.claim(tx, job_id, self.engine.lease)
+            return jobs.claim(tx, job_id, self.engine.lease, kind)
 
     def _attempt(self, job: JobRow) -> None:
         if job.failures >= jobs.MAX_FAILURES:
@@ -94,7 +94,7 @@ class Worker:
             run = launch(self.engine, job_id)
         except Exception as error:
             # If `STARTED` was committed after all, so was the claim, and this one finds nothing.
-            if job := self._claim(job_id):
+            if job := self._claim(job_id, Kind.RUN_CALL):
                 self._count_failure(job, error)
             else:
                 log.warning("call.not_launched", error=_describe(error))
