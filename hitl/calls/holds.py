@@ -7,6 +7,7 @@ placed nothing that it covers starts, and a release misses no call that is being
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
+from hitl.schemas.enums import CallStatus
 from hitl.store.database import Tx
 from hitl.store.tables import CallRow, HoldRow
 
@@ -24,6 +25,13 @@ def covering(tx: Tx, call: CallRow) -> HoldRow | None:
 
 def in_force(tx: Tx) -> list[HoldRow]:
     return tx.all(sa.select(HoldRow).order_by(HoldRow.seq))
+
+
+def escaped(tx: Tx, hold: HoldRow) -> list[CallRow]:
+    """The calls that a hold would cover, had they not already started."""
+    scope = {name: value for name in ("tenant", "tool") if (value := getattr(hold, name))}
+    started = sa.select(CallRow).filter_by(status=CallStatus.STARTED, **scope)
+    return tx.all(started.order_by(CallRow.seq))
 
 
 def place(tx: Tx, tenant: str | None, tool: str | None, reason: str, placed_by: str) -> HoldRow:

@@ -31,7 +31,7 @@ def say(text: str = "") -> None:
 
 
 def heading(text: str) -> None:
-    click.secho(_one_line(text), bold=True)
+    click.secho(one_line(text), bold=True)
 
 
 def note(text: str) -> None:
@@ -40,8 +40,8 @@ def note(text: str) -> None:
 
 
 def suggest(*commands: str) -> None:
-    lines = "\n      ".join(commands)
-    note(f"\nNext: {lines}")
+    if commands:
+        note("\nNext: " + "\n      ".join(commands))
 
 
 def print_json(value: Any) -> None:
@@ -65,7 +65,7 @@ def fields(values: Mapping[str, object]) -> None:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A row a line, for `grep` and `awk`."""
-    lines = [[_one_line("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    lines = [[one_line("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(headers, *lines, strict=True)]
 
     def joined(cells: Sequence[str]) -> str:
@@ -79,6 +79,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         click.echo(joined(line))
 
 
+def verdict(word: str, text: str) -> None:
+    """A line that starts with OK, WARN or FAIL."""
+    click.echo(f"{paint(word)}{'':{6 - len(word)}}{one_line(text)}")
+
+
 def paint(word: str) -> str:
     return click.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
 
@@ -90,6 +95,11 @@ def brief(text: str) -> str:
 
 def as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def invocation(tool: str, params: Any) -> str:
+    """On one line. The name may be one that the model made up."""
+    return one_line(f"{tool} {as_text(params)}")
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
@@ -114,5 +124,5 @@ def when(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z} ({from_now(moment)})"
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return visible(text).replace("\n", "\\n").replace("\t", "\\t")

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from hitl import jobs
@@ -11,7 +11,7 @@ from hitl.engine import Engine
 from hitl.errors import PolicyError
 from hitl.identity import roster
 from hitl.identity.tokens import DEFAULT_TENANT
-from hitl.policy import Policies, read_shifts
+from hitl.policy import Policies, Shift, read_shifts
 from hitl.policy.rotation import MAX_BYTES
 from hitl.store.database import Tx
 from hitl.store.tables import JobRow
@@ -48,7 +48,7 @@ def refresh(engine: Engine, job: JobRow) -> None:
         before = roster.rotation(tx, source)
     shifts, problem = None, None
     try:
-        shifts = read_shifts(_read(source), tx.now, tx.now + 2 * roster.TRUSTED_FOR)
+        shifts = shifts_in(source, tx.now)
     except PolicyError as error:
         problem = str(error)
     with engine.database.transaction() as tx:
@@ -67,8 +67,17 @@ def refresh(engine: Engine, job: JobRow) -> None:
                 )
 
 
+def shifts_in(source: str, now: datetime) -> list[Shift]:
+    """Enough of them to last as long as a reading is trusted."""
+    return read_shifts(_read(source), now, now + 2 * roster.TRUSTED_FOR)
+
+
+def is_feed(source: str) -> bool:
+    return source.startswith(("http://", "https://"))
+
+
 def _read(source: str) -> bytes:
-    if source.startswith(("http://", "https://")):
+    if is_feed(source):
         return _fetch(source)
     try:
         with Path(source).open("rb") as file:

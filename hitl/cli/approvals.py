@@ -1,0 +1,216 @@
+"""`hitl approvals`."""
+
+from typing import Any
+
+import click
+
+from hitl import limits
+from hitl.cli import display, output
+from hitl.cli.api import Api, Refused, Server
+from hitl.cli.options import (
+    Id,
+    as_option,
+    assignments,
+    json_or_text,
+    limit_option,
+    one_of,
+    wait_option,
+)
+from hitl.errors import Forbidden, InvalidInput
+from hitl.schemas.enums import ApprovalStatus, Vote
+from hitl.schemas.resources import Approval, Decision, Receipt
+
+_approval_argument = click.argument("approval_id", metavar="APPROVAL", type=Id())
+
+
+@click.group()
+def approvals() -> None:
+    """Read, approve, reject and edit what is waiting."""
+
+
+@approvals.command("list")
+@click.option("--status", type=one_of(ApprovalStatus), help="Unless set, pending.")
+@click.option("--all", "everything", is_flag=True, help="Whatever their status.")
+@click.option("--mine", is_flag=True, help="Only those that you may vote on.")
+@click.option("--as", "address", metavar="ADDRESS", help="With `hitl dev`: --mine for this person.")
+@limit_option
+@output.json_option
+def every(
+    status: ApprovalStatus | None,
+    everything: bool,
+    mine: bool,
+    address: str | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List the approvals that are waiting."""
+    mine = mine or address is not None
+    if everything and (status or mine):
+        raise click.UsageError("--all goes with neither --status nor --mine.")
+    status = None if everything else status or ApprovalStatus.PENDING
+    server = Server.find()
+    api, *others = server.reviewers(address) if mine else [server.reader()]
+    if others:
+        raise click.UsageError("`hitl dev` has several reviewers. Say which with --as ADDRESS.")
+    found = api.first(limit, Approval, "/approvals", status=status, mine=mine or None)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        output.table(("approval", "status", "tier", "needs", "expires", "call"), map(_row, found))
+        output.suggest(f"hitl approvals show {found[0].approval_id}")
+    else:
+        output.say(f"No approval is {status.lower()}." if status else "There are no approvals.")
+
+
+@approvals.command()
+@_approval_argument
+@output.json_option
+def show(approval_id: str, as_json: bool) -> None:
+    """Show what would run, and why it was stopped."""
+    approval = _read(Server.find().reader(), approval_id)
+    if as_json:
+        output.print_json(approval)
+        return
+    pending = approval.status is ApprovalStatus.PENDING
+    output.fields(
+        {
+            "Approval": approval.approval_id,
+            "Status": approval.status,
+            "Tool": f"{approval.tool} ({approval.risk_tier.lower()} risk)",
+            "Stopped by": "\n".join(f"{rule.name}: {rule.reason}" for rule in approval.rules),
+            "Request": approval.request,
+            "Reasoning": approval.reasoning,
+            "Asked by": approval.requested_by,
+            "Workflow": approval.workflow_id,
+            "Votes": "\n".join(map(_vote, approval.decisions)),
+            "Needs": pending and _needs(approval),
+            "Expires": pending and output.when(approval.expires_at),
+            "Warning": approval.warning,
+            "No card": approval.delivery_error,
+        }
+    )
+    display.params(approval.params)
+    if pending:
+        reason = ' --reason "..."' if approval.reason_required else ""
+        output.suggest(
+            f"hitl approvals approve {approval_id}{reason}",
+            f'hitl approvals reject {approval_id} --reason "..."',
+            f"hitl approvals edit {approval_id} NAME=VALUE{reason}",
+        )
+    else:
+        output.suggest(f"hitl workflows show {approval.workflow_id}")
+
+
+@approvals.command()
+@_approval_argument
+@click.option("--reason", help="For the audit trail. Some rules require it.")
+@as_option
+@wait_option(10)
+@output.json_option
+def approve(approval_id: str, **options: Any) -> None:
+    """Approve a call. With enough votes, it runs."""
+    _decide(approval_id, Vote.APPROVED, **options)
+
+
+@approvals.command()
+@_approval_argument
+@click.option("--reason", help="The agent is told, and the audit trail keeps it.")
+@click.option("--do-not-retry", is_flag=True, help="Refuse this tool until the next user message.")
+@as_option
+@wait_option(10)
+@output.json_option
+def reject(approval_id: str, **options: Any) -> None:
+    """Reject a call. One rejection is enough."""
+    _decide(approval_id, Vote.REJECTED, **options)
+
+
+@approvals.command()
+@_approval_argument
+@click.argument("changes", metavar="NAME=VALUE...", nargs=-1, required=True, callback=assignments)
+@click.option("--reason", help="For the audit trail. Some rules require it.")
+@as_option
+@wait_option(10)
+@output.json_option
+def edit(approval_id: str, **options: Any) -> None:
+    """Change params, and approve the changed call.
+
+    A param that is text takes VALUE as it is. Any other takes JSON.
+    """
+    _decide(approval_id, Vote.EDITED, **options)
+
+
+def _decide(
+    approval_id: str,
+    vote: Vote,
+    *,
+    address: str | None,
+    wait: int,
+    as_json: bool,
+    changes: dict[str, str] | None = None,
+    **body: Any,
+) -> None:
+    server = Server.find()
+    candidates = server.reviewers(address)
+    approval = _read(candidates[0], approval_id)
+    api = _one_who_may(candidates, approval)
+    if changes:
+        body["params"] = {
+            name: text if isinstance(approval.params.get(name), str) else json_or_text(text)
+            for name, text in changes.items()
+        }
+    try:
+        receipt = api.post(Receipt, f"/approvals/{approval_id}/decision", decision=vote, **body)
+    except Refused as refusal:
+        if refusal.code == "reason_required":
+            raise InvalidInput(f'{refusal} Add --reason "...".') from None
+        raise
+    if as_json:
+        output.print_json(receipt)
+        return
+    approval = _read(api, receipt.approval_id)
+    who = f" as {api.email}" if api.email else ""
+    output.say(f"{vote.capitalize()}{who}: {output.invocation(approval.tool, approval.params)}")
+    if approval.status is ApprovalStatus.PENDING:
+        output.say(f"It still needs {_needs(approval)}.")
+        output.suggest(f"hitl approvals approve {approval.approval_id}  # by another reviewer")
+    else:
+        display.standing(display.follow(api, approval.workflow_id, wait))
+
+
+def _one_who_may(candidates: list[Api], approval: Approval) -> Api:
+    """Asks before voting, since a refused vote would stay in the audit trail."""
+    if len(candidates) == 1:
+        return candidates[0]
+    query = {"mine": True, "status": approval.status, "limit": limits.PAGE_ITEMS}
+    for api in candidates:
+        theirs = api.every(Approval, "/approvals", **query)
+        if any(each.approval_id == approval.approval_id for each in theirs):
+            return api
+    raise Forbidden(f"None of `hitl dev`'s reviewers may vote on this. {approval.warning or ''}")
+
+
+def _read(api: Api, approval_id: str) -> Approval:
+    return api.get(Approval, f"/approvals/{approval_id}")
+
+
+def _row(approval: Approval) -> tuple[object, ...]:
+    pending = approval.status is ApprovalStatus.PENDING
+    return (
+        approval.approval_id,
+        approval.status,
+        approval.risk_tier.lower(),
+        output.count(approval.votes_needed, "vote") if pending else None,
+        output.from_now(approval.expires_at) if pending else None,
+        output.brief(output.invocation(approval.tool, approval.params)),
+    )
+
+
+def _needs(approval: Approval) -> str:
+    votes = output.count(approval.votes_needed, "more vote" if approval.decisions else "vote")
+    return f"{votes}, with a written reason" if approval.reason_required else votes
+
+
+def _vote(vote: Decision) -> str:
+    said = f": {output.one_line(vote.reason)}" if vote.reason else ""
+    when = output.from_now(vote.decided_at)
+    return f"{vote.approver} {vote.decision.lower()} {when} via {vote.via.lower()}{said}"

@@ -1,0 +1,128 @@
+"""Workflows, calls and conversations, as a person reads them."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from hitl import limits
+from hitl.cli import output
+from hitl.cli.api import Api
+from hitl.schemas.enums import CallStatus, WorkflowStatus
+from hitl.schemas.resources import Call, Workflow
+from hitl.text import cut
+
+_RESULT_CHARS = 2000
+# A busy server answers a request to wait at once.
+_PAUSE_SECONDS = 0.1
+
+
+def follow(api: Api, workflow_id: str, seconds: float) -> Workflow:
+    """The workflow once it has paused or ended, or as it stands when the time is up."""
+    deadline = time.monotonic() + seconds
+    while True:
+        left = min(max(deadline - time.monotonic(), 0), limits.WAIT_SECONDS)
+        query = {"wait": round(left, 3), "while": WorkflowStatus.RUNNING}
+        workflow = api.get(Workflow, f"/workflows/{workflow_id}", **query)
+        if workflow.status is not WorkflowStatus.RUNNING or time.monotonic() >= deadline:
+            return workflow
+        time.sleep(_PAUSE_SECONDS)
+
+
+def standing(workflow: Workflow) -> None:
+    """Where a workflow has got to, and what to do about it."""
+    match workflow.status:
+        case WorkflowStatus.COMPLETED:
+            output.say("The agent finished:")
+            output.quote(workflow.output or "")
+        case WorkflowStatus.FAILED:
+            output.say("The workflow failed:")
+            output.quote(workflow.error or "")
+        case WorkflowStatus.PAUSED_FOR_APPROVAL:
+            output.say("The agent waits for approval of:")
+            for call in workflow.calls:
+                if call.approval_id in workflow.pending_approvals:
+                    output.say(f"  {call.approval_id}  {output.invocation(call.tool, call.params)}")
+        case WorkflowStatus.PAUSED_FOR_RESOLUTION if any(map(unanswered, workflow.calls)):
+            output.say("The agent waits for someone to say what became of:")
+            for call in filter(unanswered, workflow.calls):
+                output.say(f"  {call.call_id}  {output.invocation(call.tool, call.params)}")
+        case WorkflowStatus.RUNNING if held := _held(workflow):
+            output.say(f"Its call of {held.tool} cannot start yet:")
+            output.quote(held.reason or "")
+        case status:
+            output.say(f"The workflow is {status.lower().replace('_', ' ')}.")
+    output.suggest(*next_steps(workflow), f"hitl workflows show {workflow.workflow_id}")
+
+
+def next_steps(workflow: Workflow) -> Iterator[str]:
+    for approval_id in workflow.pending_approvals:
+        yield f"hitl approvals show {approval_id}"
+        yield f"hitl approvals approve {approval_id}"
+    for call in filter(unanswered, workflow.calls):
+        yield f"hitl calls show {call.call_id}"
+    if workflow.status is WorkflowStatus.FAILED:
+        yield f"hitl workflows retry {workflow.workflow_id}"
+    elif workflow.status is WorkflowStatus.COMPLETED:
+        yield f'hitl workflows send {workflow.workflow_id} "..."'
+    elif workflow.status is WorkflowStatus.RUNNING:
+        yield "hitl hold --list" if _held(workflow) else "hitl doctor  # if it does not move on"
+
+
+def unanswered(call: Call) -> bool:
+    """Whether people have been asked what became of it, and have yet to say."""
+    asked = call.resolution if call.status is CallStatus.UNKNOWN else None
+    return asked is not None and asked.outcome is None
+
+
+def params(values: dict[str, Any]) -> None:
+    """Whole, since they are what a reviewer answers for."""
+    output.say()
+    output.heading("Params")
+    for name, value in values.items():
+        label = output.one_line(name)
+        if isinstance(value, str) and "\n" in value:
+            output.say(f"  {label} =")
+            output.quote(value)
+        else:
+            output.say(f"  {label} = {output.as_text(value)}")
+    if not values:
+        output.say("  none")
+
+
+def traceback(call: Call) -> None:
+    if call.traceback:
+        output.say()
+        output.heading(f"{call.tool} raised ({call.call_id})")
+        output.quote(call.traceback)
+
+
+def conversation(messages: list[dict[str, Any]]) -> None:
+    tools: dict[str, str] = {}
+    for message in messages:
+        for block in message["content"]:
+            title, text = _told(message["role"], block, tools)
+            if text:
+                output.say()
+                output.heading(title)
+                output.quote(text)
+
+
+def _told(role: str, block: dict[str, Any], tools: dict[str, str]) -> tuple[str, str]:
+    """`tools` remembers each call's tool, for its result."""
+    match block:
+        case {"type": "text", "text": text}:
+            return "User" if role == "user" else "Agent", text
+        case {"type": "thinking", "thinking": text}:
+            return "Agent thinks", text
+        case {"type": "tool_use", "id": use_id, "name": tool, "input": given}:
+            tools[use_id] = tool
+            return f"Agent calls {tool}", output.as_text(given)
+        case {"type": "tool_result", "tool_use_id": use_id, "content": content}:
+            kind = "Error" if block.get("is_error") else "Result"
+            return f"{kind} of {tools.get(use_id)}", cut(str(content), _RESULT_CHARS)
+    return "Agent", f"[{block['type']}]"
+
+
+def _held(workflow: Workflow) -> Call | None:
+    ready = (call for call in workflow.calls if call.status is CallStatus.READY)
+    return next((call for call in ready if call.reason), None)

@@ -1,0 +1,32 @@
+"""`hitl doctor`."""
+
+import click
+
+from hitl.cli import output
+from hitl.cli.doctor.examination import examine
+from hitl.cli.doctor.findings import Status
+from hitl.cli.environment import load_settings
+from hitl.errors import HitlError
+
+_NAME_WIDTH = 17
+
+
+@click.command()
+@output.json_option
+def doctor(as_json: bool) -> None:
+    """Check everything, and say how to mend what fails.
+
+    Run it with the environment that the workers have.
+    """
+    found = []
+    for check, finding in examine(load_settings()):
+        found.append({"check": check, "status": finding.status, "message": finding.message})
+        if not as_json:
+            first, *rest = finding.message.split("\n")
+            output.verdict(finding.status, f"{check:{_NAME_WIDTH}}{first}")
+            for line in rest:
+                output.verdict("", f"{'':{_NAME_WIDTH}}{line}")
+    if as_json:
+        output.print_json(found)
+    if failed := dict.fromkeys(each["check"] for each in found if each["status"] == Status.FAIL):
+        raise HitlError(f"{output.count(len(failed), 'check')} failed: {', '.join(failed)}.")

@@ -1,0 +1,51 @@
+"""Checks of what is in this folder and this environment."""
+
+import math
+import os
+from difflib import get_close_matches
+
+from hitl.app import App
+from hitl.cli import output
+from hitl.cli.doctor.findings import Findings, ok, skip, warn
+from hitl.cli.policy.check import review_of
+from hitl.policy import Policies
+from hitl.settings import Settings
+
+# For the worker to record the result of a tool that used all its time.
+_MARGIN_SECONDS = 5
+
+
+def settings() -> Findings:
+    """Only near misses are reported: an application may have HITL_ variables of its own."""
+    known = [name.upper() for name in Settings.model_fields]
+    known += ["ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"]
+    missing = [name for name in known if name not in os.environ]
+    for name in sorted(os.environ):
+        if name.upper() not in known and (meant := get_close_matches(name, missing, 1, 0.9)):
+            yield warn(f"hitl does not read {name}. Did you mean {meant[0]}?")
+
+
+def app(loaded: App) -> Findings:
+    if loaded.agents:
+        yield ok(f"{output.count(len(loaded.tools), 'tool')}; agents: {', '.join(loaded.agents)}.")
+    else:
+        yield warn("There is no agent. Define one with app.agent(), and set HITL_APP=module:app.")
+
+
+def policy(policies: Policies, loaded: App | None) -> Findings:
+    for tenant, each in policies.all().items():
+        whose = f"Tenant {tenant}: " if tenant else ""
+        rules = output.count(len(each.rules), "rule")
+        yield ok(f"{whose}{rules}, in {each.spec.mode.lower()} mode.")
+        yield from (warn(whose + warning) for warning in review_of(each, loaded or App()).warnings)
+
+
+def shutdown(loaded: App | None) -> Findings:
+    if not (loaded and loaded.tools):
+        yield skip("There are no tools to go by.")
+        return
+    slowest = max(loaded.tools.values(), key=lambda tool: tool.timeout)
+    yield ok(
+        f"Allow workers a grace period of {math.ceil(slowest.timeout) + _MARGIN_SECONDS}s "
+        f"between TERM and KILL: {slowest.name} may take {slowest.timeout:g}s."
+    )

@@ -1,0 +1,82 @@
+"""Checks that ask Redis, Anthropic and Slack."""
+
+import anthropic
+
+from hitl.channels.slack import checkup
+from hitl.cli import output
+from hitl.cli.doctor.deployment import Deployment
+from hitl.cli.doctor.findings import Findings, fail, ok, skip, some_of, warn
+from hitl.runtime.broker import Broker, BrokerUnavailable
+
+_ANTHROPIC_SECONDS = 8
+
+
+def redis(deployment: Deployment) -> Findings:
+    try:
+        Broker(deployment.settings.require_redis_url()).depths()
+    except BrokerUnavailable as error:
+        yield fail(f"{error}\nStart it, or correct REDIS_URL. Work waits meanwhile; none is lost.")
+    else:
+        yield ok("It answers.")
+
+
+def api_key(deployment: Deployment) -> Findings:
+    """Looks the agents' models up, which costs no tokens."""
+    agents = deployment.app.agents.values() if deployment.app else ()
+    if not (models := sorted({agent.model for agent in agents})):
+        yield skip("There is no agent to need one.")
+        return
+    with anthropic.Anthropic(max_retries=0, timeout=_ANTHROPIC_SECONDS) as client:
+        if client.api_key or client.auth_token or client.credentials:
+            yield from _ask_anthropic(client, models)
+        elif deployment.under_dev:
+            yield warn("ANTHROPIC_API_KEY is not set, so `hitl dev` uses a stand-in for Claude.")
+        else:
+            yield fail("ANTHROPIC_API_KEY is not set. Set it where the workers run.")
+
+
+def _ask_anthropic(client: anthropic.Anthropic, models: list[str]) -> Findings:
+    for model in models:
+        try:
+            client.models.retrieve(model)
+            yield ok(f"It works, for {model}.")
+        except anthropic.NotFoundError:
+            yield fail(f"There is no model {model!r} for this key. Correct the agent's model=.")
+        except (anthropic.AuthenticationError, anthropic.PermissionDeniedError) as error:
+            yield fail(
+                f"Anthropic refuses it ({error.status_code}). "
+                "Make a new key in the Claude Console, and set ANTHROPIC_API_KEY."
+            )
+            return
+        except anthropic.APIStatusError as error:
+            yield warn(f"Anthropic answered {error.status_code}, so it is unchecked. Try again.")
+            return
+        except anthropic.APIConnectionError as error:
+            yield fail(
+                f"{client.base_url.host} did not answer: {error.message} "
+                "Check the network and ANTHROPIC_BASE_URL."
+            )
+            return
+
+
+def slack(deployment: Deployment) -> Findings:
+    settings = deployment.settings
+    policies = deployment.policies.all().values() if deployment.policies else ()
+    groups = [group for policy in policies for group in policy.groups.values()]
+    channels = sorted({group.slack_channel for group in groups if group.slack_channel})
+    if not (settings.slack_bot_token or settings.slack_signing_secret):
+        if channels:
+            yield warn(
+                f"The policy names {some_of(channels)}, but no card is posted there. "
+                "Set SLACK_BOT_TOKEN and SLACK_SIGNING_SECRET."
+            )
+        else:
+            yield skip("It is not set up, so people decide by CLI and API.")
+    elif problems := checkup.problems(settings, channels):
+        yield from map(fail, problems)
+    elif channels or not deployment.policies:
+        yield ok(
+            f"The token has its scopes, and posts in {output.count(len(channels), 'channel')}."
+        )
+    else:
+        yield warn("The token works, but no card is posted. Give a group a slack_channel.")

@@ -1,0 +1,116 @@
+"""`hitl hold` and `hitl release`. They need only the database, whatever else is broken."""
+
+from contextlib import suppress
+
+import click
+
+from hitl import limits
+from hitl.app import load_app
+from hitl.calls import holds
+from hitl.cli import output
+from hitl.cli.environment import load_settings
+from hitl.cli.operator import connect, operator
+from hitl.cli.options import Id
+from hitl.engine import hold as holding
+from hitl.errors import ConfigError
+from hitl.identity import tokens
+from hitl.policy.documents import suggest
+from hitl.settings import Settings
+from hitl.store.database import Database
+from hitl.store.tables import HoldRow
+from hitl.text import cut, sendable
+
+_PUBLIC = ("tool", "tenant", "reason", "placed_by", "created_at")
+
+_tool_option = click.option("--tool", type=Id(), metavar="NAME", help="Unless set, every tool.")
+_tenant_option = click.option(
+    "--tenant", type=Id(), metavar="NAME", help="Unless set, every tenant."
+)
+
+
+@click.command()
+@_tool_option
+@_tenant_option
+@click.option("--reason", help="Shown on each held call, and kept in the audit trail.")
+@click.option("--list", "only_list", is_flag=True, help="List the holds, and place none.")
+@output.json_option
+def hold(
+    tool: str | None, tenant: str | None, reason: str | None, only_list: bool, as_json: bool
+) -> None:
+    """Stop calls from starting. Decisions are still taken meanwhile."""
+    if only_list and (tool or tenant or reason):
+        raise click.UsageError("--list takes no --tool, --tenant or --reason.")
+    if as_json and not only_list:
+        raise click.UsageError("--json goes with --list. Nothing was held.")
+    settings = load_settings()
+    database = connect(settings)
+    if only_list:
+        _list(database, as_json)
+        return
+    reason = cut(sendable(reason or "").strip(), limits.REASON_CHARS)
+    placed = holding.hold(database, operator(), tenant=tenant, tool=tool, reason=reason)
+    output.say(f"Holding {scope(placed)}. No such call starts until it is released.")
+    with database.transaction() as tx:
+        running = holds.escaped(tx, placed)
+    for call in running:
+        output.say(f"Already started, and not stopped: {call.call_id} ({call.tool})")
+    _warn_of_misspelling(settings, database, placed)
+    output.suggest(release_command(placed))
+
+
+@click.command()
+@_tool_option
+@_tenant_option
+def release(tool: str | None, tenant: str | None) -> None:
+    """Lift the hold with exactly this scope. Each call is checked again before it starts."""
+    database = connect(ringing=True)
+    lifted = holding.release(database, operator(), tenant=tenant, tool=tool)
+    output.say(f"Released the hold on {scope(lifted)}.")
+    with database.transaction() as tx:
+        others = holds.in_force(tx)
+    for other in others:
+        output.say(f"Still holding {scope(other)}.")
+    output.suggest(*map(release_command, others))
+
+
+def scope(held: HoldRow) -> str:
+    tools = f"calls of {held.tool}" if held.tool else "every call"
+    return f"{tools} for tenant {held.tenant}" if held.tenant else tools
+
+
+def release_command(held: HoldRow) -> str:
+    options = {"--tool": held.tool, "--tenant": held.tenant}
+    return " ".join(["hitl release", *(f"{flag} {name}" for flag, name in options.items() if name)])
+
+
+def _list(database: Database, as_json: bool) -> None:
+    with database.transaction() as tx:
+        rows = holds.in_force(tx)
+    if as_json:
+        output.print_json([{name: getattr(row, name) for name in _PUBLIC} for row in rows])
+    elif rows:
+        output.table(("tool", "tenant", "placed", "by", "reason"), map(_row, rows))
+        output.suggest(*map(release_command, rows))
+    else:
+        output.say("Nothing is held.")
+
+
+def _row(held: HoldRow) -> tuple[object, ...]:
+    placed = output.from_now(held.created_at)
+    return held.tool or "(all)", held.tenant or "(all)", placed, held.placed_by, held.reason or None
+
+
+def _warn_of_misspelling(settings: Settings, database: Database, placed: HoldRow) -> None:
+    """A misspelt hold stops nothing. It stays, since another deploy may know the name."""
+    if placed.tenant:
+        with database.transaction() as tx:
+            tenants = {token.tenant for token in tokens.every(tx)}
+        if placed.tenant not in tenants:
+            hint = suggest(placed.tenant, sorted(tenants))
+            output.note(f"Warning: no token names the tenant {placed.tenant!r}; {hint}")
+    if placed.tool:
+        with suppress(ConfigError):
+            tools = load_app(settings.hitl_app).tools
+            if tools and placed.tool not in tools:
+                hint = suggest(placed.tool, tools)
+                output.note(f"Warning: the app has no tool {placed.tool!r}; {hint}")

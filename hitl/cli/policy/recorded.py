@@ -1,0 +1,76 @@
+"""The calls in the database, as a backtest replays them."""
+
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from hitl.policy import Proposal
+from hitl.policy.backtest import Recorded
+from hitl.schemas.enums import CallStatus, ReasonCode, RiskTier
+from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
+
+# Few enough to be judged well within a transaction's idle timeout.
+_BATCH = 500
+
+
+class RecordedCalls:
+    """Streams them oldest first, however many there are."""
+
+    def __init__(
+        self, tx: Tx, tiers: Mapping[str, RiskTier], *, tenant: str | None, since: timedelta | None
+    ) -> None:
+        """`tiers` are the app's. A recorded tier may have been raised by the policy of its day."""
+        self._tx, self._tiers = tx, tiers
+        # Invalid params never reach a policy.
+        self._chosen = [CallRow.reason_code.is_distinct_from(ReasonCode.INVALID)]
+        if tenant:
+            self._chosen.append(CallRow.tenant == tenant)
+        if since:
+            self._chosen.append(CallRow.created_at > tx.now - since)
+        self.rejections: dict[str, str | None] = {}
+        """What the agent was told of each rejected call, once it has been streamed."""
+
+    def __len__(self) -> int:
+        counted = sa.select(sa.func.count()).select_from(CallRow).where(*self._chosen)
+        return self._tx.value(counted) or 0
+
+    def __iter__(self) -> Iterator[Recorded]:
+        unedited = self._params_before_edits()
+        rows = self._tx.execute(
+            sa.select(
+                *(CallRow.call_id, CallRow.created_at, CallRow.tenant, CallRow.tool),
+                *(CallRow.params, CallRow.risk_tier, CallRow.status),
+                *(CallRow.reason_code, CallRow.reason),
+                *(WorkflowRow.agent, WorkflowRow.requested_by, WorkflowRow.labels),
+            )
+            .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
+            .where(*self._chosen)
+            .order_by(CallRow.created_at, CallRow.seq)
+            .execution_options(yield_per=_BATCH)
+        )
+        for row in rows:
+            if rejected := row.reason_code is ReasonCode.REJECTED:
+                self.rejections[row.call_id] = row.reason
+            proposal = Proposal(
+                tool=row.tool,
+                params=unedited.get(row.call_id, row.params),
+                risk_tier=self._tiers.get(row.tool, row.risk_tier),
+                agent=row.agent,
+                tenant=row.tenant,
+                requested_by=row.requested_by,
+                metadata=row.labels,
+            )
+            counts = row.status not in (CallStatus.SKIPPED, CallStatus.FAILED)
+            yield Recorded(row.call_id, row.created_at, proposal, counts, rejected)
+
+    def _params_before_edits(self) -> dict[str, dict[str, object]]:
+        """A policy meets what the model asked for, not what a reviewer made of it."""
+        newest_first = self._tx.execute(
+            sa.select(ApprovalRow.call_id, ApprovalRow.params)
+            .join(CallRow, CallRow.call_id == ApprovalRow.call_id)
+            .where(CallRow.edits > 0, *self._chosen)
+            .order_by(ApprovalRow.seq.desc())
+        )
+        return {call_id: params for call_id, params in newest_first}  # noqa: C416

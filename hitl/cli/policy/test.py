@@ -1,0 +1,58 @@
+"""`hitl policy test`."""
+
+from pathlib import Path
+
+import click
+
+from hitl.app import load_app
+from hitl.cli import output
+from hitl.errors import PolicyError
+from hitl.policy import Policies
+from hitl.policy.examples import Outcome, load_examples, run_examples
+from hitl.settings import Settings
+
+
+@click.command()
+@click.argument("examples", type=click.Path(path_type=Path), default="policy-tests.toml")
+@click.option(
+    "--policy",
+    "file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A file or a folder. Unless set, HITL_POLICY.",
+)
+@output.json_option
+def test(examples: Path, file: Path | None, as_json: bool) -> None:
+    """Check that example calls get the verdicts you expect.
+
+    Unless given, EXAMPLES is policy-tests.toml.
+    """
+    settings = Settings.load()
+    policies = Policies(file or settings.hitl_policy)
+    tiers = {name: tool.risk_tier for name, tool in load_app(settings.hitl_app).tools.items()}
+    outcomes = [
+        outcome
+        for example in load_examples(examples)
+        for outcome in run_examples(policies.for_tenant(example.tenant), [example], tiers)
+    ]
+    if as_json:
+        output.print_json([_as_json(outcome) for outcome in outcomes])
+    else:
+        for outcome in outcomes:
+            output.verdict("FAIL" if outcome.failure else "OK", outcome.example.name)
+            if outcome.failure:
+                output.quote(outcome.failure)
+    total = output.count(len(outcomes), "example")
+    if failures := sum(outcome.failure is not None for outcome in outcomes):
+        raise PolicyError(f"{failures:,} of {total} failed.")
+    if not as_json:
+        output.say(f"\n{total} passed.")
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    return {
+        "name": outcome.example.name,
+        "verdict": outcome.verdict.action,
+        "rules": [match.name for match in outcome.verdict.matches],
+        "failure": outcome.failure,
+    }

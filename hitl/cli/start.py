@@ -1,0 +1,48 @@
+"""`hitl start`."""
+
+import click
+
+from hitl.cli import output
+from hitl.cli.api import Server
+from hitl.cli.options import Id, assignments, json_or_text, text_or_stdin, wait_option
+from hitl.cli.workflows import see_through
+from hitl.schemas.resources import Workflow
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("message", callback=text_or_stdin)
+@click.option(
+    "--id", "workflow_id", type=Id(), help="Your own id. Repeating it starts nothing new."
+)
+@click.option("--requested-by", metavar="ADDRESS", help="Who asked. They cannot approve.")
+@click.option(
+    "--metadata",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=assignments,
+    help="For the policy and the tools. May be repeated.",
+)
+@wait_option(60)
+@output.json_option
+def start(
+    agent: str,
+    message: str,
+    workflow_id: str | None,
+    requested_by: str | None,
+    metadata: dict[str, str],
+    wait: int,
+    as_json: bool,
+) -> None:
+    """Start a workflow: give AGENT a MESSAGE, or - to read it from standard input."""
+    api = Server.find().agent()
+    workflow = api.post(
+        Workflow,
+        "/workflows",
+        agent=agent,
+        input=message,
+        workflow_id=workflow_id,
+        requested_by=requested_by,
+        metadata={name: json_or_text(text) for name, text in metadata.items()},
+    )
+    see_through(api, f"Started {workflow.workflow_id}.", workflow.workflow_id, wait, as_json)

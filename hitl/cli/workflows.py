@@ -1,0 +1,183 @@
+"""`hitl workflows`."""
+
+from typing import Any
+
+import click
+
+from hitl.cli import display, output
+from hitl.cli.api import Api, Server
+from hitl.cli.options import Id, limit_option, one_of, text_or_stdin, wait_option
+from hitl.errors import HitlError
+from hitl.schemas.enums import CallStatus, WorkflowStatus
+from hitl.schemas.resources import Checkpoint, FullCheckpoint, Tokens, Workflow
+
+_workflow_argument = click.argument("workflow_id", metavar="WORKFLOW", type=Id())
+
+
+@click.group()
+def workflows() -> None:
+    """Read, continue, cancel and retry workflows."""
+
+
+@workflows.command("list")
+@click.option("--status", type=one_of(WorkflowStatus))
+@limit_option
+@output.json_option
+def every(status: WorkflowStatus | None, limit: int, as_json: bool) -> None:
+    """List workflows."""
+    found = Server.find().reader().first(limit, Workflow, "/workflows", status=status)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        output.table(("workflow", "agent", "status", "started", "latest"), map(_row, found))
+        output.suggest(f"hitl workflows show {found[0].workflow_id}")
+    elif status:
+        output.say(f"No workflow is {status}.")
+    else:
+        output.say("There are no workflows.")
+        output.suggest('hitl start AGENT "..."')
+
+
+@workflows.command()
+@_workflow_argument
+@output.json_option
+def show(workflow_id: str, as_json: bool) -> None:
+    """Show a workflow, with its conversation, calls and tracebacks."""
+    api = Server.find().reader()
+    workflow = api.get(Workflow, f"/workflows/{workflow_id}")
+    messages: list[dict[str, Any]] = []
+    if workflow.checkpoint_id:
+        messages = _checkpoint(api, workflow_id, workflow.checkpoint_id).messages
+    if as_json:
+        output.print_json({**workflow.model_dump(), "messages": messages})
+        return
+    output.fields(
+        {
+            "Workflow": workflow.workflow_id,
+            "Status": workflow.status,
+            "Error": workflow.error,
+            "Agent": workflow.agent,
+            "Asked by": workflow.requested_by,
+            "Started": output.when(workflow.created_at),
+            "Tokens": _tokens(workflow.cumulative_tokens),
+        }
+    )
+    display.conversation(messages)
+    if workflow.calls:
+        output.say()
+        output.table(
+            ("call", "tool", "status", "why"),
+            (
+                (call.call_id, call.tool, call.status, call.reason and output.brief(call.reason))
+                for call in workflow.calls
+            ),
+        )
+    for call in workflow.calls:
+        display.traceback(call)
+    output.suggest(*display.next_steps(workflow))
+
+
+@workflows.command()
+@_workflow_argument
+@click.argument("message", callback=text_or_stdin)
+@wait_option(60)
+@output.json_option
+def send(workflow_id: str, message: str, wait: int, as_json: bool) -> None:
+    """Send a workflow another user message, or - for standard input."""
+    api = Server.find().agent()
+    workflow = api.post(Workflow, f"/workflows/{workflow_id}/messages", input=message)
+    later = "" if workflow.status is WorkflowStatus.RUNNING else " It is read when the pause ends."
+    see_through(api, f"Sent.{later}", workflow_id, wait, as_json)
+
+
+@workflows.command()
+@_workflow_argument
+def cancel(workflow_id: str) -> None:
+    """Cancel a workflow. Calls that have not started never will."""
+    workflow = Server.find().admin().post(Workflow, f"/workflows/{workflow_id}/cancel")
+    output.say(f"Cancelled {workflow_id}.")
+    for call in workflow.calls:
+        if call.status in (CallStatus.STARTED, CallStatus.UNKNOWN):
+            output.say(f"Its call of {call.tool} had already started, and may take effect.")
+            output.suggest(f"hitl calls show {call.call_id}")
+
+
+@workflows.command()
+@_workflow_argument
+@wait_option(60)
+@output.json_option
+def retry(workflow_id: str, wait: int, as_json: bool) -> None:
+    """Continue a failed workflow. No call runs again."""
+    api = Server.find().admin()
+    api.post(Workflow, f"/workflows/{workflow_id}/retry")
+    see_through(api, f"Retrying {workflow_id}.", workflow_id, wait, as_json)
+
+
+@workflows.command()
+@_workflow_argument
+@click.argument("number", type=click.IntRange(1, 2**31 - 1), required=False)
+@output.json_option
+def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
+    """List a workflow's checkpoints, or show the conversation at one."""
+    api = Server.find().reader()
+    if number:
+        checkpoint = _checkpoint(api, workflow_id, number)
+        if as_json:
+            output.print_json(checkpoint)
+        else:
+            output.fields(
+                {"Status": checkpoint.status, "Saved": output.when(checkpoint.created_at)}
+            )
+            display.conversation(checkpoint.messages)
+        return
+    found = list(api.every(Checkpoint, f"/workflows/{workflow_id}/checkpoints"))
+    if as_json:
+        output.print_json(found)
+    elif found:
+        output.table(("number", "status", "saved", "tokens", "calls"), map(_checkpoint_row, found))
+        output.suggest(f"hitl workflows checkpoints {workflow_id} {found[-1].checkpoint_id}")
+    else:
+        output.say("There is no checkpoint until the model has replied.")
+
+
+def see_through(api: Api, done: str, workflow_id: str, wait: int, as_json: bool) -> None:
+    """Says what was done, then what came of it. The command fails if the workflow does."""
+    if not as_json:
+        output.say(done)
+    workflow = display.follow(api, workflow_id, wait)
+    if as_json:
+        output.print_json(workflow)
+    if workflow.status is WorkflowStatus.FAILED:
+        raise HitlError(
+            f"The workflow failed. {workflow.error}\n"
+            f"Once that is mended, run `hitl workflows retry {workflow_id}`."
+        )
+    if not as_json:
+        display.standing(workflow)
+
+
+def _checkpoint(api: Api, workflow_id: str, number: int) -> FullCheckpoint:
+    return api.get(FullCheckpoint, f"/workflows/{workflow_id}/checkpoints/{number}")
+
+
+def _row(workflow: Workflow) -> tuple[object, ...]:
+    latest = workflow.error or workflow.output
+    if not latest and workflow.calls:
+        latest = output.invocation(workflow.calls[-1].tool, workflow.calls[-1].params)
+    started = output.from_now(workflow.created_at)
+    latest = latest and output.brief(latest)
+    return workflow.workflow_id, workflow.agent, workflow.status, started, latest
+
+
+def _checkpoint_row(checkpoint: Checkpoint) -> tuple[object, ...]:
+    return (
+        checkpoint.checkpoint_id,
+        checkpoint.status,
+        output.from_now(checkpoint.created_at),
+        _tokens(checkpoint.cumulative_tokens),
+        ", ".join(call.tool for call in checkpoint.pending_tool_calls) or None,
+    )
+
+
+def _tokens(tokens: Tokens) -> str:
+    return f"{tokens.input:,} in, {tokens.output:,} out"
