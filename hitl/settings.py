@@ -1,16 +1,37 @@
 """What the environment and the `.env` file say."""
 
+import os
 from datetime import timedelta
+from io import StringIO
 from pathlib import Path
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
-from dotenv import load_dotenv
-from pydantic import Field, SecretStr, ValidationError
+from dotenv import dotenv_values
+from dotenv.parser import parse_stream
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
+from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hitl.errors import ConfigError
 
+_DOTENV = Path(".env")
+_CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
+
+
+def _web_address(text: str) -> str:
+    try:
+        address = urlsplit(text)
+        valid = address.scheme in ("http", "https") and address.hostname and address.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise PydanticCustomError("url", "Input should look like https://host or http://host:8000")
+    return text
+
+
 Seconds = Annotated[float, Field(gt=0, le=3600)]
+BaseUrl = Annotated[str, AfterValidator(_web_address), AfterValidator(lambda url: url.rstrip("/"))]
 
 
 class Settings(BaseSettings):
@@ -22,25 +43,24 @@ class Settings(BaseSettings):
 
     hitl_app: str | None = None
     hitl_policy: Path = Path("policy.toml")
-    hitl_public_url: str | None = None
+    hitl_public_url: BaseUrl | None = None
     hitl_sweep_seconds: Seconds = 5
     hitl_lease_seconds: Seconds = 30
     hitl_requests_per_minute: int = Field(12_000, gt=0)
-    hitl_url: str | None = None
+    hitl_url: BaseUrl | None = None
     hitl_token: SecretStr | None = None
 
     slack_bot_token: SecretStr | None = None
     slack_signing_secret: SecretStr | None = None
-    slack_api_url: str = "https://slack.com/api/"
+    slack_api_url: Annotated[BaseUrl, AfterValidator(lambda url: f"{url}/")] = "https://slack.com/api/"
 
     @classmethod
     def load(cls) -> Self:
         """Reads `.env` into the environment too, where the Anthropic SDK and tools look."""
+        for name, value in _read_dotenv().items():
+            os.environ.setdefault(name, value)
         try:
-            load_dotenv(Path(".env"), encoding="utf-8-sig")
             return cls()
-        except UnicodeDecodeError:
-            raise ConfigError(".env is not UTF-8 text. Save it as UTF-8.") from None
         except ValidationError as error:
             problems = (f"{str(each['loc'][0]).upper()}: {each['msg']}." for each in error.errors())
             raise ConfigError(" ".join(problems)) from None
@@ -58,6 +78,39 @@ class Settings(BaseSettings):
 
     def require_redis_url(self) -> str:
         return _require("REDIS_URL", self.redis_url, "redis://host:6379/0")
+
+
+VARIABLES = (*map(str.upper, Settings.model_fields), "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
+
+
+def _read_dotenv() -> dict[str, str]:
+    """Our own names count in any case, and an empty one is unset. Others pass as they are."""
+    try:
+        text = _DOTENV.read_text(encoding="utf-8-sig")
+    except (FileNotFoundError, IsADirectoryError):  # Some people name a virtualenv so.
+        return {}
+    except OSError as error:
+        raise ConfigError(f".env cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(".env is not UTF-8 text. Save it as UTF-8.") from None
+    _check_lines(text)
+    values = {}
+    for name, value in dotenv_values(stream=StringIO(text)).items():
+        if name.upper() not in VARIABLES and value is not None:
+            values[name] = value
+        elif value and value.strip():
+            values[name.upper()] = value.strip()
+    return values
+
+
+def _check_lines(text: str) -> None:
+    """python-dotenv would pass over what it cannot parse. A line may hold a secret: quote none."""
+    for key, value, (source, line), broken in parse_stream(StringIO(text)):
+        line += source[: len(source) - len(source.lstrip())].count("\n")
+        if broken or "\0" in source or (key and value is None and not key.isidentifier()):
+            raise ConfigError(f".env, line {line}: write it as NAME=value, and close any quote.")
+        if key and key.upper() in VARIABLES and value and value.startswith(_CURLY_QUOTES):
+            raise ConfigError(f".env, line {line}: {key} has curly quotes. Use straight ones.")
 
 
 def _require(name: str, value: str | None, example: str) -> str:

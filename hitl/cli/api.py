@@ -115,14 +115,14 @@ class Server:
         return str(self.http.base_url.copy_with(userinfo=b"")).rstrip("/")
 
     def agent(self) -> Api:
-        return self._with("agent", self.dev and self.dev.agent)
+        return self._with("agent", self.dev.agent if self.dev else None)
 
     def admin(self) -> Api:
-        return self._with("admin", self.dev and self.dev.admin)
+        return self._with("admin", self.dev.admin if self.dev else None)
 
     def reader(self) -> Api:
         """Every role may read."""
-        return self._with("reviewer", self.dev and self.dev.admin)
+        return self._with("reviewer", self.dev.admin if self.dev else None)
 
     def reviewers(self, address: str | None) -> list[Api]:
         """Those who might act: the one named, HITL_TOKEN's owner, or else all of `hitl dev`'s."""

@@ -47,7 +47,7 @@ def hold(
     if only_list:
         _list(database, as_json)
         return
-    reason = cut(sendable(reason or "").strip(), limits.REASON_CHARS)
+    reason = cut(sendable(reason or "").strip(), limits.REASON_CHARS) or "no reason given"
     placed = holding.hold(database, operator(), tenant=tenant, tool=tool, reason=reason)
     output.say(f"Holding {scope(placed)}. No such call starts until it is released.")
     with database.transaction() as tx:
@@ -97,7 +97,7 @@ def _list(database: Database, as_json: bool) -> None:
 
 def _row(held: HoldRow) -> tuple[object, ...]:
     placed = output.from_now(held.created_at)
-    return held.tool or "(all)", held.tenant or "(all)", placed, held.placed_by, held.reason or None
+    return held.tool or "(all)", held.tenant or "(all)", placed, held.placed_by, held.reason
 
 
 def _warn_of_misspelling(settings: Settings, database: Database, placed: HoldRow) -> None:

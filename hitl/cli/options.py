@@ -1,6 +1,7 @@
 """The kinds of value that several commands take."""
 
 import re
+import sys
 from collections.abc import Callable
 from datetime import timedelta
 from enum import StrEnum
@@ -61,7 +62,7 @@ def wait_option(seconds: int) -> Callable[[Command], Command]:
 
 
 def text_or_stdin(ctx: click.Context, param: click.Parameter, text: str) -> str:
-    return click.get_text_stream("stdin", errors="replace").read() if text == "-" else text
+    return sys.stdin.read() if text == "-" else text
 
 
 def assignments(

@@ -1,12 +1,15 @@
 """`hitl web`, `hitl worker` and `hitl beat`: the three kinds of process."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
-_QUEUES = ("control", "tools", "model")
+from hitl.cli.environment import load_settings
+from hitl.jobs import Queue
+from hitl.telemetry import configure_logging
 
 
 @click.command()
@@ -16,25 +19,23 @@ def web(host: str) -> None:
     _serve("hitl_webhooks.serve", host)
 
 
-def _queue_names(ctx: click.Context, option: click.Parameter, text: str) -> list[str]:
-    choice = click.Choice(_QUEUES, case_sensitive=False)
+def _queues(ctx: click.Context, option: click.Parameter, text: str) -> list[Queue]:
+    choice = click.Choice(Queue, case_sensitive=False)
     return [choice.convert(name.strip(), option, ctx) for name in text.split(",")]
 
 
 @click.command()
 @click.option(
     "--queues",
-    default=",".join(_QUEUES),
+    default=",".join(Queue),
     show_default=True,
-    callback=_queue_names,
+    callback=_queues,
     help="The queues to serve, with commas between.",
 )
 @click.option("--concurrency", type=click.IntRange(1, 1000), help="Slots for each queue.")
-def worker(queues: list[str], concurrency: int | None) -> None:
+def worker(queues: list[Queue], concurrency: int | None) -> None:
     """Call the model, run tools, and handle clicks and timers."""
-    from hitl.jobs import Queue
-
-    _serve("hitl_workers.serve", [Queue(name) for name in queues], concurrency)
+    _serve("hitl_workers.serve", queues, concurrency)
 
 
 @click.command()
@@ -45,9 +46,10 @@ def beat() -> None:
 
 def _serve(module: str, *arguments: Any) -> None:
     """By name, because those packages sit above this one."""
-    from hitl.cli.environment import load_settings
-    from hitl.telemetry import configure_logging
-
     settings = load_settings()
     configure_logging()
-    sys.exit(import_module(module).serve(settings, *arguments))
+    gc.disable()  # Importing makes many objects and no garbage.
+    serve = import_module(module).serve
+    gc.freeze()  # Or each full collection would stall a request while it walked the libraries.
+    gc.enable()
+    sys.exit(serve(settings, *arguments))

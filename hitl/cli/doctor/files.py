@@ -9,7 +9,7 @@ from hitl.cli import output
 from hitl.cli.doctor.findings import Findings, ok, skip, warn
 from hitl.cli.policy.check import review_of
 from hitl.policy import Policies
-from hitl.settings import Settings
+from hitl.settings import VARIABLES
 
 # For the worker to record the result of a tool that used all its time.
 _MARGIN_SECONDS = 5
@@ -17,11 +17,9 @@ _MARGIN_SECONDS = 5
 
 def settings() -> Findings:
     """Only near misses are reported: an application may have HITL_ variables of its own."""
-    known = [name.upper() for name in Settings.model_fields]
-    known += ["ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"]
-    missing = [name for name in known if name not in os.environ]
+    missing = [name for name in VARIABLES if name not in os.environ]
     for name in sorted(os.environ):
-        if name.upper() not in known and (meant := get_close_matches(name, missing, 1, 0.9)):
+        if name.upper() not in VARIABLES and (meant := get_close_matches(name, missing, 1, 0.9)):
             yield warn(f"hitl does not read {name}. Did you mean {meant[0]}?")
 
 

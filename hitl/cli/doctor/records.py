@@ -125,10 +125,9 @@ def failed_jobs(deployment: Deployment, tx: Tx) -> Findings:
 def active_holds(deployment: Deployment, tx: Tx) -> Findings:
     in_force = holds.in_force(tx)
     for held in in_force:
-        why = f" ({held.reason})" if held.reason else ""
         yield warn(
             f"Holding {scope(held)}, placed {output.from_now(held.created_at)} by "
-            f"{held.placed_by}{why}. `{release_command(held)}` lifts it."
+            f"{held.placed_by} ({held.reason}). `{release_command(held)}` lifts it."
         )
     if not in_force:
         yield ok("Nothing is held.")
