@@ -4,8 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hitl import audit, jobs
-from hitl.alerts import raise_alert
+from hitl import alerts, audit, jobs
 from hitl.approvals import reviews
 from hitl.calls import records as calls
 from hitl.engine import lifecycle, reconcile
@@ -22,10 +21,12 @@ from hitl.workflows import records as workflows
 def give_up(engine: Engine, job: JobRow, error: str) -> None:
     if job.kind in jobs.ADVANCING:
         with engine.lock(workflows.keyed(int(job.key))) as locked:
+            if locked.workflow.status is not WorkflowStatus.RUNNING:
+                jobs.finish(locked.tx, job)  # Left failed, it would block the workflow's next job.
+                return
             jobs.mark_failed(locked.tx, job, error)
             locked.record(audit.Event.JOB_FAILED, kind=job.kind, job_id=job.job_id, error=error)
-            if locked.workflow.status is WorkflowStatus.RUNNING:
-                lifecycle.fail(locked, f"Its {job.kind} job keeps failing", error)
+            lifecycle.fail(locked, f"Its {job.kind} job keeps failing", error)
     elif job.kind == Kind.RECONCILE:
         with engine.lock(of_call(job.key)) as locked:
             jobs.finish(locked.tx, job)
@@ -39,7 +40,7 @@ def give_up(engine: Engine, job: JobRow, error: str) -> None:
             audit.record(tx, audit.Event.JOB_FAILED, audit.SYSTEM, tenant, **facts)
             if job.kind != Kind.ALERT:
                 detail = f"{error}\nOnce that is mended, run `hitl jobs retry {job.job_id}`."
-                raise_alert(tx, tenant, f"A {job.kind} job keeps failing", detail)
+                alerts.raise_alert(tx, tenant, f"A {job.kind} job keeps failing", detail)
 
 
 def retry(engine: Engine, job_id: int, actor: audit.Actor) -> None:
@@ -49,18 +50,18 @@ def retry(engine: Engine, job_id: int, actor: audit.Actor) -> None:
         if job is None:
             raise NotFound(f"There is no failed job {job_id}. See `hitl jobs list`.")
         facts: dict[str, Any] = {"kind": job.kind, "job_id": job_id}
-        audit.record(tx, audit.Event.JOB_RETRIED, actor, _tenant_of(tx, job), **facts)
         if job.kind not in jobs.ADVANCING:
+            audit.record(tx, audit.Event.JOB_RETRIED, actor, _tenant_of(tx, job), **facts)
             jobs.wake(tx, this_job)
             return
     with engine.lock(workflows.keyed(int(job.key))) as locked:
+        locked.record(audit.Event.JOB_RETRIED, actor=actor, **facts)
         lifecycle.revive(locked, actor)
 
 
 def _tenant_of(tx: Tx, job: JobRow) -> str:
-    if job.kind in jobs.ADVANCING:
-        workflow = workflows.find(tx, workflows.keyed(int(job.key)))
-        return workflow.tenant if workflow else DEFAULT_TENANT
+    if job.kind == Kind.ALERT:
+        return alerts.get(tx, job.key).tenant
     clicked = tx.value(sa.select(ClickRow.review_id).where(ClickRow.click_id == job.key))
     table = reviews.table_of(clicked or job.key)
     tenant = tx.value(sa.select(table.tenant).where(table.review_id == (clicked or job.key)))

@@ -11,6 +11,7 @@ from hitl.engine import asking
 from hitl.engine.core import Engine, Locked, of_call
 from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned
 from hitl.engine.settle import settle
+from hitl.engine.skip import cancel_approval
 from hitl.engine.unknown import lose_track, stop_asking
 from hitl.schemas.enums import CallStatus, RiskTier
 from hitl.store.tables import CallRow
@@ -54,12 +55,14 @@ def end_attempt(locked: Locked, call: CallRow, outcome: Outcome, **changes: Any)
         case Returned(result):
             succeed(locked, call, result, **changes)
         case DidNotHappen(reason) if not call.retries:
-            fail(locked, call, f"It was not executed: {reason}", **changes)
+            doubt = "An earlier attempt left no result. " if call.attempt > 1 else ""
+            fail(locked, call, f"{doubt}It was not executed: {reason}", **changes)
         case DidNotHappen(reason):
             cause = f"An attempt left no result. The next one was not executed: {reason}"
             not_before = _without_result(locked, call, cause, changes)
         case NoResult(cause, traceback):
-            not_before = _without_result(locked, call, cause, changes | {"traceback": traceback})
+            kept = {"traceback": traceback} if traceback else {}
+            not_before = _without_result(locked, call, cause, changes | kept)
     settle(locked, not_before=not_before)
 
 
@@ -106,7 +109,10 @@ def _without_result(
 
 def _finish_late(locked: Locked, call: CallRow, attempt: int, outcome: Outcome) -> None:
     if isinstance(outcome, NoResult):
-        return  # That is what was assumed.
+        # That is what was assumed.
+        if outcome.traceback and call.attempt == attempt:
+            calls.change(locked.tx, call, traceback=outcome.traceback)
+        return
     happened = isinstance(outcome, Returned)
     told = "happened" if happened else "did not happen"
     locked.record(
@@ -116,10 +122,17 @@ def _finish_late(locked: Locked, call: CallRow, attempt: int, outcome: Outcome) 
         happened=happened,
         result=outcome.result if isinstance(outcome, Returned) else None,
     )
-    still_open = call.attempt == attempt and call.status is CallStatus.UNKNOWN
+    news = f"Its worker reported late that it {told}."
+    is_latest = call.attempt == attempt
     # That the last of several attempts did not happen says nothing of the others.
-    if still_open and (happened or not call.idempotent or attempt == 1):
-        stop_asking(locked, call, f"Its worker reported late that it {told}.")
+    is_conclusive = happened or attempt == 1 or not call.idempotent
+    if is_latest and is_conclusive and call.status is CallStatus.UNKNOWN:
+        stop_asking(locked, call, news)
+        end_attempt(locked, call, outcome, reported_attempt=attempt)
+    elif is_latest and happened and call.status in calls.NOT_STARTED:
+        # It was about to run again, which is now known to be once too often.
+        cancel_approval(locked, call, news)
+        call = calls.move(locked.tx, call, CallStatus.UNKNOWN)
         end_attempt(locked, call, outcome, reported_attempt=attempt)
     elif call.risk_tier is not RiskTier.LOW:
         raise_alert(

@@ -80,6 +80,8 @@ def _launch(locked: Locked, job_id: int) -> Run | None:
     call = next_up.call
     tool = engine.tool(locked.workflow, call.tool) if call else None
     timeout = timedelta(seconds=tool.timeout if tool else 0)
+    # Before the claim: a release locks the holds and then the jobs, and so must we.
+    hold = holds.covering(tx, call) if call else None
     # The lease covers the whole run, so it needs no renewal.
     job = jobs.claim(tx, job_id, timeout + engine.grace)
     if job is None:
@@ -91,7 +93,7 @@ def _launch(locked: Locked, job_id: int) -> Run | None:
         jobs.finish(tx, job)
         settle(locked)
         return None
-    if hold := holds.covering(tx, call):
+    if hold:
         _park(locked, job, call, hold)
         return None
     run = run_of(locked.workflow, call, tool, reconcile=False)
@@ -103,7 +105,7 @@ def _launch(locked: Locked, job_id: int) -> Run | None:
 
 
 def _may_run(locked: Locked, call: CallRow, tool: AnyTool | None) -> bool:
-    """If not, the call has been skipped, or waits for a new approval."""
+    """If not, the call has been skipped, waits for a new approval, or has a new tier."""
     if call.start_by and locked.tx.now >= call.start_by:
         why = f"It was approved, but had not started by {call.start_by:%Y-%m-%d %H:%M} UTC."
         skip(locked, call, ReasonCode.REVOKED, f"{why} That approval is revoked.")
@@ -140,9 +142,11 @@ def _passes_todays_policy(locked: Locked, call: CallRow) -> bool:
         return False
     approved = reviews.get(locked.tx, ApprovalRow, call.approval_id) if call.approval_id else None
     if covers(reviews.requirements_of(approved) if approved else (), verdict.requirements):
-        if proposal.risk_tier is not call.risk_tier:
-            calls.change(locked.tx, call, risk_tier=proposal.risk_tier)
-        return True
+        if proposal.risk_tier is call.risk_tier:
+            return True
+        # It is planned anew: above LOW, the failure of an earlier call skips it.
+        calls.change(locked.tx, call, risk_tier=proposal.risk_tier)
+        return False
     if approved:
         verdict = on_top_of(locked, approved, verdict)
         asking.refresh_cards(locked, call)

@@ -37,7 +37,7 @@ class NoResult:
 
     @classmethod
     def raised(cls, error: BaseException) -> Self:
-        summary = traceback.format_exception_only(error)[0].strip()
+        summary = "".join(traceback.format_exception_only(error)).strip()
         lines = "".join(traceback.format_exception(error))
         return cls(f"It raised {cut(summary, _ERROR_CHARS)}", lines[-_TRACEBACK_CHARS:])
 

@@ -43,7 +43,9 @@ def conclude(engine: Engine, job: JobRow, outcome: Outcome) -> None:
             case NoResult(cause):
                 give_up(locked, call, f"Its reconcile hook failed too. {cause}")
             case Returned(result):
-                succeed(locked, call, result)
+                succeed(
+                    locked, call, result, "No result came back, but it was found to have happened."
+                )
                 settle(locked)
             case DidNotHappen(reason):
                 fail(locked, call, f"No result came back, and it did not happen: {reason}")

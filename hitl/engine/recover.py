@@ -19,6 +19,8 @@ from hitl.workflows import records as workflows
 
 _DOUBT = "The database was restored from a backup. This call may have run since it was taken."
 _DISTRUST = "The database was restored from a backup. The agent may have done this already."
+# Few enough rows for one statement to stay well inside its timeout.
+_BATCH = 5000
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,8 @@ class Recovered:
 
 def recover(engine: Engine, actor: Actor) -> Iterator[Recovered]:
     """Goes through the open workflows, one transaction each. It is safe to run twice."""
+    _distrust_every_workflow(engine)
     with engine.database.transaction() as tx:
-        # A completed workflow may have been continued since, and may be sent that message again.
-        tx.execute(
-            sa.update(WorkflowRow)
-            .where(WorkflowRow.status == WorkflowStatus.COMPLETED, WorkflowRow.distrust.is_(None))
-            .values(distrust=_DISTRUST)
-        )
         closed = [WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED]
         still_open = sa.select(WorkflowRow.key).where(WorkflowRow.status.not_in(closed))
         keys = tx.execute(still_open.order_by(WorkflowRow.key)).scalars().all()
@@ -46,9 +43,24 @@ def recover(engine: Engine, actor: Actor) -> Iterator[Recovered]:
         yield Recovered(locked.workflow.tenant, locked.workflow.workflow_id, doubted)
 
 
+def _distrust_every_workflow(engine: Engine) -> None:
+    """The model may ask again for calls that the restore has forgotten, under new ids.
+
+    A completed workflow too may have been continued since, and may be sent that message again.
+    """
+    after = 0
+    while True:
+        with engine.database.transaction() as tx:
+            batch = sa.select(WorkflowRow.key).where(WorkflowRow.key > after)
+            keys = tx.execute(batch.order_by(WorkflowRow.key).limit(_BATCH)).scalars().all()
+            if not keys:
+                return
+            these = WorkflowRow.key.between(keys[0], keys[-1])
+            tx.execute(sa.update(WorkflowRow).where(these).values(distrust=_DISTRUST))
+        after = keys[-1]
+
+
 def _recover(locked: Locked, actor: Actor) -> list[str]:
-    # The model may ask again for calls that the restore has forgotten, under new ids.
-    locked.change(distrust=_DISTRUST)
     doubted = [call for call in open_turn(locked) if _might_have_run(call)]
     locked.record(Event.WORKFLOW_RECOVERED, actor=actor, calls=[call.call_id for call in doubted])
     jobs.drop_advancing(locked.tx, locked.workflow.key)
@@ -58,6 +70,7 @@ def _recover(locked: Locked, actor: Actor) -> list[str]:
             stop_asking(locked, call, "The database was restored, so it is asked anew.")
         tool = locked.engine.tool(locked.workflow, call.tool)
         deadline = locked.tx.now + timedelta(seconds=tool.timeout if tool else 0)
+        deadline = max(deadline, call.deadline or deadline)
         # The forgotten run may have been any later attempt, so old buttons must not count.
         lose_track(
             locked, call, _DOUBT, reconcile=False, attempt=call.attempt + 1, deadline=deadline

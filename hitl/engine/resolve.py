@@ -9,10 +9,11 @@ from hitl.engine.finish import fail, succeed
 from hitl.engine.judge import denial, judge, on_top_of, propose_again
 from hitl.engine.outcomes import as_result
 from hitl.engine.settle import settle
-from hitl.engine.unknown import close_resolution
+from hitl.engine.skip import skip
+from hitl.engine.unknown import ask_reviewers, close_resolution, keep_answerable
 from hitl.errors import Conflict
 from hitl.policy import Action
-from hitl.schemas.enums import CallStatus, Finding, Via, Vote, WorkflowStatus
+from hitl.schemas.enums import CallStatus, Finding, ReasonCode, Via, Vote, WorkflowStatus
 from hitl.schemas.requests import ResolutionRequest
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
 
@@ -26,7 +27,10 @@ def resolve(
             raise Conflict(f"This call is {call.status}, not UNKNOWN.", code="not_unknown")
         if call.resolution_id is None:
             raise Conflict("The tool's reconcile hook is being asked first.", code="reconciling")
-        if clicks.unhandled(locked.tx, call.resolution_id):
+        recent = locked.tx.now - voting.CLICK_PATIENCE
+        if any(
+            each.received_at > recent for each in clicks.unhandled(locked.tx, call.resolution_id)
+        ):
             raise Conflict("An earlier click on this is being processed. Try again.", code="busy")
         apply_answer(locked, call.resolution_id, resolver, request)
 
@@ -35,7 +39,7 @@ def apply_answer(
     locked: Locked, resolution_id: str, resolver: Actor, request: ResolutionRequest
 ) -> None:
     tx = locked.tx
-    resolution = reviews.get(tx, ResolutionRow, resolution_id)
+    resolution = keep_answerable(locked, reviews.get(tx, ResolutionRow, resolution_id))
     call = calls.get(tx, resolution.call_id)
     with voting.auditing_refusals(locked, resolution, resolver):
         _check(locked, resolution, resolver, request)
@@ -82,6 +86,9 @@ def take_effect(locked: Locked, resolution: ResolutionRow) -> None:
     elif resolution.outcome is Finding.FAILED:
         found = f"No result came back, and {resolver.name} found that it did not happen"
         fail(locked, call, f"{found}: {resolution.reason}", actor=resolver)
+    elif locked.workflow.status is WorkflowStatus.CANCELLED:
+        why = "The workflow was cancelled before it could run again."
+        ask_reviewers(locked, call, f"{resolution.cause}\n{why}")
     else:
         _run_again(locked, call, resolver, resolution.reason)
     settle(locked)
@@ -123,7 +130,8 @@ def _run_again(locked: Locked, call: CallRow, resolver: Actor, reason: str | Non
     proposal = propose_again(locked, call, call.params)
     verdict = judge(locked, proposal, CallRow.seq < call.seq)
     if verdict.action is Action.DENY:
-        fail(locked, call, f"It left no result, and cannot run again. {denial(verdict)}")
+        call = calls.move(tx, call, CallStatus.READY, resolution_id=None)
+        skip(locked, call, ReasonCode.DENIED, denial(verdict))
         return
     verdict = on_top_of(locked, reviews.get(tx, ApprovalRow, call.approval_id), verdict)
     approval = asking.ask(

@@ -51,6 +51,15 @@ def ask_reviewers(locked: Locked, call: CallRow, cause: str) -> CallRow:
     return calls.change(tx, call, resolution_id=resolution.review_id, reason=cause)
 
 
+def keep_answerable(locked: Locked, resolution: ResolutionRow) -> ResolutionRow:
+    """It never expires, so once the policy has lost all of its groups it goes to the default."""
+    groups = {each.group for each in reviews.requirements_of(resolution)}
+    if resolution.closed_at or groups & locked.policy.groups.keys():
+        return resolution
+    default = [locked.policy.default_requirement.model_dump()]
+    return reviews.change_if_open(locked.tx, ResolutionRow, resolution, requirements=default)
+
+
 def close_resolution(locked: Locked, resolution: ResolutionRow, **changes: Any) -> None:
     tx = locked.tx
     reviews.change_if_open(tx, ResolutionRow, resolution, closed_at=tx.now, **changes)

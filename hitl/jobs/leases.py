@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hitl.errors import HitlError
+from hitl.jobs.kinds import Kind
 from hitl.jobs.queueing import FRESH
 from hitl.store.database import Tx
 from hitl.store.tables import NOW, JobRow
@@ -28,13 +29,17 @@ class Postponed(HitlError):
         self.at_least = timedelta(seconds=at_least)
 
 
-def claim(tx: Tx, job_id: int, lease: timedelta) -> JobRow | None:
-    """None if the job is done, not due, or in other hands: a task may arrive twice."""
+def claim(tx: Tx, job_id: int, lease: timedelta, kind: Kind | None = None) -> JobRow | None:
+    """None if the job is done, not due, or in other hands: a task may arrive twice.
+
+    A task passes its `kind`, because a restored database gives old ids to new jobs.
+    """
     lapsed = JobRow.leased_until <= NOW
     return tx.first(
         sa.update(JobRow)
         .where(
             JobRow.job_id == job_id,
+            JobRow.kind == kind if kind else sa.true(),
             JobRow.failed_at.is_(None),
             JobRow.due_at <= NOW,
             JobRow.leased_until.is_(None) | lapsed,
@@ -59,10 +64,9 @@ def check(tx: Tx, job: JobRow) -> None:
 
 
 def renew(tx: Tx, jobs: Collection[JobRow], lease: timedelta) -> None:
+    ours = sa.or_(sa.false(), *map(_held, jobs))
     # A locked row is being finished, and waiting for it could deadlock.
-    free = (
-        sa.select(JobRow.job_id).where(sa.or_(*map(_held, jobs))).with_for_update(skip_locked=True)
-    )
+    free = sa.select(JobRow.job_id).where(ours).with_for_update(skip_locked=True)
     tx.execute(
         sa.update(JobRow)
         .where(JobRow.job_id.in_(free))

@@ -14,7 +14,8 @@ FRESH = {"rings": 0, "delays": 0, "failures": 0, "error": None, "failed_at": Non
 
 
 def enqueue(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> None:
-    """Merges with an equal job. If that one is running, it will run once more."""
+    """Merges with an equal job. If that one is running it runs once more; if failed, afresh."""
+    alive = JobRow.failed_at.is_(None)
     new = insert(JobRow).values(_new_job(tx, kind, key, due_at))
     merged = new.on_conflict_do_update(
         index_elements=["kind", "key"],
@@ -24,8 +25,10 @@ def enqueue(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> 
             "ring_at": sa.func.coalesce(
                 JobRow.leased_until, sa.func.least(JobRow.ring_at, new.excluded.ring_at)
             ),
-            "failures": sa.case((JobRow.failed_at.is_(None), JobRow.failures), else_=0),
-            "failed_at": None,
+            **{
+                name: sa.case((alive, getattr(JobRow, name)), else_=fresh)
+                for name, fresh in FRESH.items()
+            },
         },
     )
     _ring_if_due(tx, tx.value(merged.returning(JobRow.job_id)), kind, due_at)
