@@ -16,11 +16,15 @@ _ATTEMPTS = 100
 def free_port() -> int:
     """A loopback port that nothing is using now."""
     for _ in range(_ATTEMPTS):
-        port = secrets.choice(_PORTS)
-        with socket.socket() as probe:
-            try:
-                probe.bind((LOOPBACK, port))
-            except OSError:
-                continue
-        return port
+        if is_free(port := secrets.choice(_PORTS)):
+            return port
     raise ConfigError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on {LOOPBACK}.")
+
+
+def is_free(port: int) -> bool:
+    """Whether a server could listen on it. Connections that are still closing do not count."""
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True

@@ -8,16 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from hitl.embedded.ports import free_port
+from hitl.embedded.tether import Tethered, tether
 from hitl.errors import ConfigError, Conflict
 
 _START_SECONDS = 60
 _STOP_SECONDS = 30
 _POLL_SECONDS = 0.02
 _LOG_LINES_SHOWN = 10
-
-# Only the owner holds the other end of the guard's input, so `read` returns when the owner dies,
-# however it dies. (Linux's parent-death signal would fire when the starting *thread* ends.)
-_GUARD = 'read _; kill -s "$1" "$2"; kill -s CONT "$2"'
 
 
 class Server(ABC):
@@ -30,18 +27,17 @@ class Server(ABC):
     def __init__(self, log: Path) -> None:
         self.port = free_port()
         self._log = log
-        self._process: subprocess.Popen[bytes] | None = None
-        self._guard: subprocess.Popen[bytes] | None = None
+        self._child: Tethered | None = None
 
     @property
     def pid(self) -> int:
-        if self._process is None:
+        if self._child is None:
             raise Conflict(f"{self.name} is stopped, so it has no process id.")
-        return self._process.pid
+        return self._child.process.pid
 
     def start(self) -> None:
         """Return once the server answers. Does nothing if it is running."""
-        if self._process and self._process.poll() is None:
+        if self._child and self._child.process.poll() is None:
             return
         self.stop()
         try:
@@ -52,19 +48,18 @@ class Server(ABC):
 
     def stop(self, immediate: bool = False) -> None:
         """Return once the server is gone. To its data, an `immediate` stop is a crash."""
-        if self._process:
-            self._process.send_signal(self._immediate_stop if immediate else self._clean_stop)
-            self._process.send_signal(signal.SIGCONT)  # a frozen server would never see it
-            try:
-                self._process.wait(_STOP_SECONDS)
-            except subprocess.TimeoutExpired:
-                self._process.kill()
-                self._process.wait()
-            self._process = None
-        if self._guard:
-            with self._guard:
-                self._guard.kill()
-            self._guard = None
+        if self._child is None:
+            return
+        process = self._child.process
+        process.send_signal(self._immediate_stop if immediate else self._clean_stop)
+        process.send_signal(signal.SIGCONT)  # a frozen server would never see it
+        try:
+            process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+        self._child.release()
+        self._child = None
 
     @abstractmethod
     def _launch(self) -> subprocess.Popen[bytes]:
@@ -75,25 +70,9 @@ class Server(ABC):
         """Whether a client can connect and sign in."""
 
     def _spawn(self, command: list[str | Path], **options: Any) -> subprocess.Popen[bytes]:
-        # In sessions of their own, Ctrl-C misses both, and the owner can shut down in order.
         with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                **options,
-            )
-        stop = self._immediate_stop.name.removeprefix("SIG")
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, "hitl-guard", stop, str(self.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        return self._process
+            self._child = tether(command, self._immediate_stop, stdout=log, stderr=log, **options)
+        return self._child.process
 
     def _wait_until_ready(self, process: subprocess.Popen[bytes]) -> None:
         deadline = time.monotonic() + _START_SECONDS

@@ -1,0 +1,21 @@
+"""`hitl demo`."""
+
+import click
+
+_INTERRUPTED = 130
+
+
+@click.command()
+def demo() -> None:
+    """Watch an agent pause for approval, with nothing to set up.
+
+    It runs the real processes on throwaway servers, and touches none of yours. With
+    ANTHROPIC_API_KEY the agent is Claude; without, a script. On a terminal you are the reviewer.
+    """
+    try:
+        from hitl.cli.demo.story import run
+
+        run()
+    except KeyboardInterrupt:
+        click.echo("\nStopped. Nothing is left running.", err=True)
+        raise click.exceptions.Exit(_INTERRUPTED) from None

@@ -1,0 +1,57 @@
+"""The demo's app. It knows nothing of approvals: those are all in policy.toml."""
+
+import os
+from typing import Any
+
+import psycopg2
+from pydantic import PositiveInt
+
+from hitl import App, NotExecuted
+from hitl.cli.demo import orders
+
+app = App()
+
+
+@app.tool(risk_tier="medium")
+def run_sql(query: str) -> list[dict[str, Any]]:
+    """Run one PostgreSQL statement on the table
+    orders(order_id, item, status, cents, refunded_cents, ship_to)."""
+    return _execute(query)
+
+
+@app.tool(risk_tier="medium")
+def refund(order_id: str, cents: PositiveInt) -> dict[str, Any]:
+    """Pay back some or all of an order."""
+    changed = _execute(
+        "UPDATE orders SET refunded_cents = refunded_cents + %s WHERE order_id = %s "
+        "RETURNING order_id, refunded_cents",
+        cents,
+        order_id,
+    )
+    if not changed:
+        raise NotExecuted(f"There is no order {order_id}.")
+    return changed[0]
+
+
+def _execute(statement: str, *values: object) -> list[dict[str, Any]]:
+    try:
+        return orders.execute(os.environ[orders.DSN_VARIABLE], statement, *values)
+    except psycopg2.Error as error:
+        if error.pgcode is None:  # The connection was lost, perhaps after the commit.
+            raise
+        raise NotExecuted(error.diag.message_primary) from error
+
+
+app.agent(
+    "support",
+    system=(
+        "You are the support agent of a coffee shop. Every row of the orders table is this "
+        "customer's, and damaged goods are refunded in full. Look the orders up, then deal with "
+        "each request in the order given, without asking the customer anything. Make one tool "
+        "call at a time, with one short sentence before it saying why. Refund only with the "
+        "refund tool. If a call is rejected, go on to the next request. End with a short, plain "
+        "note to the customer."
+    ),
+    tools=[run_sql, refund],
+    max_turns=15,
+)

@@ -1,0 +1,19 @@
+"""`hitl dev`."""
+
+from contextlib import suppress
+
+import click
+
+
+@click.command()
+def dev() -> None:
+    """Run everything on this machine, restarting when your code changes.
+
+    It brings its own PostgreSQL and Redis, and keeps its data in .hitl. While it runs, other hitl
+    commands in this folder need no settings and no tokens. It is not for production.
+    """
+    with suppress(KeyboardInterrupt):
+        from hitl.cli.dev.session import run
+
+        run()
+    click.echo("Stopped.")

@@ -1,0 +1,51 @@
+"""How other commands get in: tokens, and the file that holds them while `hitl dev` runs."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from hitl.cli.environment import DevTokens
+from hitl.cli.operator import operator
+from hitl.errors import Unauthenticated
+from hitl.identity import tokens
+from hitl.schemas.enums import Role
+from hitl.store.database import Database, Tx
+
+
+def issue_tokens(database: Database, reviewers: Iterable[str], keep_in: Path) -> DevTokens:
+    """The same as last time where possible, so that one pasted into a script goes on working."""
+    known: dict[str, str] = json.loads(keep_in.read_bytes()) if keep_in.exists() else {}
+
+    def token(role: Role, email: str | None = None) -> str:
+        holder = email or role
+        if not _works(tx, known.get(holder, "")):
+            known[holder] = tokens.create(tx, operator(), role, email=email)
+        return known[holder]
+
+    with database.transaction() as tx:
+        issued = DevTokens(
+            agent=token(Role.AGENT),
+            admin=token(Role.ADMIN),
+            reviewers={email: token(Role.REVIEWER, email) for email in reviewers},
+        )
+    write_privately(keep_in, json.dumps(known))
+    return issued
+
+
+def write_privately(path: Path, text: str) -> None:
+    """With mode 600 from the start, and never seen half written."""
+    with NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    Path(file.name).replace(path)
+
+
+def _works(tx: Tx, secret: str) -> bool:
+    try:
+        tokens.authenticate(tx, secret)
+    except Unauthenticated:
+        return False
+    return True

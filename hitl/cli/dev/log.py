@@ -1,0 +1,80 @@
+"""What `hitl dev` prints: the services' logs, a short line each, and its own news."""
+
+import shlex
+import textwrap
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import click
+
+from hitl.audit import Event
+from hitl.cli.dev import stand_in
+from hitl.cli.dev.inspection import Project
+from hitl.cli.environment import DEV_FILE
+from hitl.cli.stack.servers import has_api_key
+from hitl.cli.stack.services import Line
+from hitl.text import visible
+
+_ROUTINE = {"worker.ready", "beat.ready", "web.ready", "sweep.published", Event.CHECKPOINT_SAVED}
+_PLUMBING = {"event", "level", "timestamp", "job", "job_id", "trace_id", "tenant", "exception"}
+_COLOURS = {
+    "warning": "yellow",
+    "error": "red",
+    "critical": "red",
+    Event.APPROVAL_REQUESTED: "yellow",
+    Event.CALL_UNKNOWN: "red",
+    Event.WORKFLOW_FAILED: "red",
+    Event.WORKFLOW_COMPLETED: "green",
+}
+_INDENT = " " * len("00:00:00 worker ")
+
+
+def news(text: str, colour: str = "cyan") -> None:
+    _print("dev", click.style(visible(text), fg=colour))
+
+
+def relay(line: Line) -> None:
+    fields = line.fields
+    if not fields:
+        _print(line.service, visible(line.text))
+    elif (event := str(fields["event"])) not in _ROUTINE:
+        colour = _COLOURS.get(str(fields["level"])) or _COLOURS.get(event)
+        facts = " ".join(f"{k}={v}" for k, v in fields.items() if k not in _PLUMBING)
+        text = f"{click.style(visible(event), fg=colour)} {click.style(visible(facts), dim=True)}"
+        if "exception" in fields:
+            text += f"\n{visible(str(fields['exception']))}"
+        _print(line.service, text)
+
+
+def welcome(project: Project, url: str, env: Mapping[str, str]) -> str:
+    """`env` is the user's own."""
+    facts = {
+        "API": f"{url}/v1/agent, with the tokens in {DEV_FILE}",
+        "Agents": ", ".join(project.agents) or "None. Set HITL_APP in .env, like agent:app.",
+        "Model": "Claude, on your API key." if has_api_key(env) else stand_in.NOTICE,
+        "Reviewers": ", ".join(project.reviewers),
+        "Data": f"Kept in {DEV_FILE.parent} between runs. Delete that folder to start afresh.",
+    }
+    if elsewhere := " and ".join(filter(env.get, ("DATABASE_URL", "HITL_URL"))):
+        facts["Careful"] = f"`hitl dev` ignores your {elsewhere}, but other commands do not."
+    lines = [
+        textwrap.fill(visible(text), 80, initial_indent=f"  {label:11}", subsequent_indent=" " * 13)
+        for label, text in facts.items()
+    ]
+    for agent, tools in list(project.agents.items())[:1]:
+        message = shlex.quote(tools[0] if tools else "Hello")
+        lines += [
+            "\n  Try this, in another terminal in this folder:",
+            f"    hitl start {agent} {message}",
+            "    hitl approvals list",
+            "    hitl approvals approve APPROVAL_ID",
+            "    hitl workflows show WORKFLOW_ID",
+        ]
+    return "\n".join(["", *lines, ""])
+
+
+def _print(source: str, text: str) -> None:
+    margin = click.style(f"{time.strftime('%H:%M:%S')} {source:6}", dim=True)
+    with suppress(OSError):  # With the terminal gone, there is still cleaning up to do.
+        click.echo(f"{margin} {text}".replace("\n", f"\n{_INDENT}"))

@@ -1,0 +1,113 @@
+"""One run of `hitl dev`."""
+
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+import click
+
+from hitl.cli.dev import log, stand_in
+from hitl.cli.dev.access import issue_tokens, write_privately
+from hitl.cli.dev.inspection import inspect_project
+from hitl.cli.dev.watching import edits
+from hitl.cli.environment import DEV_FILE, Dev
+from hitl.cli.stack.servers import (
+    Servers,
+    embedded_servers,
+    has_api_key,
+    read_environment,
+    stop_as_on_ctrl_c,
+    with_local_model,
+)
+from hitl.cli.stack.services import Services
+from hitl.embedded.messages import messages_server
+from hitl.embedded.ports import LOOPBACK, free_port, is_free
+from hitl.errors import ConfigError, Conflict, HitlError
+from hitl.settings import Settings
+
+_DATA = DEV_FILE.with_name("postgres")
+_LOOK_EVERY_SECONDS = 0.25
+
+
+def run() -> None:
+    stop_as_on_ctrl_c()
+    settings, _ = read_environment()
+    if not settings.hitl_policy.exists():
+        raise ConfigError(f"There is no {settings.hitl_policy} here. `hitl init` writes one.")
+    with ExitStack() as stack:
+        try:
+            servers = stack.enter_context(embedded_servers(_DATA))
+        except Conflict:
+            raise Conflict("`hitl dev` is already running in this folder.") from None
+        DEV_FILE.unlink(missing_ok=True)  # A run that was killed leaves its own.
+        stack.callback(DEV_FILE.unlink, missing_ok=True)
+        DEV_FILE.with_name(".gitignore").write_text("*\n")
+        changed = stack.enter_context(edits(Path.cwd()))
+        stand_in_url = stack.enter_context(messages_server(stand_in.respond))
+        services = Services(Path.cwd(), log.relay)
+        stack.callback(services.stop)
+        stack.callback(log.news, "Stopping.")
+        log.news("PostgreSQL and Valkey are running. Starting the receiver, a worker and beat.")
+        _Session(servers, services, stand_in_url, _choose_port(settings)).follow(changed)
+
+
+def _choose_port(settings: Settings) -> int:
+    if is_free(settings.port):
+        return settings.port
+    if "port" in settings.model_fields_set:
+        raise ConfigError(f"PORT {settings.port} is in use. Choose another, or unset it.")
+    return free_port()
+
+
+class _Session:
+    def __init__(self, servers: Servers, services: Services, stand_in_url: str, port: int) -> None:
+        self._servers, self._services, self._stand_in_url = servers, services, stand_in_url
+        self._port = port
+        self._url = f"http://{LOOPBACK}:{port}"
+        self._welcomed = ""
+
+    def follow(self, changed: SimpleQueue[Path]) -> None:
+        """Until Ctrl-C. Whatever goes wrong, the next edit is another chance."""
+        while True:
+            try:
+                self._restart()
+            except HitlError as error:
+                self._report(error)
+            names = self._wait_for(changed)
+            log.news(f"Changed: {', '.join(sorted(names))}. Restarting.")
+
+    def _wait_for(self, changed: SimpleQueue[Path]) -> set[str]:
+        while True:
+            with suppress(Empty):
+                first = changed.get(timeout=_LOOK_EVERY_SECONDS)
+                return {str(first), *(str(changed.get()) for _ in range(changed.qsize()))}
+            try:
+                self._services.check()
+            except HitlError as error:
+                self._services.stop()
+                self._report(error)
+
+    def _restart(self) -> None:
+        _, outside = read_environment()
+        env = {"WEB_CONCURRENCY": "1", **outside, **self._servers.env, "PORT": str(self._port)}
+        if not has_api_key(env):
+            env = with_local_model(env, self._stand_in_url)
+        project = inspect_project(env)
+        tokens = issue_tokens(self._servers.database, project.reviewers, _DATA / "tokens.json")
+        self._services.stop()
+        try:
+            self._services.start(env, "web", "worker", "beat")
+        except HitlError:
+            self._services.stop()
+            raise
+        dev = Dev(env=self._servers.env | {"HITL_URL": self._url}, tokens=tokens)
+        write_privately(DEV_FILE, dev.model_dump_json(indent=2))
+        if (welcome := log.welcome(project, self._url, outside)) != self._welcomed:
+            self._welcomed = welcome
+            click.echo(welcome)
+        log.news("Ready. Edit a file to restart, or press Ctrl-C to stop.", "green")
+
+    def _report(self, error: HitlError) -> None:
+        log.news(str(error), "red")
+        state = "The last working code is still" if self._services.running else "Nothing is"
+        log.news(f"{state} running. Save a file to try again.", "yellow")

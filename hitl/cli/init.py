@@ -1,0 +1,64 @@
+"""`hitl init`."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from hitl.errors import ConfigError
+
+_STARTER = Path(__file__).with_name("starter")
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    purpose: str
+    if_kept: str = ""
+    mode: int = 0o666
+
+    def write(self) -> bool:
+        """Says whether it did: whatever has this name already is left alone."""
+        content = (_STARTER / f"{self.name.lstrip('.')}.txt").read_bytes()
+        try:
+            with open(self.name, "xb", opener=partial(os.open, mode=self.mode)) as file:
+                file.write(content)
+        except FileExistsError:
+            return False
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot write {self.name} in {Path.cwd()}: {error.strerror}. "
+                "Run `hitl init` in a folder of your own."
+            ) from error
+        return True
+
+
+_FILES = (
+    _File("agent.py", "two tools, and an agent that uses them", "It needs `app = hitl.App()`."),
+    _File("policy.toml", "refunds over $50 wait for a person"),
+    _File("test_agent.py", "tests of both, on the real engine"),
+    _File(".env", "settings and secrets", "It needs the line HITL_APP=agent:app", mode=0o600),
+    _File(".gitignore", "keeps secrets and local data out of git", "It should list .env"),
+)
+
+
+@click.command()
+def init() -> None:
+    """Write a working agent, policy and test into this folder. No file is overwritten."""
+    for file in _FILES:
+        if file.write():
+            click.echo(f"{click.style('Wrote', fg='green')} {file.name:14} {file.purpose}")
+        else:
+            kept = click.style("Kept ", fg="yellow")
+            click.echo(
+                f"{kept} {file.name:14} Already here, and unchanged. {file.if_kept}".rstrip()
+            )
+    test = "run the tests" if find_spec("pytest") else "run the tests, after `pip install pytest`"
+    click.echo(
+        "\nNext:\n"
+        "  hitl dev    run it all on this machine; it needs no API key, and says what to try\n"
+        f"  pytest      {test}"
+    )
