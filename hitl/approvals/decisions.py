@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hitl.audit import Actor
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.store.database import Tx
-from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
+from hitl.store.tables import ApprovalRow, DecisionRow, WorkflowRow
 
 
 def add(
@@ -45,15 +45,13 @@ def on(tx: Tx, approval_ids: Collection[str]) -> list[DecisionRow]:
     )
 
 
-def rejected_since_last_message(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:
+def rejected_in(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:
     """Newest first."""
     return tx.all(
         sa.select(ApprovalRow)
-        .join(CallRow, CallRow.call_id == ApprovalRow.call_id)
         .where(
             ApprovalRow.workflow_key == workflow.key,
             ApprovalRow.status == ApprovalStatus.REJECTED,
-            CallRow.checkpoint_id > workflow.input_checkpoint_id,
         )
         .order_by(ApprovalRow.seq.desc())
     )
@@ -61,3 +59,16 @@ def rejected_since_last_message(tx: Tx, workflow: WorkflowRow) -> list[ApprovalR
 
 def rejection_of(tx: Tx, approval: ApprovalRow) -> DecisionRow:
     return next(each for each in on(tx, [approval.review_id]) if each.decision is Vote.REJECTED)
+
+
+def editor_of(tx: Tx, superseded: ApprovalRow) -> str | None:
+    """An edit is the first vote on the approval that it makes."""
+    return tx.value(
+        sa.select(DecisionRow.approver)
+        .join(ApprovalRow, ApprovalRow.review_id == DecisionRow.approval_id)
+        .where(
+            ApprovalRow.workflow_key == superseded.workflow_key,
+            ApprovalRow.follows == superseded.review_id,
+            DecisionRow.decision == Vote.EDITED,
+        )
+    )

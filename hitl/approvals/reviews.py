@@ -52,6 +52,16 @@ def get_either(tx: Tx, review_id: str) -> Review:
     return get(tx, ResolutionRow, review_id)
 
 
+def of_same_call(tx: Tx, approval: ApprovalRow) -> list[ApprovalRow]:
+    """Every approval that its call has had, oldest first."""
+    return tx.all(
+        sa.select(ApprovalRow)
+        .where(ApprovalRow.workflow_key == approval.workflow_key)
+        .where(ApprovalRow.call_id == approval.call_id)
+        .order_by(ApprovalRow.seq)
+    )
+
+
 def change_if_open(tx: Tx, table: type[R], review: R, **values: Any) -> R:
     return tx.one(
         sa.update(table)

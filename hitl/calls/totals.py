@@ -1,51 +1,85 @@
 """The sums behind `total` rules."""
 
-from collections.abc import Iterable
-from decimal import Decimal
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal, localcontext
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.dialects.postgresql import ARRAY, insert
 
-from hitl.policy import Policy, Proposal, Total
+from hitl.calls.records import NOT_STARTED
+from hitl.policy import Policy, Proposal, Share, Total
+from hitl.policy.totals import EXACT
 from hitl.schemas.enums import CallStatus
 from hitl.store.database import Tx
 from hitl.store.tables import CallRow, ShareRow, WorkflowRow
 from hitl.text import digest_of
 
+# A new rule may have a long window of calls to measure, and its transaction must not sit idle.
+BATCH = 1000
+
+Condition = sa.ColumnElement[bool]
+
 
 def lock(tx: Tx, policy: Policy, proposals: Iterable[Proposal]) -> None:
     """Takes every sum that a turn touches at once and in order, so that no two turns deadlock."""
-    names = {
-        digest_of([proposal.tenant, total.fingerprint, share.key])
+    numbers = {
+        _lock_number(proposal.tenant, total.fingerprint, share.key)
         for proposal in proposals
         for total in policy.totals(proposal.tool)
         if (share := total.share(proposal))
     }
-    for name in sorted(names):
-        tx.execute(sa.select(sa.func.pg_advisory_xact_lock(int(name[:15], 16))))
+    for number in sorted(numbers):
+        tx.execute(sa.select(sa.func.pg_advisory_xact_lock(number)))
 
 
 def so_far(
-    tx: Tx, policy: Policy, proposal: Proposal, *among: sa.ColumnElement[bool]
+    tx: Tx, policy: Policy, workflow: WorkflowRow, proposal: Proposal, *among: Condition
 ) -> dict[str, Decimal]:
     """By rule, what other calls have added to the sums that this one adds to."""
-    sums = {}
-    for total in policy.totals(proposal.tool):
-        if share := total.share(proposal):
-            counted = [
-                CallRow.tenant == proposal.tenant,
-                CallRow.created_at > tx.now - total.within,
-                CallRow.status.not_in([CallStatus.SKIPPED, CallStatus.FAILED]),
-            ]
-            _measure_new_calls(tx, total, counted)
-            added = sa.select(sa.func.sum(ShareRow.amount)).join(CallRow, _shares_of(total))
-            sums[total.rule] = tx.value(
-                added.where(*counted, *among, ShareRow.key == share.key)
-            ) or Decimal(0)
-    return sums
+    return {
+        total.rule: _sum(tx, total, workflow.tenant, share, *_counted(tx, total, workflow), *among)
+        for total in policy.totals(proposal.tool)
+        if (share := total.share(proposal))
+    }
 
 
-def _shares_of(total: Total) -> sa.ColumnElement[bool]:
+def _counted(tx: Tx, total: Total, workflow: WorkflowRow) -> list[Condition]:
+    prefixes = [re.split(r"[*?\[]", pattern)[0] for pattern in total.tools]
+    return [
+        CallRow.tenant == workflow.tenant,
+        CallRow.status.not_in([CallStatus.SKIPPED, CallStatus.FAILED]),
+        # Only a first sieve: `Total.share` matches the globs.
+        sa.or_(*(CallRow.tool.startswith(prefix, autoescape=True) for prefix in prefixes)),
+        # Calls that a pause or a hold has kept waiting would otherwise all run at once, uncounted.
+        sa.or_(
+            CallRow.created_at > tx.now - total.within,
+            CallRow.status.in_(NOT_STARTED),
+            sa.and_(
+                CallRow.workflow_key == workflow.key,
+                CallRow.checkpoint_id == workflow.checkpoint_id,
+            ),
+        ),
+    ]
+
+
+def _sum(tx: Tx, total: Total, tenant: str, own: Share, *counted: Condition) -> Decimal:
+    new = {
+        call_id: share.amount
+        for call_id, share in _measure_new_calls(tx, total, tenant, *counted)
+        if share and share.key == own.key
+    }
+    stored = tx.value(
+        sa.select(sa.func.sum(ShareRow.amount))
+        .join(CallRow, _shares_of(total))
+        .where(*counted, ShareRow.key == own.key)
+        .where(CallRow.call_id != sa.all_(sa.literal(list(new), ARRAY(sa.Text))))
+    )
+    with localcontext(EXACT):
+        return sum(new.values(), stored or Decimal(0))
+
+
+def _shares_of(total: Total) -> Condition:
     return sa.and_(
         ShareRow.call_id == CallRow.call_id,
         ShareRow.edits == CallRow.edits,
@@ -53,7 +87,9 @@ def _shares_of(total: Total) -> sa.ColumnElement[bool]:
     )
 
 
-def _measure_new_calls(tx: Tx, total: Total, counted: list[sa.ColumnElement[bool]]) -> None:
+def _measure_new_calls(
+    tx: Tx, total: Total, tenant: str, *counted: Condition
+) -> Iterator[tuple[str, Share | None]]:
     """Done on reading, so that a new rule also counts the calls made before it."""
     unmeasured = tx.execute(
         sa.select(
@@ -63,25 +99,32 @@ def _measure_new_calls(tx: Tx, total: Total, counted: list[sa.ColumnElement[bool
             CallRow.params,
             CallRow.risk_tier,
             WorkflowRow.agent,
-            CallRow.tenant,
             WorkflowRow.requested_by,
             WorkflowRow.labels,
         )
         .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
         .where(*counted, ~sa.exists().where(_shares_of(total)))
-        .order_by(CallRow.seq)
+        .execution_options(yield_per=BATCH)
     )
-    shares = []
-    for call_id, edits, tool, params, tier, agent, tenant, requester, labels in unmeasured:
-        share = total.share(Proposal(tool, params, tier, agent, tenant, requester, labels))
-        shares.append(
-            {
-                "call_id": call_id,
-                "edits": edits,
-                "fingerprint": total.fingerprint,
-                "key": share and share.key,
-                "amount": share.amount if share else 0,
-            }
-        )
-    if shares:
-        tx.execute(insert(ShareRow).on_conflict_do_nothing(), shares)
+    for batch in unmeasured.partitions(BATCH):
+        rows = []
+        for call_id, edits, tool, params, tier, agent, requester, labels in batch:
+            share = total.share(Proposal(tool, params, tier, agent, tenant, requester, labels))
+            yield call_id, share
+            rows.append(
+                {
+                    "call_id": call_id,
+                    "edits": edits,
+                    "fingerprint": total.fingerprint,
+                    "key": share and share.key,
+                    "amount": share.amount if share else 0,
+                }
+            )
+        # One reader stores them. A second would wait for the first's rows, and could deadlock.
+        storing = sa.func.pg_try_advisory_xact_lock(_lock_number(tenant, total.fingerprint))
+        if tx.value(sa.select(storing)):
+            tx.execute(insert(ShareRow).on_conflict_do_nothing(), rows)
+
+
+def _lock_number(*names: str) -> int:
+    return int(digest_of(names)[:15], 16)

@@ -20,14 +20,18 @@ def ask(
     verdict: Verdict,
     *,
     follows: str | None = None,
-    schedule: Schedule | None = None,
+    replacing: ApprovalRow | None = None,
     **call_changes: Any,
 ) -> ApprovalRow:
-    """Makes the call wait for a new approval of its params, after `call_changes` if given."""
+    """Makes the call wait for a new approval of its params, after `call_changes` if given.
+
+    One that is `replacing` another goes on from where that one's timers had come to.
+    """
     tx, policy = locked.tx, locked.policy
-    schedule = schedule or policy.schedule(
-        verdict.timers, tx.now, escalates=escalates(verdict.requirements)
-    )
+    schedule = policy.schedule(verdict.timers, tx.now, escalates=escalates(verdict.requirements))
+    if replacing:
+        schedule = _carried_over(replacing, schedule)
+    escalated = bool(replacing and replacing.escalated)
     approval = reviews.create(
         tx,
         ApprovalRow,
@@ -39,10 +43,13 @@ def ask(
         risk_tier=call_changes.get("risk_tier", call.risk_tier),
         rules=[match.model_dump() for match in verdict.matches],
         policy_digest=policy.digest,
-        deciders=sorted({each.group for each in verdict.requirements}),
+        escalated=escalated,
+        deciders=deciders(verdict.requirements, escalated=escalated),
         requested_by=locked.workflow.requested_by,
         follows=follows,
-        warning=_quorum_warning(locked, verdict.requirements),
+        warning=_quorum_warning(
+            locked, verdict.requirements, escalates=escalated or bool(schedule.escalate_at)
+        ),
         remind_at=schedule.remind_at,
         escalate_at=schedule.escalate_at,
         expires_at=schedule.expires_at,
@@ -67,6 +74,7 @@ def ask(
         requirements=approval.requirements,
         policy_digest=policy.digest,
         expires_at=approval.expires_at.isoformat(),
+        follows=follows,
         warning=approval.warning,
     )
     if approval.warning:
@@ -90,13 +98,18 @@ def close(
     tx = locked.tx
     approval = reviews.change_if_open(tx, ApprovalRow, approval, status=status, closed_at=tx.now)
     locked.record(Event(f"approval.{status.lower()}"), approval, actor=actor, **details)
-    jobs.drop(tx, approval.review_id, jobs.Kind.TIMER)
+    jobs.drop(tx, approval.review_id, jobs.Kind.TIMER, jobs.Kind.REMINDER)
     show_card(locked, approval.review_id)
     return approval
 
 
 def escalates(requirements: tuple[Requirement, ...]) -> bool:
     return any(each.escalate_to for each in requirements)
+
+
+def deciders(requirements: tuple[Requirement, ...], *, escalated: bool) -> list[str]:
+    stand_ins = {each.stand_in for each in requirements if escalated and each.stand_in}
+    return sorted({each.group for each in requirements} | stand_ins)
 
 
 def set_timer(locked: Locked, review_id: str, *times: datetime | None) -> None:
@@ -115,13 +128,23 @@ def refresh_cards(locked: Locked, call: CallRow) -> None:
         show_card(locked, call.approval_id)
 
 
-def _quorum_warning(locked: Locked, requirements: tuple[Requirement, ...]) -> str | None:
+def _carried_over(old: ApprovalRow, fresh: Schedule) -> Schedule:
+    """An edit buys no time, but may bring in the first rule that has a group to escalate to."""
+    escalate_at = None if old.escalated else old.escalate_at or fresh.escalate_at
+    in_time = escalate_at and escalate_at < old.expires_at
+    return Schedule(old.remind_at, escalate_at if in_time else None, old.expires_at)
+
+
+def _quorum_warning(
+    locked: Locked, requirements: tuple[Requirement, ...], *, escalates: bool
+) -> str | None:
     requester = locked.workflow.requested_by
-    if not (short := unreachable(requirements, locked.roster, requester=requester)):
+    short = unreachable(requirements, locked.roster, requester=requester, escalates=escalates)
+    if not short:
         return None
     needs = " and ".join(f"{each.quorum} from {each.group}" for each in short)
     excluded = f" ({requester} asked, so cannot)" if requester else ""
     return (
         f"This cannot be approved as things stand: it needs {needs}, and too few people may "
-        f"vote{excluded}. Add a reviewer to the policy, or reject it."
+        f"vote{excluded}. Add a reviewer to the policy before it expires."
     )

@@ -14,6 +14,7 @@ from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
 from hitl.schemas.enums import ApprovalStatus, ReasonCode, Vote, WorkflowStatus
 from hitl.schemas.requests import DecisionRequest
 from hitl.schemas.resources import Receipt
+from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, DecisionRow
 
 
@@ -74,7 +75,7 @@ def _check(
             f"This request expired at {approval.expires_at:%Y-%m-%d %H:%M} UTC.", code="expired"
         )
     if not pending:
-        raise Conflict(_how_it_ended(approval, earlier), code="already_decided")
+        raise Conflict(_how_it_ended(locked.tx, approval, earlier), code="already_decided")
     for vote in earlier:
         if vote.approver == voter.name:
             raise Conflict(
@@ -82,11 +83,12 @@ def _check(
                 "and counts once.",
                 code="already_voted",
             )
-    if voting.needs_reason(approval) and not request.reason:
+    in_favour = request.decision is not Vote.REJECTED
+    if in_favour and voting.needs_reason(approval) and not request.reason:
         raise InvalidInput("This decision needs a written reason.", code="reason_required")
 
 
-def _how_it_ended(approval: ApprovalRow, votes: list[DecisionRow]) -> str:
+def _how_it_ended(tx: Tx, approval: ApprovalRow, votes: list[DecisionRow]) -> str:
     match approval.status:
         case ApprovalStatus.APPROVED:
             return f"This was already approved by {', '.join(vote.approver for vote in votes)}."
@@ -94,9 +96,11 @@ def _how_it_ended(approval: ApprovalRow, votes: list[DecisionRow]) -> str:
             by = next(vote.approver for vote in votes if vote.decision is Vote.REJECTED)
             return f"This was already rejected by {by}."
         case ApprovalStatus.SUPERSEDED:
-            return "This request was superseded by an edit. Decide the new one."
+            new = reviews.of_same_call(tx, approval)[-1]
+            editor = decisions.editor_of(tx, approval)
+            return f"This was superseded: {editor} edited it. The new request is {new.review_id}."
         case _:
-            return "This request was cancelled, and its call will not run on it."
+            return "This request was cancelled, so there is nothing to decide."
 
 
 def _reject(

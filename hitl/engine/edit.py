@@ -3,14 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from hitl.approvals import clicks, reviews
+from hitl.approvals import clicks
 from hitl.audit import Actor
 from hitl.calls import records as calls
 from hitl.engine import asking, voting
 from hitl.engine.core import Engine, Locked
 from hitl.engine.judge import denial, judge, on_top_of, propose_again
 from hitl.errors import Conflict, InvalidInput
-from hitl.policy import Action, Schedule
+from hitl.policy import Action
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
@@ -23,8 +23,14 @@ def edit(
     tx = locked.tx
     if clicks.unhandled(tx, old.review_id, before=at):
         raise Conflict("An earlier click on this is being processed. Try again.", code="busy")
-    params = edited_params(locked.engine, locked.workflow, old, request.params or {})
     call = calls.get(tx, old.call_id)
+    if call.attempt:
+        raise Conflict(
+            "This runs an earlier attempt again under the same idempotency key, so its params "
+            "cannot change. Approve it or reject it.",
+            code="already_attempted",
+        )
+    params = edited_params(locked.engine, locked.workflow, old, request.params or {})
     proposal = propose_again(locked, call, params)
     verdict = judge(locked, proposal, CallRow.call_id != call.call_id)
     if verdict.action is Action.DENY:
@@ -46,13 +52,11 @@ def edit(
         call,
         verdict,
         follows=old.review_id,
-        schedule=Schedule(old.remind_at, old.escalate_at, old.expires_at),
+        replacing=old,
         params=params,
         risk_tier=proposal.risk_tier,
         edits=call.edits + 1,
     )
-    if old.escalated:
-        new = reviews.change_if_open(tx, ApprovalRow, new, **voting.escalation_of(new))
     return voting.cast(locked, new, editor, Vote.EDITED, request.reason, at)
 
 

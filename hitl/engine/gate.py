@@ -7,7 +7,7 @@ from typing import Any
 from hitl import limits
 from hitl.app import Agent, AnyTool
 from hitl.app.params import check_size
-from hitl.approvals import decisions
+from hitl.approvals import decisions, reviews
 from hitl.audit import Event
 from hitl.calls import records as calls
 from hitl.calls import totals
@@ -49,7 +49,7 @@ def gate(locked: Locked, uses: Sequence[ToolUse], reasoning: str) -> None:
         for use in uses
     ]
     totals.lock(locked.tx, locked.policy, proposals)
-    rejected = decisions.rejected_since_last_message(locked.tx, locked.workflow)
+    rejected = decisions.rejected_in(locked.tx, locked.workflow)
     judged = [
         _admit(locked, position, use, proposal, reasoning, rejected)
         for position, (use, proposal) in enumerate(zip(uses, proposals, strict=True))
@@ -58,8 +58,7 @@ def gate(locked: Locked, uses: Sequence[ToolUse], reasoning: str) -> None:
     doomed = {each.call.call_id for each in plan(locked.workflow, [c for c, _ in judged]).skips}
     for call, verdict in judged:
         if verdict and call.status is CallStatus.WAITING and call.call_id not in doomed:
-            follows = next((each.review_id for each in rejected if each.tool == call.tool), None)
-            asking.ask(locked, call, verdict, follows=follows)
+            asking.ask(locked, call, verdict, follows=_rejection_to_show(call, rejected))
 
 
 def _read(block: dict[str, Any], offered: dict[str, AnyTool], turn_size: int) -> ToolUse:
@@ -138,14 +137,24 @@ def _admit(
 def _standing_rejection(locked: Locked, use: ToolUse, rejected: list[ApprovalRow]) -> str | None:
     """The answer that reviewers have already given to this call, if it still stands."""
     tx = locked.tx
-    for approval in rejected:
-        if approval.tool != use.name:
-            continue
+    for approval in (each for each in rejected if each.tool == use.name):
+        call = calls.get(tx, approval.call_id)
+        # A message that waited out the same turn was written before the answer, and lifts nothing.
+        if call.checkpoint_id < locked.workflow.input_checkpoint_id:
+            break
         decision = decisions.rejection_of(tx, approval)
         if decision.do_not_retry or (
-            same_json(approval.params, use.params)
+            # As the model made it, or as any edit left it.
+            any(same_json(each.params, use.params) for each in reviews.of_same_call(tx, approval))
             # A call that has succeeded since may have mended the cause.
-            and not calls.succeeded_since(tx, calls.get(tx, approval.call_id))
+            and not calls.succeeded_since(tx, call)
         ):
-            return f"{rejection_reason(decision)} That answer stands, so nobody was asked again."
+            return f"{rejection_reason(decision)}\nThat answer stands, so nobody was asked again."
     return None
+
+
+def _rejection_to_show(call: CallRow, rejected: list[ApprovalRow]) -> str | None:
+    """The latest of these very params, or else the latest of the tool."""
+    of_tool = [each for each in rejected if each.tool == call.tool]
+    identical = [each for each in of_tool if same_json(each.params, call.params)]
+    return next((each.review_id for each in (*identical, *of_tool)), None)

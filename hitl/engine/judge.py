@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hitl.approvals import reviews
 from hitl.calls import totals
 from hitl.engine.core import Locked
-from hitl.policy import Action, Match, Proposal, Requirement, Verdict
+from hitl.policy import Action, Match, Proposal, Verdict
 from hitl.schemas.enums import RiskTier
 from hitl.store.tables import ApprovalRow, CallRow
 
@@ -37,7 +37,8 @@ def judge(locked: Locked, proposal: Proposal, *counting: sa.ColumnElement[bool])
     """`counting` narrows the calls that add to its totals."""
     tx, policy = locked.tx, locked.policy
     totals.lock(tx, policy, [proposal])
-    verdict = policy.judge(proposal, totals.so_far(tx, policy, proposal, *counting))
+    earlier = totals.so_far(tx, policy, locked.workflow, proposal, *counting)
+    verdict = policy.judge(proposal, earlier)
     distrust = locked.workflow.distrust
     if not distrust or verdict.action is Action.DENY or proposal.risk_tier is RiskTier.LOW:
         return verdict
@@ -52,9 +53,12 @@ def judge(locked: Locked, proposal: Proposal, *counting: sa.ColumnElement[bool])
 
 def on_top_of(locked: Locked, earlier: ApprovalRow, verdict: Verdict) -> Verdict:
     """Asks for all that an earlier approval of the call asked for, and for what is new."""
-    requirements: list[Requirement] = [*reviews.requirements_of(earlier), *verdict.requirements]
+    policy = locked.policy
+    # Nobody could ever answer for a group that has been removed or renamed.
+    kept = [each for each in reviews.requirements_of(earlier) if each.group in policy.groups]
+    requirements = [*kept, *verdict.requirements] or [policy.default_requirement]
     matches = [*(Match(**rule) for rule in earlier.rules), *verdict.matches]
-    timers = verdict.timers if verdict.requirements else locked.policy.default_timers
+    timers = verdict.timers if verdict.requirements else policy.default_timers
     return replace(
         verdict,
         action=Action.ASK,

@@ -31,7 +31,9 @@ def tend_approval(locked: Locked, approval_id: str) -> None:
     approval = reviews.get(tx, ApprovalRow, approval_id)
     if approval.status is not ApprovalStatus.PENDING:
         return
-    approval = voting.conclude(locked, approval, decisions.on(tx, [approval_id]))
+    # Past the expiry, only a quorum that was met in time, and waited for clicks, still counts.
+    if tx.now < approval.expires_at or approval.clicks_awaited_since:
+        approval = voting.conclude(locked, approval, decisions.on(tx, [approval_id]))
     if approval.status is not ApprovalStatus.PENDING:
         settle(locked)
     elif tx.now < approval.expires_at:

@@ -51,14 +51,18 @@ def auditing_refusals(locked: Locked, review: reviews.Review, actor: Actor) -> I
 
 
 def require_reviewer(locked: Locked, review: reviews.Review, voter: Actor) -> None:
-    requirements = reviews.requirements_of(review)
-    members = eligible(requirements, locked.roster, requester=None, escalated=review.escalated)
-    if voter.name not in members:
-        groups = " or ".join(sorted({each.group for each in requirements}))
+    if voter.name not in _reviewers(locked, review):
+        requirements = reviews.requirements_of(review)
+        groups = " or ".join(asking.deciders(requirements, escalated=review.escalated))
         raise Forbidden(
             f"{voter.name} is not a reviewer of this request. It is for {groups}.",
             code="not_a_reviewer",
         )
+
+
+def _reviewers(locked: Locked, review: reviews.Review) -> frozenset[str]:
+    requirements = reviews.requirements_of(review)
+    return eligible(requirements, locked.roster, requester=None, escalated=review.escalated)
 
 
 def require_not_requester(locked: Locked, voter: Actor) -> None:
@@ -82,8 +86,8 @@ def needs_reason(approval: ApprovalRow) -> bool:
 
 def escalation_of(approval: ApprovalRow) -> dict[str, Any]:
     """The changes that mark an approval as escalated."""
-    stand_ins = {each.stand_in for each in reviews.requirements_of(approval) if each.stand_in}
-    return {"escalated": True, "deciders": sorted({*approval.deciders, *stand_ins})}
+    deciders = asking.deciders(reviews.requirements_of(approval), escalated=True)
+    return {"escalated": True, "deciders": deciders}
 
 
 def cast(
@@ -113,16 +117,18 @@ def conclude(
     last = max(votes, key=lambda vote: vote.decided_at)
     if awaits_clicks(locked, approval, before=last.decided_at):
         return approval
+    members = _reviewers(locked, approval)
     approval = asking.close(
         locked,
         approval,
         ApprovalStatus.APPROVED,
         actor=actor or Actor(last.approver, last.via),
         reason=votes[-1].reason,
-        approvers=[vote.approver for vote in votes],
+        approvers=[vote.approver for vote in votes if vote.approver in members],
     )
     call = calls.get(locked.tx, approval.call_id)
-    calls.move(locked.tx, call, CallStatus.READY, start_by=locked.tx.now + approval.start_within)
+    # From the vote, not from now: a click that waited out an outage is no fresher for it.
+    calls.move(locked.tx, call, CallStatus.READY, start_by=last.decided_at + approval.start_within)
     return approval
 
 

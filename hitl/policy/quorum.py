@@ -44,13 +44,13 @@ def votes_needed(
 
 
 def unreachable(
-    requirements: Iterable[Requirement], roster: Roster, *, requester: str | None
+    requirements: Iterable[Requirement], roster: Roster, *, requester: str | None, escalates: bool
 ) -> tuple[Requirement, ...]:
-    """Those that too few people could meet, even after an escalation."""
+    """Those that too few people could meet, even after the escalation if there is to be one."""
     return tuple(
         each
         for each in requirements
-        if len(_pool(each, roster, requester, escalated=True)) < each.quorum
+        if len(_pool(each, roster, requester, escalates)) < each.quorum
     )
 
 

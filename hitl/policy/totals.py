@@ -29,12 +29,12 @@ class Total:
         self.rule = rule.name
         self.within = spec.within
         self.fingerprint = digest_of([sorted(rule.tool), rule.when, spec.of, spec.per])
-        self._tools = rule.tool
+        self.tools = rule.tool
         self._when = rule.when
         self._spec = spec
 
     def covers(self, tool: str) -> bool:
-        return any(fnmatchcase(tool, pattern) for pattern in self._tools)
+        return any(fnmatchcase(tool, pattern) for pattern in self.tools)
 
     def share(self, proposal: Proposal) -> Share | None:
         """None if the rule does not apply to the call, or cannot make sense of it."""

@@ -10,11 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from hitl.policy.documents import suggest
 from hitl.schemas.enums import RiskTier, Word
+from hitl.text import parse_duration
 
 LONGEST_DURATION = timedelta(days=366)
 ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}")
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d{1,9}(?:\.\d{1,6})?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)\s*"  # noqa: E501
 
 
@@ -76,18 +76,18 @@ def _duration(value: object) -> timedelta:
     if re.search(r"\d\s*M(?![A-Za-z])", text):
         raise ValueError(f"{value!r} could mean minutes or months; write 'm' or use days")
     spans = re.findall(_SPAN, text.lower())
-    seconds = sum(float(count) * _UNITS[unit[0]] for count, unit in spans)
+    seconds = sum(parse_duration(count + unit[0]).total_seconds() for count, unit in spans)
     if not 0 < seconds <= LONGEST_DURATION.total_seconds():
         raise ValueError(f"must be more than zero and at most {LONGEST_DURATION.days}d")
     return timedelta(seconds=seconds)
 
 
 def spell_duration(duration: timedelta) -> str:
-    seconds = duration.total_seconds()
-    for unit, size in reversed(_UNITS.items()):
-        if seconds % size == 0 and (unit, seconds) != ("d", size):
-            return f"{seconds / size:.0f}{unit}"
-    return f"{seconds:g}s"
+    for unit in "dhms":
+        count, rest = divmod(duration, parse_duration(f"1{unit}"))
+        if not rest and (count, unit) != (1, "d"):
+            return f"{count}{unit}"
+    return f"{duration.total_seconds():g}s"
 
 
 def to_amount(value: object) -> Decimal:

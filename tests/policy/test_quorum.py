@@ -50,7 +50,8 @@ def test_the_escalation_group_counts_only_after_escalation_and_if_it_decides(esc
 
 def test_a_quorum_that_needs_the_requester_is_unreachable_unless_escalation_can_meet_it():
     wanted = [need("finance", 2), need("finance", 2, **STAND_IN), need("gone"), need("support", 3)]
-    assert unreachable(wanted, ROSTER, requester="fay") == (wanted[0], wanted[2])
+    assert unreachable(wanted, ROSTER, requester="fay", escalates=True) == (wanted[0], wanted[2])
+    assert unreachable(wanted, ROSTER, requester="fay", escalates=False) == tuple(wanted[:3])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,150 @@
+"""A large amount cannot be split into small ones."""
+
+from functools import partial
+
+from hitl.calls import totals
+from hitl.engine.judge import judge, propose
+from hitl.jobs import Kind
+from hitl.schemas.enums import RiskTier
+from hitl.workflows.records import named
+from tests.gate.desk import DENY, LARGE, lookup, pay, policy, refund, refused, together
+
+TOTAL = 'total = { of = "params.cents", per = "params.order", within = "1h", over = 100 }'
+
+
+def test_ten_refunds_of_99_in_one_turn_are_stopped(desk):
+    h = desk(LARGE, TOTAL)
+    workflow = h.turns([refund(99)] * 10)
+    assert h.fates(workflow) == ["READY"] + ["WAITING"] * 9
+    last = h.approval(workflow.pending_approvals[-1])
+    assert "is 990, over the limit of 100" in last.rules[0].reason
+    assert h.ran == []
+
+
+def test_of_ten_workflows_judged_at_once_one_gets_its_99(desk):
+    h = desk(LARGE, TOTAL)
+    started = [h.queue(refund(99)) for _ in range(10)]
+    assert together(*(partial(h.work, job) for job in h.waiting(Kind.ASK_MODEL))) == [None] * 10
+    assert len(h.events("call.requested")) == 10
+    h.catch_up()
+    assert h.ran == ["refund 99"]
+    statuses = sorted(h.workflow(each).status for each in started)
+    assert statuses == ["COMPLETED"] + ["PAUSED_FOR_APPROVAL"] * 9
+
+
+def test_turns_that_touch_the_same_sums_in_opposite_orders_do_not_deadlock(desk):
+    h = desk(TOTAL)
+    turn = [refund(20, order) for order in "ABC"]
+    for each in (turn, turn[::-1]) * 3:
+        h.queue(each)
+    together(*(partial(h.work, job) for job in h.waiting(Kind.ASK_MODEL)))
+    verdicts = [event.data["verdict"] for event in h.events("call.requested")]
+    assert sorted(verdicts) == ["ALLOW"] * 15 + ["ASK"] * 3
+
+
+def test_a_sum_is_right_and_does_not_wait_while_another_of_its_rule_is_being_read(desk):
+    h = desk(TOTAL)
+    earlier = h.turns(refund(60, "A"))
+    with h.engine.lock(named("default", earlier.workflow_id)) as locked:
+        judge(locked, propose(locked, "refund", {"cents": 1, "order": "B"}, RiskTier.MEDIUM))
+        assert h.fates(h.turns([refund(40, "A"), refund(1, "A")])) == ["READY", "WAITING"]
+
+
+def test_a_total_spans_turns_and_workflows_and_keeps_its_keys_apart(desk):
+    h = desk(TOTAL)
+    h.turns(refund(40), lookup(), refund(40))
+    h.turns(refund(20), refund(100, "B"))
+    assert h.asked(refund(1))
+    assert h.ran == ["refund 40", "lookup", "refund 40", "refund 20", "refund 100"]
+
+
+def test_a_total_over_a_glob_counts_the_tools_that_it_names_and_no_others(desk):
+    count = 'total = { of = "1", within = "1h", over = 2 }'
+    h = desk(text=policy(count).replace('"refund"', '["[lx]ookup", "re?und"]'))
+    h.approve(h.asked(pay(1), lookup(), refund(1)))
+    assert h.ran == ["pay 1", "lookup", "refund 1"]
+    assert h.asked(lookup())
+
+
+def test_waiting_approved_and_unknown_calls_count(desk):
+    h = desk(TOTAL)
+    h.asked(refund(101, "A"))
+    h.approve(h.asked(refund(101, "B")))
+    h.turns(refund(100, "flaky"))
+    assert h.fates(h.turns([refund(1, order) for order in ("A", "B", "flaky")])) == ["WAITING"] * 3
+
+
+def test_rejected_skipped_and_failed_calls_do_not_count(desk):
+    h = desk(TOTAL)
+    h.reject(h.asked([refund(100), refund(1)]))
+    assert h.fates(h.turns(refund(100, "closed"), refund(100, "closed"))) == ["FAILED"] * 2
+    h.turns(refund(100))
+    assert h.ran == ["refund 100"]
+
+
+def test_a_call_leaves_the_total_with_its_window(desk):
+    h = desk(f"{TOTAL}\n{DENY}")
+    h.turns(refund(100))
+    h.advance("55m")
+    assert h.fates(h.turns(refund(100))) == ["DENIED"]
+    h.advance("6m")
+    assert h.fates(h.turns(refund(100))) == ["SUCCEEDED"]
+
+
+def test_a_call_counts_for_as_long_as_it_may_still_start(desk):
+    h = desk(TOTAL)
+    h.asked([refund(100), pay(1)])
+    h.advance("2h")
+    assert h.asked(refund(100))
+
+
+def test_siblings_count_however_long_their_turn_was_paused(desk):
+    h = desk()
+    asked = h.asked([pay(1), refund(99), refund(99)])
+    h.advance("2h")
+    h.change_policy(policy(TOTAL))
+    h.approve(asked)
+    assert h.fates(h.of(asked)) == ["SUCCEEDED", "SUCCEEDED", "WAITING"]
+
+
+def test_a_negative_amount_asks_and_buys_no_room(desk):
+    h = desk(TOTAL)
+    h.turns(refund(100))
+    negative = h.asked(refund(-100))
+    assert "is negative" in h.approval(negative).rules[0].reason
+    h.approve(negative)
+    assert h.asked(refund(1))
+
+
+def test_a_new_rule_counts_the_calls_made_before_it(desk, monkeypatch):
+    monkeypatch.setattr(totals, "BATCH", 2)
+    h = desk()
+    h.turns([refund(20)] * 5)
+    h.change_policy(policy(TOTAL))
+    assert "is 101," in h.approval(h.asked(refund(1))).rules[0].reason
+
+
+def test_a_total_follows_an_edit_to_its_new_amount_and_key(desk):
+    h = desk(TOTAL)
+    asked = h.asked(refund(500, "A"))
+    assert h.fates(h.turns(refund(1, "A"))) == ["WAITING"]
+    h.edit(asked, cents=70, order="B")
+    workflow = h.turns([refund(99, "A"), refund(30, "B"), refund(1, "B")])
+    assert h.fates(workflow) == ["READY", "READY", "WAITING"]
+
+
+def test_an_edit_is_judged_with_every_other_call_but_not_its_own_old_amount(desk):
+    h = desk('when = "params.cents > 50"', f"{TOTAL}\n{DENY}")
+    asked = h.asked([refund(60), refund(30)])
+    with refused("denied", "is 101,"):
+        h.edit(asked, cents=71)
+    h.edit(asked, cents=70)
+    assert h.ran == ["refund 70", "refund 30"]
+
+
+def test_of_two_edits_at_once_that_only_fit_alone_one_is_refused(desk):
+    h = desk("", f"{TOTAL}\n{DENY}")
+    asked = [h.asked(refund(10)), h.asked(refund(10))]
+    edit = partial(h.vote, decision="EDITED", params={"cents": 60})
+    answers = together(*(partial(edit, each) for each in asked))
+    assert sorted(getattr(each, "code", "accepted") for each in answers) == ["accepted", "denied"]
