@@ -13,8 +13,9 @@ from typing import Any
 
 from celery import Celery, signals
 from celery.apps.worker import Worker as CeleryWorker
-from celery.exceptions import SecurityWarning, WorkerLostError
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning, WorkerLostError
 from celery.worker import state
+from kombu.transport.redis import Channel as RedisChannel
 
 from hitl.channels import open_channel
 from hitl.engine import Engine
@@ -78,6 +79,7 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
             signal.signal(signal.SIGTERM, lambda number, frame: stop())
 
     warnings.simplefilter("ignore", SecurityWarning)  # It is about pickle, which we refuse.
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # About a setting that we have set.
     celery_worker = StopsInOrder(
         app=app,
         hostname=f"hitl-{queue}-{os.getpid()}",
@@ -112,11 +114,13 @@ def _worker(settings: Settings, engine: Engine, queue: Queue, slots: int) -> Wor
 
 
 def _celery(settings: Settings) -> Celery:
+    # The sweep redelivers. Kombu would keep copies in Redis, and dump them to files if it is down.
+    RedisChannel.do_restore = False
     app = celery_app(
         settings.require_redis_url(),
         socket_timeout=5,
         socket_connect_timeout=5,
-        ack_emulation=False,  # The sweep redelivers, so a dead worker need leave nothing in Redis.
+        ack_emulation=False,
     )
     app.conf.update(
         # Together these keep a busy worker from taking what an idle one could do.

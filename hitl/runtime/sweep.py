@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from structlog.contextvars import clear_contextvars
+
 from hitl import jobs
 from hitl.approvals import clicks
 from hitl.calls import records as calls
@@ -46,3 +48,5 @@ def _abandon_overdue_calls(engine: Engine) -> None:
             raise
         except Exception:  # Its job will fail visibly. The others must not wait for that.
             log.exception("call.not_abandoned", call_id=call.call_id)
+        finally:
+            clear_contextvars()  # Or every later line of the log would name that workflow.

@@ -107,15 +107,14 @@ class Cluster:
 
     def ledger(self):
         path = self.folder / "ledger.jsonl"
-        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+        whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in whole_lines]
 
     def _start(self, node_class, arguments, ready):
         name = f"{arguments[0]}-{len(self.nodes)}"
         process = Process(name, arguments, self.folder, dict(self.env), ready, self.cold)
         node = node_class(process, celery_app(self.env["REDIS_URL"]))
         self.nodes.append(node)
-        # pytest shows what a test printed if it fails.
-        self._stack.callback(lambda: print(f"--- {name}\n{node.logs()[-20_000:]}"))
         self._stack.callback(node.teardown)
         return node
 
@@ -129,4 +128,9 @@ class Cluster:
 @contextmanager
 def running_cluster(folder, database_url, env):
     with ExitStack() as stack:
-        yield Cluster(stack, folder, database_url, env)
+        cluster = Cluster(stack, folder, database_url, env)
+        try:
+            yield cluster
+        finally:
+            for node in cluster.nodes:  # pytest shows what a test printed if it fails.
+                print(f"--- {node.name()}\n{node.logs()[-20_000:]}")

@@ -53,10 +53,13 @@ class Process:
             log.seek(self._log_offset)
             return log.read().decode(errors="replace")
 
+    def serving(self):
+        return self._ready(self)
+
     def ready(self):
         def serving():
             assert self.status == "running", f"{self.name} exited:\n{self.logs()}"
-            return self._ready(self)
+            return self.serving()
 
         return wait_until(serving, timeout=120, what=f"{self.name} to start")
 

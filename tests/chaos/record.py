@@ -1,0 +1,63 @@
+"""What a run leaves behind for the checks: what was planned, done, witnessed and stored."""
+
+from dataclasses import dataclass, field
+
+_EVENTS = """
+    SELECT call_id, event, extract(epoch FROM at)::float AS at FROM hitl.audit_events
+    WHERE event IN ('call.started', 'call.unknown', 'call.retried') AND via = 'SYSTEM' ORDER BY seq
+"""
+# An edit is kept as the first vote on the approval that it makes.
+_VOTES = """
+    SELECT CASE decision WHEN 'EDITED' THEN follows ELSE approval_id END, approver, decision
+    FROM hitl.decisions JOIN hitl.approvals ON review_id = approval_id
+"""
+
+
+@dataclass
+class LostAttempt:
+    """An attempt that left no result: its call became UNKNOWN or, if idempotent, was retried."""
+
+    call_id: str
+    started_at: float
+    noticed_at: float
+
+
+@dataclass
+class Orphan:
+    """A job whose worker went quiet."""
+
+    seen: dict = field(default_factory=dict)
+    """By how often it had been republished: the first and the last time that it was seen so."""
+    lapsed: bool = False
+
+
+@dataclass
+class Record:
+    orders: dict
+    """By name."""
+    ledger: list = field(default_factory=list)
+    votes: list = field(default_factory=list)
+    faults: list = field(default_factory=list)
+    orphans: list = field(default_factory=list)
+    lost_attempts: list = field(default_factory=list)
+    stored_votes: set = field(default_factory=set)
+    calls: dict = field(default_factory=dict)
+    """By order: the call's id, status and reason."""
+    told: dict = field(default_factory=dict)
+    """By order: the tool result that the model got."""
+    stuck: dict = field(default_factory=dict)
+    surprises: list = field(default_factory=list)
+    seconds: float = 0
+    slowest: float = 0
+
+    def read(self, world):
+        self.ledger, self.told = world.cluster.ledger(), world.told
+        self.stored_votes = set(map(tuple, world.query(_VOTES)))
+        calls = world.query("SELECT params ->> 'order', call_id, status, reason FROM hitl.calls")
+        self.calls = {order: tuple(rest) for order, *rest in calls}
+        started = {}
+        for call_id, event, at in world.query(_EVENTS):
+            if event == "call.started":
+                started[call_id] = at
+            else:
+                self.lost_attempts.append(LostAttempt(call_id, started[call_id], at))

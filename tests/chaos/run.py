@@ -1,0 +1,146 @@
+"""The run itself: one loop starts workflows, sends reviewers, deals faults and keeps watch."""
+
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from hitl.errors import DatabaseUnavailable
+from tests.chaos.faults import DECK, Faults
+from tests.chaos.people import People
+from tests.chaos.plan import plan
+from tests.chaos.record import Orphan, Record
+from tests.chaos.world import running_world
+
+STUCK_AFTER = 180
+_IN_FLIGHT = 80
+_TICK = 0.2
+
+# Only to learn where people are needed, which would cost far more by polling the API.
+_STATE = """
+    SELECT w.workflow_id, w.status, w.error, c.params ->> 'order' AS "order", c.call_id, c.attempt,
+           c.status AS call_status, c.approval_id, c.resolution_id
+    FROM hitl.workflows w LEFT JOIN hitl.calls c
+      ON c.workflow_key = w.key AND c.status IN ('WAITING', 'UNKNOWN')
+    WHERE w.tenant = 'default' AND w.workflow_id = ANY(:ids)
+"""
+# A tool's lease lasts as long as the tool may. Those are judged by when their calls are noticed.
+_LEASES = """
+    SELECT job_id, fence, leased_until, rings, leased_until <= hitl.now() AS lapsed FROM hitl.jobs
+    WHERE leased_until IS NOT NULL AND kind NOT IN ('run_call', 'reconcile')
+"""
+
+
+def run(folder, workflows, seed, fault_every, progress):
+    orders = plan(workflows, seed)
+    with running_world(folder, orders) as world, ThreadPoolExecutor(8) as hands:
+        return _Run(world, hands, Faults(world, seed, fault_every), fault_every).to_its_end(
+            progress
+        )
+
+
+class _Run:
+    def __init__(self, world, hands, faults, fault_every):
+        self.world, self.hands, self.faults = world, hands, faults
+        self.people = People(world)
+        orders = {order.name: order for each in world.orders.values() for order in each}
+        self.record = Record(orders, votes=self.people.votes, faults=faults.history)
+        self.record.surprises = self.people.surprises
+        self.waiting, self.open, self.seen, self.leases = deque(world.orders), {}, {}, {}
+        self.answered, self.errands = set(), []
+        self.began = time.monotonic()
+        # A short run is spread out, so that it meets every kind of fault.
+        self.spacing = fault_every * (len(DECK) + 1) / len(world.orders)
+
+    def to_its_end(self, progress):
+        try:
+            while self.waiting or self.open or self.faults.active:
+                self._tick()
+                done = len(self.world.orders) - len(self.waiting) - len(self.open)
+                progress(done, len(self.faults.history))
+                time.sleep(_TICK)
+        finally:
+            self.people.going_home.set()
+        for errand in self.errands:
+            errand.result()
+        self.record.seconds = time.monotonic() - self.began
+        self.record.read(self.world)
+        self.record.surprises += [*self.world.claude.refused, *self._errors_logged()]
+        return self.record
+
+    def _tick(self):
+        if self.waiting or len(self.faults.history) < len(DECK):
+            self.faults.deal()
+        self.faults.mend()
+        self._revive_the_fallen()
+        self._start_more()
+        with suppress(DatabaseUnavailable):
+            self._watch_leases()
+            for row in self.world.query(_STATE, ids=list(self.open)):
+                self._attend_to(row)
+        for workflow_id, since in list(self.open.items()):
+            if time.monotonic() - since > STUCK_AFTER:
+                self._close(workflow_id, f"{self.seen.get(workflow_id)} after {STUCK_AFTER} s")
+
+    def _start_more(self):
+        while self.waiting and len(self.open) < _IN_FLIGHT:
+            started = len(self.world.orders) - len(self.waiting)
+            if time.monotonic() < self.began + started * self.spacing:
+                return
+            workflow_id = self.waiting.popleft()
+            self.open[workflow_id] = time.monotonic()
+            self._send(self.people.start, workflow_id)
+
+    def _attend_to(self, row):
+        self.seen[row.workflow_id] = row.status
+        order, people = self.record.orders.get(row.order), self.people
+        if row.status in ("COMPLETED", "FAILED"):
+            self._close(row.workflow_id, row.error and f"FAILED: {row.error}")
+        elif row.call_status == "UNKNOWN":
+            if row.resolution_id and self._is_new(row.resolution_id):
+                self._send(people.resolve, order, row.call_id, row.attempt)
+        elif order and people.can_review(order, row.approval_id) and self._is_new(row.approval_id):
+            self._send(people.review, order, row.approval_id, row.attempt > 0)
+
+    def _is_new(self, review_id):
+        is_new = review_id not in self.answered
+        self.answered.add(review_id)
+        return is_new
+
+    def _send(self, errand, *arguments):
+        self.errands.append(self.hands.submit(errand, *arguments))
+
+    def _close(self, workflow_id, trouble):
+        took = time.monotonic() - self.open.pop(workflow_id)
+        self.record.slowest = max(self.record.slowest, took)
+        if trouble:
+            self.record.stuck[workflow_id] = trouble
+
+    def _watch_leases(self):
+        """A lease that is no longer renewed keeps its `leased_until`, and so its key here."""
+        before = time.time()
+        rows = self.world.query(_LEASES)
+        after = time.time()
+        earlier, self.leases = self.leases, {}
+        for job_id, fence, leased_until, rings, lapsed in rows:
+            key = job_id, fence, leased_until
+            orphan = self.leases[key] = earlier.get(key) or Orphan()
+            orphan.seen.setdefault(rings, [after, after])[1] = before
+            if lapsed and not orphan.lapsed:
+                orphan.lapsed = True
+                self.record.orphans.append(orphan)
+
+    def _revive_the_fallen(self):
+        for role, process in list(self.world.processes.items()):
+            if role not in self.faults.active and process.status == "exited":
+                self.record.surprises.append(f"{process.name} exited by itself.")
+                self.faults.revive(role)
+
+    def _errors_logged(self):
+        for node in self.world.cluster.nodes:
+            for line in node.logs().splitlines():
+                is_json, is_error = line.startswith("{"), '"level": "error"' in line
+                if (is_json and is_error and "Cannot connect to redis" not in line) or (
+                    "Traceback" in line and not is_json
+                ):
+                    yield f"{node.name()} logged {line[:300]}"
