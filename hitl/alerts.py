@@ -26,6 +26,9 @@ def raise_alert(tx: Tx, tenant: str, title: str, detail: str) -> None:
         )
         .returning(AlertRow)
     )
+    # Its last job may have given up while Slack was down. That must not silence it for ever.
+    its_job = JobRow.kind == jobs.Kind.ALERT, JobRow.key == alert.alert_id
+    jobs.wake(tx, *its_job, JobRow.failed_at.is_not(None))
     _schedule(tx, alert)
 
 

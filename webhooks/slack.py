@@ -1,5 +1,49 @@
 """Receives Slack's clicks and forms."""
 
+import json
+
 from apiflask import APIBlueprint
+from flask import Response, current_app, jsonify, request
+from flask.sansio.blueprints import BlueprintSetupState
+from slack_sdk.signature import SignatureVerifier
+
+from hitl.channels.slack.receiver import Receiver
+from hitl.errors import InvalidInput, Unauthenticated
+from hitl.telemetry import log
+
+from .service import service
 
 blueprint = APIBlueprint("slack", __name__, enable_openapi=False)
+
+
+@blueprint.record_once
+def _open_receiver(state: BlueprintSetupState) -> None:
+    ours = state.app.extensions["hitl"]
+    state.app.extensions["hitl.slack"] = Receiver(ours.engine, ours.settings)
+
+
+@blueprint.post("/slack/interactions")
+def interactions() -> Response:
+    body = request.get_data()  # Before `form` consumes it.
+    # Slack tests our certificate with a request that it may not sign.
+    if request.form.get("ssl_check") == "1":
+        return Response()
+    _verify(body)
+    try:
+        payload = json.loads(request.form.get("payload", ""))
+    except (ValueError, RecursionError):
+        raise InvalidInput("The form field `payload` must be JSON.") from None
+    receiver: Receiver = current_app.extensions["hitl.slack"]
+    reply = receiver.receive(payload)
+    return jsonify(reply.body) if reply.body else Response(status=reply.status)
+
+
+def _verify(body: bytes) -> None:
+    secret = service().settings.slack_signing_secret
+    key = secret.get_secret_value().strip() if secret else ""
+    if not (key and SignatureVerifier(key).is_valid_request(body, dict(request.headers))):
+        log.warning("slack.bad_signature", remedy="Check SLACK_SIGNING_SECRET, and the clock.")
+        raise Unauthenticated(
+            "Slack did not sign this request with SLACK_SIGNING_SECRET in the last five minutes.",
+            code="bad_signature",
+        )

@@ -37,6 +37,11 @@ def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list
     return tx.all(waiting.order_by(ClickRow.received_at, ClickRow.click_id))
 
 
+def up_to(tx: Tx, click: ClickRow) -> list[ClickRow]:
+    """The unhandled clicks on its review that came before it, and then itself."""
+    return [*unhandled(tx, click.review_id, before=click.received_at), click]
+
+
 def mark_handled(tx: Tx, click: ClickRow) -> bool:
     """False if it already was."""
     marked = (
@@ -51,6 +56,10 @@ def note_refusal(tx: Tx, click: ClickRow, refusal: str) -> None:
     tx.execute(
         sa.update(ClickRow).where(ClickRow.click_id == click.click_id).values(refusal=refusal)
     )
+
+
+def refusal_of(tx: Tx, click: ClickRow) -> str | None:
+    return tx.value(sa.select(ClickRow.refusal).where(ClickRow.click_id == click.click_id))
 
 
 def forget_old(tx: Tx) -> None:

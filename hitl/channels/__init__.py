@@ -11,8 +11,13 @@ Channel = Callable[[JobRow], None]
 """Does and finishes a claimed CARD, REMINDER, ESCALATION, ALERT or CLICK job."""
 
 
-def open_channel(engine: Engine, settings: Settings) -> Channel:
-    return LogChannel(engine)
+def open_channel(engine: Engine, settings: Settings, slots: int = 8) -> Channel:
+    """`slots` is how many jobs this process does at once."""
+    if not settings.slack_bot_token:
+        return LogChannel(engine)
+    from hitl.channels.slack.channel import SlackChannel
+
+    return SlackChannel(engine, settings, slots)
 
 
 __all__ = ["Channel", "LogChannel", "open_channel"]

@@ -1,11 +1,13 @@
 """With no Slack, people decide by CLI and API, and alerts go to the log."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hitl import alerts, jobs
 from hitl.engine import Engine
 from hitl.errors import ConfigError
-from hitl.store.tables import JobRow
+from hitl.store.database import Database
+from hitl.store.tables import AlertRow, JobRow
 from hitl.telemetry import log
 
 
@@ -16,10 +18,21 @@ class LogChannel:
     def __call__(self, job: JobRow) -> None:
         if job.kind == jobs.Kind.CLICK:
             raise ConfigError("A Slack click arrived, but this worker has no SLACK_BOT_TOKEN.")
+        if job.kind == jobs.Kind.ALERT:
+            pass_on_alert(self.engine.database, job)
+            return
         with self.engine.database.transaction() as tx:
-            if job.kind != jobs.Kind.ALERT:
-                jobs.finish(tx, job)
-                return
-            alert = alerts.get(tx, job.key)
-            alerts.mark_told(tx, job, alert)
-        log.warning(alert.title, detail=alert.detail, times=alert.untold, tenant=alert.tenant)
+            jobs.finish(tx, job)
+
+
+def pass_on_alert(
+    database: Database, job: JobRow, tell: Callable[[AlertRow], None] | None = None
+) -> None:
+    """Logs the alert, after `tell` has had it, and finishes its job."""
+    with database.transaction() as tx:
+        alert = alerts.get(tx, job.key)
+    if tell:
+        tell(alert)
+    with database.transaction() as tx:
+        alerts.mark_told(tx, job, alert)
+    log.warning(alert.title, detail=alert.detail, times=alert.untold, tenant=alert.tenant)

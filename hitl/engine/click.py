@@ -1,19 +1,26 @@
 """Judges a click that a channel has acknowledged, as of its receipt."""
 
 from contextlib import suppress
+from typing import Any
 
 from hitl.approvals import clicks, reviews
 from hitl.audit import Actor
+from hitl.calls import records as calls
 from hitl.engine import asking, voting
 from hitl.engine.core import Engine, Locked, of_review
 from hitl.engine.decide import apply_decision
+from hitl.engine.edit import edited_params
+from hitl.engine.judge import denial, propose_again
 from hitl.engine.resolve import apply_answer
 from hitl.engine.timers import tend_approval
-from hitl.errors import Forbidden, NotFound
+from hitl.errors import Forbidden, InvalidInput, NotFound
+from hitl.policy import Action
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest
-from hitl.store.tables import ClickRow
+from hitl.store.tables import ApprovalRow, ClickRow
 
 Answer = DecisionRequest | ResolutionRequest
+
+UNKNOWN_REVIEW = "This request is not known here, so nothing was done."
 
 
 def apply_click(engine: Engine, click: ClickRow, sender: Actor, answer: Answer | Forbidden) -> None:
@@ -34,7 +41,21 @@ def apply_click(engine: Engine, click: ClickRow, sender: Actor, answer: Answer |
         return
     with engine.database.transaction() as tx:
         if clicks.mark_handled(tx, click):
-            clicks.note_refusal(tx, click, "This request is not known here, so nothing was done.")
+            clicks.note_refusal(tx, click, UNKNOWN_REVIEW)
+
+
+def vet_edit(engine: Engine, approval_id: str, changed: dict[str, Any], reason: str) -> None:
+    """Raises what is sure to be said of this edit, while its author can still mend it."""
+    with engine.lock(of_review(approval_id)) as locked:
+        approval = reviews.get(locked.tx, ApprovalRow, approval_id)
+        params = edited_params(engine, locked.workflow, approval, changed)
+        proposal = propose_again(locked, calls.get(locked.tx, approval.call_id), params)
+        verdict = locked.policy.judge(proposal)
+    if verdict.action is Action.DENY:
+        raise InvalidInput(denial(verdict), code="denied")
+    requirements = *verdict.requirements, *reviews.requirements_of(approval)
+    if not reason and any(each.require_reason for each in requirements):
+        raise InvalidInput("With this edit, it needs a written reason.", code="reason_required")
 
 
 def _apply(locked: Locked, click: ClickRow, sender: Actor, answer: Answer | Forbidden) -> None:

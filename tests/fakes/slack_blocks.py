@@ -90,6 +90,26 @@ class Checkboxes(Strict):
     initial_options: items(Option, 10) = None
 
 
+class Select(Strict):
+    type: Literal["static_select"]
+    action_id: Id = None
+    placeholder: plain(150) = None
+    options: items(Option, 100)
+    initial_option: Option = None
+
+    @model_validator(mode="after")
+    def starts_on_an_option(self):
+        assert self.initial_option in (None, *self.options), "initial_option is not an option"
+        return self
+
+
+class NumberInput(Strict):
+    type: Literal["number_input"]
+    action_id: Id = None
+    is_decimal_allowed: bool
+    initial_value: Annotated[str, Field(pattern=r"^-?\d+(\.\d+)?$")] = None
+
+
 class Block(Strict):
     block_id: Id = None
 
@@ -134,7 +154,7 @@ class Actions(Block):
 class Input(Block):
     type: Literal["input"]
     label: plain(2000)
-    element: one_of(TextInput | Checkboxes)
+    element: one_of(TextInput | Checkboxes | Select | NumberInput)
     hint: plain(2000) = None
     optional: bool = None
     dispatch_action: bool = None

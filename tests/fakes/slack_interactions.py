@@ -61,7 +61,7 @@ def view_submission(slack, view, values):
     state = _state(view, values)
     for label, block in view.inputs.items():
         (entry,) = state["values"][block["block_id"]].values()
-        filled = entry.get("value") or entry.get("selected_options")
+        filled = any(map(entry.get, ("value", "selected_option", "selected_options")))
         assert filled or block.get("optional"), f"Slack would not submit with {label!r} empty"
     envelope = _envelope(slack, "view_submission", view.user, slack.next_ts())
     return envelope | {"view": view.json | {"state": state}, "response_urls": []}
@@ -103,6 +103,12 @@ def _entry(element, given):
         ticked = [option for option in element["options"] if option["value"] in (given or [])]
         selected = element.get("initial_options", []) if given is None else ticked
         return {"type": "checkboxes", "selected_options": selected}
+    if element["type"] == "static_select":
+        options = {option["text"]["text"]: option for option in element["options"]} | {"": None}
+        picked = element.get("initial_option") if given is None else options[given]
+        return {"type": "static_select", "selected_option": picked}
     typed = element.get("initial_value", "") if given is None else given
+    if element["type"] == "number_input" and typed:
+        (float if element["is_decimal_allowed"] else int)(typed)
     assert len(typed) <= element.get("max_length", 3000), "Slack would not take so long a text"
-    return {"type": "plain_text_input", "value": typed or None}
+    return {"type": element["type"], "value": typed.strip() or None}

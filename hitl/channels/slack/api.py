@@ -58,8 +58,6 @@ class Api:
         token = settings.slack_bot_token.get_secret_value() if settings.slack_bot_token else ""
         if not (token.isascii() and token.isprintable()):
             raise ConfigError(f"SLACK_BOT_TOKEN has a character that no token has. {_NEW_TOKEN}")
-        if not settings.slack_api_url.startswith(("https://", "http://")):
-            raise ConfigError("SLACK_API_URL must look like https://slack.com/api/.")
         self._client = WebClient(
             token, base_url=settings.slack_api_url, timeout=_TIMEOUT_SECONDS, retry_handlers=[]
         )

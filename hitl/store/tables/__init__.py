@@ -3,6 +3,7 @@ from hitl.store.tables.base import NOW, SCHEMA, Row
 from hitl.store.tables.calls import CallRow, HoldRow, ShareRow
 from hitl.store.tables.operations import AlertRow, HeartbeatRow, JobRow, RotationRow, TokenRow
 from hitl.store.tables.reviews import ApprovalRow, ClickRow, DecisionRow, ResolutionRow, ReviewRow
+from hitl.store.tables.slack import SlackLaneRow, SlackPostRow
 from hitl.store.tables.workflows import (
     Awaits,
     CheckpointRow,
@@ -35,6 +36,8 @@ __all__ = [
     "RotationRow",
     "Row",
     "ShareRow",
+    "SlackLaneRow",
+    "SlackPostRow",
     "TokenRow",
     "WorkflowRow",
 ]

@@ -1,0 +1,66 @@
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Any
+
+from hitl.schemas.enums import RiskTier
+
+
+class Choice(StrEnum):
+    """These names live on in the buttons of cards that were posted long ago."""
+
+    APPROVE = auto()
+    REJECT = auto()
+    EDIT = auto()
+    IT_HAPPENED = auto()
+    IT_DID_NOT_HAPPEN = auto()
+    RUN_AGAIN = auto()
+
+    @property
+    def label(self) -> str:
+        return self.replace("_", " ").capitalize()
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    """In our own words. Only `text` may quote anybody."""
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """Nothing here is cut or escaped: each channel does that for itself."""
+
+    review_id: str
+    tenant: str
+    workflow_id: str
+    requested_by: str | None
+    title: str
+    tool: str
+    params: dict[str, Any]
+    risk_tier: RiskTier
+    facts: tuple[Fact, ...]
+    status: tuple[str, ...]
+    """Who has said what, and what came of it."""
+    groups: tuple[str, ...]
+    """Those who were asked."""
+    escalated_to: tuple[str, ...]
+    deciders: frozenset[str]
+    """The groups that may answer now."""
+    choices: tuple[Choice, ...] = ()
+    needs_reason: bool = False
+    awaited: tuple[str, ...] = ()
+    """The people whose answer would help."""
+    processing: bool = False
+    """A click has been received and not yet judged."""
+    warning: str | None = None
+    expires_at: datetime | None = None
+    attempt: int | None = None
+    """The one whose outcome is asked about."""
+    is_sequel: bool = False
+    """It goes on from an earlier card, so it is news even if nothing is left to decide."""
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.choices)

@@ -1,0 +1,41 @@
+"""Params as text, exactly: no value can pass for another param, or hide one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hitl.text import to_json, visible
+
+_MOST_SHOWN = 30
+
+
+def written_out(params: dict[str, Any]) -> str:
+    return "\n".join(_entries(params)) or "No params."
+
+
+def shortened(params: dict[str, Any], room: int) -> str:
+    """Long values share the room that short ones leave, so an essay never crowds out an amount."""
+    entries = list(_entries(params))
+    shown, left_out = entries[:_MOST_SHOWN], len(entries) - _MOST_SHOWN
+    shares = {}
+    by_length = sorted(range(len(shown)), key=lambda position: len(shown[position]))
+    for done, position in enumerate(by_length):
+        shares[position] = min(len(shown[position]), room // (len(shown) - done))
+        room -= shares[position]
+    lines = [clip(entry, shares[position]) for position, entry in enumerate(shown)]
+    if left_out > 0:
+        lines.append(f"[cut: {left_out:,} more params]")
+    return "\n".join(lines) or written_out(params)
+
+
+def clip(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}… [cut: {len(text) - limit:,} more characters]"
+
+
+def _entries(params: dict[str, Any]) -> Iterator[str]:
+    for name, value in params.items():
+        if isinstance(value, str) and "\n" in value:
+            yield visible(f"{name}:\n│ " + value.replace("\n", "\n│ "))
+        else:
+            yield visible(f"{name}: {to_json(value)}")

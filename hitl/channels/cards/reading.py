@@ -1,0 +1,144 @@
+"""Builds a review's card from its present state."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import cast
+
+import sqlalchemy as sa
+
+from hitl.approvals import clicks, decisions, reviews
+from hitl.calls import records as calls
+from hitl.channels.cards import wording
+from hitl.channels.cards.model import Card, Choice, Fact
+from hitl.engine import Engine, voting
+from hitl.identity import roster
+from hitl.policy import Requirement, eligible
+from hitl.schemas.enums import ApprovalStatus
+from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
+from hitl.workflows import records as workflows
+
+
+def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
+    """Read it in a snapshot, or its parts may be of different moments."""
+    review = reviews.get_either(tx, review_id)
+    call = calls.get(tx, review.call_id)
+    workflow = tx.one(sa.select(WorkflowRow).where(workflows.keyed(review.workflow_key)))
+    requirements = reviews.requirements_of(review)
+    escalated = requirements if review.escalated else ()
+    groups = tuple(dict.fromkeys(each.group for each in requirements))
+    background = (
+        Fact("The request", workflow.request),
+        Fact("The agent's reasoning", call.reasoning),
+    )
+    card = Card(
+        review_id=review_id,
+        tenant=review.tenant,
+        workflow_id=review.workflow_id,
+        requested_by=workflow.requested_by,
+        title=call.tool,
+        tool=call.tool,
+        params=call.params,
+        risk_tier=call.risk_tier,
+        facts=tuple(fact for fact in background if fact.text.strip()),
+        status=(),
+        groups=groups,
+        escalated_to=tuple(dict.fromkeys(filter(None, (each.escalate_to for each in escalated)))),
+        deciders=frozenset(groups).union(filter(None, (each.stand_in for each in escalated))),
+        processing=not review.closed_at and bool(clicks.unhandled(tx, review_id)),
+    )
+    if reviews.is_approval(review_id):
+        return _of_approval(tx, engine, card, cast(ApprovalRow, review), call, workflow)
+    return _of_resolution(tx, engine, card, cast(ResolutionRow, review), call)
+
+
+def _of_approval(
+    tx: Tx, engine: Engine, card: Card, approval: ApprovalRow, call: CallRow, workflow: WorkflowRow
+) -> Card:
+    votes = decisions.on(tx, [approval.review_id])
+    earlier = reviews.get(tx, ApprovalRow, approval.follows) if approval.follows else None
+    rules = "\n".join(f"{rule['name']}: {rule['reason']}" for rule in approval.rules)
+    history = [_history(tx, earlier, approval, call)] if earlier else []
+    card = replace(
+        card,
+        params=approval.params,
+        risk_tier=approval.risk_tier,
+        facts=(*history, Fact("Why it needs approval", rules), *card.facts),
+        status=tuple(map(wording.vote, votes)),
+        is_sequel=earlier is not None and earlier.call_id == call.call_id,
+    )
+    if approval.status is not ApprovalStatus.PENDING:
+        title = f"{approval.status.title()}: {call.tool}"
+        return replace(card, title=title, status=(*card.status, wording.ending(tx, approval, call)))
+
+    members = roster.read(tx, engine.policies.for_tenant(approval.tenant))
+    voters = {each.approver for each in votes}
+    progress, awaited = [], set()
+    for requirement in _strictest(reviews.requirements_of(approval)):
+        pool = eligible(
+            [requirement], members, requester=approval.requested_by, escalated=approval.escalated
+        )
+        have = min(len(pool & voters), requirement.quorum)
+        progress.append(f"{have} of {requirement.quorum} from {requirement.group}")
+        if have < requirement.quorum:
+            awaited |= pool - voters
+    editable = approval.params and not call.attempt and engine.tool(workflow, call.tool)
+    return replace(
+        card,
+        title=f"Approval needed: {call.tool}",
+        status=(*card.status, f"Approvals: {', and '.join(progress)}."),
+        choices=(Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
+        needs_reason=voting.needs_reason(approval),
+        awaited=tuple(sorted(awaited)),
+        warning=approval.warning,
+        expires_at=approval.expires_at,
+    )
+
+
+def _of_resolution(
+    tx: Tx, engine: Engine, card: Card, resolution: ResolutionRow, call: CallRow
+) -> Card:
+    known = Fact("What is known", resolution.cause), Fact("Idempotency key", call.idempotency_key)
+    subject = f"{call.tool}, attempt {resolution.attempt}"
+    card = replace(card, facts=(*known, *card.facts), attempt=resolution.attempt)
+    if resolution.closed_at or resolution.outcome:
+        return replace(
+            card, title=f"Resolved: {subject}", status=tuple(wording.finding(resolution))
+        )
+    members = roster.read(tx, engine.policies.for_tenant(resolution.tenant))
+    awaited = eligible(
+        reviews.requirements_of(resolution), members, requester=None, escalated=resolution.escalated
+    )
+    return replace(
+        card,
+        title=f"Outcome unknown: {subject}",
+        status=(
+            f"Attempt {resolution.attempt} may or may not have taken effect. Someone in "
+            f"{' or '.join(card.groups)} must find out. Until then the workflow waits.",
+        ),
+        choices=(Choice.IT_HAPPENED, Choice.IT_DID_NOT_HAPPEN, Choice.RUN_AGAIN),
+        needs_reason=True,
+        awaited=tuple(sorted(awaited)),
+    )
+
+
+def _history(tx: Tx, earlier: ApprovalRow, approval: ApprovalRow, call: CallRow) -> Fact:
+    changed = wording.differences(earlier.params, approval.params)
+    if earlier.status is ApprovalStatus.REJECTED:
+        rejection = wording.vote(decisions.rejection_of(tx, earlier))
+        return Fact("Rejected before, and what has changed", f"{rejection}\n{changed}")
+    if earlier.status is ApprovalStatus.SUPERSEDED:
+        return Fact("What the edit changed", changed)
+    lost = sa.select(sa.func.max(ResolutionRow.attempt)).where(
+        ResolutionRow.call_id == call.call_id,
+        ResolutionRow.created_at.between(earlier.created_at, approval.created_at),
+    )
+    if attempt := tx.value(lost):
+        return Fact("This runs it again", f"Attempt {attempt} left no result, and may have run.")
+    return Fact("Approved before", "The policy now asks for more than it did then.")
+
+
+def _strictest(requirements: Sequence[Requirement]) -> Iterator[Requirement]:
+    """Two rules that ask the same people make one line of progress."""
+    by_quorum = sorted(requirements, key=lambda each: each.quorum)
+    yield from {(each.group, each.stand_in): each for each in by_quorum}.values()

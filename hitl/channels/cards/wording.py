@@ -1,0 +1,88 @@
+"""The sentences on a card."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hitl.approvals import decisions
+from hitl.engine.edit import changes
+from hitl.schemas.enums import ApprovalStatus, CallStatus, Finding, Vote
+from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, ResolutionRow
+from hitl.text import to_json
+
+_VALUE_CHARS = 120
+
+_VOTES = {Vote.APPROVED: "Approved", Vote.REJECTED: "Rejected", Vote.EDITED: "Edited and approved"}
+_FINDINGS = {
+    Finding.SUCCEEDED: "said that it happened",
+    Finding.FAILED: "said that it did not happen",
+    Finding.RETRY: "asked to run it again",
+}
+
+
+def vote(decision: DecisionRow) -> str:
+    never = " and not to be retried" if decision.do_not_retry else ""
+    reason = f": {one_line(decision.reason)}" if decision.reason else "."
+    return f"{_VOTES[decision.decision]} by {decision.approver}{never}{reason}"
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> str:
+    lines = [
+        f"{name}: {_brief(change['from'])} → {_brief(change['to'])}"
+        for name, change in changes(before, after).items()
+    ]
+    return "\n".join(lines) or "The params have not changed."
+
+
+def ending(tx: Tx, approval: ApprovalRow, call: CallRow) -> str:
+    """What came of a closed approval."""
+    match approval.status:
+        case ApprovalStatus.REJECTED:
+            return "The call was not run."
+        case ApprovalStatus.EXPIRED:
+            return "This expired before it was decided. The call was not run."
+        case ApprovalStatus.CANCELLED:
+            return f"This was withdrawn. {one_line(call.reason or '')}".strip()
+        case ApprovalStatus.SUPERSEDED:
+            return f"Edited by {decisions.editor_of(tx, approval)}. A new card has the new params."
+    if call.approval_id != approval.review_id:
+        return "The call needed approval again, and has a new card."
+    return outcome(call)
+
+
+def outcome(call: CallRow) -> str:
+    reason = one_line(call.reason or "")
+    match call.status:
+        case CallStatus.SUCCEEDED:
+            return f"The call succeeded. {reason}".strip()
+        case CallStatus.FAILED:
+            return f"The call failed. {reason}"
+        case CallStatus.SKIPPED:
+            return f"The call was skipped. {reason}"
+        case CallStatus.UNKNOWN:
+            return f"The call's outcome is unknown. {reason}"
+        case _:
+            return "Processing: the call has not finished yet."
+
+
+def finding(resolution: ResolutionRow) -> Iterator[str]:
+    if resolution.outcome:
+        reason = one_line(resolution.reason or "")
+        yield f"{resolution.resolver} {_FINDINGS[resolution.outcome]}: {reason}"
+    if resolution.overtaken_by:
+        yield resolution.overtaken_by
+    elif resolution.takes_effect_at and not resolution.closed_at:
+        yield (
+            f"That takes effect at {resolution.takes_effect_at:%H:%M:%S} UTC, "
+            "when the attempt can no longer be running."
+        )
+
+
+def one_line(text: str) -> str:
+    """So that a comment cannot pass for the next line of the card."""
+    return " ".join(text.split())
+
+
+def _brief(value: Any) -> str:
+    text = to_json(value)
+    return text if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}… [cut]"

@@ -1,0 +1,26 @@
+"""The ALERT job: tells the tenant's default group."""
+
+from contextlib import suppress
+
+from slack_sdk.models.blocks import HeaderBlock
+
+from hitl.channels.slack import layout, pacing
+from hitl.channels.slack.api import Refused
+from hitl.channels.slack.blocks import escaped, label, paragraphs, plain, within
+from hitl.channels.slack.client import Slack
+from hitl.channels.slack.pacing import Lane
+from hitl.errors import PolicyError
+from hitl.store.tables import AlertRow
+
+
+def tell(slack: Slack, alert: AlertRow) -> None:
+    """The log gets every alert too, so one that Slack will not take is not lost."""
+    title = within(alert.title, 150)
+    times = [label(f"{alert.untold:,} times. The latest:")] if alert.untold > 1 else []
+    detail = alert.detail if title == alert.title else f"{alert.title}\n{alert.detail}"
+    blocks = [HeaderBlock(text=plain(title)), *times, *paragraphs(detail)]
+    with suppress(PolicyError, Refused):
+        group = slack.engine.policies.for_tenant(alert.tenant).default_requirement.group
+        for address in slack.addresses(alert.tenant, [group]):
+            with pacing.turn(slack.engine.database, Lane.of_posts(address)):
+                slack.post(address, layout.content(escaped(title), blocks))

@@ -1,0 +1,34 @@
+"""A click, as the receiver stores it for a worker."""
+
+from pydantic import BaseModel
+
+from hitl.engine.click import Answer
+from hitl.text import digest_of
+
+
+class Origin(BaseModel, frozen=True):
+    """The card that was pressed. A dialog carries this along, since Slack does not."""
+
+    review_id: str
+    attempt: int | None = None
+    channel: str | None = None
+    ts: str | None = None
+    response_url: str | None = None
+    page: int = 0
+    """Of the whole request: the next to be shown."""
+
+
+class Click(BaseModel, frozen=True):
+    origin: Origin
+    occurrence: str
+    """Slack's name for this one press or dialog."""
+    user_id: str
+    is_outsider: bool
+    """The payload itself says that they are of another workspace."""
+    answer: Answer
+
+    @property
+    def click_id(self) -> str:
+        """The same for every copy."""
+        what = self.origin.review_id, self.answer.model_dump(mode="json")
+        return digest_of([self.occurrence, self.user_id, *what])

@@ -1,0 +1,105 @@
+"""Reads the presses and submitted dialogs that Slack sends."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from hitl.channels.cards import Choice
+from hitl.channels.slack.blocks import REASON, entered
+from hitl.channels.slack.click import Click, Origin
+from hitl.channels.slack.layout import NEEDS_REASON
+from hitl.engine.click import Answer
+from hitl.errors import InvalidInput
+from hitl.schemas.enums import Finding, Vote
+from hitl.schemas.requests import DecisionRequest, ResolutionRequest
+from hitl.text import sendable_json
+
+_VOTES = {Choice.APPROVE: Vote.APPROVED, Choice.REJECT: Vote.REJECTED, Choice.EDIT: Vote.EDITED}
+_FINDINGS = {
+    Choice.IT_HAPPENED: Finding.SUCCEEDED,
+    Choice.IT_DID_NOT_HAPPEN: Finding.FAILED,
+    Choice.RUN_AGAIN: Finding.RETRY,
+}
+
+
+class Interaction(BaseModel, frozen=True):
+    """The parts of Slack's payload that we use."""
+
+    action: str
+    is_submission: bool
+    occurrence: str
+    user_id: str
+    is_outsider: bool
+    origin: Origin
+    state: dict[str, Any]
+    trigger_id: str | None = None
+    needs_reason: bool = False
+
+    @property
+    def typed(self) -> str:
+        return entered(self.state, REASON).strip()
+
+    def click(self, choice: Choice, **fields: Any) -> Click:
+        return Click(
+            origin=self.origin,
+            occurrence=self.occurrence,
+            user_id=self.user_id,
+            is_outsider=self.is_outsider,
+            answer=self._answer(choice, {"reason": self.typed or None} | fields),
+        )
+
+    def _answer(self, choice: Choice, fields: dict[str, Any]) -> Answer:
+        if choice in _VOTES:
+            return DecisionRequest.parse({"decision": _VOTES[choice], **fields})
+        return ResolutionRequest.parse(
+            {"attempt": self.origin.attempt, "outcome": _FINDINGS[choice], **fields}
+        )
+
+
+def read(payload: Any) -> Interaction | None:
+    """None if it is not a press or a submission. Raises `InvalidInput` if it is not Slack's."""
+    try:
+        payload = sendable_json(payload)
+        reader = {"block_actions": _press, "view_submission": _submission}.get(payload["type"])
+        if reader is None or (parts := reader(payload)) is None:
+            return None
+        user, team = payload["user"], (payload.get("team") or {}).get("id")
+        # In an Enterprise Grid one person has many workspaces, so only `users.info` can tell.
+        is_outsider = user.get("team_id", team) != team and not payload.get("enterprise")
+        return Interaction(user_id=user["id"], is_outsider=is_outsider, **parts)
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
+        raise InvalidInput("This is not an interaction payload as Slack sends them.") from None
+
+
+def _press(payload: dict[str, Any]) -> dict[str, Any] | None:
+    action, container = payload["actions"][0], payload.get("container", {})
+    if action.get("type", "button") != "button":
+        return None
+    review_id, _, attempt = action["value"].partition(":")
+    origin = Origin(
+        review_id=review_id,
+        attempt=attempt or None,
+        channel=container.get("channel_id") or payload.get("channel", {}).get("id"),
+        ts=container.get("message_ts"),
+        response_url=payload.get("response_url"),
+    )
+    return {
+        "action": action["action_id"].removesuffix(NEEDS_REASON),
+        "needs_reason": action["action_id"].endswith(NEEDS_REASON),
+        "is_submission": False,
+        "occurrence": action["action_ts"],
+        "origin": origin,
+        "state": payload.get("state") or {},
+        "trigger_id": payload.get("trigger_id"),
+    }
+
+
+def _submission(payload: dict[str, Any]) -> dict[str, Any]:
+    view = payload["view"]
+    return {
+        "action": view["callback_id"],
+        "is_submission": True,
+        "occurrence": view["id"],
+        "origin": Origin.model_validate_json(view["private_metadata"]),
+        "state": view.get("state") or {},
+    }

@@ -1,0 +1,135 @@
+"""A card as a Slack message."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from slack_sdk.models.blocks import (
+    ActionsBlock,
+    Block,
+    ButtonElement,
+    ContextBlock,
+    DividerBlock,
+    HeaderBlock,
+    SectionBlock,
+)
+
+from hitl.channels.cards import Card, Choice
+from hitl.channels.cards.params import clip, shortened, written_out
+from hitl.channels.slack.blocks import (
+    escaped,
+    label,
+    local_time,
+    markup,
+    paragraphs,
+    plain,
+    reason_input,
+    within,
+)
+from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.text import visible
+
+SHOW_ALL = "show_all"
+NEEDS_REASON = ":reasoned"
+"""Ends a button's action id, so that the receiver knows without asking the database."""
+
+# About two screens of a phone.
+_PARAMS_CHARS = 1500
+_FACT_CHARS = 600
+_STATUS_CHARS = 300
+_STATUS_LINES = 10
+_STYLES = {Choice.APPROVE: "primary", Choice.REJECT: "danger"}
+_TWIN = (
+    "Slack did not confirm an earlier post of this card. If you see two, this one is up to date. "
+    "An answer on either counts once."
+)
+
+
+def message(
+    card: Card, *, heading: str | None = None, buttons: bool = True, repeated: bool = False
+) -> dict[str, Any]:
+    """`heading` is markup."""
+    blocks = [
+        HeaderBlock(text=plain(within(card.title, 150))),
+        *([SectionBlock(text=markup(heading))] if heading else []),
+        *_body(card),
+        *(_controls(card) if buttons and card.is_open else []),
+        ContextBlock(elements=[plain(each) for each in _small_print(card, repeated)]),
+    ]
+    text = " ".join(filter(None, [heading, escaped(card.title)]))
+    return content(text, blocks)
+
+
+def content(text: str, blocks: list[Block]) -> dict[str, Any]:
+    """`text` is for notifications. Left alone, an update would read names in it as mentions."""
+    return {"text": text, "blocks": [block.to_dict() for block in blocks], "parse": "none"}
+
+
+def in_full(card: Card) -> list[Block]:
+    blocks = [label("Params"), *paragraphs(written_out(card.params))]
+    for fact in card.facts:
+        blocks += [label(fact.label), *paragraphs(fact.text)]
+    return [*blocks, label("Status"), *paragraphs("\n".join(card.status))]
+
+
+def _body(card: Card) -> Iterator[Block]:
+    params = shortened(card.params, _PARAMS_CHARS)
+    facts = [clip(visible(fact.text), _FACT_CHARS) for fact in card.facts]
+    status = [clip(visible(line), _STATUS_CHARS) for line in card.status]
+    if (surplus := len(status) - _STATUS_LINES) > 0:
+        status[:surplus] = [f"[cut: {surplus} earlier votes]"]
+    whole = written_out(card.params), *(fact.text for fact in card.facts), *card.status
+
+    yield from paragraphs(params)
+    yield ContextBlock(elements=list(_summary(card)))
+    for fact, text in zip(card.facts, facts, strict=True):
+        yield label(fact.label)
+        yield from paragraphs(text)
+    if [params, *facts, *status] != [visible(text) for text in whole]:
+        yield SectionBlock(
+            text=markup("*Some of this is cut.*"),
+            accessory=ButtonElement(
+                text=plain("Show all"), action_id=SHOW_ALL, value=card.review_id
+            ),
+        )
+    yield DividerBlock()
+    if card.warning:
+        yield from paragraphs(f"⚠ {card.warning}")
+    yield from paragraphs("\n".join(status + ["Processing a click…"] * card.processing))
+
+
+def _summary(card: Card) -> Iterator[Any]:
+    yield markup(f"*{card.risk_tier.title()} risk*")
+    if card.requested_by:
+        yield plain(f"Asked by {card.requested_by}")
+    if card.expires_at:
+        yield markup(f"Expires {local_time(card.expires_at)}")
+
+
+def _controls(card: Card) -> Iterator[Block]:
+    yield reason_input(reason_title(card), optional=not card.needs_reason)
+    about = card.review_id if card.attempt is None else f"{card.review_id}:{card.attempt}"
+    yield ActionsBlock(
+        block_id="choices",
+        elements=[
+            ButtonElement(
+                text=plain(choice.label),
+                action_id=choice + NEEDS_REASON * card.needs_reason,
+                value=about,
+                style=_STYLES.get(choice),
+            )
+            for choice in card.choices
+        ],
+    )
+
+
+def reason_title(card: Card) -> str:
+    if card.attempt is not None:
+        return "What did you check? (required)"
+    return "Reason (required)" if card.needs_reason else "Comment"
+
+
+def _small_print(card: Card, repeated: bool) -> Iterator[str]:
+    tenant = "" if card.tenant == DEFAULT_TENANT else f" · tenant {card.tenant}"
+    yield f"{card.review_id} · workflow {card.workflow_id}{tenant}"
+    if repeated:
+        yield _TWIN

@@ -1,0 +1,60 @@
+"""Keeps track of the messages that show each review's card."""
+
+import secrets
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl import jobs
+from hitl.store.database import Tx
+from hitl.store.tables import SlackPostRow as Post
+
+
+def of(tx: Tx, review_id: str) -> list[Post]:
+    """Oldest first, with those that Slack has not confirmed."""
+    return tx.all(sa.select(Post).where(Post.review_id == review_id).order_by(Post.seq))
+
+
+def intend(tx: Tx, review_id: str, address: str) -> None:
+    """Committed before posting, so that a lost reply or a crash leaves a trace."""
+    new = insert(Post).values(review_id=review_id, address=address, channel=address)
+    tx.execute(new.on_conflict_do_nothing())
+
+
+def drop_intent(tx: Tx, review_id: str, address: str) -> None:
+    tx.execute(
+        sa.delete(Post).where(
+            Post.review_id == review_id, Post.address == address, Post.ts.is_(None)
+        )
+    )
+
+
+def add(tx: Tx, review_id: str, address: str, channel: str, ts: str, **values: Any) -> None:
+    new = insert(Post).values(
+        review_id=review_id, address=address, channel=channel, ts=ts, **values
+    )
+    tx.execute(new.on_conflict_do_nothing())
+
+
+def remove(tx: Tx, post: Post) -> None:
+    tx.execute(sa.delete(Post).where(Post.seq == post.seq))
+
+
+def note_shown(tx: Tx, post: Post, digest: str) -> None:
+    """If another process wrote to it meanwhile, nobody knows whose write came last."""
+    undisturbed = sa.update(Post).where(
+        Post.seq == post.seq, Post.shown.is_not_distinct_from(post.shown)
+    )
+    if tx.value(undisturbed.values(shown=digest).returning(Post.seq)) is None:
+        redraw(tx, post)
+
+
+def doubt(tx: Tx, post: Post) -> None:
+    """Its next showing will not be skipped as needless."""
+    tx.execute(sa.update(Post).where(Post.seq == post.seq).values(shown=secrets.token_hex(8)))
+
+
+def redraw(tx: Tx, post: Post) -> None:
+    doubt(tx, post)
+    jobs.enqueue(tx, jobs.Kind.CARD, post.review_id)

@@ -1,0 +1,156 @@
+"""The web process's side of Slack. It answers within Slack's three seconds, whatever hangs."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from hitl.approvals import clicks
+from hitl.channels.cards import read_card
+from hitl.channels.slack import interactions, posts
+from hitl.channels.slack.alarm import Alarm
+from hitl.channels.slack.api import Refused
+from hitl.channels.slack.blocks import REASON, within
+from hitl.channels.slack.click import Click
+from hitl.channels.slack.client import Slack
+from hitl.channels.slack.dialogs import FormErrors
+from hitl.channels.slack.interactions import Interaction
+from hitl.channels.slack.layout import SHOW_ALL
+from hitl.channels.slack.routing import ACTIONS, Dialog, route
+from hitl.engine import Engine
+from hitl.errors import Conflict, HitlError, InvalidInput, NotFound
+from hitl.jobs import Postponed
+from hitl.settings import Settings
+from hitl.telemetry import log
+from hitl.text import digest_of
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 2.0
+"""The rest of the three is for the network."""
+
+# A worker has usually shown the decision itself by then, and nothing more is needed.
+_SHOW_PROCESSING_AFTER_SECONDS = 0.3
+_THREADS = 32
+
+_NOT_RECORDED = "That was not recorded, because hitl's database did not answer. Try again."
+_IN_DOUBT = (
+    "That may not have been recorded, because hitl's database was too slow. "
+    "If the card does not change, try again: it cannot count twice."
+)
+_NOT_OPENED = "The dialog could not be opened in time, and nothing was recorded. Try again."
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: HTTPStatus = HTTPStatus.OK
+    body: dict[str, Any] | None = None
+
+
+@dataclass
+class _Attempt:
+    """How far the work has come, for the thread that may stop waiting for it."""
+
+    deadline: float
+    if_unfinished: str = _NOT_RECORDED
+
+
+class Receiver:
+    """It starts no thread before its first click, so the caller may fork."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._slack = Slack.open(engine, settings)
+        self._database = engine.database
+        self._alarm = Alarm()
+        # Apart, so that what is stuck on one service never waits behind another's.
+        self._work = ThreadPoolExecutor(_THREADS, "slack-work")
+        self._dialogs = ThreadPoolExecutor(_THREADS, "slack-dialog")
+        self._whispers = ThreadPoolExecutor(_THREADS, "slack-whisper")
+
+    def receive(self, payload: Any) -> Reply:
+        """`payload` must be known to be Slack's."""
+        sent = interactions.read(payload)
+        if sent is None or sent.action not in ACTIONS:
+            return Reply()
+        attempt = _Attempt(time.monotonic() + PATIENCE_SECONDS)
+        try:
+            dialog = _before(attempt, self._work, partial(self._take, sent, attempt))
+            if dialog and sent.is_submission:
+                return Reply(body={"response_action": "update", "view": dialog.view})
+            if dialog:
+                attempt.if_unfinished = _NOT_OPENED
+                _before(attempt, self._dialogs, partial(self._open, sent, dialog))
+        except (InvalidInput, Conflict, NotFound) as error:
+            return self._turn_down(sent, error, HTTPStatus.OK)
+        except (TimeoutError, HitlError) as error:
+            log.warning("slack.click_lost", error=str(error) or "Timed out.", user=sent.user_id)
+            trouble = HitlError(attempt.if_unfinished)
+            return self._turn_down(sent, trouble, HTTPStatus.SERVICE_UNAVAILABLE)
+        return Reply()
+
+    def _take(self, sent: Interaction, attempt: _Attempt) -> Dialog | None:
+        result = route(self._slack.engine, sent)
+        if isinstance(result, Dialog):
+            return result
+        self._record(result, attempt)
+        return None
+
+    def _record(self, click: Click, attempt: _Attempt) -> None:
+        stored = click.model_dump(mode="json")
+        with self._database.transaction() as tx:
+            is_new = clicks.receive(tx, click.click_id, click.origin.review_id, stored)
+            # In this order: whoever has been told "not recorded" must not see it count.
+            attempt.if_unfinished = _IN_DOUBT
+            if time.monotonic() >= attempt.deadline:
+                raise TimeoutError
+        if is_new:
+            self._alarm.set(_SHOW_PROCESSING_AFTER_SECONDS, partial(self._show_processing, click))
+
+    def _open(self, sent: Interaction, dialog: Dialog) -> None:
+        self._slack.api.write("views.open", trigger_id=sent.trigger_id, view=dialog.view)
+
+    def _turn_down(self, sent: Interaction, why: HitlError, status: HTTPStatus) -> Reply:
+        """A dialog stays open, with all that was typed. For a press, Slack shows a 503 itself."""
+        if sent.is_submission and sent.action != SHOW_ALL:
+            errors = why.errors if isinstance(why, FormErrors) else {REASON: within(str(why), 300)}
+            return Reply(body={"response_action": "errors", "errors": errors})
+        self._whispers.submit(self._whisper, sent, str(why))
+        return Reply(status)
+
+    def _whisper(self, sent: Interaction, words: str) -> None:
+        try:
+            self._slack.whisper(sent.origin, sent.user_id, words)
+        except (Refused, Postponed) as error:
+            log.warning("slack.refused", user=sent.user_id, error=str(error))
+
+    def _show_processing(self, click: Click) -> None:
+        """For when no worker is there to show more."""
+        origin = click.origin
+        with self._database.snapshot() as tx:
+            if not (origin.response_url and clicks.unhandled(tx, origin.review_id)):
+                return
+            pressed = [each for each in posts.of(tx, origin.review_id) if each.ts == origin.ts]
+            if not pressed:
+                return
+            post, card = pressed[0], read_card(tx, self._slack.engine, origin.review_id)
+        content = self._slack.draw(card, post.address, repeated=post.repeated)
+        if digest_of(content) == post.shown:
+            return
+        try:
+            self._slack.api.respond(origin.response_url, replace_original=True, **content)
+        finally:
+            # A worker may have written the decision just before we wrote this.
+            with self._database.transaction() as tx:
+                posts.redraw(tx, post)
+
+
+def _before(attempt: _Attempt, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    """A frozen server answers no timeout of its own, so the waiting is done from outside."""
+    future = threads.submit(work)
+    try:
+        return future.result(max(attempt.deadline - time.monotonic(), 0))
+    finally:
+        future.cancel()

@@ -1,0 +1,123 @@
+"""The CARD job: makes every message of a review say what is true now, and posts the missing."""
+
+from collections.abc import Callable
+from functools import partial
+
+from hitl import jobs
+from hitl.alerts import raise_alert
+from hitl.approvals import reviews
+from hitl.channels.cards import Card, read_card
+from hitl.channels.slack import pacing, posts
+from hitl.channels.slack.api import NoAnswer, Refused, Throttled
+from hitl.channels.slack.client import Slack
+from hitl.channels.slack.pacing import Lane, NotYet
+from hitl.store.tables import JobRow, SlackPostRow
+from hitl.text import digest_of
+
+_GONE = {"message_not_found", "channel_not_found", "is_archived", "edit_window_closed"}
+
+
+def show(slack: Slack, job: JobRow) -> None:
+    database = slack.engine.database
+    with database.snapshot() as tx:
+        card = read_card(tx, slack.engine, job.key)
+        known = posts.of(tx, job.key)
+    confirmed = [post for post in known if post.ts]
+    unconfirmed = {post.address for post in known if not post.ts}
+    wanted = slack.addresses(card.tenant, card.groups + card.escalated_to * card.is_open)
+    missing = [each for each in wanted if each not in {post.address for post in confirmed}]
+
+    steps: list[tuple[str, Callable[[], None]]] = [
+        (post.address, partial(_update, slack, card, post)) for post in confirmed
+    ]
+    if card.is_open or card.is_sequel:
+        steps += [
+            (address, partial(_post, slack, job, card, address, address in unconfirmed))
+            for address in missing
+        ]
+    # Trouble in one channel must not keep the card from another.
+    waits, troubles = [], {}
+    for address, step in steps:
+        try:
+            step()
+        except NotYet as wait:
+            waits.append(wait)
+        except (Refused, NoAnswer) as error:
+            troubles[address] = error
+
+    if troubles or not waits:
+        _report(slack, card, troubles)
+    if waits:
+        raise min(waits, key=lambda wait: wait.delay)
+    # A refusal is tried again while it matters, so that inviting the app is all the mending needed.
+    for error in troubles.values():
+        if card.is_open or isinstance(error, NoAnswer):
+            raise jobs.Postponed(str(error))
+
+
+def _update(slack: Slack, card: Card, post: SlackPostRow) -> None:
+    database = slack.engine.database
+    content = slack.draw(card, post.address, repeated=post.repeated)
+    if digest_of(content) == post.shown:
+        return
+    try:
+        with pacing.turn(database, pacing.UPDATES):
+            slack.api.write("chat.update", channel=post.channel, ts=post.ts, **content)
+    except NoAnswer:
+        with database.transaction() as tx:
+            posts.doubt(tx, post)
+        raise
+    except Refused as error:
+        if error.code not in _GONE:
+            raise
+        with database.transaction() as tx:
+            posts.remove(tx, post)
+            jobs.enqueue(tx, jobs.Kind.CARD, card.review_id)
+        return
+    with database.transaction() as tx:
+        posts.note_shown(tx, post, digest_of(content))
+
+
+def _post(slack: Slack, job: JobRow, card: Card, address: str, repeated: bool) -> None:
+    database = slack.engine.database
+    with pacing.turn(database, Lane.of_posts(address)):
+        content = slack.draw(card, address, repeated=repeated)
+        with database.transaction() as tx:
+            jobs.check(tx, job)
+            posts.intend(tx, card.review_id, address)
+        try:
+            posted = slack.post(address, content)
+        except (Refused, Throttled):
+            if not repeated:
+                with database.transaction() as tx:
+                    posts.drop_intent(tx, card.review_id, address)
+            raise
+    # Even if the lease is lost by now: the message exists, and must be kept up to date.
+    with database.transaction() as tx:
+        posts.drop_intent(tx, card.review_id, address)
+        where = address, posted["channel"], posted["ts"]
+        posts.add(tx, card.review_id, *where, shown=digest_of(content), repeated=repeated)
+        try:
+            jobs.check(tx, job)
+        except jobs.LeaseLost:
+            jobs.enqueue(tx, jobs.Kind.CARD, card.review_id)
+
+
+def _report(slack: Slack, card: Card, troubles: dict[str, Refused | NoAnswer]) -> None:
+    problems = [f"The card did not reach {address}. {why}" for address, why in troubles.items()]
+    if card.is_open:
+        problems += [
+            f"The group {group} has no `slack_channel` in the policy, so it was not told."
+            for group in card.groups
+            if not slack.addresses(card.tenant, [group])
+        ]
+    error = " ".join(problems) or None
+    with slack.engine.database.transaction() as tx:
+        if reviews.get_either(tx, card.review_id).delivery_error == error:
+            return
+        reviews.note_delivery(tx, card.review_id, error)
+    for address, why in troubles.items():
+        if isinstance(why, Refused):
+            with slack.engine.database.transaction() as tx:
+                title = f"Cards cannot be delivered to {address}"
+                raise_alert(tx, card.tenant, title, f"{why} See `hitl doctor`.")
