@@ -1,0 +1,103 @@
+# The whole system on one host. See docs/deploying.md.
+name: hitl
+
+x-hitl: &hitl
+  build: .
+  init: true
+  restart: unless-stopped
+  env_file:
+    - path: .env
+      required: false
+  environment:
+    DATABASE_URL: postgresql://hitl:${POSTGRES_PASSWORD:-hitl}@postgres/hitl
+    REDIS_URL: redis://redis:6379/0
+    PORT: "8000"
+  depends_on:
+    migrate:
+      condition: service_completed_successfully
+    redis:
+      condition: service_healthy
+
+# Workers and beat serve no port. They are healthy while this container's heartbeat is fresh.
+x-heartbeat: &heartbeat
+  test:
+    - CMD
+    - python
+    - -c
+    - |
+      import os, socket, sys, psycopg2
+      cursor = psycopg2.connect(os.environ["DATABASE_URL"]).cursor()
+      cursor.execute(
+          "SELECT 1 FROM hitl.heartbeats"
+          " WHERE starts_with(process, %s) AND seen_at > now() - interval '1 minute'",
+          [socket.gethostname() + ":"],
+      )
+      sys.exit(cursor.fetchone() is None)
+  interval: 15s
+  timeout: 10s
+  start_period: 30s
+
+services:
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: hitl
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-hitl}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, which stays closed until the first start has created the database.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, hitl]
+      interval: 5s
+      start_period: 60s
+
+  redis:
+    image: redis:8
+    restart: unless-stopped
+    command: [redis-server, --save, ""] # It holds only job ids, which the sweep sends again.
+    healthcheck:
+      test: [CMD, redis-cli, ping]
+      interval: 5s
+
+  migrate:
+    <<: *hitl
+    command: [hitl, migrate]
+    restart: "no"
+    depends_on:
+      postgres:
+        condition: service_healthy
+
+  web:
+    <<: *hitl
+    command: [hitl, web, --host, 0.0.0.0]
+    ports:
+      - 127.0.0.1:${PORT:-8000}:8000
+    stop_grace_period: 35s # A request may wait 25 s for news.
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - |
+          import http.client, os, sys
+          web = http.client.HTTPConnection("127.0.0.1", int(os.environ["PORT"]))
+          web.request("GET", "/readyz")
+          sys.exit(web.getresponse().status != 200)
+      interval: 15s
+      timeout: 10s
+      start_period: 30s
+
+  worker:
+    <<: *hitl
+    command: [hitl, worker]
+    stop_grace_period: 60s # Keep it above your longest tool timeout: `hitl doctor` says how far.
+    healthcheck: *heartbeat
+
+  beat:
+    <<: *hitl
+    command: [hitl, beat]
+    healthcheck: *heartbeat
+
+volumes:
+  postgres:
