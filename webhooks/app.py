@@ -1,12 +1,15 @@
 """The Flask application."""
 
 import json
+import math
+from functools import partial
 from importlib.metadata import version
-from typing import Any, NoReturn
+from typing import Any
 
 from apiflask import APIFlask
 from flask.json.provider import DefaultJSONProvider
 from structlog.contextvars import clear_contextvars
+from werkzeug.routing import BaseConverter, IntegerConverter
 
 from hitl import limits
 from hitl.engine import Engine
@@ -21,7 +24,9 @@ from .throttle import Throttle
 
 
 def create_app(settings: Settings, engine: Engine) -> APIFlask:
-    app = APIFlask(__name__, title="hitl", version=version("hitl-engine"), docs_path=None)
+    app = APIFlask(
+        __name__, title="hitl", version=version("hitl-engine"), docs_path=None, static_folder=None
+    )
     app.config.update(
         MAX_CONTENT_LENGTH=limits.REQUEST_BYTES,
         OPENAPI_VERSION="3.1.0",
@@ -31,14 +36,23 @@ def create_app(settings: Settings, engine: Engine) -> APIFlask:
         AUTO_VALIDATION_ERROR_RESPONSE=False,
     )
     app.url_map.merge_slashes = False
+    app.url_map.converters |= {"default": _Id, "int": _Number}
     app.json = _StrictJson(app)
     app.extensions["hitl"] = Service(settings, engine, Throttle(settings.hitl_requests_per_minute))
     app.before_request(clear_contextvars)
-    app.spec_processor(complete)
+    app.spec_processor(partial(complete, app))
     answer_errors_as_problems(app)
     for blueprint in (*api.BLUEPRINTS, health.blueprint, slack.blueprint):
         app.register_blueprint(blueprint)
     return app
+
+
+class _Id(BaseConverter):
+    regex = rf"[^/]{{1,{limits.ID_CHARS}}}"
+
+
+class _Number(IntegerConverter):
+    regex = r"[0-9]{1,9}"
 
 
 class _StrictJson(DefaultJSONProvider):
@@ -46,15 +60,19 @@ class _StrictJson(DefaultJSONProvider):
 
     def loads(self, s: str | bytes, **options: Any) -> Any:
         try:
-            return json.loads(s, parse_constant=_refuse, object_pairs_hook=_without_repeats)
+            return json.loads(
+                s, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_without_repeats
+            )
         except RecursionError:
             raise InvalidInput(f"JSON may nest at most {limits.JSON_DEPTH} levels deep.") from None
         except ValueError as error:
             raise InvalidInput(f"The body is not JSON: {str(error).split(';')[0]}.") from None
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a number")
+def _finite(spelling: str) -> float:
+    if not math.isfinite(number := float(spelling)):
+        raise ValueError(f"{spelling[:40]} is not a finite number")
+    return number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,26 +1,46 @@
 """Adds to the OpenAPI document what every route of the API has in common."""
 
+import json
+import re
 from http import HTTPStatus
 from typing import Any
 
+from apiflask import APIFlask
+
+from hitl.schemas.enums import Role
 from hitl.schemas.resources import Problem
 
 from .api.routing import PREFIX
 from .problems import MEDIA_TYPE, STATUSES
 
+_CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 
-def complete(spec: Any) -> Any:
-    components = spec.setdefault("components", {})
-    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    components["schemas"]["Problem"] = Problem.model_json_schema(mode="serialization")
-    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    problems = {
-        str(status): {"description": HTTPStatus(status).phrase, "content": content}
-        for status in STATUSES.values()
-    }
+
+def complete(app: APIFlask, spec: Any) -> Any:
+    spec = _with_each_schema_once(spec)
+    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    spec["components"]["schemas"]["Problem"] = Problem.model_json_schema(mode="serialization")
+    views = {view.__name__: view for view in app.view_functions.values()}
     for path, operations in spec["paths"].items():
         for operation in operations.values():
+            # APIFlask puts the method and the blueprint before the view's name.
+            name = operation["operationId"] = operation["operationId"].split("_", 2)[2]
+            statuses = set(STATUSES.values()) if path.startswith(PREFIX) else {503}
+            operation["responses"] |= {
+                str(status): {"description": HTTPStatus(status).phrase, "content": _CONTENT}
+                for status in sorted(statuses)
+            }
             if path.startswith(PREFIX):
-                operation["security"] = [{"token": []}]
-            operation["responses"] = problems | operation["responses"]
+                roles = getattr(views[name], "roles", Role)
+                operation["security"] = [{"token": [role.lower()]} for role in roles]
+            if "requestBody" in operation:
+                operation["requestBody"]["required"] = True
+    return spec
+
+
+def _with_each_schema_once(spec: Any) -> Any:
+    """APIFlask copies a model for each one that uses it, as `Workflow.Call`, `CallPage.Call`…"""
+    spec = json.loads(re.sub(r"(?<=#/components/schemas/)\w+\.", "", json.dumps(spec)))
+    copies = spec["components"]["schemas"].items()
+    spec["components"]["schemas"] = {name.rpartition(".")[2]: schema for name, schema in copies}
     return spec

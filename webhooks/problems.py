@@ -17,9 +17,9 @@ MEDIA_TYPE = "application/problem+json"
 STATUSES: dict[type[errors.HitlError], int] = {
     errors.Unauthenticated: 401,
     errors.Forbidden: 403,
+    errors.PolicyError: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
-    errors.PolicyError: 409,
     errors.TooLarge: 413,
     errors.InvalidInput: 422,
     errors.RateLimited: 429,

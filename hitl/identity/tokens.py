@@ -19,6 +19,8 @@ from hitl.text import person
 
 DEFAULT_TENANT = "default"
 
+_LONGEST_LIFETIME = timedelta(days=36_525)
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -53,10 +55,12 @@ def create(
     email = person(email) if email else None
     if role is Role.REVIEWER and not email:
         raise InvalidInput("A reviewer's token belongs to one person. Add --email ADDRESS.")
-    if email and not re.fullmatch(r"[^@\s<>,]+@[^@\s<>,]+", email):
+    if email and not (email.isprintable() and re.fullmatch(r"[^@\s<>,]+@[^@\s<>,]+", email)):
         raise InvalidInput(f"{email!r} is not an email address.")
     if not re.fullmatch(ID_PATTERN, tenant):
         raise InvalidInput(f"{tenant!r} cannot name a tenant. Use letters, digits, `-` and `_`.")
+    if lifetime and lifetime > _LONGEST_LIFETIME:
+        raise InvalidInput("A token can last 100 years at most. Leave out --expires for no end.")
     secret = f"hitl_{secrets.token_urlsafe(32)}"
     facts = {"token_id": new_id("tok"), "role": role, "email": email}
     tx.execute(

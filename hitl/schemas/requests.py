@@ -1,5 +1,6 @@
 """What callers send."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -24,6 +25,15 @@ def _refuse(message: str) -> PydanticCustomError:
     return PydanticCustomError("invalid", message)
 
 
+def _an_id(text: str) -> str:
+    if not re.fullmatch(ID_PATTERN, text):
+        raise _refuse(
+            f"Must be 1 to {limits.ID_CHARS} letters, digits or any of `_.:@-`, "
+            "and start with a letter or digit"
+        )
+    return text
+
+
 def _not_blank(text: str) -> str:
     if not text.strip():
         raise _refuse("Must not be blank")
@@ -36,7 +46,7 @@ def _small(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata
 
 
-Id = Annotated[str, Field(pattern=ID_PATTERN)]
+Id = Annotated[str, Field(json_schema_extra={"pattern": ID_PATTERN}), AfterValidator(_an_id)]
 Message = Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
 Person = Annotated[str, Field(max_length=320), AfterValidator(person)]
 Reason = Annotated[str, Field(max_length=limits.REASON_CHARS), AfterValidator(str.strip)]
@@ -48,7 +58,9 @@ class Request(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _made_sendable(cls, body: Any) -> Any:
-        if isinstance(body, dict) and any(too_deep(value) for value in body.values()):
+        if not isinstance(body, dict):
+            raise _refuse("Must be a JSON object")
+        if any(too_deep(value) for value in body.values()):
             raise _refuse(f"Must be nested at most {limits.JSON_DEPTH} levels deep")
         return sendable_json(body)
 
@@ -80,7 +92,11 @@ class DecisionRequest(Request):
     reason: Reason | None = None
     params: dict[str, Any] | None = Field(None, description="For `EDITED`: the changed ones.")
     approver: Person | None = Field(None, description="If sent, the token's own address.")
-    do_not_retry: bool = Field(False, description="For `REJECTED`: refuse this tool from now on.")
+    do_not_retry: bool = Field(
+        False,
+        strict=True,
+        description="For `REJECTED`: refuse this tool until the next user message.",
+    )
 
     @model_validator(mode="after")
     def _fits_the_decision(self) -> Self:
@@ -92,7 +108,7 @@ class DecisionRequest(Request):
 
 
 class ResolutionRequest(Request):
-    attempt: int = Field(ge=0, le=1_000_000)
+    attempt: int = Field(ge=0, le=1_000_000, strict=True)
     outcome: Finding
     reason: Annotated[Reason, AfterValidator(_not_blank)]
     result: Any = Field(None, description="For `SUCCEEDED`: what the model is told.")

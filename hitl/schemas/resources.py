@@ -20,7 +20,9 @@ Item = TypeVar("Item")
 
 
 class Resource(BaseModel):
-    model_config = ConfigDict(frozen=True, from_attributes=True)
+    model_config = ConfigDict(
+        frozen=True, from_attributes=True, json_schema_serialization_defaults_required=True
+    )
 
 
 class Page(Resource, Generic[Item]):
@@ -99,7 +101,7 @@ class Approval(Resource):
     risk_tier: RiskTier
     status: ApprovalStatus
     rules: list[Rule]
-    request: str = Field(description="The start of the user's message that led to the call.")
+    request: str = Field(description="The start of the message that began the workflow.")
     reasoning: str
     requested_by: str | None
     preview: dict[str, Any] | None = None
@@ -148,6 +150,10 @@ class AuditEvent(Resource):
     model: str | None
     trace_id: str
     data: dict[str, Any]
+
+
+class Health(Resource):
+    status: Literal["ok"]
 
 
 class Problem(Resource):

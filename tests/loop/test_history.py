@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from hitl.engine import views
 from hitl.store.tables import MessageRow, PinRow
-from tests.fakes.anthropic import reply
+from tests.fakes.anthropic import raw_tool_use, reply
 from tests.loop.support import approve, costing, events, lookup, refund, start
 
 
@@ -93,6 +93,17 @@ def test_a_block_and_a_field_that_the_sdk_does_not_know_are_kept_verbatim(h, cla
 
     assert h.messages(workflow.workflow_id)[1]["content"] == blocks
     assert workflow.output == "Hi"
+
+
+def test_the_deepest_params_that_are_kept_can_be_read_and_sent_back(h, database, claude):
+    claude.script(raw_tool_use("note", '{"content": ' + "[" * 197 + "]" * 197 + "}"), reply("Done"))
+
+    workflow = start(h)
+
+    with database.snapshot() as tx:
+        saved = views.checkpoint(tx, "default", workflow.workflow_id, 1).model_dump(mode="json")
+    assert workflow.calls[0].reason_code == "INVALID"
+    assert saved["messages"] == claude.requests[-1]["messages"][:2]
 
 
 def test_an_agents_definition_is_stored_once_for_all_its_workflows(deploy, database, claude):

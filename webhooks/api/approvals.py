@@ -18,7 +18,7 @@ class ApprovalPage(Page[Approval]):
 @routes.get("/approvals")
 @routes.input(ApprovalFilter, "query", arg_name="query")
 @routes.output(ApprovalPage)
-def every(query: ApprovalFilter) -> Page[Approval]:
+def list_approvals(query: ApprovalFilter) -> Page[Approval]:
     """List approvals, newest first."""
     if query.mine:
         caller().require(Role.REVIEWER)
@@ -35,7 +35,7 @@ def every(query: ApprovalFilter) -> Page[Approval]:
 
 @routes.get("/approvals/<approval_id>")
 @routes.output(Approval)
-def one(approval_id: str) -> Approval:
+def get_approval(approval_id: str) -> Approval:
     """Read an approval."""
     with snapshot() as tx:
         return views.approval(tx, service().engine.policies, caller().tenant, approval_id)
@@ -45,6 +45,6 @@ def one(approval_id: str) -> Approval:
 @only(Role.REVIEWER)
 @routes.input(DecisionRequest, arg_name="body")
 @routes.output(Receipt)
-def decision(approval_id: str, body: DecisionRequest) -> Receipt:
+def decide_approval(approval_id: str, body: DecisionRequest) -> Receipt:
     """Approve, reject or edit."""
     return decide(service().engine, caller().tenant, approval_id, caller().actor, body)

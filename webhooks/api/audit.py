@@ -16,7 +16,7 @@ class AuditPage(Page[AuditEvent]):
 @only(Role.ADMIN)
 @routes.input(AuditFilter, "query", arg_name="query")
 @routes.output(AuditPage)
-def events(query: AuditFilter) -> Page[AuditEvent]:
+def list_audit_events(query: AuditFilter) -> Page[AuditEvent]:
     """List audit events, oldest first."""
     with snapshot() as tx:
         return views.audit_events(

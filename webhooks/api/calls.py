@@ -19,7 +19,7 @@ class CallPage(Page[Call]):
 @routes.get("/calls")
 @routes.input(CallFilter, "query", arg_name="query")
 @routes.output(CallPage)
-def every(query: CallFilter) -> Page[Call]:
+def list_calls(query: CallFilter) -> Page[Call]:
     """List calls, newest first."""
     with snapshot() as tx:
         return views.calls(tx, caller().tenant, query.window, status=query.status)
@@ -28,10 +28,10 @@ def every(query: CallFilter) -> Page[Call]:
 @routes.get("/calls/<call_id>")
 @routes.input(CallWait, "query", arg_name="query")
 @routes.output(Call)
-def one(call_id: str, query: CallWait) -> Call:
+def get_call(call_id: str, query: CallWait) -> Call:
     """Read a call."""
     wait_for_news(
-        lambda tx: views.call(tx, caller().tenant, call_id).status,
+        lambda tx: views.call_progress(tx, caller().tenant, call_id),
         query.wait,
         only_while=query.while_,
         passing=[CallStatus.READY, CallStatus.STARTED],
@@ -44,7 +44,7 @@ def one(call_id: str, query: CallWait) -> Call:
 @only(Role.REVIEWER)
 @routes.input(ResolutionRequest, arg_name="body")
 @routes.output(Call)
-def resolution(call_id: str, body: ResolutionRequest) -> Call:
+def resolve_call(call_id: str, body: ResolutionRequest) -> Call:
     """Say what became of a call whose outcome is unknown."""
     resolve(service().engine, caller().tenant, call_id, caller().actor, body)
     return _read(call_id)

@@ -7,8 +7,10 @@ from typing import Any
 
 from apiflask import APIBlueprint
 from flask import g, request
+from werkzeug.exceptions import RequestEntityTooLarge
 
-from hitl.errors import Unauthenticated
+from hitl import limits
+from hitl.errors import InvalidInput, Unauthenticated
 from hitl.identity import tokens
 from hitl.schemas.enums import Role
 from hitl.store.database import Tx
@@ -24,6 +26,7 @@ def blueprint(name: str) -> APIBlueprint:
     """No route of it can be reached without a token."""
     routes = APIBlueprint(name, __name__, url_prefix=PREFIX)
     routes.before_request(_authenticate)
+    routes.before_request(_refuse_what_cannot_be_read)
     return routes
 
 
@@ -39,6 +42,7 @@ def only(role: Role) -> Callable[[View], View]:
             caller().require(role)
             return view(**arguments)
 
+        vars(guarded)["roles"] = [role]  # For the OpenAPI document.
         return guarded
 
     return guard
@@ -55,3 +59,13 @@ def _authenticate() -> None:
     with service().engine.database.transaction() as tx:
         g.caller = tokens.authenticate(tx, secret.strip())
     service().throttle.count(caller().token_id)
+
+
+def _refuse_what_cannot_be_read() -> None:
+    if not request.query_string.isascii():
+        raise InvalidInput("The query has characters that are not percent-encoded.")
+    if request.content_length is None:
+        # Werkzeug cuts a chunked body at the limit, and says nothing.
+        request.max_content_length = limits.REQUEST_BYTES + 1
+        if len(request.get_data()) > limits.REQUEST_BYTES:
+            raise RequestEntityTooLarge

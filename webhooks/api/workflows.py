@@ -1,3 +1,5 @@
+from typing import Any
+
 from hitl.engine import lifecycle, views
 from hitl.schemas.enums import Role, WorkflowStatus
 from hitl.schemas.requests import MessageRequest, StartRequest
@@ -11,6 +13,10 @@ from .waiting import wait_for_news
 routes = blueprint("workflows")
 
 _FINISHED = (WorkflowStatus.COMPLETED, WorkflowStatus.FAILED, WorkflowStatus.CANCELLED)
+_ALREADY_STARTED: Any = {
+    "description": "The workflow that this id and body already started",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Workflow"}}},
+}
 
 
 class WorkflowPage(Page[Workflow]):
@@ -25,8 +31,8 @@ class CheckpointPage(Page[Checkpoint]):
 @only(Role.AGENT)
 @routes.input(StartRequest, arg_name="body")
 @routes.output(Workflow, 202)
-@routes.doc(responses={200: "The workflow that this id and body already started"})
-def start(body: StartRequest) -> tuple[Workflow, int]:
+@routes.doc(responses={200: _ALREADY_STARTED})
+def start_workflow(body: StartRequest) -> tuple[Workflow, int]:
     """Start a workflow."""
     workflow_id, new = lifecycle.start(service().engine, caller().tenant, caller().actor, body)
     return _read(workflow_id), 202 if new else 200
@@ -35,7 +41,7 @@ def start(body: StartRequest) -> tuple[Workflow, int]:
 @routes.get("/workflows")
 @routes.input(WorkflowFilter, "query", arg_name="query")
 @routes.output(WorkflowPage)
-def every(query: WorkflowFilter) -> Page[Workflow]:
+def list_workflows(query: WorkflowFilter) -> Page[Workflow]:
     """List workflows, newest first."""
     with snapshot() as tx:
         return views.workflows(tx, caller().tenant, query.window, status=query.status)
@@ -44,10 +50,10 @@ def every(query: WorkflowFilter) -> Page[Workflow]:
 @routes.get("/workflows/<workflow_id>")
 @routes.input(WorkflowWait, "query", arg_name="query")
 @routes.output(Workflow)
-def one(workflow_id: str, query: WorkflowWait) -> Workflow:
+def get_workflow(workflow_id: str, query: WorkflowWait) -> Workflow:
     """Read a workflow."""
     wait_for_news(
-        lambda tx: views.workflow_row(tx, caller().tenant, workflow_id).status,
+        lambda tx: views.workflow_progress(tx, caller().tenant, workflow_id),
         query.wait,
         only_while=query.while_,
         passing=[WorkflowStatus.RUNNING],
@@ -60,7 +66,7 @@ def one(workflow_id: str, query: WorkflowWait) -> Workflow:
 @only(Role.AGENT)
 @routes.input(MessageRequest, arg_name="body")
 @routes.output(Workflow, 202)
-def message(workflow_id: str, body: MessageRequest) -> Workflow:
+def send_message(workflow_id: str, body: MessageRequest) -> Workflow:
     """Send a workflow another user message."""
     who = caller()
     lifecycle.send_message(service().engine, who.tenant, workflow_id, who.actor, body.input)
@@ -70,7 +76,7 @@ def message(workflow_id: str, body: MessageRequest) -> Workflow:
 @routes.post("/workflows/<workflow_id>/cancel")
 @only(Role.ADMIN)
 @routes.output(Workflow)
-def cancel(workflow_id: str) -> Workflow:
+def cancel_workflow(workflow_id: str) -> Workflow:
     """Cancel a workflow."""
     lifecycle.cancel(service().engine, caller().tenant, workflow_id, caller().actor)
     return _read(workflow_id)
@@ -79,7 +85,7 @@ def cancel(workflow_id: str) -> Workflow:
 @routes.post("/workflows/<workflow_id>/retry")
 @only(Role.ADMIN)
 @routes.output(Workflow)
-def retry(workflow_id: str) -> Workflow:
+def retry_workflow(workflow_id: str) -> Workflow:
     """Continue a failed workflow from its last checkpoint."""
     lifecycle.retry(service().engine, caller().tenant, workflow_id, caller().actor)
     return _read(workflow_id)
@@ -88,7 +94,7 @@ def retry(workflow_id: str) -> Workflow:
 @routes.get("/workflows/<workflow_id>/checkpoints")
 @routes.input(WorkflowFilter, "query", arg_name="query")
 @routes.output(CheckpointPage)
-def checkpoints(workflow_id: str, query: WorkflowFilter) -> Page[Checkpoint]:
+def list_checkpoints(workflow_id: str, query: WorkflowFilter) -> Page[Checkpoint]:
     """List a workflow's checkpoints, oldest first."""
     with snapshot() as tx:
         return views.checkpoints(
@@ -96,9 +102,9 @@ def checkpoints(workflow_id: str, query: WorkflowFilter) -> Page[Checkpoint]:
         )
 
 
-@routes.get("/workflows/<workflow_id>/checkpoints/<int(max=2147483647):checkpoint_id>")
+@routes.get("/workflows/<workflow_id>/checkpoints/<int:checkpoint_id>")
 @routes.output(FullCheckpoint)
-def checkpoint(workflow_id: str, checkpoint_id: int) -> FullCheckpoint:
+def get_checkpoint(workflow_id: str, checkpoint_id: int) -> FullCheckpoint:
     """Read a checkpoint, with its messages."""
     with snapshot() as tx:
         return views.checkpoint(tx, caller().tenant, workflow_id, checkpoint_id)

@@ -3,7 +3,15 @@
 from hitl.engine.views.approvals import approval, approvals, approvals_of
 from hitl.engine.views.history import audit_events, checkpoint, checkpoints
 from hitl.engine.views.paging import Window
-from hitl.engine.views.workflows import call, calls, workflow, workflow_row, workflows
+from hitl.engine.views.workflows import (
+    call,
+    call_progress,
+    calls,
+    workflow,
+    workflow_progress,
+    workflow_row,
+    workflows,
+)
 
 __all__ = [
     "Window",
@@ -12,10 +20,12 @@ __all__ = [
     "approvals_of",
     "audit_events",
     "call",
+    "call_progress",
     "calls",
     "checkpoint",
     "checkpoints",
     "workflow",
+    "workflow_progress",
     "workflow_row",
     "workflows",
 ]

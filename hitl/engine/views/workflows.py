@@ -26,9 +26,23 @@ def workflows(
     return Page(items=_workflows_of(tx, rows), next=cursor)
 
 
+def workflow_progress(tx: Tx, tenant: str, workflow_id: str) -> tuple[WorkflowStatus, object]:
+    """Its status, and a value that changes whenever it comes to wait for something else."""
+    row = workflow_row(tx, tenant, workflow_id)
+    of_turn = sa.select(CallRow.approval_id, CallRow.resolution_id).filter_by(
+        workflow_key=row.key, checkpoint_id=row.checkpoint_id
+    )
+    return row.status, (row.checkpoint_id, set(tx.execute(of_turn)))
+
+
+def call_progress(tx: Tx, tenant: str, call_id: str) -> tuple[CallStatus, object]:
+    """Like `workflow_progress`."""
+    row = _call_row(tx, tenant, call_id)
+    return row.status, (row.approval_id, row.resolution_id)
+
+
 def call(tx: Tx, tenant: str, call_id: str) -> Call:
-    row = require(tx, matching(CallRow, tenant, call_id=call_id), f"call {call_id}")
-    return calls_of(tx, [row])[0]
+    return calls_of(tx, [_call_row(tx, tenant, call_id)])[0]
 
 
 def calls(tx: Tx, tenant: str, window: Window, *, status: CallStatus | None = None) -> Page[Call]:
@@ -46,6 +60,10 @@ def calls_of(tx: Tx, rows: list[CallRow]) -> list[Call]:
         Call.model_validate(row).model_copy(update={"resolution": resolutions.get(row.call_id)})
         for row in rows
     ]
+
+
+def _call_row(tx: Tx, tenant: str, call_id: str) -> CallRow:
+    return require(tx, matching(CallRow, tenant, call_id=call_id), f"call {call_id}")
 
 
 def _workflows_of(tx: Tx, rows: list[WorkflowRow]) -> list[Workflow]:

@@ -1,0 +1,63 @@
+from contextlib import closing, contextmanager
+
+import sqlalchemy as sa
+
+from hitl.engine import views
+from hitl.store.database import Database
+from tests.http.site import BODIES, refused
+
+
+@contextmanager
+def unreachable(database):
+    """Its connections are ended, and new ones are refused."""
+    url = database.engine.url
+    server = Database(url.set(database="postgres").render_as_string(hide_password=False))
+    with closing(server), server.engine.connect() as connection:
+        run = connection.execution_options(isolation_level="AUTOCOMMIT").execute
+        run(sa.text(f"ALTER DATABASE {url.database} ALLOW_CONNECTIONS false"))
+        ending = (
+            "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE datname = :name"
+        )
+        run(sa.text(ending), {"name": url.database})
+        yield
+        run(sa.text(f"ALTER DATABASE {url.database} ALLOW_CONNECTIONS true"))
+
+
+def test_the_probes_and_the_openapi_document_need_no_token(site):
+    client = site.app.test_client()
+
+    assert client.get("/healthz").json == client.get("/readyz").json == {"status": "ok"}
+    assert client.get("/openapi.json").json["info"]["title"] == "hitl"
+
+
+def test_with_the_database_down_every_route_says_so_and_then_recovers(site, database):
+    ids, client = site.one_of_everything(), site.app.test_client()
+
+    with unreachable(database):
+        assert client.get("/healthz").status_code == 200
+        answers = [client.get("/readyz")] + [
+            site.admin.request(method, path.format(**ids), BODIES.get(name))
+            for name, method, path in site.routes()
+        ]
+
+    for answer in answers:
+        assert "hitl_test" not in refused(answer, 503, "database_unavailable")
+        assert answer.headers["Retry-After"] == "1"
+    assert client.get("/readyz").status_code == 200
+    site.agent.read("/workflows")
+
+
+def test_a_wrong_path_or_method_is_a_problem_document_too(site):
+    refused(site.agent.get("/nothing"), 404, "not_found")
+    refused(site.agent.get("//workflows"), 404, "not_found")
+    answer = site.agent.request("DELETE", "/workflows")
+
+    refused(answer, 405, "method_not_allowed")
+    assert {"GET", "POST"} <= set(answer.allow)
+
+
+def test_a_bug_is_logged_and_not_shown_to_the_caller(site, monkeypatch, caplog):
+    monkeypatch.setattr(views, "workflows", lambda *given, **named: {}["private"])
+
+    assert "private" not in refused(site.agent.get("/workflows"), 500, "internal_error")
+    assert "KeyError: 'private'" in caplog.text
