@@ -11,7 +11,7 @@ import pytest
 from hitl.embedded.programs import cache, installed
 from hitl.errors import ConfigError
 
-FROM_CONDA_FORGE = {"docker-compose"}
+FROM_CONDA_FORGE = {"docker-compose", "uv"}
 """Any other program comes from the Debian package of its own name."""
 
 

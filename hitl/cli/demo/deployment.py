@@ -85,6 +85,8 @@ def throwaway(outside: Mapping[str, str], listen: Callable[[Line], None]) -> Ite
     """Its servers are running, and none of its services yet."""
     with ExitStack() as stack:
         servers = stack.enter_context(embedded_servers())
+        # In it the services find no `.env`, and with it go the files that they leave.
+        folder = stack.enter_context(TemporaryDirectory(prefix="hitl-demo-"))
         port = free_port()
         env = {
             **{
@@ -95,12 +97,11 @@ def throwaway(outside: Mapping[str, str], listen: Callable[[Line], None]) -> Ite
             "HITL_APP": "hitl.cli.demo.agent:app",
             "HITL_POLICY": str(POLICY),
             "PORT": str(port),
+            "TMPDIR": folder,
             "WEB_CONCURRENCY": "1",
         }
         if not has_api_key(env):
             env = with_local_model(env, stack.enter_context(messages_server(script.respond)))
-        # In an empty folder, the services find no `.env`.
-        folder = stack.enter_context(TemporaryDirectory(prefix="hitl-demo-"))
         services = Services(Path(folder), listen)
         stack.callback(services.stop, patience=0)
         http = httpx2.Client(

@@ -1,0 +1,116 @@
+import json
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+from contextlib import closing
+
+import psycopg2
+import pytest
+from psycopg2.errors import InsufficientPrivilege
+
+from hitl import App
+from hitl.embedded.postgres import postgres
+from hitl.embedded.redis import redis
+from hitl.text import parse_duration
+from tests.deploy.running import Running
+from tests.docs.pages import ROOT, blocks, read
+from tests.fakes.anthropic import reply, tool_use
+from tests.programs import require
+from tests.waiting import wait_until
+
+PAGE = "docs/deploying.md"
+PROCFILE = dict(line.split(": ") for line in read("Procfile").splitlines())
+
+
+@pytest.fixture
+def services(folder, env):
+    """As Docker Compose understands them."""
+    shutil.copy(ROOT / "docker-compose.yml", folder)
+    command = [require("docker-compose"), "config", "--format", "json"]
+    return json.loads(subprocess.check_output(command, cwd=folder, env=env))["services"]
+
+
+@pytest.fixture
+def least_rights():
+    """The owner's and the service's addresses, on a server set up as the docs say."""
+    (script,) = blocks(PAGE, "sql")
+    with postgres(durable=False) as server:
+        psql = [server.bin / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", server.url]
+        subprocess.run(psql, input=script, text=True, check=True)
+        yield [
+            f"postgres://hitl_{role}:{role}-secret@127.0.0.1:{server.port}/hitl"
+            for role in ("owner", "service")
+        ]
+
+
+def test_compose_runs_what_the_procfile_does_once_migrated_and_checks_its_health(services):
+    assert shlex.join(services.pop("migrate")["command"]) == PROCFILE["release"]
+    for name in ("web", "worker", "beat"):
+        assert shlex.join(services[name]["command"]) == PROCFILE[name]
+        waits_for = services[name]["depends_on"]["migrate"]
+        assert waits_for["condition"] == "service_completed_successfully"
+    assert all("healthcheck" in service for service in services.values())
+
+
+def test_compose_publishes_only_the_web_port_and_only_on_loopback(services):
+    published = [(n, p["host_ip"]) for n, each in services.items() for p in each.get("ports", [])]
+    assert published == [("web", "127.0.0.1")]
+
+
+def test_compose_can_scale_workers_and_lets_a_tool_finish(services):
+    @App().tool(risk_tier="low")
+    def usual() -> None:
+        """Has the default timeout."""
+
+    assert "container_name" not in services["worker"]
+    grace = re.findall(r"\d+[hms]", services["worker"]["stop_grace_period"])
+    assert sum(parse_duration(part).total_seconds() for part in grace) >= usual.timeout + 5
+
+
+def test_the_image_ends_as_a_user_other_than_root_and_holds_no_secrets():
+    last_stage = read("Dockerfile").rpartition("\nFROM ")[2]
+    assert int(re.findall(r"^USER (\d+)$", last_stage, re.MULTILINE)[-1]) > 0
+    assert {"**/.env", "**/.hitl"} <= set(read(".dockerignore").splitlines())
+
+
+def test_the_procfile_runs_an_approval_with_the_least_rights_and_passes_the_health_checks(
+    folder, env, claude, least_rights, services
+):
+    def run(line, **settings):
+        return subprocess.check_output(shlex.split(line), cwd=folder, env=env | settings, text=True)
+
+    def healthy(name):
+        _, *command = services[name]["healthcheck"]["test"]
+        return subprocess.run(command, env=env, capture_output=True).returncode == 0
+
+    release, serve = blocks(PAGE, "sh")[1].splitlines()
+    owner, service = least_rights
+    claude.script(reply(tool_use("refund", order_id="A-100", cents=8000)), reply("All done."))
+    shutil.copy(ROOT / "Procfile", folder)
+    run("hitl init")
+    (folder / ".env").write_text("HITL_APP=agent:app\n")
+    run(release, DATABASE_URL=owner)
+
+    with redis() as broker:
+        env |= claude.env | {"DATABASE_URL": service, "REDIS_URL": broker.url}
+        env |= {"HITL_URL": f"http://127.0.0.1:{env['PORT']}", "WEB_CONCURRENCY": "1"}
+        assert not healthy("web")
+        with Running(shlex.split(serve), folder, env) as honcho:
+            agent = run("hitl token create --role agent").strip()
+            ana = run("hitl token create --role reviewer --email ana@example.com").strip()
+            wait_until(lambda: honcho.output.count("worker.ready") == 3, 240, "the worker")
+            wait_until(lambda: all(map(healthy, ("web", "worker", "beat"))), 120, "health")
+
+            paused = run("hitl start support 'Refund order A-100'", HITL_TOKEN=agent)
+            approval_id = re.search(r"apr_\w+", paused)[0]
+            assert "All done." in run(f"hitl approvals approve {approval_id}", HITL_TOKEN=ana)
+
+            honcho.signal(signal.SIGTERM)
+            honcho.finish()
+    assert honcho.output.count("Refunded 8000 cents") == 1
+    assert honcho.output.count("stopped (rc=0)") == 3
+    assert not healthy("worker")
+    with closing(psycopg2.connect(service)) as connection, pytest.raises(InsufficientPrivilege):
+        connection.cursor().execute("DROP TRIGGER append_only ON hitl.audit_events")
