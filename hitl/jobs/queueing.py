@@ -12,6 +12,24 @@ from hitl.store.tables import NOW, JobRow
 
 FRESH = {"rings": 0, "delays": 0, "failures": 0, "error": None, "failed_at": None}
 
+_OVERDUE = (
+    sa.select(JobRow.job_id)
+    .where(JobRow.kind == sa.bindparam("of_kind"), JobRow.ring_at <= NOW)
+    .where(JobRow.failed_at.is_(None))
+    .order_by(JobRow.ring_at)
+    .limit(sa.bindparam("most"))
+    .with_for_update(skip_locked=True)
+    .cte()
+    .prefix_with("MATERIALIZED")
+)
+_BACK_OFF = sa.func.least(JobRow.rings + 1, 4) * sa.bindparam("step", type_=sa.Interval)
+_RING_OVERDUE = (
+    sa.update(JobRow)
+    .where(JobRow.job_id == _OVERDUE.c.job_id)
+    .values(ring_at=NOW + _BACK_OFF, rings=JobRow.rings + 1)
+    .returning(JobRow.job_id)
+)
+
 
 def enqueue(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> None:
     """Merges with an equal job. If that one is running it runs once more; if failed, afresh."""
@@ -67,22 +85,8 @@ def failed(tx: Tx) -> list[JobRow]:
 
 def ring_overdue(tx: Tx, kind: Kind, limit: int) -> int:
     """Rings for timers that fell due, leases that lapsed, and jobs that no worker took."""
-    overdue = (
-        sa.select(JobRow.job_id)
-        .where(JobRow.kind == kind, JobRow.ring_at <= NOW, JobRow.failed_at.is_(None))
-        .order_by(JobRow.ring_at)
-        .limit(limit)
-        .with_for_update(skip_locked=True)
-        .cte()
-        .prefix_with("MATERIALIZED")
-    )
-    back_off = sa.func.least(JobRow.rings + 1, 4) * sa.literal(tx.ring_after)
-    rung = tx.execute(
-        sa.update(JobRow)
-        .where(JobRow.job_id == overdue.c.job_id)
-        .values(ring_at=NOW + back_off, rings=JobRow.rings + 1)
-        .returning(JobRow.job_id)
-    ).scalars()
+    values = {"of_kind": kind, "most": limit, "step": tx.ring_after}
+    rung = tx.execute(_RING_OVERDUE, values).scalars()
     rings = [(job_id, kind.value) for job_id in sorted(rung)]
     tx.rings += rings
     return len(rings)
