@@ -52,6 +52,8 @@ def _parse(content: bytes) -> Any:
         text = content.decode("utf-8-sig").strip()
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8; save it as UTF-8") from None
+    if not text:
+        raise ValueError("it is empty")
     if not text[:15].upper().startswith("BEGIN:VCALENDAR"):
         raise ValueError("it does not start with BEGIN:VCALENDAR, and may be a sign-in page")
     if not text[-13:].upper().endswith("END:VCALENDAR"):

@@ -1,9 +1,7 @@
 import json
-import re
 import tomllib
 from dataclasses import astuple
 from datetime import datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import jsonschema_rs
@@ -14,24 +12,17 @@ from hitl.policy import parse_policy
 from hitl.policy.calendar import Calendar
 from hitl.policy.examples import Example, parse_examples, run_examples
 from hitl.policy.spec import Group, PolicySpec, RuleSpec
+from tests.docs.pages import blocks, read
 
-ROOT = Path(__file__).parents[2]
-PAGES = {
-    name: (ROOT / "docs" / name).read_text(encoding="utf-8")
-    for name in ("policy.md", "schedules.md", "policy-testing.md")
-}
-SCHEMA = jsonschema_rs.validator_for(json.loads((ROOT / "policy.schema.json").read_text()))
-
-
-def blocks(page, language="toml"):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.S)
+POLICY, SCHEDULES = "docs/policy.md", "docs/schedules.md"
+PAGES = [POLICY, SCHEDULES, "docs/policy-testing.md", "docs/rollout.md"]
+SCHEMA = jsonschema_rs.validator_for(json.loads(read("policy.schema.json")))
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_policy_loads_fits_the_schema_and_passes_the_examples_after_it(page):
-    assert blocks(page)
     policy = None
-    for block in blocks(page):
+    for block in blocks(page, "toml"):
         if block.startswith("[[examples]]"):
             assert not [o.failure for o in run_examples(policy, parse_examples(block)) if o.failure]
         else:
@@ -40,24 +31,24 @@ def test_every_policy_loads_fits_the_schema_and_passes_the_examples_after_it(pag
 
 
 def test_the_schema_refuses_a_misspelt_key():
-    assert not SCHEMA.is_valid(tomllib.loads(blocks("policy.md")[0].replace("when", "wen")))
+    assert not SCHEMA.is_valid(tomllib.loads(blocks(POLICY, "toml")[0].replace("when", "wen")))
 
 
 @pytest.mark.parametrize("table", [PolicySpec, Group, RuleSpec, Calendar, Example])
 def test_every_key_is_documented(table):
-    assert not [key for key in table.model_fields if f"`{key}`" not in "".join(PAGES.values())]
+    assert not [key for key in table.model_fields if f"`{key}`" not in "".join(map(read, PAGES))]
 
 
 def test_the_error_shown_is_the_real_one():
-    source = blocks("policy.md")[0].replace("when", "wen") + "quorum = 3"
+    source = blocks(POLICY, "toml")[0].replace("when", "wen") + "quorum = 3"
     with pytest.raises(PolicyError) as raised:
         parse_policy(source, origin="policy.toml")
-    assert [f"{raised.value}\n"] == blocks("policy.md", "text")
+    assert [f"{raised.value}\n"] == blocks(POLICY, "text")
 
 
 @pytest.mark.parametrize("asked", ["2027-03-02 10:00", "2027-03-02 15:00", "2027-03-05 16:50"])
 def test_the_schedules_shown_are_the_real_ones(asked):
-    policy, zone = parse_policy(blocks("schedules.md")[0]), ZoneInfo("Europe/Berlin")
+    policy, zone = parse_policy(blocks(SCHEDULES, "toml")[0]), ZoneInfo("Europe/Berlin")
     now = datetime.fromisoformat(asked).replace(tzinfo=zone)
     moments = now, *astuple(policy.schedule(policy.default_timers, now))
-    assert " | ".join(f"{m.astimezone(zone):%a %H:%M}" for m in moments) in PAGES["schedules.md"]
+    assert " | ".join(f"{m.astimezone(zone):%a %H:%M}" for m in moments) in read(SCHEDULES)

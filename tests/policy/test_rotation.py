@@ -101,7 +101,7 @@ def test_a_calendar_reads_the_same_however_it_was_saved(line_end):
 
 
 UNREADABLE = [
-    (b"", "does not start with BEGIN:VCALENDAR"),
+    (b" \r\n", "it is empty"),
     (b"<html>Sign in</html>", "sign-in page"),
     (calendar(DAY + ANA)[:-20], "cut short"),
     (calendar(DAY + ANA).decode().encode("utf-16"), "not UTF-8"),
