@@ -52,15 +52,19 @@ class Settings(BaseSettings):
 
     slack_bot_token: SecretStr | None = None
     slack_signing_secret: SecretStr | None = None
-    slack_api_url: Annotated[BaseUrl, AfterValidator(lambda url: f"{url}/")] = "https://slack.com/api/"
+    slack_api_url: Annotated[BaseUrl, AfterValidator(lambda url: f"{url}/")] = (
+        "https://slack.com/api/"
+    )
 
     @classmethod
     def load(cls) -> Self:
         """Reads `.env` into the environment too, where the Anthropic SDK and tools look."""
-        for name, value in _read_dotenv().items():
-            os.environ.setdefault(name, value)
         try:
+            for name, value in _read_dotenv().items():
+                os.environ.setdefault(name, value)
             return cls()
+        except UnicodeEncodeError:
+            raise ConfigError(".env has text that this locale lacks. Set PYTHONUTF8=1.") from None
         except ValidationError as error:
             problems = (f"{str(each['loc'][0]).upper()}: {each['msg']}." for each in error.errors())
             raise ConfigError(" ".join(problems)) from None

@@ -17,6 +17,7 @@ from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.store.database import Tx
 from hitl.store.tables import NOW, HeartbeatRow
 from hitl.telemetry import log
+from hitl.text import visible
 
 WEB, SWEEP = "web", "sweep"
 
@@ -30,7 +31,7 @@ class Heartbeat:
 
     def beat(self) -> None:
         policies = self._engine.policies
-        problems = policies.problems()
+        problems = [visible(problem) for problem in policies.problems()]
         news = {"policy_digest": policies.digest, "policy_problems": problems, "seen_at": NOW}
         with self._engine.database.transaction() as tx:
             tx.execute(
@@ -63,8 +64,12 @@ class Heartbeat:
 
     def _beat_until(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
-            with suppress(DatabaseUnavailable):
+            try:
                 self.beat()
+            except DatabaseUnavailable:
+                pass  # Whatever does the process's work reports that.
+            except Exception:  # Were this thread to end, a live process would seem dead for good.
+                log.exception("heartbeat.raised")
             stopping.wait(self._engine.lease.total_seconds() / 3)
 
 

@@ -1,0 +1,119 @@
+import pytest
+
+from hitl.testing import call, say
+
+pytestmark = pytest.mark.usefixtures("dev")
+
+
+def voters(shop, approval_id):
+    return [vote.approver for vote in shop.approval(approval_id).decisions]
+
+
+def test_show_has_all_that_a_reviewer_needs_and_cuts_no_param(cli, shop):
+    replies = [[say("It arrived broken."), call("refund", order_id="A" * 5000, cents=8000)]]
+    workflow = shop.start("support", "My kettle", replies=replies, requested_by="cy@example.com")
+    shown = cli("approvals", "show", workflow.pending_approvals[0])
+    for fact in [
+        "refund (medium risk)",
+        "large-refund: Refunds over $50 need a second look",
+        "My kettle",
+        "It arrived broken.",
+        "cy@example.com",
+        "1 vote",
+        "(in 4h)",
+        f'order_id = "{"A" * 5000}"',
+        "cents = 8000",
+    ]:
+        assert fact in shown
+
+
+def test_the_list_is_of_what_waits_unless_told_otherwise(cli, shop):
+    decided, waiting, wire = shop.pending(), shop.pending(), shop.pending("wire", cents=1)
+    shop.decide(decided, "REJECTED", approver="ana@example.com")
+
+    def listed(*options):
+        return [each["approval_id"] for each in cli.json("approvals", "list", *options)]
+
+    assert listed() == [wire, waiting]
+    assert listed("--all") == [wire, waiting, decided]
+    assert listed("--status", "Rejected") == [decided]
+    assert listed("--as", "FAY@example.com") == [wire]
+    assert "Say which with --as" in cli.refusal("approvals", "list", "--mine")
+
+
+def test_a_reviewers_own_token_decides_as_them_through_the_api(cli, shop):
+    approval_id = shop.pending()
+    cli.env["HITL_TOKEN"] = shop.token("reviewer", "ben@example.com")
+    assert approval_id in cli("approvals", "list", "--mine")
+    receipt = cli.json("approvals", "approve", approval_id, "--reason", "Photo seen")
+    assert (receipt["status"], receipt["approval_id"]) == ("RESUMED", approval_id)
+    (vote,) = shop.approval(approval_id).decisions
+    assert (vote.approver, vote.via, vote.reason) == ("ben@example.com", "API", "Photo seen")
+    assert shop.effects == [("A-100", 8000)]
+
+
+def test_under_dev_each_vote_is_cast_by_someone_who_may(cli, shop):
+    approval_id = shop.pending("wire", cents=100)
+    assert "Add --reason" in cli.refusal("approvals", "approve", approval_id)
+    assert "still needs 1 more vote" in cli("approvals", "approve", approval_id, "--reason", "Ok")
+    assert shop.effects == []
+    assert "Approved as gus@" in cli("approvals", "approve", approval_id, "--reason", "Ok")
+    assert voters(shop, approval_id) == ["fay@example.com", "gus@example.com"]
+    assert shop.effects == [("wire", 100)]
+    assert "already approved by" in cli.refusal("approvals", "reject", approval_id)
+    refusals = [event for event in shop.audit() if event.event == "decision.refused"]
+    assert [event.data["code"] for event in refusals] == ["reason_required", "already_decided"]
+
+
+def test_under_dev_the_requester_is_passed_over_and_an_outsider_refused(cli, shop):
+    replies = [call("refund", order_id="A", cents=9000), say("Done")]
+    workflow = shop.start("support", "Hi", replies=replies, requested_by="ana@example.com")
+    approve = "approvals", "approve", workflow.pending_approvals[0]
+    assert "not a reviewer" in cli.refusal(*approve, "--as", "fay@example.com")
+    assert "no reviewer zed@example.com" in cli.refusal(*approve, "--as", "zed@example.com")
+    cli(*approve)
+    assert voters(shop, workflow.pending_approvals[0]) == ["ben@example.com"]
+
+
+def test_a_rejection_reaches_the_agent_and_can_forbid_the_tool(cli, shop):
+    replies = [call("refund", order_id="A", cents=9000), call("refund", order_id="A", cents=1)]
+    workflow = shop.start("support", "Hi", replies=[*replies, say("Sorry")])
+    options = "--reason", "Fraud", "--do-not-retry"
+    assert "| Sorry" in cli("approvals", "reject", workflow.pending_approvals[0], *options)
+    assert "Fraud" in str(shop.messages(workflow.workflow_id))
+    assert shop.effects == []
+
+
+def test_an_edit_keeps_text_as_text_and_reads_other_values_as_json(cli, shop):
+    shown = cli("approvals", "edit", shop.pending(), "order_id=100", "cents=2000")
+    assert 'Edited as ana@example.com: refund {"order_id": "100", "cents": 2000}' in shown
+    assert shop.effects == [("100", 2000)]
+
+
+def test_an_edit_that_needs_another_vote_names_the_new_approval(cli, shop):
+    old = shop.pending("wire", cents=100)
+    shown = cli("approvals", "edit", old, "cents=50", "--reason", "Half")
+    (new,) = [each["approval_id"] for each in cli.json("approvals", "list")]
+    assert new != old
+    assert f"hitl approvals approve {new}" in shown
+
+
+def test_a_bad_edit_says_what_is_wrong_and_decides_nothing(cli, shop):
+    approval_id = shop.pending()
+    for changes, cause in [
+        (["cents"], "NAME=VALUE"),
+        (["cents=1", "cents=2"], "given twice"),
+        (["cents=lots"], "cents"),
+        (["cents=NaN"], "cents"),
+        (["cents=1e999"], "cents"),
+        (["cent=5"], "cent"),
+        (["cents=8000"], "changes nothing"),
+    ]:
+        assert cause in cli.refusal("approvals", "edit", approval_id, *changes)
+    assert shop.approval(approval_id).status == "PENDING"
+
+
+def test_an_expired_approval_says_so(cli, shop):
+    approval_id = shop.pending()
+    shop.advance("5h")
+    assert "expired" in cli.refusal("approvals", "approve", approval_id)

@@ -1,0 +1,174 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+from hitl.cli.doctor import examination
+from hitl.embedded.redis import redis
+from hitl.policy import Policies
+from hitl.store.tables import ApprovalRow
+from hitl.upkeep.heartbeats import Heartbeat
+from tests.cli.shop import POLICY
+from tests.cli.support import approve_without_running, calendar, give_up_on
+
+DUTIES = "web", "control", "tools", "model", "sweep"
+
+
+@pytest.fixture(scope="module")
+def redis_url():
+    with redis() as server:
+        yield server.url
+
+
+@pytest.fixture
+def doctor(cli, shop, claude, slack, redis_url):
+    """Of a healthy deployment. Gives what is not OK, by check: "STATUS message"."""
+    slack.add_channel("C0FINANCE")
+    shop.change_policy("[groups.finance]", '[groups.finance]\nslack_channel = "C0FINANCE"')
+    cli.env |= {"REDIS_URL": redis_url, **claude.env, **slack.env}
+
+    def examine(duties=DUTIES, **env):
+        for duty in duties:
+            Heartbeat(shop.engine, duty).beat()
+        result = cli.run("doctor", "--json", **env)
+        found = {}
+        for each in json.loads(result.stdout):
+            if each["status"] != "OK":
+                said = f"{each['status']} {each['message']}"
+                found[each["check"]] = f"{found.get(each['check'], '')}\n{said}".strip()
+        assert result.exit_code == any("FAIL" in text for text in found.values())
+        return found
+
+    return examine
+
+
+def test_a_healthy_deployment_passes_and_is_told_its_grace_period(cli, doctor, claude, slack):
+    assert doctor() == {}
+    shown = cli("doctor")
+    assert {line.split()[0] for line in shown.splitlines()} == {"OK"}
+    assert "grace period of 45s between TERM and KILL: wire may take 40s" in shown
+    assert claude.requests == slack.posted == []
+
+
+def test_each_missing_process_comes_with_the_command_that_starts_it(doctor, shop):
+    found = doctor(duties=["control", "model"])
+    assert list(found) == ["web", "workers", "beat"]
+    assert "`hitl web`" in found["web"]
+    assert "`hitl worker --queues tools`" in found["workers"]
+    assert "`hitl beat`" in found["beat"]
+    shop.advance("31s")
+    assert "Run `hitl worker`" in doctor(duties=[])["workers"]
+
+
+def test_an_unmigrated_database_says_to_migrate(doctor, _hitl_databases):
+    with _hitl_databases.fresh(migrated=False) as url:
+        assert "Run `hitl migrate`" in doctor(DATABASE_URL=url)["database"]
+
+
+def test_every_server_that_is_down_is_reported_in_one_run(doctor, dead):
+    found = doctor(
+        DATABASE_URL=f"postgresql://me:hunter2@{dead}/shop",
+        REDIS_URL=f"redis://:hunter2@{dead}/0",
+        ANTHROPIC_BASE_URL=f"http://{dead}",
+        SLACK_API_URL=f"http://{dead}/api/",
+    )
+    remedies = {
+        "database": "DATABASE_URL",
+        "redis": "REDIS_URL",
+        "api key": "ANTHROPIC_BASE_URL",
+        "slack": "SLACK_API_URL",
+    }
+    for check, variable in remedies.items():
+        assert found[check].startswith("FAIL")
+        assert variable in found[check]
+    assert "hunter2" not in str(found)
+
+
+def test_it_does_not_wait_for_frozen_servers(doctor, frozen, monkeypatch):
+    monkeypatch.setattr(examination, "PATIENCE_SECONDS", 0.3)
+    # A check may outlive the command, and with it the command's environment.
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://{frozen}")
+    found = doctor(
+        DATABASE_URL=f"postgresql://{frozen}/shop?connect_timeout=600",
+        REDIS_URL=f"redis://{frozen}/0",
+        ANTHROPIC_BASE_URL=f"http://{frozen}",
+        SLACK_API_URL=f"http://{frozen}/api/",
+    )
+    assert set(found) == {"database", "redis", "api key", "slack"}
+    assert found["database"].startswith("FAIL No answer in 0.3s")
+
+
+def test_a_missing_or_wrong_key_or_model_is_told_apart(doctor):
+    assert "FAIL ANTHROPIC_API_KEY is not set" in doctor(ANTHROPIC_API_KEY=None)["api key"]
+    assert "FAIL Anthropic refuses it (401)" in doctor(ANTHROPIC_API_KEY="sk-wrong")["api key"]
+    Path("outdated.py").write_text(
+        "import hitl\napp = hitl.App()\napp.agent('a', model='claude-0')"
+    )
+    assert "no model 'claude-0'" in doctor(HITL_APP="outdated:app")["api key"]
+
+
+def test_under_dev_a_missing_key_is_only_a_warning(doctor, dev):
+    assert doctor(ANTHROPIC_API_KEY=None)["api key"].startswith("WARN")
+
+
+def test_slack_is_checked_for_its_token_scopes_and_channels(doctor, slack):
+    unset = {"SLACK_BOT_TOKEN": None, "SLACK_SIGNING_SECRET": None}
+    assert doctor(**unset)["slack"].startswith("WARN The policy names C0FINANCE")
+    assert "SLACK_BOT_TOKEN does not work" in doctor(SLACK_BOT_TOKEN="xoxb-wrong")["slack"]
+    slack.scopes.remove("users:read.email")
+    del slack.channels["C0FINANCE"]
+    found = doctor()["slack"]
+    assert "users:read.email" in found
+    assert "cannot post in C0FINANCE" in found
+
+
+def test_a_broken_app_and_policy_do_not_stop_the_other_checks(doctor, shop):
+    shop.change_policy("quorum", "qourum")
+    found = doctor(HITL_APP="missing:app")
+    assert "no module 'missing'" in found["app"]
+    assert "did you mean 'quorum'?" in found["policy"]
+    assert found["policy in force"].startswith("FAIL A changed policy was refused by")
+    assert "database" not in found
+
+
+def test_processes_that_disagree_on_the_policy_are_flagged(doctor, shop):
+    Path("old.toml").write_text(POLICY)
+    assert "another policy than the one here" in doctor(HITL_POLICY="old.toml")["policy in force"]
+    Heartbeat(replace(shop.engine, policies=Policies(Path("old.toml"))), "web").beat()
+    assert doctor(duties=[])["policy in force"].startswith("FAIL Processes disagree")
+
+
+def test_a_rotation_is_reported_as_unread_staffed_empty_or_dead(cli, doctor, shop, feed):
+    assert doctor()["on call"].startswith("WARN support: not read yet")
+    shop.work()
+    assert "support: olga@example.com." in cli("doctor")
+    feed.status = 410
+    shop.advance("6m")
+    dead = doctor()["on call"]
+    assert dead.startswith("FAIL support: The on-call feed answered 410.")
+    assert "private-key" not in dead
+    feed.status, feed.body = 200, calendar("olga@example.com", hours=0)
+    shop.advance("6m")
+    assert doctor()["on call"].startswith("WARN support: nobody is on call now")
+
+
+def test_undelivered_cards_failed_jobs_and_holds_are_reported(cli, doctor, shop):
+    give_up_on(shop, approve_without_running(shop), "Out of memory")
+    waiting = shop.pending()
+    with shop.engine.database.transaction() as tx:
+        tx.execute(sa.update(ApprovalRow).values(delivery_error="The channel is archived."))
+    cli("hold", "--tool", "wire", "--reason", "Audit")
+    found = doctor()
+    assert f"FAIL Not delivered for {waiting}: The channel is archived." in found["cards"]
+    assert "FAIL Given up: 1 run_call job." in found["jobs"]
+    assert found["holds"].startswith("WARN Holding calls of wire")
+    assert cli.refusal("doctor") == "2 checks failed: cards, jobs."
+
+
+def test_a_misspelt_variable_is_pointed_out(doctor):
+    found = doctor(HITL_LEASE_SECOND="5", HITL_OUR_OWN="x")
+    assert found == {
+        "settings": "WARN hitl does not read HITL_LEASE_SECOND. Did you mean HITL_LEASE_SECONDS?"
+    }

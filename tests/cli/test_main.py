@@ -1,0 +1,73 @@
+import subprocess
+import sys
+
+import click
+import pytest
+
+from hitl.cli import main
+from hitl.settings import VARIABLES, Settings
+from tests.docs import pages
+
+
+def commands(group=main, path=("hitl",)):
+    ctx = click.Context(group)
+    for name in group.list_commands(ctx):
+        command = group.get_command(ctx, name)
+        if isinstance(command, click.Group):
+            yield from commands(command, (*path, name))
+        else:
+            yield " ".join((*path, name)), command
+
+
+def test_help_lists_every_command_without_importing_any_library_but_click():
+    code = "import sys, hitl.cli as c; c.main(['-h'], standalone_mode=False); print(*sys.modules)"
+    shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    *lines, modules = shown.stdout.splitlines()
+    listed = {line.split()[0] for line in lines if line.startswith("  ")}
+    assert {name.split()[1] for name, _ in commands()} <= listed
+    assert not {"pydantic", "sqlalchemy", "rich", "httpx2", "celery"} & set(modules.split())
+
+
+def test_a_misspelt_command_gets_the_likely_spelling(cli):
+    assert "Did you mean 'approvals'?" in cli.refusal("aprovals", "list")
+
+
+def test_an_error_that_nobody_foresaw_is_one_line_that_says_where(cli, monkeypatch):
+    monkeypatch.setattr(Settings, "load", lambda: {}["\x1b"])
+    message = cli.refusal("migrate")
+    assert message.startswith("KeyError: ")
+    assert "test_main.py:" in message
+    assert "\n" not in message
+
+
+def test_migrate_makes_the_tables_that_other_commands_ask_for(cli, _hitl_databases):
+    with _hitl_databases.fresh(migrated=False) as cli.env["DATABASE_URL"]:
+        assert "Run `hitl migrate`" in cli.refusal("token", "list")
+        assert cli("migrate") == "Migrated the database.\n"
+        assert cli("migrate") == "The database is up to date.\n"
+        assert cli.json("token", "list") == []
+
+
+def test_an_unreachable_database_is_one_message_without_its_password(cli, dead):
+    message = cli.refusal("hold", DATABASE_URL=f"postgresql://me:hunter2@{dead}/shop")
+    assert message.startswith("The database did not answer")
+    assert "hunter2" not in message
+
+
+def test_a_worker_refuses_a_queue_that_does_not_exist(cli):
+    assert "'tool' is not one of" in cli.refusal("worker", "--queues", "control, tool")
+
+
+def test_the_docs_give_every_command_with_each_of_its_options():
+    lines = pages.read("docs/cli.md").splitlines()
+    for name, command in commands():
+        usage = [line for line in lines if line.startswith((f"| `{name} ", f"| `{name}`"))]
+        assert usage, name
+        if name not in ("hitl demo", "hitl init", "hitl dev"):
+            options = [each.opts[0] for each in command.params if isinstance(each, click.Option)]
+            assert [option for option in options if option not in usage[0]] == [], name
+
+
+@pytest.mark.parametrize("variable", [*VARIABLES, "WEB_CONCURRENCY", "HITL_TEST_DATABASE_URL"])
+def test_the_docs_give_every_setting(variable):
+    assert f"| `{variable}` |" in pages.read("docs/configuration.md")

@@ -1,0 +1,135 @@
+import json
+from pathlib import Path
+
+from tests.cli.shop import POLICY
+from tests.docs import pages
+
+EXAMPLES = """
+[[examples]]
+name = "a small refund runs"
+tool = "refund"
+params = { order_id = "A", cents = 5000 }
+expect = "allow"
+
+[[examples]]
+name = "a large refund asks"
+tool = "refund"
+params = { order_id = "A", cents = 5001 }
+expect = "ask"
+"""
+
+
+def variant(old, new, name="candidate.toml"):
+    assert old in POLICY
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(POLICY.replace(old, new, 1))
+    return name
+
+
+def test_check_gives_every_tool_its_colour(cli):
+    rows = [line.split()[:2] for line in cli("policy", "check").splitlines()[2:]]
+    assert rows == [["GREEN", "lookup"], ["YELLOW", "refund"], ["RED", "wire"]]
+    (report,) = cli.json("policy", "check")
+    assert [tool["colour"] for tool in report["tools"]] == ["GREEN", "YELLOW", "RED"]
+
+
+def test_check_names_a_misspelt_key_and_the_likely_spelling(cli):
+    message = cli.refusal("policy", "check", variant("quorum", "qourum"))
+    assert "qourum" in message
+    assert "did you mean 'quorum'?" in message
+    assert "No such file" in cli.refusal("policy", "check", "missing.toml")
+
+
+def test_check_flags_names_that_the_app_lacks_and_fails_on_them_if_strict(cli):
+    file = variant("params.cents", "params.cent")
+    assert "'cent' is not a param of refund; did you mean 'cents'?" in cli("policy", "check", file)
+    assert "1 warning" in cli.refusal("policy", "check", file, "--strict")
+    assert "names no tool" in cli("policy", "check", variant('"wire"', '"wires"'))
+    cli("policy", "check", "--strict")
+
+
+def test_check_reads_calendar_files_but_no_feed(cli, feed):
+    assert "Warning" not in cli("policy", "check")
+    assert feed.reads == 0
+    Path("rota.ics").write_text("<html>")
+    file = variant("[groups.finance]", '[groups.finance]\non_call = "rota.ics"')
+    assert "groups.finance.on_call: The on-call calendar cannot" in cli("policy", "check", file)
+
+
+def test_check_works_with_no_app_and_on_a_folder(cli):
+    assert "Set HITL_APP" in cli("policy", "check", HITL_APP=None)
+    variant("5000", "1", "tenants/acme.toml")
+    variant("5000", "2", "tenants/default.toml")
+    assert [each["tenant"] for each in cli.json("policy", "check", "tenants")] == [
+        "acme",
+        "default",
+    ]
+
+
+def test_examples_pass_or_fail_with_the_rules_that_matched(cli):
+    Path("policy-tests.toml").write_text(EXAMPLES)
+    assert "2 examples passed." in cli("policy", "test")
+    stricter = "policy", "test", "--policy", variant("5000", "10")
+    result = cli.run(*stricter)
+    assert result.exit_code == 1
+    assert "FAIL  a small refund runs\n  | expected allow, got ask" in result.stdout
+    assert "matched large-refund" in result.stdout
+    assert result.stderr == "Error: 1 of 2 examples failed.\n"
+    outcomes = json.loads(cli.run(*stricter, "--json").stdout)
+    assert [bool(each["failure"]) for each in outcomes] == [True, False]
+
+
+def test_each_example_meets_its_own_tenants_policy(cli):
+    variant("5000", "9000", "tenants/acme.toml")
+    variant("5000", "5000", "tenants/default.toml")
+    Path("e.toml").write_text(EXAMPLES + 'tenant = "acme"')
+    assert "1 of 2" in cli.refusal("policy", "test", "e.toml", HITL_POLICY="tenants")
+
+
+def test_the_examples_in_the_docs_pass(cli):
+    policy, examples = pages.blocks("docs/policy-testing.md", "toml")[:2]
+    Path("policy.toml").write_text(policy)
+    Path("policy-tests.toml").write_text(examples)
+    assert "passed" in cli("policy", "test")
+
+
+def test_a_backtest_gives_weekly_rates_and_each_rejected_call_that_would_pass(cli, shop):
+    def rejected(cents):
+        approval_id = shop.pending(order_id="A", cents=cents)
+        shop.decide(approval_id, "REJECTED", approver="ana@example.com", reason="A duplicate")
+        return shop.approval(approval_id).call_id
+
+    missed, _ = rejected(6000), rejected(20_000)
+    shop.decide(shop.pending(), "EDITED", approver="ana@example.com", params={"cents": 1})
+    shop.ask(order_id="A", cents="invalid")
+    shop.advance("14d")
+    shop.ask(order_id="A", cents=1)
+
+    backtest = "policy", "backtest", variant("5000", "10000")
+    report = cli.json(*backtest)
+    rates = report["rules"]["large-refund"]
+    assert report["calls"] == 4
+    assert [round(rates[side]["asked"], 2) for side in ("today", "candidate")] == [1.5, 0.5]
+    assert [each["call_id"] for each in report["let_through"]] == [missed]
+    shown = cli(*backtest)
+    for fact in ["Replaying 4 calls", "1.5 -> 0.5", missed, '"cents": 6000', "A duplicate"]:
+        assert fact in shown
+    assert cli.json(*backtest, "--since", "7d")["calls"] == 1
+    assert "no calls to replay" in cli(*backtest, "--tenant", "acme")
+
+
+def test_a_backtest_counts_totals_and_forgets_tiers_that_todays_policy_raised(cli, shop):
+    shop.change_policy("[defaults]", '[tools]\nlookup = "high"\n[defaults]')
+    shop.pending("lookup", order_id="A")
+    for _ in range(3):
+        shop.ask(order_id="A", cents=40)
+    total = 'total = { of = "params.cents", within = "1h", over = 100 }'
+    rules = cli.json("policy", "backtest", variant('when = "params.cents > 5000"', total))["rules"]
+    asked = {name: (r["today"]["asked"], r["candidate"]["asked"]) for name, r in rules.items()}
+    assert asked == {"any-wire": (0, 0), "high-risk": (7, 0), "large-refund": (0, 7)}
+
+
+def test_a_backtest_of_a_folder_asks_which_tenant(cli):
+    variant("5000", "1", "tenants/acme.toml")
+    message = cli.refusal("policy", "backtest", "policy.toml", HITL_POLICY="tenants")
+    assert "Add --tenant, one of: acme" in message

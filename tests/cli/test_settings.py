@@ -1,0 +1,93 @@
+import os
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+from hitl.errors import ConfigError
+from hitl.settings import Settings
+from tests.docs import pages
+
+CLEAN = "# Ours\nPORT=8100\nHITL_APP=café:app\nANTHROPIC_API_KEY=sk-1\n"
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def loaded(content, **env):
+        if content is not None:
+            Path(".env").write_bytes(content.encode() if isinstance(content, str) else content)
+        with patch.dict(os.environ, env, clear=True):
+            return Settings.load(), dict(os.environ)
+
+    return loaded
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.removeprefix("# Ours\n"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", " \t\n\n  "),
+        CLEAN.replace("=", " = "),
+        CLEAN.lower().rstrip(),
+        "export PORT='8100' # web\nHITL_APP=\"café:app\"\nANTHROPIC_API_KEY=' sk-1 '\nREDIS_URL=\n",
+    ],
+)
+def test_a_dotenv_as_people_save_it_reads_like_a_clean_one(load, content):
+    settings, environment = load(content)
+    assert (settings.port, settings.hitl_app) == (8100, "café:app")
+    assert environment == {"PORT": "8100", "HITL_APP": "café:app", "ANTHROPIC_API_KEY": "sk-1"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN + "\n\nSLACK_BOT_TOKEN: hunter2\n", "line 7: write it as NAME=value"),
+        ("SLACK_BOT_TOKEN:hunter2\n", "line 1: write it as NAME=value"),
+        ("set SLACK_BOT_TOKEN=hunter2\n", "line 1: write it as NAME=value"),
+        ('PORT=1\nSLACK_BOT_TOKEN="hunter2\n', "line 2: write it as NAME=value, and close any"),
+        ("SLACK_BOT_TOKEN=\u201chunter2\u201d\n", "line 1: SLACK_BOT_TOKEN has curly quotes"),
+        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
+        (CLEAN.encode("cp1252"), "Save it as UTF-8"),
+        ("PORT=1\n".encode("utf-16-le"), "line 1"),
+        ("HITL_LEASE_SECONDS=30s", "HITL_LEASE_SECONDS: Input should be a valid number"),
+        ("HITL_SWEEP_SECONDS=nan", "HITL_SWEEP_SECONDS"),
+        ("HITL_URL=localhost:8000", "HITL_URL: Input should look like https://host"),
+        ("HITL_PUBLIC_URL=http://host:port", "HITL_PUBLIC_URL: Input should look like"),
+    ],
+)
+def test_a_dotenv_that_cannot_be_read_is_refused_with_the_cause_and_no_secret(load, content, cause):
+    with pytest.raises(ConfigError, match=cause) as refusal:
+        load(content)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_the_environment_wins_over_the_file_in_whatever_case(load):
+    assert load("port=1\n", PORT="2")[0].port == 2
+
+
+def test_the_applications_own_variables_reach_its_tools_as_written(load):
+    assert load("stripe_key=' a b '\nEMPTY=\n")[1] == {"stripe_key": " a b ", "EMPTY": ""}
+
+
+def test_a_virtualenv_named_dotenv_is_passed_over(load):
+    Path(".env").mkdir()
+    assert load(None)[0].port == 8000
+
+
+def test_addresses_work_with_or_without_a_last_slash(load):
+    settings, _ = load("HITL_URL=https://example.com/hitl/\nSLACK_API_URL=https://example.com/api")
+    assert settings.hitl_url == "https://example.com/hitl"
+    assert settings.slack_api_url == "https://example.com/api/"
+
+
+def test_the_file_in_the_docs_loads_and_the_defaults_there_are_the_real_ones(load):
+    settings, _ = load(pages.blocks("docs/configuration.md", "dotenv")[0])
+    assert settings.database_url == "postgresql://hitl@db.example.com/shop"
+    page = pages.read("docs/configuration.md").replace("`", "")
+    for name, field in Settings.model_fields.items():
+        assert field.default is None or f"| {name.upper()} | {field.default} |" in page

@@ -1,0 +1,53 @@
+import pytest
+
+
+def test_a_new_token_is_all_that_is_printed_and_works_until_revoked(cli, shop, web):
+    result = cli.run("token", "create", "--role", "Reviewer", "--email", " Ana@Example.com")
+    (secret,) = result.output.split()
+    cli.env |= {"HITL_URL": web, "HITL_TOKEN": secret}
+    assert cli.json("workflows", "list") == []
+
+    (listed,) = cli.json("token", "list")
+    assert (listed["role"], listed["email"]) == ("REVIEWER", "ana@example.com")
+    assert secret not in cli("token", "list") + str(listed)
+    assert "digest" not in listed
+
+    assert "reviewer token of ana@example.com" in cli("token", "revoke", listed["token_id"])
+    assert "was revoked" in cli.refusal("workflows", "list")
+    assert "revoked" in cli("token", "list")
+    assert [(event.event, event.via) for event in shop.audit()] == [
+        ("token.created", "CLI"),
+        ("token.revoked", "CLI"),
+    ]
+
+
+def test_a_leaked_token_can_be_revoked_by_its_secret_once(cli, shop):
+    secret = cli("token", "create", "--role", "agent")
+    cli("token", "revoke", secret)
+    assert "already revoked" in cli.refusal("token", "revoke", secret)
+
+
+def test_a_token_expires_and_sees_only_its_tenant(cli, shop, web):
+    shop.pending()
+    secret = cli("token", "create", "--role", "admin", "--tenant", "acme", "--expires", "3h")
+    cli.env |= {"HITL_URL": web, "HITL_TOKEN": secret}
+    assert cli.json("workflows", "list") == []
+    assert "expires in 3h" in cli("token", "list")
+    shop.advance("181m")
+    assert "has expired" in cli.refusal("workflows", "list")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--role", "reviewer"], "Add --email"),
+        (["--role", "reviewer", "--email", "ana"], "not an email address"),
+        (["--role", "agent", "--expires", "90"], "Write it like"),
+        (["--role", "agent", "--expires", "0d"], "more than 0s"),
+        (["--role", "agent", "--expires", "999999999d"], "at most a century"),
+        (["--role", "agent", "--tenant", "a b"], "cannot name a tenant"),
+    ],
+)
+def test_a_token_that_makes_no_sense_is_not_made(cli, shop, options, cause):
+    assert cause in cli.refusal("token", "create", *options)
+    assert cli.json("token", "list") == []

@@ -1,0 +1,148 @@
+import json
+import re
+import shlex
+
+import pytest
+import sqlalchemy as sa
+
+from hitl import limits
+from hitl.store.tables import WorkflowRow
+from hitl.testing import call, say
+from tests.docs import pages
+
+pytestmark = pytest.mark.usefixtures("dev")
+
+HOSTILE = "\x1b[2J\x9b31m[bold red]x[/]\u202e\rgone\nStatus  APPROVED"
+
+
+def test_the_session_in_the_docs_runs_as_written(cli, shop):
+    shop.script("ticket-7", call("refund", order_id="A-100", cents=8000), say("Refunded"))
+    approval_id = "APPROVAL"
+    for line in pages.blocks("docs/cli.md", "sh")[0].splitlines():
+        shown = cli(*shlex.split(line.replace("APPROVAL", approval_id), comments=True)[1:])
+        approval_id = next(iter(re.findall(r"apr_\w+", shown)), approval_id)
+    assert shop.effects == [("A-100", 2000)]
+    assert "A reviewer edited this call" in shown
+
+
+def test_start_says_what_waits_and_the_command_it_suggests_works(cli, shop):
+    shop.script("w", call("refund", order_id="A-100", cents=8000), say("All refunded"))
+    shown = cli("start", "support", "Refund A-100", "--id", "w")
+    assert 'refund {"order_id": "A-100", "cents": 8000}' in shown
+    assert shop.effects == []
+
+    (suggested,) = re.findall(r"hitl (approvals approve \S+)", shown)
+    assert "All refunded" in cli(*suggested.split())
+    assert shop.effects == [("A-100", 8000)]
+
+
+def test_start_passes_on_standard_input_the_requester_and_metadata(cli, shop):
+    shop.script("w", say("Hello"))
+    options = ["--id", "w", "--requested-by", "Ana@example.com"]
+    options += ["--metadata", "vip=true", "--metadata", "plan=a=b"]
+    workflow = cli.json("start", "support", "-", *options, input="Grüße\n")
+    assert (workflow["output"], workflow["requested_by"]) == ("Hello", "ana@example.com")
+    assert shop.messages("w")[0]["content"][0]["text"] == "Grüße\n"
+    with shop.engine.database.transaction() as tx:
+        labels = tx.execute(sa.select(WorkflowRow.labels)).scalar()
+    assert labels == {"vip": True, "plan": "a=b"}
+
+
+def test_an_unknown_agent_gets_the_known_ones(cli):
+    assert "The agents are: support" in cli.refusal("start", "suport", "Hi")
+
+
+def test_a_failed_workflow_fails_the_command_and_retry_continues_it(cli, shop):
+    assert "`hitl workflows retry w`" in cli.refusal("start", "support", "Hi", "--id", "w")
+    assert "no reply left" in cli("workflows", "show", "w")
+    shop.script("w", say("Back again"))
+    assert "Back again" in cli("workflows", "retry", "w")
+    assert "Only a FAILED workflow" in cli.refusal("workflows", "retry", "w")
+
+
+def test_send_continues_a_finished_workflow_and_queues_behind_a_pause(cli, shop):
+    done = shop.start("support", "Hi", replies=[say("One"), say("Two")]).workflow_id
+    assert "| Two" in cli("workflows", "send", done, "More")
+    paused = shop.ask(order_id="A", cents=9000).workflow_id
+    assert "read when the pause ends" in cli("workflows", "send", paused, "Hurry")
+
+
+def test_cancel_closes_the_approval_and_owns_up_to_a_call_that_started(cli, shop):
+    paused = shop.ask(order_id="A", cents=9000)
+    assert cli("workflows", "cancel", paused.workflow_id) == f"Cancelled {paused.workflow_id}.\n"
+    assert shop.approval(paused.pending_approvals[0]).status == "CANCELLED"
+    lost = shop.ask(order_id="lost", cents=1)
+    assert "had already started" in cli("workflows", "cancel", lost.workflow_id)
+
+
+def test_show_has_the_conversation_in_order_and_the_tools_traceback(cli, shop):
+    replies = [
+        [say("Looking."), call("lookup", order_id="A-1")],
+        call("refund", order_id="lost", cents=5),
+    ]
+    workflow = shop.start("support", "Refund A-1", replies=replies)
+    shown = cli("workflows", "show", workflow.workflow_id)
+    expected = [
+        "PAUSED_FOR_RESOLUTION",
+        "User\n  | Refund A-1",
+        "Agent\n  | Looking.",
+        "Agent calls lookup",
+        "Result of lookup\n  | Order A-1",
+        "Agent calls refund",
+        'shop.py", line',
+        f"hitl calls show {workflow.calls[1].call_id}",
+    ]
+    assert re.search(".*".join(map(re.escape, expected)), shown, re.DOTALL), shown
+    whole = cli.json("workflows", "show", workflow.workflow_id)
+    assert whole["messages"] == shop.messages(workflow.workflow_id)
+
+
+def test_checkpoints_are_listed_and_each_has_the_conversation_up_to_it(cli, shop):
+    workflow_id = shop.ask("lookup", order_id="A-1").workflow_id
+    listed = cli.json("workflows", "checkpoints", workflow_id)
+    assert [each["checkpoint_id"] for each in listed] == [1, 2, 3]
+    assert "lookup" in cli("workflows", "checkpoints", workflow_id)
+    second = cli("workflows", "checkpoints", workflow_id, 2)
+    assert "Order A-1" in second
+    assert "Done" not in second
+    assert "no checkpoint 4" in cli.refusal("workflows", "checkpoints", workflow_id, 4)
+
+
+def test_a_list_spans_pages_and_says_when_it_is_cut(cli, shop, monkeypatch):
+    monkeypatch.setattr(limits, "PAGE_ITEMS", 2)
+    ids = [shop.start("support", "Hi", replies=[say("Hi")]).workflow_id for _ in range(4)]
+    paused = shop.ask(order_id="A", cents=9000).workflow_id
+    cut = cli.run("workflows", "list", "--status", "completed", "--limit", 3, "--json")
+    assert [each["workflow_id"] for each in json.loads(cut.stdout)] == ids[:0:-1]
+    assert "Raise --limit" in cut.stderr
+    whole = cli.run("workflows", "list")
+    assert [line.split()[0] for line in whole.stdout.splitlines()[1:]] == [paused, *ids[::-1]]
+    assert "--limit" not in whole.stderr
+
+
+def test_text_from_models_tools_and_people_reaches_the_terminal_as_text(cli, shop):
+    order = f"lost{HOSTILE}"
+    replies = [
+        call(HOSTILE, **{HOSTILE: 1}),
+        call("lookup", order_id=HOSTILE),
+        [say(HOSTILE), call("refund", order_id=order, cents=9000)],
+        say(HOSTILE),
+    ]
+    workflow = shop.start("support", HOSTILE, replies=replies)
+    (approval_id,), call_ids = workflow.pending_approvals, [c.call_id for c in workflow.calls]
+    for command in [
+        ("approvals", "list"),
+        ("approvals", "approve", approval_id, "--reason", HOSTILE),
+        ("approvals", "show", approval_id),
+        ("calls", "resolve", call_ids[2], "happened", "--reason", HOSTILE, "--result", HOSTILE),
+        *(("calls", "show", call_id) for call_id in call_ids),
+        ("calls", "list"),
+        ("workflows", "list"),
+        ("workflows", "show", workflow.workflow_id),
+        ("workflows", "show", workflow.workflow_id, "--json"),
+        ("hold", "--tool", "wire", "--reason", HOSTILE),
+        ("hold", "--list"),
+    ]:
+        shown = re.sub(r"\x1b\[(0|1|2|3[123])m", "", cli(*command, color=True))
+        assert not re.search(r"[\x1b\x9b\u202e\r]|^\s*Status  APPROVED", shown, re.M), command
+    assert "[bold red]x[/]" in cli("workflows", "show", workflow.workflow_id)
