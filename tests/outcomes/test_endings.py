@@ -1,8 +1,10 @@
 """How one attempt ends."""
 
 import pytest
+from sqlalchemy.exc import NoResultFound
 
 from hitl import limits
+from hitl.calls import records
 from hitl.engine.outcomes import NoResult, as_result
 from hitl.jobs import Kind
 from hitl.store.tables import CallRow, ResolutionRow
@@ -52,6 +54,16 @@ def test_a_second_delivery_does_not_run_a_call_that_has_started(rig, bank):
     first.finish()
     rig.work()
     assert (flow.status, bank.paid) == ("COMPLETED", [SMALL])
+
+
+@pytest.mark.parametrize("since", ["status = 'WAITING'", "attempt = 1"])
+def test_a_call_is_not_started_on_a_stale_reading_of_it(rig, since):
+    rig.start(("pay", SMALL))
+    rig.work(leave=Kind.RUN_CALL)
+    (stale,) = rig.rows(CallRow)
+    rig.sql(f"UPDATE hitl.calls SET {since}")
+    with pytest.raises(NoResultFound), rig.database.transaction() as tx:
+        records.start(tx, stale, rig.engine.lease)
 
 
 def test_a_result_is_recorded_once_though_the_answer_to_its_commit_was_lost(rig):

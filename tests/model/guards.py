@@ -1,0 +1,71 @@
+"""The guards that `scripts/mutate` removes, and the tests that should miss each."""
+
+from dataclasses import dataclass
+
+MODEL = "tests/model/test_model.py"
+
+
+@dataclass(frozen=True)
+class Guard:
+    tests: list[str]
+    patches: list[tuple[str, str, str]]
+    """A file, text that is in it once, and what replaces that."""
+
+    def removed_from(self, root):
+        """The new text of each file that changes."""
+        texts = {}
+        for path, old, new in self.patches:
+            text = texts.get(path) or (root / path).read_text(encoding="utf-8")
+            if text.count(old) != 1:
+                raise LookupError(f"{path} no longer has {old!r} once. Update {__file__}.")
+            texts[path] = text.replace(old, new)
+        return texts
+
+
+GUARDS = {
+    "state-check": Guard(
+        ["tests/outcomes/test_endings.py", MODEL],
+        [
+            ("hitl/engine/launch.py", "next_up.step is Step.RUN_CALL and ", ""),
+            ("hitl/calls/records.py", "if status not in _NEXT.get(call.status, ()):", "if False:"),
+            ("hitl/calls/records.py", "CallRow.status == call.status,", ""),
+        ],
+    ),
+    "fencing-token": Guard(
+        ["tests/outcomes/test_jobs.py", MODEL],
+        [("hitl/jobs/leases.py", "JobRow.fence == job.fence, ", "")],
+    ),
+    # STARTED is written only with the result, as an engine that records finished steps does.
+    "commit-before-run": Guard(
+        ["tests/outcomes/test_endings.py", MODEL],
+        [
+            ("hitl/engine/launch.py", "call = calls.start(tx, call, timeout)", "pass"),
+            (
+                "hitl/engine/finish.py",
+                "        if call.reported_attempt == attempt:\n",
+                "        if call.status is CallStatus.READY:\n"
+                "            call = calls.start(locked.tx, call, timedelta(0))\n"
+                "        if call.reported_attempt == attempt:\n",
+            ),
+        ],
+    ),
+    "attempt-of-result": Guard(
+        ["tests/outcomes/test_rerun.py", MODEL],
+        [
+            ("hitl/engine/finish.py", "call.attempt == attempt and call.status", "call.status"),
+            ("hitl/engine/finish.py", "is_latest = call.attempt == attempt", "is_latest = True"),
+        ],
+    ),
+    "attempt-of-answer": Guard(
+        ["tests/outcomes/test_rerun.py", MODEL],
+        [("hitl/engine/resolve.py", "if request.attempt != resolution.attempt:", "if False:")],
+    ),
+    "grace": Guard(
+        ["tests/outcomes/test_resolution.py", "tests/outcomes/test_reconcile.py", MODEL],
+        [("hitl/engine/core.py", "return self.lease\n", "return timedelta(0)\n")],
+    ),
+    "hold": Guard(
+        ["tests/outcomes/test_last_check.py", MODEL],
+        [("hitl/engine/launch.py", "    if hold:\n", "    if False:\n")],
+    ),
+}
