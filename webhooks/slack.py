@@ -28,7 +28,12 @@ def interactions() -> Response:
     # Slack tests our certificate with a request that it may not sign.
     if request.form.get("ssl_check") == "1":
         return Response()
-    _verify(body)
+    if not _is_signed(body):
+        log.warning("slack.bad_signature", remedy="Check SLACK_SIGNING_SECRET, and the clock.")
+        raise Unauthenticated(
+            "Slack did not sign this request with SLACK_SIGNING_SECRET in the last five minutes.",
+            code="bad_signature",
+        )
     try:
         payload = json.loads(request.form.get("payload", ""))
     except (ValueError, RecursionError):
@@ -38,12 +43,11 @@ def interactions() -> Response:
     return jsonify(reply.body) if reply.body else Response(status=reply.status)
 
 
-def _verify(body: bytes) -> None:
+def _is_signed(body: bytes) -> bool:
     secret = service().settings.slack_signing_secret
-    key = secret.get_secret_value().strip() if secret else ""
-    if not (key and SignatureVerifier(key).is_valid_request(body, dict(request.headers))):
-        log.warning("slack.bad_signature", remedy="Check SLACK_SIGNING_SECRET, and the clock.")
-        raise Unauthenticated(
-            "Slack did not sign this request with SLACK_SIGNING_SECRET in the last five minutes.",
-            code="bad_signature",
-        )
+    if not (key := secret and secret.get_secret_value().strip()):
+        return False
+    try:
+        return SignatureVerifier(key).is_valid_request(body, dict(request.headers))
+    except OverflowError:  # The SDK subtracts the timestamp from a float.
+        return False

@@ -1,3 +1,4 @@
+from copy import copy
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -39,12 +40,12 @@ class Office:
         self.h = Harness(self.engine, channel=self.channel)
         self.web = create_app(settings, self.engine).test_client()
 
-    def ask(self, *calls, request="Refund A-100", harness=None, **options):
+    def ask(self, *calls, request="Refund A-100", tenant="default", **options):
         """Starts a workflow whose model makes these calls, a turn each."""
         calls = calls or [refund(8000)]
-        workflow = (harness or self.h).start(
-            "clerk", request, replies=[*calls, say("Done")], **options
-        )
+        theirs = copy(self.h)  # With the same clock and the same script.
+        theirs._tenant = tenant
+        workflow = theirs.start("clerk", request, replies=[*calls, say("Done")], **options)
         self.work()
         return workflow
 

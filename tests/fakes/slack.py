@@ -24,9 +24,10 @@ from slack_sdk import WebClient
 
 from hitl.embedded.messages import Handler, serve
 from tests.fakes.faults import Hold, HttpError
+from tests.fakes.slack_blocks import Modal, problems
 from tests.fakes.slack_interactions import Click, block_actions, signed_request, view_submission
 from tests.fakes.slack_methods import METHODS, SlackError, require, respond
-from tests.fakes.slack_state import Call, Channel, User, new_id
+from tests.fakes.slack_state import Call, Channel, User, View, new_id, with_ids
 
 LEAST_SCOPES = ("chat:write", "users:read", "users:read.email")
 DROP_REPLY = object()
@@ -125,6 +126,13 @@ class FakeSlack:
     def submit(self, view, values=None):
         """Likewise for a dialog, submitted by the user for whom it was opened."""
         return self.sign(view_submission(self, view, values))
+
+    def turn(self, view, answer):
+        """The dialog that the app's answer to a submission puts in the place of `view`."""
+        assert answer["response_action"] == "update"
+        assert problems(Modal, answer["view"]) == []
+        updated = {"id": view.json["id"]} | answer["view"]
+        return View(blocks=with_ids(updated["blocks"]), user=view.user, json=updated)
 
     def sign(self, payload, *, secret=None, timestamp=None):
         return signed_request(payload, secret or self.signing_secret, timestamp)

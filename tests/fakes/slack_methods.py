@@ -61,7 +61,9 @@ def auth_test(slack, params):
     f"{CONTENT} thread_ts reply_broadcast mrkdwn unfurl_links unfurl_media",
 )
 def post_message(slack, params):
-    message = _new_message(slack, _joined_channel(slack, params), params)
+    by_name = {f"#{channel_id.lower()}": channel_id for channel_id in slack.channels}
+    channel_id = by_name.get(params.get("channel"), params.get("channel"))
+    message = _new_message(slack, _joined_channel(slack, {"channel": channel_id}), params)
     if slack.one_post_a_second:
         now = time.monotonic()
         too_soon = now < slack.last_posts.get(message.channel, now - 1) + 1
@@ -130,6 +132,14 @@ def channel_info(slack, params):
     flags = {"is_member": channel.member, "is_private": channel.private}
     names = {"id": channel.id, "name": channel.id.lower()}
     return {"channel": names | flags | {"is_archived": channel.archived}}
+
+
+@method("conversations.history", params="channel")
+def history(slack, params):
+    channel = _channel(slack, params)
+    require_scope(slack, "groups:history" if channel.private else "channels:history")
+    newest_first = [each for each in reversed(slack.messages(channel.id)) if not each.thread_ts]
+    return {"messages": [each.as_json() | {"bot_id": "B0HITL"} for each in newest_first[:100]]}
 
 
 def respond(slack, trigger_id, params):

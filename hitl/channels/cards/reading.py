@@ -73,7 +73,7 @@ def _of_approval(
 
     members = roster.read(tx, engine.policies.for_tenant(approval.tenant))
     voters = {each.approver for each in votes}
-    progress, awaited = [], set()
+    progress, awaited = [], set[str]()
     for requirement in _strictest(reviews.requirements_of(approval)):
         pool = eligible(
             [requirement], members, requester=approval.requested_by, escalated=approval.escalated

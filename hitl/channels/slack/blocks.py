@@ -93,10 +93,3 @@ def select(words_by_value: dict[str, str], chosen: str | None = None) -> StaticS
     return StaticSelectElement(
         action_id=INPUT, options=list(options.values()), initial_option=options.get(chosen or "")
     )
-
-
-def entered(state: dict[str, Any], block_id: str) -> str:
-    """What was typed, picked or ticked in a block. Empty if nothing was."""
-    entry = state.get("values", {}).get(block_id, {}).get(INPUT, {})
-    picked = entry.get("selected_option") or next(iter(entry.get("selected_options") or []), entry)
-    return str(picked.get("value") or "")

@@ -12,7 +12,6 @@ from hitl.channels.slack import layout
 from hitl.channels.slack.blocks import (
     INPUT,
     REASON,
-    entered,
     label,
     option,
     paragraphs,
@@ -73,12 +72,12 @@ def rejecting(card: Card, origin: Origin, templates: tuple[str, ...], typed: str
     return _modal(Choice.REJECT, "Reject", origin, blocks, "Reject")
 
 
-def rejection_in(state: dict[str, Any]) -> dict[str, Any]:
-    parts = entered(state, _TEMPLATE).strip(), entered(state, REASON).strip()
+def rejection_in(entered: dict[str, str]) -> dict[str, Any]:
+    parts = entered.get(_TEMPLATE, "").strip(), entered.get(REASON, "").strip()
     if not any(parts):
         raise FormErrors({REASON: "Pick a reason or write one. The agent is told it."})
     reason = f"{parts[0].rstrip('.')}. {parts[1]}" if all(parts) else "".join(parts)
-    return {"reason": reason, "do_not_retry": bool(entered(state, _NO_RETRY))}
+    return {"reason": reason, "do_not_retry": bool(entered.get(_NO_RETRY))}
 
 
 def editing(card: Card, origin: Origin, fields: list[Field], typed: str) -> dict[str, Any]:

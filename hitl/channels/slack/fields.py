@@ -14,7 +14,7 @@ from slack_sdk.models.blocks import (
 
 from hitl.channels.slack.blocks import INPUT, TEXT_CHARS, pieces, plain, select, within
 from hitl.errors import InvalidInput
-from hitl.text import same_json, to_json, visible
+from hitl.text import same_json, sendable_json, to_json, visible
 
 _MOST_OPTIONS = 100
 # Slack's clients hold a number as a double, and take no exponent.
@@ -55,7 +55,7 @@ class Field:
             block_id=self.block_id,
             label=plain(within(self.name, 200)),
             hint=plain(within(hint.strip(), 500)) if hint.strip() else None,
-            optional=self.nullable or self.kind == "string",
+            optional=self.nullable or self.kind == "string" or self.value is None,
             element=self._element(),
         )
 
@@ -72,7 +72,7 @@ class Field:
             if self.kind == "choice":
                 return self.options[int(text)]
             # The tool's own validation reads `.5` and `007`, which JSON does not.
-            return json.loads(text) if self.kind == "json" else text
+            return sendable_json(json.loads(text)) if self.kind == "json" else text
         except (ValueError, IndexError, RecursionError):
             raise InvalidInput('Write this as JSON, like ["a", "b"] or {"a": 1}.') from None
 

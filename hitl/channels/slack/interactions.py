@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from hitl.channels.cards import Choice
-from hitl.channels.slack.blocks import REASON, entered
+from hitl.channels.slack.blocks import INPUT, REASON
 from hitl.channels.slack.click import Click, Origin
 from hitl.channels.slack.layout import NEEDS_REASON
 from hitl.engine.click import Answer
@@ -31,13 +31,14 @@ class Interaction(BaseModel, frozen=True):
     user_id: str
     is_outsider: bool
     origin: Origin
-    state: dict[str, Any]
+    entered: dict[str, str]
+    """What was typed, picked or ticked, by block id."""
     trigger_id: str | None = None
     needs_reason: bool = False
 
     @property
     def typed(self) -> str:
-        return entered(self.state, REASON).strip()
+        return self.entered.get(REASON, "").strip()
 
     def click(self, choice: Choice, **fields: Any) -> Click:
         return Click(
@@ -89,7 +90,7 @@ def _press(payload: dict[str, Any]) -> dict[str, Any] | None:
         "is_submission": False,
         "occurrence": action["action_ts"],
         "origin": origin,
-        "state": payload.get("state") or {},
+        "entered": _entered(payload),
         "trigger_id": payload.get("trigger_id"),
     }
 
@@ -101,5 +102,14 @@ def _submission(payload: dict[str, Any]) -> dict[str, Any]:
         "is_submission": True,
         "occurrence": view["id"],
         "origin": Origin.model_validate_json(view["private_metadata"]),
-        "state": view.get("state") or {},
+        "entered": _entered(view),
     }
+
+
+def _entered(surface: dict[str, Any]) -> dict[str, str]:
+    entered = {}
+    for block_id, inputs in surface.get("state", {}).get("values", {}).items():
+        entry = inputs.get(INPUT, {})
+        picked = entry.get("selected_option") or (entry.get("selected_options") or [entry])[0]
+        entered[block_id] = picked.get("value") or ""
+    return entered

@@ -19,16 +19,17 @@ def judge(slack: Slack, job: JobRow) -> None:
         row = clicks.find(tx, job.key)
         if row is None:
             return
-        click = Click.model_validate(row.payload)
-        # A card whose post was never confirmed makes itself known when someone presses it.
-        if (channel := click.origin.channel) and (ts := click.origin.ts):
-            posts.add(tx, row.review_id, channel, channel, ts)
         in_line = [] if row.handled_at else clicks.up_to(tx, row)
+        for each in in_line:
+            origin = Click.model_validate(each.payload).origin
+            if origin.channel and origin.ts:
+                posts.adopt(tx, each.review_id, origin.channel, origin.ts)
     for each in in_line:
         _apply(slack, each)
     with database.transaction() as tx:
         refusal = clicks.refusal_of(tx, row)
     if refusal:
+        click = Click.model_validate(row.payload)
         try:
             slack.whisper(click.origin, click.user_id, f"That did not count. {refusal}")
         except Refused as error:

@@ -53,10 +53,16 @@ def message(
         *([SectionBlock(text=markup(heading))] if heading else []),
         *_body(card),
         *(_controls(card) if buttons and card.is_open else []),
-        ContextBlock(elements=[plain(each) for each in _small_print(card, repeated)]),
+        ContextBlock(
+            block_id=card.review_id, elements=list(map(plain, _small_print(card, repeated)))
+        ),
     ]
-    text = " ".join(filter(None, [heading, escaped(card.title)]))
-    return content(text, blocks)
+    gist = within(f"{card.title} ({', '.join(shortened(card.params, 200).splitlines())})", 300)
+    return content(" ".join(filter(None, [heading, escaped(gist)])), blocks)
+
+
+def shows(message: dict[str, Any], review_id: str) -> bool:
+    return any(block.get("block_id") == review_id for block in message.get("blocks", []))
 
 
 def content(text: str, blocks: list[Block]) -> dict[str, Any]:
@@ -85,16 +91,18 @@ def _body(card: Card) -> Iterator[Block]:
         yield label(fact.label)
         yield from paragraphs(text)
     if [params, *facts, *status] != [visible(text) for text in whole]:
-        yield SectionBlock(
-            text=markup("*Some of this is cut.*"),
-            accessory=ButtonElement(
-                text=plain("Show all"), action_id=SHOW_ALL, value=card.review_id
-            ),
-        )
+        yield _way_to_the_whole(card)
     yield DividerBlock()
     if card.warning:
         yield from paragraphs(f"⚠ {card.warning}")
     yield from paragraphs("\n".join(status + ["Processing a click…"] * card.processing))
+
+
+def _way_to_the_whole(card: Card) -> Block:
+    if not card.is_open:
+        return SectionBlock(text=markup("*Some of this is cut.* The audit trail has all of it."))
+    button = ButtonElement(text=plain("Show all"), action_id=SHOW_ALL, value=card.review_id)
+    return SectionBlock(text=markup("*Some of this is cut.*"), accessory=button)
 
 
 def _summary(card: Card) -> Iterator[Any]:

@@ -37,18 +37,18 @@ def escalate(slack: Slack, job: JobRow) -> None:
     with database.transaction() as tx:
         jobs.enqueue(tx, jobs.Kind.CARD, card.review_id)
     asked_in = slack.addresses(card.tenant, card.groups)
-    for address in asked_in:
-        called = [
-            group
-            for group in card.escalated_to
-            if (slack.addresses(card.tenant, [group]) or asked_in)[0] == address
-        ]
-        if called:
-            thread = next((post.ts for post in threads if post.address == address), None)
-            words = f"{slack.escalation(card, called)} ({escaped(card.title)})"
-            where = {"thread_ts": thread, "reply_broadcast": True} if thread else {}
-            with pacing.turn(database, Lane.of_posts(address)):
-                _say(slack, address, words, [], **where)
+    called = [
+        group
+        for group in card.escalated_to
+        if {*slack.addresses(card.tenant, [group])} <= {*asked_in}
+    ]
+    if called and asked_in:
+        address = (slack.addresses(card.tenant, called) or asked_in)[0]
+        thread = next((post.ts for post in threads if post.address == address), None)
+        words = f"{slack.escalation(card, called)} ({escaped(card.title)})"
+        where = {"thread_ts": thread, "reply_broadcast": True} if thread else {}
+        with pacing.turn(database, Lane.of_posts(address)):
+            _say(slack, address, words, [], **where)
 
 
 def _card_and_threads(slack: Slack, job: JobRow) -> tuple[Card, list[Post]]:

@@ -39,6 +39,11 @@ class Lane:
     def of_posts(cls, address: str) -> "Lane":
         return cls(address, POST_GAP)
 
+    @property
+    def waiting(self) -> str:
+        """The error of each job in its queue."""
+        return f"Waiting for its turn in Slack: {self.name}."
+
 
 UPDATES = Lane("chat.update", timedelta(0))
 
@@ -52,7 +57,7 @@ def turn(database: Database, lane: Lane, *, urgent: bool = True) -> Iterator[Non
     with database.transaction() as tx:
         free_at = _lock(tx, lane, tx.now)
         wait = max(free_at - tx.now, timedelta(0))
-        if wait > _WORTH_SLEEPING or (not urgent and _waiting(tx, _why(lane, urgent=True))):
+        if wait > _WORTH_SLEEPING or (not urgent and _queue_length(tx, lane)):
             raise _queued(tx, lane, wait, urgent)
         if lane.gap:
             _lock(tx, lane, tx.now + wait + lane.gap)
@@ -77,15 +82,11 @@ def _lock(tx: Tx, lane: Lane, busy_until: datetime) -> datetime:
 
 
 def _queued(tx: Tx, lane: Lane, wait: timedelta, urgent: bool) -> NotYet:
-    why = _why(lane, urgent=urgent)
-    return NotYet(why, wait + _TURN * _waiting(tx, why, _why(lane, urgent=True)))
+    why = lane.waiting if urgent else f"Waiting for a lull in Slack: {lane.name}."
+    return NotYet(why, wait + _TURN * _queue_length(tx, lane))
 
 
-def _why(lane: Lane, *, urgent: bool) -> str:
-    """A waiting job keeps this as its error, so the queue is counted and never kept."""
-    return f"Waiting for {'its turn' if urgent else 'a lull'} in Slack: {lane.name}."
-
-
-def _waiting(tx: Tx, *whys: str) -> int:
-    queue = sa.select(sa.func.count()).where(JobRow.error.in_(whys), JobRow.due_at > NOW)
+def _queue_length(tx: Tx, lane: Lane) -> int:
+    """Counted from the jobs themselves, so one that is withdrawn leaves no gap behind."""
+    queue = sa.select(sa.func.count()).where(JobRow.error == lane.waiting, JobRow.due_at > NOW)
     return tx.value(queue) or 0

@@ -30,10 +30,19 @@ def drop_intent(tx: Tx, review_id: str, address: str) -> None:
     )
 
 
-def add(tx: Tx, review_id: str, address: str, channel: str, ts: str, **values: Any) -> None:
-    new = insert(Post).values(
-        review_id=review_id, address=address, channel=channel, ts=ts, **values
+def confirm(tx: Tx, review_id: str, address: str, channel: str, ts: str, **values: Any) -> None:
+    drop_intent(tx, review_id, address)
+    values["address"] = address
+    tx.execute(
+        insert(Post)
+        .values(review_id=review_id, channel=channel, ts=ts, **values)
+        .on_conflict_do_update(index_elements=["review_id", "channel", "ts"], set_=values)
     )
+
+
+def adopt(tx: Tx, review_id: str, channel: str, ts: str) -> None:
+    """A card whose post was never confirmed makes itself known when someone presses it."""
+    new = insert(Post).values(review_id=review_id, address=channel, channel=channel, ts=ts)
     tx.execute(new.on_conflict_do_nothing())
 
 

@@ -36,12 +36,12 @@ PATIENCE_SECONDS = 2.0
 _SHOW_PROCESSING_AFTER_SECONDS = 0.3
 _THREADS = 32
 
-_NOT_RECORDED = "That was not recorded, because hitl's database did not answer. Try again."
+_NOT_RECORDED = "That was not recorded, because of trouble on hitl's side. Try again."
 _IN_DOUBT = (
     "That may not have been recorded, because hitl's database was too slow. "
     "If the card does not change, try again: it cannot count twice."
 )
-_NOT_OPENED = "The dialog could not be opened in time, and nothing was recorded. Try again."
+_NOT_OPENED = "Slack did not open the dialog, and nothing was recorded. Try again."
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from hitl.channels.cards import Card, Choice, read_card
 from hitl.channels.slack import dialogs
-from hitl.channels.slack.blocks import REASON, entered, within
+from hitl.channels.slack.blocks import REASON, within
 from hitl.channels.slack.click import Click
 from hitl.channels.slack.dialogs import FormErrors
 from hitl.channels.slack.fields import Field, fields_of
@@ -55,7 +55,7 @@ def _open(engine: Engine, sent: Interaction, choice: Choice) -> Click | Dialog:
 
 def _submitted(engine: Engine, sent: Interaction, choice: Choice) -> Click:
     if choice is Choice.REJECT:
-        return sent.click(choice, **dialogs.rejection_in(sent.state))
+        return sent.click(choice, **dialogs.rejection_in(sent.entered))
     if choice is Choice.EDIT:
         return sent.click(choice, params=_edit_in(engine, sent))
     if not sent.typed:
@@ -65,11 +65,12 @@ def _submitted(engine: Engine, sent: Interaction, choice: Choice) -> Click:
 
 def _edit_in(engine: Engine, sent: Interaction) -> dict[str, Any]:
     """The changed params, checked now so that the errors can stand beside their fields."""
-    shown = sent.state.get("values", {})
-    fields = [each for each in _fields(engine, _card(engine, sent)) if each.block_id in shown]
+    fields = [
+        each for each in _fields(engine, _card(engine, sent)) if each.block_id in sent.entered
+    ]
     changed, errors = {}, {}
     for field in fields:
-        if field.is_changed_by(text := entered(sent.state, field.block_id)):
+        if field.is_changed_by(text := sent.entered[field.block_id]):
             try:
                 changed[field.name] = field.parse(text)
             except InvalidInput as error:

@@ -10,6 +10,7 @@ from hitl.channels.cards import Card, read_card
 from hitl.channels.slack import pacing, posts
 from hitl.channels.slack.api import NoAnswer, Refused, Throttled
 from hitl.channels.slack.client import Slack
+from hitl.channels.slack.layout import shows
 from hitl.channels.slack.pacing import Lane, NotYet
 from hitl.store.tables import JobRow, SlackPostRow
 from hitl.text import digest_of
@@ -22,6 +23,9 @@ def show(slack: Slack, job: JobRow) -> None:
     with database.snapshot() as tx:
         card = read_card(tx, slack.engine, job.key)
         known = posts.of(tx, job.key)
+    if [post for post in known if not post.ts and _find(slack, post)]:
+        with database.transaction() as tx:
+            known = posts.of(tx, job.key)
     confirmed = [post for post in known if post.ts]
     unconfirmed = {post.address for post in known if not post.ts}
     wanted = slack.addresses(card.tenant, card.groups + card.escalated_to * card.is_open)
@@ -45,14 +49,29 @@ def show(slack: Slack, job: JobRow) -> None:
         except (Refused, NoAnswer) as error:
             troubles[address] = error
 
-    if troubles or not waits:
+    if troubles or (not waits and (steps or card.is_open)):
         _report(slack, card, troubles)
     if waits:
         raise min(waits, key=lambda wait: wait.delay)
     # A refusal is tried again while it matters, so that inviting the app is all the mending needed.
-    for error in troubles.values():
-        if card.is_open or isinstance(error, NoAnswer):
-            raise jobs.Postponed(str(error))
+    for trouble in troubles.values():
+        if card.is_open or isinstance(trouble, NoAnswer):
+            raise jobs.Postponed(str(trouble))
+
+
+def _find(slack: Slack, unconfirmed: SlackPostRow) -> bool:
+    """Looks for a post whose reply was lost, if the app has been allowed to read the channel."""
+    review_id, address = unconfirmed.review_id, unconfirmed.address
+    try:
+        recent = slack.api.read("conversations.history", channel=address)["messages"]
+        bot_id = slack.people.workspace["bot_id"]
+    except (Refused, jobs.Postponed):
+        return False
+    ours = [each for each in recent if each.get("bot_id") == bot_id and shows(each, review_id)]
+    with slack.engine.database.transaction() as tx:
+        for message in ours:
+            posts.confirm(tx, review_id, address, address, message["ts"])
+    return bool(ours)
 
 
 def _update(slack: Slack, card: Card, post: SlackPostRow) -> None:
@@ -94,9 +113,8 @@ def _post(slack: Slack, job: JobRow, card: Card, address: str, repeated: bool) -
             raise
     # Even if the lease is lost by now: the message exists, and must be kept up to date.
     with database.transaction() as tx:
-        posts.drop_intent(tx, card.review_id, address)
         where = address, posted["channel"], posted["ts"]
-        posts.add(tx, card.review_id, *where, shown=digest_of(content), repeated=repeated)
+        posts.confirm(tx, card.review_id, *where, shown=digest_of(content), repeated=repeated)
         try:
             jobs.check(tx, job)
         except jobs.LeaseLost:

@@ -1,0 +1,17 @@
+display_information:
+  name: hitl
+  description: Asks for approval before an agent does something risky
+features:
+  bot_user:
+    display_name: hitl
+oauth_config:
+  scopes:
+    bot:
+      - chat:write        # post and update cards
+      - users:read        # find out who clicked
+      - users:read.email  # match them to the policy
+settings:
+  interactivity:
+    is_enabled: true
+    request_url: https://hitl.example.com/slack/interactions
+  socket_mode_enabled: false

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+
+from hitl.channels.cards.params import shortened, written_out
+from hitl.testing import call, say
+from tests.channels import shop
+from tests.channels.conftest import refund
+
+MARKUP = "<!channel> <@U123> <https://example.com|the docs> *bold* `code` :smile: &amp;"
+
+
+def markup_in(value):
+    """All that Slack would read mentions, links and formatting in."""
+    if isinstance(value, dict) and value.get("type") == "mrkdwn":
+        return value["text"]
+    children = value.values() if isinstance(value, dict) else value
+    return "".join(map(markup_in, children)) if isinstance(value, dict | list) else ""
+
+
+def test_the_card_has_all_that_a_reviewer_needs(office):
+    turn = [say("The parcel was lost."), refund(8000)]
+    workflow = office.ask(turn, request="Where is my order?", requested_by="sam@example.com")
+    approval = office.h.approval(workflow.pending_approvals[0])
+
+    (card,) = office.cards()
+
+    assert card.text == 'Approval needed: refund (order_id: "A-100", cents: 8000, note: "")'
+    for expected in (
+        'order_id: "A-100"\ncents: 8000\nnote: ""',
+        "Medium risk",
+        "large-refund: Refunds over $1 need a second look",
+        "Where is my order?",
+        "The parcel was lost.",
+        "Asked by sam@example.com",
+        f"Expires <!date^{int(approval.expires_at.timestamp())}^",
+        "0 of 1 from support",
+        approval.approval_id,
+        workflow.workflow_id,
+    ):
+        assert expected in card.shown
+
+
+def test_a_quorum_that_cannot_be_reached_is_said_at_once(open_office):
+    office = open_office(shop.POLICY.replace("quorum = 2", "quorum = 3"))
+    office.ask(refund(200_000), requested_by="fay@example.com")
+    assert "This cannot be approved as things stand" in office.cards("C0FINANCE")[0].shown
+
+
+def test_each_gated_call_of_a_turn_has_its_own_card(office):
+    office.ask([refund(5000, "A-1"), refund(6000, "A-2")])
+    first, second = office.cards()
+    assert ("A-1" in first.shown, "A-2" in first.shown) == (True, False)
+
+    office.press(second, "Approve", "ana")
+    assert office.effects == []
+    assert "the call has not finished yet" in second.shown
+    office.press(first, "Approve", "ben")
+
+    assert office.effects == [("A-1", 5000), ("A-2", 6000)]
+
+
+def test_two_groups_each_get_the_card_and_both_follow_the_votes(open_office):
+    also = '[[rules]]\nname = "any"\ntool = "refund"\nreviewers = "managers"\n'
+    office = open_office(shop.POLICY + also)
+    office.ask()
+    (ours,), (theirs,) = office.cards(), office.cards("C0MANAGERS")
+
+    office.press(ours, "Approve", "ana")
+    assert "1 of 1 from support, and 0 of 1 from managers" in theirs.shown
+    office.press(theirs, "Approve", "mia")
+
+    assert ours.shown == theirs.shown
+    assert ours.buttons == {}
+
+
+def test_what_others_wrote_is_never_markup(office):
+    office.ask([say(MARKUP), refund(8000, MARKUP)], request=MARKUP, requested_by="<!here>")
+    (card,) = office.cards()
+    office.press(card, "Approve", "ana", MARKUP)
+
+    assert card.shown.count(MARKUP) == 4
+    for version in (*card.earlier, card):
+        read_as_markup = markup_in(version.blocks) + version.text
+        assert not [each for each in ("<!c", "<!h", "<@", "<http") if each in read_as_markup]
+        assert "bold" not in markup_in(version.blocks)
+    (post,) = office.slack.calls_to("chat.postMessage")
+    assert (post.params["unfurl_links"], post.params["unfurl_media"]) == (False, False)
+
+
+@pytest.mark.parametrize("filler", ["<>&", "😀", "\u202e\0"])
+def test_a_huge_param_is_cut_where_it_shows_and_can_be_read_whole(office, filler):
+    essay = filler * (12_000 // len(filler))
+    office.ask([say(essay), refund(8000, essay, note="The end")], request=essay)
+    (card,) = office.cards()
+    assert 'more characters]\ncents: 8000\nnote: "The end"' in card.shown
+    assert len(json.dumps(card.blocks, ensure_ascii=False)) < 8000
+
+    view = office.press(card, "Show all", "ana")
+    read = "".join(block["text"]["text"] for block in view.blocks if "text" in block)
+    while "submit" in view.json:
+        view = office.slack.turn(view, office.send(office.slack.submit(view)).json)
+        read += "".join(block["text"]["text"] for block in view.blocks if "text" in block)
+    assert written_out({"order_id": essay, "cents": 8000, "note": "The end"}) in read
+
+    office.press(card, "Approve", "ana", "&" * 3000)
+    assert card.buttons == {}
+    assert office.effects == [(essay, 8000)]
+
+
+def test_a_call_with_no_params_says_so_and_offers_no_edit(office):
+    office.ask(call("close_shop"))
+    (card,) = office.cards()
+    assert "No params." in card.shown
+    assert list(card.buttons) == ["Approve", "Reject"]
+
+
+def test_a_value_cannot_pass_for_another_param_or_hide_characters():
+    shown = written_out({"note": "Thanks\ncents: 1", "to": "ana\u202e", "cents": "5"})
+    assert shown == 'note:\n│ Thanks\n│ cents: 1\nto: "ana\\u{202e}"\ncents: "5"'
+
+
+def test_params_that_find_no_room_are_counted():
+    shown = shortened({f"p{n}": n for n in range(100)}, 1500)
+    assert shown.endswith("p29: 29\n[cut: 70 more params]")

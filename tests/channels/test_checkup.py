@@ -1,0 +1,72 @@
+import pytest
+import yaml
+
+from hitl.channels.slack import api
+from hitl.channels.slack.checkup import problems
+from hitl.testing import call
+from tests.channels.conftest import settings_for
+from tests.docs import pages
+from tests.fakes.slack import LEAST_SCOPES
+
+
+def test_a_sound_workspace_has_no_problems_and_nobody_sees_the_check(slack):
+    assert problems(settings_for(slack), [slack.add_channel("C0SUPPORT")]) == []
+    assert slack.posted == []
+    assert {each.only_for for each in slack.ephemerals} == {slack.bot_user.id}
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"slack_signing_secret": None}, "SLACK_SIGNING_SECRET is not set"),
+        ({"slack_bot_token": None}, "SLACK_BOT_TOKEN is not set"),
+        ({"slack_bot_token": "xoxb-wrong"}, "`invalid_auth`. Set SLACK_BOT_TOKEN"),
+        ({"slack_bot_token": "xoxb-\u2026"}, "has a character that no token has"),
+    ],
+)
+def test_a_bad_setting_is_named(slack, changes, words):
+    (problem,) = problems(settings_for(slack, **changes), [])
+    assert words in problem
+
+
+@pytest.mark.parametrize("scope", LEAST_SCOPES)
+def test_a_missing_scope_is_named(slack, scope):
+    slack.scopes.remove(scope)
+    (problem,) = problems(settings_for(slack), [slack.add_channel("C0SUPPORT")])
+    assert f"lacks the bot scopes {scope}." in problem
+
+
+def test_each_channel_that_cannot_be_posted_in_gets_its_own_remedy(slack):
+    slack.add_channel("C0OUT", member=False)
+    slack.add_channel("C0OLD", archived=True)
+    out, old, unknown = problems(settings_for(slack), ["C0OUT", "C0OLD", "C0OUT", "C0NONE"])
+    assert "C0OUT" in out and "/invite" in out
+    assert "Unarchive" in old
+    assert "the channel's id" in unknown
+
+
+def test_a_slack_that_does_not_answer_is_a_problem_not_a_crash(slack):
+    slack.drop_reply("auth.test")
+    (problem,) = problems(settings_for(slack), [])
+    assert "Slack did not answer" in problem
+
+
+def test_the_manifest_asks_for_exactly_the_scopes_that_the_tests_run_with(office):
+    (text,) = pages.blocks("docs/slack.md", "yaml")
+    assert text == pages.read("docs/slack-manifest.yaml")
+    manifest = yaml.safe_load(text)
+
+    assert manifest["oauth_config"]["scopes"] == {"bot": list(LEAST_SCOPES)}
+    assert api.SCOPES == LEAST_SCOPES
+    interactivity = manifest["settings"]["interactivity"]
+    assert interactivity["is_enabled"]
+    answer = office.web.post(interactivity["request_url"], data={"ssl_check": "1"})
+    assert answer.status_code == 200
+
+
+def test_the_policy_in_the_docs_sends_a_card_to_its_channel(open_office):
+    (policy,) = pages.blocks("docs/slack.md", "toml")
+    office = open_office(policy)
+    office.slack.add_channel("C0123456789")
+    office.ask(call("close_shop"))
+    assert len(office.cards("C0123456789")) == 1
