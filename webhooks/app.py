@@ -25,7 +25,11 @@ from .throttle import Throttle
 
 def create_app(settings: Settings, engine: Engine) -> APIFlask:
     app = APIFlask(
-        __name__, title="hitl", version=version("hitl-engine"), docs_path=None, static_folder=None
+        __name__,
+        title="hitl",
+        version=version("hitl-engine"),
+        docs_path=None,
+        static_folder=None,  # type: ignore[arg-type]
     )
     app.config.update(
         MAX_CONTENT_LENGTH=limits.REQUEST_BYTES,

@@ -5,7 +5,8 @@ from typing import Any
 
 from apiflask import APIFlask, HTTPError
 from flask import Response
-from werkzeug.exceptions import HTTPException
+from gunicorn.http.errors import ParseException
+from werkzeug.exceptions import BadRequest, HTTPException
 
 from hitl import errors, limits
 from hitl.schemas.resources import Problem
@@ -32,6 +33,7 @@ def answer_errors_as_problems(app: APIFlask) -> None:
         app.register_error_handler(kind, _ours)
     app.register_error_handler(HTTPError, _invalid_request)
     app.register_error_handler(HTTPException, _from_werkzeug)
+    app.register_error_handler(ParseException, _broken_chunks)
     app.register_error_handler(Exception, _unexpected)
 
 
@@ -75,6 +77,10 @@ def _from_werkzeug(error: HTTPException) -> Response:
         return _ours(errors.TooLarge(f"A request may be at most {limits.REQUEST_BYTES:,} bytes."))
     headers = [header for header in error.get_headers() if header[0] != "Content-Type"]
     return problem(status, status.name.lower(), error.description or status.description, headers)
+
+
+def _broken_chunks(error: ParseException) -> Response:
+    return _from_werkzeug(BadRequest("The body's chunked encoding is broken."))
 
 
 def _unexpected(error: Exception) -> Response:

@@ -115,6 +115,12 @@ class Site:
         }
 
 
+def chunked(stream):
+    """Options for a request whose length is not announced, as gunicorn passes it on."""
+    environ = {"wsgi.input_terminated": True, "wsgi.input": stream}
+    return {"headers": {"Transfer-Encoding": "chunked"}, "environ_overrides": environ}
+
+
 def refused(answer, status, code):
     """Checks a problem document, and that the manual has its code. Returns its detail."""
     __tracebackhide__ = True

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from hitl import limits
 from hitl.text import to_json
 from hitl_webhooks import throttle
-from tests.http.site import BODIES, Site, refused
+from tests.http.site import BODIES, Site, chunked, refused
 
 START = BODIES["start_workflow"]
 
@@ -24,11 +24,7 @@ def padded(size, **fields):
 def test_the_size_of_a_request_whether_or_not_it_is_announced(site):
     largest = json.dumps(START).ljust(limits.REQUEST_BYTES).encode()
 
-    def chunked(body):
-        environ = {"wsgi.input_terminated": True, "wsgi.input": io.BytesIO(body)}
-        return {"headers": {"Transfer-Encoding": "chunked"}, "environ_overrides": environ}
-
-    for sent_as in (lambda body: {"data": body}, chunked):
+    for sent_as in (lambda body: {"data": body}, lambda body: chunked(io.BytesIO(body))):
         assert site.agent.post("/workflows", **sent_as(largest)).status_code == 202
         answer = site.agent.post("/workflows", **sent_as(largest + b" "))
         assert "at most 1,048,576 bytes" in refused(answer, 413, "too_large")
