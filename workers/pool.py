@@ -78,8 +78,11 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
             """Celery's own handlers print plain text, and some of them abandon running tools."""
             signal.signal(signal.SIGTERM, lambda number, frame: stop())
 
+        def stop(self, *args: Any, **options: Any) -> None:
+            log.info("worker.stopping", queue=queue.value)
+            super().stop(*args, **options)
+
     warnings.simplefilter("ignore", SecurityWarning)  # It is about pickle, which we refuse.
-    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # About a setting that we have set.
     celery_worker = StopsInOrder(
         app=app,
         hostname=f"hitl-{queue}-{os.getpid()}",
@@ -91,6 +94,7 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
         without_mingle=True,
         without_heartbeat=True,
     )
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # About a default that we override.
     gc.freeze()  # Or each full collection would stall a job while it walked the libraries.
     gc.enable()
     celery_worker.start()
@@ -109,7 +113,7 @@ def _worker(settings: Settings, engine: Engine, queue: Queue, slots: int) -> Wor
         Leases(database, engine.lease),
         runner=IsolatedRunner(engine.app) if queue is Queue.TOOLS else None,
         model=Claude() if queue is Queue.MODEL else None,
-        channel=open_channel(engine, settings) if queue is Queue.CONTROL else None,
+        channel=open_channel(engine, settings, slots) if queue is Queue.CONTROL else None,
     )
 
 

@@ -10,6 +10,7 @@ from multiprocessing.connection import wait
 
 from celery import platforms
 
+from hitl.channels import open_channel
 from hitl.engine import Engine
 from hitl.jobs import Queue
 from hitl.runtime.broker import celery_app
@@ -23,8 +24,11 @@ from .pool import DEFAULT_SLOTS, serve_queue
 
 def serve(settings: Settings, queues: Sequence[Queue], concurrency: int | None = None) -> int:
     """Returns the exit status. `concurrency` is the slots of each queue."""
+    # What a pool would refuse is refused here, once and plainly.
     celery_app(settings.require_redis_url())
     engine = open_engine(settings)
+    if Queue.CONTROL in queues:
+        open_channel(engine, settings)
     gc.freeze()  # The pools then share these pages instead of copying them.
     pools = [
         multiprocessing.get_context("fork").Process(

@@ -1,12 +1,14 @@
 """Redis, through Celery. It carries job ids and nothing else, so losing it loses nothing."""
 
+import re
 import ssl
 import time
 from contextlib import suppress
 from typing import Any, cast
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from celery import Celery
+from kombu import Connection
 
 from hitl.errors import ConfigError, HitlError
 from hitl.jobs import Kind, Queue
@@ -32,9 +34,7 @@ def queue_name(queue: Queue) -> str:
 
 
 def celery_app(url: str, **transport: Any) -> Celery:
-    address = urlsplit(url)
-    if address.scheme not in ("redis", "rediss", "redis+socket"):
-        raise ConfigError("REDIS_URL must look like redis://host:6379/0, or rediss:// for TLS.")
+    address = _address(url)
     app = Celery("hitl", set_as_current=False, fixups=[])
     app.conf.update(
         # These two, unlike `broker_url`, give way to no CELERY_BROKER_URL of the user's own.
@@ -48,6 +48,16 @@ def celery_app(url: str, **transport: Any) -> Celery:
         # Left alone, kombu would accept any certificate.
         app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     return app
+
+
+def _address(url: str) -> SplitResult:
+    with suppress(ValueError, KeyError, TypeError):
+        address = urlsplit(url)
+        is_tcp = address.scheme in ("redis", "rediss") and re.fullmatch(r"/?\d*", address.path)
+        if is_tcp or address.scheme == "redis+socket":
+            Connection(url)  # It reads the port and the options, and connects to nothing.
+            return address
+    raise ConfigError("REDIS_URL must look like redis://host:6379/0, or rediss:// for TLS.")
 
 
 class Broker:

@@ -52,11 +52,13 @@ class Record:
 
     def read(self, world):
         self.ledger, self.told = world.cluster.ledger(), world.told
-        self.stored_votes = set(map(tuple, world.query(_VOTES)))
-        calls = world.query("SELECT params ->> 'order', call_id, status, reason FROM hitl.calls")
+        self.stored_votes = set(map(tuple, world.cluster.query(_VOTES)))
+        calls = world.cluster.query(
+            "SELECT params ->> 'order', call_id, status, reason FROM hitl.calls"
+        )
         self.calls = {order: tuple(rest) for order, *rest in calls}
         started = {}
-        for call_id, event, at in world.query(_EVENTS):
+        for call_id, event, at in world.cluster.query(_EVENTS):
             if event == "call.started":
                 started[call_id] = at
             else:

@@ -1,12 +1,9 @@
 """Everything that runs: the stores, hitl's processes, and stand-ins for Claude and Slack."""
 
 import itertools
-import shutil
 from collections import deque
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-
-import sqlalchemy as sa
 
 from hitl.embedded.postgres import postgres
 from hitl.store import schema
@@ -40,7 +37,7 @@ class World:
         timing = {"HITL_LEASE_SECONDS": str(LEASE), "HITL_SWEEP_SECONDS": str(SWEEP)}
         env = self.claude.env | self.slack.env | timing
         self.cluster = Cluster(stack, folder, self.postgres.url, env)
-        shutil.copy(Path(__file__).with_name("shop.py"), folder / "app.py")
+        self.cluster.use_app(Path(__file__).with_name("shop.py"))
         (folder / "policy.toml").write_text(policy())
         self.processes, self.lives = {}, {}
         self._births = itertools.count()
@@ -52,10 +49,6 @@ class World:
         node = starters[role]() if role in starters else self.cluster.worker(concurrency=_SLOTS)
         self.processes[role] = node.container
         return node.container
-
-    def query(self, sql, **params):
-        with self.cluster.database.transaction() as tx:
-            return tx.execute(sa.text(sql), params).all()
 
     def _respond(self, request):
         if self.model_error:

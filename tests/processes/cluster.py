@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import httpx2
+import sqlalchemy as sa
 from pytest_celery import CeleryTestNode, CeleryTestWorker
 
 from hitl.audit import Actor
@@ -38,7 +39,7 @@ class Cluster:
         self.cold = False
         self.redis = stack.enter_context(redis())
         self.database = stack.enter_context(closing(Database(database_url)))
-        shutil.copy(HERE / "bank.py", folder / "app.py")
+        self.use_app(HERE / "bank.py")
         shutil.copy(HERE / "bank.toml", folder / "policy.toml")
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
@@ -54,6 +55,9 @@ class Cluster:
             **env,
         }
         self.api = cache(self._api)
+
+    def use_app(self, path):
+        shutil.copy(path, self.folder / "app.py")
 
     def web(self):
         return self._start(CeleryTestNode, ["web"], lambda process: self._answers())
@@ -105,6 +109,13 @@ class Cluster:
         body = {"decision": decision, **fields}
         return self.api("reviewer", approver).post(f"/approvals/{approval_id}/decision", json=body)
 
+    def query(self, sql, **params):
+        with self.database.transaction() as tx:
+            return tx.execute(sa.text(sql), params).all()
+
+    def logs(self):
+        return "".join(node.logs() for node in self.nodes)
+
     def ledger(self):
         path = self.folder / "ledger.jsonl"
         whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
@@ -113,7 +124,7 @@ class Cluster:
     def _start(self, node_class, arguments, ready):
         name = f"{arguments[0]}-{len(self.nodes)}"
         process = Process(name, arguments, self.folder, dict(self.env), ready, self.cold)
-        node = node_class(process, celery_app(self.env["REDIS_URL"]))
+        node = node_class(process, celery_app(self.redis.url))
         self.nodes.append(node)
         self._stack.callback(node.teardown)
         return node

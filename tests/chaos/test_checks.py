@@ -1,0 +1,95 @@
+"""Each check can fail: one clean record, spoilt in one way at a time."""
+
+import pytest
+
+from tests.chaos.checks import violations
+from tests.chaos.faults import Fault
+from tests.chaos.people import Vote
+from tests.chaos.plan import Order
+from tests.chaos.record import LostAttempt, Orphan, Record
+
+
+def effect(order="a", **changes):
+    facts = {"order": order, "call_id": f"call_{order}", "key": order, "cents": 100}
+    return {"step": "effect", "at": 11, "by": "worker-a.0", **facts} | changes
+
+
+def clean():
+    """`a` was approved and paid as its worker was killed. `b` was retried under one key."""
+    return Record(
+        {
+            "a": Order("a", "pay", "api", 100, "APPROVED"),
+            "b": Order("b", "credit", "free", 100, None),
+        },
+        ledger=[effect(), effect("b"), effect("b")],
+        votes=[Vote("a", "apr_a", "ana", "APPROVED", "API", sent_at=9, acknowledged=True)],
+        faults=[Fault("worker: kill", "worker-a", "worker-a.0", began=11.1, ended=12)],
+        orphans=[Orphan({0: [11, 15], 1: [15, 18]})],
+        lost_attempts=[LostAttempt("call_a", started_at=10, noticed_at=19)],
+        stored_votes={("apr_a", "ana", "APPROVED")},
+        calls={"a": ("call_a", "SUCCEEDED", None), "b": ("call_b", "SUCCEEDED", None)},
+        told={"a": {"content": "Paid"}},
+    )
+
+
+def change(part, **values):
+    return lambda record: vars(getattr(record, part)[0]).update(values)
+
+
+def never_run_b(record):
+    record.ledger[1:] = []
+    record.calls["b"] = ("call_b", "SKIPPED", "Expired")
+
+
+SPOILERS = {
+    "duplicate effects": [
+        lambda record: record.ledger.append(effect()),
+        lambda record: record.ledger.append(effect("b", key="another")),
+    ],
+    "effects without approval": [
+        change("votes", sent_at=12),
+        change("votes", decision="REJECTED", acknowledged=False),
+        lambda record: record.ledger[0].update(cents=200),
+    ],
+    "acknowledged decisions lost": [lambda record: record.stored_votes.clear(), never_run_b],
+    "workflows stuck": [lambda record: record.stuck.update(w0="RUNNING")],
+    "outcomes that the ledger contradicts": [
+        lambda record: record.calls.update(a=("call_a", "FAILED", "It did not happen")),
+        lambda record: record.told["a"].update(is_error=True),
+    ],
+    "unknown outcomes with no fault behind them": [
+        change("faults", life="worker-b.1"),
+        change("faults", name="worker: stop in order"),
+        change("faults", began=17, ended=18),
+        change("faults", began=8, ended=9),
+    ],
+    "pick-ups later than promised": [
+        change("orphans", seen={0: [11, 18]}),
+        change("orphans", seen={3: [11, 30]}),
+        change("lost_attempts", noticed_at=22),
+    ],
+}
+
+
+def broken(record):
+    return [name for name, found in violations(record).items() if found]
+
+
+def test_a_clean_record_breaks_nothing():
+    assert broken(clean()) == []
+
+
+@pytest.mark.parametrize(
+    ("guarantee", "spoil"), [(name, each) for name, ways in SPOILERS.items() for each in ways]
+)
+def test_each_violation_is_reported_under_its_own_name(guarantee, spoil):
+    record = clean()
+    spoil(record)
+    assert broken(record) == [guarantee]
+
+
+def test_the_time_that_the_sweep_was_down_is_not_held_against_it():
+    record = clean()
+    record.lost_attempts[0].noticed_at = 24
+    record.faults.append(Fault("beat: kill", "beat", "beat.2", began=18, ended=23))
+    assert broken(record) == []

@@ -1,0 +1,82 @@
+"""One worker with one tools slot meets every kind of bad tool, and must outlive them all."""
+
+import signal
+
+import psutil
+import pytest
+
+from tests.processes.support import living, noted, run_tool, tell, use_hazards, wait_for_note
+from tests.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster(module_cluster, module_claude):
+    use_hazards(module_cluster, module_claude)
+    module_cluster.env["HITL_LEASE_SECONDS"] = "600"  # So the sweep has no part in what follows.
+    for node in (module_cluster.worker(concurrency=1), module_cluster.web()):
+        node.ready()
+    return module_cluster
+
+
+@pytest.mark.parametrize(
+    ("tool", "cause"),
+    [
+        ("hang", "It was killed at its timeout of 2 s."),
+        ("hang_async", "It was killed at its timeout of 2 s."),
+        ("exit_politely", "It raised SystemExit: 4"),
+        ("exit_at_once", "Its process exited with status 3 before it reported a result."),
+        ("segfault", "Its process was killed by signal 11 before it reported a result."),
+        ("leave_a_thread", "It raised TimeoutError: The provider is slow"),
+    ],
+)
+def test_nothing_is_left_of_a_tool_that_gave_no_result(cluster, tool, cause):
+    workflow_id = run_tool(cluster, tool)
+
+    (call,) = cluster.wait_for(workflow_id, "PAUSED_FOR_RESOLUTION")["calls"]
+    assert (call["status"], call["reason"]) == ("UNKNOWN", cause)
+    pids = wait_for_note(cluster, workflow_id, "began")["pids"]
+    wait_until(lambda: not living(pids), 5, what="the tool and its children to be gone")
+    assert cluster.wait_for(run_tool(cluster, "behave"), "COMPLETED")["output"] == "fine"
+
+
+@pytest.mark.parametrize(
+    ("tool", "result"), [("be_async", "awaited"), ("use_multiprocessing", "42")]
+)
+def test_a_tool_may_start_processes_of_its_own(cluster, tool, result):
+    assert cluster.wait_for(run_tool(cluster, tool), "COMPLETED")["output"] == result
+
+
+def test_one_process_serves_call_after_call_and_is_replaced_if_it_dies_idle(cluster):
+    def runner():
+        workflow_id = run_tool(cluster, "behave")
+        assert cluster.wait_for(workflow_id, "COMPLETED")["output"] == "fine"
+        return psutil.Process(wait_for_note(cluster, workflow_id, "effect")["pids"][0])
+
+    first = runner()
+    assert runner() == first
+    warden = first.parent()
+    first.kill()
+    wait_until(lambda: not living([warden.pid]))
+    assert runner() != first
+
+
+def test_a_tool_that_wakes_from_a_freeze_after_its_deadline_takes_no_further_step(cluster):
+    workflow_id = run_tool(cluster, "dawdle")
+    runner = psutil.Process(wait_for_note(cluster, workflow_id, "began")["pids"][0])
+    keepers = runner.parents()[:2]
+    for process in (*keepers, runner):
+        process.send_signal(signal.SIGSTOP)
+    tell(cluster, workflow_id)
+    overdue = "SELECT 1 FROM hitl.calls WHERE status = 'STARTED' AND deadline < hitl.now()"
+    wait_until(lambda: cluster.query(overdue))
+
+    runner.resume()  # Before those who would kill it.
+    try:
+        wait_until(lambda: not living([runner.pid]) or noted(cluster, workflow_id, "effect"))
+    finally:
+        for process in keepers:
+            process.resume()
+
+    (call,) = cluster.wait_for(workflow_id, "PAUSED_FOR_RESOLUTION")["calls"]
+    assert call["reason"] == "It was killed at its timeout of 2 s."
+    assert noted(cluster, workflow_id, "effect") == []
