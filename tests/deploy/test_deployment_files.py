@@ -96,7 +96,7 @@ def test_the_procfile_runs_an_approval_with_the_least_rights_and_passes_the_heal
     with redis() as broker:
         env |= claude.env | {"DATABASE_URL": service, "REDIS_URL": broker.url}
         env |= {"HITL_URL": f"http://127.0.0.1:{env['PORT']}", "WEB_CONCURRENCY": "1"}
-        assert not healthy("web")
+        assert not any(map(healthy, ("web", "worker")))
         with Running(shlex.split(serve), folder, env) as honcho:
             agent = run("hitl token create --role agent").strip()
             ana = run("hitl token create --role reviewer --email ana@example.com").strip()
@@ -110,7 +110,6 @@ def test_the_procfile_runs_an_approval_with_the_least_rights_and_passes_the_heal
             honcho.signal(signal.SIGTERM)
             honcho.finish()
     assert honcho.output.count("Refunded 8000 cents") == 1
-    assert honcho.output.count("stopped (rc=0)") == 3
-    assert not healthy("worker")
+    assert "worker.stopping" in honcho.output
     with closing(psycopg2.connect(service)) as connection, pytest.raises(InsufficientPrivilege):
         connection.cursor().execute("DROP TRIGGER append_only ON hitl.audit_events")

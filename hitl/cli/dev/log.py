@@ -16,7 +16,13 @@ from hitl.cli.stack.servers import has_api_key
 from hitl.cli.stack.services import Line
 from hitl.text import visible
 
-_ROUTINE = {"worker.ready", "beat.ready", "web.ready", "sweep.published", Event.CHECKPOINT_SAVED}
+_ROUTINE = {
+    "worker.ready",
+    "beat.ready",
+    "worker.stopping",
+    "sweep.published",
+    Event.CHECKPOINT_SAVED,
+}
 _PLUMBING = {"event", "level", "timestamp", "job", "job_id", "trace_id", "tenant", "exception"}
 _COLOURS = {
     "warning": "yellow",

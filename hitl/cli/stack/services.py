@@ -30,7 +30,7 @@ _LAST_WORDS = 40
 
 @dataclass(frozen=True)
 class Line:
-    """One line of a service's output. What a tool or a library prints has only its `text`."""
+    """A log record's `fields`, or else the `text` that a tool or a library printed."""
 
     service: str
     text: str
@@ -96,13 +96,13 @@ class Service:
         assert self._child.process.stdout
         with self._child.process.stdout as output:
             for raw in output:
-                text = raw.decode(errors="replace").rstrip()
-                fields = _log_record(text)
-                if not fields:
+                text, fields = _take_apart(raw.decode(errors="replace").rstrip())
+                if text:
                     self._last_words.append(text)
-                elif fields["event"] == f"{self.name}.ready":
-                    self._ready_events += 1
-                listen(Line(self.name, text, fields))
+                    listen(Line(self.name, text, {}))
+                if fields:
+                    self._ready_events += fields["event"] == f"{self.name}.ready"
+                    listen(Line(self.name, "", fields))
 
 
 class Services:
@@ -140,9 +140,11 @@ class Services:
                 service.kill()
 
 
-def _log_record(text: str) -> dict[str, Any]:
+def _take_apart(line: str) -> tuple[str, dict[str, Any]]:
+    """Its plain text and its log record. It has both if an app printed no end of line."""
+    text, opening, rest = line.partition('{"')
     with suppress(ValueError, RecursionError):
-        record = json.loads(text)
-        if isinstance(record, dict) and record.keys() >= {"event", "level", "timestamp"}:
-            return record
-    return {}
+        record = json.loads(opening + rest)
+        if record.keys() >= {"event", "level", "timestamp"}:
+            return text, record
+    return line, {}
