@@ -55,7 +55,7 @@ class WorkflowRow(Row):
     input_checkpoint_id: Mapped[Counter] = mapped_column(comment="As of the last user message.")
     queued_inputs: Mapped[Counter]
     turns: Mapped[Counter] = mapped_column(comment="Replies since the last message or retry.")
-    repeats: Mapped[Counter] = mapped_column(comment="Discarded or paused replies in a row.")
+    repeats: Mapped[Counter] = mapped_column(comment="Discarded replies in a row.")
     input_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
     output_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
     forgiven_tokens: Mapped[Counter] = mapped_column(sa.BigInteger, comment="As of the last retry.")
