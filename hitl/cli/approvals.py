@@ -16,7 +16,7 @@ from hitl.cli.options import (
     one_of,
     wait_option,
 )
-from hitl.errors import Forbidden, InvalidInput
+from hitl.errors import Forbidden, InvalidInput, InvalidParams
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.resources import Approval, Decision, Receipt
 
@@ -163,6 +163,9 @@ def _decide(
     except Refused as refusal:
         if refusal.code == "reason_required":
             raise InvalidInput(f'{refusal} Add --reason "...".') from None
+        if refusal.code == InvalidParams.code:
+            names = ", ".join(approval.params) or "none"
+            raise InvalidInput(f"{refusal}. The params of {approval.tool} are: {names}.") from None
         raise
     if as_json:
         output.print_json(receipt)

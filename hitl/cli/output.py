@@ -51,7 +51,7 @@ def print_json(value: Any) -> None:
 
 def quote(text: str) -> None:
     """Behind a bar, so that no line of it can pass for one of ours."""
-    click.echo(textwrap.indent(visible(text.rstrip()), "  | ", lambda line: True))
+    click.echo(textwrap.indent(visible(text).rstrip(), "  | ", lambda line: True))
 
 
 def fields(values: Mapping[str, object]) -> None:

@@ -106,7 +106,7 @@ def test_a_bad_edit_says_what_is_wrong_and_decides_nothing(cli, shop):
         (["cents=lots"], "cents"),
         (["cents=NaN"], "cents"),
         (["cents=1e999"], "cents"),
-        (["cent=5"], "cent"),
+        (["cent=5"], "The params of refund are: order_id, cents."),
         (["cents=8000"], "changes nothing"),
     ]:
         assert cause in cli.refusal("approvals", "edit", approval_id, *changes)

@@ -67,6 +67,7 @@ def test_check_works_with_no_app_and_on_a_folder(cli):
 
 
 def test_examples_pass_or_fail_with_the_rules_that_matched(cli):
+    assert "There is no policy-tests.toml" in cli.refusal("policy", "test")
     Path("policy-tests.toml").write_text(EXAMPLES)
     assert "2 examples passed." in cli("policy", "test")
     stricter = "policy", "test", "--policy", variant("5000", "10")

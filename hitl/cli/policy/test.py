@@ -25,8 +25,17 @@ from hitl.settings import Settings
 def test(examples: Path, file: Path | None, as_json: bool) -> None:
     """Check that example calls get the verdicts you expect.
 
-    Unless given, EXAMPLES is policy-tests.toml.
+    Unless given, EXAMPLES is policy-tests.toml. It has entries like this:
+
+    \b
+        [[examples]]
+        name = "a large refund asks"
+        tool = "refund"
+        params = { cents = 8000 }
+        expect = "ask"
     """
+    if not examples.exists():
+        raise PolicyError(f"There is no {examples}. `hitl policy test --help` shows what to write.")
     settings = Settings.load()
     policies = Policies(file or settings.hitl_policy)
     tiers = {name: tool.risk_tier for name, tool in load_app(settings.hitl_app).tools.items()}
