@@ -64,12 +64,8 @@ class Worker:
             self._handle(job)
         except jobs.LeaseLost:
             raise
-        except jobs.Postponed as why:
-            self._postpone(job, why)
-        except DatabaseUnavailable as error:  # That is no fault of the job's.
-            self._postpone(job, jobs.Postponed(str(error)))
         except Exception as error:
-            self._count_failure(job, error)
+            self._try_later(job, error)
 
     def _handle(self, job: JobRow) -> None:
         match Kind(job.kind):
@@ -95,7 +91,7 @@ class Worker:
         except Exception as error:
             # If `STARTED` was committed after all, so was the claim, and this one finds nothing.
             if job := self._claim(job_id, Kind.RUN_CALL):
-                self._count_failure(job, error)
+                self._try_later(job, error)
             else:
                 log.warning("call.not_launched", error=_describe(error))
             return
@@ -110,6 +106,14 @@ class Worker:
                 return
             time.sleep(_REPORT_EVERY_SECONDS)
         log.error("call.result_lost", call_id=run.context.call_id, outcome=type(outcome).__name__)
+
+    def _try_later(self, job: JobRow, error: Exception) -> None:
+        if isinstance(error, jobs.Postponed):
+            self._postpone(job, error)
+        elif isinstance(error, DatabaseUnavailable):  # That is no fault of the job's.
+            self._postpone(job, jobs.Postponed(str(error)))
+        else:
+            self._count_failure(job, error)
 
     def _postpone(self, job: JobRow, why: jobs.Postponed) -> None:
         log.warning("job.postponed", reason=str(why))

@@ -129,6 +129,10 @@ class Faults:
         self._hand = []
         self._next_at = time.monotonic() + every
 
+    @property
+    def all_dealt(self):
+        return len(self.history) >= len(DECK)
+
     def deal(self):
         if time.monotonic() < self._next_at:
             return

@@ -14,7 +14,10 @@ from tests.chaos.world import running_world
 
 STUCK_AFTER = 180
 _IN_FLIGHT = 80
+_LEAST_DONE_PER_FAULT = 10
 _TICK = 0.2
+# The libraries' own reports of the faults that we cause.
+_EXPECTED_ERRORS = ("Cannot connect to redis", "Failed to send a request to Slack")
 
 # Only to learn where people are needed, which would cost far more by polling the API.
 _STATE = """
@@ -34,13 +37,11 @@ _LEASES = """
 def run(folder, workflows, seed, fault_every, progress):
     orders = plan(workflows, seed)
     with running_world(folder, orders) as world, ThreadPoolExecutor(8) as hands:
-        return _Run(world, hands, Faults(world, seed, fault_every), fault_every).to_its_end(
-            progress
-        )
+        return _Run(world, hands, Faults(world, seed, fault_every)).to_its_end(progress)
 
 
 class _Run:
-    def __init__(self, world, hands, faults, fault_every):
+    def __init__(self, world, hands, faults):
         self.world, self.hands, self.faults = world, hands, faults
         self.people = People(world)
         orders = {order.name: order for each in world.orders.values() for order in each}
@@ -49,15 +50,13 @@ class _Run:
         self.waiting, self.open, self.seen, self.leases = deque(world.orders), {}, {}, {}
         self.answered, self.errands = set(), []
         self.began = time.monotonic()
-        # A short run is spread out, so that it meets every kind of fault.
-        self.spacing = fault_every * (len(DECK) + 1) / len(world.orders)
+        self.done = 0
 
     def to_its_end(self, progress):
         try:
-            while self.waiting or self.open or self.faults.active:
+            while self.waiting or self.open or self.faults.active or not self.faults.all_dealt:
                 self._tick()
-                done = len(self.world.orders) - len(self.waiting) - len(self.open)
-                progress(done, len(self.faults.history))
+                progress(self.done, len(self.faults.history))
                 time.sleep(_TICK)
         finally:
             self.people.going_home.set()
@@ -69,7 +68,9 @@ class _Run:
         return self.record
 
     def _tick(self):
-        if self.waiting or len(self.faults.history) < len(DECK):
+        # On a starved machine, restarts alone could otherwise use all the time that there is.
+        earned = self.done // _LEAST_DONE_PER_FAULT if self.waiting else 0
+        if len(self.faults.history) < len(DECK) + earned:
             self.faults.deal()
         self.faults.mend()
         self._revive_the_fallen()
@@ -83,10 +84,11 @@ class _Run:
                 self._close(workflow_id, f"{self.seen.get(workflow_id)} after {STUCK_AFTER} s")
 
     def _start_more(self):
-        while self.waiting and len(self.open) < _IN_FLIGHT:
-            started = len(self.world.orders) - len(self.waiting)
-            if time.monotonic() < self.began + started * self.spacing:
-                return
+        """A short run is spread out, so that it meets every kind of fault."""
+        kept_back = max(
+            len(self.world.orders) * (1 - (len(self.faults.history) + 1) / len(DECK)), 0
+        )
+        while len(self.waiting) > kept_back and len(self.open) < _IN_FLIGHT:
             workflow_id = self.waiting.popleft()
             self.open[workflow_id] = time.monotonic()
             self._send(self.people.start, workflow_id)
@@ -113,6 +115,7 @@ class _Run:
     def _close(self, workflow_id, trouble):
         took = time.monotonic() - self.open.pop(workflow_id)
         self.record.slowest = max(self.record.slowest, took)
+        self.done += 1
         if trouble:
             self.record.stuck[workflow_id] = trouble
 
@@ -139,8 +142,6 @@ class _Run:
     def _errors_logged(self):
         for node in self.world.cluster.nodes:
             for line in node.logs().splitlines():
-                is_json, is_error = line.startswith("{"), '"level": "error"' in line
-                if (is_json and is_error and "Cannot connect to redis" not in line) or (
-                    "Traceback" in line and not is_json
-                ):
+                is_error = '"level": "error"' in line or line.startswith("Traceback")
+                if is_error and not any(words in line for words in _EXPECTED_ERRORS):
                     yield f"{node.name()} logged {line[:300]}"

@@ -46,7 +46,7 @@ def test_a_worker_killed_at_any_point_pays_once_and_loses_nothing(cluster, claud
     # Whether a card needs one more update, and so one more publish, depends on who is quicker.
     assert all("publish" in point or point.startswith("card") for point in missed)
     assert not missed & LANDMARKS
-    bank.recover()
+    bank.recover(cut_short=sum(map(is_between_started_and_result, points)))
 
     for point, workflow_id in victims.items():
         with subtests.test(point):
@@ -112,10 +112,12 @@ class Bank:
         worker.ready()
         return True
 
-    def recover(self):
+    def recover(self, cut_short):
         """Lets the leases lapse, and answers truthfully whatever people are then asked."""
-        unknown = "SELECT workflow_id FROM hitl.calls WHERE status = 'STARTED'"
-        wait_until(lambda: len(self.cluster.query(unknown)) <= 4, what="the survivors' results")
+        started = "SELECT workflow_id FROM hitl.calls WHERE status = 'STARTED'"
+        wait_until(
+            lambda: len(self.cluster.query(started)) <= cut_short, what="the survivors' results"
+        )
         clock = Clock(self.cluster.database)
         clock.move_to(clock.now() + LEASE + timedelta(minutes=3))
 

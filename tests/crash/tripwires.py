@@ -55,27 +55,24 @@ def reach(place):
             os.kill(os.getpid(), signal.SIGKILL)  # A tool is in a group of its own.
 
 
-def wire(owner, method, before=None, after=None):
+def wire(owner, method, what):
     original = getattr(owner, method)
 
     @functools.wraps(original)
     def wired(*args, **kwargs):
-        if before:
-            reach(f"before {before}")
+        reach(f"before {what}")
         result = original(*args, **kwargs)
-        if after:
-            reach(f"after {after}")
+        reach(f"after {what}")
         return result
 
     setattr(owner, method, wired)
 
 
-wire(DefaultDialect, "do_commit", "commit", "commit")
-wire(Celery, "send_task", "publish", "publish")
-wire(WebClient, "api_call", "Slack request", "Slack request")
-wire(WebhookClient, "send_dict", "Slack request", "Slack request")
-wire(httpx2.Client, "send", before="model request")
-wire(httpx2.Response, "close", after="model request")
+wire(DefaultDialect, "do_commit", "commit")
+wire(Celery, "send_task", "publish")
+wire(WebClient, "api_call", "Slack request")
+wire(WebhookClient, "send_dict", "Slack request")
+wire(httpx2.Client, "send", "model request")
 
 
 @signals.task_prerun.connect

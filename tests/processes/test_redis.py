@@ -28,7 +28,7 @@ def redis(cluster):
 def test_paused_workflows_hold_no_key_connection_or_process(cluster, redis):
     def footprint():
         wait_until(lambda: not cluster.query("SELECT 1 FROM hitl.jobs WHERE due_at <= hitl.now()"))
-        wait_until(lambda: all("binding" in key for key in redis.keys()), what="empty queues")
+        wait_until(lambda: all("binding" in key for key in redis.scan_iter()), what="empty queues")
         family = [each for node in cluster.nodes for each in node.container.family()]
         return set(redis.keys()), {each.pid for each in family}
 
@@ -38,7 +38,7 @@ def test_paused_workflows_hold_no_key_connection_or_process(cluster, redis):
         cluster.wait_for(workflow_id, "PAUSED_FOR_APPROVAL")
 
     assert footprint() == before
-    assert all(key.startswith("hitl") for key in redis.keys())  # noqa: SIM118
+    assert all(key.startswith("hitl") for key in redis.scan_iter())
     # What is left is the pools', which the slots bound.
     sessions = "SELECT state FROM pg_stat_activity WHERE datname = current_database()"
     assert len(cluster.query(sessions)) < len(workflows) / 2
