@@ -59,7 +59,7 @@ def test_from_a_wheel_with_no_terminal_and_no_key_it_plays_every_part_and_says_s
 
     assert row(demo.output, "A-100").endswith("8000 0 → 8000 4 Mill Lane")
     assert row(demo.output, "A-102").endswith("120000 0 → 120000 4 Mill Lane")
-    assert row(demo.output, "A-103").endswith("4 Mill Lane → 12 Quay Street")
+    assert row(demo.output, "A-103").endswith("4 Mill Lane → 9 Quay Road")
     assert "\x1b" not in demo.raw
     assert [path.name for path in folder.iterdir()] == [".env"]
     assert list(scratch.iterdir()) == []

@@ -38,7 +38,8 @@ def create(server_url: str) -> str:
 
 
 def every(dsn: str) -> list[dict[str, Any]]:
-    return execute(dsn, "SELECT * FROM orders ORDER BY order_id")
+    columns = "order_id, item, cents, refunded_cents, ship_to"
+    return execute(dsn, f"SELECT {columns} FROM orders ORDER BY order_id")
 
 
 def execute(dsn: str, statement: str, *values: object) -> list[dict[str, Any]]:

@@ -2,8 +2,10 @@
 
 import shlex
 import shutil
+import sys
 import sysconfig
 from contextlib import AbstractContextManager
+from io import TextIOWrapper
 
 import click
 from rich.console import Console, RenderableType
@@ -26,6 +28,8 @@ _WIDEST = 100
 class Screen:
     def __init__(self, *, interactive: bool) -> None:
         self._interactive = interactive
+        if isinstance(sys.stdout, TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # Not every locale has our marks.
         self._console = Console(highlight=False, markup=False, emoji=False)
         self._console.width = min(self._console.width, _WIDEST) if interactive else _WIDEST
 

@@ -6,7 +6,7 @@ from hitl.embedded.messages import Json, Reply
 
 REQUEST = (
     "My parcel arrived crushed. Please refund the filter papers and the kettle, send my coffee "
-    "beans to 12 Quay Street instead, and refund the espresso machine too."
+    "beans to 9 Quay Road instead, and refund the espresso machine too."
 )
 
 
@@ -40,7 +40,7 @@ _STEPS = (
     _Step(
         "The beans have yet to ship, so their address can still change.",
         "run_sql",
-        {"query": "UPDATE orders SET ship_to = '12 Quay Street' WHERE order_id = 'A-103'"},
+        {"query": "UPDATE orders SET ship_to = '9 Quay Road' WHERE order_id = 'A-103'"},
         "the new address for the beans",
     ),
     _Step(
