@@ -37,11 +37,6 @@ def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list
     return tx.all(waiting.order_by(ClickRow.received_at, ClickRow.click_id))
 
 
-def up_to(tx: Tx, click: ClickRow) -> list[ClickRow]:
-    """The unhandled clicks on its review that came before it, and then itself."""
-    return [*unhandled(tx, click.review_id, before=click.received_at), click]
-
-
 def mark_handled(tx: Tx, click: ClickRow) -> bool:
     """False if it already was."""
     marked = (

@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 
+from hitl.approvals import clicks
 from hitl.errors import Conflict
 from hitl.testing import call
 from tests.channels.conftest import refund
@@ -178,3 +179,16 @@ def test_a_click_made_in_time_counts_though_slack_is_down_until_after_the_expiry
     office.h.advance("3m")
 
     assert office.effects == [("A-100", 8000)]
+
+
+def test_a_click_that_cannot_be_judged_holds_up_later_ones_only_for_a_while(office):
+    (approval_id,) = office.ask().pending_approvals
+    with office.database.transaction() as tx:
+        clicks.receive(tx, "unreadable", approval_id, {})
+
+    office.press(office.cards()[0], "Approve", "ana")
+    assert office.effects == []
+    office.h.advance("6m")
+
+    assert office.effects == [("A-100", 8000)]
+    assert office.cards()[1].text == "A click job keeps failing"

@@ -143,9 +143,16 @@ def test_with_a_revoked_token_the_timers_still_run_and_no_job_is_left(open_offic
         assert tx.all(sa.select(JobRow)) == []
 
 
-def test_a_group_with_no_channel_is_noted_on_the_approval(open_office):
+def test_a_group_with_no_channel_is_noted_and_gets_its_card_once_it_has_one(open_office):
     office = open_office(shop.POLICY.replace('slack_channel = "C0SUPPORT"', ""))
-    assert "support has no `slack_channel`" in delivery_error(office, office.ask())
+    workflow = office.ask()
+    assert "support has no `slack_channel`" in delivery_error(office, workflow)
+
+    (office.policy_path / "default.toml").write_text(shop.POLICY)
+    office.engine.policies.refresh()
+    office.h.advance("16m")
+
+    assert (len(office.cards()), delivery_error(office, workflow)) == (1, None)
 
 
 @pytest.fixture

@@ -116,8 +116,8 @@ def test_a_tenants_card_goes_to_its_own_channel_and_only_its_own_people_decide(o
     acme = shop.POLICY.replace("C0SUPPORT", "C0ACME").replace("ana@", "eve@")
     office = open_office(acme=acme)
     office.slack.add_channel("C0ACME")
-    office.ask(refund(700, "ACME-1"), tenant="acme", workflow_id="same")
-    office.ask(refund(800, "A-1"), workflow_id="same")
+    office.ask(refund(700, "ACME-1"), tenant="acme")
+    office.ask(refund(800, "A-1"))
     (our_card,), (their_card,) = office.cards(), office.cards("C0ACME")
     assert "ACME-1" not in our_card.shown
     assert "tenant acme" in their_card.shown

@@ -96,7 +96,7 @@ def _sorting_failures() -> Iterator[None]:
 
 
 def _failure(status: int, code: str, headers: Mapping[str, Any]) -> HitlError:
-    if status == HTTPStatus.TOO_MANY_REQUESTS:
+    if status == HTTPStatus.TOO_MANY_REQUESTS or code == "ratelimited":
         asked = header(headers, "retry-after")
         seconds = int(asked) if asked.isdecimal() else 1
         return Throttled(f"Slack asked us to wait {seconds} s.", at_least=seconds)

@@ -46,7 +46,8 @@ class SlackChannel:
             with self._database.transaction() as tx:
                 jobs.release(tx, job, wait.delay, error=str(wait))
             # Left to the sweep, a wait of one second would last five.
-            self._alarm.set(wait.delay.total_seconds(), partial(self._ring, job.job_id, job.kind))
+            ring = partial(self._slack.ring, [(job.job_id, job.kind)])
+            self._alarm.set(wait.delay.total_seconds(), ring)
 
     def _do(self, job: JobRow) -> None:
         if job.kind == Kind.ALERT:
@@ -66,7 +67,3 @@ class SlackChannel:
             yield
         finally:
             self._posting.release()
-
-    def _ring(self, job_id: int, kind: str) -> None:
-        with self._database.transaction() as tx:
-            tx.rings.append((job_id, kind))

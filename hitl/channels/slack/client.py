@@ -54,6 +54,11 @@ class Slack:
                 return
         self.api.write("chat.postEphemeral", channel=origin.channel, user=user_id, **content)
 
+    def ring(self, rings: list[tuple[int, str]]) -> None:
+        """Tells the workers of jobs that an earlier transaction has left."""
+        with self.engine.database.transaction() as tx:
+            tx.rings += rings
+
     def addresses(self, tenant: str, groups: Iterable[str]) -> list[str]:
         """The channels of these groups, in that tenant's policy as it is today."""
         known = self.engine.policies.for_tenant(tenant).groups

@@ -1,5 +1,6 @@
 """The CLICK job: finds out who clicked, has the engine judge it, and tells them of a refusal."""
 
+from hitl import jobs
 from hitl.approvals import clicks
 from hitl.audit import Actor
 from hitl.channels.slack import posts
@@ -7,7 +8,7 @@ from hitl.channels.slack.api import Refused
 from hitl.channels.slack.click import Click
 from hitl.channels.slack.client import Slack
 from hitl.engine.click import Answer, apply_click
-from hitl.errors import Forbidden
+from hitl.errors import DatabaseUnavailable, Forbidden
 from hitl.schemas.enums import Via
 from hitl.store.tables import ClickRow, JobRow
 from hitl.telemetry import log
@@ -16,16 +17,13 @@ from hitl.telemetry import log
 def judge(slack: Slack, job: JobRow) -> None:
     database = slack.engine.database
     with database.transaction() as tx:
-        row = clicks.find(tx, job.key)
-        if row is None:
+        if (row := clicks.find(tx, job.key)) is None:
             return
-        in_line = [] if row.handled_at else clicks.up_to(tx, row)
-        for each in in_line:
-            origin = Click.model_validate(each.payload).origin
-            if origin.channel and origin.ts:
-                posts.adopt(tx, each.review_id, origin.channel, origin.ts)
-    for each in in_line:
-        _apply(slack, each)
+        earlier = clicks.unhandled(tx, row.review_id, before=row.received_at)
+    if not row.handled_at:
+        for each in earlier:
+            _let_go_first(slack, each)
+        _apply(slack, row)
     with database.transaction() as tx:
         refusal = clicks.refusal_of(tx, row)
     if refusal:
@@ -36,8 +34,19 @@ def judge(slack: Slack, job: JobRow) -> None:
             log.warning("slack.refused", user=click.user_id, error=str(error))
 
 
+def _let_go_first(slack: Slack, earlier: ClickRow) -> None:
+    try:
+        _apply(slack, earlier)
+    except (jobs.Postponed, DatabaseUnavailable):
+        raise
+    except Exception as error:  # Its own job will fail visibly. It must not take ours with it.
+        log.warning("slack.click_passed_over", click_id=earlier.click_id, error=repr(error))
+
+
 def _apply(slack: Slack, row: ClickRow) -> None:
     click = Click.model_validate(row.payload)
+    with slack.engine.database.transaction() as tx:
+        posts.adopt(tx, click.origin)
     answer: Answer | Forbidden = click.answer
     try:
         name = slack.people.address_of(click)

@@ -26,7 +26,7 @@ from hitl.channels.slack.blocks import (
     within,
 )
 from hitl.identity.tokens import DEFAULT_TENANT
-from hitl.text import visible
+from hitl.text import to_json, visible
 
 SHOW_ALL = "show_all"
 NEEDS_REASON = ":reasoned"
@@ -57,7 +57,8 @@ def message(
             block_id=card.review_id, elements=list(map(plain, _small_print(card, repeated)))
         ),
     ]
-    gist = within(f"{card.title} ({', '.join(shortened(card.params, 200).splitlines())})", 300)
+    params = ", ".join(f"{name}: {to_json(value)}" for name, value in card.params.items())
+    gist = within(f"{card.title} ({params[:300] or 'no params'})", 300)
     return content(" ".join(filter(None, [heading, escaped(gist)])), blocks)
 
 

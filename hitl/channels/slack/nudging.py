@@ -22,6 +22,10 @@ _MOST_LISTED = 20
 
 def remind(slack: Slack, job: JobRow) -> None:
     card, threads = _card_and_threads(slack, job)
+    if card.is_open and not threads:
+        # Slack, or the group's channel, may have been set up since it was asked.
+        with slack.engine.database.transaction() as tx:
+            jobs.ensure(tx, jobs.Kind.CARD, card.review_id)
     for post in threads:
         if card.is_open and not post.reminded:
             with pacing.turn(slack.engine.database, Lane.of_posts(post.address), urgent=False):

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl import jobs
+from hitl.channels.slack.click import Origin
 from hitl.store.database import Tx
 from hitl.store.tables import SlackPostRow as Post
 
@@ -40,10 +41,13 @@ def confirm(tx: Tx, review_id: str, address: str, channel: str, ts: str, **value
     )
 
 
-def adopt(tx: Tx, review_id: str, channel: str, ts: str) -> None:
+def adopt(tx: Tx, pressed: Origin) -> None:
     """A card whose post was never confirmed makes itself known when someone presses it."""
-    new = insert(Post).values(review_id=review_id, address=channel, channel=channel, ts=ts)
-    tx.execute(new.on_conflict_do_nothing())
+    if (channel := pressed.channel) and pressed.ts:
+        new = insert(Post).values(
+            review_id=pressed.review_id, address=channel, channel=channel, ts=pressed.ts
+        )
+        tx.execute(new.on_conflict_do_nothing())
 
 
 def remove(tx: Tx, post: Post) -> None:

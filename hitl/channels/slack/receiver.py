@@ -9,8 +9,7 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from hitl.approvals import clicks
-from hitl.channels.cards import read_card
-from hitl.channels.slack import interactions, posts
+from hitl.channels.slack import interactions, processing
 from hitl.channels.slack.alarm import Alarm
 from hitl.channels.slack.api import Refused
 from hitl.channels.slack.blocks import REASON, within
@@ -25,7 +24,6 @@ from hitl.errors import Conflict, HitlError, InvalidInput, NotFound
 from hitl.jobs import Postponed
 from hitl.settings import Settings
 from hitl.telemetry import log
-from hitl.text import digest_of
 
 T = TypeVar("T")
 
@@ -106,8 +104,12 @@ class Receiver:
             attempt.if_unfinished = _IN_DOUBT
             if time.monotonic() >= attempt.deadline:
                 raise TimeoutError
+            # The commit is all that Slack's answer waits for. Redis comes after.
+            rings, tx.rings = tx.rings, []
         if is_new:
-            self._alarm.set(_SHOW_PROCESSING_AFTER_SECONDS, partial(self._show_processing, click))
+            self._work.submit(self._slack.ring, rings)
+            show = partial(processing.show, self._slack, click.origin)
+            self._alarm.set(_SHOW_PROCESSING_AFTER_SECONDS, show)
 
     def _open(self, sent: Interaction, dialog: Dialog) -> None:
         self._slack.api.write("views.open", trigger_id=sent.trigger_id, view=dialog.view)
@@ -125,26 +127,6 @@ class Receiver:
             self._slack.whisper(sent.origin, sent.user_id, words)
         except (Refused, Postponed) as error:
             log.warning("slack.refused", user=sent.user_id, error=str(error))
-
-    def _show_processing(self, click: Click) -> None:
-        """For when no worker is there to show more."""
-        origin = click.origin
-        with self._database.snapshot() as tx:
-            if not (origin.response_url and clicks.unhandled(tx, origin.review_id)):
-                return
-            pressed = [each for each in posts.of(tx, origin.review_id) if each.ts == origin.ts]
-            if not pressed:
-                return
-            post, card = pressed[0], read_card(tx, self._slack.engine, origin.review_id)
-        content = self._slack.draw(card, post.address, repeated=post.repeated)
-        if digest_of(content) == post.shown:
-            return
-        try:
-            self._slack.api.respond(origin.response_url, replace_original=True, **content)
-        finally:
-            # A worker may have written the decision just before we wrote this.
-            with self._database.transaction() as tx:
-                posts.redraw(tx, post)
 
 
 def _before(attempt: _Attempt, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
