@@ -6,6 +6,7 @@ from hitl.policy import Policies
 from hitl.settings import Settings
 from hitl.store import schema
 from hitl.store.database import Database, Doorbell
+from hitl.store.tables import Row
 
 
 def open_database(
@@ -31,4 +32,5 @@ def open_engine(
     )
     schema.require_current(database)
     database.close()
+    Row.registry.configure()  # Once, here, instead of in the first job of each forked process.
     return engine

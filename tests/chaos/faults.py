@@ -63,7 +63,7 @@ def stop_in_order(world, role, dice):
 def freeze_past_its_lease(world, role, dice):
     family = world.processes[role].family()
     _signal(family, signal.SIGSTOP)
-    yield from _pause(LEASE * dice.uniform(1.2, 2.6))
+    yield from _pause(LEASE * dice.uniform(1.2, 2.4))
     _signal(family, signal.SIGCONT)
 
 

@@ -7,7 +7,7 @@ REVIEWERS = ("ana@example.com", "ben@example.com")
 
 # Slack takes one post a second in a channel, so its share of the orders is spread over several.
 CHANNELS = {f"slack{n}": f"C0DESK{n}" for n in range(8)}
-_SLACK_SHARE = 0.15
+_SLACK_SHARE = 0.1
 _NEEDS_TWO_OVER = 50_000
 
 

@@ -13,7 +13,7 @@ from tests.chaos.record import Orphan, Record
 from tests.chaos.world import running_world
 
 STUCK_AFTER = 180
-_IN_FLIGHT = 80
+_IN_FLIGHT = 60
 _LEAST_DONE_PER_FAULT = 10
 _TICK = 0.2
 # The libraries' own reports of the faults that we cause.

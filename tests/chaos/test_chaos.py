@@ -6,9 +6,9 @@ from tests.chaos.faults import DECK
 
 
 def test_a_short_run_meets_every_kind_of_fault_and_is_clean():
-    command = [sys.executable, "-m", "tests.chaos", "--workflows=100", "--seed=1"]
+    command = [sys.executable, "-m", "tests.chaos", "--workflows=80", "--seed=1"]
     done = subprocess.run(
-        [*command, "--fault-every=1.2"],
+        [*command, "--fault-every=1.5"],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,

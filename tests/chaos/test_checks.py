@@ -64,9 +64,9 @@ SPOILERS = {
         change("faults", began=8, ended=9),
     ],
     "pick-ups later than promised": [
-        change("orphans", seen={0: [11, 18]}),
-        change("orphans", seen={3: [11, 30]}),
-        change("lost_attempts", noticed_at=22),
+        change("orphans", seen={0: [11, 20]}),
+        change("orphans", seen={3: [11, 34]}),
+        change("lost_attempts", noticed_at=24),
     ],
 }
 
@@ -90,6 +90,6 @@ def test_each_violation_is_reported_under_its_own_name(guarantee, spoil):
 
 def test_the_time_that_the_sweep_was_down_is_not_held_against_it():
     record = clean()
-    record.lost_attempts[0].noticed_at = 24
+    record.lost_attempts[0].noticed_at = 26
     record.faults.append(Fault("beat: kill", "beat", "beat.2", began=18, ended=23))
     assert broken(record) == []

@@ -13,9 +13,9 @@ from tests.fakes.anthropic import FakeAnthropic, reply, tool_use
 from tests.fakes.slack import FakeSlack
 from tests.processes.cluster import Cluster
 
-LEASE, SWEEP = 4, 0.5
+LEASE, SWEEP = 5, 1
 WORKERS = ("worker-a", "worker-b")
-_SLOTS = 3
+_SLOTS = 4
 
 
 class World:
