@@ -7,7 +7,7 @@ from hitl.app.agent import DEFAULT_MODEL
 from hitl.cli.demo import report, script
 from hitl.cli.demo.deployment import POLICY, Deployment, throwaway
 from hitl.cli.demo.screen import Screen
-from hitl.cli.stack.servers import has_api_key, read_environment, stop_as_on_ctrl_c
+from hitl.cli.stack.servers import has_api_key, interrupt_on_signals, read_environment
 from hitl.errors import HitlError
 from hitl.policy import load_policy
 from hitl.schemas.enums import ApprovalStatus, CallStatus, Role, Vote, WorkflowStatus
@@ -19,7 +19,7 @@ _WITHOUT_CLAUDE = "To run the demo on a scripted model, unset ANTHROPIC_API_KEY.
 
 
 def run() -> None:
-    stop_as_on_ctrl_c()
+    interrupt_on_signals(only_once=True)
     _, env = read_environment()
     policy = load_policy(POLICY)
     screen = Screen(interactive=sys.stdin.isatty() and sys.stdout.isatty())

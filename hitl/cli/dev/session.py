@@ -15,8 +15,8 @@ from hitl.cli.stack.servers import (
     Servers,
     embedded_servers,
     has_api_key,
+    interrupt_on_signals,
     read_environment,
-    stop_as_on_ctrl_c,
     with_local_model,
 )
 from hitl.cli.stack.services import Services
@@ -30,7 +30,7 @@ _LOOK_EVERY_SECONDS = 0.25
 
 
 def run() -> None:
-    stop_as_on_ctrl_c()
+    interrupt_on_signals(only_once=False)
     settings, _ = read_environment()
     if not settings.hitl_policy.exists():
         raise ConfigError(f"There is no {settings.hitl_policy} here. `hitl init` writes one.")

@@ -59,8 +59,19 @@ def with_local_model(env: Mapping[str, str], url: str) -> dict[str, str]:
     }
 
 
-def stop_as_on_ctrl_c() -> None:
-    """So that `kill`, or closing the terminal, cleans up too."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+def interrupt_on_signals(*, only_once: bool) -> None:
+    """Makes `kill`, or closing the terminal, clean up as Ctrl-C does.
+
+    With `only_once`, a second signal cannot cut the cleaning up short.
+    """
+    heard = False
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal heard
+        if not (heard and only_once):
+            heard = True
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # `nohup` has its way.
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, interrupt)
