@@ -40,10 +40,10 @@ class Settings(BaseSettings):
     database_url: str | None = Field(None, repr=False)
     redis_url: str | None = Field(None, repr=False)
     port: int = Field(8000, ge=1, le=65535)
+    web_concurrency: int = Field(2, ge=1, le=1000)
 
     hitl_app: str | None = None
     hitl_policy: Path = Path("policy.toml")
-    hitl_public_url: BaseUrl | None = None
     hitl_sweep_seconds: Seconds = 5
     hitl_lease_seconds: Seconds = 30
     hitl_requests_per_minute: int = Field(12_000, gt=0)

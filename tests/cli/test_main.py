@@ -68,6 +68,6 @@ def test_the_docs_give_every_command_with_each_of_its_options():
             assert [option for option in options if option not in usage[0]] == [], name
 
 
-@pytest.mark.parametrize("variable", [*VARIABLES, "WEB_CONCURRENCY", "HITL_TEST_DATABASE_URL"])
+@pytest.mark.parametrize("variable", [*VARIABLES, "HITL_TEST_DATABASE_URL"])
 def test_the_docs_give_every_setting(variable):
     assert f"| `{variable}` |" in pages.read("docs/configuration.md")

@@ -57,7 +57,8 @@ def test_a_dotenv_as_people_save_it_reads_like_a_clean_one(load, content):
         ("HITL_LEASE_SECONDS=30s", "HITL_LEASE_SECONDS: Input should be a valid number"),
         ("HITL_SWEEP_SECONDS=nan", "HITL_SWEEP_SECONDS"),
         ("HITL_URL=localhost:8000", "HITL_URL: Input should look like https://host"),
-        ("HITL_PUBLIC_URL=http://host:port", "HITL_PUBLIC_URL: Input should look like"),
+        ("WEB_CONCURRENCY=many", "WEB_CONCURRENCY: Input should be a valid integer"),
+        ("SLACK_API_URL=http://host:port", "SLACK_API_URL: Input should look like"),
     ],
 )
 def test_a_dotenv_that_cannot_be_read_is_refused_with_the_cause_and_no_secret(load, content, cause):
