@@ -48,7 +48,7 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
     def stop() -> None:
         if state.should_stop is None and not forks:
             _hand_back_after(min(_FINISH_SECONDS, engine.lease.total_seconds()), worker().leases)
-        state.should_stop = os.EX_OK
+        state.should_stop = os.EX_OK  # type: ignore[assignment]
 
     def count_lost_child(exception: Exception, args: tuple[int, str], **details: Any) -> None:
         if isinstance(exception, WorkerLostError):
