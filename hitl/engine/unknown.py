@@ -63,7 +63,7 @@ def keep_answerable(locked: Locked, resolution: ResolutionRow) -> ResolutionRow:
 def close_resolution(locked: Locked, resolution: ResolutionRow, **changes: Any) -> None:
     tx = locked.tx
     reviews.change_if_open(tx, ResolutionRow, resolution, closed_at=tx.now, **changes)
-    jobs.drop(tx, resolution.review_id, jobs.Kind.TIMER)
+    jobs.drop(tx, resolution.review_id, jobs.Kind.TIMER, jobs.Kind.REMINDER)
     asking.show_card(locked, resolution.review_id)
 
 

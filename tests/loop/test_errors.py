@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from hitl.jobs import MAX_DELAYS
+from hitl.jobs import MAX_DELAYS, Kind
 from hitl.store.tables import JobRow
 from tests.fakes.anthropic import Dropped, Held, RawStream, StreamError, reply
 from tests.fakes.faults import HttpError
@@ -10,7 +10,14 @@ from tests.loop.support import lookup, next_try_in, start
 
 
 def test_a_passing_fault_leaves_a_job_that_any_worker_takes_up(deploy, database, shop, claude):
-    h = deploy()
+    h, jobs = deploy(), []
+
+    def respond(request):
+        with database.transaction() as tx:
+            jobs.append(tx.one(sa.select(JobRow).where(JobRow.kind == Kind.ASK_MODEL)))
+        return reply("Done")
+
+    claude.respond = respond
     for fault in [
         *(HttpError(status, retry_after=60) for status in (408, 409, 429, 500, 503, 529)),
         *(StreamError(status, reply(lookup())) for status in (429, 500, 529)),
@@ -20,14 +27,13 @@ def test_a_passing_fault_leaves_a_job_that_any_worker_takes_up(deploy, database,
         RawStream(b"event: message_start\ndata: {not json\n\n"),
         RawStream(b"event: message_start\ndata: \xff\n\n"),
     ]:
-        claude.script(fault, reply("Done"))
+        claude.script(fault)
         workflow = start(h)
-        assert (workflow.status, workflow.checkpoint_id) == ("RUNNING", 0)
-        assert next_try_in(database) is not None, fault
 
         deploy().advance("90s")
 
         assert h.workflow(workflow.workflow_id).output == "Done", fault
+        assert (jobs[-1].delays, jobs[-1].failures) == (1, 0), fault
         assert claude.requests[-1] == claude.requests[-2]
         assert (shop.ran, next_try_in(database)) == ([], None)
 

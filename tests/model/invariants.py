@@ -30,7 +30,7 @@ class World:
             sorted(rig.rows(CallRow), key=lambda row: row.seq),
             sorted(rig.rows(ApprovalRow), key=lambda row: row.seq),
             rig.rows(ResolutionRow, ResolutionRow.closed_at.is_(None)),
-            rig.rows(JobRow),
+            sorted(rig.rows(JobRow), key=lambda row: row.job_id),
         )
 
     @property
@@ -40,6 +40,9 @@ class World:
     @property
     def unknown(self):
         return [each for each in self.calls if each.status == "UNKNOWN"]
+
+    def jobs_of(self, kind):
+        return [job for job in self.jobs if job.kind == kind]
 
     def has_job(self, key, *kinds):
         return any(job.key == str(key) and job.kind in kinds for job in self.jobs)

@@ -192,6 +192,17 @@ class Machine(RuleBasedStateMachine):
             task.step(Fault.DIE_BEFORE_COMMIT if stage == "before STARTED" else Fault.DIE)
         self.wait(then, sweeps=True)
 
+    @when(lambda self: self.world.jobs_of(Kind.ASK_MODEL))
+    def wake_a_worker_whose_job_was_taken_over(self):
+        rig = self.rig
+        message = min((job.job_id, job.kind) for job in self.world.jobs_of(Kind.ASK_MODEL))
+        frozen = rig.begin(message).step()
+        rig.pass_time(LEASE)
+        rig.begin(message).step()
+        taken_over = World.read(rig)
+        frozen.finish()
+        assert World.read(rig) == taken_over, "A worker wrote after losing its lease."
+
     @when(lambda self: self.rig.queue, pick=picks, steps=st.integers(0, 3), twice=st.booleans())
     def take_a_job(self, pick, steps, twice):
         """Out of order, and perhaps leaving a copy of its message to arrive later."""
@@ -215,7 +226,7 @@ class Machine(RuleBasedStateMachine):
     @when(lambda self: self.world.jobs, flush=st.booleans())
     def upset_redis(self, flush):
         """Loses every message, or else repeats one for each job, whether or not it is due."""
-        repeats = sorted((job.job_id, job.kind) for job in self.world.jobs)
+        repeats = [(job.job_id, job.kind) for job in self.world.jobs]
         self.rig.queue[:] = [] if flush else self.rig.queue + repeats
 
     @rule(seconds=spans, sweeps=st.sampled_from([True, True, False]))

@@ -114,6 +114,17 @@ def test_it_is_reminded_and_escalated_once_and_never_settles_by_itself(rig, bank
     assert flow.call.status == "SUCCEEDED"
 
 
+def test_an_answer_withdraws_a_reminder_that_has_not_gone_out(rig):
+    flow = unknown(rig)
+    rig.pass_time(15 * MINUTE)
+    rig.sweep()
+    rig.work(leave=Kind.REMINDER)
+    assert rig.jobs(Kind.REMINDER)
+    flow.resolve("SUCCEEDED")
+    rig.work()
+    assert Kind.REMINDER not in rig.told
+
+
 @pytest.mark.parametrize("decides", [True, False])
 def test_the_escalation_group_answers_only_if_it_decides_and_only_once_escalated(rig, decides):
     rig.set_policy(
