@@ -1,20 +1,45 @@
 """Telling SQL that only reads from SQL that might write."""
 
+import re
+
 MAX_LENGTH = 100_000
+
+# sqlglot and PostgreSQL disagree on where some quotes and comments end, so a write could hide in
+# one. These are the forms that leave no doubt: no nesting, dollar quotes or escaped quotes.
+_PIECE = re.compile(
+    r"""
+      (?P<comment> --[^\n\r]* | /\* (?: (?! /\* | \*/ ) . )*+ \*/ )
+    | (?P<text> (?: ' (?: [^'\\] | \\[^'] )*+ ' )+ )
+    | (?P<name> (?: "[^"]*" )+ )
+    | (?P<placeholder> (?<!\w) \$[0-9]+ \b )
+    | (?P<plain> \w+ | (?! /\* ) [-+*/<>=~!@\#%^&|?()\[\],.:;\ \t\n\r] )
+    | .
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_BLANKS = {"comment": " ", "text": "'1'", "name": '"x"', "placeholder": " 1 "}
+# A function in a named schema is the user's own, even if it has a well-known name.
+_QUALIFIED_CALL = re.compile(r"\.\s*+[^\W\d]\w*+\s*+\(")
 
 
 def sql_writes(text: str) -> bool:
     """False only for exactly one PostgreSQL query that has no visible way to change anything."""
     if not isinstance(text, str):
         raise TypeError("sql_writes takes text")
-    # The server could run something other than what was parsed: a driver may stop reading at a
-    # NUL, and only sqlglot takes `{#` for the start of a comment.
-    if len(text) > MAX_LENGTH or "\0" in text or "{#" in text:
+    # A driver may stop reading at a NUL, and so run something other than what was parsed.
+    if len(text) > MAX_LENGTH or "\0" in text:
         return True
     try:
-        return not _only_reads(text)
+        bare = _PIECE.sub(_blanked, text)
+        return bool(_QUALIFIED_CALL.search(bare)) or not _only_reads(bare)
     except Exception:  # What cannot be parsed, for whatever reason, counts as a write.
         return True
+
+
+def _blanked(piece: re.Match[str]) -> str:
+    if piece.lastgroup is None:
+        raise ValueError("it could be read in two ways")
+    return _BLANKS.get(piece.lastgroup, piece[0])
 
 
 def _only_reads(text: str) -> bool:
@@ -35,9 +60,4 @@ def _only_reads(text: str) -> bool:
         *(exp.DML, exp.DDL, exp.Drop, exp.Alter, exp.TruncateTable, exp.Command),
         *(exp.Into, exp.Lock, exp.NextValueFor, exp.Anonymous, exp.AnonymousAggFunc),
     )
-    return isinstance(query, exp.Query) and not any(
-        isinstance(node, effects)
-        # A function in a named schema is the user's own, even if it has a well-known name.
-        or (isinstance(node, exp.Table) and node.db and isinstance(node.this, exp.Func))
-        for node in query.walk()
-    )
+    return isinstance(query, exp.Query) and not query.find(*effects)

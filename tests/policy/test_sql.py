@@ -1,4 +1,5 @@
 import pytest
+import sqlalchemy as sa
 
 from hitl.policy.sql import sql_writes
 
@@ -12,6 +13,8 @@ from hitl.policy.sql import sql_writes
         "WITH big AS (SELECT * FROM t WHERE n > %(n)s) SELECT data->>'k' FROM big LIMIT 5",
         "(SELECT 1) UNION (SELECT 2)",
         'SELECT "update", coalesce(a, 0)::int FROM t JOIN u USING (id)',
+        r"SELECT größe /* it's; */ FROM t WHERE a ~ '\d+ /* $$' AND b = 'it''s' AND c IN ($1,$2)",
+        "SELECT 1.5 * (t.n) FROM s.t WHERE at > now() - INTERVAL '1 day' AND j #>> '{a,b}' = E'x'",
     ],
 )
 def test_one_plain_query_is_a_read(query):
@@ -50,6 +53,8 @@ def test_one_plain_query_is_a_read(query):
         "SELECT * FROM purge_orders()",
         "SELECT billing.lower(1)",
         "SELECT * FROM billing.lower(1)",
+        "SELECT * FROM t, LATERAL billing.lower(1)",
+        'SELECT "Lower"(1)',
         "SELECT 1\0",
         pytest.param("SELECT " + "(" * 3000 + "1" + ")" * 3000, id="deep"),
         pytest.param("SELECT 1" + " " * 100_000, id="long"),
@@ -58,3 +63,21 @@ def test_one_plain_query_is_a_read(query):
 def test_anything_else_is_a_write_and_is_not_logged(statement, caplog):
     assert sql_writes(statement)
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT 1 AS \u00a0$$; DELETE FROM t; --$$",
+        "SELECT 1 /*/* */ , ' */; DELETE FROM t; --'",
+        "SELECT 1 /* /* */* */; DELETE FROM t; -- */",
+        "WITH a AS (SELECT 1 /*/* */ , ' */), d AS (DELETE FROM t --'\n) SELECT 1",
+        "SELECT 1, E'a'\n'\\''::text; DELETE FROM t; --'",
+    ],
+)
+def test_a_write_cannot_hide_where_the_parser_and_postgresql_read_differently(text, database):
+    with database.transaction() as tx:
+        tx.execute(sa.text("CREATE TEMPORARY TABLE t ON COMMIT DROP AS SELECT 1"))
+        tx.execute(sa.text(text))
+        assert tx.value(sa.text("SELECT count(*) FROM t")) == 0
+    assert sql_writes(text)
