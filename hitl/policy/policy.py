@@ -91,9 +91,10 @@ class Policy:
             for rule in self.rules_for(proposal.tool)
             if (objection := rule.objection(scope, earlier.get(rule.name, Decimal(0))))
         ]
-        # A rule takes the tier's place, but a shadow rule must not take an enforced tier's.
+        # A rule that matches takes the tier's place, but a shadow rule not an enforced tier's.
         enforced = self.enforces(tier)
-        if tier in TIER_MATCHES and not any(each.enforced or not enforced for each in found):
+        governed = any(each.certain and (each.enforced or not enforced) for each in found)
+        if tier in TIER_MATCHES and not governed:
             reason = f"Every {TIER_MATCHES[tier]} call needs approval."
             match = Match(name=TIER_MATCHES[tier], reason=reason)
             found.append(

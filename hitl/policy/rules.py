@@ -21,6 +21,8 @@ class Objection:
     requirement: Requirement
     timers: Timers
     enforced: bool
+    certain: bool = True
+    """False if the rule could not be evaluated, and so might not apply."""
 
 
 def resolve(policy: PolicySpec, terms: Terms) -> tuple[Requirement, Timers]:
@@ -48,14 +50,14 @@ class Rule:
 
     def objection(self, scope: Scope, earlier: Decimal) -> Objection | None:
         try:
-            action, reason = self.spec.action, self._reason(scope, earlier)
+            action, certain, reason = self.spec.action, True, self._reason(scope, earlier)
         except Unevaluable as cause:
-            action = Action.ASK
+            action, certain = Action.ASK, False
             reason = f"This rule could not be checked, so a person must decide: {cause}."
         if reason is None:
             return None
         match = Match(name=self.name, reason=reason)
-        return Objection(action, match, self._requirement, self._timers, self.enforced)
+        return Objection(action, match, self._requirement, self._timers, self.enforced, certain)
 
     def _reason(self, scope: Scope, earlier: Decimal) -> str | None:
         """Why the rule matches, if it does."""

@@ -110,6 +110,15 @@ def test_a_rule_that_cannot_be_evaluated_asks_even_if_it_denies(when, params, ca
     assert verdict.requirements == (Requirement(group="support"),)
 
 
+@pytest.mark.parametrize("tier", ["high", "critical"])
+def test_a_rule_that_cannot_be_evaluated_does_not_take_the_place_of_the_tier(tier):
+    small = policy('when = "params.cents < 100"\nreviewers = "finance"', defaults="quorum = 2")
+    assert names(small.judge(refund(tier, cents=99)).matches) == ["r1"]
+    verdict = small.judge(refund(tier, cents="1000000"))
+    assert names(verdict.matches) == ["r1", f"{tier}-risk"]
+    assert [each.group for each in verdict.requirements] == ["finance", "support"]
+
+
 @pytest.mark.parametrize(
     "when", ["int(params.card) > 1", "metadata[params.card] > 1", "sum([params.card]) > 1"]
 )
