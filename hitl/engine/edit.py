@@ -1,16 +1,17 @@
 """A reviewer changes the params: they are validated, judged afresh and asked about anew."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from hitl.approvals import clicks
+from hitl.approvals import clicks, reviews
 from hitl.audit import Actor
 from hitl.calls import records as calls
 from hitl.engine import asking, voting
 from hitl.engine.core import Engine, Locked
 from hitl.engine.judge import denial, judge, on_top_of, propose_again
 from hitl.errors import Conflict, InvalidInput
-from hitl.policy import Action
+from hitl.policy import Action, Verdict
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
@@ -35,7 +36,7 @@ def edit(
     verdict = judge(locked, proposal, CallRow.call_id != call.call_id)
     if verdict.action is Action.DENY:
         raise InvalidInput(denial(verdict), code="denied")
-    verdict = on_top_of(locked, old, verdict)
+    verdict = on_top_of(locked, old, _without_new_stand_ins(old, verdict))
     if any(each.require_reason for each in verdict.requirements) and not request.reason:
         raise InvalidInput("With this edit, it needs a written reason.", code="reason_required")
 
@@ -82,3 +83,17 @@ def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, dict[str
         for name in before | after
         if not same_json(before.get(name), after.get(name))
     }
+
+
+def _without_new_stand_ins(old: ApprovalRow, verdict: Verdict) -> Verdict:
+    """After an escalation they would decide at once, for a group that has had no time to answer."""
+    if not old.escalated:
+        return verdict
+    had = {(each.group, each.stand_in) for each in reviews.requirements_of(old)}
+    requirements = (
+        each
+        if (each.group, each.stand_in) in had
+        else each.model_copy(update={"escalation_decides": False})
+        for each in verdict.requirements
+    )
+    return replace(verdict, requirements=tuple(requirements))

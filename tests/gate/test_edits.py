@@ -116,6 +116,26 @@ def test_an_edit_into_a_rule_that_escalates_does_escalate(desk):
     assert [h.approve(edited, by).status for by in (MIA, FAY)] == ["RECORDED", "RESUMED"]
 
 
+def test_a_stand_in_cannot_edit_past_a_group_that_was_never_asked(desk):
+    h = desk(LARGE, 'when = "params.cents > 1000"\nreviewers = "finance"', defaults=STANDS_IN)
+    asked = h.asked(refund(500))
+    h.advance("61m")
+    edited = h.edit(asked, MIA, cents=5000)
+    assert (edited.status, h.ran) == ("RECORDED", [])
+    again = h.edit(edited.approval_id, ANA, cents=6000).approval_id
+    assert (h.approve(again, MIA).status, h.ran) == ("RECORDED", [])
+    h.approve(again, FAY)
+    assert h.ran == ["refund 6000"]
+
+
+def test_an_edit_clicked_in_time_counts_after_the_expiry(desk):
+    h = desk(LARGE)
+    h.click(h.asked(refund(500)), ANA, "EDITED", params={"cents": 200})
+    h.outage("5h")
+    h.catch_up()
+    assert h.ran == ["refund 200"]
+
+
 def test_an_edit_does_not_overtake_an_earlier_click(desk):
     h = desk(LARGE)
     asked = h.asked(refund(500))
