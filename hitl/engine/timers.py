@@ -37,10 +37,13 @@ def tend_approval(locked: Locked, approval_id: str) -> None:
     if approval.status is not ApprovalStatus.PENDING:
         settle(locked)
     elif tx.now < approval.expires_at:
-        approval = _nudge(locked, ApprovalRow, approval, voting.escalation_of(approval))
+        nudged = _nudge(locked, ApprovalRow, approval, voting.escalation_of(approval))
         asking.set_timer(
-            locked, approval_id, approval.remind_at, approval.escalate_at, approval.expires_at
+            locked, approval_id, nudged.remind_at, nudged.escalate_at, nudged.expires_at
         )
+        if nudged.escalated and not approval.escalated:
+            # A stand-in may have voted already, for another group, and cannot vote again.
+            tend_approval(locked, approval_id)
     elif not voting.awaits_clicks(locked, approval, before=approval.expires_at):
         asking.close(locked, approval, ApprovalStatus.EXPIRED)
         reason = (

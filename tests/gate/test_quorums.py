@@ -134,6 +134,14 @@ def test_with_escalation_decides_it_counts_from_then_on_toward_the_same_quorum(d
     assert [h.approve(asked, by).status for by in (MIA, ANA)] == ["RECORDED", "RESUMED"]
 
 
+def test_a_vote_that_the_escalation_makes_enough_approves_then(desk):
+    h = desk("", f'reviewers = "finance"\n{STANDS_IN}', support=[ANA, MIA])
+    asked = h.asked(refund(1))
+    assert h.approve(asked, MIA).status == "RECORDED"
+    h.advance("61m")
+    assert (h.approval(asked).status, h.ran) == ("APPROVED", ["refund 1"])
+
+
 def test_a_quorum_that_needs_the_requester_says_so_at_once(desk):
     h = desk(HUGE)
     assert h.approval(h.asked(refund(5000), requested_by=ANA)).warning is None
