@@ -11,7 +11,8 @@ from hitl.schemas.enums import CallStatus
 from hitl.store.database import Tx
 from hitl.store.tables import CallRow, HoldRow
 
-_LOCK = sa.text("LOCK TABLE hitl.holds IN ACCESS EXCLUSIVE MODE")
+# This mode waits for locking reads only. A stronger one would wait for a whole pg_dump.
+_LOCK = sa.text("LOCK TABLE hitl.holds IN EXCLUSIVE MODE")
 
 
 def covering(tx: Tx, call: CallRow) -> HoldRow | None:
@@ -20,6 +21,7 @@ def covering(tx: Tx, call: CallRow) -> HoldRow | None:
         .where(HoldRow.tenant.is_(None) | (HoldRow.tenant == call.tenant))
         .where(HoldRow.tool.is_(None) | (HoldRow.tool == call.tool))
         .order_by(HoldRow.seq)
+        .with_for_update(read=True, key_share=True)
     )
 
 

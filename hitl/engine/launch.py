@@ -2,7 +2,8 @@
 
 import time
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,12 +18,12 @@ from hitl.engine import asking
 from hitl.engine.core import Engine, Locked
 from hitl.engine.finish import LOST_WORKER, end_attempt, is_overdue
 from hitl.engine.judge import denial, judge, on_top_of, propose_again
-from hitl.engine.plan import Step
-from hitl.engine.settle import current_plan, settle
+from hitl.engine.plan import Step, plan
+from hitl.engine.settle import open_turn, settle
 from hitl.engine.skip import skip
 from hitl.errors import InvalidParams, NotFound
 from hitl.policy import Action, covers
-from hitl.schemas.enums import ReasonCode
+from hitl.schemas.enums import CallStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow, HoldRow, JobRow, WorkflowRow
 from hitl.text import same_json
 from hitl.workflows import records as workflows
@@ -76,7 +77,8 @@ def run_of(workflow: WorkflowRow, call: CallRow, tool: AnyTool, *, reconcile: bo
 
 def _launch(locked: Locked, job_id: int) -> Run | None:
     tx, engine = locked.tx, locked.engine
-    next_up = current_plan(locked)
+    turn = open_turn(locked)
+    next_up = plan(locked.workflow, turn)
     call = next_up.call
     tool = engine.tool(locked.workflow, call.tool) if call else None
     timeout = timedelta(seconds=tool.timeout if tool else 0)
@@ -89,12 +91,15 @@ def _launch(locked: Locked, job_id: int) -> Run | None:
     if call and is_overdue(locked, call):
         end_attempt(locked, call, LOST_WORKER)
         return None
-    if not (call and next_up.step is Step.RUN_CALL and _may_run(locked, call, tool) and tool):
+    lapsing = call and _first_to_lapse(call, turn)
+    if not (
+        call and next_up.step is Step.RUN_CALL and _may_run(locked, call, tool, lapsing) and tool
+    ):
         jobs.finish(tx, job)
         settle(locked)
         return None
     if hold:
-        _park(locked, job, call, hold)
+        _park(locked, job, call, hold, until=lapsing.start_by if lapsing else None)
         return None
     run = run_of(locked.workflow, call, tool, reconcile=False)
     call = calls.start(tx, call, timeout)
@@ -104,11 +109,18 @@ def _launch(locked: Locked, job_id: int) -> Run | None:
     return run
 
 
-def _may_run(locked: Locked, call: CallRow, tool: AnyTool | None) -> bool:
-    """If not, the call has been skipped, waits for a new approval, or has a new tier."""
-    if call.start_by and locked.tx.now >= call.start_by:
-        why = f"It was approved, but had not started by {call.start_by:%Y-%m-%d %H:%M} UTC."
-        skip(locked, call, ReasonCode.REVOKED, f"{why} That approval is revoked.")
+def _first_to_lapse(call: CallRow, turn: list[CallRow]) -> CallRow | None:
+    """A later call's lapse ends the turn too, but a call that has been tried is seen through."""
+    at_stake = [call] if call.attempt else turn
+    approved = [each for each in at_stake if each.status is CallStatus.READY and each.start_by]
+    return min(approved, key=attrgetter("start_by"), default=None)
+
+
+def _may_run(locked: Locked, call: CallRow, tool: AnyTool | None, lapsing: CallRow | None) -> bool:
+    """If not, a call has been skipped, or this one waits for a new approval or has a new tier."""
+    if lapsing and lapsing.start_by and locked.tx.now >= lapsing.start_by:
+        why = f"It was approved, but had not started by {lapsing.start_by:%Y-%m-%d %H:%M} UTC."
+        skip(locked, lapsing, ReasonCode.REVOKED, f"{why} That approval is revoked.")
     elif change := _change_of(call, tool):
         skip(locked, call, ReasonCode.INVALID, f"`{call.tool}` {change}")
     else:
@@ -154,11 +166,13 @@ def _passes_todays_policy(locked: Locked, call: CallRow) -> bool:
     return False
 
 
-def _park(locked: Locked, job: JobRow, call: CallRow, hold: HoldRow) -> None:
+def _park(
+    locked: Locked, job: JobRow, call: CallRow, hold: HoldRow, until: datetime | None
+) -> None:
     reason = f"Held by {hold.placed_by}: {hold.reason}"
     if call.reason != reason:
         calls.change(locked.tx, call, reason=reason)
         locked.record(Event.CALL_HELD, call, reason=reason)
         asking.refresh_cards(locked, call)
-    wait = min(_HELD_FOR, call.start_by - locked.tx.now) if call.start_by else _HELD_FOR
+    wait = min(_HELD_FOR, until - locked.tx.now) if until else _HELD_FOR
     jobs.release(locked.tx, job, wait)

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy as sa
 
 from hitl import App, jobs
 from hitl.calls import holds
@@ -13,6 +14,7 @@ from tests.outcomes.rig import DAY, HOUR
 from tests.waiting import wait_until
 
 EVERY_CALL = {("acme", "pay"), ("acme", "wire"), ("zenith", "pay")}
+BLOCKED = "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 'hitl.holds'::regclass"
 
 
 @pytest.mark.parametrize(
@@ -68,14 +70,35 @@ def test_a_release_does_not_deadlock_with_a_call_that_is_starting(rig, bank):
     rig.hold()
     rig.start(("pay", SMALL))
     rig.work(leave=Kind.RUN_CALL)
-    blocked = "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 'hitl.holds'::regclass"
     with ThreadPoolExecutor() as pool, rig.database.transaction() as tx:
         holds.lift(tx, None, None)
         pool.submit(rig.deliver, *rig.queue.pop())
-        wait_until(lambda: rig.sql(blocked))
+        wait_until(lambda: rig.sql(BLOCKED))
         assert rig.sql("SELECT 1 FROM hitl.jobs FOR UPDATE SKIP LOCKED")
         jobs.wake(tx, JobRow.kind == Kind.RUN_CALL)
     assert bank.paid == [SMALL]
+
+
+def test_a_hold_is_placed_and_released_while_a_backup_runs(rig, bank):
+    with rig.database.snapshot() as backup:
+        backup.execute(sa.text("LOCK TABLE hitl.holds IN ACCESS SHARE MODE"))  # As pg_dump does.
+        rig.hold()
+        rig.start(("pay", SMALL))
+        rig.work()
+        assert not bank.paid
+        rig.release()
+    rig.work()
+    assert bank.paid == [SMALL]
+
+
+def test_a_start_waits_for_a_hold_that_is_being_placed_and_obeys_it(rig, bank):
+    flow = rig.start(("pay", SMALL))
+    rig.work(leave=Kind.RUN_CALL)
+    with ThreadPoolExecutor() as pool, rig.database.transaction() as tx:
+        holds.place(tx, None, None, "incident 7", "operator")
+        pool.submit(rig.deliver, *rig.queue.pop())
+        wait_until(lambda: rig.sql(BLOCKED))
+    assert (flow.call.status, bank.paid) == ("READY", [])
 
 
 def test_an_approval_that_is_held_past_start_within_is_revoked_with_its_turn(rig, bank):
@@ -92,6 +115,28 @@ def test_an_approval_is_revoked_after_a_long_outage(rig, bank):
     flow = rig.start(("pay", LARGE)).approve()
     rig.advance(DAY)
     assert (flow.call.reason_code, bank.paid) == ("REVOKED", [])
+
+
+def test_a_turn_does_not_begin_once_a_later_approval_in_it_has_lapsed(rig, bank):
+    flow = rig.start([("pay", SMALL), ("pay", LARGE)]).approve()
+    rig.advance(DAY)
+    assert ([call.reason_code for call in flow.calls], bank.paid) == (["SIBLING", "REVOKED"], [])
+
+
+def test_a_held_turn_ends_when_a_later_approval_in_it_lapses(rig):
+    rig.hold()
+    flow = rig.start([("pay", SMALL), ("pay", LARGE)]).approve()
+    rig.advance(0, DAY - 1, 1)
+    assert [call.reason_code for call in flow.calls] == ["SIBLING", "REVOKED"]
+
+
+def test_a_later_approval_that_has_lapsed_does_not_stop_a_rerun(rig, bank):
+    bank.moods.append(Mood.RAISES_BEFORE)
+    flow = rig.start([("pay", SMALL), ("pay", LARGE)]).approve()
+    rig.advance(0, DAY)
+    flow.resolve("RETRY")
+    rig.work()
+    assert ([call.reason_code for call in flow.calls], bank.paid) == ([None, "REVOKED"], [SMALL])
 
 
 def renamed(cents: int): ...
