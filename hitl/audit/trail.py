@@ -14,6 +14,7 @@ from hitl.schemas.resources import AuditEvent
 from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, AuditValuesRow, WorkflowRow
 from hitl.telemetry import new_trace_id
+from hitl.text import sendable_json
 
 # These go to a table from which they can be erased. The event keeps their salted digest.
 _ERASABLE = {"params", "reasoning", "result", "error", "changes", "input"}
@@ -43,7 +44,7 @@ def record(
 ) -> None:
     """`about` is a workflow, or else a tenant."""
     workflow = None if isinstance(about, str) else about
-    data = {name: value for name, value in details.items() if value is not None}
+    data = {name: sendable_json(value) for name, value in details.items() if value is not None}
     if actor.account:
         data["account"] = actor.account
     values = {name: data.pop(name) for name in sorted(_ERASABLE & data.keys())}

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy.exc import NoResultFound
 
-from hitl import limits
+from hitl import NotExecuted, limits
 from hitl.calls import records
 from hitl.engine.outcomes import NoResult, as_result
 from hitl.jobs import Kind
@@ -174,3 +174,14 @@ def test_whatever_a_tool_returns_can_be_stored(make):
 
 def test_the_cause_names_the_exception_even_when_python_prints_it_last():
     assert "SyntaxError: bad" in NoResult.raised(SyntaxError("bad", ("q", 1, 1, "x"))).cause
+
+
+@pytest.mark.parametrize("error", [NotExecuted, OSError])
+def test_an_error_with_a_lone_surrogate_can_be_read_in_the_audit_trail(rig, bank, error):
+    def serve(*arguments):
+        raise error("no file r\udce9sum\udce9")  # How Python spells a name that is not UTF-8.
+
+    bank.serve = serve
+    flow = rig.start(("pay", SMALL))
+    rig.work()
+    assert "r\ufffdsum\ufffd" in flow.events("call.")[-1].model_dump_json()
