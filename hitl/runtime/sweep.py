@@ -44,8 +44,9 @@ def _abandon_overdue_calls(engine: Engine) -> None:
     for call in overdue:
         try:
             abandon_if_overdue(engine, call.call_id)
-        except DatabaseUnavailable:
-            raise
+        except DatabaseUnavailable as error:  # Perhaps only a lock, which must not stop timers.
+            log.warning("call.not_abandoned", call_id=call.call_id, error=str(error))
+            return
         except Exception:  # Its job will fail visibly. The others must not wait for that.
             log.exception("call.not_abandoned", call_id=call.call_id)
         finally:

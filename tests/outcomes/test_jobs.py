@@ -1,15 +1,18 @@
 """The job table: merging, claims, fences and republishing."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+import sqlalchemy as sa
 
 from hitl import jobs
+from hitl.errors import DatabaseUnavailable
 from hitl.jobs import Kind
 from hitl.runtime.sweep import BATCH, sweep
 from tests.outcomes.bank import SMALL
-from tests.outcomes.rig import DAY, HOUR, LEASE, SWEEP
+from tests.outcomes.rig import DAY, HOUR, LEASE, QUIET, SWEEP
 from tests.outcomes.tasks import Point
 
 A_LEASE = timedelta(seconds=LEASE)
@@ -168,3 +171,14 @@ def test_the_sweep_republishes_the_oldest_first_and_not_into_a_deep_queue(rig, d
     assert rig.queue == [timer, a, b]
     rig.sweep()
     assert rig.queue[3:] == [c]
+
+
+def test_an_overdue_call_whose_workflow_is_locked_keeps_no_job_from_being_republished(rig, do):
+    rig.start(("pay", SMALL))
+    rig.before_effect().kill()
+    do(jobs.enqueue, Kind.TIMER, "a")
+    timer = rig.queue.pop()
+    rig.pass_time(QUIET)
+    with rig.engine.lock(sa.true()), suppress(DatabaseUnavailable):
+        rig.sweep()
+    assert timer in rig.queue
