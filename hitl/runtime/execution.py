@@ -34,7 +34,10 @@ def seconds_left(run: Run) -> float:
 
 
 def too_late(run: Run) -> Outcome:
-    why = "Its deadline passed before it could start."
+    return not_started(run, "Its deadline passed before it could start.")
+
+
+def not_started(run: Run, why: str) -> Outcome:
     # A hook that was not asked has not said that the call did not happen.
     return NoResult(why) if run.reconcile else DidNotHappen(why)
 

@@ -8,7 +8,7 @@ from hitl.app import App
 from hitl.engine.launch import Run
 from hitl.engine.outcomes import NoResult, Outcome
 from hitl.runtime import warden
-from hitl.runtime.execution import seconds_left, too_late
+from hitl.runtime.execution import not_started, seconds_left, too_late
 
 # How long past a deadline the worker waits for the warden before it does the killing itself.
 _WARDEN_SECONDS = 2.0
@@ -20,8 +20,11 @@ class IsolatedRunner:
         self._pid, self._warden = warden.start(app)
 
     def __call__(self, run: Run) -> Outcome:
-        if self._warden.poll():  # It ended while it was idle.
-            self._restart()
+        if self._warden.closed or self._warden.poll():  # It never began, or ended while idle.
+            try:
+                self._restart()
+            except OSError as error:
+                return not_started(run, f"No process could be started for it: {error}")
         if not seconds_left(run):
             return too_late(run)
         outcome: Outcome = NoResult("Its process was lost before it reported a result.")
@@ -30,10 +33,13 @@ class IsolatedRunner:
             if self._warden.poll(seconds_left(run) + _WARDEN_SECONDS):
                 outcome = self._warden.recv()
         if isinstance(outcome, NoResult):
-            self._restart()
+            with suppress(OSError):  # The next call tries again.
+                self._restart()
         return outcome
 
     def close(self) -> None:
+        if self._warden.closed:
+            return
         warden.kill_descendants(self._pid)
         for kill in (os.kill, os.killpg):  # A new warden has no group yet.
             with suppress(ProcessLookupError, PermissionError):

@@ -1,0 +1,46 @@
+"""The processes behind a tools slot, on a machine that has none to spare."""
+
+import errno
+import os
+import time
+from contextlib import closing
+
+import pytest
+
+from hitl import ToolContext
+from hitl.engine.launch import Run
+from hitl.engine.outcomes import DidNotHappen, Returned
+from hitl.runtime.isolation import IsolatedRunner
+from tests.outcomes.bank import TIMEOUT, Bank, Mood
+
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+
+
+def payment(*, reconcile=False):
+    context = ToolContext(
+        idempotency_key="key",
+        workflow_id="wf",
+        call_id="call",
+        tenant="default",
+        requested_by=None,
+        metadata={},
+    )
+    deadline = time.monotonic() + TIMEOUT
+    return Run("transfer", {"cents": 1}, context, 1, TIMEOUT, deadline, reconcile)
+
+
+def no_fork():
+    raise BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
+
+
+def test_a_fork_that_fails_loses_no_outcome_and_does_not_break_the_slot(monkeypatch):
+    bank = Bank()
+    bank.moods.append(Mood.RAISES_AFTER)
+    with closing(IsolatedRunner(bank.app())) as runner:
+        bank.moods.clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fork", no_fork)
+            assert "the bank hung up" in runner(payment()).cause
+            assert isinstance(runner(payment()), DidNotHappen)
+            assert "temporarily unavailable" in runner(payment(reconcile=True)).cause
+        assert runner(payment()) == Returned({"paid": 1})
