@@ -9,7 +9,7 @@ from hitl.approvals import reviews
 from hitl.calls import records as calls
 from hitl.engine import lifecycle, reconcile
 from hitl.engine.core import Engine, of_call
-from hitl.errors import NotFound
+from hitl.errors import NotFound, PolicyError
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.jobs import Kind
 from hitl.schemas.enums import WorkflowStatus
@@ -27,12 +27,7 @@ def give_up(engine: Engine, job: JobRow, error: str) -> None:
             jobs.mark_failed(locked.tx, job, error)
             locked.record(audit.Event.JOB_FAILED, kind=job.kind, job_id=job.job_id, error=error)
             lifecycle.fail(locked, f"Its {job.kind} job keeps failing", error)
-    elif job.kind == Kind.RECONCILE:
-        with engine.lock(of_call(job.key)) as locked:
-            jobs.finish(locked.tx, job)
-            call = calls.get(locked.tx, job.key)
-            reconcile.give_up(locked, call, f"Its reconcile hook could not be asked. {error}")
-    else:
+    elif not (job.kind == Kind.RECONCILE and _handed_to_reviewers(engine, job, error)):
         with engine.database.transaction() as tx:
             jobs.mark_failed(tx, job, error)
             tenant = _tenant_of(tx, job)
@@ -59,7 +54,20 @@ def retry(engine: Engine, job_id: int, actor: audit.Actor) -> None:
         lifecycle.revive(locked, actor)
 
 
+def _handed_to_reviewers(engine: Engine, job: JobRow, error: str) -> bool:
+    try:
+        with engine.lock(of_call(job.key)) as locked:
+            jobs.finish(locked.tx, job)
+            call = calls.get(locked.tx, job.key)
+            reconcile.give_up(locked, call, f"Its reconcile hook could not be asked. {error}")
+    except PolicyError:  # Only the policy says who they are.
+        return False
+    return True
+
+
 def _tenant_of(tx: Tx, job: JobRow) -> str:
+    if job.kind == Kind.RECONCILE:
+        return calls.get(tx, job.key).tenant
     if job.kind == Kind.ALERT:
         return alerts.get(tx, job.key).tenant
     clicked = tx.value(sa.select(ClickRow.review_id).where(ClickRow.click_id == job.key))

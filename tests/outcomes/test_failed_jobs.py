@@ -1,5 +1,7 @@
 """Trouble ends where people can see it."""
 
+from dataclasses import replace
+
 import pytest
 
 from hitl import jobs
@@ -7,8 +9,9 @@ from hitl.alerts import QUIET_PERIOD
 from hitl.engine import failed_jobs
 from hitl.jobs import MAX_DELAYS, MAX_FAILURES, Kind
 from hitl.loop import Unanswerable
+from hitl.policy import Policies
 from hitl.store.tables import AuditEventRow
-from tests.outcomes.bank import LARGE, SMALL
+from tests.outcomes.bank import LARGE, POLICY, SMALL, Hook, Mood
 from tests.outcomes.rig import DAY, LEASE, MINUTE, OPERATOR
 from tests.outcomes.support import refused
 from tests.outcomes.tasks import Point
@@ -124,3 +127,24 @@ def test_failed_workflows_are_reported_collapsed_by_cause(rig, causes, messages)
     assert len(rig.told) == messages
     rig.advance(1)
     assert len(rig.told) == messages + 1
+
+
+def test_a_reconcile_job_that_cannot_reach_people_either_fails_visibly(rig, bank, tmp_path):
+    bank.moods.append(Mood.RAISES_AFTER)
+    bank.hook = Hook.CANNOT_TELL
+    flow = rig.start(("transfer", SMALL), tenant="acme")
+    rig.work(leave=Kind.RECONCILE)
+    whole, folder = rig.engine, tmp_path / "policies"
+    folder.mkdir()
+    (folder / "zenith.toml").write_text(POLICY)
+    rig.engine = replace(whole, policies=Policies(folder))
+    rig.advance(*EVERY_TRY)
+    (job,) = rig.jobs(Kind.RECONCILE)
+    assert job.failed_at
+    assert "has no policy" in job.error
+    assert [alert.tenant for alert in rig.alerts()] == ["acme"]
+
+    rig.engine = whole
+    failed_jobs.retry(rig.engine, job.job_id, OPERATOR)
+    rig.work()
+    assert flow.status == "PAUSED_FOR_RESOLUTION"
