@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictInt
 
 from hitl import App, NotExecuted
 
@@ -68,7 +68,7 @@ def build(effects):
         insured: bool,
         items: list[str],
         label: str,
-        floor: int | None = None,
+        floor: StrictInt | None = None,
     ) -> str:
         """Send a parcel.
 

@@ -1,6 +1,7 @@
 """A param as a field of the Edit dialog, typed by the tool's schema."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ _MOST_OPTIONS = 100
 # Slack's clients hold a number as a double, and take no exponent.
 _EXACT_NUMBERS = 2**53
 _ONE_LINE_CHARS = 60
+# Slack sends a number as text, such as `.5` or `007`, and a strict param takes no text.
+_READERS: dict[str, Callable[[str], Any]] = {"integer": int, "number": float, "json": json.loads}
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,10 @@ class Field:
         try:
             if self.kind == "choice":
                 return self.options[int(text)]
-            # The tool's own validation reads `.5` and `007`, which JSON does not.
-            return sendable_json(json.loads(text)) if self.kind == "json" else text
+            return sendable_json(_READERS[self.kind](text))
         except (ValueError, IndexError, RecursionError):
+            if self.kind in ("integer", "number"):
+                return text  # The tool's own validation says what is wrong with it.
             raise InvalidInput('Write this as JSON, like ["a", "b"] or {"a": 1}.') from None
 
     def _element(self) -> InputInteractiveElement:
