@@ -4,7 +4,10 @@ from datetime import timedelta
 import pytest
 
 from hitl.approvals import clicks
+from hitl.audit import Actor
+from hitl.engine.hold import hold, release
 from hitl.errors import Conflict
+from hitl.schemas.enums import Via
 from hitl.testing import call
 from tests.channels.conftest import refund
 
@@ -78,6 +81,18 @@ def test_the_card_says_why_a_call_failed(office):
     (card,) = office.cards()
     office.press(card, "Approve", "ana")
     assert "The call failed. It was not executed: The order is closed" in card.shown
+
+
+def test_the_card_says_when_an_approved_call_is_held(office):
+    operator, scope = Actor("ops", Via.CLI), {"tenant": None, "tool": "refund"}
+    hold(office.database, operator, reason="The bank is down", **scope)
+    office.ask()
+    (card,) = office.cards()
+    office.press(card, "Approve", "ana")
+    assert "Held by ops: The bank is down" in card.shown
+    release(office.database, operator, **scope)
+    office.work()
+    assert card.shown.count("The call succeeded.") == 1 and "Held" not in card.shown
 
 
 def test_a_critical_call_is_approved_only_with_a_reason(office):

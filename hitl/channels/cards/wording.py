@@ -62,7 +62,7 @@ def outcome(call: CallRow) -> str:
         case CallStatus.UNKNOWN:
             return f"The call's outcome is unknown. {reason}"
         case _:
-            return "Processing: the call has not finished yet."
+            return f"Processing: the call has not finished yet. {reason}".strip()
 
 
 def finding(resolution: ResolutionRow) -> Iterator[str]:
