@@ -17,6 +17,7 @@ from hitl.errors import InvalidInput
 from hitl.settings import Settings
 
 from . import api, health, slack
+from .admission import shed_excess_requests
 from .openapi import complete
 from .problems import answer_errors_as_problems
 from .service import Service
@@ -44,6 +45,7 @@ def create_app(settings: Settings, engine: Engine) -> APIFlask:
     app.json = _StrictJson(app)
     app.extensions["hitl"] = Service(settings, engine, Throttle(settings.hitl_requests_per_minute))
     app.before_request(clear_contextvars)
+    shed_excess_requests(app)
     app.spec_processor(partial(complete, app))
     answer_errors_as_problems(app)
     for blueprint in (*api.BLUEPRINTS, health.blueprint, slack.blueprint):

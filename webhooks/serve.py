@@ -1,6 +1,5 @@
 """`hitl web`: the application under gunicorn."""
 
-import os
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,8 +11,8 @@ from hitl.runtime.wiring import open_engine
 from hitl.settings import Settings
 from hitl.upkeep.heartbeats import WEB, Heartbeat
 
+from .admission import THREADS
 from .app import create_app
-from .service import THREADS
 
 _CONNECTIONS = 10
 
@@ -30,7 +29,7 @@ def serve(settings: Settings, host: str) -> None:
     _Gunicorn(
         create_app(settings, engine),
         bind=f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}",
-        workers=os.environ.get("WEB_CONCURRENCY") or 2,
+        workers=settings.web_concurrency,
         worker_class="gthread",
         threads=THREADS,
         keepalive=75,  # Longer than load balancers keep theirs.

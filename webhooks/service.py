@@ -8,10 +8,8 @@ from flask import current_app
 from hitl.engine import Engine
 from hitl.settings import Settings
 
+from .admission import WAITERS
 from .throttle import Throttle
-
-THREADS = 32
-"""Of each web process. Only half may wait, so that a click always finds one."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class Service:
     settings: Settings
     engine: Engine
     throttle: Throttle
-    waiters: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(THREADS // 2))
+    waiters: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(WAITERS))
 
 
 def service() -> Service:

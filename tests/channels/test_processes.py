@@ -1,9 +1,11 @@
 """Signed clicks through gunicorn, Redis, a worker and PostgreSQL, on one shared deployment."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from http.client import HTTPConnection
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import httpx2
 import psutil
@@ -11,6 +13,7 @@ import pytest
 
 from hitl.embedded.postgres import postgres
 from hitl.store.schema import migrate
+from hitl_webhooks.admission import THREADS
 from tests.fakes.anthropic import FakeAnthropic, reply, tool_use
 from tests.fakes.slack import FakeSlack
 from tests.processes.cluster import running_cluster
@@ -149,3 +152,24 @@ def test_a_click_while_postgresql_is_out_is_not_acknowledged_and_can_be_repeated
     assert "That was not recorded" in whisper.shown
     wait_until(lambda: send(bank, approval(bank, card)) == 200, what="the database to be back")
     assert_paid_once(bank, workflow_id, card)
+
+
+def test_requests_that_wait_for_a_frozen_database_do_not_crowd_out_a_click(bank):
+    workflow_id, card = pause(bank)
+
+    with ExitStack() as connections:
+        with frozen(bank.postgres.pid):
+            probes = [probe(bank, connections) for _ in range(THREADS)]
+            assert httpx2.get(f"{bank.cluster.url}/healthz", timeout=60, trust_env=False).is_success
+            wait_until(lambda: "Too many requests already wait" in bank.cluster.logs())
+            assert send(bank, approval(bank, card)) == 503
+        assert {each.getresponse().status for each in probes} == {200, 503}
+
+    wait_until(lambda: send(bank, approval(bank, card)) == 200, what="the database to be back")
+    assert_paid_once(bank, workflow_id, card)
+
+
+def probe(bank, connections):
+    connection = HTTPConnection(urlsplit(bank.cluster.url).netloc, timeout=60)
+    connections.enter_context(closing(connection)).request("GET", "/readyz")
+    return connection

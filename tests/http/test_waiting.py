@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from hitl import limits
+from hitl_webhooks.admission import WAITERS
 from hitl_webhooks.api import waiting
-from hitl_webhooks.service import THREADS
 from tests.http.site import BODIES, refused
 from tests.waiting import wait_until
 
@@ -83,7 +83,7 @@ def test_with_no_news_the_wait_lasts_as_asked_up_to_the_limit(site, pauses):
         refused(site.agent.get(f"/workflows/a?wait={bad}"), 422, "invalid")
 
 
-def test_waiters_hold_no_connection_and_leave_half_the_threads_free(site, monkeypatch):
+def test_waiters_hold_no_connection_and_only_so_many_may_wait(site, monkeypatch):
     begin(site, "Hello")
     asleep, wake = [], threading.Event()
 
@@ -92,16 +92,15 @@ def test_waiters_hold_no_connection_and_leave_half_the_threads_free(site, monkey
         wake.wait(60)
 
     monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
-    with ThreadPoolExecutor(THREADS) as pool:
-        reads = [pool.submit(site.agent.read, "/workflows/a", wait=20) for _ in range(THREADS)]
+    with ThreadPoolExecutor(2 * WAITERS) as pool:
+        reads = [pool.submit(site.agent.read, "/workflows/a", wait=20) for _ in range(2 * WAITERS)]
         try:
-            half = THREADS // 2
-            wait_until(lambda: len(asleep) == sum(read.done() for read in reads) == half)
+            wait_until(lambda: len(asleep) == sum(read.done() for read in reads) == WAITERS)
             assert site.engine.database.engine.pool.checkedout() == 0
         finally:
             site.work()
             wake.set()
 
     statuses = sorted(read.result()["status"] for read in reads)
-    assert statuses == ["COMPLETED"] * half + ["RUNNING"] * half
+    assert statuses == ["COMPLETED"] * WAITERS + ["RUNNING"] * WAITERS
     assert site.app.extensions["hitl"].waiters.acquire(blocking=False)
