@@ -49,8 +49,10 @@ def _max_tokens(question: Question) -> int:
 
 
 def _sendable(message: Message) -> Message | None:
-    """The model can write empty text, and even nothing, but the API takes neither back."""
+    """The model can write empty text, end on thinking or write nothing. The API takes none back."""
     content = [
         each for each in message["content"] if each["type"] != "text" or each["text"].strip()
     ]
+    while content and content[-1]["type"] in ("thinking", "redacted_thinking"):
+        content.pop()
     return message | {"content": content} if content else None

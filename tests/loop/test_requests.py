@@ -104,6 +104,29 @@ def test_empty_text_is_kept_in_the_transcript_but_not_sent_back(h, claude):
     assert stored[3] == {"role": "assistant", "content": []}
 
 
+def test_thinking_that_nothing_follows_is_kept_but_not_sent_back(h, claude):
+    claude.script(
+        reply(thinking("Nothing to say."), ""),
+        reply(thinking("Still there?"), "Yes", thinking("That will do.")),
+        reply("Bye"),
+    )
+
+    workflow = start(h)
+    h.send(workflow.workflow_id, "Hello?")
+    assert h.send(workflow.workflow_id, "Thanks").output == "Bye"
+
+    assert block_types_of_replies(claude.requests[-1]["messages"]) == [["thinking", "text"]]
+    assert block_types_of_replies(h.messages(workflow.workflow_id))[:2] == [
+        ["thinking", "text"],
+        ["thinking", "text", "thinking"],
+    ]
+
+
+def block_types_of_replies(messages):
+    replies = [each["content"] for each in messages if each["role"] == "assistant"]
+    return [[block["type"] for block in blocks] for blocks in replies]
+
+
 def test_reviewers_see_the_models_text_or_else_its_thinking(h, claude):
     claude.script(
         reply(thinking("Hm."), "It arrived broken.", refund()),
