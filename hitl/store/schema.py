@@ -70,5 +70,5 @@ def _refuse_newer(revision: str | None) -> None:
     if revision and revision not in REVISIONS:
         raise ConfigError(
             f"The database is at revision {revision}, from a newer hitl than this one. "
-            "Run `pip install --upgrade hitl-engine`."
+            "Deploy that version, or a later one."
         )

@@ -107,5 +107,5 @@ def test_an_older_schema_is_refused_with_what_to_run(database):
 def test_a_newer_schema_is_refused_with_what_to_run(database, action):
     run(database, "UPDATE hitl.alembic_version SET version_num = '9999'")
 
-    with pytest.raises(ConfigError, match=r"newer hitl.*upgrade hitl-engine"):
+    with pytest.raises(ConfigError, match=r"newer hitl.*Deploy that version"):
         action(database)
