@@ -51,6 +51,13 @@ def judge(locked: Locked, proposal: Proposal, *counting: sa.ColumnElement[bool])
     )
 
 
+def judge_again(locked: Locked, call: CallRow, proposal: Proposal) -> Verdict:
+    """A later call that today's policy has judged, or will, counts this one: not the reverse."""
+    ran_unaware = (CallRow.attempt > 0) & (CallRow.policy_digest != locked.policy.digest)
+    later = CallRow.seq > call.seq
+    return judge(locked, proposal, (CallRow.seq < call.seq) | (later & ran_unaware))
+
+
 def on_top_of(locked: Locked, earlier: ApprovalRow, verdict: Verdict) -> Verdict:
     """Asks for all that an earlier approval of the call asked for, and for what is new."""
     policy = locked.policy

@@ -17,7 +17,7 @@ from hitl.calls import records as calls
 from hitl.engine import asking
 from hitl.engine.core import Engine, Locked
 from hitl.engine.finish import LOST_WORKER, end_attempt, is_overdue
-from hitl.engine.judge import denial, judge, on_top_of, propose_again
+from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
 from hitl.engine.plan import Step, plan
 from hitl.engine.settle import open_turn, settle
 from hitl.engine.skip import skip
@@ -147,8 +147,7 @@ def _passes_todays_policy(locked: Locked, call: CallRow) -> bool:
     proposal = propose_again(locked, call, call.params)
     if locked.policy.digest == call.policy_digest and proposal.risk_tier is call.risk_tier:
         return True
-    # Later calls were judged with this one counted, and must not count against it in turn.
-    verdict = judge(locked, proposal, CallRow.seq < call.seq)
+    verdict = judge_again(locked, call, proposal)
     if verdict.action is Action.DENY:
         skip(locked, call, ReasonCode.DENIED, denial(verdict))
         return False

@@ -6,7 +6,7 @@ from hitl.calls import records as calls
 from hitl.engine import asking, voting
 from hitl.engine.core import Engine, Locked, of_call
 from hitl.engine.finish import fail, succeed
-from hitl.engine.judge import denial, judge, on_top_of, propose_again
+from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
 from hitl.engine.outcomes import as_result
 from hitl.engine.settle import settle
 from hitl.engine.skip import skip
@@ -128,7 +128,7 @@ def _run_again(locked: Locked, call: CallRow, resolver: Actor, reason: str | Non
         calls.move(tx, call, CallStatus.READY, resolution_id=None, reason=None)
         return
     proposal = propose_again(locked, call, call.params)
-    verdict = judge(locked, proposal, CallRow.seq < call.seq)
+    verdict = judge_again(locked, call, proposal)
     if verdict.action is Action.DENY:
         call = calls.move(tx, call, CallStatus.READY, resolution_id=None)
         skip(locked, call, ReasonCode.DENIED, denial(verdict))

@@ -1,7 +1,7 @@
 """Replaying recorded calls under today's policy and a candidate, in one pass."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -26,6 +26,8 @@ class Recorded:
     """Whether it adds to totals: it was neither skipped nor failed."""
     rejected: bool = False
     """Whether a person rejected it."""
+    turn: Hashable = None
+    """The same for the calls of one reply, which count against each other whatever their end."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,7 @@ class _Replay:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._windows: dict[tuple[str, str], _Window] = {}
+        self._unspent: dict[Hashable, Decimal] = {}
         # By rule (None for all together) and action (None for in shadow).
         self._counts: Counter[tuple[str | None, Action | None]] = Counter()
 
@@ -132,9 +135,13 @@ class _Replay:
             if share := total.share(proposal):
                 key = proposal.tenant, total.rule
                 window = self._windows.setdefault(key, _Window(total.within))
-                earlier[total.rule] = window.sum(share.key, call.at)
+                in_turn = call.turn, total.rule, share.key
+                unspent = self._unspent.get(in_turn, Decimal(0))
+                earlier[total.rule] = EXACT.add(window.sum(share.key, call.at), unspent)
                 if call.counts:
                     window.add(share, call.at)
+                elif call.turn:
+                    self._unspent[in_turn] = EXACT.add(unspent, share.amount)
         verdict = self._policy.judge(proposal, earlier)
         for action, matches in ((verdict.action, verdict.matches), (None, verdict.shadowed)):
             if matches:

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+from hitl.testing import call, say
 from tests.cli.shop import POLICY
 from tests.docs import pages
 
@@ -128,6 +129,15 @@ def test_a_backtest_counts_totals_and_forgets_tiers_that_todays_policy_raised(cl
     rules = cli.json("policy", "backtest", variant('when = "params.cents > 5000"', total))["rules"]
     asked = {name: (r["today"]["asked"], r["candidate"]["asked"]) for name, r in rules.items()}
     assert asked == {"any-wire": (0, 0), "high-risk": (7, 0), "large-refund": (0, 7)}
+
+
+def test_a_backtest_counts_the_siblings_that_a_rejection_skipped(cli, shop):
+    total = 'total = { of = "params.cents", within = "1h", over = 100 }'
+    shop.change_policy('when = "params.cents > 5000"', total)
+    split = [call("refund", order_id="A", cents=99)] * 2
+    (asked,) = shop.start("support", "Help me", replies=[split, say("Done")]).pending_approvals
+    shop.decide(asked, "REJECTED", approver="ana@example.com", reason="A duplicate")
+    assert cli.json("policy", "backtest", "policy.toml")["let_through"] == []
 
 
 def test_a_backtest_of_a_folder_asks_which_tenant(cli):

@@ -148,3 +148,12 @@ def test_of_two_edits_at_once_that_only_fit_alone_one_is_refused(desk):
     edit = partial(h.vote, decision="EDITED", params={"cents": 60})
     answers = together(*(partial(edit, each) for each in asked))
     assert sorted(getattr(each, "code", "accepted") for each in answers) == ["accepted", "denied"]
+
+
+def test_a_new_rule_counts_what_ran_while_a_call_was_waiting(desk):
+    h = desk()
+    asked = h.asked([refund(90), pay(1)])
+    h.turns(refund(90))
+    h.change_policy(policy(TOTAL))
+    h.approve(asked)
+    assert (h.fates(h.of(asked)), h.ran) == (["WAITING", "READY"], ["refund 90"])

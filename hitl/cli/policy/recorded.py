@@ -42,7 +42,7 @@ class RecordedCalls:
             sa.select(
                 *(CallRow.call_id, CallRow.created_at, CallRow.tenant, CallRow.tool),
                 *(CallRow.params, CallRow.risk_tier, CallRow.status),
-                *(CallRow.reason_code, CallRow.reason),
+                *(CallRow.reason_code, CallRow.reason, CallRow.workflow_key, CallRow.checkpoint_id),
                 *(WorkflowRow.agent, WorkflowRow.requested_by, WorkflowRow.labels),
             )
             .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
@@ -63,7 +63,8 @@ class RecordedCalls:
                 metadata=row.labels,
             )
             counts = row.status not in (CallStatus.SKIPPED, CallStatus.FAILED)
-            yield Recorded(row.call_id, row.created_at, proposal, counts, rejected)
+            turn = row.workflow_key, row.checkpoint_id
+            yield Recorded(row.call_id, row.created_at, proposal, counts, rejected, turn)
 
     def _params_before_edits(self) -> dict[str, dict[str, object]]:
         """A policy meets what the model asked for, not what a reviewer made of it."""
