@@ -55,6 +55,7 @@ def _counted(tx: Tx, total: Total, workflow: WorkflowRow) -> list[Condition]:
         sa.or_(
             CallRow.created_at > tx.now - total.within,
             CallRow.status.in_(NOT_STARTED),
+            CallRow.deadline > tx.now - total.within,
             sa.and_(
                 CallRow.workflow_key == workflow.key,
                 CallRow.checkpoint_id == workflow.checkpoint_id,

@@ -12,7 +12,7 @@ from hitl import jobs
 from hitl.app import AnyTool, ToolContext
 from hitl.approvals import reviews
 from hitl.audit import Event
-from hitl.calls import holds
+from hitl.calls import holds, totals
 from hitl.calls import records as calls
 from hitl.engine import asking
 from hitl.engine.core import Engine, Locked
@@ -22,7 +22,7 @@ from hitl.engine.plan import Step, plan
 from hitl.engine.settle import open_turn, settle
 from hitl.engine.skip import skip
 from hitl.errors import InvalidParams, NotFound
-from hitl.policy import Action, covers
+from hitl.policy import Action, Proposal, covers
 from hitl.schemas.enums import CallStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow, HoldRow, JobRow, WorkflowRow
 from hitl.text import same_json
@@ -30,6 +30,13 @@ from hitl.workflows import records as workflows
 
 # A release wakes held calls at once. They also look for themselves, this often.
 _HELD_FOR = timedelta(hours=1)
+
+# Linux's monotonic clock stands still while the machine sleeps.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def uptime() -> float:
+    return time.clock_gettime(_CLOCK)
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class Run:
     attempt: int
     timeout: float
     deadline: float
-    """On this machine's monotonic clock, and never later than the database's deadline."""
+    """By `uptime`, and never later than the database's deadline."""
     reconcile: bool = False
 
 
@@ -71,7 +78,7 @@ def run_of(workflow: WorkflowRow, call: CallRow, tool: AnyTool, *, reconcile: bo
         metadata=workflow.labels,
     )
     attempt = call.attempt if reconcile else call.attempt + 1
-    deadline = time.monotonic() + tool.timeout
+    deadline = uptime() + tool.timeout
     return Run(tool.name, call.params, context, attempt, tool.timeout, deadline, reconcile)
 
 
@@ -91,14 +98,12 @@ def _launch(locked: Locked, job_id: int) -> Run | None:
     if call and is_overdue(locked, call):
         end_attempt(locked, call, LOST_WORKER)
         return None
-    lapsing = call and _first_to_lapse(call, turn)
-    if not (
-        call and next_up.step is Step.RUN_CALL and _may_run(locked, call, tool, lapsing) and tool
-    ):
+    if not (call and next_up.step is Step.RUN_CALL and _may_run(locked, call, tool, turn) and tool):
         jobs.finish(tx, job)
         settle(locked)
         return None
     if hold:
+        lapsing = _first_to_lapse(_at_stake(call, turn))
         _park(locked, job, call, hold, until=lapsing.start_by if lapsing else None)
         return None
     run = run_of(locked.workflow, call, tool, reconcile=False)
@@ -109,22 +114,26 @@ def _launch(locked: Locked, job_id: int) -> Run | None:
     return run
 
 
-def _first_to_lapse(call: CallRow, turn: list[CallRow]) -> CallRow | None:
-    """A later call's lapse ends the turn too, but a call that has been tried is seen through."""
-    at_stake = [call] if call.attempt else turn
-    approved = [each for each in at_stake if each.status is CallStatus.READY and each.start_by]
-    return min(approved, key=attrgetter("start_by"), default=None)
+def _at_stake(call: CallRow, turn: list[CallRow]) -> list[CallRow]:
+    """What stops a later call stops the turn, but a call that has been tried is seen through."""
+    return [call] if call.attempt else [each for each in turn if each.status is CallStatus.READY]
 
 
-def _may_run(locked: Locked, call: CallRow, tool: AnyTool | None, lapsing: CallRow | None) -> bool:
-    """If not, a call has been skipped, or this one waits for a new approval or has a new tier."""
+def _first_to_lapse(ready: list[CallRow]) -> CallRow | None:
+    return min((each for each in ready if each.start_by), key=attrgetter("start_by"), default=None)
+
+
+def _may_run(locked: Locked, call: CallRow, tool: AnyTool | None, turn: list[CallRow]) -> bool:
+    """If not, a call has been skipped, or waits for a new approval, or has a new tier."""
+    ready = _at_stake(call, turn)
+    lapsing = _first_to_lapse(ready)
     if lapsing and lapsing.start_by and locked.tx.now >= lapsing.start_by:
         why = f"It was approved, but had not started by {lapsing.start_by:%Y-%m-%d %H:%M} UTC."
         skip(locked, lapsing, ReasonCode.REVOKED, f"{why} That approval is revoked.")
     elif change := _change_of(call, tool):
         skip(locked, call, ReasonCode.INVALID, f"`{call.tool}` {change}")
     else:
-        return _passes_todays_policy(locked, call)
+        return _all_pass_todays_policy(locked, ready)
     return False
 
 
@@ -143,10 +152,18 @@ def _change_of(call: CallRow, tool: AnyTool | None) -> str | None:
     return f"has changed since this call was made ({detail}). Call it again if it is still needed."
 
 
-def _passes_todays_policy(locked: Locked, call: CallRow) -> bool:
-    proposal = propose_again(locked, call, call.params)
-    if locked.policy.digest == call.policy_digest and proposal.risk_tier is call.risk_tier:
-        return True
+def _all_pass_todays_policy(locked: Locked, ready: list[CallRow]) -> bool:
+    proposed = [(call, propose_again(locked, call, call.params)) for call in ready]
+    stale = [
+        (call, proposal)
+        for call, proposal in proposed
+        if (call.policy_digest, call.risk_tier) != (locked.policy.digest, proposal.risk_tier)
+    ]
+    totals.lock(locked.tx, locked.policy, [proposal for _, proposal in stale])
+    return all(_passes_todays_policy(locked, call, proposal) for call, proposal in stale)
+
+
+def _passes_todays_policy(locked: Locked, call: CallRow, proposal: Proposal) -> bool:
     verdict = judge_again(locked, call, proposal)
     if verdict.action is Action.DENY:
         skip(locked, call, ReasonCode.DENIED, denial(verdict))

@@ -1,12 +1,11 @@
 """Calls a tool or its hook in this process, and says how that ended."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import hitl
 from hitl.app import App
-from hitl.engine.launch import Run
+from hitl.engine.launch import Run, uptime
 from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, as_result
 from hitl.errors import NotExecuted
 
@@ -30,7 +29,7 @@ def execute(app: App, run: Run) -> Outcome:
 
 
 def seconds_left(run: Run) -> float:
-    return max(run.deadline - time.monotonic(), 0)
+    return max(run.deadline - uptime(), 0)
 
 
 def too_late(run: Run) -> Outcome:

@@ -94,6 +94,8 @@ def check_message(message, where, is_final):
     require(message["content"] or may_be_empty, f"{where}: messages must have non-empty content")
     for index, block in enumerate(as_blocks(message["content"])):
         check_block(block, BLOCKS[role], f"{where}.content.{index}")
+    ends_on_thinking = any(block["type"] in SEALS for block in as_blocks(message["content"])[-1:])
+    require(not ends_on_thinking, f"{where}: The final block cannot be `thinking`")
 
 
 def check_block(block, allowed, where):

@@ -20,6 +20,14 @@ from tests.gate.desk import (
 from tests.waiting import wait_until
 
 
+def test_a_denial_added_for_a_later_call_stops_the_turn_whole(desk):
+    h = desk()
+    asked = h.asked([pay(1), refund(500)])
+    h.change_policy(policy(f"{LARGE}\n{DENY}"))
+    h.approve(asked)
+    assert (h.fates(h.of(asked)), h.ran) == (["SIBLING", "DENIED"], [])
+
+
 def test_a_denial_added_during_the_pause_skips_the_approved_call(desk):
     h = desk(LARGE)
     asked = h.asked([refund(500), refund(1)])

@@ -98,13 +98,21 @@ def test_a_call_counts_for_as_long_as_it_may_still_start(desk):
     assert h.asked(refund(100))
 
 
+def test_a_call_that_waited_out_its_window_counts_from_when_it_runs(desk):
+    h = desk(TOTAL)
+    asked = h.asked([refund(100), pay(1)])
+    h.advance("2h")
+    h.approve(asked)
+    assert h.asked(refund(100))
+
+
 def test_siblings_count_however_long_their_turn_was_paused(desk):
     h = desk()
     asked = h.asked([pay(1), refund(99), refund(99)])
     h.advance("2h")
     h.change_policy(policy(TOTAL))
     h.approve(asked)
-    assert h.fates(h.of(asked)) == ["SUCCEEDED", "SUCCEEDED", "WAITING"]
+    assert (h.fates(h.of(asked)), h.ran) == (["READY", "READY", "WAITING"], [])
 
 
 def test_a_negative_amount_asks_and_buys_no_room(desk):

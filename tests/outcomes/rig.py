@@ -4,7 +4,6 @@ A job runs only if it was published, by its commit or by a sweep.
 """
 
 import json
-import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -15,6 +14,7 @@ from hitl.audit import Actor
 from hitl.channels import LogChannel
 from hitl.engine import Engine, hold, lifecycle, views
 from hitl.engine.decide import decide
+from hitl.engine.launch import uptime
 from hitl.engine.recover import recover
 from hitl.engine.resolve import resolve
 from hitl.jobs import Kind
@@ -165,7 +165,7 @@ class Rig:
         deadline = self.now + timedelta(seconds=run.timeout)
         pause(Point.TOOL)
         left = (deadline - self.now).total_seconds()
-        return execute(self.engine.app, replace(run, deadline=time.monotonic() + left))
+        return execute(self.engine.app, replace(run, deadline=uptime() + left))
 
     def _tell(self, job):
         self.told.append(job.kind)

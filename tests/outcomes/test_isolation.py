@@ -2,13 +2,12 @@
 
 import errno
 import os
-import time
 from contextlib import closing
 
 import pytest
 
 from hitl import ToolContext
-from hitl.engine.launch import Run
+from hitl.engine.launch import Run, uptime
 from hitl.engine.outcomes import DidNotHappen, Returned
 from hitl.runtime.isolation import IsolatedRunner
 from tests.outcomes.bank import TIMEOUT, Bank, Mood
@@ -25,7 +24,7 @@ def payment(*, reconcile=False):
         requested_by=None,
         metadata={},
     )
-    deadline = time.monotonic() + TIMEOUT
+    deadline = uptime() + TIMEOUT
     return Run("transfer", {"cents": 1}, context, 1, TIMEOUT, deadline, reconcile)
 
 

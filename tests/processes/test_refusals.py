@@ -29,7 +29,10 @@ def close_the_databases_port(cluster):
 CASES = {
     "no schema": (run_sql("DROP SCHEMA hitl CASCADE"), "Run `hitl migrate`"),
     "an older schema": (run_sql("UPDATE hitl.alembic_version SET version_num = '0001'"), "migrate"),
-    "a newer schema": (run_sql("UPDATE hitl.alembic_version SET version_num = '9999'"), "Deploy that version"),
+    "a newer schema": (
+        run_sql("UPDATE hitl.alembic_version SET version_num = '9999'"),
+        "Deploy that version",
+    ),
     "no such app": (set_env(HITL_APP="agnet:app"), "no module 'agnet'"),
     "a misspelt policy key": (write("policy.toml", "[defaults]\nqourum = 2"), "quorum"),
     "no database": (close_the_databases_port, "The database did not answer"),

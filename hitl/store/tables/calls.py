@@ -16,6 +16,7 @@ class CallRow(Row):
         sa.Index(None, "tenant", "seq"),
         sa.Index(None, "tenant", "status", "seq"),
         sa.Index(None, "tenant", "created_at"),
+        sa.Index(None, "tenant", "deadline"),
         sa.Index("calls_one_started", "workflow_key", unique=True, **only("status = 'STARTED'")),
         sa.CheckConstraint("(status = 'SKIPPED') = (reason_code IS NOT NULL)", "reason_code"),
         sa.CheckConstraint(

@@ -105,6 +105,9 @@ def upgrade() -> None:
         postgresql_where=sa.text("status = 'STARTED'"),
     )
     op.create_index(
+        op.f("calls_tenant_deadline_idx"), "calls", ["tenant", "deadline"], schema="hitl"
+    )
+    op.create_index(
         op.f("calls_tenant_created_at_idx"),
         "calls",
         ["tenant", "created_at"],
