@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 
@@ -71,3 +72,12 @@ def test_the_docs_give_every_command_with_each_of_its_options():
 @pytest.mark.parametrize("variable", [*VARIABLES, "HITL_TEST_DATABASE_URL"])
 def test_the_docs_give_every_setting(variable):
     assert f"| `{variable}` |" in pages.read("docs/configuration.md")
+
+
+def test_every_command_in_the_runbook_is_one_that_parses():
+    lines = "".join(pages.blocks("docs/runbook.md", "sh")).splitlines()
+    assert lines
+    for line in lines:
+        ((name, command),) = [each for each in commands() if f"{line} ".startswith(f"{each[0]} ")]
+        arguments = shlex.split(line.removeprefix(name))
+        command.make_context(name, arguments)

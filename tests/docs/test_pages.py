@@ -45,6 +45,15 @@ def test_the_audit_page_lists_exactly_the_events():
     assert sorted(listed) == sorted(Event)
 
 
+def test_the_runbook_names_only_events_that_are_logged():
+    files = (path for top in ("hitl", "workers", "webhooks") for path in (ROOT / top).rglob("*.py"))
+    source = "".join(path.read_text(encoding="utf-8") for path in files)
+    events = re.findall(r"`([a-z]+\.[a-z_]+)`", read("docs/runbook.md"))
+
+    assert events
+    assert [event for event in events if f'"{event}"' not in source] == []
+
+
 def test_the_readme_leads_to_every_page():
     assert [page for page in PAGES if f"({page})" not in read("README.md")] == ["README.md"]
 
