@@ -49,6 +49,9 @@ def standing(workflow: Workflow) -> None:
         case WorkflowStatus.RUNNING if held := _held(workflow):
             output.say(f"Its call of {held.tool} cannot start yet:")
             output.quote(held.reason or "")
+        case WorkflowStatus.RUNNING if workflow.delay_reason:
+            output.say("The workflow is delayed, and will be tried again:")
+            output.quote(workflow.delay_reason)
         case status:
             output.say(f"The workflow is {status.lower().replace('_', ' ')}.")
     output.suggest(*next_steps(workflow), f"hitl workflows show {workflow.workflow_id}")
@@ -66,6 +69,12 @@ def next_steps(workflow: Workflow) -> Iterator[str]:
         yield f'hitl workflows send {workflow.workflow_id} "..."'
     elif workflow.status is WorkflowStatus.RUNNING:
         yield "hitl hold --list" if _held(workflow) else "hitl doctor  # if it does not move on"
+
+
+def hindrance(workflow: Workflow) -> str | None:
+    """Why a running workflow does not move on."""
+    held = _held(workflow) if workflow.status is WorkflowStatus.RUNNING else None
+    return held.reason if held else workflow.delay_reason
 
 
 def unanswered(call: Call) -> bool:

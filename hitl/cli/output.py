@@ -90,7 +90,9 @@ def paint(word: str) -> str:
 
 def brief(text: str) -> str:
     """For a table's cell. The `show` commands and `--json` have the whole."""
-    return text if len(text) <= _CELL_CHARS else f"{text[: _CELL_CHARS - 3]}..."
+    first = text.strip().partition("\n")[0]
+    is_whole = first == text.strip() and len(first) <= _CELL_CHARS
+    return first if is_whole else f"{first[: _CELL_CHARS - 3]}..."
 
 
 def as_text(value: Any) -> str:

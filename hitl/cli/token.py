@@ -3,13 +3,17 @@
 from datetime import datetime, timedelta
 
 import click
+import sqlalchemy as sa
 
+from hitl.audit import Event
+from hitl.calls.records import NOT_STARTED
 from hitl.cli import output
 from hitl.cli.operator import connect, operator
 from hitl.cli.options import Duration, one_of
 from hitl.identity import tokens
 from hitl.schemas.enums import Role
-from hitl.store.tables import TokenRow
+from hitl.store.database import Tx
+from hitl.store.tables import AuditEventRow, CallRow, TokenRow
 
 _PUBLIC = ("token_id", "role", "email", "tenant", "created_at", "expires_at", "revoked_at")
 
@@ -60,8 +64,32 @@ def revoke(id_or_secret: str) -> None:
     """Revoke a token, by its id or its secret."""
     with connect().transaction() as tx:
         revoked = tokens.revoke(tx, operator(), id_or_secret.strip())
+        voted_on = _unstarted_calls_voted_on(tx, revoked)
     owner = f" of {revoked.email}" if revoked.email else ""
     output.say(f"Revoked {revoked.token_id}, the {revoked.role.lower()} token{owner}.")
+    if voted_on:
+        output.say("Its votes still count for these calls, which have not started:")
+        output.table(
+            ("workflow", "call", "status"),
+            (
+                (call.workflow_id, output.invocation(call.tool, call.params), call.status)
+                for call in voted_on
+            ),
+        )
+        output.suggest(f"hitl workflows cancel {voted_on[0].workflow_id}  # if it was misused")
+
+
+def _unstarted_calls_voted_on(tx: Tx, token: TokenRow) -> list[CallRow]:
+    voted = sa.exists().where(
+        AuditEventRow.approval_id == CallRow.approval_id,
+        AuditEventRow.event == Event.DECISION_RECORDED,
+        AuditEventRow.data["account"].as_string() == token.token_id,
+    )
+    return tx.all(
+        sa.select(CallRow)
+        .where(CallRow.tenant == token.tenant, CallRow.status.in_(NOT_STARTED), voted)
+        .order_by(CallRow.seq)
+    )
 
 
 def _row(row: TokenRow, now: datetime) -> tuple[object, ...]:

@@ -56,6 +56,7 @@ def show(workflow_id: str, as_json: bool) -> None:
             "Workflow": workflow.workflow_id,
             "Status": workflow.status,
             "Error": workflow.error,
+            "Delayed": display.hindrance(workflow),
             "Agent": workflow.agent,
             "Asked by": workflow.requested_by,
             "Started": output.when(workflow.created_at),
@@ -161,7 +162,7 @@ def _checkpoint(api: Api, workflow_id: str, number: int) -> FullCheckpoint:
 
 
 def _row(workflow: Workflow) -> tuple[object, ...]:
-    latest = workflow.error or workflow.output
+    latest = workflow.error or display.hindrance(workflow) or workflow.output
     if not latest and workflow.calls:
         latest = output.invocation(workflow.calls[-1].tool, workflow.calls[-1].params)
     started = output.from_now(workflow.created_at)

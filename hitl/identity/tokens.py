@@ -35,9 +35,10 @@ class Caller:
 
     def require(self, role: Role) -> None:
         if self.role is not role:
+            email = " --email ADDRESS" * (role is Role.REVIEWER)
             raise Forbidden(
                 f"This takes a token with the role {role.lower()}, and yours has the role "
-                f"{self.role.lower()}. `hitl token create --role {role.lower()}` makes one.",
+                f"{self.role.lower()}. `hitl token create --role {role.lower()}{email}` makes one.",
                 code="wrong_role",
             )
 

@@ -34,6 +34,10 @@ _CASELESS_COMPARISON = re.compile(
 )
 _LOOP_VARIABLE = re.compile(rf"\.\s*(?:{'|'.join(_MACROS)})\s*\(\s*(\w+)\s*,")
 _PARAM = re.compile(rf"(?<![\w.])params(?:\.(\w+)\b(?!\s*\()|\[({_STRING})\])|{_STRING}")
+_COMPARISON = re.compile(
+    rf"(?<![\w.])params\.(\w+)\s*(?:[=!<>]=|[<>])\s*({_STRING}|-?[\d.]+|true|false)"
+    rf"(?=\s*(?:$|[)&|?]))|{_STRING}"
+)
 
 
 class Unevaluable(Exception):
@@ -52,7 +56,7 @@ def check_expression(source: str) -> str:
     variables = (*_VARIABLES, *types, *_LOOP_VARIABLE.findall(source))
     functions = (*_BUILT_IN, *_functions())
     problems = [
-        f"unknown variable {name!r}; {suggest(name, variables)}"
+        f"unknown variable {name!r}; {suggest(name, variables)} (A tool's param is params.{name}.)"
         for name in program.variables()
         if name not in variables
     ] + [
@@ -68,6 +72,11 @@ def check_expression(source: str) -> str:
 def params_named(source: str) -> set[str]:
     """The top-level params that an expression reads by name."""
     return {dotted or quoted[1:-1] for dotted, quoted in _PARAM.findall(source) if dotted or quoted}
+
+
+def comparisons(source: str) -> list[tuple[str, str]]:
+    """Each top-level param that is compared with a literal, and that literal as it is written."""
+    return [(param, literal) for param, literal in _COMPARISON.findall(source) if param]
 
 
 class Scope:

@@ -1,12 +1,13 @@
 """What a policy means for each of an app's tools, and where the two do not fit together."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import auto
 from fnmatch import fnmatchcase
 
+from hitl.app import App
 from hitl.policy.documents import suggest
-from hitl.policy.expressions import params_named
+from hitl.policy.expressions import comparisons, params_named
 from hitl.policy.policy import Policy
 from hitl.policy.rules import Rule
 from hitl.policy.verdicts import TIER_MATCHES, Action
@@ -17,6 +18,26 @@ from hitl.schemas.enums import RiskTier, Word
 class ToolFacts:
     risk_tier: RiskTier
     params: Collection[str]
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    """For each param that is always "text", "a number" or "true or false"."""
+
+
+_KINDS = {"string": "text", "integer": "a number", "number": "a number", "boolean": "true or false"}
+
+
+def facts_of(app: App) -> dict[str, ToolFacts]:
+    return {
+        name: ToolFacts(
+            tool.risk_tier,
+            tool.params.names,
+            {
+                param: _KINDS[schema["type"]]
+                for param, schema in tool.params.schema["properties"].items()
+                if str(schema.get("type")) in _KINDS
+            },
+        )
+        for name, tool in app.tools.items()
+    }
 
 
 class Colour(Word):
@@ -86,8 +107,8 @@ def _warnings(policy: Policy, tools: Mapping[str, ToolFacts]) -> Iterator[str]:
         for pattern in rule.spec.tool:
             if not any(fnmatchcase(tool, pattern) for tool in tools):
                 yield f"{place}: {_unknown_tool(pattern, tools)}"
-        covered = {tool: facts.params for tool, facts in tools.items() if rule.covers(tool)}
-        for problem in _unknown_params(rule, covered):
+        covered = {tool: facts for tool, facts in tools.items() if rule.covers(tool)}
+        for problem in (*_unknown_params(rule, covered), *_mismatches(rule, covered)):
             yield f"{place}: {problem}"
 
 
@@ -95,16 +116,39 @@ def _unknown_tool(pattern: str, tools: Collection[str]) -> str:
     return f"{pattern!r} names no tool of the app; {suggest(pattern, tools)}"
 
 
-def _unknown_params(rule: Rule, covered: Mapping[str, Collection[str]]) -> Iterator[str]:
+def _unknown_params(rule: Rule, covered: Mapping[str, ToolFacts]) -> Iterator[str]:
     total = rule.spec.total
     sources = (rule.spec.when, total.of, total.per) if total else (rule.spec.when,)
     source = " ".join(filter(None, sources))
     for param in sorted(params_named(source)):
-        lacking = sorted(tool for tool, params in covered.items() if param not in params)
+        lacking = sorted(tool for tool, facts in covered.items() if param not in facts.params)
         guarded = f"has(params.{param})" in source
         if lacking and (len(lacking) == len(covered) or not guarded):
-            known = sorted({name for tool in lacking for name in covered[tool]})
+            known = sorted({name for tool in lacking for name in covered[tool].params})
             yield f"{param!r} is not a param of {', '.join(lacking)}; {suggest(param, known)}"
+
+
+def _mismatches(rule: Rule, covered: Mapping[str, ToolFacts]) -> Iterator[str]:
+    """CEL finds 8000 and '8000' unequal without complaint, so such a rule would never match."""
+    for param, literal in comparisons(rule.spec.when or ""):
+        given = _KINDS[
+            "string" if literal[0] in "'\"" else "boolean" if literal.isalpha() else "number"
+        ]
+        for tool, facts in covered.items():
+            if (kind := facts.kinds.get(param, given)) != given:
+                yield f"{param!r} of {tool} is {kind}, but is compared with {literal}"
+
+
+def doubts_about(tool: str, params: Collection[str], tools: Mapping[str, ToolFacts]) -> list[str]:
+    """The names in an example call that the app lacks."""
+    if tool not in tools:
+        return [_unknown_tool(tool, tools)] if tools else []
+    known = tools[tool].params
+    return [
+        f"{param!r} is not a param of {tool}; {suggest(param, known)}"
+        for param in params
+        if param not in known
+    ]
 
 
 def _names(rules: list[Rule]) -> str:

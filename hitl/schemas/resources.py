@@ -70,6 +70,7 @@ class Workflow(Resource):
     status: WorkflowStatus
     output: str | None
     error: str | None
+    delay_reason: str | None = Field(description="While it runs, why its last try did not work.")
     checkpoint_id: int
     pending_approvals: list[str]
     calls: list[Call]

@@ -18,7 +18,7 @@ from hitl.loop import Model
 from hitl.runtime.execution import execute
 from hitl.runtime.keeping import Leases
 from hitl.runtime.worker import Worker
-from hitl.schemas.enums import Via
+from hitl.schemas.enums import ReasonCode, Via
 from hitl.schemas.requests import DecisionRequest, MessageRequest, ResolutionRequest, StartRequest
 from hitl.schemas.resources import Approval, AuditEvent, Call, Receipt, Workflow
 from hitl.store.ids import new_id
@@ -175,7 +175,11 @@ class Harness:
     def _go_on(self, workflow_id: str, replies: Iterable[Scripted]) -> Workflow:
         self._script.extend(workflow_id, replies)
         self._jobs.run_due()
-        return self.workflow(workflow_id)
+        workflow = self.workflow(workflow_id)
+        for call in workflow.calls:
+            if call.reason_code is ReasonCode.INVALID:  # Often a slip in the test's own script.
+                log.warning(f"A call of `{call.tool}` was invalid. {call.reason}")
+        return workflow
 
 
 def _run_and_show(engine: Engine, run: Run) -> Outcome:

@@ -14,6 +14,8 @@ from hitl.alerts import raise_alert
 from hitl.engine import Engine
 from hitl.errors import DatabaseUnavailable
 from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.jobs import Queue
+from hitl.policy.review import facts_of, review
 from hitl.store.database import Tx
 from hitl.store.tables import NOW, HeartbeatRow
 from hitl.telemetry import log
@@ -28,6 +30,7 @@ class Heartbeat:
         self._engine = engine
         self._identity = {"process": f"{socket.gethostname()}:{os.getpid()}", "duty": duty}
         self._reported: list[str] = []
+        self._reviewed = ""
 
     def beat(self) -> None:
         policies = self._engine.policies
@@ -45,6 +48,16 @@ class Heartbeat:
                 advice = "The last good one stays in force. `hitl policy check` says what is wrong."
                 raise_alert(tx, DEFAULT_TENANT, "A changed policy cannot be loaded", advice)
         self._reported = problems
+        if self._identity["duty"] == Queue.TOOLS and policies.digest != self._reviewed:
+            self._reviewed = policies.digest
+            self._warn_of_misfits()
+
+    def _warn_of_misfits(self) -> None:
+        """A rule with a misspelt tool loads, since it may be for another app, but stops nothing."""
+        tools = facts_of(self._engine.app)
+        for tenant, policy in self._engine.policies.all().items():
+            for warning in review(policy, tools).warnings:
+                log.warning("policy.misfit", problem=warning, tenant=tenant)
 
     def stop(self) -> None:
         with suppress(DatabaseUnavailable), self._engine.database.transaction() as tx:

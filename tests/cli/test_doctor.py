@@ -7,8 +7,10 @@ import sqlalchemy as sa
 
 from hitl.cli.doctor import examination
 from hitl.embedded.redis import redis
+from hitl.jobs import Postponed
 from hitl.policy import Policies
 from hitl.store.tables import ApprovalRow
+from hitl.testing.model import ScriptedModel
 from hitl.upkeep.heartbeats import Heartbeat
 from tests.cli.shop import POLICY
 from tests.cli.support import approve_without_running, calendar, give_up_on
@@ -172,3 +174,20 @@ def test_a_misspelt_variable_is_pointed_out(doctor):
     assert found == {
         "settings": "WARN hitl does not read HITL_LEASE_SECOND. Did you mean HITL_LEASE_SECONDS?"
     }
+
+
+def test_an_outage_of_claude_is_named_wherever_an_operator_looks(
+    cli, doctor, shop, dev, monkeypatch
+):
+    def unreachable(model, request):
+        raise Postponed("The Messages API cannot be reached.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ScriptedModel, "__call__", unreachable)
+        workflow_id = shop.ask(order_id="A", cents=1).workflow_id
+        for command in (["list"], ["show", workflow_id], ["send", workflow_id, "Hi", "--wait", 0]):
+            assert "API cannot be reached" in cli("workflows", *command)
+        assert "1 workflow will be tried again: The Messages API cannot be reached" in str(doctor())
+
+    shop.advance("1m")
+    assert shop.workflow(workflow_id).delay_reason is None

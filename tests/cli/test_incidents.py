@@ -16,6 +16,7 @@ def test_a_held_tool_waits_while_others_run_and_starts_on_release(cli, shop, dev
     shown = cli("approvals", "approve", approval_id, "--wait", 0)
     assert "cannot start yet" in shown
     assert "Outage" in shown
+    assert "Held by" in cli("workflows", "list")
     assert shop.ask("lookup", order_id="A").status == "COMPLETED"
     assert shop.effects == []
 

@@ -144,3 +144,12 @@ def test_a_backtest_of_a_folder_asks_which_tenant(cli):
     variant("5000", "1", "tenants/acme.toml")
     message = cli.refusal("policy", "backtest", "policy.toml", HITL_POLICY="tenants")
     assert "Add --tenant, one of: acme" in message
+
+
+def test_an_example_with_a_name_that_the_app_lacks_is_warned_of(cli):
+    example = '[[examples]]\nname = "{}"\ntool = "{}"\nparams.{} = 1\nexpect = "ask"\n'
+    slips = example.format("a", "refnud", "cents") + example.format("b", "refund", "cent")
+    Path("policy-tests.toml").write_text(slips)
+    shown = cli("policy", "test")
+    assert "a: 'refnud' names no tool of the app; did you mean 'refund'?" in shown
+    assert "b: 'cent' is not a param of refund; did you mean 'cents'?" in shown

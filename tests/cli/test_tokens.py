@@ -51,3 +51,19 @@ def test_a_token_expires_and_sees_only_its_tenant(cli, shop, web):
 def test_a_token_that_makes_no_sense_is_not_made(cli, shop, options, cause):
     assert cause in cli.refusal("token", "create", *options)
     assert cli.json("token", "list") == []
+
+
+def test_revoking_lists_the_unstarted_calls_that_have_the_tokens_vote(cli, shop, web):
+    secret = cli("token", "create", "--role", "reviewer", "--email", "fay@example.com").strip()
+    voted, finished, otherwise = (shop.pending("wire", cents=cents) for cents in (1, 2, 3))
+    for approval_id in (voted, finished):
+        cli(
+            "approvals", "approve", approval_id, "--reason", "Fine", HITL_URL=web, HITL_TOKEN=secret
+        )
+    shop.decide(finished, "APPROVED", approver="gus@example.com", reason="Fine")
+    shop.decide(otherwise, "APPROVED", approver="fay@example.com", reason="Fine")
+
+    shown = cli("token", "revoke", secret)
+
+    listed = [shop.approval(each).workflow_id in shown for each in (voted, finished, otherwise)]
+    assert listed == [True, False, False]

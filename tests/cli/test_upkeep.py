@@ -139,3 +139,13 @@ def test_a_calendar_file_is_read_and_dropped_with_its_group(shop):
     shop.change_policy(line, "[groups.support]")
     shop.advance("6m")
     assert "rotation" not in {job.kind for job in rows(shop, JobRow)}
+
+
+def test_a_worker_warns_once_of_each_policy_with_a_rule_that_fits_no_tool(shop, caplog):
+    heartbeat = Heartbeat(shop.engine, "tools")
+    heartbeat.beat()
+    shop.change_policy('tool = "refund"', 'tool = "refnd"')
+    heartbeat.beat()
+    heartbeat.beat()
+    (warned,) = [record for record in caplog.records if record.msg == "policy.misfit"]
+    assert "did you mean 'refund'?" in warned.problem

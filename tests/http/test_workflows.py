@@ -18,6 +18,7 @@ def test_a_start_answers_before_any_work_is_done(site):
         "status": "RUNNING",
         "output": None,
         "error": None,
+        "delay_reason": None,
         "checkpoint_id": 0,
         "pending_approvals": [],
         "calls": [],

@@ -39,6 +39,7 @@ MISTAKES = [
     (text("").replace('"refund"', "[]"), "tool: must not be empty"),
     (text("").replace('name = "r1"', ""), "rules[1].name: is required"),
     (text("").replace("[[rules]]", "[rules]"), "write [[rules]]"),
+    (text('when = "cents > 1"'), "A tool's param is params.cents."),
     (text('when = "param.cents > 1"'), "unknown variable 'param'; did you mean 'params'?"),
     (text('when = "sql_write(params.q)"'), "did you mean 'sql_writes'?"),
     (text('when = "params.a > 1 and true"'), "CEL writes &&"),

@@ -1,8 +1,9 @@
 import pytest
 
 from hitl.policy import parse_policy
-from hitl.policy.review import ToolFacts, review
+from hitl.policy.review import ToolFacts, facts_of, review
 from hitl.schemas.enums import RiskTier
+from tests.cli import shop
 from tests.policy.support import policy, text
 
 LARGE = 'when = "params.cents > 1"\n'
@@ -73,3 +74,18 @@ def test_a_param_that_only_some_tools_have_must_be_guarded(when, warnings):
     loaded = parse_policy(text(f'when = "{when}"').replace('"refund"', '"*"'))
     both = tools() | {"ping": ToolFacts(RiskTier.LOW, [])}
     assert len(review(loaded, both).warnings) == warnings
+
+
+@pytest.mark.parametrize(
+    ("when", "warning"),
+    [
+        ("params.cents == '8000'", "'cents' of refund is a number, but is compared with '8000'"),
+        ("(params.order_id >= 7) && true", "'order_id' of refund is text, but is compared with 7"),
+        ("params.cents != true", "'cents' of refund is a number, but is compared with true"),
+        ("params.cents > -1.5 && params.order_id == 'params.cents == true'", None),
+        ("params.cents > 'abc'.size()", None),
+    ],
+)
+def test_a_param_compared_with_a_literal_of_another_type_is_flagged(when, warning):
+    found = review(policy(f'when = "{when}"'), facts_of(shop.app)).warnings
+    assert found == ((f"rules['r1']: {warning}",) if warning else ())

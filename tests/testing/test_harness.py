@@ -99,3 +99,10 @@ def test_the_fixture_uses_a_given_server_and_leaves_nothing_on_it(tmp_path, data
     assert server.endswith(f":{database.engine.url.port}")
     with database.engine.connect() as connection:
         assert name not in connection.exec_driver_sql("SELECT datname FROM pg_database").scalars()
+
+
+def test_a_slip_in_a_scripted_call_is_in_the_log(hitl, caplog):
+    hitl(app).start("teller", "Wire it", replies=[call("wire", cent=1), say("Done")])
+
+    assert "A call of `wire` was invalid" in caplog.text
+    assert "cents" in caplog.text

@@ -12,7 +12,7 @@ from hitl.cli.doctor.findings import Findings, fail, ok, skip, some_of, warn
 from hitl.cli.hold import release_command, scope
 from hitl.identity import roster
 from hitl.store.database import Tx
-from hitl.store.tables import ApprovalRow, ResolutionRow
+from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
 from hitl.upkeep import heartbeats, rotations
 
 _LOSSES = {
@@ -120,6 +120,12 @@ def failed_jobs(deployment: Deployment, tx: Tx) -> Findings:
         yield fail(f"Given up: {which}. `hitl jobs list` says why, and `hitl jobs retry` retries.")
     else:
         yield ok("None has failed.")
+    delayed = sa.select(JobRow.error).where(
+        JobRow.kind.in_(jobs.ADVANCING), JobRow.error.is_not(None), JobRow.failed_at.is_(None)
+    )
+    if causes := Counter(tx.execute(delayed).scalars()):
+        ((commonest, _),) = causes.most_common(1)
+        yield warn(f"{output.count(causes.total(), 'workflow')} will be tried again: {commonest}")
 
 
 def active_holds(deployment: Deployment, tx: Tx) -> Findings:

@@ -10,7 +10,7 @@ from hitl.app import App, load_app
 from hitl.cli import output
 from hitl.errors import PolicyError
 from hitl.policy import Policies, Policy
-from hitl.policy.review import Review, ToolFacts, review
+from hitl.policy.review import Review, facts_of, review
 from hitl.settings import Settings
 from hitl.upkeep import rotations
 
@@ -46,8 +46,7 @@ def check(file: Path | None, strict: bool, as_json: bool) -> None:
 
 
 def review_of(policy: Policy, app: App) -> Review:
-    facts = {name: ToolFacts(tool.risk_tier, tool.params.names) for name, tool in app.tools.items()}
-    found = review(policy, facts)
+    found = review(policy, facts_of(app))
     return Review(found.tools, (*found.warnings, *_unreadable_calendars(policy)))
 
 

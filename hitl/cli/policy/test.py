@@ -9,6 +9,7 @@ from hitl.cli import output
 from hitl.errors import PolicyError
 from hitl.policy import Policies
 from hitl.policy.examples import Outcome, load_examples, run_examples
+from hitl.policy.review import doubts_about, facts_of
 from hitl.settings import Settings
 
 
@@ -38,7 +39,8 @@ def test(examples: Path, file: Path | None, as_json: bool) -> None:
         raise PolicyError(f"There is no {examples}. `hitl policy test --help` shows what to write.")
     settings = Settings.load()
     policies = Policies(file or settings.hitl_policy)
-    tiers = {name: tool.risk_tier for name, tool in load_app(settings.hitl_app).tools.items()}
+    tools = facts_of(load_app(settings.hitl_app))
+    tiers = {name: facts.risk_tier for name, facts in tools.items()}
     outcomes = [
         outcome
         for example in load_examples(examples)
@@ -51,6 +53,9 @@ def test(examples: Path, file: Path | None, as_json: bool) -> None:
             output.verdict("FAIL" if outcome.failure else "OK", outcome.example.name)
             if outcome.failure:
                 output.quote(outcome.failure)
+    for example in (outcome.example for outcome in outcomes):
+        for doubt in doubts_about(example.tool, example.params, tools):
+            output.note(f"Warning: {example.name}: {doubt}")
     total = output.count(len(outcomes), "example")
     if failures := sum(outcome.failure is not None for outcome in outcomes):
         raise PolicyError(f"{failures:,} of {total} failed.")

@@ -3,10 +3,11 @@ from collections import defaultdict
 import sqlalchemy as sa
 
 from hitl.engine.views.paging import Window, matching, require
+from hitl.jobs import ADVANCING
 from hitl.schemas.enums import CallStatus, WorkflowStatus
 from hitl.schemas.resources import Call, Page, Resolution, Tokens, Workflow
 from hitl.store.database import Tx
-from hitl.store.tables import CallRow, ResolutionRow, WorkflowRow
+from hitl.store.tables import CallRow, JobRow, ResolutionRow, WorkflowRow
 
 
 def workflow(tx: Tx, tenant: str, workflow_id: str) -> Workflow:
@@ -71,16 +72,26 @@ def _workflows_of(tx: Tx, rows: list[WorkflowRow]) -> list[Workflow]:
     calls_by_workflow = defaultdict(list)
     for each in calls_of(tx, tx.all(theirs.order_by(CallRow.seq))):
         calls_by_workflow[each.workflow_id].append(each)
-    return [_workflow_of(row, calls_by_workflow[row.workflow_id]) for row in rows]
+    delays = _delays_of(tx, rows)
+    return [
+        _workflow_of(row, calls_by_workflow[row.workflow_id], delays.get(row.key)) for row in rows
+    ]
 
 
-def _workflow_of(row: WorkflowRow, its_calls: list[Call]) -> Workflow:
+def _delays_of(tx: Tx, rows: list[WorkflowRow]) -> dict[int, str | None]:
+    running = [str(row.key) for row in rows if row.status is WorkflowStatus.RUNNING]
+    theirs = sa.select(JobRow).where(JobRow.kind.in_(ADVANCING), JobRow.key.in_(running))
+    return {int(job.key): job.error for job in tx.all(theirs)} if running else {}
+
+
+def _workflow_of(row: WorkflowRow, its_calls: list[Call], delay_reason: str | None) -> Workflow:
     return Workflow(
         workflow_id=row.workflow_id,
         agent=row.agent,
         status=row.status,
         output=row.output,
         error=row.error,
+        delay_reason=delay_reason,
         checkpoint_id=row.checkpoint_id,
         pending_approvals=[
             each.approval_id
