@@ -128,7 +128,7 @@ def _admit(
         policy_digest=call.policy_digest,
     )
     if verdict and verdict.shadowed:
-        locked.record(Event.CALL_SHADOWED, call, rules=[m.model_dump() for m in verdict.shadowed])
+        locked.record(Event.CALL_SHADOWED, call, rules=[m.for_audit() for m in verdict.shadowed])
     if verdict is None or verdict.action is Action.DENY:
         call = skip(locked, call, *refusal)
     return call, verdict

@@ -50,22 +50,32 @@ class Rule:
 
     def objection(self, scope: Scope, earlier: Decimal) -> Objection | None:
         try:
-            action, certain, reason = self.spec.action, True, self._reason(scope, earlier)
+            action, certain, match = self.spec.action, True, self._match(scope, earlier)
         except Unevaluable as cause:
             action, certain = Action.ASK, False
             reason = f"This rule could not be checked, so a person must decide: {cause}."
-        if reason is None:
+            match = Match(name=self.name, reason=reason)
+        if match is None:
             return None
-        match = Match(name=self.name, reason=reason)
         return Objection(action, match, self._requirement, self._timers, self.enforced, certain)
 
-    def _reason(self, scope: Scope, earlier: Decimal) -> str | None:
+    def _match(self, scope: Scope, earlier: Decimal) -> Match | None:
+        reason = self._reason(scope, earlier, quoting=False)
+        if reason is None:
+            return None
+        # The model is told a denial, and a key may come from metadata that it has never seen.
+        if self.spec.action is Action.ASK and self.spec.total and self.spec.total.per:
+            quoted = self._reason(scope, earlier, quoting=True)
+            return Match(name=self.name, reason=quoted or reason, unquoted=reason)
+        return Match(name=self.name, reason=reason)
+
+    def _reason(self, scope: Scope, earlier: Decimal, *, quoting: bool) -> str | None:
         """Why the rule matches, if it does."""
         if not scope.holds(self.spec.when):
             return None
         given = self.spec.reason
         if self.total:
-            excess = self.total.excess(scope, earlier)
+            excess = self.total.excess(scope, earlier, quoting=quoting)
             if excess and given:
                 return f"{given}{'' if given[-1] in '.!?' else '.'} {excess}"
             return excess

@@ -1,5 +1,6 @@
 """Limits on a sum over recent calls. The caller keeps the sums; this says what each call adds."""
 
+import json
 from dataclasses import dataclass
 from decimal import MAX_PREC, Context, Decimal
 from fnmatch import fnmatchcase
@@ -9,10 +10,12 @@ from hitl.policy.expressions import Scope, Unevaluable
 from hitl.policy.spec import RuleSpec, TotalSpec
 from hitl.policy.values import spell_duration, to_amount
 from hitl.policy.verdicts import Proposal
-from hitl.text import digest_of
+from hitl.text import digest_of, visible
 
 # The default context rounds to 28 digits, which lets one huge amount swallow the small ones.
 EXACT = Context(prec=MAX_PREC)
+
+_KEY_CHARS = 80
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,22 @@ class Total:
         except Unevaluable:
             return None
 
-    def excess(self, scope: Scope, earlier: Decimal) -> str | None:
-        """A sentence about the total, if this call takes it over the limit."""
+    def excess(self, scope: Scope, earlier: Decimal, *, quoting: bool) -> str | None:
+        """A sentence about the total, if this call takes it over the limit.
+
+        Only with `quoting` does it give the key's value.
+        """
         total = EXACT.add(earlier, self._measure(scope).amount)
         if total <= self._spec.over:
             return None
+        of, per = (" ".join((source or "").split()) for source in (self._spec.of, self._spec.per))
+        what = "the number of calls" if of == "1" else f"the total of {of}"
+        if self._spec.per and quoting:
+            what += f" for {per} = {_quoted(scope.value(self._spec.per))}"
+        elif self._spec.per:
+            what += f" for the same {per}"
         return (
-            f"With this call, the total within {spell_duration(self.within)} is "
+            f"With this call, {what} within {spell_duration(self.within)} is "
             f"{total.normalize(EXACT):,f}, over the limit of {self._spec.over:,f}."
         )
 
@@ -62,6 +74,12 @@ class Total:
             raise Unevaluable(f"the amount {error}") from error
         key = scope.value(self._spec.per) if self._spec.per else None
         return Share(digest_of(_canonical(key)), amount)
+
+
+def _quoted(key: Any) -> str:
+    """The model may have written it, so it stays short and on one line."""
+    text = visible(json.dumps(_canonical(key), ensure_ascii=False, default=str))
+    return text if len(text) <= _KEY_CHARS else f"{text[:_KEY_CHARS]}… [cut]"
 
 
 def _canonical(value: Any) -> Any:

@@ -49,10 +49,16 @@ class Requirement(BaseModel, frozen=True):
 
 
 class Match(BaseModel, frozen=True):
-    """A rule that fired, and why, in words that quote no param."""
+    """A rule that fired, and why."""
 
     name: str
     reason: str
+    unquoted: str | None = None
+    """The reason without the value of a total's key, if it quotes one."""
+
+    def for_audit(self) -> dict[str, str]:
+        """An event's own data can never be erased, so it quotes no param."""
+        return {"name": self.name, "reason": self.unquoted or self.reason}
 
 
 class Timers(BaseModel, frozen=True):

@@ -165,3 +165,17 @@ def test_a_new_rule_counts_what_ran_while_a_call_was_waiting(desk):
     h.change_policy(policy(TOTAL))
     h.approve(asked)
     assert (h.fates(h.of(asked)), h.ran) == (["WAITING", "READY"], ["refund 90"])
+
+
+def test_reviewers_see_a_key_that_the_unerasable_part_of_the_audit_trail_does_not_keep(desk):
+    h = desk(TOTAL, f'{TOTAL}\nmode = "shadow"')
+    asked = h.asked(refund(101, "A-77"))
+    assert 'params.order = "A-77"' in h.approval(asked).rules[0].reason
+
+    h.edit(asked, cents=5)
+
+    events = h.events("approval.requested") + h.events("call.shadowed")
+    reasons = [event.data["rules"] for event in events]
+    assert len(reasons) == 3
+    assert all("the same params.order" in str(each) for each in reasons)
+    assert "A-77" not in str(reasons)
