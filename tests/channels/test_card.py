@@ -41,6 +41,15 @@ def test_the_card_has_all_that_a_reviewer_needs(office):
         assert expected in card.shown
 
 
+def test_the_params_come_first_in_a_box_that_their_text_cannot_close(office):
+    office.ask(refund(8000, "``` *A*"))
+    (box,) = office.cards()[0].blocks[1]["elements"]
+    assert box == {
+        "type": "rich_text_preformatted",
+        "elements": [{"type": "text", "text": 'order_id: "``` *A*"\ncents: 8000\nnote: ""'}],
+    }
+
+
 def test_a_quorum_that_cannot_be_reached_is_said_at_once(open_office):
     office = open_office(shop.POLICY.replace("quorum = 2", "quorum = 3"))
     office.ask(refund(200_000), requested_by="fay@example.com")

@@ -1,6 +1,7 @@
 """The few blocks that we use, each within Slack's limits.
 
-What anyone else wrote goes in as `plain`, where Slack reads no mention, link or formatting.
+What anyone else wrote goes in as `plain` or `boxed`, where Slack reads no mention, link or
+formatting.
 """
 
 import html
@@ -16,6 +17,9 @@ from slack_sdk.models.blocks import (
     Option,
     PlainTextInputElement,
     PlainTextObject,
+    RichTextBlock,
+    RichTextElementParts,
+    RichTextPreformattedElement,
     SectionBlock,
     StaticSelectElement,
 )
@@ -47,6 +51,12 @@ def label(words: str) -> Block:
 
 def paragraphs(text: str) -> list[Block]:
     return [SectionBlock(text=plain(piece), expand=True) for piece in pieces(visible(text))]
+
+
+def boxed(text: str) -> Block:
+    """Like a code block in markup, except that nothing in the text can close it."""
+    literal = RichTextElementParts.Text(text=visible(text))
+    return RichTextBlock(elements=[RichTextPreformattedElement(elements=[literal])])
 
 
 def pieces(text: str, limit: int = TEXT_CHARS) -> Iterator[str]:

@@ -16,6 +16,7 @@ from slack_sdk.models.blocks import (
 from hitl.channels.cards import Card, Choice
 from hitl.channels.cards.params import clip, shortened, written_out
 from hitl.channels.slack.blocks import (
+    boxed,
     escaped,
     label,
     local_time,
@@ -86,7 +87,7 @@ def _body(card: Card) -> Iterator[Block]:
         status[:surplus] = [f"[cut: {surplus} earlier votes]"]
     whole = written_out(card.params), *(fact.text for fact in card.facts), *card.status
 
-    yield from paragraphs(params)
+    yield boxed(params)
     yield ContextBlock(elements=list(_summary(card)))
     for fact, text in zip(card.facts, facts, strict=True):
         yield label(fact.label)
