@@ -110,6 +110,7 @@ def _admit(
         risk_tier=proposal.risk_tier,
         idempotent=bool(use.tool and use.tool.idempotent),
         reasoning=reasoning,
+        latest_message=locked.workflow.latest_message,
         policy_digest=locked.policy.digest,
         status=CallStatus.READY
         if verdict and verdict.action is Action.ALLOW

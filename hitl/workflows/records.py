@@ -10,7 +10,7 @@ from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import StartRequest
 from hitl.store.database import Tx
 from hitl.store.ids import new_id
-from hitl.store.tables import Awaits, PinRow, WorkflowRow
+from hitl.store.tables import Awaits, MessageRow, PinRow, WorkflowRow
 from hitl.telemetry import new_trace_id
 from hitl.text import cut, digest_of
 
@@ -76,6 +76,18 @@ def change(tx: Tx, workflow: WorkflowRow, **values: Any) -> WorkflowRow:
         .values(**values)
         .returning(WorkflowRow)
     )
+
+
+def note_messages(tx: Tx, key: int, texts: list[str]) -> None:
+    """Keeps the last of those that are about to join the transcript, so that no card need read it.
+
+    The workflow's first message is its `request` already.
+    """
+    update = sa.update(WorkflowRow).where(keyed(key))
+    if len(texts) == 1:
+        update = update.where(sa.exists().where(MessageRow.workflow_key == key))
+    if texts:
+        tx.execute(update.values(latest_message=cut(texts[-1], _REQUEST_CHARS)))
 
 
 def pinned_agent(tx: Tx, workflow: WorkflowRow) -> Agent:

@@ -50,6 +50,30 @@ def test_the_params_come_first_in_a_box_that_their_text_cannot_close(office):
     }
 
 
+def test_the_card_shows_the_message_that_lifted_a_ban(office):
+    workflow = office.ask()
+    office.h.decide(
+        workflow.pending_approvals[0], "REJECTED", approver="ana@example.com", do_not_retry=True
+    )
+    office.h.send(workflow.workflow_id, "Why not?", replies=[say("They said no.")])
+    office.h.send(workflow.workflow_id, "Mia agreed, try again", replies=[refund(8000), say("Ok")])
+    office.work()
+    first, second = office.cards()
+
+    assert "latest message" not in first.shown
+    assert "Refund A-100\n*The user's latest message*\nMia agreed, try again" in second.shown
+    assert "Why not?" not in second.shown
+
+
+def test_a_message_that_came_after_the_call_is_not_shown_as_its_cause(office):
+    workflow = office.ask()
+    office.h.send(workflow.workflow_id, "And another", replies=[])
+    (card,) = office.cards()
+    office.press(card, "Approve", "ana")
+    assert "The call succeeded." in card.shown
+    assert "And another" not in card.shown
+
+
 def test_a_quorum_that_cannot_be_reached_is_said_at_once(open_office):
     office = open_office(shop.POLICY.replace("quorum = 2", "quorum = 3"))
     office.ask(refund(200_000), requested_by="fay@example.com")

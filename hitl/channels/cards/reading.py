@@ -29,6 +29,7 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
     groups = tuple(dict.fromkeys(each.group for each in requirements))
     background = (
         Fact("The request", workflow.request),
+        Fact("The user's latest message", call.latest_message or ""),
         Fact("The agent's reasoning", call.reasoning),
     )
     card = Card(

@@ -40,6 +40,7 @@ class CallRow(Row):
     idempotent: Mapped[Flag]
     idempotency_key: Mapped[str]
     reasoning: Mapped[str]
+    latest_message: Mapped[str | None] = mapped_column(comment="The workflow's, when it was made.")
     policy_digest: Mapped[str]
     status: Mapped[CallStatus]
     approval_id: Mapped[str | None] = mapped_column(comment="The latest.")

@@ -48,6 +48,7 @@ class WorkflowRow(Row):
     labels: Mapped[dict[str, Any]] = mapped_column(comment="The caller's `metadata`.")
     trace_id: Mapped[str]
     request: Mapped[str] = mapped_column(comment="The start of the first user message.")
+    latest_message: Mapped[str | None] = mapped_column(comment="The start of the last, if another.")
     output: Mapped[AnyJson]
     error: Mapped[str | None]
     distrust: Mapped[str | None] = mapped_column(comment="Why every call above LOW must ask.")

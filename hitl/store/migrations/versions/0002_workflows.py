@@ -32,6 +32,9 @@ def upgrade() -> None:
         sa.Column(
             "request", sa.Text(), nullable=False, comment="The start of the first user message."
         ),
+        sa.Column(
+            "latest_message", sa.Text(), nullable=True, comment="The start of the last, if another."
+        ),
         sa.Column("output", sa.JSON(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
         sa.Column(

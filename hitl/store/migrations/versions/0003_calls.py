@@ -46,6 +46,9 @@ def upgrade() -> None:
         sa.Column("idempotent", sa.Boolean(), server_default=sa.false(), nullable=False),
         sa.Column("idempotency_key", sa.Text(), nullable=False),
         sa.Column("reasoning", sa.Text(), nullable=False),
+        sa.Column(
+            "latest_message", sa.Text(), nullable=True, comment="The workflow's, when it was made."
+        ),
         sa.Column("policy_digest", sa.Text(), nullable=False),
         sa.Column("status", sa.String(32), nullable=False),
         sa.Column("approval_id", sa.Text(), nullable=True, comment="The latest."),
