@@ -23,6 +23,18 @@ def test_the_card_gives_the_params_the_key_and_what_is_known(office, unknown):
     assert "The call's outcome is unknown." in office.cards()[0].shown
 
 
+def test_each_card_says_when_its_attempt_started_and_names_the_call(office, unknown):
+    workflow_id, first = unknown
+    office.press(first, "Run again", "ben", "Not on the statement")
+    office.h.advance("2m")
+    second = office.cards()[-1]
+
+    one, two = (f"{each.at:%Y-%m-%d %H:%M:%S} UTC" for each in office.events("call.started"))
+    assert f"*When it started*\nAttempt 1: {one}" in first.shown
+    assert f"*When it started*\nAttempt 2: {two}\nAttempt 1: {one}" in second.shown
+    assert office.h.workflow(workflow_id).calls[0].call_id in second.shown.splitlines()[-1]
+
+
 def test_it_happened_needs_a_reason_and_then_settles_the_call(office, unknown):
     workflow_id, card = unknown
 

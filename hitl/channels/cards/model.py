@@ -33,6 +33,7 @@ class Card:
     """Nothing here is cut or escaped: each channel does that for itself."""
 
     review_id: str
+    call_id: str
     tenant: str
     workflow_id: str
     requested_by: str | None

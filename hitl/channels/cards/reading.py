@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import UTC
 from typing import cast
 
 import sqlalchemy as sa
 
 from hitl.approvals import clicks, decisions, reviews
+from hitl.audit import Event
 from hitl.calls import records as calls
 from hitl.channels.cards import wording
 from hitl.channels.cards.model import Card, Choice, Fact
@@ -15,7 +17,7 @@ from hitl.identity import roster
 from hitl.policy import Requirement, eligible
 from hitl.schemas.enums import ApprovalStatus
 from hitl.store.database import Tx
-from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
+from hitl.store.tables import ApprovalRow, AuditEventRow, CallRow, ResolutionRow, WorkflowRow
 from hitl.workflows import records as workflows
 
 
@@ -34,6 +36,7 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
     )
     card = Card(
         review_id=review_id,
+        call_id=call.call_id,
         tenant=review.tenant,
         workflow_id=review.workflow_id,
         requested_by=workflow.requested_by,
@@ -99,7 +102,9 @@ def _of_approval(
 def _of_resolution(
     tx: Tx, engine: Engine, card: Card, resolution: ResolutionRow, call: CallRow
 ) -> Card:
-    known = Fact("What is known", resolution.cause), Fact("Idempotency key", call.idempotency_key)
+    known = [Fact("What is known", resolution.cause), Fact("Idempotency key", call.idempotency_key)]
+    if starts := _starts(tx, resolution):
+        known.insert(1, Fact("When it started", starts))
     subject = f"{call.tool}, attempt {resolution.attempt}"
     card = replace(card, facts=(*known, *card.facts), attempt=resolution.attempt)
     if resolution.closed_at or resolution.outcome:
@@ -120,6 +125,21 @@ def _of_resolution(
         choices=(Choice.IT_HAPPENED, Choice.IT_DID_NOT_HAPPEN, Choice.RUN_AGAIN),
         needs_reason=True,
         awaited=tuple(sorted(awaited)),
+    )
+
+
+def _starts(tx: Tx, resolution: ResolutionRow) -> str:
+    """Of the earlier attempts too, which may have taken effect. A restore may have lost any."""
+    events = tx.all(
+        sa.select(AuditEventRow)
+        .filter_by(tenant=resolution.tenant, workflow_id=resolution.workflow_id)
+        .filter_by(call_id=resolution.call_id, event=Event.CALL_STARTED)
+        .order_by(AuditEventRow.seq.desc())
+    )
+    return "\n".join(
+        f"Attempt {each.data['attempt']}: {each.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        for each in events
+        if each.data["attempt"] <= resolution.attempt
     )
 
 

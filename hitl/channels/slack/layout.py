@@ -140,6 +140,8 @@ def reason_title(card: Card) -> str:
 
 def _small_print(card: Card, repeated: bool) -> Iterator[str]:
     tenant = "" if card.tenant == DEFAULT_TENANT else f" · tenant {card.tenant}"
-    yield f"{card.review_id} · workflow {card.workflow_id}{tenant}"
+    # `hitl approvals` takes an approval's id, but `hitl calls resolve` the call's.
+    call = "" if card.attempt is None else f" · {card.call_id}"
+    yield f"{card.review_id}{call} · workflow {card.workflow_id}{tenant}"
     if repeated:
         yield _TWIN
