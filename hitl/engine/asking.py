@@ -5,7 +5,7 @@ from typing import Any
 
 from hitl import jobs
 from hitl.alerts import raise_alert
-from hitl.approvals import reviews
+from hitl.approvals import reviews, turns
 from hitl.audit import SYSTEM, Actor, Event
 from hitl.calls import records as calls
 from hitl.engine.core import Locked
@@ -81,6 +81,9 @@ def ask(
         detail = f"{approval.review_id} in workflow {call.workflow_id}: {approval.warning}"
         raise_alert(tx, call.tenant, "An approval cannot reach its quorum", detail)
     show_card(locked, approval.review_id)
+    # In a new turn, no card is drawn until all of its calls are there.
+    if call.approval_id or call.status is not CallStatus.WAITING:
+        refresh_siblings(locked, call)
     set_timer(
         locked, approval.review_id, approval.remind_at, approval.escalate_at, approval.expires_at
     )
@@ -126,6 +129,15 @@ def refresh_cards(locked: Locked, call: CallRow) -> None:
     """So that they say how the call ended."""
     if call.approval_id:
         show_card(locked, call.approval_id)
+    # The rest of the turn is held up by this call, or has been until now.
+    if call.status in (CallStatus.READY, CallStatus.UNKNOWN) or call.resolution_id:
+        refresh_siblings(locked, call)
+
+
+def refresh_siblings(locked: Locked, call: CallRow) -> None:
+    """Their cards speak of this call. A refusal needs none of this: it ends them all."""
+    for approval_id in turns.other_approvals(locked.tx, call):
+        show_card(locked, approval_id)
 
 
 def _carried_over(old: ApprovalRow, fresh: Schedule) -> Schedule:

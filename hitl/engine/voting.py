@@ -129,6 +129,7 @@ def conclude(
     call = calls.get(locked.tx, approval.call_id)
     # From the vote, not from now: a click that waited out an outage is no fresher for it.
     calls.move(locked.tx, call, CallStatus.READY, start_by=last.decided_at + approval.start_within)
+    asking.refresh_siblings(locked, call)
     return approval
 
 

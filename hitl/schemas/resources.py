@@ -93,6 +93,22 @@ class Rule(Resource):
     reason: str
 
 
+class Sibling(Resource):
+    """Another call in the same turn as the one that an approval is about."""
+
+    call_id: str
+    tool: str
+    params: dict[str, Any]
+    status: CallStatus = Field(description="`WAITING` for its own approval, or else `READY`.")
+    approval_id: str | None
+
+    @property
+    def standing(self) -> str:
+        if self.status is CallStatus.WAITING:
+            return "Waits for its own approval"
+        return "Already approved" if self.approval_id else "Not reviewed"
+
+
 class Approval(Resource):
     approval_id: str
     workflow_id: str

@@ -83,7 +83,9 @@ def test_a_quorum_that_cannot_be_reached_is_said_at_once(open_office):
 def test_each_gated_call_of_a_turn_has_its_own_card(office):
     office.ask([refund(5000, "A-1"), refund(6000, "A-2")])
     first, second = office.cards()
-    assert ("A-1" in first.shown, "A-2" in first.shown) == (True, False)
+    own = str(first.blocks[1])
+    assert ("A-1" in own, "A-2" in own) == (True, False)
+    assert ("A-1" in first.text, "A-2" in first.text) == (True, False)
 
     office.press(second, "Approve", "ana")
     assert office.effects == []

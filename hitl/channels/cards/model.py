@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 from typing import Any
 
 from hitl.schemas.enums import RiskTier
+from hitl.schemas.resources import Sibling
 
 
 class Choice(StrEnum):
@@ -49,6 +50,8 @@ class Card:
     escalated_to: tuple[str, ...]
     deciders: frozenset[str]
     """The groups that may answer now."""
+    siblings: tuple[Sibling, ...] = ()
+    """The other calls that run if this one does."""
     choices: tuple[Choice, ...] = ()
     needs_reason: bool = False
     awaited: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from typing import Any
 from hitl.text import to_json, visible
 
 _MOST_SHOWN = 30
+_MOST_INLINE = 8
 
 
 def written_out(params: dict[str, Any]) -> str:
@@ -13,9 +14,27 @@ def written_out(params: dict[str, Any]) -> str:
 
 
 def shortened(params: dict[str, Any], room: int) -> str:
+    return "\n".join(_fitted(list(_entries(params)), room, _MOST_SHOWN)) or written_out(params)
+
+
+def invocation(tool: str, params: dict[str, Any], room: int | None = None) -> str:
+    """On one line, so that no value can pass for another call."""
+    entries = [
+        visible(f"{name if name.isidentifier() else to_json(name)}: {to_json(value)}")
+        for name, value in params.items()
+    ]
+    return f"{tool}({', '.join(_fitted(entries, room, _MOST_INLINE) if room else entries)})"
+
+
+def clip(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}… [cut: {len(text) - limit:,} more characters]"
+
+
+def _fitted(entries: list[str], room: int, most: int) -> list[str]:
     """Long values share the room that short ones leave, so an essay never crowds out an amount."""
-    entries = list(_entries(params))
-    shown, left_out = entries[:_MOST_SHOWN], len(entries) - _MOST_SHOWN
+    shown, left_out = entries[:most], len(entries) - most
     shares = {}
     by_length = sorted(range(len(shown)), key=lambda position: len(shown[position]))
     for done, position in enumerate(by_length):
@@ -24,13 +43,7 @@ def shortened(params: dict[str, Any], room: int) -> str:
     lines = [clip(entry, shares[position]) for position, entry in enumerate(shown)]
     if left_out > 0:
         lines.append(f"[cut: {left_out:,} more params]")
-    return "\n".join(lines) or written_out(params)
-
-
-def clip(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    return f"{text[:limit]}… [cut: {len(text) - limit:,} more characters]"
+    return lines
 
 
 def _entries(params: dict[str, Any]) -> Iterator[str]:

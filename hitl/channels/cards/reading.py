@@ -7,7 +7,7 @@ from typing import cast
 
 import sqlalchemy as sa
 
-from hitl.approvals import clicks, decisions, reviews
+from hitl.approvals import clicks, decisions, reviews, turns
 from hitl.audit import Event
 from hitl.calls import records as calls
 from hitl.channels.cards import wording
@@ -91,6 +91,7 @@ def _of_approval(
         card,
         title=f"Approval needed: {call.tool}",
         status=(*card.status, f"Approvals: {', and '.join(progress)}."),
+        siblings=tuple(turns.siblings(tx, [call])[call.call_id]),
         choices=(Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
         needs_reason=voting.needs_reason(approval),
         awaited=tuple(sorted(awaited)),

@@ -1,6 +1,7 @@
 """A card as a Slack message."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from slack_sdk.models.blocks import (
@@ -14,7 +15,7 @@ from slack_sdk.models.blocks import (
 )
 
 from hitl.channels.cards import Card, Choice
-from hitl.channels.cards.params import clip, shortened, written_out
+from hitl.channels.cards.params import clip, invocation, shortened, written_out
 from hitl.channels.slack.blocks import (
     boxed,
     escaped,
@@ -27,6 +28,7 @@ from hitl.channels.slack.blocks import (
     within,
 )
 from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.schemas.resources import Sibling
 from hitl.text import to_json, visible
 
 SHOW_ALL = "show_all"
@@ -38,6 +40,8 @@ _PARAMS_CHARS = 1500
 _FACT_CHARS = 600
 _STATUS_CHARS = 300
 _STATUS_LINES = 10
+_SIBLING_CHARS = 160
+_SIBLING_LINES = 5
 _STYLES = {Choice.APPROVE: "primary", Choice.REJECT: "danger"}
 _TWIN = (
     "Slack did not confirm an earlier post of this card. If you see two, this one is up to date. "
@@ -74,6 +78,8 @@ def content(text: str, blocks: list[Block]) -> dict[str, Any]:
 
 def in_full(card: Card) -> list[Block]:
     blocks = [label("Params"), *paragraphs(written_out(card.params))]
+    if card.siblings:
+        blocks += [_siblings_label(card), *paragraphs(_listed(card.siblings))]
     for fact in card.facts:
         blocks += [label(fact.label), *paragraphs(fact.text)]
     return [*blocks, label("Status"), *paragraphs("\n".join(card.status))]
@@ -89,15 +95,42 @@ def _body(card: Card) -> Iterator[Block]:
 
     yield boxed(params)
     yield ContextBlock(elements=list(_summary(card)))
+    if siblings := _listed_briefly(card.siblings):
+        yield _siblings_label(card)
+        yield from paragraphs(siblings)
     for fact, text in zip(card.facts, facts, strict=True):
         yield label(fact.label)
         yield from paragraphs(text)
-    if [params, *facts, *status] != [visible(text) for text in whole]:
+    is_cut = [params, *facts, *status] != [visible(text) for text in whole]
+    if is_cut or siblings != _listed(card.siblings):
         yield _way_to_the_whole(card)
     yield DividerBlock()
     if card.warning:
         yield from paragraphs(f"⚠ {card.warning}")
     yield from paragraphs("\n".join(status + ["Processing a click…"] * card.processing))
+
+
+def _siblings_label(card: Card) -> Block:
+    count = len(card.siblings)
+    return label("1 other call runs with it" if count == 1 else f"{count} other calls run with it")
+
+
+def _listed(siblings: Sequence[Sibling], room: int | None = None) -> str:
+    return "\n".join(
+        f"• {each.standing}: {invocation(each.tool, each.params, room)}" for each in siblings
+    )
+
+
+def _listed_briefly(siblings: Sequence[Sibling]) -> str:
+    """Those with no card of their own are the last to be cut."""
+    by_need = sorted(siblings, key=lambda each: each.approval_id is not None)
+    kept, rest = by_need[:_SIBLING_LINES], by_need[_SIBLING_LINES:]
+    shown = _listed([each for each in siblings if each in kept], _SIBLING_CHARS)
+    if not rest:
+        return shown
+    counts = Counter(each.standing for each in rest)
+    tally = " ".join(f"{standing}: {count}." for standing, count in counts.items())
+    return f"{shown}\n[cut: {len(rest)} more. {tally}]"
 
 
 def _way_to_the_whole(card: Card) -> Block:
