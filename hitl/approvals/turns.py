@@ -38,6 +38,10 @@ def other_approvals(tx: Tx, call: CallRow) -> list[str]:
     return list(filter(None, tx.execute(ids.order_by(CallRow.position)).scalars()))
 
 
+def others(tx: Tx, call: CallRow) -> list[CallRow]:
+    return tx.all(sa.select(CallRow).where(_beside(call)).order_by(CallRow.position))
+
+
 def _beside(call: CallRow) -> sa.ColumnElement[bool]:
     return sa.and_(
         CallRow.workflow_key == call.workflow_key,

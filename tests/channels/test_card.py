@@ -89,7 +89,7 @@ def test_each_gated_call_of_a_turn_has_its_own_card(office):
 
     office.press(second, "Approve", "ana")
     assert office.effects == []
-    assert "the call has not finished yet" in second.shown
+    assert "the call starts once the rest of its turn is approved" in second.shown
     office.press(first, "Approve", "ben")
 
     assert office.effects == [("A-1", 5000), ("A-2", 6000)]

@@ -1,5 +1,7 @@
 """What a card says of the other calls in its turn."""
 
+from hitl.audit import SYSTEM
+from hitl.engine.hold import hold, release
 from hitl.testing import call
 from tests.channels.conftest import refund
 from tests.channels.test_card import MARKUP, markup_in
@@ -73,3 +75,26 @@ def test_a_siblings_params_are_neither_markup_nor_another_line(office):
     assert MARKUP in card.shown
     assert "bold" not in markup_in(card.blocks)
     assert "\n• Already" not in card.shown
+
+
+def test_a_held_call_and_one_behind_it_are_not_said_to_be_processing(office):
+    office.ask([refund(5000), refund(6000)])
+    first, second = office.cards()
+    hold(office.database, SYSTEM, tenant=None, tool="refund", reason="Bank outage")
+    office.press(second, "Approve", "ana")
+    office.press(first, "Approve", "ana")
+
+    assert "the call starts once the hold is released. Held by hitl: Bank outage" in first.shown
+    assert "the call starts once the hold on refund, earlier in its turn, is" in second.shown
+    assert "Processing" not in first.shown + second.shown
+
+    release(office.database, SYSTEM, tenant=None, tool="refund")
+    office.work()
+    assert all("The call succeeded." in card.shown for card in (first, second))
+
+
+def test_a_call_behind_an_unknown_one_says_what_it_waits_for(office):
+    office.ask([refund(1, "flaky"), refund(6000)])
+    (card,) = office.cards()
+    office.press(card, "Approve", "ana")
+    assert "the call starts once the outcome of another in its turn is known" in card.shown

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hitl.approvals import decisions
+from hitl.approvals import decisions, turns
 from hitl.engine.edit import changes
 from hitl.schemas.enums import ApprovalStatus, CallStatus, Finding, Vote
 from hitl.store.database import Tx
@@ -47,6 +47,8 @@ def ending(tx: Tx, approval: ApprovalRow, call: CallRow) -> str:
             return f"Edited by {decisions.editor_of(tx, approval)}. A new card has the new params."
     if call.approval_id != approval.review_id:
         return "The call needed approval again, and has a new card."
+    if call.status is CallStatus.READY and not call.retries:
+        return _delay(call, turns.others(tx, call)) or outcome(call)
     return outcome(call)
 
 
@@ -81,6 +83,20 @@ def finding(resolution: ResolutionRow) -> Iterator[str]:
 def one_line(text: str) -> str:
     """So that a comment cannot pass for the next line of the card."""
     return " ".join(text.split())
+
+
+def _delay(call: CallRow, others: list[CallRow]) -> str | None:
+    """What keeps an approved call from starting. No card is redrawn at the start itself."""
+    if any(each.status is CallStatus.WAITING for each in others):
+        return "Waiting: the call starts once the rest of its turn is approved."
+    if any(each.status is CallStatus.UNKNOWN for each in others):
+        return "Waiting: the call starts once the outcome of another in its turn is known."
+    for each in (call, *others):
+        # Until it has been tried, only a hold gives a ready call a reason.
+        if each.status is CallStatus.READY and each.reason and not each.retries:
+            which = "the hold" if each is call else f"the hold on {each.tool}, earlier in its turn,"
+            return f"On hold: the call starts once {which} is released. {one_line(each.reason)}"
+    return None
 
 
 def _brief(value: Any) -> str:
