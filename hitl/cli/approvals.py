@@ -77,8 +77,10 @@ def show(approval_id: str, as_json: bool) -> None:
             "Approval": approval.approval_id,
             "Status": approval.status,
             "Tool": f"{approval.tool} ({approval.risk_tier.lower()} risk)",
+            "History": approval.history and f"{approval.history.title}:\n{approval.history.text}",
             "Stopped by": "\n".join(f"{rule.name}: {rule.reason}" for rule in approval.rules),
             "Request": approval.request,
+            "Latest message": approval.latest_message,
             "Reasoning": approval.reasoning,
             "Asked by": approval.requested_by,
             "Workflow": approval.workflow_id,
@@ -90,6 +92,12 @@ def show(approval_id: str, as_json: bool) -> None:
         }
     )
     display.params(approval.params)
+    if approval.siblings:
+        output.say()
+        output.heading("Other calls that run with it")
+    for each in approval.siblings:
+        own = f" ({each.approval_id})" if each.approval_id else ""
+        output.say(f"  {each.standing}{own}: {output.invocation(each.tool, each.params)}")
     if pending:
         reason = ' --reason "..."' if approval.reason_required else ""
         output.suggest(
@@ -210,7 +218,8 @@ def _row(approval: Approval) -> tuple[object, ...]:
 
 def _needs(approval: Approval) -> str:
     votes = output.count(approval.votes_needed, "more vote" if approval.decisions else "vote")
-    return f"{votes}, with a written reason" if approval.reason_required else votes
+    reason = ", with a written reason" if approval.reason_required else ""
+    return f"{votes}{reason} (has {', and '.join(each.progress for each in approval.quorums)})"
 
 
 def _vote(vote: Decision) -> str:

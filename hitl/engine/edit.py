@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from hitl.approvals import clicks, reviews
+from hitl.approvals.history import changes
 from hitl.audit import Actor
 from hitl.calls import records as calls
 from hitl.engine import asking, voting
@@ -75,14 +76,6 @@ def edited_params(
     if same_json(params, approval.params):
         raise InvalidInput("This edit changes nothing. Approve it instead.", code="no_change")
     return params
-
-
-def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return {
-        name: {"from": before.get(name), "to": after.get(name)}
-        for name in before | after
-        if not same_json(before.get(name), after.get(name))
-    }
 
 
 def _without_new_stand_ins(old: ApprovalRow, verdict: Verdict) -> Verdict:

@@ -14,6 +14,7 @@ from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.identity.roster import Roster
 from hitl.policy import eligible, votes_needed
 from hitl.schemas.enums import ApprovalStatus, CallStatus, Vote
+from hitl.schemas.resources import Quorum
 from hitl.store.tables import ApprovalRow, DecisionRow
 from hitl.workflows.records import Which
 
@@ -78,6 +79,22 @@ def missing_votes(approval: ApprovalRow, roster: Roster, votes: Sequence[Decisio
         requester=approval.requested_by,
         escalated=approval.escalated,
     )
+
+
+def quorums(
+    approval: ApprovalRow, roster: Roster, votes: Sequence[DecisionRow]
+) -> Iterator[tuple[Quorum, frozenset[str]]]:
+    """How far each has come, and whose vote would still help it."""
+    voters = {vote.approver for vote in votes if vote.decision is not Vote.REJECTED}
+    by_quorum = sorted(reviews.requirements_of(approval), key=lambda each: each.quorum)
+    # Two rules that ask the same people make one line of progress.
+    for each in {(each.group, each.stand_in): each for each in by_quorum}.values():
+        pool = eligible(
+            [each], roster, requester=approval.requested_by, escalated=approval.escalated
+        )
+        have = min(len(pool & voters), each.quorum)
+        awaited = pool - voters if have < each.quorum else frozenset()
+        yield Quorum(group=each.group, quorum=each.quorum, votes=have), awaited
 
 
 def needs_reason(approval: ApprovalRow) -> bool:

@@ -109,6 +109,24 @@ class Sibling(Resource):
         return "Already approved" if self.approval_id else "Not reviewed"
 
 
+class Quorum(Resource):
+    group: str
+    quorum: int
+    votes: int = Field(description="How many count toward it so far.")
+
+    @property
+    def progress(self) -> str:
+        return f"{self.votes} of {self.quorum} from {self.group}"
+
+
+class History(Resource):
+    """The earlier approval that one follows, and what has changed since. For people to read."""
+
+    approval_id: str
+    title: str
+    text: str
+
+
 class Approval(Resource):
     approval_id: str
     workflow_id: str
@@ -119,10 +137,18 @@ class Approval(Resource):
     status: ApprovalStatus
     rules: list[Rule]
     request: str = Field(description="The start of the message that began the workflow.")
+    latest_message: str | None = Field(
+        description="The start of the last user message before the call, unless that is `request`."
+    )
+    history: History | None
+    siblings: list[Sibling] = Field(
+        description="While pending: the turn's other calls above `LOW` that have not started."
+    )
     reasoning: str
     requested_by: str | None
     preview: dict[str, Any] | None = None
     votes_needed: int = Field(description="How many are still missing.")
+    quorums: list[Quorum] = Field(description="While pending: how far each has come.")
     reason_required: bool
     decisions: list[Decision]
     policy_digest: str

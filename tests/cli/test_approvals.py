@@ -27,6 +27,36 @@ def test_show_has_all_that_a_reviewer_needs_and_cuts_no_param(cli, shop):
         assert fact in shown
 
 
+def test_show_names_each_group_and_how_far_it_has_come(cli, shop):
+    approval_id = shop.pending("wire", cents=100)
+    shop.decide(approval_id, "APPROVED", approver="fay@example.com", reason="Ok")
+    shown = cli("approvals", "show", approval_id)
+    assert "1 more vote, with a written reason (has 1 of 2 from finance)" in shown
+
+
+def test_show_has_the_earlier_rejection_the_latest_message_and_the_rest_of_the_turn(cli, shop):
+    def refund(cents):
+        return call("refund", order_id="A", cents=cents)
+
+    workflow = shop.start("support", "Hi", replies=[refund(9000), say("Sorry")])
+    (rejected,) = workflow.pending_approvals
+    shop.decide(rejected, "REJECTED", approver="ana@example.com", reason="No", do_not_retry=True)
+    turn = [refund(10), refund(8000), refund(7000)]
+    calls = shop.send(workflow.workflow_id, "Try less", replies=[turn]).calls
+
+    shown = cli("approvals", "show", calls[2].approval_id)
+
+    for fact in [
+        "Rejected by ana@example.com and not to be retried: No",
+        "cents: 9000 → 8000",
+        "Latest message  Try less",
+        'Not reviewed: refund {"order_id": "A", "cents": 10}',
+        f'own approval ({calls[3].approval_id}): refund {{"order_id": "A", "cents": 7000}}',
+    ]:
+        assert fact in shown
+    assert cli.json("approvals", "show", calls[2].approval_id)["history"]["approval_id"] == rejected
+
+
 def test_the_list_is_of_what_waits_unless_told_otherwise(cli, shop):
     decided, waiting, wire = shop.pending(), shop.pending(), shop.pending("wire", cents=1)
     shop.decide(decided, "REJECTED", approver="ana@example.com")

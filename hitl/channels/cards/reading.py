@@ -1,20 +1,19 @@
 """Builds a review's card from its present state."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC
 from typing import cast
 
 import sqlalchemy as sa
 
-from hitl.approvals import clicks, decisions, reviews, turns
+from hitl.approvals import clicks, decisions, history, reviews, turns
 from hitl.audit import Event
 from hitl.calls import records as calls
 from hitl.channels.cards import wording
 from hitl.channels.cards.model import Card, Choice, Fact
 from hitl.engine import Engine, voting
 from hitl.identity import roster
-from hitl.policy import Requirement, eligible
+from hitl.policy import eligible
 from hitl.schemas.enums import ApprovalStatus
 from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, AuditEventRow, CallRow, ResolutionRow, WorkflowRow
@@ -62,13 +61,13 @@ def _of_approval(
     votes = decisions.on(tx, [approval.review_id])
     earlier = reviews.get(tx, ApprovalRow, approval.follows) if approval.follows else None
     rules = "\n".join(f"{rule['name']}: {rule['reason']}" for rule in approval.rules)
-    history = [_history(tx, earlier, approval, call)] if earlier else []
+    before = [Fact(each.title, each.text) for each in history.of(tx, [approval]).values()]
     card = replace(
         card,
         params=approval.params,
         risk_tier=approval.risk_tier,
-        facts=(*history, Fact("Why it needs approval", rules), *card.facts),
-        status=tuple(map(wording.vote, votes)),
+        facts=(*before, Fact("Why it needs approval", rules), *card.facts),
+        status=tuple(map(history.vote, votes)),
         is_sequel=earlier is not None and earlier.call_id == call.call_id,
     )
     if approval.status is not ApprovalStatus.PENDING:
@@ -76,25 +75,17 @@ def _of_approval(
         return replace(card, title=title, status=(*card.status, wording.ending(tx, approval, call)))
 
     members = roster.read(tx, engine.policies.for_tenant(approval.tenant))
-    voters = {each.approver for each in votes}
-    progress, awaited = [], set[str]()
-    for requirement in _strictest(reviews.requirements_of(approval)):
-        pool = eligible(
-            [requirement], members, requester=approval.requested_by, escalated=approval.escalated
-        )
-        have = min(len(pool & voters), requirement.quorum)
-        progress.append(f"{have} of {requirement.quorum} from {requirement.group}")
-        if have < requirement.quorum:
-            awaited |= pool - voters
+    quorums = list(voting.quorums(approval, members, votes))
+    progress = ", and ".join(quorum.progress for quorum, _ in quorums)
     editable = approval.params and not call.attempt and engine.tool(workflow, call.tool)
     return replace(
         card,
         title=f"Approval needed: {call.tool}",
-        status=(*card.status, f"Approvals: {', and '.join(progress)}."),
+        status=(*card.status, f"Approvals: {progress}."),
         siblings=tuple(turns.siblings(tx, [call])[call.call_id]),
         choices=(Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
         needs_reason=voting.needs_reason(approval),
-        awaited=tuple(sorted(awaited)),
+        awaited=tuple(sorted({person for _, awaited in quorums for person in awaited})),
         warning=approval.warning,
         expires_at=approval.expires_at,
     )
@@ -142,25 +133,3 @@ def _starts(tx: Tx, resolution: ResolutionRow) -> str:
         for each in events
         if each.data["attempt"] <= resolution.attempt
     )
-
-
-def _history(tx: Tx, earlier: ApprovalRow, approval: ApprovalRow, call: CallRow) -> Fact:
-    changed = wording.differences(earlier.params, approval.params)
-    if earlier.status is ApprovalStatus.REJECTED:
-        rejection = wording.vote(decisions.rejection_of(tx, earlier))
-        return Fact("Rejected before, and what has changed", f"{rejection}\n{changed}")
-    if earlier.status is ApprovalStatus.SUPERSEDED:
-        return Fact("What the edit changed", changed)
-    lost = sa.select(sa.func.max(ResolutionRow.attempt)).where(
-        ResolutionRow.call_id == call.call_id,
-        ResolutionRow.created_at.between(earlier.created_at, approval.created_at),
-    )
-    if attempt := tx.value(lost):
-        return Fact("This runs it again", f"Attempt {attempt} left no result, and may have run.")
-    return Fact("Approved before", "The policy now asks for more than it did then.")
-
-
-def _strictest(requirements: Sequence[Requirement]) -> Iterator[Requirement]:
-    """Two rules that ask the same people make one line of progress."""
-    by_quorum = sorted(requirements, key=lambda each: each.quorum)
-    yield from {(each.group, each.stand_in): each for each in by_quorum}.values()

@@ -1,37 +1,18 @@
 """The sentences on a card."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from hitl.approvals import decisions, turns
-from hitl.engine.edit import changes
-from hitl.schemas.enums import ApprovalStatus, CallStatus, Finding, Vote
+from hitl.approvals.history import one_line
+from hitl.schemas.enums import ApprovalStatus, CallStatus, Finding
 from hitl.store.database import Tx
-from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, ResolutionRow
-from hitl.text import to_json
+from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
 
-_VALUE_CHARS = 120
-
-_VOTES = {Vote.APPROVED: "Approved", Vote.REJECTED: "Rejected", Vote.EDITED: "Edited and approved"}
 _FINDINGS = {
     Finding.SUCCEEDED: "said that it happened",
     Finding.FAILED: "said that it did not happen",
     Finding.RETRY: "asked to run it again",
 }
-
-
-def vote(decision: DecisionRow) -> str:
-    never = " and not to be retried" if decision.do_not_retry else ""
-    reason = f": {one_line(decision.reason)}" if decision.reason else "."
-    return f"{_VOTES[decision.decision]} by {decision.approver}{never}{reason}"
-
-
-def differences(before: dict[str, Any], after: dict[str, Any]) -> str:
-    lines = [
-        f"{name}: {_brief(change['from'])} → {_brief(change['to'])}"
-        for name, change in changes(before, after).items()
-    ]
-    return "\n".join(lines) or "The params have not changed."
 
 
 def ending(tx: Tx, approval: ApprovalRow, call: CallRow) -> str:
@@ -80,11 +61,6 @@ def finding(resolution: ResolutionRow) -> Iterator[str]:
         )
 
 
-def one_line(text: str) -> str:
-    """So that a comment cannot pass for the next line of the card."""
-    return " ".join(text.split())
-
-
 def _delay(call: CallRow, others: list[CallRow]) -> str | None:
     """What keeps an approved call from starting. No card is redrawn at the start itself."""
     if any(each.status is CallStatus.WAITING for each in others):
@@ -97,8 +73,3 @@ def _delay(call: CallRow, others: list[CallRow]) -> str | None:
             which = "the hold" if each is call else f"the hold on {each.tool}, earlier in its turn,"
             return f"On hold: the call starts once {which} is released. {one_line(each.reason)}"
     return None
-
-
-def _brief(value: Any) -> str:
-    text = to_json(value)
-    return text if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}… [cut]"

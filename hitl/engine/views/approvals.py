@@ -3,14 +3,14 @@ from collections import defaultdict
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import array
 
-from hitl.approvals import decisions
+from hitl.approvals import decisions, history, turns
 from hitl.engine import voting
 from hitl.engine.views.paging import Window, matching, require
 from hitl.errors import PolicyError
 from hitl.identity import roster
 from hitl.policy import Policies
 from hitl.schemas.enums import ApprovalStatus
-from hitl.schemas.resources import Approval, Decision, Page, Rule
+from hitl.schemas.resources import Approval, Decision, History, Page, Rule, Sibling
 from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
 
@@ -52,21 +52,40 @@ def approvals_of(tx: Tx, members: roster.Roster, rows: list[ApprovalRow]) -> lis
     votes = defaultdict(list)
     for vote in decisions.on(tx, [row.review_id for row in rows]):
         votes[vote.approval_id].append(vote)
-    background = tx.execute(
-        sa.select(CallRow.call_id, CallRow.reasoning, WorkflowRow.request)
-        .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
-        .where(CallRow.call_id.in_([row.call_id for row in rows]))
+    call_ids, keys = {row.call_id for row in rows}, {row.workflow_key for row in rows}
+    calls = {
+        call.call_id: call
+        for call in tx.all(sa.select(CallRow).where(CallRow.call_id.in_(call_ids)))
+    }
+    first_messages = sa.select(WorkflowRow.key, WorkflowRow.request).where(
+        WorkflowRow.key.in_(keys)
     )
-    told = {call_id: (reasoning, request) for call_id, reasoning, request in background}
-    return [_approval_of(row, members, votes[row.review_id], *told[row.call_id]) for row in rows]
+    requests = {row.key: row.request for row in tx.execute(first_messages)}
+    histories = history.of(tx, rows)
+    siblings = turns.siblings(tx, [calls[row.call_id] for row in rows if not row.closed_at])
+    return [
+        _approval_of(
+            row,
+            members,
+            votes[row.review_id],
+            call=calls[row.call_id],
+            request=requests[row.workflow_key],
+            before=histories.get(row.review_id),
+            siblings=[] if row.closed_at else siblings[row.call_id],
+        )
+        for row in rows
+    ]
 
 
 def _approval_of(
     row: ApprovalRow,
     members: roster.Roster,
     votes: list[DecisionRow],
-    reasoning: str,
+    *,
+    call: CallRow,
     request: str,
+    before: History | None,
+    siblings: list[Sibling],
 ) -> Approval:
     pending = row.status is ApprovalStatus.PENDING
     return Approval(
@@ -79,9 +98,13 @@ def _approval_of(
         status=row.status,
         rules=[Rule(**rule) for rule in row.rules],
         request=request,
-        reasoning=reasoning,
+        latest_message=call.latest_message,
+        history=before,
+        siblings=siblings,
+        reasoning=call.reasoning,
         requested_by=row.requested_by,
         votes_needed=voting.missing_votes(row, members, votes) if pending else 0,
+        quorums=[each for each, _ in voting.quorums(row, members, votes)] if pending else [],
         reason_required=voting.needs_reason(row),
         decisions=[Decision.model_validate(vote) for vote in votes],
         policy_digest=row.policy_digest,
