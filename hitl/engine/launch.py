@@ -106,6 +106,8 @@ def _launch(locked: Locked, job_id: int) -> Run | None:
         lapsing = _first_to_lapse(_at_stake(call, turn))
         _park(locked, job, call, hold, until=lapsing.start_by if lapsing else None)
         return None
+    if call.reason:  # Its cards may still say that it is held.
+        asking.refresh_cards(locked, call)
     run = run_of(locked.workflow, call, tool, reconcile=False)
     call = calls.start(tx, call, timeout)
     locked.record(

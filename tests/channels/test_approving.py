@@ -2,12 +2,16 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+import sqlalchemy as sa
 
 from hitl.approvals import clicks
-from hitl.audit import Actor
+from hitl.audit import SYSTEM, Actor
 from hitl.engine.hold import hold, release
+from hitl.engine.launch import launch
 from hitl.errors import Conflict
+from hitl.jobs import Kind
 from hitl.schemas.enums import Via
+from hitl.store.tables import JobRow
 from hitl.testing import call
 from tests.channels.conftest import refund
 
@@ -93,6 +97,22 @@ def test_the_card_says_when_an_approved_call_is_held(office):
     release(office.database, operator, **scope)
     office.work()
     assert card.shown.count("The call succeeded.") == 1 and "Held" not in card.shown
+
+
+def test_a_released_call_is_no_longer_said_to_be_held_once_it_starts(office):
+    hold(office.database, SYSTEM, tenant=None, tool="refund", reason="The bank is down")
+    office.ask()
+    (card,) = office.cards()
+    office.press(card, "Approve", "ana")
+    release(office.database, SYSTEM, tenant=None, tool="refund")
+    with office.database.transaction() as tx:
+        job = tx.one(sa.select(JobRow).filter_by(kind=Kind.RUN_CALL))
+
+    assert launch(office.h._engine, job.job_id)
+    office.work()
+
+    assert "Processing: the call has not finished yet." in card.shown
+    assert "hold" not in card.shown
 
 
 def test_a_critical_call_is_approved_only_with_a_reason(office):

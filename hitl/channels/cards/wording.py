@@ -62,7 +62,7 @@ def finding(resolution: ResolutionRow) -> Iterator[str]:
 
 
 def _delay(call: CallRow, others: list[CallRow]) -> str | None:
-    """What keeps an approved call from starting. No card is redrawn at the start itself."""
+    """What keeps an approved call from starting."""
     if any(each.status is CallStatus.WAITING for each in others):
         return "Waiting: the call starts once the rest of its turn is approved."
     if any(each.status is CallStatus.UNKNOWN for each in others):
