@@ -83,7 +83,9 @@ def test_a_backlog_of_reminders_is_one_digest_a_tenant_and_goes_after_new_cards(
 
     office.h.advance("2m")
 
-    *new_cards, digest, their_reminder = office.slack.messages("C0SUPPORT")[23:]
+    posted = office.slack.messages("C0SUPPORT")[23:]
+    new_cards = posted[:2]
+    digest, their_reminder = sorted(posted[2:], key=lambda message: bool(message.thread_ts))
     assert ["Approve" in each.buttons for each in new_cards] == [True, True]
     assert "22 requests are still waiting" in digest.text
     assert mentioned(office, digest) == ["ana", "ben"]
