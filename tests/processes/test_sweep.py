@@ -73,7 +73,6 @@ def test_a_job_that_keeps_killing_its_worker_fails_visibly(cluster, claude):
     for deaths in range(5):
         wait_until(lambda deaths=deaths: len(claude.requests) > deaths, 60)
         worker.kill()
-        worker.wait()
         # With no worker alive, whose lease the moving clock would end too.
         hurry(cluster, lambda: cluster.query("SELECT 1 FROM hitl.jobs WHERE rings > 0"))
         worker.restart()
