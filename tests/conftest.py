@@ -1,3 +1,4 @@
+import gc
 from contextlib import closing
 
 import pytest
@@ -6,6 +7,11 @@ from hitl.store.database import Database
 from tests.fakes.anthropic import FakeAnthropic
 from tests.fakes.slack import FakeSlack
 from tests.processes.cluster import running_cluster
+
+
+def pytest_collection_finish():
+    # A full collection of every library's objects can stall a busy machine past Slack's limit.
+    gc.freeze()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """`hitl web`: the application under gunicorn."""
 
+import gc
 from contextlib import ExitStack
 from typing import Any
 
@@ -24,6 +25,7 @@ def serve(settings: Settings, host: str) -> None:
 
     def begin(worker: object) -> None:
         broker.warm_up()
+        gc.freeze()  # Or each full collection would stall a click while it walked the libraries.
         duties.enter_context(Heartbeat(engine, WEB).beating())
 
     _Gunicorn(

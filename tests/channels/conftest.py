@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from hitl.channels import open_channel
+from hitl.channels.slack import receiver
 from hitl.channels.slack.alarm import Alarm
 from hitl.engine import Engine
 from hitl.policy import Policies
@@ -94,7 +95,13 @@ def refund(cents, order_id="A-100", **more):
 
 
 @pytest.fixture
-def open_office(database, slack, tmp_path, monkeypatch):
+def patience(monkeypatch):
+    """So that a slow machine loses no click. Tests of the real limit override this."""
+    monkeypatch.setattr(receiver, "PATIENCE_SECONDS", 60)
+
+
+@pytest.fixture
+def open_office(database, slack, tmp_path, monkeypatch, patience):
     """What would be done a moment later, on a thread, is left in `alarms` for the test to do."""
     alarms = []
     monkeypatch.setattr(Alarm, "set", lambda self, seconds, action: alarms.append(action))

@@ -1,3 +1,4 @@
+import gc
 import time
 from contextlib import contextmanager
 
@@ -10,6 +11,11 @@ from tests.channels.conftest import settings_for
 from tests.waiting import wait_until
 
 
+@pytest.fixture
+def patience():
+    """The receiver's own."""
+
+
 def recorded(office):
     with office.database.transaction() as tx:
         return tx.all(sa.select(ClickRow))
@@ -17,6 +23,7 @@ def recorded(office):
 
 @contextmanager
 def within_slacks_limit():
+    gc.collect()  # Now, so that the garbage of earlier tests is not on the clock.
     began = time.monotonic()
     yield
     assert time.monotonic() - began < 3
