@@ -78,6 +78,22 @@ def test_after_a_lost_reply_either_card_decides_once_and_pressing_the_twin_mends
     assert len(office.effects) == 1
 
 
+def test_a_twin_that_has_come_to_differ_approves_nothing_until_it_agrees_again(office):
+    office.slack.drop_reply("chat.postMessage")
+    office.ask(refund(200_000))
+    lost, repeat = office.cards("C0FINANCE")
+    office.press(repeat, "Approve", "fay")
+    assert "0 of 2" in lost.shown
+
+    office.press(lost, "Approve", "gus")
+
+    assert "out of date" in office.told("gus")[0]
+    assert office.effects == []
+    assert ["1 of 2" in each.shown for each in (lost, repeat)] == [True, True]
+    office.press(lost, "Approve", "gus")
+    assert len(office.effects) == 1
+
+
 def test_a_decision_on_the_card_whose_reply_was_lost_updates_both(office):
     office.slack.drop_reply("chat.postMessage")
     office.ask()

@@ -5,6 +5,7 @@ from typing import Any
 
 from hitl.schemas.enums import RiskTier
 from hitl.schemas.resources import Sibling
+from hitl.text import digest_of
 
 
 class Choice(StrEnum):
@@ -64,6 +65,11 @@ class Card:
     """The one whose outcome is asked about."""
     is_sequel: bool = False
     """It goes on from an earlier card, so it is news even if nothing is left to decide."""
+
+    @property
+    def edition(self) -> str:
+        """Changes with all that can change while it is open."""
+        return digest_of([self.status, self.siblings, self.warning])[:12]
 
     @property
     def is_open(self) -> bool:

@@ -24,7 +24,7 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
     """Read it in a snapshot, or its parts may be of different moments."""
     review = reviews.get_either(tx, review_id)
     call = calls.get(tx, review.call_id)
-    workflow = tx.one(sa.select(WorkflowRow).where(workflows.keyed(review.workflow_key)))
+    workflow = workflows.get(tx, review.workflow_key)
     requirements = reviews.requirements_of(review)
     escalated = requirements if review.escalated else ()
     groups = tuple(dict.fromkeys(each.group for each in requirements))

@@ -11,6 +11,8 @@ class Origin(BaseModel, frozen=True):
 
     review_id: str
     attempt: int | None = None
+    edition: str | None = None
+    """What the card said when it was pressed."""
     channel: str | None = None
     ts: str | None = None
     response_url: str | None = None

@@ -80,6 +80,7 @@ def _press(payload: dict[str, Any]) -> dict[str, Any] | None:
     origin = Origin(
         review_id=review_id,
         attempt=attempt or None,
+        edition=action.get("block_id", "").partition(":")[2] or None,
         channel=container.get("channel_id") or payload.get("channel", {}).get("id"),
         ts=container.get("message_ts"),
         response_url=payload.get("response_url"),

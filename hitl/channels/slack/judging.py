@@ -3,13 +3,15 @@
 from hitl import jobs
 from hitl.approvals import clicks
 from hitl.audit import Actor
+from hitl.channels.cards import read_card
 from hitl.channels.slack import posts
 from hitl.channels.slack.api import Refused
 from hitl.channels.slack.click import Click
 from hitl.channels.slack.client import Slack
 from hitl.engine.click import Answer, apply_click
 from hitl.errors import DatabaseUnavailable, Forbidden
-from hitl.schemas.enums import Via
+from hitl.schemas.enums import Via, Vote
+from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ClickRow, JobRow
 from hitl.telemetry import log
 
@@ -47,9 +49,27 @@ def _apply(slack: Slack, row: ClickRow) -> None:
     click = Click.model_validate(row.payload)
     with slack.engine.database.transaction() as tx:
         posts.adopt(tx, click.origin)
+    name = click.user_id
     answer: Answer | Forbidden = click.answer
     try:
         name = slack.people.address_of(click)
+        _refuse_outdated_twin(slack, click)
     except Forbidden as objection:
-        name, answer = click.user_id, objection
+        answer = objection
     apply_click(slack.engine, row, Actor(name, Via.SLACK, account=click.user_id), answer)
+
+
+def _refuse_outdated_twin(slack: Slack, click: Click) -> None:
+    """A post whose reply was lost cannot be updated, so it is live only while it is still true."""
+    origin, answer = click.origin, click.answer
+    if not isinstance(answer, DecisionRequest) or answer.decision is Vote.REJECTED:
+        return
+    with slack.engine.database.snapshot() as tx:
+        if not posts.is_twin(tx, origin):
+            return
+        card = read_card(tx, slack.engine, origin.review_id)
+    if card.is_open and card.edition != origin.edition:
+        raise Forbidden(
+            "That copy of the card was out of date. It is being updated: look again, then answer.",
+            code="outdated_card",
+        )

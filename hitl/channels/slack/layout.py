@@ -45,7 +45,7 @@ _SIBLING_LINES = 5
 _STYLES = {Choice.APPROVE: "primary", Choice.REJECT: "danger"}
 _TWIN = (
     "Slack did not confirm an earlier post of this card. If you see two, this one is up to date. "
-    "An answer on either counts once."
+    "The other approves nothing while it differs."
 )
 
 
@@ -152,7 +152,7 @@ def _controls(card: Card) -> Iterator[Block]:
     yield reason_input(reason_title(card), optional=not card.needs_reason)
     about = card.review_id if card.attempt is None else f"{card.review_id}:{card.attempt}"
     yield ActionsBlock(
-        block_id="choices",
+        block_id=f"choices:{card.edition}",
         elements=[
             ButtonElement(
                 text=plain(choice.label),

@@ -50,6 +50,14 @@ def adopt(tx: Tx, pressed: Origin) -> None:
         tx.execute(new.on_conflict_do_nothing())
 
 
+def is_twin(tx: Tx, pressed: Origin) -> bool:
+    """Whether the card was posted again in this channel, since this post went unconfirmed."""
+    return any(
+        post.repeated and post.channel == pressed.channel and post.ts != pressed.ts
+        for post in of(tx, pressed.review_id)
+    )
+
+
 def remove(tx: Tx, post: Post) -> None:
     tx.execute(sa.delete(Post).where(Post.seq == post.seq))
 
