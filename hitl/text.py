@@ -72,6 +72,11 @@ def cut(text: str, limit: int) -> str:
     return f"{text[:limit]}\n[cut: {len(text) - limit:,} of {len(text):,} characters left out]"
 
 
+def brief(text: str, limit: int) -> str:
+    """Like `cut`, for the middle of a sentence."""
+    return text if len(text) <= limit else f"{text[:limit]}… [cut]"
+
+
 def visible(text: str) -> str:
     """Spells out control and invisible characters, which could hide or reorder what is read."""
     return "".join(

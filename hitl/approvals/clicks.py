@@ -13,11 +13,17 @@ from hitl.store.tables import NOW, ClickRow
 # Far longer than a signed request can be replayed.
 _REMEMBERED_FOR = timedelta(days=1)
 
+_RECEIVE = insert(ClickRow).on_conflict_do_nothing().returning(ClickRow.click_id)
+_UNHANDLED = (
+    sa.select(ClickRow)
+    .where(ClickRow.review_id == sa.bindparam("id"), ClickRow.handled_at.is_(None))
+    .order_by(ClickRow.received_at, ClickRow.click_id)
+)
+
 
 def receive(tx: Tx, click_id: str, review_id: str, payload: dict[str, Any]) -> bool:
     """Stores the click with its job. False for a copy of one that we have."""
-    new = insert(ClickRow).values(click_id=click_id, review_id=review_id, payload=payload)
-    if tx.value(new.on_conflict_do_nothing().returning(ClickRow.click_id)) is None:
+    if tx.value(_RECEIVE, click_id=click_id, review_id=review_id, payload=payload) is None:
         return False
     jobs.ensure(tx, jobs.Kind.CLICK, click_id)
     return True
@@ -29,12 +35,8 @@ def find(tx: Tx, click_id: str) -> ClickRow | None:
 
 def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list[ClickRow]:
     """Oldest first."""
-    waiting = sa.select(ClickRow).where(
-        ClickRow.review_id == review_id, ClickRow.handled_at.is_(None)
-    )
-    if before:
-        waiting = waiting.where(ClickRow.received_at < before)
-    return tx.all(waiting.order_by(ClickRow.received_at, ClickRow.click_id))
+    waiting = tx.all(_UNHANDLED, id=review_id)
+    return [each for each in waiting if before is None or each.received_at < before]
 
 
 def mark_handled(tx: Tx, click: ClickRow) -> bool:

@@ -10,6 +10,13 @@ from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, DecisionRow, WorkflowRow
 
+_ADD = sa.insert(DecisionRow).returning(DecisionRow)
+_ON = (
+    sa.select(DecisionRow)
+    .where(DecisionRow.approval_id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text))))
+    .order_by(DecisionRow.decided_at)
+)
+
 
 def add(
     tx: Tx,
@@ -21,28 +28,21 @@ def add(
     *,
     do_not_retry: bool = False,
 ) -> DecisionRow:
-    return tx.one(
-        sa.insert(DecisionRow)
-        .values(
-            approval_id=approval.review_id,
-            approver=voter.name,
-            decision=vote,
-            via=voter.via,
-            reason=reason or None,
-            do_not_retry=do_not_retry,
-            decided_at=at,
-        )
-        .returning(DecisionRow)
-    )
+    values = {
+        "approval_id": approval.review_id,
+        "approver": voter.name,
+        "decision": vote,
+        "via": voter.via,
+        "reason": reason or None,
+        "do_not_retry": do_not_retry,
+        "decided_at": at,
+    }
+    return tx.write(_ADD, values)
 
 
 def on(tx: Tx, approval_ids: Collection[str]) -> list[DecisionRow]:
     """Oldest first."""
-    return tx.all(
-        sa.select(DecisionRow)
-        .where(DecisionRow.approval_id.in_(approval_ids))
-        .order_by(DecisionRow.decided_at)
-    )
+    return tx.all(_ON, ids=list(approval_ids))
 
 
 def rejected_in(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:

@@ -10,7 +10,7 @@ from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.resources import History
 from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, DecisionRow, ResolutionRow
-from hitl.text import same_json, to_json
+from hitl.text import brief, same_json, to_json
 
 _VALUE_CHARS = 120
 
@@ -89,5 +89,4 @@ def _differences(before: dict[str, Any], after: dict[str, Any]) -> str:
 
 
 def _brief(value: Any) -> str:
-    text = to_json(value)
-    return text if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}… [cut]"
+    return brief(to_json(value), _VALUE_CHARS)

@@ -1,8 +1,10 @@
 """What approvals and resolutions have in common."""
 
+from functools import cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from sqlalchemy.sql.dml import ReturningUpdate
 
 from hitl.policy import Requirement
 from hitl.store.database import Tx
@@ -43,7 +45,8 @@ def create(
 
 
 def get(tx: Tx, table: type[R], review_id: str | None) -> R:
-    return tx.one(sa.select(table).where(table.review_id == review_id))
+    review: R = tx.one(_getting(table), id=review_id)
+    return review
 
 
 def get_either(tx: Tx, review_id: str) -> Review:
@@ -63,12 +66,8 @@ def of_same_call(tx: Tx, approval: ApprovalRow) -> list[ApprovalRow]:
 
 
 def change_if_open(tx: Tx, table: type[R], review: R, **values: Any) -> R:
-    return tx.one(
-        sa.update(table)
-        .where(table.review_id == review.review_id, table.closed_at.is_(None))
-        .values(**values)
-        .returning(table)
-    )
+    changed: R = tx.write(_changing(table), values, id=review.review_id)
+    return changed
 
 
 def note_delivery(tx: Tx, review_id: str, error: str | None) -> None:
@@ -83,3 +82,14 @@ def note_delivery(tx: Tx, review_id: str, error: str | None) -> None:
 
 def requirements_of(review: Review) -> tuple[Requirement, ...]:
     return tuple(Requirement(**each) for each in review.requirements)
+
+
+@cache
+def _getting(table: type[R]) -> sa.Select[Any]:
+    return sa.select(table).where(table.review_id == sa.bindparam("id"))
+
+
+@cache
+def _changing(table: type[R]) -> ReturningUpdate[Any]:
+    still_open = table.review_id == sa.bindparam("id"), table.closed_at.is_(None)
+    return sa.update(table).where(*still_open).returning(table)

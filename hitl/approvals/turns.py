@@ -5,12 +5,17 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hitl.schemas.enums import CallStatus, RiskTier
+from hitl.schemas.enums import NOT_STARTED, RiskTier
 from hitl.schemas.resources import Sibling
 from hitl.store.database import Tx
 from hitl.store.tables import CallRow
 
-_NOT_STARTED = CallRow.status.in_([CallStatus.WAITING, CallStatus.READY])
+_OTHERS = (
+    sa.select(CallRow)
+    .filter_by(workflow_key=sa.bindparam("key"), checkpoint_id=sa.bindparam("checkpoint"))
+    .where(CallRow.call_id != sa.bindparam("id"))
+    .order_by(CallRow.position)
+)
 
 
 def siblings(tx: Tx, calls: Collection[CallRow]) -> dict[str, list[Sibling]]:
@@ -22,7 +27,7 @@ def siblings(tx: Tx, calls: Collection[CallRow]) -> dict[str, list[Sibling]]:
     for each in tx.all(
         sa.select(CallRow)
         .where(sa.tuple_(CallRow.workflow_key, CallRow.checkpoint_id).in_(set(turn_of.values())))
-        .where(_NOT_STARTED, CallRow.risk_tier != RiskTier.LOW)
+        .where(CallRow.status.in_(NOT_STARTED), CallRow.risk_tier != RiskTier.LOW)
         .order_by(CallRow.position)
     ):
         turns[each.workflow_key, each.checkpoint_id].append(Sibling.model_validate(each))
@@ -34,17 +39,9 @@ def siblings(tx: Tx, calls: Collection[CallRow]) -> dict[str, list[Sibling]]:
 
 def other_approvals(tx: Tx, call: CallRow) -> list[str]:
     """The latest of each other call in its turn that has yet to start."""
-    ids = sa.select(CallRow.approval_id).where(_beside(call), _NOT_STARTED)
-    return list(filter(None, tx.execute(ids.order_by(CallRow.position)).scalars()))
+    waiting = (each for each in others(tx, call) if each.status in NOT_STARTED)
+    return [each.approval_id for each in waiting if each.approval_id]
 
 
 def others(tx: Tx, call: CallRow) -> list[CallRow]:
-    return tx.all(sa.select(CallRow).where(_beside(call)).order_by(CallRow.position))
-
-
-def _beside(call: CallRow) -> sa.ColumnElement[bool]:
-    return sa.and_(
-        CallRow.workflow_key == call.workflow_key,
-        CallRow.checkpoint_id == call.checkpoint_id,
-        CallRow.call_id != call.call_id,
-    )
+    return tx.all(_OTHERS, key=call.workflow_key, checkpoint=call.checkpoint_id, id=call.call_id)

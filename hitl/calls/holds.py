@@ -13,16 +13,17 @@ from hitl.store.tables import CallRow, HoldRow
 
 # This mode waits for locking reads only. A stronger one would wait for a whole pg_dump.
 _LOCK = sa.text("LOCK TABLE hitl.holds IN EXCLUSIVE MODE")
+_COVERING = (
+    sa.select(HoldRow)
+    .where(HoldRow.tenant.is_(None) | (HoldRow.tenant == sa.bindparam("tenant")))
+    .where(HoldRow.tool.is_(None) | (HoldRow.tool == sa.bindparam("tool")))
+    .order_by(HoldRow.seq)
+    .with_for_update(read=True, key_share=True)
+)
 
 
 def covering(tx: Tx, call: CallRow) -> HoldRow | None:
-    return tx.first(
-        sa.select(HoldRow)
-        .where(HoldRow.tenant.is_(None) | (HoldRow.tenant == call.tenant))
-        .where(HoldRow.tool.is_(None) | (HoldRow.tool == call.tool))
-        .order_by(HoldRow.seq)
-        .with_for_update(read=True, key_share=True)
-    )
+    return tx.first(_COVERING, tenant=call.tenant, tool=call.tool)
 
 
 def in_force(tx: Tx) -> list[HoldRow]:

@@ -13,8 +13,6 @@ from hitl.store.tables import NOW, CallRow, WorkflowRow
 
 WAITING, READY, STARTED, SUCCEEDED, FAILED, UNKNOWN, SKIPPED = CallStatus
 
-NOT_STARTED = (WAITING, READY)
-
 # A call that has not started becomes unknown when an earlier attempt, or a restore, left doubt.
 _NEXT = {
     WAITING: {WAITING, READY, SKIPPED, UNKNOWN},
@@ -23,35 +21,44 @@ _NEXT = {
     UNKNOWN: {SUCCEEDED, FAILED, UNKNOWN, WAITING, READY},
 }
 
+_GET = sa.select(CallRow).where(CallRow.call_id == sa.bindparam("id"))
+_OF_TURN = (
+    sa.select(CallRow)
+    .filter_by(workflow_key=sa.bindparam("key"), checkpoint_id=sa.bindparam("checkpoint"))
+    .order_by(CallRow.position)
+)
+_CREATE = sa.insert(CallRow).returning(CallRow)
+_CHANGE = (
+    sa.update(CallRow)
+    .where(
+        CallRow.call_id == sa.bindparam("id"),
+        CallRow.status == sa.bindparam("was"),
+        CallRow.attempt == sa.bindparam("at_attempt"),
+    )
+    .returning(CallRow)
+)
+_START = _CHANGE.values(deadline=NOW + sa.bindparam("timeout", type_=sa.Interval))
+
 
 def create(tx: Tx, workflow: WorkflowRow, **values: Any) -> CallRow:
-    return tx.one(
-        sa.insert(CallRow)
-        .values(
-            call_id=new_id("call"),
-            idempotency_key=str(uuid.uuid4()),
-            workflow_key=workflow.key,
-            tenant=workflow.tenant,
-            workflow_id=workflow.workflow_id,
-            checkpoint_id=workflow.checkpoint_id,
-            **values,
-        )
-        .returning(CallRow)
-    )
+    ours = {
+        "call_id": new_id("call"),
+        "idempotency_key": str(uuid.uuid4()),
+        "workflow_key": workflow.key,
+        "tenant": workflow.tenant,
+        "workflow_id": workflow.workflow_id,
+        "checkpoint_id": workflow.checkpoint_id,
+    }
+    return tx.write(_CREATE, ours | values)
 
 
 def get(tx: Tx, call_id: str) -> CallRow:
-    return tx.one(sa.select(CallRow).where(CallRow.call_id == call_id))
+    return tx.one(_GET, id=call_id)
 
 
 def of_turn(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
     """The calls that the latest reply asked for, in order."""
-    return tx.all(
-        sa.select(CallRow)
-        .where(CallRow.workflow_key == workflow.key)
-        .where(CallRow.checkpoint_id == workflow.checkpoint_id)
-        .order_by(CallRow.position)
-    )
+    return tx.all(_OF_TURN, key=workflow.key, checkpoint=workflow.checkpoint_id)
 
 
 def succeeded_since(tx: Tx, call: CallRow) -> bool:
@@ -74,24 +81,24 @@ def overdue(tx: Tx, grace: timedelta, limit: int) -> list[CallRow]:
 
 
 def move(tx: Tx, call: CallRow, status: CallStatus, **values: Any) -> CallRow:
-    if status not in _NEXT.get(call.status, ()):
-        raise AssertionError(f"A call cannot go from {call.status} to {status}.")
-    return change(tx, call, status=status, **values)
+    return change(tx, call, status=_next(call, status), **values)
 
 
 def start(tx: Tx, call: CallRow, timeout: timedelta) -> CallRow:
-    return move(tx, call, STARTED, attempt=call.attempt + 1, deadline=NOW + timeout, reason=None)
+    values = {"status": _next(call, STARTED), "attempt": call.attempt + 1, "reason": None}
+    return tx.write(_START, values, timeout=timeout, **_as_read(call))
 
 
 def change(tx: Tx, call: CallRow, **values: Any) -> CallRow:
     """Applies only if the status and the attempt are still those that were read."""
-    return tx.one(
-        sa.update(CallRow)
-        .where(
-            CallRow.call_id == call.call_id,
-            CallRow.status == call.status,
-            CallRow.attempt == call.attempt,
-        )
-        .values(**values)
-        .returning(CallRow)
-    )
+    return tx.write(_CHANGE, values, **_as_read(call))
+
+
+def _next(call: CallRow, status: CallStatus) -> CallStatus:
+    if status not in _NEXT.get(call.status, ()):
+        raise AssertionError(f"A call cannot go from {call.status} to {status}.")
+    return status
+
+
+def _as_read(call: CallRow) -> dict[str, Any]:
+    return {"id": call.call_id, "was": call.status, "at_attempt": call.attempt}

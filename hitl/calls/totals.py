@@ -7,10 +7,9 @@ from decimal import Decimal, localcontext
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 
-from hitl.calls.records import NOT_STARTED
 from hitl.policy import Policy, Proposal, Share, Total
 from hitl.policy.totals import EXACT
-from hitl.schemas.enums import CallStatus
+from hitl.schemas.enums import NOT_STARTED, CallStatus
 from hitl.store.database import Tx
 from hitl.store.tables import CallRow, ShareRow, WorkflowRow
 from hitl.text import digest_of

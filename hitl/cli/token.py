@@ -6,12 +6,11 @@ import click
 import sqlalchemy as sa
 
 from hitl.audit import Event
-from hitl.calls.records import NOT_STARTED
 from hitl.cli import output
 from hitl.cli.operator import connect, operator
 from hitl.cli.options import Duration, one_of
 from hitl.identity import tokens
-from hitl.schemas.enums import Role
+from hitl.schemas.enums import NOT_STARTED, Role
 from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, CallRow, TokenRow
 

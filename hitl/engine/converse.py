@@ -108,7 +108,9 @@ def _take_the_users_turn(locked: Locked, transcript: Transcript, turn: list[Call
     changes: dict[str, Any] = {"checkpoint_id": workflow.checkpoint_id + bool(turn)}
     # A paused reply must be the last message when it is sent back.
     if workflow.queued_inputs and workflow.awaits is not Awaits.CONTINUATION:
-        content += [{"type": "text", "text": text} for text in take_inputs(tx, workflow.key)]
+        texts = take_inputs(tx, workflow.key)
+        workflows.note_messages(tx, workflow.key, texts)
+        content += [{"type": "text", "text": text} for text in texts]
         changes |= {"queued_inputs": 0, "turns": 0, "input_checkpoint_id": workflow.checkpoint_id}
     if not content:
         return

@@ -17,9 +17,17 @@ from hitl.errors import NotFound
 from hitl.identity import roster
 from hitl.policy import Policies, Policy
 from hitl.store.database import Database, Tx
-from hitl.store.tables import CallRow, WorkflowRow
+from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
+from hitl.store.tables.base import Prose
 from hitl.telemetry import log
 from hitl.workflows import records as workflows
+
+_ID = sa.bindparam("id", type_=Prose)
+_OWNS_CALL = workflows.owning(sa.select(CallRow.workflow_key).where(CallRow.call_id == _ID))
+_OWNS_REVIEW = {
+    table: workflows.owning(sa.select(table.workflow_key).where(table.review_id == _ID))
+    for table in (ApprovalRow, ResolutionRow)
+}
 
 
 @dataclass(frozen=True)
@@ -92,17 +100,11 @@ class Locked:
 
 
 def of_call(call_id: str, tenant: str | None = None) -> workflows.Which:
-    return _owner(sa.select(CallRow.workflow_key).where(CallRow.call_id == call_id), tenant)
+    return workflows.Which(_OWNS_CALL, call_id, tenant)
 
 
 def of_review(review_id: str, tenant: str | None = None) -> workflows.Which:
-    table = reviews.table_of(review_id)
-    return _owner(sa.select(table.workflow_key).where(table.review_id == review_id), tenant)
-
-
-def _owner(key: sa.Select[int], tenant: str | None) -> workflows.Which:
-    which = workflows.keyed(key.scalar_subquery())
-    return which if tenant is None else which & (WorkflowRow.tenant == tenant)
+    return workflows.Which(_OWNS_REVIEW[reviews.table_of(review_id)], review_id, tenant)
 
 
 def _approval_id(subject: CallRow | reviews.Review) -> str | None:

@@ -13,7 +13,7 @@ from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned
 from hitl.engine.settle import settle
 from hitl.engine.skip import cancel_approval
 from hitl.engine.unknown import lose_track, stop_asking
-from hitl.schemas.enums import CallStatus, RiskTier
+from hitl.schemas.enums import NOT_STARTED, CallStatus, RiskTier
 from hitl.store.tables import CallRow
 
 IDEMPOTENT_RETRIES = 2
@@ -129,7 +129,7 @@ def _finish_late(locked: Locked, call: CallRow, attempt: int, outcome: Outcome) 
     if is_latest and is_conclusive and call.status is CallStatus.UNKNOWN:
         stop_asking(locked, call, news)
         end_attempt(locked, call, outcome, reported_attempt=attempt)
-    elif is_latest and happened and call.status in calls.NOT_STARTED:
+    elif is_latest and happened and call.status in NOT_STARTED:
         # It was about to run again, which is now known to be once too often.
         cancel_approval(locked, call, news)
         call = calls.move(locked.tx, call, CallStatus.UNKNOWN)

@@ -28,6 +28,12 @@ from hitl.store.tables import ApprovalRow, CallRow, HoldRow, JobRow, WorkflowRow
 from hitl.text import same_json
 from hitl.workflows import records as workflows
 
+_OWNS_JOB = workflows.owning(
+    sa.select(sa.cast(JobRow.key, sa.BigInteger)).where(
+        JobRow.job_id == sa.bindparam("id"), JobRow.kind == jobs.Kind.RUN_CALL
+    )
+)
+
 # A release wakes held calls at once. They also look for themselves, this often.
 _HELD_FOR = timedelta(hours=1)
 
@@ -58,11 +64,8 @@ def launch(engine: Engine, job_id: int) -> Run | None:
 
     If that commit fails, or its answer is lost, this raises and nothing may be run.
     """
-    owner = sa.select(sa.cast(JobRow.key, sa.BigInteger)).where(
-        JobRow.job_id == job_id, JobRow.kind == jobs.Kind.RUN_CALL
-    )
     try:
-        with engine.lock(workflows.keyed(owner.scalar_subquery())) as locked:
+        with engine.lock(workflows.Which(_OWNS_JOB, job_id)) as locked:
             return _launch(locked, job_id)
     except NotFound:
         return None

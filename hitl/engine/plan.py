@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from hitl.calls.records import NOT_STARTED
-from hitl.schemas.enums import CallStatus, ReasonCode, RiskTier, WorkflowStatus
+from hitl.schemas.enums import NOT_STARTED, CallStatus, ReasonCode, RiskTier, WorkflowStatus
 from hitl.store.tables import Awaits, CallRow, WorkflowRow
 
 _ENDS_THE_TURN = {

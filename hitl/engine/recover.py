@@ -8,12 +8,11 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.audit import Actor, Event
-from hitl.calls.records import NOT_STARTED
 from hitl.engine.core import Engine, Locked
 from hitl.engine.settle import open_turn, settle
 from hitl.engine.skip import cancel_approval
 from hitl.engine.unknown import lose_track, stop_asking
-from hitl.schemas.enums import CallStatus, RiskTier, WorkflowStatus
+from hitl.schemas.enums import NOT_STARTED, CallStatus, RiskTier, WorkflowStatus
 from hitl.store.tables import CallRow, WorkflowRow
 from hitl.workflows import records as workflows
 

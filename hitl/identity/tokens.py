@@ -20,6 +20,7 @@ from hitl.text import person
 DEFAULT_TENANT = "default"
 
 _LONGEST_LIFETIME = timedelta(days=36_525)
+_BY_DIGEST = sa.select(TokenRow).where(TokenRow.digest == sa.bindparam("digest"))
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def create(
 
 
 def authenticate(tx: Tx, secret: str) -> Caller:
-    token = tx.first(sa.select(TokenRow).where(TokenRow.digest == _digest(secret)))
+    token = tx.first(_BY_DIGEST, digest=_digest(secret))
     if token is None:
         raise Unauthenticated
     if token.revoked_at:

@@ -16,6 +16,29 @@ MAX_FAILURES = 5
 MAX_DELAYS = 60
 """With the back-off, about five hours."""
 
+_LAPSED = JobRow.leased_until <= NOW
+_LEASE_END = NOW + sa.bindparam("lease", type_=sa.Interval)
+_CLAIM = (
+    sa.update(JobRow)
+    .where(
+        JobRow.job_id == sa.bindparam("id"),
+        JobRow.kind == sa.func.coalesce(sa.bindparam("of_kind", type_=sa.Text), JobRow.kind),
+        JobRow.failed_at.is_(None),
+        JobRow.due_at <= NOW,
+        JobRow.leased_until.is_(None) | _LAPSED,
+    )
+    .values(
+        fence=JobRow.fence + 1,
+        leased_until=_LEASE_END,
+        ring_at=_LEASE_END,
+        rings=0,
+        again=False,
+        failures=JobRow.failures + sa.case((_LAPSED, 1), else_=0),
+        error=sa.case((_LAPSED, "Its worker died or froze."), else_=JobRow.error),
+    )
+    .returning(JobRow)
+)
+
 
 class LeaseLost(HitlError):
     """The job was withdrawn, or another worker has taken it over."""
@@ -34,27 +57,7 @@ def claim(tx: Tx, job_id: int, lease: timedelta, kind: Kind | None = None) -> Jo
 
     A task passes its `kind`, because a restored database gives old ids to new jobs.
     """
-    lapsed = JobRow.leased_until <= NOW
-    return tx.first(
-        sa.update(JobRow)
-        .where(
-            JobRow.job_id == job_id,
-            JobRow.kind == kind if kind else sa.true(),
-            JobRow.failed_at.is_(None),
-            JobRow.due_at <= NOW,
-            JobRow.leased_until.is_(None) | lapsed,
-        )
-        .values(
-            fence=JobRow.fence + 1,
-            leased_until=NOW + lease,
-            ring_at=NOW + lease,
-            rings=0,
-            again=False,
-            failures=JobRow.failures + sa.case((lapsed, 1), else_=0),
-            error=sa.case((lapsed, "Its worker died or froze."), else_=JobRow.error),
-        )
-        .returning(JobRow)
-    )
+    return tx.first(_CLAIM, id=job_id, lease=lease, of_kind=kind)
 
 
 def check(tx: Tx, job: JobRow) -> None:

@@ -29,38 +29,41 @@ _RING_OVERDUE = (
     .values(ring_at=NOW + _BACK_OFF, rings=JobRow.rings + 1)
     .returning(JobRow.job_id)
 )
+_NEW = insert(JobRow)
+_ENQUEUE = _NEW.on_conflict_do_update(
+    index_elements=["kind", "key"],
+    set_={
+        "again": JobRow.leased_until.is_not(None),
+        "due_at": sa.func.least(JobRow.due_at, _NEW.excluded.due_at),
+        "ring_at": sa.func.coalesce(
+            JobRow.leased_until, sa.func.least(JobRow.ring_at, _NEW.excluded.ring_at)
+        ),
+        **{
+            name: sa.case((JobRow.failed_at.is_(None), getattr(JobRow, name)), else_=fresh)
+            for name, fresh in FRESH.items()
+        },
+    },
+).returning(JobRow.job_id)
+_ENSURE = _NEW.on_conflict_do_nothing().returning(JobRow.job_id)
+_DROP = sa.delete(JobRow).where(
+    JobRow.kind == sa.any_(sa.bindparam("kinds", type_=sa.ARRAY(sa.Text))),
+    JobRow.key == sa.bindparam("key"),
+)
 
 
 def enqueue(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> None:
     """Merges with an equal job. If that one is running it runs once more; if failed, afresh."""
-    alive = JobRow.failed_at.is_(None)
-    new = insert(JobRow).values(_new_job(tx, kind, key, due_at))
-    merged = new.on_conflict_do_update(
-        index_elements=["kind", "key"],
-        set_={
-            "again": JobRow.leased_until.is_not(None),
-            "due_at": sa.func.least(JobRow.due_at, new.excluded.due_at),
-            "ring_at": sa.func.coalesce(
-                JobRow.leased_until, sa.func.least(JobRow.ring_at, new.excluded.ring_at)
-            ),
-            **{
-                name: sa.case((alive, getattr(JobRow, name)), else_=fresh)
-                for name, fresh in FRESH.items()
-            },
-        },
-    )
-    _ring_if_due(tx, tx.value(merged.returning(JobRow.job_id)), kind, due_at)
+    _ring_if_due(tx, tx.value(_ENQUEUE, **_new_job(tx, kind, key, due_at)), kind, due_at)
 
 
 def ensure(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> None:
     """Leaves an equal job as it is, with its lease and its back-off."""
-    new = insert(JobRow).values(_new_job(tx, kind, key, due_at)).on_conflict_do_nothing()
-    _ring_if_due(tx, tx.value(new.returning(JobRow.job_id)), kind, due_at)
+    _ring_if_due(tx, tx.value(_ENSURE, **_new_job(tx, kind, key, due_at)), kind, due_at)
 
 
 def drop(tx: Tx, key: str, *kinds: Kind) -> None:
     """A worker that holds the job finds that it has lost its lease."""
-    tx.execute(sa.delete(JobRow).where(JobRow.kind.in_(kinds), JobRow.key == key))
+    tx.execute(_DROP, {"kinds": list(kinds), "key": key})
 
 
 def drop_advancing(tx: Tx, workflow_key: int) -> None:

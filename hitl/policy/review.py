@@ -125,7 +125,7 @@ def _unknown_params(rule: Rule, covered: Mapping[str, ToolFacts]) -> Iterator[st
         guarded = f"has(params.{param})" in source
         if lacking and (len(lacking) == len(covered) or not guarded):
             known = sorted({name for tool in lacking for name in covered[tool].params})
-            yield f"{param!r} is not a param of {', '.join(lacking)}; {suggest(param, known)}"
+            yield _unknown_param(param, ", ".join(lacking), known)
 
 
 def _mismatches(rule: Rule, covered: Mapping[str, ToolFacts]) -> Iterator[str]:
@@ -144,11 +144,11 @@ def doubts_about(tool: str, params: Collection[str], tools: Mapping[str, ToolFac
     if tool not in tools:
         return [_unknown_tool(tool, tools)] if tools else []
     known = tools[tool].params
-    return [
-        f"{param!r} is not a param of {tool}; {suggest(param, known)}"
-        for param in params
-        if param not in known
-    ]
+    return [_unknown_param(param, tool, known) for param in params if param not in known]
+
+
+def _unknown_param(param: str, tools: str, known: Collection[str]) -> str:
+    return f"{param!r} is not a param of {tools}; {suggest(param, known)}"
 
 
 def _names(rules: list[Rule]) -> str:

@@ -10,7 +10,7 @@ from hitl.policy.expressions import Scope, Unevaluable
 from hitl.policy.spec import RuleSpec, TotalSpec
 from hitl.policy.values import spell_duration, to_amount
 from hitl.policy.verdicts import Proposal
-from hitl.text import digest_of, visible
+from hitl.text import brief, digest_of, visible
 
 # The default context rounds to 28 digits, which lets one huge amount swallow the small ones.
 EXACT = Context(prec=MAX_PREC)
@@ -78,8 +78,7 @@ class Total:
 
 def _quoted(key: Any) -> str:
     """The model may have written it, so it stays short and on one line."""
-    text = visible(json.dumps(_canonical(key), ensure_ascii=False, default=str))
-    return text if len(text) <= _KEY_CHARS else f"{text[:_KEY_CHARS]}… [cut]"
+    return brief(visible(json.dumps(_canonical(key), ensure_ascii=False, default=str)), _KEY_CHARS)
 
 
 def _canonical(value: Any) -> Any:

@@ -53,6 +53,9 @@ class CallStatus(Word):
     SKIPPED = auto()
 
 
+NOT_STARTED = (CallStatus.WAITING, CallStatus.READY)
+
+
 class ReasonCode(Word):
     """Why a call was skipped."""
 

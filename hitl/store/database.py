@@ -1,11 +1,15 @@
-"""Connections and transactions. Nothing outlives a transaction, so PgBouncer may pool them."""
+"""Connections and transactions. Nothing outlives a transaction, so PgBouncer may pool them.
+
+Building a statement costs more than running it, so those between a decision and its tool are
+built once, with `bindparam`.
+"""
 
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
@@ -41,18 +45,22 @@ class Tx:
         self.rings: list[tuple[int, str]] = []
         self._appended: dict[type[Row], list[dict[str, Any]]] = defaultdict(list)
 
-    def all(self, statement: TypedReturnsRows[R]) -> list[R]:
-        return cast(list[R], self.execute(statement).all())
+    def all(self, statement: TypedReturnsRows[R], **bound: Any) -> list[R]:
+        return cast(list[R], self.execute(statement, bound).all())
 
-    def first(self, statement: TypedReturnsRows[R]) -> R | None:
-        return cast(R | None, self.execute(statement).first())
+    def first(self, statement: TypedReturnsRows[R], **bound: Any) -> R | None:
+        return cast(R | None, self.execute(statement, bound).first())
 
-    def one(self, statement: TypedReturnsRows[R]) -> R:
-        """For a guarded update: if its guard fails, so does the whole transaction."""
-        return cast(R, self.execute(statement).one())
+    def one(self, statement: TypedReturnsRows[R], **bound: Any) -> R:
+        return cast(R, self.execute(statement, bound).one())
 
-    def value(self, statement: TypedReturnsRows[T]) -> T | None:
-        return self.execute(statement).scalar()
+    def value(self, statement: TypedReturnsRows[T], **bound: Any) -> T | None:
+        return self.execute(statement, bound).scalar()
+
+    def write(self, statement: TypedReturnsRows[R], columns: dict[str, Any], **bound: Any) -> R:
+        """Inserts or updates one row. If an update's guard fails, so does the whole transaction."""
+        new = {f"new_{name}": value for name, value in columns.items()}
+        return cast(R, self.execute(_setting(statement, *columns), new | bound).one())
 
     def append(self, table: type[Row], **values: Any) -> None:
         """Inserts a row at the end of the transaction, in one statement with its kind."""
@@ -60,7 +68,7 @@ class Tx:
 
     def flush(self) -> None:
         for table, rows in self._appended.items():
-            self.execute(cast(sa.Table, table.__table__).insert(), rows)
+            self.execute(_inserting(table), rows)
         self._appended.clear()
 
 
@@ -133,6 +141,16 @@ def reaching_database() -> Iterator[None]:
             raise
         cause = str(error.orig).strip().partition("\n")[0]
         raise DatabaseUnavailable(f"The database did not answer: {cause}") from error
+
+
+@cache
+def _setting(statement: sa.Insert | sa.Update, *columns: str) -> sa.Insert | sa.Update:
+    return statement.values({name: sa.bindparam(f"new_{name}") for name in columns})
+
+
+@cache
+def _inserting(table: type[Row]) -> sa.Insert:
+    return cast(sa.Table, table.__table__).insert()
 
 
 def _begin(connection: sa.Connection, preamble: str) -> datetime:

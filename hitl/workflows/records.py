@@ -1,6 +1,7 @@
 """The workflow's row, which is also its lock."""
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
@@ -11,28 +12,59 @@ from hitl.schemas.requests import StartRequest
 from hitl.store.database import Tx
 from hitl.store.ids import new_id
 from hitl.store.tables import Awaits, MessageRow, PinRow, WorkflowRow
+from hitl.store.tables.base import Prose
 from hitl.telemetry import new_trace_id
 from hitl.text import cut, digest_of
 
-Which = sa.ColumnElement[bool]
-
 _REQUEST_CHARS = 1000
+
+_NAMED = sa.and_(
+    WorkflowRow.tenant == sa.bindparam("tenant"), WorkflowRow.workflow_id == sa.bindparam("id")
+)
+_KEYED = WorkflowRow.key == sa.bindparam("id")
+_CHANGE = (
+    sa.update(WorkflowRow)
+    .where(
+        _KEYED,
+        WorkflowRow.status == sa.bindparam("was"),
+        WorkflowRow.checkpoint_id == sa.bindparam("at_checkpoint"),
+    )
+    .returning(WorkflowRow)
+)
+
+
+class Which(NamedTuple):
+    """One workflow: a condition that was built once, and what to bind in it."""
+
+    condition: sa.ColumnElement[bool]
+    id: str | int
+    tenant: str | None = None
 
 
 def named(tenant: str, workflow_id: str) -> Which:
-    return sa.and_(WorkflowRow.tenant == tenant, WorkflowRow.workflow_id == workflow_id)
+    return Which(_NAMED, workflow_id, tenant)
 
 
-def keyed(key: int | sa.ColumnElement[int]) -> Which:
-    return WorkflowRow.key == key
+def keyed(key: int) -> Which:
+    return Which(_KEYED, key)
+
+
+def owning(key: sa.Select[int]) -> sa.ColumnElement[bool]:
+    """A condition for `Which`. With no tenant bound, any will do."""
+    tenant = sa.func.coalesce(sa.bindparam("tenant", type_=Prose), WorkflowRow.tenant)
+    return (WorkflowRow.key == key.scalar_subquery()) & (WorkflowRow.tenant == tenant)
+
+
+def get(tx: Tx, key: int) -> WorkflowRow:
+    return tx.one(_finding(_KEYED), id=key)
 
 
 def find(tx: Tx, which: Which) -> WorkflowRow | None:
-    return tx.first(sa.select(WorkflowRow).where(which))
+    return tx.first(_finding(which.condition), id=which.id, tenant=which.tenant)
 
 
 def lock(tx: Tx, which: Which) -> WorkflowRow | None:
-    return tx.first(sa.select(WorkflowRow).where(which).with_for_update(key_share=True))
+    return tx.first(_locking(which.condition), id=which.id, tenant=which.tenant)
 
 
 def create_if_new(tx: Tx, tenant: str, agent: Agent, request: StartRequest) -> WorkflowRow | None:
@@ -66,15 +98,8 @@ def start_digest(request: StartRequest) -> str:
 
 def change(tx: Tx, workflow: WorkflowRow, **values: Any) -> WorkflowRow:
     """Applies only if the status and the checkpoint are still those that were read."""
-    return tx.one(
-        sa.update(WorkflowRow)
-        .where(
-            WorkflowRow.key == workflow.key,
-            WorkflowRow.status == workflow.status,
-            WorkflowRow.checkpoint_id == workflow.checkpoint_id,
-        )
-        .values(**values)
-        .returning(WorkflowRow)
+    return tx.write(
+        _CHANGE, values, id=workflow.key, was=workflow.status, at_checkpoint=workflow.checkpoint_id
     )
 
 
@@ -83,7 +108,7 @@ def note_messages(tx: Tx, key: int, texts: list[str]) -> None:
 
     The workflow's first message is its `request` already.
     """
-    update = sa.update(WorkflowRow).where(keyed(key))
+    update = sa.update(WorkflowRow).where(WorkflowRow.key == key)
     if len(texts) == 1:
         update = update.where(sa.exists().where(MessageRow.workflow_key == key))
     if texts:
@@ -93,3 +118,13 @@ def note_messages(tx: Tx, key: int, texts: list[str]) -> None:
 def pinned_agent(tx: Tx, workflow: WorkflowRow) -> Agent:
     pin = tx.one(sa.select(PinRow).where(PinRow.digest == workflow.pin_digest))
     return Agent.model_validate(pin.agent)
+
+
+@cache
+def _finding(condition: sa.ColumnElement[bool]) -> sa.Select[WorkflowRow]:
+    return sa.select(WorkflowRow).where(condition)
+
+
+@cache
+def _locking(condition: sa.ColumnElement[bool]) -> sa.Select[WorkflowRow]:
+    return _finding(condition).with_for_update(key_share=True)

@@ -9,7 +9,6 @@ import zstandard
 from hitl.store.database import Tx
 from hitl.store.tables import CheckpointRow, InputRow, MessageRow, WorkflowRow
 from hitl.text import to_json
-from hitl.workflows.records import note_messages
 
 Message = dict[str, Any]
 
@@ -76,6 +75,4 @@ def take_inputs(tx: Tx, workflow_key: int) -> list[str]:
     taken = tx.all(
         sa.delete(InputRow).where(InputRow.workflow_key == workflow_key).returning(InputRow)
     )
-    texts = [row.text for row in sorted(taken, key=lambda row: row.seq)]
-    note_messages(tx, workflow_key, texts)
-    return texts
+    return [row.text for row in sorted(taken, key=lambda row: row.seq)]

@@ -28,7 +28,7 @@ GUARDS = {
         [
             ("hitl/engine/launch.py", "next_up.step is Step.RUN_CALL and ", ""),
             ("hitl/calls/records.py", "if status not in _NEXT.get(call.status, ()):", "if False:"),
-            ("hitl/calls/records.py", "CallRow.status == call.status,", ""),
+            ("hitl/calls/records.py", 'CallRow.status == sa.bindparam("was"),', ""),
         ],
     ),
     "fencing-token": Guard(

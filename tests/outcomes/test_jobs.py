@@ -11,6 +11,7 @@ from hitl import jobs
 from hitl.errors import DatabaseUnavailable
 from hitl.jobs import Kind
 from hitl.runtime.sweep import BATCH, sweep
+from hitl.workflows.records import Which
 from tests.outcomes.bank import SMALL
 from tests.outcomes.rig import DAY, HOUR, LEASE, QUIET, SWEEP
 from tests.outcomes.tasks import Point
@@ -179,6 +180,6 @@ def test_an_overdue_call_whose_workflow_is_locked_keeps_no_job_from_being_republ
     do(jobs.enqueue, Kind.TIMER, "a")
     timer = rig.queue.pop()
     rig.pass_time(QUIET)
-    with rig.engine.lock(sa.true()), suppress(DatabaseUnavailable):
+    with rig.engine.lock(Which(sa.true(), "any")), suppress(DatabaseUnavailable):
         rig.sweep()
     assert timer in rig.queue
