@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from hitl.errors import NotExecuted
 
 if TYPE_CHECKING:
-    from hitl.app import App, ToolContext
+    from hitl.app import App, Preview, ToolContext
 
-__all__ = ["App", "NotExecuted", "ToolContext"]
+__all__ = ["App", "NotExecuted", "Preview", "ToolContext"]
 
 
 def __getattr__(name: str) -> object:

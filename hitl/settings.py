@@ -50,8 +50,17 @@ class Settings(BaseSettings):
     hitl_url: BaseUrl | None = None
     hitl_token: SecretStr | None = None
 
+    hitl_public_url: BaseUrl | None = None
+    hitl_secret_key: SecretStr | None = None
+    hitl_oidc_issuer: Annotated[str, AfterValidator(_web_address)] | None = None
+    hitl_oidc_client_id: str | None = None
+    hitl_oidc_client_secret: SecretStr | None = None
+    smtp_url: SecretStr | None = None
+    hitl_mail_from: str | None = None
+
     slack_bot_token: SecretStr | None = None
     slack_signing_secret: SecretStr | None = None
+    slack_app_token: SecretStr | None = None
     slack_api_url: Annotated[BaseUrl, AfterValidator(lambda url: f"{url}/")] = (
         "https://slack.com/api/"
     )
@@ -76,6 +85,10 @@ class Settings(BaseSettings):
     @property
     def sweep(self) -> timedelta:
         return timedelta(seconds=self.hitl_sweep_seconds)
+
+    def review_url(self, review_id: str) -> str | None:
+        """Its page in the inbox."""
+        return self.hitl_public_url and f"{self.hitl_public_url}/approvals/{review_id}"
 
     def require_database_url(self) -> str:
         return _require("DATABASE_URL", self.database_url, "postgresql://user:password@host/name")

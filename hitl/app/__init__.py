@@ -4,6 +4,7 @@ from hitl.app.agent import Agent
 from hitl.app.app import App
 from hitl.app.context import ToolContext
 from hitl.app.loading import load_app
-from hitl.app.tool import AnyTool
+from hitl.app.preview import Preview
+from hitl.app.tool import AnyTool, Part
 
-__all__ = ["Agent", "AnyTool", "App", "ToolContext", "load_app"]
+__all__ = ["Agent", "AnyTool", "App", "Part", "Preview", "ToolContext", "load_app"]

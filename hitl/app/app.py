@@ -24,6 +24,7 @@ class App:
         risk_tier: str | None = None,
         idempotent: bool = False,
         timeout: float = 25,
+        sensitive: Iterable[str] = (),
     ) -> Callable[[Callable[P, R]], Tool[P, R]]:
         """Makes a function a tool: its signature is the schema, its docstring the description.
 
@@ -33,6 +34,7 @@ class App:
             idempotent: Running it twice with one `idempotency_key` is harmless, so an attempt
                 that leaves no result may be retried.
             timeout: Seconds after which it is killed, and its outcome is unknown.
+            sensitive: The names of params to mask wherever people read them.
         """
         if _undecorated is not None:
             raise DefinitionError(
@@ -41,7 +43,13 @@ class App:
             )
 
         def register(function: Callable[P, R]) -> Tool[P, R]:
-            tool = Tool(function, risk_tier=risk_tier, idempotent=idempotent, timeout=timeout)
+            tool = Tool(
+                function,
+                risk_tier=risk_tier,
+                idempotent=idempotent,
+                timeout=timeout,
+                sensitive=sensitive,
+            )
             if tool.name in self.tools:
                 raise DefinitionError(f"Tool `{tool.name}` is defined twice. Rename one.")
             self.tools[tool.name] = tool

@@ -7,14 +7,17 @@ import inspect
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from enum import StrEnum, auto
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import docstring_parser
 from pydantic import PydanticUserError
 
+from hitl import limits
 from hitl.app.context import ToolContext
 from hitl.app.params import Params, parameters_of
+from hitl.app.preview import Preview
 from hitl.errors import DefinitionError
 from hitl.schemas.enums import RiskTier
 
@@ -25,24 +28,39 @@ Hook = TypeVar("Hook", bound=Callable[..., Any])
 LONGEST_TIMEOUT = 24 * 3600
 
 
+class Part(StrEnum):
+    """The functions that make up a tool."""
+
+    TOOL = auto()
+    PREVIEW = auto()
+    RECONCILE = auto()
+
+
 class Tool(Generic[P, R]):
     """Still callable as the plain function, which goes around the gate."""
 
     def __init__(
-        self, function: Callable[P, R], *, risk_tier: str | None, idempotent: bool, timeout: float
+        self,
+        function: Callable[P, R],
+        *,
+        risk_tier: str | None,
+        idempotent: bool,
+        timeout: float,
+        sensitive: Iterable[str],
     ) -> None:
         functools.update_wrapper(self, function)
         self.name: str = getattr(function, "__name__", repr(function))
         self.idempotent = idempotent
         self.timeout = timeout
         self._function = function
-        self._reconciler: _Callee | None = None
         try:
             self.risk_tier = _risk_tier(risk_tier)
             self._check_options()
-            self._callee = _Callee(function)
+            callee = _Callee(function)
+            self._parts = {Part.TOOL: callee}
             self._description, descriptions = _read_docstring(function)
-            self.params = Params(self._callee.parameters, descriptions)
+            self.params = Params(callee.parameters, descriptions)
+            self.sensitive = _sensitive(sensitive, self.params.names)
         except DefinitionError as error:
             raise DefinitionError(f"Tool `{self.name}`: {error}.") from None
         except PydanticUserError as error:
@@ -60,18 +78,20 @@ class Tool(Generic[P, R]):
         It takes the tool's parameters. It returns a result if the call happened, raises
         `NotExecuted` if it did not, and returns None if it cannot tell.
         """
-        try:
-            callee = _Callee(hook)
-            if {parameter.name for parameter in callee.parameters} != set(self.params.names):
-                raise DefinitionError(f"it must take ({', '.join(self.params.names)})")
-        except DefinitionError as error:
-            raise DefinitionError(f"Tool `{self.name}`, its reconcile hook: {error}.") from None
-        self._reconciler = callee
-        return hook
+        return self._add(Part.RECONCILE, hook)
 
-    @property
-    def reconcilable(self) -> bool:
-        return self._reconciler is not None
+    def preview(self, hook: Hook) -> Hook:
+        """Registers the function that shows reviewers what a call would change.
+
+        It takes the tool's parameters, changes nothing, and returns a `Preview`.
+        """
+        return self._add(Part.PREVIEW, hook)
+
+    def has(self, part: Part) -> bool:
+        return part in self._parts
+
+    def timeout_of(self, part: Part) -> float:
+        return min(self.timeout, limits.PREVIEW_SECONDS) if part is Part.PREVIEW else self.timeout
 
     @property
     def definition(self) -> dict[str, Any]:
@@ -82,9 +102,23 @@ class Tool(Generic[P, R]):
             "input_schema": self.params.schema,
         }
 
-    def invoke(self, context: ToolContext, params: Mapping[str, Any], *, reconcile: bool) -> Any:
-        callee = self._reconciler if reconcile else self._callee
-        return callee(context, self.params.arguments(params)) if callee else None
+    def invoke(self, context: ToolContext, params: Mapping[str, Any], part: Part) -> Any:
+        result = self._parts[part](context, self.params.arguments(params))
+        if part is not Part.PREVIEW:
+            return result
+        if not (isinstance(result, Preview) and isinstance(result.summary, str)):
+            raise TypeError("A preview hook must return hitl.Preview(summary=TEXT, ...).")
+        return {"summary": result.summary, "before": result.before, "after": result.after}
+
+    def _add(self, part: Part, hook: Hook) -> Hook:
+        try:
+            callee = _Callee(hook)
+            if {parameter.name for parameter in callee.parameters} != set(self.params.names):
+                raise DefinitionError(f"it must take ({', '.join(self.params.names)})")
+        except DefinitionError as error:
+            raise DefinitionError(f"Tool `{self.name}`, its {part} hook: {error}.") from None
+        self._parts[part] = callee
+        return hook
 
     def _check_options(self) -> None:
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", self.name):
@@ -137,6 +171,16 @@ def _risk_tier(word: str | None) -> RiskTier:
         raise DefinitionError(
             f'`risk_tier` must be "low", "medium", "high" or "critical", not {word!r}'
         ) from None
+
+
+def _sensitive(given: Iterable[str], params: tuple[str, ...]) -> list[str]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise DefinitionError('`sensitive` must be a list of names, like ["card"]')
+    names = list(given)
+    if unknown := [name for name in names if name not in params]:
+        known = ", ".join(params) or "none"
+        raise DefinitionError(f"`sensitive` names {unknown[0]!r}, but its params are: {known}")
+    return names
 
 
 def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:

@@ -1,24 +1,46 @@
 """What came before an approval, in the words that every reviewer reads."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from hitl.approvals import decisions
+from hitl import masks
+from hitl.approvals import decisions, previews
+from hitl.previews import Change, compare
 from hitl.schemas.enums import ApprovalStatus, Vote
-from hitl.schemas.resources import History
 from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, DecisionRow, ResolutionRow
-from hitl.text import brief, same_json, to_json
+from hitl.text import brief, same_json
 
 _VALUE_CHARS = 120
 
 _VOTES = {Vote.APPROVED: "Approved", Vote.REJECTED: "Rejected", Vote.EDITED: "Edited and approved"}
 
 
-def of(tx: Tx, approvals: Collection[ApprovalRow]) -> dict[str, History]:
-    """By id, for those that follow another. It takes three queries, however many they are."""
+@dataclass(frozen=True)
+class Earlier:
+    """The approval that another follows. All of it is masked."""
+
+    approval_id: str
+    title: str
+    remark: str = ""
+    changes: tuple[Change, ...] = ()
+
+    @property
+    def text(self) -> str:
+        lines = (
+            f"{each.field or 'before'}: {_brief(each.before)} → {_brief(each.after)}"
+            for each in self.changes
+        )
+        return "\n".join(filter(None, [self.remark, *lines]))
+
+
+def of(
+    tx: Tx, approvals: Collection[ApprovalRow], secrets: Mapping[int, list[str]]
+) -> dict[str, Earlier]:
+    """By id, for those that follow another. `secrets` are by workflow. It takes three queries."""
     sequels = [(each, each.follows) for each in approvals if each.follows]
     if not sequels:
         return {}
@@ -31,22 +53,30 @@ def of(tx: Tx, approvals: Collection[ApprovalRow]) -> dict[str, History]:
     call_ids = {each.call_id for each, _ in sequels}
     lost = tx.all(sa.select(ResolutionRow).where(ResolutionRow.call_id.in_(call_ids)))
     return {
-        each.review_id: _told(earlier[follows], each, rejections.get(follows), lost)
+        each.review_id: Earlier(
+            follows,
+            *_told(
+                earlier[follows], each, rejections.get(follows), lost, secrets[each.workflow_key]
+            ),
+        )
         for each, follows in sequels
     }
 
 
-def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def changes(
+    before: dict[str, Any], after: dict[str, Any], sensitive: Collection[str]
+) -> dict[str, dict[str, Any]]:
+    old, new = masks.hide(before, sensitive), masks.hide(after, sensitive)
     return {
-        name: {"from": before.get(name), "to": after.get(name)}
+        name: {"from": old.get(name), "to": new.get(name)}
         for name in before | after
         if not same_json(before.get(name), after.get(name))
     }
 
 
-def vote(decision: DecisionRow) -> str:
+def vote(decision: DecisionRow, secrets: Collection[str]) -> str:
     never = " and not to be retried" if decision.do_not_retry else ""
-    reason = f": {one_line(decision.reason)}" if decision.reason else "."
+    reason = f": {one_line(masks.scrub(decision.reason, secrets))}" if decision.reason else "."
     return f"{_VOTES[decision.decision]} by {decision.approver}{never}{reason}"
 
 
@@ -60,33 +90,51 @@ def _told(
     approval: ApprovalRow,
     rejection: DecisionRow | None,
     lost: list[ResolutionRow],
-) -> History:
-    changed = _differences(earlier.params, approval.params)
+    secrets: list[str],
+) -> tuple[str, str, tuple[Change, ...]]:
+    if approval.drift:
+        return _drifted(approval, approval.drift["was"], secrets)
+    changed = _differences(earlier, approval)
+    if rejection:
+        remark = vote(rejection, secrets) + "\nThe params have not changed." * (not changed)
+        return "Rejected before, and what has changed", remark, changed
+    if earlier.status is ApprovalStatus.SUPERSEDED:
+        return "What the edit changed", "", changed
     attempts = [
         each.attempt
         for each in lost
         if each.call_id == approval.call_id
         and earlier.created_at <= each.created_at <= approval.created_at
     ]
-    if rejection:
-        title, text = "Rejected before, and what has changed", f"{vote(rejection)}\n{changed}"
-    elif earlier.status is ApprovalStatus.SUPERSEDED:
-        title, text = "What the edit changed", changed
-    elif attempts:
-        title = "This runs it again"
-        text = f"Attempt {max(attempts)} left no result, and may have run."
-    else:
-        title, text = "Approved before", "The policy now asks for more than it did then."
-    return History(approval_id=earlier.review_id, title=title, text=text)
+    if attempts:
+        remark = f"Attempt {max(attempts)} left no result, and may have run."
+        return "This runs it again", remark, ()
+    return "Approved before", "The policy now asks for more than it did then.", ()
 
 
-def _differences(before: dict[str, Any], after: dict[str, Any]) -> str:
-    lines = [
-        f"{name}: {_brief(change['from'])} → {_brief(change['to'])}"
-        for name, change in changes(before, after).items()
-    ]
-    return "\n".join(lines) or "The params have not changed."
+def _drifted(
+    approval: ApprovalRow, was: Any, secrets: list[str]
+) -> tuple[str, str, tuple[Change, ...]]:
+    if approval.preview is None:
+        remark = "Its preview failed just before it was to run, so it may have changed unseen."
+        return "Approved before, but it could not be checked again", remark, ()
+    sides = (previews.masked(each, approval, secrets) for each in (was, approval.baseline))
+    moved = _only_changed(compare(*sides))
+    remark = "" if moved else "A masked value changed."
+    return "Approved before, but this has changed since", remark, moved
 
 
-def _brief(value: Any) -> str:
-    return brief(to_json(value), _VALUE_CHARS)
+def _differences(earlier: ApprovalRow, approval: ApprovalRow) -> tuple[Change, ...]:
+    sensitive = {*earlier.sensitive, *approval.sensitive}
+    shown = compare(*(masks.hide(each.params, sensitive) for each in (earlier, approval)))
+    hidden = sensitive & changes(earlier.params, approval.params, ()).keys()
+    replaced = (Change(name, masks.MASK, f"{masks.MASK} (a new value)") for name in sorted(hidden))
+    return (*_only_changed(shown), *replaced)
+
+
+def _only_changed(fields: tuple[Change, ...]) -> tuple[Change, ...]:
+    return tuple(each for each in fields if not each.is_same)
+
+
+def _brief(value: str | None) -> str:
+    return "none" if value is None else brief(value.replace("\n", "\\n"), _VALUE_CHARS)

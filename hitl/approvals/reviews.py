@@ -36,7 +36,7 @@ def create(
             tenant=call.tenant,
             workflow_id=call.workflow_id,
             call_id=call.call_id,
-            requirements=[requirement.model_dump() for requirement in requirements],
+            requirements=[requirement.model_dump(mode="json") for requirement in requirements],
             created_at=tx.now,
             **values,
         )

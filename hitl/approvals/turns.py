@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from hitl import masks
 from hitl.schemas.enums import NOT_STARTED, RiskTier
 from hitl.schemas.resources import Sibling
 from hitl.store.database import Tx
@@ -30,7 +31,7 @@ def siblings(tx: Tx, calls: Collection[CallRow]) -> dict[str, list[Sibling]]:
         .where(CallRow.status.in_(NOT_STARTED), CallRow.risk_tier != RiskTier.LOW)
         .order_by(CallRow.position)
     ):
-        turns[each.workflow_key, each.checkpoint_id].append(Sibling.model_validate(each))
+        turns[each.workflow_key, each.checkpoint_id].append(_sibling(each))
     return {
         call_id: [each for each in turns[turn] if each.call_id != call_id]
         for call_id, turn in turn_of.items()
@@ -45,3 +46,8 @@ def other_approvals(tx: Tx, call: CallRow) -> list[str]:
 
 def others(tx: Tx, call: CallRow) -> list[CallRow]:
     return tx.all(_OTHERS, key=call.workflow_key, checkpoint=call.checkpoint_id, id=call.call_id)
+
+
+def _sibling(call: CallRow) -> Sibling:
+    masked = {"params": masks.hide(call.params, call.sensitive)}
+    return Sibling.model_validate(call).model_copy(update=masked)

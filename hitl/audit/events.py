@@ -19,6 +19,7 @@ class Event(StrEnum):
     CALL_REQUESTED = "call.requested"
     CALL_SHADOWED = "call.shadowed"
     CALL_HELD = "call.held"
+    CALL_DRIFTED = "call.drifted"
     CALL_STARTED = "call.started"
     CALL_SUCCEEDED = "call.succeeded"
     CALL_FAILED = "call.failed"
@@ -28,6 +29,7 @@ class Event(StrEnum):
     CALL_REPORTED_LATE = "call.reported_late"
 
     APPROVAL_REQUESTED = "approval.requested"
+    APPROVAL_PREVIEWED = "approval.previewed"
     APPROVAL_REMINDED = "approval.reminded"
     APPROVAL_ESCALATED = "approval.escalated"
     APPROVAL_APPROVED = "approval.approved"
@@ -37,6 +39,7 @@ class Event(StrEnum):
     APPROVAL_SUPERSEDED = "approval.superseded"
     DECISION_RECORDED = "decision.recorded"
     DECISION_REFUSED = "decision.refused"
+    PARAM_REVEALED = "param.revealed"
 
     RESOLUTION_REQUESTED = "resolution.requested"
     RESOLUTION_REMINDED = "resolution.reminded"

@@ -3,11 +3,13 @@
 import hashlib
 import json
 import secrets
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
+from hitl import masks
 from hitl.audit.events import Event
 from hitl.schemas.enums import Via
 from hitl.schemas.resources import AuditEvent
@@ -17,7 +19,20 @@ from hitl.telemetry import new_trace_id
 from hitl.text import sendable_json
 
 # These go to a table from which they can be erased. The event keeps their salted digest.
-_ERASABLE = {"params", "reasoning", "result", "error", "changes", "input"}
+_ERASABLE = {"params", "reasoning", "result", "error", "changes", "input", "preview"}
+# These may echo a sensitive param. Params and previews come masked.
+_PROSE = {"reasoning", "result", "error", "reason"}
+
+
+@dataclass(frozen=True)
+class SignIn:
+    """How a person signed in to the inbox."""
+
+    at: datetime
+    """When they last proved who they are."""
+    by_provider: bool = False
+    """Through OIDC, not by a link."""
+    multi_factor: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,7 @@ class Actor:
     via: Via
     account: str | None = None
     """The token or Slack user by which a person was authenticated."""
+    sign_in: SignIn | None = None
 
 
 SYSTEM = Actor("hitl", Via.SYSTEM)
@@ -47,6 +63,10 @@ def record(
     data = {name: sendable_json(value) for name, value in details.items() if value is not None}
     if actor.account:
         data["account"] = actor.account
+    if actor.sign_in:
+        data["sign_in"] = asdict(actor.sign_in) | {"at": actor.sign_in.at.isoformat()}
+    if workflow:
+        data |= {name: masks.scrub(data[name], workflow.secrets) for name in _PROSE & data.keys()}
     values = {name: data.pop(name) for name in sorted(_ERASABLE & data.keys())}
     tx.append(
         AuditEventRow,

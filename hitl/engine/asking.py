@@ -1,11 +1,12 @@
 """Opens and closes approvals, with their cards and timers."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
-from hitl import jobs
+from hitl import jobs, masks
 from hitl.alerts import raise_alert
-from hitl.approvals import reviews, turns
+from hitl.app import Part
+from hitl.approvals import previews, reviews, turns
 from hitl.audit import SYSTEM, Actor, Event
 from hitl.calls import records as calls
 from hitl.engine.core import Locked
@@ -21,17 +22,27 @@ def ask(
     *,
     follows: str | None = None,
     replacing: ApprovalRow | None = None,
+    seen: previews.Seen | None = None,
     **call_changes: Any,
 ) -> ApprovalRow:
     """Makes the call wait for a new approval of its params, after `call_changes` if given.
 
     One that is `replacing` another goes on from where that one's timers had come to.
+    Unless told what is `seen`, it keeps the preview of the same params, or asks the hook for one.
     """
     tx, policy = locked.tx, locked.policy
     schedule = policy.schedule(verdict.timers, tx.now, escalates=escalates(verdict.requirements))
     if replacing:
         schedule = _carried_over(replacing, schedule)
     escalated = bool(replacing and replacing.escalated)
+    preview_by = None
+    if seen is None:
+        seen, preview_by = _preview_so_far(locked, call, replacing)
+    # A total's wording quotes its key, which may be a sensitive param too short to be scrubbed.
+    rules = [
+        match.for_audit() if call.sensitive else match.model_dump(exclude_none=True)
+        for match in verdict.matches
+    ]
     approval = reviews.create(
         tx,
         ApprovalRow,
@@ -41,7 +52,10 @@ def ask(
         tool=call.tool,
         params=call_changes.get("params", call.params),
         risk_tier=call_changes.get("risk_tier", call.risk_tier),
-        rules=[match.model_dump(exclude_none=True) for match in verdict.matches],
+        sensitive=call.sensitive,
+        preview_by=preview_by,
+        **seen._asdict(),
+        rules=rules,
         policy_digest=policy.digest,
         escalated=escalated,
         deciders=deciders(verdict.requirements, escalated=escalated),
@@ -61,6 +75,7 @@ def ask(
         CallStatus.WAITING,
         approval_id=approval.review_id,
         policy_digest=policy.digest,
+        previewing=bool(preview_by and not replacing),
         start_by=None,
         reason=None,
         **call_changes,
@@ -69,7 +84,7 @@ def ask(
         Event.APPROVAL_REQUESTED,
         approval,
         tool=call.tool,
-        params=approval.params,
+        params=masks.hide(approval.params, approval.sensitive),
         rules=[match.for_audit() for match in verdict.matches],
         requirements=approval.requirements,
         policy_digest=policy.digest,
@@ -80,14 +95,21 @@ def ask(
     if approval.warning:
         detail = f"{approval.review_id} in workflow {call.workflow_id}: {approval.warning}"
         raise_alert(tx, call.tenant, "An approval cannot reach its quorum", detail)
-    show_card(locked, approval.review_id)
+    record_preview(locked, approval)
+    jobs.enqueue(tx, jobs.Kind.PREVIEW if preview_by else jobs.Kind.CARD, approval.review_id)
     # In a new turn, no card is drawn until all of its calls are there.
     if call.approval_id or call.status is not CallStatus.WAITING:
         refresh_siblings(locked, call)
-    set_timer(
-        locked, approval.review_id, approval.remind_at, approval.escalate_at, approval.expires_at
-    )
+    set_approval_timer(locked, approval)
     return approval
+
+
+def record_preview(locked: Locked, approval: ApprovalRow) -> None:
+    if approval.preview or approval.preview_error:
+        shown = previews.shown(approval, locked.workflow.secrets)
+        locked.record(
+            Event.APPROVAL_PREVIEWED, approval, preview=shown, error=approval.preview_error
+        )
 
 
 def close(
@@ -99,9 +121,11 @@ def close(
     **details: Any,
 ) -> ApprovalRow:
     tx = locked.tx
-    approval = reviews.change_if_open(tx, ApprovalRow, approval, status=status, closed_at=tx.now)
+    approval = reviews.change_if_open(
+        tx, ApprovalRow, approval, status=status, closed_at=tx.now, preview_by=None
+    )
     locked.record(Event(f"approval.{status.lower()}"), approval, actor=actor, **details)
-    jobs.drop(tx, approval.review_id, jobs.Kind.TIMER, jobs.Kind.REMINDER)
+    jobs.drop(tx, approval.review_id, jobs.Kind.TIMER, jobs.Kind.REMINDER, jobs.Kind.PREVIEW)
     show_card(locked, approval.review_id)
     return approval
 
@@ -113,6 +137,11 @@ def escalates(requirements: tuple[Requirement, ...]) -> bool:
 def deciders(requirements: tuple[Requirement, ...], *, escalated: bool) -> list[str]:
     stand_ins = {each.stand_in for each in requirements if escalated and each.stand_in}
     return sorted({each.group for each in requirements} | stand_ins)
+
+
+def set_approval_timer(locked: Locked, approval: ApprovalRow) -> None:
+    times = approval.preview_by, approval.remind_at, approval.escalate_at, approval.expires_at
+    set_timer(locked, approval.review_id, *times)
 
 
 def set_timer(locked: Locked, review_id: str, *times: datetime | None) -> None:
@@ -138,6 +167,20 @@ def refresh_siblings(locked: Locked, call: CallRow) -> None:
     """Their cards speak of this call. A refusal needs none of this: it ends them all."""
     for approval_id in turns.other_approvals(locked.tx, call):
         show_card(locked, approval_id)
+
+
+def _preview_so_far(
+    locked: Locked, call: CallRow, replacing: ApprovalRow | None
+) -> tuple[previews.Seen, datetime | None]:
+    """And, if the hook is to be asked, how long the card waits for it."""
+    if call.approval_id and not replacing:
+        return previews.carried_over(reviews.get(locked.tx, ApprovalRow, call.approval_id)), None
+    seen = previews.Seen(baseline=replacing and replacing.baseline)
+    tool = locked.engine.tool(locked.workflow, call.tool)
+    if not (tool and tool.has(Part.PREVIEW)):
+        return seen, None
+    patience = timedelta(seconds=tool.timeout_of(Part.PREVIEW)) + locked.engine.lease
+    return seen, locked.tx.now + patience
 
 
 def _carried_over(old: ApprovalRow, fresh: Schedule) -> Schedule:

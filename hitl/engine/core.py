@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from structlog.contextvars import bind_contextvars
 
-from hitl import audit
+from hitl import audit, masks
 from hitl.app import AnyTool, App
 from hitl.approvals import reviews
 from hitl.errors import NotFound
@@ -79,6 +79,12 @@ class Locked:
 
     def change(self, **values: Any) -> None:
         self.workflow = workflows.change(self.tx, self.workflow, **values)
+
+    def keep_secret(self, sensitive: list[str], *params: Any) -> None:
+        """From now on, echoes of these params' sensitive values are masked."""
+        found = [each for one in params for each in masks.secrets_in(one, sensitive)]
+        if not set(found) <= set(self.workflow.secrets):
+            self.change(secrets=list(dict.fromkeys([*self.workflow.secrets, *found])))
 
     def record(
         self,

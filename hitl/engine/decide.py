@@ -5,9 +5,10 @@ from datetime import datetime
 from hitl.approvals import decisions, reviews
 from hitl.audit import Actor, Event
 from hitl.calls import records as calls
-from hitl.engine import asking, voting
+from hitl.engine import asking, assurance, voting
 from hitl.engine.core import Engine, Locked, of_review
 from hitl.engine.edit import edit
+from hitl.engine.plan import Step
 from hitl.engine.settle import settle
 from hitl.engine.skip import skip
 from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
@@ -25,10 +26,11 @@ def decide(
     if not reviews.is_approval(approval_id):
         raise NotFound(f"There is no {missing}.")
     with voting.answering(engine, of_review(approval_id, tenant), missing) as locked:
-        approval = apply_decision(locked, approval_id, voter, request, at=locked.tx.now)
+        approval, step = apply_decision(locked, approval_id, voter, request, at=locked.tx.now)
     status = locked.workflow.status
+    resumed = status is WorkflowStatus.RUNNING and step is not Step.AWAIT_PREVIEW
     return Receipt(
-        status="RESUMED" if status is WorkflowStatus.RUNNING else "RECORDED",
+        status="RESUMED" if resumed else "RECORDED",
         workflow_status=status,
         approval_id=approval.review_id,
     )
@@ -36,8 +38,8 @@ def decide(
 
 def apply_decision(
     locked: Locked, approval_id: str, voter: Actor, request: DecisionRequest, *, at: datetime
-) -> ApprovalRow:
-    """Judges the decision as of `at`. Returns the approval, or the new one after an edit."""
+) -> tuple[ApprovalRow, Step]:
+    """Judges it as of `at`. Returns the approval, the new one if edited, and the next step."""
     approval = reviews.get(locked.tx, ApprovalRow, approval_id)
     earlier = decisions.on(locked.tx, [approval_id])
     with voting.auditing_refusals(locked, approval, voter):
@@ -51,8 +53,7 @@ def apply_decision(
                 approval = _reject(locked, approval, voter, request, at)
             case Vote.EDITED:
                 approval = edit(locked, approval, voter, request, at)
-    settle(locked)
-    return approval
+    return approval, settle(locked)
 
 
 def _check(
@@ -84,6 +85,8 @@ def _check(
                 code="already_voted",
             )
     in_favour = request.decision is not Vote.REJECTED
+    if in_favour:
+        assurance.require(voter, approval.risk_tier, reviews.requirements_of(approval), at)
     if in_favour and voting.needs_reason(approval) and not request.reason:
         raise InvalidInput("This decision needs a written reason.", code="reason_required")
 

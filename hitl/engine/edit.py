@@ -4,19 +4,21 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from hitl import masks
 from hitl.approvals import clicks, reviews
 from hitl.approvals.history import changes
 from hitl.audit import Actor
 from hitl.calls import records as calls
-from hitl.engine import asking, voting
+from hitl.engine import asking, assurance, voting
 from hitl.engine.core import Engine, Locked
 from hitl.engine.judge import denial, judge, on_top_of, propose_again
-from hitl.errors import Conflict, InvalidInput
+from hitl.errors import Conflict, InvalidInput, InvalidParams
+from hitl.masks import MASK
 from hitl.policy import Action, Verdict
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
-from hitl.text import same_json
+from hitl.text import same_json, to_json
 
 
 def edit(
@@ -40,14 +42,16 @@ def edit(
     verdict = on_top_of(locked, old, _without_new_stand_ins(old, verdict))
     if any(each.require_reason for each in verdict.requirements) and not request.reason:
         raise InvalidInput("With this edit, it needs a written reason.", code="reason_required")
+    assurance.require(editor, proposal.risk_tier, verdict.requirements, at)
 
+    locked.keep_secret(call.sensitive, params)
     asking.close(
         locked,
         old,
         ApprovalStatus.SUPERSEDED,
         actor=editor,
         reason=request.reason,
-        changes=changes(old.params, params),
+        changes=changes(old.params, params, old.sensitive),
     )
     new = asking.ask(
         locked,
@@ -72,10 +76,26 @@ def edited_params(
             "It was removed, or HITL_APP is not set here.",
             code="unknown_tool",
         )
-    params = tool.params.normalise(approval.params | changed)
+    changed = _without_masks(changed, approval.sensitive)
+    try:
+        params = tool.params.normalise(approval.params | changed)
+    except InvalidParams as error:  # A validator of the user's own may quote what it refused.
+        secrets = [*workflow.secrets, *masks.secrets_in(changed, approval.sensitive)]
+        problems = {path: masks.scrub(why, secrets) for path, why in error.problems.items()}
+        raise InvalidParams(problems) from None
     if same_json(params, approval.params):
         raise InvalidInput("This edit changes nothing. Approve it instead.", code="no_change")
     return params
+
+
+def _without_masks(changed: dict[str, Any], sensitive: list[str]) -> dict[str, Any]:
+    """A mask that comes back as it went out means "unchanged". It is never a value."""
+    kept = {
+        name: value for name, value in changed.items() if (name in sensitive, value) != (True, MASK)
+    }
+    if mixed := [name for name in sensitive if MASK[0] in to_json(kept.get(name))]:
+        raise InvalidParams({mixed[0]: "Has part of the mask in it. Give the whole new value"})
+    return kept
 
 
 def _without_new_stand_ins(old: ApprovalRow, verdict: Verdict) -> Verdict:

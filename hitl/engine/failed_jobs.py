@@ -7,8 +7,9 @@ import sqlalchemy as sa
 from hitl import alerts, audit, jobs
 from hitl.approvals import reviews
 from hitl.calls import records as calls
-from hitl.engine import lifecycle, reconcile
+from hitl.engine import lifecycle, preview, reconcile
 from hitl.engine.core import Engine, of_call
+from hitl.engine.outcomes import NoResult
 from hitl.errors import NotFound, PolicyError
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.jobs import Kind
@@ -27,6 +28,8 @@ def give_up(engine: Engine, job: JobRow, error: str) -> None:
             jobs.mark_failed(locked.tx, job, error)
             locked.record(audit.Event.JOB_FAILED, kind=job.kind, job_id=job.job_id, error=error)
             lifecycle.fail(locked, f"Its {job.kind} job keeps failing", error)
+    elif job.kind == Kind.PREVIEW:
+        preview.conclude(engine, job, NoResult(error))
     elif not (job.kind == Kind.RECONCILE and _handed_to_reviewers(engine, job, error)):
         with engine.database.transaction() as tx:
             jobs.mark_failed(tx, job, error)

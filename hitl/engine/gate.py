@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hitl import limits
+from hitl import limits, masks
 from hitl.app import Agent, AnyTool
 from hitl.app.params import check_size
 from hitl.approvals import decisions, reviews
@@ -32,7 +32,13 @@ class ToolUse:
     name: str
     params: dict[str, Any]
     tool: AnyTool | None
+    given: Any
+    """The params as the model wrote them."""
     problem: str | None = None
+
+    @property
+    def sensitive(self) -> list[str]:
+        return self.tool.sensitive if self.tool else []
 
 
 def read_tool_uses(
@@ -44,6 +50,8 @@ def read_tool_uses(
 
 
 def gate(locked: Locked, uses: Sequence[ToolUse], reasoning: str) -> None:
+    for use in uses:
+        locked.keep_secret(use.sensitive, use.params, use.given)
     proposals = [
         propose(locked, use.name, use.params, use.tool.risk_tier if use.tool else RiskTier.HIGH)
         for use in uses
@@ -69,10 +77,13 @@ def _read(block: dict[str, Any], offered: dict[str, AnyTool], turn_size: int) ->
         problem = f"There is no tool `{name}`. The tools are: {', '.join(offered) or 'none'}."
     else:
         try:
-            return ToolUse(block["id"], name, tool.params.normalise(block["input"]), tool)
+            return ToolUse(
+                block["id"], name, tool.params.normalise(block["input"]), tool, block["input"]
+            )
         except InvalidParams as error:
             problem = f"The params are not valid. {error}."
-    return ToolUse(block["id"], name, _keepable(block["input"]), tool, problem)
+    kept = _keepable(block["input"])
+    return ToolUse(block["id"], name, kept, tool, kept, problem)
 
 
 def _keepable(params: Any) -> dict[str, Any]:
@@ -107,6 +118,7 @@ def _admit(
         tool_use_id=use.tool_use_id,
         tool=use.name,
         params=use.params,
+        sensitive=use.sensitive,
         risk_tier=proposal.risk_tier,
         idempotent=bool(use.tool and use.tool.idempotent),
         reasoning=reasoning,
@@ -121,7 +133,7 @@ def _admit(
         call,
         tool=call.tool,
         tool_use_id=call.tool_use_id,
-        params=call.params,
+        params=masks.hide(call.params, call.sensitive),
         reasoning=reasoning or None,
         risk_tier=call.risk_tier,
         verdict=verdict and verdict.action,

@@ -1,30 +1,34 @@
 """The last check of a call, and the commit of `STARTED` that entitles one worker to run it."""
 
-import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from operator import attrgetter
-from typing import Any
+from types import MappingProxyType
 
 import sqlalchemy as sa
 
 from hitl import jobs
-from hitl.app import AnyTool, ToolContext
+from hitl.app import AnyTool, Part
 from hitl.approvals import reviews
 from hitl.audit import Event
 from hitl.calls import holds, totals
 from hitl.calls import records as calls
-from hitl.engine import asking
+from hitl.engine import asking, drift
 from hitl.engine.core import Engine, Locked
 from hitl.engine.finish import LOST_WORKER, end_attempt, is_overdue
 from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
+from hitl.engine.outcomes import NoResult, Outcome
 from hitl.engine.plan import Step, plan
+from hitl.engine.preview import NO_HOOK
+from hitl.engine.runs import Run, run_of
 from hitl.engine.settle import open_turn, settle
 from hitl.engine.skip import skip
 from hitl.errors import InvalidParams, NotFound
 from hitl.policy import Action, Proposal, covers
 from hitl.schemas.enums import CallStatus, ReasonCode
-from hitl.store.tables import ApprovalRow, CallRow, HoldRow, JobRow, WorkflowRow
+from hitl.store.tables import ApprovalRow, CallRow, HoldRow, JobRow
 from hitl.text import same_json
 from hitl.workflows import records as workflows
 
@@ -37,55 +41,39 @@ _OWNS_JOB = workflows.owning(
 # A release wakes held calls at once. They also look for themselves, this often.
 _HELD_FOR = timedelta(hours=1)
 
-# Linux's monotonic clock stands still while the machine sleeps.
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-
-
-def uptime() -> float:
-    return time.clock_gettime(_CLOCK)
-
 
 @dataclass(frozen=True)
-class Run:
-    """One run of a tool, or of its reconcile hook."""
+class Check:
+    """The call starts only once its preview hook has been run, by the holder of this job."""
 
-    tool: str
-    params: dict[str, Any]
-    context: ToolContext
-    attempt: int
-    timeout: float
-    deadline: float
-    """By `uptime`, and never later than the database's deadline."""
-    reconcile: bool = False
+    job: JobRow
+    run: Run
 
 
-def launch(engine: Engine, job_id: int) -> Run | None:
+def launch(engine: Engine, job_id: int) -> Run | Check | None:
     """Claims the job and starts its workflow's next call, in one commit.
 
     If that commit fails, or its answer is lost, this raises and nothing may be run.
     """
     try:
         with engine.lock(workflows.Which(_OWNS_JOB, job_id)) as locked:
-            return _launch(locked, job_id)
+            return _launch(locked, partial(jobs.claim, locked.tx, job_id))
     except NotFound:
         return None
 
 
-def run_of(workflow: WorkflowRow, call: CallRow, tool: AnyTool, *, reconcile: bool) -> Run:
-    context = ToolContext(
-        idempotency_key=call.idempotency_key,
-        workflow_id=workflow.workflow_id,
-        call_id=call.call_id,
-        tenant=workflow.tenant,
-        requested_by=workflow.requested_by,
-        metadata=workflow.labels,
-    )
-    attempt = call.attempt if reconcile else call.attempt + 1
-    deadline = uptime() + tool.timeout
-    return Run(tool.name, call.params, context, attempt, tool.timeout, deadline, reconcile)
+def launch_checked(engine: Engine, check: Check, outcome: Outcome) -> Run | Check | None:
+    """Like `launch`, with what the hook has said. All else is checked anew."""
+    with engine.lock(workflows.keyed(int(check.job.key))) as locked:
+        hold_on = partial(jobs.extend, locked.tx, check.job)
+        return _launch(locked, hold_on, {check.run.context.call_id: outcome})
 
 
-def _launch(locked: Locked, job_id: int) -> Run | None:
+def _launch(
+    locked: Locked,
+    claim: Callable[[timedelta], JobRow | None],
+    previewed: Mapping[str, Outcome] = MappingProxyType({}),
+) -> Run | Check | None:
     tx, engine = locked.tx, locked.engine
     turn = open_turn(locked)
     next_up = plan(locked.workflow, turn)
@@ -95,28 +83,46 @@ def _launch(locked: Locked, job_id: int) -> Run | None:
     # Before the claim: a release locks the holds and then the jobs, and so must we.
     hold = holds.covering(tx, call) if call else None
     # The lease covers the whole run, so it needs no renewal.
-    job = jobs.claim(tx, job_id, timeout + engine.grace)
+    job = claim(timeout + engine.grace)
     if job is None:
         return None
     if call and is_overdue(locked, call):
         end_attempt(locked, call, LOST_WORKER)
         return None
     if not (call and next_up.step is Step.RUN_CALL and _may_run(locked, call, tool, turn) and tool):
-        jobs.finish(tx, job)
-        settle(locked)
+        _move_on(locked, job)
         return None
     if hold:
         lapsing = _first_to_lapse(_at_stake(call, turn))
         _park(locked, job, call, hold, until=lapsing.start_by if lapsing else None)
         return None
+    if approval := drift.to_check(locked, call):
+        outcome = previewed.get(call.call_id) or _why_no_preview(tool, job)
+        if outcome is None:
+            return Check(job, run_of(locked.workflow, call, tool, Part.PREVIEW))
+        if not drift.holds(locked, call, approval, outcome):
+            _move_on(locked, job)
+            return None
     if call.reason:  # Its cards may still say that it is held.
         asking.refresh_cards(locked, call)
-    run = run_of(locked.workflow, call, tool, reconcile=False)
+    run = run_of(locked.workflow, call, tool, Part.TOOL)
     call = calls.start(tx, call, timeout)
     locked.record(
         Event.CALL_STARTED, call, attempt=call.attempt, idempotency_key=call.idempotency_key
     )
     return run
+
+
+def _move_on(locked: Locked, job: JobRow) -> None:
+    jobs.finish(locked.tx, job)
+    settle(locked)
+
+
+def _why_no_preview(tool: AnyTool, job: JobRow) -> NoResult | None:
+    if not tool.has(Part.PREVIEW):
+        return NO_HOOK
+    # Or a hook that takes its whole worker down would be run for ever.
+    return NoResult(job.error or "") if job.failures >= jobs.MAX_FAILURES else None
 
 
 def _at_stake(call: CallRow, turn: list[CallRow]) -> list[CallRow]:

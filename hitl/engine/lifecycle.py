@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from hitl import jobs, limits
+from hitl import jobs, limits, masks
 from hitl.alerts import raise_alert
 from hitl.audit import Actor, Event
 from hitl.engine.core import Engine, Locked
@@ -93,7 +93,9 @@ def revive(locked: Locked, actor: Actor) -> None:
 
 def fail(locked: Locked, cause: str, detail: str) -> None:
     """`cause` is the same for all the workflows that fail in one way, and groups their alerts."""
-    workflow, error = locked.workflow, f"{cause}. {detail}"
+    workflow = locked.workflow
+    detail = masks.scrub(detail, workflow.secrets)
+    error = f"{cause}. {detail}"
     locked.change(status=WorkflowStatus.FAILED, error=error)
     locked.record(Event.WORKFLOW_FAILED, cause=cause, error=error)
     raise_alert(

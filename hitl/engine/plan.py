@@ -20,6 +20,7 @@ class Step(Enum):
     ASK_MODEL = auto()
     RUN_CALL = auto()
     AWAIT_RESULT = auto()
+    AWAIT_PREVIEW = auto()
     AWAIT_APPROVAL = auto()
     AWAIT_RESOLUTION = auto()
     COMPLETE = auto()
@@ -54,6 +55,8 @@ def plan(workflow: WorkflowRow, turn: Sequence[CallRow]) -> Plan:
     # An unknown call with no resolution is with its reconcile hook.
     if busy := first.get(CallStatus.STARTED) or first.get(CallStatus.UNKNOWN):
         return Plan(Step.AWAIT_RESULT, busy)
+    if any(call.status is CallStatus.WAITING and call.previewing for call in turn):
+        return Plan(Step.AWAIT_PREVIEW)
     if CallStatus.WAITING in first:
         return Plan(Step.AWAIT_APPROVAL)
     if ready := first.get(CallStatus.READY):

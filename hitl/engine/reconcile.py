@@ -3,11 +3,12 @@
 from datetime import timedelta
 
 from hitl import jobs
+from hitl.app import Part
 from hitl.calls import records as calls
 from hitl.engine.core import Engine, Locked, of_call
 from hitl.engine.finish import fail, succeed
-from hitl.engine.launch import Run, run_of
 from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned
+from hitl.engine.runs import Run, run_of
 from hitl.engine.settle import settle
 from hitl.engine.unknown import ask_reviewers
 from hitl.schemas.enums import CallStatus
@@ -19,9 +20,9 @@ def begin(engine: Engine, job: JobRow) -> Run | None:
         jobs.check(locked.tx, job)
         call = calls.get(locked.tx, job.key)
         tool = engine.tool(locked.workflow, call.tool)
-        if tool and tool.reconcilable and _awaits_hook(call):
+        if tool and tool.has(Part.RECONCILE) and _awaits_hook(call):
             jobs.renew(locked.tx, [job], timedelta(seconds=tool.timeout) + engine.grace)
-            return run_of(locked.workflow, call, tool, reconcile=True)
+            return run_of(locked.workflow, call, tool, Part.RECONCILE)
         jobs.finish(locked.tx, job)
         give_up(locked, call, "The tool no longer has a reconcile hook.")
         return None

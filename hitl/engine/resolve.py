@@ -3,7 +3,7 @@
 from hitl.approvals import clicks, reviews
 from hitl.audit import Actor, Event
 from hitl.calls import records as calls
-from hitl.engine import asking, voting
+from hitl.engine import asking, assurance, voting
 from hitl.engine.core import Engine, Locked, of_call
 from hitl.engine.finish import fail, succeed
 from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
@@ -118,6 +118,14 @@ def _check(
                 "The workflow was cancelled, so nothing runs again. Say whether it happened.",
                 code="cancelled",
             )
+        call = calls.get(locked.tx, resolution.call_id)
+        # Asking for the rerun is a vote for it, under the old rules and today's.
+        proposal = propose_again(locked, call, call.params)
+        rules = (
+            *reviews.requirements_of(resolution),
+            *judge_again(locked, call, proposal).requirements,
+        )
+        assurance.require(resolver, proposal.risk_tier, rules, locked.tx.now)
 
 
 def _run_again(locked: Locked, call: CallRow, resolver: Actor, reason: str | None) -> None:

@@ -10,7 +10,7 @@ from hitl.text import sendable, to_json
 def tool_result(call: CallRow) -> dict[str, Any]:
     parts = []
     if call.edits:
-        parts.append(f"A reviewer edited this call. Its final params: {to_json(call.params)}")
+        parts.append(edit_notice(call.params))
     if call.status is CallStatus.SKIPPED and call.attempt:
         parts.append("An earlier attempt left no result, and the call was not run again.")
     elif call.status is CallStatus.SKIPPED:
@@ -26,3 +26,7 @@ def tool_result(call: CallRow) -> dict[str, Any]:
         "content": text if text.strip() else "Done. The tool returned nothing.",
         **({} if call.status is CallStatus.SUCCEEDED else {"is_error": True}),
     }
+
+
+def edit_notice(params: dict[str, Any]) -> str:
+    return f"A reviewer edited this call. Its final params: {to_json(params)}"

@@ -16,13 +16,14 @@ _STATUSES = {
     Step.ASK_MODEL: (WorkflowStatus.RUNNING, Event.WORKFLOW_RESUMED),
     Step.RUN_CALL: (WorkflowStatus.RUNNING, Event.WORKFLOW_RESUMED),
     Step.AWAIT_RESULT: (WorkflowStatus.RUNNING, Event.WORKFLOW_RESUMED),
+    Step.AWAIT_PREVIEW: (WorkflowStatus.RUNNING, Event.WORKFLOW_RESUMED),
     Step.AWAIT_APPROVAL: (WorkflowStatus.PAUSED_FOR_APPROVAL, Event.WORKFLOW_PAUSED),
     Step.AWAIT_RESOLUTION: (WorkflowStatus.PAUSED_FOR_RESOLUTION, Event.WORKFLOW_PAUSED),
     Step.COMPLETE: (WorkflowStatus.COMPLETED, Event.WORKFLOW_COMPLETED),
 }
 
 
-def settle(locked: Locked, *, not_before: datetime | None = None) -> None:
+def settle(locked: Locked, *, not_before: datetime | None = None) -> Step:
     """Skips what must not run, sets the workflow's status, and leaves a job if there is work."""
     while (next_up := current_plan(locked)).step is Step.SKIP:
         for each in next_up.skips:
@@ -39,6 +40,7 @@ def settle(locked: Locked, *, not_before: datetime | None = None) -> None:
         # The runner's own job, unless that was withdrawn. It wakes when the result is overdue.
         overdue_at = next_up.call.deadline and next_up.call.deadline + locked.engine.grace
         jobs.ensure(locked.tx, jobs.Kind.RUN_CALL, str(locked.workflow.key), due_at=overdue_at)
+    return next_up.step
 
 
 def current_plan(locked: Locked) -> Plan:

@@ -6,7 +6,7 @@ from hitl import jobs
 from hitl.approvals import decisions, reviews
 from hitl.audit import Event
 from hitl.calls import records as calls
-from hitl.engine import asking, voting
+from hitl.engine import asking, preview, voting
 from hitl.engine.core import Engine, Locked, of_review
 from hitl.engine.resolve import take_effect
 from hitl.engine.settle import settle
@@ -31,6 +31,8 @@ def tend_approval(locked: Locked, approval_id: str) -> None:
     approval = reviews.get(tx, ApprovalRow, approval_id)
     if approval.status is not ApprovalStatus.PENDING:
         return
+    if approval.preview_by and approval.preview_by <= tx.now:
+        approval = preview.keep(locked, approval, preview.TOO_LATE)
     # Past the expiry, only a quorum that was met in time, and waited for clicks, still counts.
     if tx.now < approval.expires_at or approval.clicks_awaited_since:
         approval = voting.conclude(locked, approval, decisions.on(tx, [approval_id]))
@@ -38,9 +40,7 @@ def tend_approval(locked: Locked, approval_id: str) -> None:
         settle(locked)
     elif tx.now < approval.expires_at:
         nudged = _nudge(locked, ApprovalRow, approval, voting.escalation_of(approval))
-        asking.set_timer(
-            locked, approval_id, nudged.remind_at, nudged.escalate_at, nudged.expires_at
-        )
+        asking.set_approval_timer(locked, nudged)
         if nudged.escalated and not approval.escalated:
             # A stand-in may have voted already, for another group, and cannot vote again.
             tend_approval(locked, approval_id)

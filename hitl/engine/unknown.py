@@ -3,6 +3,7 @@
 from typing import Any
 
 from hitl import jobs
+from hitl.app import Part
 from hitl.approvals import reviews
 from hitl.audit import Event
 from hitl.calls import records as calls
@@ -22,7 +23,7 @@ def lose_track(
     locked.record(Event.CALL_UNKNOWN, call, attempt=call.attempt, error=cause)
     asking.refresh_cards(locked, call)
     tool = locked.engine.tool(locked.workflow, call.tool)
-    if reconcile and tool and tool.reconcilable:
+    if reconcile and tool and tool.has(Part.RECONCILE):
         jobs.enqueue(locked.tx, jobs.Kind.RECONCILE, call.call_id)
         return call
     return ask_reviewers(locked, call, cause)
@@ -56,7 +57,7 @@ def keep_answerable(locked: Locked, resolution: ResolutionRow) -> ResolutionRow:
     groups = {each.group for each in reviews.requirements_of(resolution)}
     if resolution.closed_at or groups & locked.policy.groups.keys():
         return resolution
-    default = [locked.policy.default_requirement.model_dump()]
+    default = [locked.policy.default_requirement.model_dump(mode="json")]
     return reviews.change_if_open(locked.tx, ResolutionRow, resolution, requirements=default)
 
 

@@ -15,6 +15,7 @@ class Kind(StrEnum):
     ASK_MODEL = auto()  # a workflow's key
     RUN_CALL = auto()  # a workflow's key
     RECONCILE = auto()  # a call
+    PREVIEW = auto()  # an approval
     CLICK = auto()  # a click
     TIMER = auto()  # an approval or a resolution
     CARD = auto()  # an approval or a resolution: show its present state
@@ -36,7 +37,12 @@ class Kind(StrEnum):
 ADVANCING = (Kind.ASK_MODEL, Kind.RUN_CALL)
 """A workflow has at most one of these, so that job's lease is the workflow's."""
 
-_QUEUES = {Kind.ASK_MODEL: Queue.MODEL, Kind.RUN_CALL: Queue.TOOLS, Kind.RECONCILE: Queue.TOOLS}
+_QUEUES = {
+    Kind.ASK_MODEL: Queue.MODEL,
+    Kind.RUN_CALL: Queue.TOOLS,
+    Kind.RECONCILE: Queue.TOOLS,
+    Kind.PREVIEW: Queue.TOOLS,
+}
 _PRIORITIES = {
     Kind.TIMER: 1,
     Kind.CARD: 2,

@@ -66,6 +66,13 @@ def check(tx: Tx, job: JobRow) -> None:
         raise LeaseLost
 
 
+def extend(tx: Tx, job: JobRow, lease: timedelta) -> JobRow:
+    """Like `check`, and the lease starts anew."""
+    check(tx, job)
+    renew(tx, [job], lease)
+    return job
+
+
 def renew(tx: Tx, jobs: Collection[JobRow], lease: timedelta) -> None:
     ours = sa.or_(sa.false(), *map(_held, jobs))
     # A locked row is being finished, and waiting for it could deadlock.

@@ -33,6 +33,7 @@ class Policy:
         )
         self.rules = tuple(Rule(spec, rule) for rule in spec.rules)
         self.default_requirement, self.default_timers = resolve(spec, spec.defaults)
+        self.admins = frozenset(spec.admins)
         self.rejection_reasons = spec.rejection_reasons
         # Bounded, because callers choose the names of external tools.
         self.rules_for = lru_cache(maxsize=1024)(self._find_rules)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from datetime import timedelta
 
 from hitl.policy.verdicts import Requirement
 
@@ -65,6 +66,8 @@ def _implies(had: Requirement, wanted: Requirement) -> bool:
         had.group == wanted.group
         and had.quorum >= wanted.quorum
         and had.require_reason >= wanted.require_reason
+        and had.require_mfa >= wanted.require_mfa
+        and (had.sign_in_within or timedelta.max) <= (wanted.sign_in_within or timedelta.max)
         and had.stand_in in (None, wanted.group, wanted.stand_in)
     )
 

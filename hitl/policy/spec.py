@@ -52,12 +52,14 @@ RuleAction = Annotated[Action, one_of(Action.ASK, Action.DENY), choices(Action.A
 class Group(Table):
     """People who review together."""
 
-    unbuilt = frozenset({"email", "webhook"})
+    unbuilt = frozenset({"webhook"})
 
     members: Annotated[tuple[Email, ...], Field(min_length=1), AfterValidator(distinct)]
     """Email addresses. With on_call, they stand in whenever the rotation names nobody."""
     slack_channel: Name | None = None
     """The id of the channel that gets this group's requests."""
+    email: StrictBool = False
+    """Whether each member is mailed too."""
     on_call: Annotated[Text, AfterValidator(_calendar_source)] | None = None
     """An iCalendar rotation: a path relative to this file, or an http(s) or webcal feed."""
 
@@ -71,6 +73,10 @@ class Terms(Table):
     """How many of its members must approve. 1 unless set."""
     require_reason: StrictBool | None = None
     """Whether an approval needs a written reason."""
+    sign_in_within: Duration | None = None
+    """An approval must be given in the inbox, by someone who signed in this recently."""
+    require_mfa: StrictBool | None = None
+    """An approval must be given in the inbox, after a sign-in with more than one factor."""
     escalate_to: Name | None = None
     """The group that is told when nobody has decided by escalate_after."""
     escalation_decides: StrictBool | None = None
@@ -124,10 +130,12 @@ class RuleSpec(Terms):
 class PolicySpec(Table, title="hitl policy"):
     """Which tool calls need approval, from whom, and by when."""
 
-    unbuilt = frozenset({"admins", "webhook"})
+    unbuilt = frozenset({"webhook"})
 
     mode: AnyMode = Mode.ENFORCE
     """enforce (the default), or shadow: record what would have been stopped, and let it run."""
+    admins: Annotated[tuple[Email, ...], AfterValidator(distinct)] = ()
+    """Who gets the admin pages of the inbox."""
     tools: dict[ToolPattern, Tier] = Field(default_factory=dict)
     """Risk tiers by tool name or glob. They can only raise a tier that the app declares."""
     groups: Annotated[dict[Name, Group], Field(min_length=1)]

@@ -39,6 +39,8 @@ class Requirement(BaseModel, frozen=True):
     group: str
     quorum: int = 1
     require_reason: bool = False
+    sign_in_within: timedelta | None = None
+    require_mfa: bool = False
     escalate_to: str | None = None
     escalation_decides: bool = False
 

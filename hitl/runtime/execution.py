@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import hitl
-from hitl.app import App
-from hitl.engine.launch import Run, uptime
+from hitl.app import App, Part
 from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, as_result
+from hitl.engine.runs import Run, uptime
 from hitl.errors import NotExecuted
 
 Runner = Callable[[Run], Outcome]
@@ -18,7 +18,7 @@ def execute(app: App, run: Run) -> Outcome:
     if not seconds_left(run):
         return too_late(run)
     try:
-        result = app.tools[run.tool].invoke(run.context, run.params, reconcile=run.reconcile)
+        result = app.tools[run.tool].invoke(run.context, run.params, run.part)
     except NotExecuted as error:
         return DidNotHappen.raised(error)
     except KeyboardInterrupt:
@@ -38,7 +38,7 @@ def too_late(run: Run) -> Outcome:
 
 def not_started(run: Run, why: str) -> Outcome:
     # A hook that was not asked has not said that the call did not happen.
-    return NoResult(why) if run.reconcile else DidNotHappen(why)
+    return DidNotHappen(why) if run.part is Part.TOOL else NoResult(why)
 
 
 def _from_the_users_frame(error: BaseException) -> BaseException:

@@ -5,8 +5,8 @@ import signal
 from contextlib import suppress
 
 from hitl.app import App
-from hitl.engine.launch import Run
 from hitl.engine.outcomes import NoResult, Outcome
+from hitl.engine.runs import Run
 from hitl.runtime import warden
 from hitl.runtime.execution import not_started, seconds_left, too_late
 

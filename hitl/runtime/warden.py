@@ -19,8 +19,8 @@ from multiprocessing.connection import Connection, Pipe, wait
 import psutil
 
 from hitl.app import App
-from hitl.engine.launch import Run
 from hitl.engine.outcomes import NoResult, Outcome
+from hitl.engine.runs import Run
 from hitl.runtime.execution import execute, seconds_left
 
 _PR_SET_CHILD_SUBREAPER = 36

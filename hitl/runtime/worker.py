@@ -9,10 +9,11 @@ from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from hitl import jobs
 from hitl.channels import Channel
-from hitl.engine import Engine, failed_jobs, reconcile, timers
+from hitl.engine import Engine, failed_jobs, preview, reconcile, timers
 from hitl.engine.finish import finish
-from hitl.engine.launch import Run, launch
+from hitl.engine.launch import Check, launch, launch_checked
 from hitl.engine.outcomes import Outcome
+from hitl.engine.runs import Run
 from hitl.errors import DatabaseUnavailable, HitlError
 from hitl.jobs import Kind
 from hitl.loop import Model, ask_model
@@ -76,6 +77,10 @@ class Worker:
                 assert self.runner
                 if run := reconcile.begin(self.engine, job):
                     reconcile.conclude(self.engine, job, self.runner(run))
+            case Kind.PREVIEW:
+                assert self.runner
+                if run := preview.begin(self.engine, job):
+                    preview.conclude(self.engine, job, self.runner(run))
             case Kind.TIMER:
                 timers.fire(self.engine, job)
             case Kind.ROTATION:
@@ -95,8 +100,20 @@ class Worker:
             else:
                 log.warning("call.not_launched", error=_describe(error))
             return
+        while isinstance(run, Check):
+            run = self._check(run, self.runner(run.run))
         if run:
             self._report(run, self.runner(run))
+
+    def _check(self, check: Check, outcome: Outcome) -> Run | Check | None:
+        try:
+            return launch_checked(self.engine, check, outcome)
+        except jobs.LeaseLost:
+            raise
+        except Exception as error:
+            # If `STARTED` was committed after all, the next claim leaves it to its deadline.
+            self._try_later(check.job, error)
+            return None
 
     def _report(self, run: Run, outcome: Outcome) -> None:
         give_up_at = time.monotonic() + _REPORT_FOR_SECONDS

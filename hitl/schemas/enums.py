@@ -93,5 +93,7 @@ class Via(Word):
 
     API = auto()
     SLACK = auto()
+    WEB = auto()
+    EMAIL = auto()
     CLI = auto()
     SYSTEM = auto()

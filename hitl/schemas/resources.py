@@ -146,7 +146,11 @@ class Approval(Resource):
     )
     reasoning: str
     requested_by: str | None
-    preview: dict[str, Any] | None = None
+    sensitive: list[str] = Field(description="The names of the params that are masked.")
+    preview: dict[str, Any] | None = Field(
+        description="`summary`, `before` and `after`: from the tool's hook, or else the params."
+    )
+    preview_error: str | None = Field(description="Why the tool's hook gave no preview.")
     votes_needed: int = Field(description="How many are still missing.")
     quorums: list[Quorum] = Field(description="While pending: how far each has come.")
     reason_required: bool

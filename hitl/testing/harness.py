@@ -5,13 +5,15 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from hitl import masks
+from hitl.app import Part
 from hitl.audit import Actor
 from hitl.channels import Channel, LogChannel
 from hitl.engine import Engine, lifecycle, views
 from hitl.engine.decide import decide
-from hitl.engine.launch import Run
 from hitl.engine.outcomes import NoResult, Outcome
 from hitl.engine.resolve import resolve
+from hitl.engine.runs import Run
 from hitl.errors import InvalidInput
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.loop import Model
@@ -186,5 +188,8 @@ def _run_and_show(engine: Engine, run: Run) -> Outcome:
     """pytest shows the log of a test that fails."""
     outcome = execute(engine.app, run)
     if isinstance(outcome, NoResult):
-        log.warning(f"Tool `{run.tool}` left no result.\n{outcome.traceback or outcome.cause}")
+        what = "Tool" if run.part is Part.TOOL else f"The {run.part} hook of"
+        secrets = masks.secrets_in(run.params, engine.app.tools[run.tool].sensitive)
+        why = masks.scrub(outcome.traceback or outcome.cause, secrets)
+        log.warning(f"{what} `{run.tool}` left no result.\n{why}")
     return outcome

@@ -14,9 +14,9 @@ from hitl.audit import Actor
 from hitl.channels import LogChannel
 from hitl.engine import Engine, hold, lifecycle, views
 from hitl.engine.decide import decide
-from hitl.engine.launch import uptime
 from hitl.engine.recover import recover
 from hitl.engine.resolve import resolve
+from hitl.engine.runs import uptime
 from hitl.jobs import Kind
 from hitl.loop import Reply
 from hitl.policy import Policies

@@ -7,15 +7,16 @@ from contextlib import closing
 import pytest
 
 from hitl import ToolContext
-from hitl.engine.launch import Run, uptime
+from hitl.app import Part
 from hitl.engine.outcomes import DidNotHappen, Returned
+from hitl.engine.runs import Run, uptime
 from hitl.runtime.isolation import IsolatedRunner
 from tests.outcomes.bank import TIMEOUT, Bank, Mood
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 
 
-def payment(*, reconcile=False):
+def payment(part=Part.TOOL):
     context = ToolContext(
         idempotency_key="key",
         workflow_id="wf",
@@ -25,7 +26,7 @@ def payment(*, reconcile=False):
         metadata={},
     )
     deadline = uptime() + TIMEOUT
-    return Run("transfer", {"cents": 1}, context, 1, TIMEOUT, deadline, reconcile)
+    return Run("transfer", {"cents": 1}, context, 1, TIMEOUT, deadline, part)
 
 
 def no_fork():
@@ -41,5 +42,5 @@ def test_a_fork_that_fails_loses_no_outcome_and_does_not_break_the_slot(monkeypa
             patch.setattr(os, "fork", no_fork)
             assert "the bank hung up" in runner(payment()).cause
             assert isinstance(runner(payment()), DidNotHappen)
-            assert "temporarily unavailable" in runner(payment(reconcile=True)).cause
+            assert "temporarily unavailable" in runner(payment(Part.RECONCILE)).cause
         assert runner(payment()) == Returned({"paid": 1})

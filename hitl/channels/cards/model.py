@@ -1,8 +1,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import Any
 
+from hitl.approvals.history import Earlier
+from hitl.previews import Depiction, depict
 from hitl.schemas.enums import RiskTier
 from hitl.schemas.resources import Sibling
 from hitl.text import digest_of
@@ -42,6 +45,8 @@ class Card:
     title: str
     tool: str
     params: dict[str, Any]
+    sensitive: frozenset[str]
+    """The params whose values are masks. Every other text is masked too."""
     risk_tier: RiskTier
     facts: tuple[Fact, ...]
     status: tuple[str, ...]
@@ -51,6 +56,16 @@ class Card:
     escalated_to: tuple[str, ...]
     deciders: frozenset[str]
     """The groups that may answer now."""
+    preview: dict[str, Any] | None = None
+    """As the tool's hook gave it. Channels show `depiction`."""
+    preview_error: str | None = None
+    """Why the hook gave none."""
+    previewing: bool = False
+    """The hook has yet to answer. Tell nobody until then: the card is shown again when it has."""
+    earlier: Earlier | None = None
+    """What it follows, to be shown first: an edit, a rejection, or a `before` that has moved."""
+    sign_in_demand: str | None = None
+    """Set if it can be approved only in the inbox."""
     siblings: tuple[Sibling, ...] = ()
     """The other calls that run if this one does."""
     choices: tuple[Choice, ...] = ()
@@ -65,6 +80,10 @@ class Card:
     """The one whose outcome is asked about."""
     is_sequel: bool = False
     """It goes on from an earlier card, so it is news even if nothing is left to decide."""
+
+    @cached_property
+    def depiction(self) -> Depiction:
+        return depict(self.params, self.preview)
 
     @property
     def edition(self) -> str:

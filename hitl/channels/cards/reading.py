@@ -6,12 +6,13 @@ from typing import cast
 
 import sqlalchemy as sa
 
-from hitl.approvals import clicks, decisions, history, reviews, turns
+from hitl import masks
+from hitl.approvals import clicks, decisions, history, previews, reviews, turns
 from hitl.audit import Event
 from hitl.calls import records as calls
 from hitl.channels.cards import wording
 from hitl.channels.cards.model import Card, Choice, Fact
-from hitl.engine import Engine, voting
+from hitl.engine import Engine, assurance, voting
 from hitl.identity import roster
 from hitl.policy import eligible
 from hitl.schemas.enums import ApprovalStatus
@@ -41,7 +42,8 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
         requested_by=workflow.requested_by,
         title=call.tool,
         tool=call.tool,
-        params=call.params,
+        params=masks.hide(call.params, call.sensitive),
+        sensitive=frozenset(call.sensitive),
         risk_tier=call.risk_tier,
         facts=tuple(fact for fact in background if fact.text.strip()),
         status=(),
@@ -51,8 +53,12 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
         processing=not review.closed_at and bool(clicks.unhandled(tx, review_id)),
     )
     if reviews.is_approval(review_id):
-        return _of_approval(tx, engine, card, cast(ApprovalRow, review), call, workflow)
-    return _of_resolution(tx, engine, card, cast(ResolutionRow, review), call)
+        card = _of_approval(tx, engine, card, cast(ApprovalRow, review), call, workflow)
+    else:
+        card = _of_resolution(tx, engine, card, cast(ResolutionRow, review), call, workflow)
+    facts = (Fact(each.label, masks.scrub(each.text, workflow.secrets)) for each in card.facts)
+    status = masks.scrub(list(card.status), workflow.secrets)
+    return replace(card, facts=tuple(facts), status=tuple(status))
 
 
 def _of_approval(
@@ -61,13 +67,17 @@ def _of_approval(
     votes = decisions.on(tx, [approval.review_id])
     earlier = reviews.get(tx, ApprovalRow, approval.follows) if approval.follows else None
     rules = "\n".join(f"{rule['name']}: {rule['reason']}" for rule in approval.rules)
-    before = [Fact(each.title, each.text) for each in history.of(tx, [approval]).values()]
+    secrets = workflow.secrets
     card = replace(
         card,
-        params=approval.params,
+        params=masks.hide(approval.params, approval.sensitive),
+        preview=previews.shown(approval, secrets),
+        preview_error=masks.scrub(approval.preview_error, secrets),
+        previewing=bool(approval.preview_by),
+        earlier=history.of(tx, [approval], {workflow.key: secrets}).get(approval.review_id),
         risk_tier=approval.risk_tier,
-        facts=(*before, Fact("Why it needs approval", rules), *card.facts),
-        status=tuple(map(history.vote, votes)),
+        facts=(Fact("Why it needs approval", rules), *card.facts),
+        status=tuple(history.vote(each, secrets) for each in votes),
         is_sequel=earlier is not None and earlier.call_id == call.call_id,
     )
     if approval.status is not ApprovalStatus.PENDING:
@@ -86,19 +96,28 @@ def _of_approval(
         choices=(Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
         needs_reason=voting.needs_reason(approval),
         awaited=tuple(sorted({person for _, awaited in quorums for person in awaited})),
+        sign_in_demand=assurance.demand(reviews.requirements_of(approval)),
         warning=approval.warning,
         expires_at=approval.expires_at,
     )
 
 
 def _of_resolution(
-    tx: Tx, engine: Engine, card: Card, resolution: ResolutionRow, call: CallRow
+    tx: Tx,
+    engine: Engine,
+    card: Card,
+    resolution: ResolutionRow,
+    call: CallRow,
+    workflow: WorkflowRow,
 ) -> Card:
     known = [Fact("What is known", resolution.cause), Fact("Idempotency key", call.idempotency_key)]
     if starts := _starts(tx, resolution):
         known.insert(1, Fact("When it started", starts))
     subject = f"{call.tool}, attempt {resolution.attempt}"
     card = replace(card, facts=(*known, *card.facts), attempt=resolution.attempt)
+    if call.approval_id:
+        approved = reviews.get(tx, ApprovalRow, call.approval_id)
+        card = replace(card, preview=previews.shown(approved, workflow.secrets))
     if resolution.closed_at or resolution.outcome:
         return replace(
             card, title=f"Resolved: {subject}", status=tuple(wording.finding(resolution))

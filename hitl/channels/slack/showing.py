@@ -23,6 +23,8 @@ def show(slack: Slack, job: JobRow) -> None:
     with database.snapshot() as tx:
         card = read_card(tx, slack.engine, job.key)
         known = posts.of(tx, job.key)
+    if card.previewing:
+        return
     if [post for post in known if not post.ts and _find(slack, post)]:
         with database.transaction() as tx:
             known = posts.of(tx, job.key)

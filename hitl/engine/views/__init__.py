@@ -1,6 +1,7 @@
 """Reads, as the API's resources. Each names its tenant."""
 
 from hitl.engine.views.approvals import approval, approvals, approvals_of
+from hitl.engine.views.conversation import conversation
 from hitl.engine.views.history import audit_events, checkpoint, checkpoints
 from hitl.engine.views.paging import Window
 from hitl.engine.views.workflows import (
@@ -24,6 +25,7 @@ __all__ = [
     "calls",
     "checkpoint",
     "checkpoints",
+    "conversation",
     "workflow",
     "workflow_progress",
     "workflow_row",

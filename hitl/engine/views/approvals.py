@@ -1,14 +1,18 @@
 from collections import defaultdict
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import array
 
-from hitl.approvals import decisions, history, turns
+from hitl import masks
+from hitl.approvals import decisions, history, previews, turns
 from hitl.engine import voting
+from hitl.engine.views.masking import scrubbed
 from hitl.engine.views.paging import Window, matching, require
 from hitl.errors import PolicyError
 from hitl.identity import roster
 from hitl.policy import Policies
+from hitl.previews import depict
 from hitl.schemas.enums import ApprovalStatus
 from hitl.schemas.resources import Approval, Decision, History, Page, Rule, Sibling
 from hitl.store.database import Tx
@@ -35,6 +39,8 @@ def approvals(
     if reviewer:
         status = status or ApprovalStatus.PENDING
     chosen = matching(ApprovalRow, tenant, status=status)
+    # Nobody is told of one whose preview is still being made.
+    chosen = chosen.where(ApprovalRow.preview_by.is_(None))
     if reviewer:
         groups = [name for name, people in members.items() if reviewer in people]
         chosen = chosen.where(
@@ -57,11 +63,10 @@ def approvals_of(tx: Tx, members: roster.Roster, rows: list[ApprovalRow]) -> lis
         call.call_id: call
         for call in tx.all(sa.select(CallRow).where(CallRow.call_id.in_(call_ids)))
     }
-    first_messages = sa.select(WorkflowRow.key, WorkflowRow.request).where(
-        WorkflowRow.key.in_(keys)
-    )
-    requests = {row.key: row.request for row in tx.execute(first_messages)}
-    histories = history.of(tx, rows)
+    owners = {
+        each.key: each for each in tx.all(sa.select(WorkflowRow).where(WorkflowRow.key.in_(keys)))
+    }
+    histories = history.of(tx, rows, {key: each.secrets for key, each in owners.items()})
     siblings = turns.siblings(tx, [calls[row.call_id] for row in rows if not row.closed_at])
     return [
         _approval_of(
@@ -69,7 +74,7 @@ def approvals_of(tx: Tx, members: roster.Roster, rows: list[ApprovalRow]) -> lis
             members,
             votes[row.review_id],
             call=calls[row.call_id],
-            request=requests[row.workflow_key],
+            workflow=owners[row.workflow_key],
             before=histories.get(row.review_id),
             siblings=[] if row.closed_at else siblings[row.call_id],
         )
@@ -83,36 +88,49 @@ def _approval_of(
     votes: list[DecisionRow],
     *,
     call: CallRow,
-    request: str,
-    before: History | None,
+    workflow: WorkflowRow,
+    before: history.Earlier | None,
     siblings: list[Sibling],
 ) -> Approval:
     pending = row.status is ApprovalStatus.PENDING
+    params, secrets = masks.hide(row.params, row.sensitive), workflow.secrets
     return Approval(
         approval_id=row.review_id,
         workflow_id=row.workflow_id,
         call_id=row.call_id,
         tool=row.tool,
-        params=row.params,
+        params=params,
         risk_tier=row.risk_tier,
         status=row.status,
-        rules=[Rule(**rule) for rule in row.rules],
-        request=request,
-        latest_message=call.latest_message,
-        history=before,
+        rules=[
+            Rule(name=rule["name"], reason=masks.scrub(rule["reason"], secrets))
+            for rule in row.rules
+        ],
+        request=masks.scrub(workflow.request, secrets),
+        latest_message=masks.scrub(call.latest_message, secrets),
+        history=History.model_validate(before) if before else None,
         siblings=siblings,
-        reasoning=call.reasoning,
+        reasoning=masks.scrub(call.reasoning, secrets),
+        sensitive=row.sensitive,
+        preview=previews.shown(row, secrets) or _from_params(params),
+        preview_error=masks.scrub(row.preview_error, secrets),
         requested_by=row.requested_by,
         votes_needed=voting.missing_votes(row, members, votes) if pending else 0,
         quorums=[each for each, _ in voting.quorums(row, members, votes)] if pending else [],
         reason_required=voting.needs_reason(row),
-        decisions=[Decision.model_validate(vote) for vote in votes],
+        decisions=[scrubbed(Decision.model_validate(vote), secrets, "reason") for vote in votes],
         policy_digest=row.policy_digest,
         warning=row.warning,
         delivery_error=row.delivery_error,
         created_at=row.created_at,
         expires_at=row.expires_at,
     )
+
+
+def _from_params(params: dict[str, Any]) -> dict[str, Any] | None:
+    depiction = depict(params)
+    summary = "\n".join(filter(None, [depiction.summary, *depiction.warnings]))
+    return {"summary": summary, "before": None, "after": None} if summary else None
 
 
 def _members(tx: Tx, policies: Policies, tenant: str) -> roster.Roster:

@@ -5,13 +5,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from hitl import audit
+from hitl.engine.views.conversation import conversation
 from hitl.engine.views.paging import Window, matching, require
 from hitl.engine.views.workflows import calls_of, workflow_row
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.resources import AuditEvent, Checkpoint, FullCheckpoint, Page, Tokens
 from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, CallRow, CheckpointRow, WorkflowRow
-from hitl.workflows.transcript import Transcript
 
 
 def checkpoints(
@@ -31,7 +31,7 @@ def checkpoint(tx: Tx, tenant: str, workflow_id: str, checkpoint_id: int) -> Ful
         workflow_key=workflow.key, checkpoint_id=checkpoint_id
     )
     row = require(tx, chosen, f"checkpoint {checkpoint_id} of workflow {workflow_id}")
-    messages = Transcript.load(tx, workflow.key, row.message_count).messages
+    messages = conversation(tx, workflow, row.message_count)
     return FullCheckpoint(**_fields(tx, workflow, [row])[0], messages=messages)
 
 

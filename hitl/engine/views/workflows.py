@@ -2,12 +2,15 @@ from collections import defaultdict
 
 import sqlalchemy as sa
 
+from hitl import masks
+from hitl.engine.views.masking import scrubbed
 from hitl.engine.views.paging import Window, matching, require
 from hitl.jobs import ADVANCING
 from hitl.schemas.enums import CallStatus, WorkflowStatus
 from hitl.schemas.resources import Call, Page, Resolution, Tokens, Workflow
 from hitl.store.database import Tx
 from hitl.store.tables import CallRow, JobRow, ResolutionRow, WorkflowRow
+from hitl.workflows.records import secrets_of
 
 
 def workflow(tx: Tx, tenant: str, workflow_id: str) -> Workflow:
@@ -57,10 +60,17 @@ def calls_of(tx: Tx, rows: list[CallRow]) -> list[Call]:
     if asked := [row.resolution_id for row in rows if row.resolution_id]:
         found = tx.all(sa.select(ResolutionRow).where(ResolutionRow.review_id.in_(asked)))
         resolutions = {each.call_id: Resolution.model_validate(each) for each in found}
-    return [
-        Call.model_validate(row).model_copy(update={"resolution": resolutions.get(row.call_id)})
-        for row in rows
-    ]
+    secrets = secrets_of(tx, {row.workflow_key for row in rows})
+    return [_call_of(row, resolutions.get(row.call_id), secrets[row.workflow_key]) for row in rows]
+
+
+def _call_of(row: CallRow, resolution: Resolution | None, secrets: list[str]) -> Call:
+    masked = {
+        "params": masks.hide(row.params, row.sensitive),
+        "resolution": resolution and scrubbed(resolution, secrets, "reason"),
+    }
+    call = Call.model_validate(row).model_copy(update=masked)
+    return scrubbed(call, secrets, "result", "reason", "traceback")
 
 
 def _call_row(tx: Tx, tenant: str, call_id: str) -> CallRow:
@@ -70,11 +80,14 @@ def _call_row(tx: Tx, tenant: str, call_id: str) -> CallRow:
 def _workflows_of(tx: Tx, rows: list[WorkflowRow]) -> list[Workflow]:
     theirs = sa.select(CallRow).where(CallRow.workflow_key.in_([row.key for row in rows]))
     calls_by_workflow = defaultdict(list)
-    for each in calls_of(tx, tx.all(theirs.order_by(CallRow.seq))):
+    call_rows = tx.all(theirs.order_by(CallRow.seq))
+    for each in calls_of(tx, call_rows):
         calls_by_workflow[each.workflow_id].append(each)
+    previewing = {each.call_id for each in call_rows if each.previewing}
     delays = _delays_of(tx, rows)
     return [
-        _workflow_of(row, calls_by_workflow[row.workflow_id], delays.get(row.key)) for row in rows
+        _workflow_of(row, calls_by_workflow[row.workflow_id], delays.get(row.key), previewing)
+        for row in rows
     ]
 
 
@@ -84,19 +97,23 @@ def _delays_of(tx: Tx, rows: list[WorkflowRow]) -> dict[int, str | None]:
     return {int(job.key): job.error for job in tx.all(theirs)} if running else {}
 
 
-def _workflow_of(row: WorkflowRow, its_calls: list[Call], delay_reason: str | None) -> Workflow:
+def _workflow_of(
+    row: WorkflowRow, its_calls: list[Call], delay_reason: str | None, previewing: set[str]
+) -> Workflow:
     return Workflow(
         workflow_id=row.workflow_id,
         agent=row.agent,
         status=row.status,
-        output=row.output,
+        output=masks.scrub(row.output, row.secrets),
         error=row.error,
-        delay_reason=delay_reason,
+        delay_reason=masks.scrub(delay_reason, row.secrets),
         checkpoint_id=row.checkpoint_id,
         pending_approvals=[
             each.approval_id
             for each in its_calls
-            if each.status is CallStatus.WAITING and each.approval_id
+            if each.status is CallStatus.WAITING
+            and each.approval_id
+            and each.call_id not in previewing
         ],
         calls=its_calls,
         cumulative_tokens=Tokens(input=row.input_tokens, output=row.output_tokens),

@@ -37,6 +37,7 @@ Serial = Annotated[int, mapped_column(sa.BigInteger, sa.Identity(always=True))]
 Counter = Annotated[int, mapped_column(server_default="0")]
 Flag = Annotated[bool, mapped_column(server_default=sa.false())]
 Stamp = Annotated[datetime, mapped_column(server_default=sa.text("hitl.now()"))]
+Names = Annotated[list[str], mapped_column(server_default="{}")]
 AnyJson = Annotated[Any, mapped_column(JSON, nullable=True)]
 WorkflowKey = Annotated[int, mapped_column(sa.ForeignKey("workflows.key"))]
 

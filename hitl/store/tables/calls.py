@@ -6,7 +6,17 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hitl.schemas.enums import CallStatus, ReasonCode, RiskTier
-from hitl.store.tables.base import AnyJson, Counter, Flag, Row, Serial, Stamp, WorkflowKey, only
+from hitl.store.tables.base import (
+    AnyJson,
+    Counter,
+    Flag,
+    Names,
+    Row,
+    Serial,
+    Stamp,
+    WorkflowKey,
+    only,
+)
 
 
 class CallRow(Row):
@@ -35,6 +45,7 @@ class CallRow(Row):
     tool_use_id: Mapped[str]
     tool: Mapped[str]
     params: Mapped[dict[str, Any]]
+    sensitive: Mapped[Names]
     edits: Mapped[Counter]
     risk_tier: Mapped[RiskTier]
     idempotent: Mapped[Flag]
@@ -45,6 +56,8 @@ class CallRow(Row):
     status: Mapped[CallStatus]
     approval_id: Mapped[str | None] = mapped_column(comment="The latest.")
     resolution_id: Mapped[str | None] = mapped_column(comment="Of the present attempt.")
+    previewing: Mapped[Flag] = mapped_column(comment="Nobody is asked until its hook answers.")
+    drifts: Mapped[Counter] = mapped_column(comment="Times that its preview's check asked again.")
     start_by: Mapped[datetime | None]
     attempt: Mapped[Counter]
     reported_attempt: Mapped[Counter] = mapped_column(comment="The last that a worker reported.")

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hitl.schemas.enums import ApprovalStatus, Finding, RiskTier, Via, Vote
-from hitl.store.tables.base import AnyJson, Flag, Row, Serial, Stamp, WorkflowKey, only
+from hitl.store.tables.base import AnyJson, Flag, Names, Row, Serial, Stamp, WorkflowKey, only
 
 
 class ReviewRow(Row):
@@ -41,6 +41,14 @@ class ApprovalRow(ReviewRow):
     status: Mapped[ApprovalStatus]
     tool: Mapped[str]
     params: Mapped[dict[str, Any]]
+    sensitive: Mapped[Names]
+    preview: Mapped[dict[str, Any] | None]
+    preview_error: Mapped[str | None]
+    preview_by: Mapped[datetime | None] = mapped_column(comment="Set while its hook is asked.")
+    baseline: Mapped[AnyJson] = mapped_column(comment="The `before` that its voters saw.")
+    drift: Mapped[dict[str, Any] | None] = mapped_column(
+        comment="The baseline that no longer held."
+    )
     risk_tier: Mapped[RiskTier]
     rules: Mapped[list[dict[str, Any]]]
     policy_digest: Mapped[str]

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hitl.schemas.enums import Word, WorkflowStatus
-from hitl.store.tables.base import AnyJson, Counter, Row, Serial, Stamp, WorkflowKey
+from hitl.store.tables.base import JSON, AnyJson, Counter, Row, Serial, Stamp, WorkflowKey
 
 
 class Awaits(Word):
@@ -52,6 +52,9 @@ class WorkflowRow(Row):
     output: Mapped[AnyJson]
     error: Mapped[str | None]
     distrust: Mapped[str | None] = mapped_column(comment="Why every call above LOW must ask.")
+    secrets: Mapped[list[str]] = mapped_column(
+        JSON, server_default="[]", comment="The values of its sensitive params, to mask."
+    )
     checkpoint_id: Mapped[Counter]
     input_checkpoint_id: Mapped[Counter] = mapped_column(comment="As of the last user message.")
     queued_inputs: Mapped[Counter]

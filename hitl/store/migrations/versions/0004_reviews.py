@@ -219,7 +219,7 @@ def upgrade() -> None:
     op.create_check_constraint(
         op.f("decisions_via_check"),
         "decisions",
-        "via IN ('API', 'SLACK', 'CLI', 'SYSTEM')",
+        "via IN ('API', 'SLACK', 'WEB', 'EMAIL', 'CLI', 'SYSTEM')",
         schema="hitl",
     )
     op.create_check_constraint(
@@ -231,6 +231,6 @@ def upgrade() -> None:
     op.create_check_constraint(
         op.f("resolutions_via_check"),
         "resolutions",
-        "via IN ('API', 'SLACK', 'CLI', 'SYSTEM')",
+        "via IN ('API', 'SLACK', 'WEB', 'EMAIL', 'CLI', 'SYSTEM')",
         schema="hitl",
     )

@@ -54,7 +54,7 @@ def upgrade() -> None:
     op.create_check_constraint(
         op.f("audit_events_via_check"),
         "audit_events",
-        "via IN ('API', 'SLACK', 'CLI', 'SYSTEM')",
+        "via IN ('API', 'SLACK', 'WEB', 'EMAIL', 'CLI', 'SYSTEM')",
         schema="hitl",
     )
     op.execute("""

@@ -1,0 +1,40 @@
+"""How sure we must be of who is approving. Anyone who may review may reject, however they came."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from hitl.audit import Actor
+from hitl.errors import Forbidden
+from hitl.policy import Requirement
+from hitl.policy.values import spell_duration
+from hitl.schemas.enums import RiskTier, Via
+
+
+def require(
+    voter: Actor, tier: RiskTier, requirements: Iterable[Requirement], now: datetime
+) -> None:
+    requirements, sign_in = tuple(requirements), voter.sign_in
+    by_mail_alone = voter.via in (Via.WEB, Via.EMAIL) and not (sign_in and sign_in.by_provider)
+    if tier is RiskTier.CRITICAL and by_mail_alone:
+        raise Forbidden(
+            "Mail alone cannot approve a critical call. Approve it in Slack, with a reviewer's "
+            "token, or after signing in through your organisation.",
+            code="provider_sign_in_required",
+        )
+    if any(each.require_mfa for each in requirements) and not (sign_in and sign_in.multi_factor):
+        raise Forbidden(demand(requirements), code="provider_sign_in_required")
+    for limit in (each.sign_in_within for each in requirements if each.sign_in_within):
+        if sign_in is None or now - sign_in.at > limit:
+            raise Forbidden(demand(requirements), code="sign_in_required")
+
+
+def demand(requirements: Iterable[Requirement]) -> str | None:
+    """What these ask of a sign-in, if anything."""
+    requirements = tuple(requirements)
+    within = min(filter(None, (each.sign_in_within for each in requirements)), default=None)
+    multi_factor = any(each.require_mfa for each in requirements)
+    if not (within or multi_factor):
+        return None
+    kind = "a multi-factor sign-in" if multi_factor else "a sign-in"
+    when = f" within the last {spell_duration(within)}" if within else ""
+    return f"This can be approved only in the inbox, after {kind}{when}."

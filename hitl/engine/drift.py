@@ -1,0 +1,57 @@
+"""Reads a preview's `before` again just ahead of the call, and asks again if it has moved."""
+
+from hitl.approvals import previews, reviews
+from hitl.audit import Event
+from hitl.engine import asking
+from hitl.engine.core import Locked
+from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
+from hitl.engine.outcomes import Outcome
+from hitl.engine.preview import seen_in
+from hitl.engine.skip import skip
+from hitl.policy import Action
+from hitl.previews import compare
+from hitl.schemas.enums import ReasonCode
+from hitl.store.tables import ApprovalRow, CallRow
+from hitl.text import brief, same_json
+
+MOST_REPEATS = 2
+
+
+def to_check(locked: Locked, call: CallRow) -> ApprovalRow | None:
+    """The approval whose `before` must still hold. An attempt being retried may have moved it."""
+    if call.approval_id is None or call.retries:
+        return None
+    approval = reviews.get(locked.tx, ApprovalRow, call.approval_id)
+    return None if approval.baseline is None else approval
+
+
+def holds(locked: Locked, call: CallRow, approval: ApprovalRow, outcome: Outcome) -> bool:
+    """If not, the call has been skipped, or waits for a new approval."""
+    seen = seen_in(outcome)
+    if seen.preview and same_json(seen.baseline, approval.baseline):
+        return True
+    if seen.preview:
+        moved = [each for each in compare(approval.baseline, seen.baseline) if not each.is_same]
+        fields = brief(", ".join(f"`{each.field or 'before'}`" for each in moved), 300)
+        news = f"Its preview's {fields or '`before`'} changed after it was approved"
+    else:
+        news = "Its preview failed when it was checked again"
+    locked.record(Event.CALL_DRIFTED, call, reason=f"{news}.", error=seen.preview_error)
+    proposal = propose_again(locked, call, call.params)
+    verdict = judge_again(locked, call, proposal)
+    if call.drifts >= MOST_REPEATS:
+        why = f"{news}, and reviewers had already been asked again twice. That approval is revoked."
+        skip(locked, call, ReasonCode.REVOKED, why)
+    elif verdict.action is Action.DENY:
+        skip(locked, call, ReasonCode.DENIED, denial(verdict))
+    else:
+        asking.refresh_cards(locked, call)
+        asking.ask(
+            locked,
+            call,
+            on_top_of(locked, approval, verdict),
+            follows=approval.review_id,
+            seen=seen._replace(drift=previews.drift_from(approval)),
+            drifts=call.drifts + 1,
+        )
+    return False

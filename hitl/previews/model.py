@@ -1,0 +1,69 @@
+"""All of it is plain text, neither cut nor escaped: each channel does that for itself."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Mark(StrEnum):
+    SAME = " "
+    REMOVED = "-"
+    ADDED = "+"
+    GAP = "…"
+    """Its line says how many unchanged ones are left out."""
+
+
+@dataclass(frozen=True)
+class Line:
+    mark: Mark
+    text: str
+
+
+@dataclass(frozen=True)
+class Change:
+    """One field, before and after. None means that it is absent on that side."""
+
+    field: str
+    """A path like `payee.iban`. Empty if the whole value is not an object."""
+    before: str | None
+    after: str | None
+    lines: tuple[Line, ...] = ()
+    """For long text: a diff, to be shown instead of the two."""
+
+    @property
+    def is_same(self) -> bool:
+        return self.before == self.after
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    """Formatted."""
+    summary: str
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Mail:
+    recipients: tuple[tuple[str, tuple[str, ...]], ...]
+    """Each header, like `Cc`, with its addresses."""
+    subject: str
+    body: str
+    sender: str | None = None
+
+    @property
+    def count(self) -> int:
+        return sum(len(addresses) for _, addresses in self.recipients)
+
+
+@dataclass(frozen=True)
+class Depiction:
+    """What a call will change. It is shown beside the exact params, never instead of them."""
+
+    summary: str = ""
+    changes: tuple[Change, ...] = ()
+    statements: tuple[Statement, ...] = ()
+    mail: Mail | None = None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(warning for each in self.statements for warning in each.warnings)
