@@ -7,6 +7,7 @@ from slack_sdk.models.views import View
 
 from hitl import limits
 from hitl.channels.cards import Card, Choice
+from hitl.channels.cards.fields import Field
 from hitl.channels.cards.params import shortened
 from hitl.channels.slack import layout
 from hitl.channels.slack.blocks import (
@@ -20,7 +21,7 @@ from hitl.channels.slack.blocks import (
     select,
 )
 from hitl.channels.slack.click import Origin
-from hitl.channels.slack.fields import Field
+from hitl.channels.slack.fields import block, fits
 from hitl.errors import InvalidInput
 
 _TEMPLATE = "template"
@@ -84,7 +85,7 @@ def editing(card: Card, origin: Origin, fields: list[Field], typed: str) -> dict
     offered = editable(fields)
     blocks = [
         *paragraphs(f"This approves {card.tool} with your changes. Earlier votes are dropped."),
-        *(field.block() for field in offered),
+        *map(block, offered),
     ]
     if kept := [field.name for field in fields if field not in offered]:
         blocks += paragraphs(f"Kept as they are, since Slack cannot edit them: {', '.join(kept)}.")
@@ -95,7 +96,7 @@ def editing(card: Card, origin: Origin, fields: list[Field], typed: str) -> dict
 
 
 def editable(fields: list[Field]) -> list[Field]:
-    return [field for field in fields if field.fits][:_MOST_FIELDS]
+    return [field for field in fields if fits(field)][:_MOST_FIELDS]
 
 
 def showing_all(card: Card, origin: Origin) -> dict[str, Any]:

@@ -6,11 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from hitl.channels.cards import Card, Choice, read_card
+from hitl.channels.cards.fields import Field, fields_of
 from hitl.channels.slack import dialogs
 from hitl.channels.slack.blocks import REASON, within
 from hitl.channels.slack.click import Click
 from hitl.channels.slack.dialogs import FormErrors
-from hitl.channels.slack.fields import Field, fields_of
+from hitl.channels.slack.fields import block_id, is_changed
 from hitl.channels.slack.interactions import Interaction
 from hitl.channels.slack.layout import SHOW_ALL
 from hitl.engine import Engine
@@ -66,19 +67,19 @@ def _submitted(engine: Engine, sent: Interaction, choice: Choice) -> Click:
 def _edit_in(engine: Engine, sent: Interaction) -> dict[str, Any]:
     """The changed params, checked now so that the errors can stand beside their fields."""
     fields = [
-        each for each in _fields(engine, _card(engine, sent)) if each.block_id in sent.entered
+        each for each in _fields(engine, _card(engine, sent)) if block_id(each) in sent.entered
     ]
     changed, errors = {}, {}
     for field in fields:
-        if field.is_changed_by(text := sent.entered[field.block_id]):
+        if is_changed(field, text := sent.entered[block_id(field)]):
             try:
                 changed[field.name] = field.parse(text)
             except InvalidInput as error:
-                errors[field.block_id] = str(error)
+                errors[block_id(field)] = str(error)
     try:
         vet_edit(engine, sent.origin.review_id, changed, sent.typed)
     except InvalidParams as invalid:
-        blocks = {field.name: field.block_id for field in fields}
+        blocks = {field.name: block_id(field) for field in fields}
         for path, why in invalid.problems.items():
             name = path.partition(".")[0]
             words = why if path in blocks else f"{path}: {why}"
@@ -101,4 +102,4 @@ def _card(engine: Engine, sent: Interaction) -> Card:
 
 def _fields(engine: Engine, card: Card) -> list[Field]:
     tool = engine.app.tools.get(card.tool)
-    return fields_of(tool.params.schema if tool else {}, card.params)
+    return fields_of(tool.params.schema if tool else {}, card.params, card.sensitive)

@@ -1,0 +1,129 @@
+"""A param as a field of an edit form, typed by the tool's schema."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from hitl.errors import InvalidInput
+from hitl.masks import MASK
+from hitl.text import same_json, sendable_json, to_json, visible
+
+_MOST_OPTIONS = 100
+# Browsers and Slack's clients hold a number as a double, and Slack's take no exponent.
+_EXACT_NUMBERS = 2**53
+_ONE_LINE_CHARS = 60
+# A form sends a number as text, such as `.5` or `007`, and a strict param takes no text.
+_READERS: dict[str, Callable[[str], Any]] = {"integer": int, "number": float, "json": json.loads}
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    value: Any
+    """None if it is sensitive, so that a form starts it empty."""
+    kind: str
+    """`choice`, `string`, `integer`, `number`, or `json` for all the rest."""
+    options: tuple[Any, ...]
+    nullable: bool
+    description: str
+    sensitive: bool = False
+
+    @property
+    def initial(self) -> str:
+        if self.value is None:
+            return ""
+        if self.kind == "choice":
+            return str([to_json(each) for each in self.options].index(to_json(self.value)))
+        return self.value if self.kind == "string" else to_json(self.value)
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """The words of each option, by the text that a form sends for it."""
+        return {
+            str(place): each if isinstance(each, str) and each else to_json(each)
+            for place, each in enumerate(self.options)
+        }
+
+    @property
+    def hint(self) -> str:
+        how = "As JSON." * (self.kind == "json")
+        keep = "Masked. Leave it empty to keep it." * self.sensitive
+        return " ".join(filter(None, [self.description.strip(), how, keep]))
+
+    @property
+    def is_optional(self) -> bool:
+        return self.nullable or self.kind == "string" or self.value is None
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.initial) > _ONE_LINE_CHARS or "\n" in self.initial
+
+    @property
+    def is_legible(self) -> bool:
+        """If not, a form would hide some of its characters, or damage them."""
+        return visible(self.initial) == self.initial
+
+    def is_changed_by(self, text: str) -> bool:
+        return text != self.initial
+
+    def parse(self, text: str) -> Any:
+        """Raises `InvalidInput`, which never quotes the text."""
+        if self.sensitive and MASK[0] in text:
+            raise InvalidInput("This is a mask. Type the whole new value, or leave it empty.")
+        if not text and self.nullable:
+            return None
+        if self.kind == "string":
+            return text
+        try:
+            if self.kind == "choice":
+                return self.options[int(text)]
+            return sendable_json(_READERS[self.kind](text))
+        except (ValueError, IndexError, RecursionError):
+            if self.kind in ("integer", "number"):
+                return text  # The tool's own validation says what is wrong with it.
+            raise InvalidInput('Write this as JSON, like ["a", "b"] or {"a": 1}.') from None
+
+
+def fields_of(
+    schema: dict[str, Any], params: dict[str, Any], sensitive: Collection[str] = ()
+) -> list[Field]:
+    return [
+        _field(name, None if name in sensitive else value, schema, name in sensitive)
+        for name, value in params.items()
+    ]
+
+
+def _field(name: str, value: Any, schema: dict[str, Any], sensitive: bool) -> Field:
+    about = schema.get("properties", {}).get(name, {})
+    forms = [
+        schema["$defs"][form["$ref"].rpartition("/")[2]] if "$ref" in form else form
+        for form in about.get("anyOf", [about])
+    ]
+    not_null = [form for form in forms if form.get("type") != "null"]
+    form = not_null[0] if len(not_null) == 1 else {}
+    options = (True, False) if form.get("type") == "boolean" else tuple(form.get("enum", ()))
+    return Field(
+        name=name,
+        value=value,
+        kind=_kind(form.get("type"), options, value),
+        options=options,
+        nullable=len(not_null) < len(forms),
+        description=about.get("description", ""),
+        sensitive=sensitive,
+    )
+
+
+def _kind(declared: Any, options: tuple[Any, ...], value: Any) -> str:
+    """The value must suit it too: a deploy may have changed the schema since."""
+    is_option = value is None or any(same_json(value, each) for each in options)
+    if 0 < len(options) <= _MOST_OPTIONS and is_option:
+        return "choice"
+    if declared == "string" and isinstance(value, str | None):
+        return "string"
+    is_plain_number = type(value) in (int, float) and abs(value) < _EXACT_NUMBERS
+    if declared in ("integer", "number") and (
+        value is None or (is_plain_number and "e" not in to_json(value))
+    ):
+        return str(declared)
+    return "json"
