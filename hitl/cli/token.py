@@ -10,6 +10,7 @@ from hitl.cli import output
 from hitl.cli.operator import connect, operator
 from hitl.cli.options import Duration, one_of
 from hitl.identity import tokens
+from hitl.masks import hide
 from hitl.schemas.enums import NOT_STARTED, Role
 from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, CallRow, TokenRow
@@ -71,7 +72,11 @@ def revoke(id_or_secret: str) -> None:
         output.table(
             ("workflow", "call", "status"),
             (
-                (call.workflow_id, output.invocation(call.tool, call.params), call.status)
+                (
+                    call.workflow_id,
+                    output.invocation(call.tool, hide(call.params, call.sensitive)),
+                    call.status,
+                )
                 for call in voted_on
             ),
         )

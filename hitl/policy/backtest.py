@@ -14,6 +14,8 @@ from hitl.policy.verdicts import Action, Proposal, Verdict
 BUSY_WEEK = 50
 # A few minutes of calls say nothing about a week, so rates assume at least this long.
 _SHORTEST_PERIOD = timedelta(days=1)
+# A turn's calls are stored in one transaction.
+_LONGEST_TURN = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class _Replay:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._windows: dict[tuple[str, str], _Window] = {}
-        self._unspent: dict[Hashable, Decimal] = {}
+        self._unspent = _Window(_LONGEST_TURN)
         # By rule (None for all together) and action (None for in shadow).
         self._counts: Counter[tuple[str | None, Action | None]] = Counter()
 
@@ -135,13 +137,13 @@ class _Replay:
             if share := total.share(proposal):
                 key = proposal.tenant, total.rule
                 window = self._windows.setdefault(key, _Window(total.within))
-                in_turn = call.turn, total.rule, share.key
-                unspent = self._unspent.get(in_turn, Decimal(0))
+                in_turn = repr((call.turn, total.rule, share.key))
+                unspent = self._unspent.sum(in_turn, call.at)
                 earlier[total.rule] = EXACT.add(window.sum(share.key, call.at), unspent)
                 if call.counts:
                     window.add(share, call.at)
                 elif call.turn:
-                    self._unspent[in_turn] = EXACT.add(unspent, share.amount)
+                    self._unspent.add(Share(in_turn, share.amount), call.at)
         verdict = self._policy.judge(proposal, earlier)
         for action, matches in ((verdict.action, verdict.matches), (None, verdict.shadowed)):
             if matches:

@@ -1,5 +1,6 @@
 """The workflow's row, which is also its lock."""
 
+from collections.abc import Collection
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -113,6 +114,11 @@ def note_messages(tx: Tx, key: int, texts: list[str]) -> None:
         update = update.where(sa.exists().where(MessageRow.workflow_key == key))
     if texts:
         tx.execute(update.values(latest_message=cut(texts[-1], _REQUEST_CHARS)))
+
+
+def secrets_of(tx: Tx, keys: Collection[int]) -> dict[int, list[str]]:
+    rows = sa.select(WorkflowRow.key, WorkflowRow.secrets).where(WorkflowRow.key.in_(keys))
+    return {row.key: row.secrets for row in tx.execute(rows)}
 
 
 def pinned_agent(tx: Tx, workflow: WorkflowRow) -> Agent:

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 from hitl.errors import DatabaseUnavailable
 from tests.chaos.faults import DECK, Faults
@@ -22,15 +23,17 @@ _EXPECTED_ERRORS = ("Cannot connect to redis", "Failed to send a request to Slac
 # Only to learn where people are needed, which would cost far more by polling the API.
 _STATE = """
     SELECT w.workflow_id, w.status, w.error, c.params ->> 'order' AS "order", c.call_id, c.attempt,
-           c.status AS call_status, c.approval_id, c.resolution_id
+           c.status AS call_status, c.approval_id, c.resolution_id,
+           a.drift IS NOT NULL AS drifted
     FROM hitl.workflows w LEFT JOIN hitl.calls c
       ON c.workflow_key = w.key AND c.status IN ('WAITING', 'UNKNOWN')
+    LEFT JOIN hitl.approvals a ON a.review_id = c.approval_id
     WHERE w.tenant = 'default' AND w.workflow_id = ANY(:ids)
 """
 # A tool's lease lasts as long as the tool may. Those are judged by when their calls are noticed.
 _LEASES = """
     SELECT job_id, fence, leased_until, rings, leased_until <= hitl.now() AS lapsed FROM hitl.jobs
-    WHERE leased_until IS NOT NULL AND kind NOT IN ('run_call', 'reconcile')
+    WHERE leased_until IS NOT NULL AND kind NOT IN ('run_call', 'reconcile', 'preview')
 """
 
 
@@ -102,7 +105,9 @@ class _Run:
             if row.resolution_id and self._is_new(row.resolution_id):
                 self._send(people.resolve, order, row.call_id, row.attempt)
         elif order and people.can_review(order, row.approval_id) and self._is_new(row.approval_id):
-            self._send(people.review, order, row.approval_id, row.attempt > 0)
+            if row.drifted:  # A fault broke the preview's second run, so everyone is asked again.
+                order = replace(order, verdict="APPROVED")
+            self._send(people.review, order, row.approval_id, row.attempt > 0 and not row.drifted)
 
     def _is_new(self, review_id):
         is_new = review_id not in self.answered

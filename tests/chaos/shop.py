@@ -6,7 +6,7 @@ import random
 import time
 from pathlib import Path
 
-from hitl import App, NotExecuted, ToolContext
+from hitl import App, NotExecuted, Preview, ToolContext
 
 TIMEOUT = 5
 LEDGER = "ledger.jsonl"
@@ -52,6 +52,12 @@ def _(ctx: ToolContext, order, cents, desk):
 def credit(ctx: ToolContext, order: str, cents: int, desk: str) -> dict:
     """Credit, at a provider that acts once for each idempotency key."""
     return reach_provider(ctx, order, cents)
+
+
+@refund.preview
+@credit.preview
+def _(order, cents, desk):
+    return Preview(f"{cents} back on {order}", before={"order": order})
 
 
 app.agent("clerk", system="You work in a shop.", tools=[pay, refund, credit])

@@ -26,6 +26,12 @@ def test_the_testing_pages_tests_pass_against_the_tools_pages_app(run_example):
     assert run_example(agent, policy, tests) == 2
 
 
+def test_the_sensitive_pages_example_passes(run_example):
+    agent, tests = blocks("docs/sensitive.md", "python")
+
+    assert run_example(agent, '[groups.billing]\nmembers = ["ana@example.com"]', tests) == 1
+
+
 def test_the_testing_page_names_every_method_of_the_harness():
     public = {name for name in vars(Harness) if not name.startswith("_")}
 

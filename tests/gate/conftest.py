@@ -1,6 +1,7 @@
 import pytest
 
 from tests.gate.desk import Desk, policy
+from tests.gate.payments import add_payments
 
 
 @pytest.fixture
@@ -11,5 +12,16 @@ def desk(database, tmp_path):
         path = tmp_path / "policy.toml"
         path.write_text(text or policy(*rules, **parts))
         return Desk(database, path, now=now)
+
+    return open_desk
+
+
+@pytest.fixture
+def payments(desk):
+    """Like `desk`, with `transfer` among its tools and its rules. Gives the desk and the bank."""
+
+    def open_desk(*rules, **parts):
+        h = desk(text=policy(*rules, **parts).replace('"refund"', '"transfer"'))
+        return h, add_payments(h)
 
     return open_desk

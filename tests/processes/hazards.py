@@ -15,7 +15,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from hitl import App, ToolContext
+from hitl import App, Preview, ToolContext
 
 SHORT = 2
 _LOADED_BY = os.getpid()
@@ -52,6 +52,27 @@ def hang(ctx: ToolContext) -> None:
     note(ctx, "began", *start_children())
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     ctypes.PyDLL(None).sleep(600)  # This holds the interpreter's lock.
+
+
+@app.tool(risk_tier="high")
+def previewed() -> str:
+    """Have a preview."""
+    return "fine"
+
+
+@previewed.preview
+async def _(ctx: ToolContext):
+    note(ctx, "preview")
+    return Preview("All is well", before={"tenant": ctx.tenant})
+
+
+@app.tool(risk_tier="high", timeout=SHORT)
+def hang_in_preview() -> str:
+    """Have a preview that never comes."""
+    return "fine"
+
+
+hang_in_preview.preview(hang.__wrapped__)
 
 
 @short_tool

@@ -46,6 +46,21 @@ def test_a_tool_may_start_processes_of_its_own(cluster, tool, result):
     assert cluster.wait_for(run_tool(cluster, tool), "COMPLETED")["output"] == result
 
 
+@pytest.mark.parametrize(
+    ("tool", "error", "previews"),
+    [("previewed", None, 2), ("hang_in_preview", "It was killed at its timeout of 2 s.", 0)],
+)
+def test_a_preview_is_made_on_the_worker_or_killed_at_its_limit(cluster, tool, error, previews):
+    workflow_id = run_tool(cluster, tool)
+
+    (approval_id,) = cluster.wait_for(workflow_id, "PAUSED_FOR_APPROVAL")["pending_approvals"]
+    approval = cluster.api().get(f"/approvals/{approval_id}").json()
+    assert (approval["preview_error"], bool(approval["preview"])) == (error, not error)
+    cluster.decide(approval_id).raise_for_status()
+    assert cluster.wait_for(workflow_id, "COMPLETED")["output"] == "fine"
+    assert len(noted(cluster, workflow_id, "preview")) == previews
+
+
 def test_one_process_serves_call_after_call_and_is_replaced_if_it_dies_idle(cluster):
     def runner():
         workflow_id = run_tool(cluster, "behave")

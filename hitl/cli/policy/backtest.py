@@ -12,7 +12,7 @@ from hitl.cli import output
 from hitl.cli.environment import load_settings
 from hitl.cli.operator import connect
 from hitl.cli.options import Duration, Id
-from hitl.cli.policy.recorded import RecordedCalls
+from hitl.cli.policy.recorded import RecordedCalls, Rejection
 from hitl.policy import Policies, Policy, load_policy
 from hitl.policy import backtest as replaying
 from hitl.policy.backtest import Backtest, Comparison, Recorded
@@ -51,7 +51,7 @@ def _todays(policies: Policies, tenant: str | None) -> Policy:
     return by_tenant[None]
 
 
-def _show(result: Backtest, rejections: Mapping[str, str | None]) -> None:
+def _show(result: Backtest, rejections: Mapping[str, Rejection]) -> None:
     calls = output.count(result.calls, "call")
     output.heading(
         f"Calls a week, today -> candidate, from {calls} over {output.span(result.period)}"
@@ -67,9 +67,9 @@ def _show(result: Backtest, rejections: Mapping[str, str | None]) -> None:
     else:
         output.say(f"The candidate still stops every rejected call ({len(rejections):,}).")
     for call in result.let_through:
-        what = output.invocation(call.proposal.tool, call.proposal.params)
+        what = output.invocation(call.proposal.tool, rejections[call.call_id].params)
         output.say(f"{call.call_id}  {call.at.astimezone():%Y-%m-%d}  {what}")
-        output.quote(rejections[call.call_id] or "")
+        output.quote(rejections[call.call_id].reason or "")
     for warning in result.warnings:
         output.say(f"\nWarning: {warning}")
 
@@ -79,14 +79,14 @@ def _cells(rates: Comparison) -> list[str | None]:
     return [f"{old:,.1f} -> {new:,.1f}" if old or new else None for old, new in pairs]
 
 
-def _as_json(result: Backtest, rejections: Mapping[str, str | None]) -> dict[str, object]:
+def _as_json(result: Backtest, rejections: Mapping[str, Rejection]) -> dict[str, object]:
     def missed(call: Recorded) -> dict[str, object]:
         return {
             "call_id": call.call_id,
             "tenant": call.proposal.tenant,
             "tool": call.proposal.tool,
-            "params": call.proposal.params,
-            "reason": rejections[call.call_id],
+            "params": rejections[call.call_id].params,
+            "reason": rejections[call.call_id].reason,
             "created_at": call.at,
         }
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from hitl import masks
 from hitl.policy import Proposal
 from hitl.policy.backtest import Recorded
 from hitl.schemas.enums import CallStatus, ReasonCode, RiskTier
@@ -13,6 +15,13 @@ from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
 
 # Few enough to be judged well within a transaction's idle timeout.
 _BATCH = 500
+
+
+class Rejection(NamedTuple):
+    """Masked, to be shown."""
+
+    params: dict[str, Any]
+    reason: str | None
 
 
 class RecordedCalls:
@@ -29,8 +38,8 @@ class RecordedCalls:
             self._chosen.append(CallRow.tenant == tenant)
         if since:
             self._chosen.append(CallRow.created_at > tx.now - since)
-        self.rejections: dict[str, str | None] = {}
-        """What the agent was told of each rejected call, once it has been streamed."""
+        self.rejections: dict[str, Rejection] = {}
+        """By call, once it has been streamed."""
 
     def __len__(self) -> int:
         counted = sa.select(sa.func.count()).select_from(CallRow).where(*self._chosen)
@@ -44,6 +53,7 @@ class RecordedCalls:
                 *(CallRow.params, CallRow.risk_tier, CallRow.status),
                 *(CallRow.reason_code, CallRow.reason, CallRow.workflow_key, CallRow.checkpoint_id),
                 *(WorkflowRow.agent, WorkflowRow.requested_by, WorkflowRow.labels),
+                *(CallRow.sensitive, WorkflowRow.secrets),
             )
             .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
             .where(*self._chosen)
@@ -51,11 +61,14 @@ class RecordedCalls:
             .execution_options(yield_per=_BATCH)
         )
         for row in rows:
+            params = unedited.get(row.call_id, row.params)
             if rejected := row.reason_code is ReasonCode.REJECTED:
-                self.rejections[row.call_id] = row.reason
+                self.rejections[row.call_id] = Rejection(
+                    masks.hide(params, row.sensitive), masks.scrub(row.reason, row.secrets)
+                )
             proposal = Proposal(
                 tool=row.tool,
-                params=unedited.get(row.call_id, row.params),
+                params=params,
                 risk_tier=self._tiers.get(row.tool, row.risk_tier),
                 agent=row.agent,
                 tenant=row.tenant,
