@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import re
-import unicodedata
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +11,32 @@ from hitl import limits
 from hitl.errors import InvalidInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# Controls, private use, odd spaces, blanks, and all that Unicode says to draw as nothing.
+_UNSEEN = (
+    r"\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2000-\u200f"
+    r"\u2028-\u202e\u205f-\u206f\u2800\u3164\ud800-\uf8ff\ufdd0-\ufdef\ufe00-\ufe0f\ufeff\uffa0"
+    r"\ufff0-\ufffc\ufffe\uffff\U00013430-\U0001343f\U00016fe4\U0001bca0-\U0001bca3\U0001d159"
+    r"\U0001d173-\U0001d17a\U000e0000-\U0010ffff"
+)
+_EMOJI = (
+    r"\xa9\xae\u203c\u2049\u2122\u2139\u2194-\u21aa\u231a-\u23fa\u24c2\u25aa-\u27bf\u2934\u2935"
+    r"\u2b05-\u2b55\u3030\u303d\u3297\u3299\U0001f000-\U0001faff"
+)
+_JOINING = r"\u0620-\u065f\u066e-\u06d5\u0900-\u0dff"  # Arabic letters, and the scripts of India.
+_HAN = r"\u3400-\u9fff\U00020000-\U000323af"
+_FLAGS = "|".join(
+    "".join(chr(0xE0000 + ord(letter)) for letter in f"gb{nation}\x7f")
+    for nation in ("eng", "sct", "wls")
+)
+# One of them at a time, where it changes how its neighbours are drawn, is ordinary writing.
+_HIDDEN = rf"""(?xs) (?=[{_UNSEEN}]) (?: (?P<ordinary>
+          (?<=[{_EMOJI}]) (?: \ufe0f? \u200d (?=[{_EMOJI}]) | [\ufe0e\ufe0f] )
+        | (?<=[0-9\#*]) \ufe0f (?=\u20e3)
+        | (?<=\U0001f3f4) (?:{_FLAGS})
+        | (?<=[{_JOINING}]) [\u200c\u200d] (?=[{_JOINING}])
+        | (?<=[{_HAN}]) [\ufe00-\ufe02\U000e0100-\U000e011f]
+        | (?<=[\u1820-\u18aa]) [\u180b-\u180f]
+    ) | . )"""
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([smhd])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 # Python refuses to print or parse an integer of more than 4,300 digits.
@@ -79,12 +104,8 @@ def brief(text: str, limit: int) -> str:
 
 def visible(text: str) -> str:
     """Spells out control and invisible characters, which could hide or reorder what is read."""
-    return "".join(
-        f"\\u{{{ord(char):x}}}"
-        if char not in "\n\t" and unicodedata.category(char) in {"Cc", "Cf", "Cs", "Zl", "Zp"}
-        else char
-        for char in text
-    )
+    # Compiled on first use, since it would slow every command's start.
+    return re.sub(_HIDDEN, lambda found: found["ordinary"] or f"\\u{{{ord(found[0]):x}}}", text)
 
 
 def person(address: str) -> str:

@@ -1,4 +1,7 @@
-"""Shows what a call will change, from its tool's preview and from its params. All of it is pure."""
+"""Shows what a call will change, from its tool's preview and from its params.
+
+All of it is pure but `migration`, which users call from their hooks.
+"""
 
 from hitl.previews.depicting import depict
 from hitl.previews.differences import compare

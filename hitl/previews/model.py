@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from hitl.masks import MASK
+
 
 class Mark(StrEnum):
     SAME = " "
@@ -37,7 +39,7 @@ class Change:
 @dataclass(frozen=True)
 class Statement:
     text: str
-    """Formatted."""
+    """As written, but for the white space between its tokens."""
     summary: str
     warnings: tuple[str, ...] = ()
 
@@ -54,6 +56,15 @@ class Mail:
     def count(self) -> int:
         return sum(len(addresses) for _, addresses in self.recipients)
 
+    @property
+    def audience(self) -> str:
+        """The count in words. A mask may stand for any number."""
+        masked = sum(addresses.count(MASK) for _, addresses in self.recipients)
+        known = f"{self.count - masked:,} recipient{'s' * (self.count - masked != 1)}"
+        if masked == self.count:
+            return "masked recipients"
+        return f"{known}, and masked ones" if masked else known
+
 
 @dataclass(frozen=True)
 class Depiction:
@@ -66,4 +77,4 @@ class Depiction:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(warning for each in self.statements for warning in each.warnings)
+        return tuple(dict.fromkeys(each for said in self.statements for each in said.warnings))

@@ -83,7 +83,7 @@ class Database:
         connections: int = 10,
     ) -> None:
         self.engine = sa.create_engine(
-            _for_psycopg2(url),
+            for_psycopg2(url),
             pool_size=connections,
             max_overflow=0,
             pool_timeout=5,
@@ -165,7 +165,7 @@ def _begin(connection: sa.Connection, preamble: str) -> datetime:
     return cast(datetime, result.scalar_one())
 
 
-def _for_psycopg2(text: str) -> sa.URL:
+def for_psycopg2(text: str) -> sa.URL:
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):

@@ -1,0 +1,109 @@
+"""Reads SELECT, INSERT, UPDATE, DELETE and MERGE."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from hitl.previews.sql.cursor import Cursor, NotUnderstood
+from hitl.previews.sql.steps import Step
+from hitl.previews.sql.tokens import Token, Written
+from hitl.text import brief
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+OPENINGS = {"SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "MERGE", "VALUES", "("}
+
+_BEFORE_A_VERB = {"(", "EXPLAIN", "ANALYZE", "ANALYSE", "VERBOSE", "AS", "BEGIN"}
+_AFTER_A_FILTER = {"RETURNING", "ORDER", "LIMIT"}
+_CONDITION_CHARS = 80
+
+
+def steps(written: Written) -> list[Step]:
+    from sqlglot import exp
+
+    from hitl.previews.sql.grammar import parse
+
+    tree = parse(written)
+    found = list(writes(written.tokens))
+    if len(found) < len(list(tree.find_all(exp.Delete))):
+        raise NotUnderstood
+    for insert in tree.find_all(exp.Insert):
+        rows = insert.expression.expressions if isinstance(insert.expression, exp.Values) else []
+        how_many = {0: "rows", 1: "1 row"}.get(len(rows), f"{len(rows):,} rows")
+        conflict = insert.args.get("conflict")
+        also = ", or updates those already there" * bool(conflict and conflict.expressions)
+        found.append(Step(f"inserts {how_many} into {_table(insert.this)}{also}"))
+    for merge in tree.find_all(exp.Merge):
+        deletes = any(each.key == "DELETE" for each in written.flat)
+        warning = f"MERGE may delete rows of {_table(merge.this)}." if deletes else None
+        found.append(Step(f"merges rows into {_table(merge.this)}", warning))
+    for into in tree.find_all(exp.Into):
+        table = _table(into)
+        found.append(Step(f"creates table {table} from a query", unknown=f"the columns of {table}"))
+    if not found:
+        if not isinstance(tree, exp.Query | exp.Values):
+            raise NotUnderstood
+        own = {each.alias for each in tree.find_all(exp.CTE)}
+        read = dict.fromkeys(map(_table, tree.find_all(exp.Table)))
+        names = ", ".join(each for each in read if each and each not in own)
+        found.append(Step(f"reads {names or 'no table'}"))
+    # One that sqlglot does not know may do anything, like `setval` or the user's own.
+    if calls := ", ".join(dict.fromkeys(each.name for each in tree.find_all(exp.Anonymous))):
+        found.append(Step(f"calls {calls}", unknown=f"what {calls} may do"))
+    return found
+
+
+def writes(tokens: Sequence[Token]) -> Iterator[Step]:
+    """Each UPDATE and DELETE, at any depth. It needs no parser, so no trick of syntax hides one."""
+    for place, token in enumerate(tokens):
+        yield from writes(token.inner)
+        if token.key in ("UPDATE", "DELETE") and (
+            place == 0 or tokens[place - 1].key in _BEFORE_A_VERB
+        ):
+            with suppress(NotUnderstood):
+                yield _write(token.key, Cursor(tokens, place + 1))
+            # A statement has one verb, and looking for more would take quadratic time.
+            for later in tokens[place + 1 :]:
+                yield from writes(later.inner)
+            return
+
+
+def _write(verb: str, at: Cursor) -> Step:
+    at.take("FROM")
+    at.take("ONLY")
+    table = at.name()
+    if verb == "UPDATE":
+        at.until({"SET"})
+        assigned = Cursor(at.until({"WHERE"}), 1).parts()
+        columns = ", ".join(each[0].text for each in assigned if each)
+        doing, harm = f"updates {columns} in", "changes"
+    else:
+        at.until({"WHERE"})
+        doing, harm = "deletes", "removes"
+    condition = at.until(_AFTER_A_FILTER)[1:]
+    if condition and not _is_always_true(condition):
+        where = brief(Cursor(condition).rest(), _CONDITION_CHARS)
+        return Step(f"{doing} rows of {table} where {where}")
+    why = "a WHERE that is always true" if condition else "no WHERE"
+    return Step(f"{doing} every row of {table}", f"{verb} with {why} {harm} every row of {table}.")
+
+
+def _is_always_true(condition: Sequence[Token]) -> bool:
+    """Only the plain cases: `true`, `1 = 1`, and those after an OR."""
+    for part in Cursor(condition).parts("OR"):
+        match part:
+            case [only] if only.key == "TRUE" or only.text == "1":
+                return True
+            case [only] if only.key == "(" and _is_always_true(only.inner):
+                return True
+            case [left, sign, right] if sign.key == "=" and left.text == right.text != "?":
+                return True
+    return False
+
+
+def _table(node: "exp.Expr") -> str:
+    from sqlglot import exp
+
+    table = node.find(exp.Table)
+    return ".".join(filter(None, [table.db, table.name])) if table else ""

@@ -1,0 +1,75 @@
+"""Says what each statement does, or why that cannot be said."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hitl.previews.model import Statement
+from hitl.previews.sql import definitions, queries
+from hitl.previews.sql.cursor import Cursor, NotUnderstood
+from hitl.previews.sql.layout import laid_out
+from hitl.previews.sql.steps import Step
+from hitl.previews.sql.tokens import TOO_LONG, UNPARSED, Budget, Written, split
+from hitl.text import brief
+
+_SENTENCE_CHARS = 400
+_OPENING_CHARS = 40
+_DANGERS = re.compile(r"\b(?:DROP|TRUNCATE|DELETE|UPDATE)\b", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True)
+class Reading:
+    written: Written
+    steps: tuple[Step, ...]
+    trouble: str | None = None
+
+    @property
+    def opening(self) -> str:
+        text = Cursor(self.written.tokens).rest() or self.written.text
+        return f"“{' '.join(text[:_OPENING_CHARS].split())}{'…' * (len(text) > _OPENING_CHARS)}”"
+
+    @property
+    def statement(self) -> Statement:
+        warnings = [_one_line(each.warning) for each in self.steps if each.warning]
+        if not self.trouble:
+            words = "; ".join(each.words for each in self.steps) or "does nothing"
+            summary = _one_line(f"{words[0].upper()}{words[1:]}.")
+            return Statement(laid_out(self.written.flat), summary, tuple(warnings))
+        named = dict.fromkeys(each.upper() for each in _DANGERS.findall(self.written.text))
+        mentions = f" It mentions {', '.join(named)}." * bool(named)
+        warnings.append(f"{self.opening} {self.trouble}, so read it as written.{mentions}")
+        return Statement(self.written.text, "Not summarised.", tuple(warnings))
+
+
+def read(sql: str, budget: Budget) -> Iterator[Reading]:
+    for written in split(sql, budget):
+        trouble = written.trouble or _charge(written, budget)
+        try:
+            steps = () if trouble else _steps(written)
+        except NotUnderstood:
+            trouble = UNPARSED
+        if trouble:
+            steps = tuple(queries.writes(written.tokens))
+        yield Reading(written, steps, trouble)
+
+
+def _charge(written: Written, budget: Budget) -> str | None:
+    if Cursor(written.tokens).key in queries.OPENINGS:
+        if len(written.flat) > budget.parsed_tokens:
+            return TOO_LONG
+        budget.parsed_tokens -= len(written.flat)
+    return None
+
+
+def _steps(written: Written) -> tuple[Step, ...]:
+    if not (at := Cursor(written.tokens)):
+        return ()
+    if at.key in queries.OPENINGS:
+        return tuple(queries.steps(written))
+    # CREATE TABLE AS may hold a DELETE.
+    return (*definitions.steps(at), *queries.writes(written.tokens))
+
+
+def _one_line(text: str) -> str:
+    """So that a quoted name cannot pass for the next line of a card."""
+    return " ".join(brief(text, _SENTENCE_CHARS).split())

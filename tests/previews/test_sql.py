@@ -1,0 +1,207 @@
+import logging
+import subprocess
+import sys
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hitl import limits
+from hitl.masks import MASK
+from hitl.previews import Depiction, depict
+
+
+def only(sql):
+    (statement,) = depict({"sql": sql}).statements
+    return statement
+
+
+def printed(text):
+    return "".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("sql", "summary"),
+    [
+        (
+            "ALTER TABLE t ADD c numeric(9,2) NOT NULL, ALTER d TYPE text, ALTER e DROP NOT NULL",
+            "Adds column t.c (numeric(9,2)); changes the type of column t.d to text; "
+            "makes column t.e nullable.",
+        ),
+        ("alter table t rename a to b", "Renames column t.a to b."),
+        ("CREATE TABLE s.t (a int, b text, UNIQUE (a))", "Creates table s.t (a, b)."),
+        ("CREATE UNIQUE INDEX CONCURRENTLY i ON t (a)", "Creates a unique index on t."),
+        ("UPDATE t SET a = 1, b = 2 WHERE id = 7", "Updates a, b in rows of t where id = 7."),
+        ("DELETE FROM t WHERE id = $1 RETURNING *", "Deletes rows of t where id = $1."),
+        ("INSERT INTO t VALUES (1), (2)", "Inserts 2 rows into t."),
+        ("SELECT 'DROP TABLE t; ' FROM a JOIN b USING (id) FOR UPDATE", "Reads a, b."),
+        ("SELECT pg_terminate_backend(7)", "Reads no table; calls pg_terminate_backend."),
+        (f"DELETE FROM t WHERE card = '{MASK}'", f"Deletes rows of t where card = '{MASK}'."),
+    ],
+)
+def test_a_statement_is_summarised(sql, summary):
+    assert (only(sql).summary, only(sql).warnings) == (summary, ())
+    assert depict({"sql": sql}).summary == summary
+
+
+@pytest.mark.parametrize(
+    ("sql", "warning"),
+    [
+        ("DROP TABLE IF EXISTS t CASCADE", "table t with its data, and all that depends on it"),
+        ("ALTER TABLE t ADD a int, DROP b", "DROP removes column t.b with its data"),
+        ("DROP/**/SCHEMA s", "DROP removes schema s"),
+        ("TRUNCATE ONLY a, b", "TRUNCATE removes every row of a, b"),
+        ("UPDATE t SET a = (SELECT 1 FROM u WHERE b)", "UPDATE with no WHERE changes every row"),
+        ("DELETE FROM t -- WHERE id = 1", "DELETE with no WHERE removes every row of t"),
+        ("UPDATE t SET a = $x$ WHERE id = 1 $x$", "UPDATE with no WHERE"),
+        ("UPDATE t SET a = E'\\' WHERE b = '", "UPDATE with no WHERE"),
+        ("DELETE FROM t\u00a0WHERE", "DELETE with no WHERE"),
+        ("DELETE FROM t WHERE id = 1 OR (1 = 1)", "a WHERE that is always true"),
+        ("WITH d AS (DELETE FROM t RETURNING *) SELECT * FROM d WHERE a", "DELETE with no WHERE"),
+        ("WITH d AS (SELECT 1 WHERE true) UPDATE t SET a = 1", "UPDATE with no WHERE"),
+        ("CREATE TABLE c AS WITH d AS (DELETE FROM t RETURNING *) TABLE d", "DELETE with no WHERE"),
+        ("EXPLAIN ANALYZE DELETE FROM t", "DELETE with no WHERE"),
+        ("ALTER TABLE t DISABLE TRIGGER ALL", "Not summarised: DISABLE TRIGGER ALL on t"),
+    ],
+)
+def test_what_destroys_is_warned_of(sql, warning):
+    assert warning in only(sql).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("sql", "why"),
+    [
+        ("DO $$ BEGIN  DROP TABLE t; END $$", "parsed, so read it as written. It mentions DROP."),
+        ("SELECT  FROM WHERE", "could not be parsed"),
+        ("SELECT  'open; DROP TABLE t", "could not be parsed"),
+        ("SELECT  (1", "could not be parsed"),
+        ("SELECT  1 /*! , sleep(9) */", "databases read differently"),
+        ("SELECT  1 /* /* */ , 2 -- */", "databases read differently"),
+        ("SELECT  'a\\', ' -- '", "databases read differently"),
+        ("UPDATE  t SET a = 1 # 2 WHERE id = 1", "databases read differently"),
+        ("SELECT  1--1; DROP TABLE t", "databases read differently"),
+        ("SELECT  " + "1, " * 3000 + "1", "too long to be summarised"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_what_cannot_be_summarised_is_shown_as_written_and_says_so(sql, why):
+    assert (only(sql).text, only(sql).summary) == (sql, "Not summarised.")
+    assert why in only(sql).warnings[-1]
+
+
+def test_each_statement_is_laid_out_with_its_comments_and_spelling():
+    depiction = depict(
+        {
+            "query": "alter table t add a INT4, drop b; -- why\n"
+            "update t set a=1, b='x  y' where a>=:n and b between 1 and 2;\n\n-- done"
+        }
+    )
+    assert [each.text for each in depiction.statements] == [
+        "alter table t\n  add a INT4,\n  drop b;",
+        "-- why\nupdate t\nset a=1,\n  b='x  y'\nwhere a>=:n\n  and b between 1 and 2;\n-- done",
+    ]
+    assert depiction.summary.startswith("2 SQL statements. Adds column t.a (INT4); drops column")
+
+
+def test_postgresql_gives_the_same_answer_to_the_formatted_text(database):
+    for sql in (
+        "select 'a'\n'b', E'\\'  from', $q$ a   from $q$, 1 -- one\n+ 1 as \"x  from\" where 2>=1",
+        "select U&'\\0041', x'1F', 1e3, -/* c */-1, '{\"a\":1}'::json#>>'{a}' -- c\r\n, 2",
+    ):
+        assert only(sql).text != sql
+        with database.transaction() as tx:
+            answers = [
+                tx.execute(sa.text(each.replace(":", "\\:"))) for each in (sql, only(sql).text)
+            ]
+            first, second = (each.mappings().all() for each in answers)
+        assert first == second
+
+
+PIECES = [
+    *("select", "from", "where", "update", "set", "delete", "alter table", "create table", "drop"),
+    *("add", "rename", "primary key", "default", "to", "t", "1", "and", "with", "as", "truncate"),
+    *" \n\r\t;,.()[]'\"`\\=#\0é",
+    *("--", "/*", "*/", "$$", "E'", " ", " ", " ", " "),
+]
+
+
+@settings(max_examples=300, deadline=None)
+@given(
+    st.lists(st.sampled_from(PIECES)).map("".join) | st.lists(st.sampled_from(PIECES)).map(" ".join)
+)
+def test_only_white_space_ever_changes(sql):
+    shown = "".join(each.text for each in depict({"sql": sql}).statements)
+    assert printed(shown) == printed(sql)
+
+
+@pytest.mark.parametrize(
+    ("opening", "filler"),
+    [
+        ("select ", "("),
+        ("", ";"),
+        ("select '", "\\"),
+        ("select ", "$a$ $b"),
+        ("", "drop table a;"),
+        ("select * from a" + " join a" * 60 + ";", " "),
+        ("select " + "array[" * 22 + "1" + "]" * 22 + ";", "/*"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_the_largest_and_most_hostile_text_is_all_there_with_a_warning(opening, filler):
+    sql = opening + filler * (limits.PARAMS_BYTES // len(filler)) + " TRUNCATE t"
+    depiction = depict({"sql": sql})
+    assert printed("".join(each.text for each in depiction.statements)) == printed(sql)
+    assert "TRUNCATE" in depiction.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Drop me a line",
+        "Update your card",
+        "Select one from the list",
+        "select the best laptop from our shop",
+        "Delete from calendar",
+        "Drop table tennis from the schedule",
+        "Create a table of contents (short)",
+        "Truncate the text, please",
+        "With thanks, as ever (Ana)",
+        "Update: we set the date",
+    ],
+)
+def test_prose_is_not_taken_for_sql(text):
+    assert depict({"note": text}) == Depiction()
+    if text != "Delete from calendar":
+        assert depict({"query": text}) == Depiction()
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"text": "drop table users"},
+        {"command": "Drop Table users;"},
+        {"query": "Drop table users"},
+        {"anything": "/* tidy */ BEGIN; DROP TABLE users; COMMIT"},
+        {"statements": ["SELECT 1", "DROP TABLE users"]},
+        {"upSql": "VACUUM; DROP TABLE users", "sql_dialect": "postgres", "sql": MASK},
+    ],
+)
+def test_sql_is_known_by_name_or_content_with_or_without_a_hook(params):
+    hooked = depict(params, {"summary": "Tidies up", "before": None, "after": None})
+    assert hooked.summary == "Tidies up"
+    assert hooked.warnings == depict(params).warnings
+    assert hooked.warnings[-1] == "DROP removes table users with its data."
+
+
+def test_no_statement_reaches_the_log(caplog):
+    caplog.set_level(logging.DEBUG)
+    depict({"sql": "VACUUM private; WITH a AS (SELECT 1) ALTER private; SELECT a->'$[private'"})
+    assert "private" not in caplog.text
+
+
+def test_sqlglot_is_not_loaded_until_a_query_needs_it():
+    code = (
+        "import sys, hitl.previews as p; p.depict({'a': 'b'}); assert 'sqlglot' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
