@@ -17,6 +17,15 @@ from hitl.errors import ConfigError
 
 _DOTENV = Path(".env")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
+_ADVICE = {
+    "HITL_SECRET_KEY": "the output of `openssl rand -hex 32`",
+    "HITL_PUBLIC_URL": "where reviewers reach `hitl web`, like https://hitl.example.com",
+    "HITL_MAIL_FROM": "the sender, like hitl@example.com",
+    "SMTP_URL": "the mail server, like smtp+starttls://user:password@host:587",
+    "HITL_OIDC_ISSUER": "the provider's issuer, like https://accounts.google.com",
+    "HITL_OIDC_CLIENT_ID": "the id that the provider gave this application",
+    "HITL_OIDC_CLIENT_SECRET": "the secret that the provider gave this application",
+}
 
 
 def _web_address(text: str) -> str:
@@ -27,6 +36,12 @@ def _web_address(text: str) -> str:
         valid = False
     if not valid:
         raise PydanticCustomError("url", "Input should look like https://host or http://host:8000")
+    return text
+
+
+def _plain(text: str) -> str:
+    if not text.isprintable() or "@" in urlsplit(text).netloc or any(c in text for c in "?# "):
+        raise PydanticCustomError("url", "Input should have no user, query, fragment or space")
     return text
 
 
@@ -50,9 +65,11 @@ class Settings(BaseSettings):
     hitl_url: BaseUrl | None = None
     hitl_token: SecretStr | None = None
 
-    hitl_public_url: BaseUrl | None = None
+    hitl_public_url: Annotated[BaseUrl, AfterValidator(_plain)] | None = None
     hitl_secret_key: SecretStr | None = None
-    hitl_oidc_issuer: Annotated[str, AfterValidator(_web_address)] | None = None
+    hitl_oidc_issuer: (
+        Annotated[str, AfterValidator(_web_address), AfterValidator(_plain)] | None
+    ) = None
     hitl_oidc_client_id: str | None = None
     hitl_oidc_client_secret: SecretStr | None = None
     smtp_url: SecretStr | None = None
@@ -89,6 +106,13 @@ class Settings(BaseSettings):
     def review_url(self, review_id: str) -> str | None:
         """Its page in the inbox."""
         return self.hitl_public_url and f"{self.hitl_public_url}/approvals/{review_id}"
+
+    def require_with(self, name: str, *others: str) -> None:
+        """For a feature that takes several settings, once `name`, one of them, is set."""
+        missing = [other for other in others if not getattr(self, other.lower())]
+        if missing and getattr(self, name.lower()):
+            fixes = "; ".join(f"{other} to {_ADVICE[other]}" for other in missing)
+            raise ConfigError(f"{name} is set, but not {' or '.join(missing)}. Set {fixes}.")
 
     def require_database_url(self) -> str:
         return _require("DATABASE_URL", self.database_url, "postgresql://user:password@host/name")

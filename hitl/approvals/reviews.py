@@ -80,6 +80,11 @@ def note_delivery(tx: Tx, review_id: str, error: str | None) -> None:
     )
 
 
+def delivery_trouble(review: Review) -> str | None:
+    """Slack's and mail's, which each keeps for itself."""
+    return " ".join(filter(None, (review.delivery_error, review.mail_error))) or None
+
+
 def requirements_of(review: Review) -> tuple[Requirement, ...]:
     return tuple(Requirement(**each) for each in review.requirements)
 

@@ -51,5 +51,7 @@ class Event(StrEnum):
     HOLD_RELEASED = "hold.released"
     JOB_FAILED = "job.failed"
     JOB_RETRIED = "job.retried"
+    SESSION_STARTED = "session.started"
+    SESSION_ENDED = "session.ended"
     TOKEN_CREATED = "token.created"
     TOKEN_REVOKED = "token.revoked"

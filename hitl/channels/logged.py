@@ -1,4 +1,4 @@
-"""With no Slack, people decide by CLI and API, and alerts go to the log."""
+"""With no Slack, people decide in the inbox, by mail, CLI and API, and alerts go to the log."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -26,6 +26,11 @@ def read(tx: Tx, policy: Policy) -> Roster:
     }
 
 
+def everyone(tx: Tx, policy: Policy) -> frozenset[str]:
+    """Who may sign in."""
+    return policy.admins.union(*read(tx, policy).values())
+
+
 def rotation(tx: Tx, source: str) -> RotationRow | None:
     return tx.first(sa.select(RotationRow).where(RotationRow.source_digest == digest_of(source)))
 

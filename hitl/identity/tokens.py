@@ -67,7 +67,7 @@ def create(
     facts = {"token_id": new_id("tok"), "role": role, "email": email}
     tx.execute(
         sa.insert(TokenRow).values(
-            digest=_digest(secret),
+            digest=fingerprint(secret),
             tenant=tenant,
             expires_at=None if lifetime is None else NOW + lifetime,
             **facts,
@@ -78,7 +78,7 @@ def create(
 
 
 def authenticate(tx: Tx, secret: str) -> Caller:
-    token = tx.first(_BY_DIGEST, digest=_digest(secret))
+    token = tx.first(_BY_DIGEST, digest=fingerprint(secret))
     if token is None:
         raise Unauthenticated
     if token.revoked_at:
@@ -96,7 +96,7 @@ def revoke(tx: Tx, revoker: audit.Actor, id_or_secret: str) -> TokenRow:
     """The secret will do, since that is all that whoever finds a leaked token has."""
     token = tx.first(
         sa.update(TokenRow)
-        .where((TokenRow.token_id == id_or_secret) | (TokenRow.digest == _digest(id_or_secret)))
+        .where((TokenRow.token_id == id_or_secret) | (TokenRow.digest == fingerprint(id_or_secret)))
         .where(TokenRow.revoked_at.is_(None))
         .values(revoked_at=NOW)
         .returning(TokenRow)
@@ -107,6 +107,6 @@ def revoke(tx: Tx, revoker: audit.Actor, id_or_secret: str) -> TokenRow:
     return token
 
 
-def _digest(secret: str) -> str:
+def fingerprint(secret: str) -> str:
     # The secret is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -22,6 +22,7 @@ class Kind(StrEnum):
     REMINDER = auto()  # an approval or a resolution
     ESCALATION = auto()  # an approval or a resolution
     ALERT = auto()  # an alert
+    MAIL = auto()  # a mail
     ROTATION = auto()  # an on-call calendar's digest
 
     @property
@@ -48,6 +49,7 @@ _PRIORITIES = {
     Kind.CARD: 2,
     Kind.ALERT: 3,
     Kind.ESCALATION: 3,
+    Kind.MAIL: 3,
     Kind.ROTATION: 3,
     Kind.REMINDER: 4,
 }

@@ -8,9 +8,11 @@ from structlog.contextvars import clear_contextvars
 from hitl import jobs
 from hitl.approvals import clicks
 from hitl.calls import records as calls
+from hitl.channels.email import outbox
 from hitl.engine import Engine
 from hitl.engine.finish import abandon_if_overdue
 from hitl.errors import DatabaseUnavailable
+from hitl.identity import allowances, links, sessions
 from hitl.telemetry import log
 from hitl.upkeep import heartbeats, rotations
 
@@ -35,6 +37,10 @@ def tidy(engine: Engine) -> None:
     with engine.database.transaction() as tx:
         clicks.forget_old(tx)
         heartbeats.forget_dead(tx)
+        sessions.forget_old(tx)
+        links.forget_old(tx)
+        allowances.forget_old(tx)
+        outbox.forget_old(tx)
 
 
 def _abandon_overdue_calls(engine: Engine) -> None:

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from hitl.channels import open_channel
+from hitl.channels.alarm import Alarm
 from hitl.channels.slack import receiver
-from hitl.channels.slack.alarm import Alarm
 from hitl.engine import Engine
 from hitl.policy import Policies
 from hitl.settings import Settings

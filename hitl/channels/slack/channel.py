@@ -8,9 +8,9 @@ from datetime import timedelta
 from functools import partial
 
 from hitl import jobs
+from hitl.channels.alarm import Alarm
 from hitl.channels.logged import pass_on_alert
 from hitl.channels.slack import alerting, judging, nudging, showing
-from hitl.channels.slack.alarm import Alarm
 from hitl.channels.slack.client import Slack
 from hitl.channels.slack.pacing import NotYet
 from hitl.engine import Engine

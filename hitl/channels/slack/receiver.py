@@ -9,8 +9,8 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from hitl.approvals import clicks
+from hitl.channels.alarm import Alarm
 from hitl.channels.slack import interactions, processing
-from hitl.channels.slack.alarm import Alarm
 from hitl.channels.slack.api import Refused
 from hitl.channels.slack.blocks import REASON, within
 from hitl.channels.slack.click import Click
@@ -32,7 +32,7 @@ PATIENCE_SECONDS = 2.0
 
 # A worker has usually shown the decision itself by then, and nothing more is needed.
 _SHOW_PROCESSING_AFTER_SECONDS = 0.3
-_THREADS = 32
+THREADS = 32
 
 _NOT_RECORDED = "That was not recorded, because of trouble on hitl's side. Try again."
 _IN_DOUBT = (
@@ -64,9 +64,9 @@ class Receiver:
         self._database = engine.database
         self._alarm = Alarm()
         # Apart, so that what is stuck on one service never waits behind another's.
-        self._work = ThreadPoolExecutor(_THREADS, "slack-work")
-        self._dialogs = ThreadPoolExecutor(_THREADS, "slack-dialog")
-        self._whispers = ThreadPoolExecutor(_THREADS, "slack-whisper")
+        self._work = ThreadPoolExecutor(THREADS, "slack-work")
+        self._dialogs = ThreadPoolExecutor(THREADS, "slack-dialog")
+        self._whispers = ThreadPoolExecutor(THREADS, "slack-whisper")
 
     def receive(self, payload: Any) -> Reply:
         """`payload` must be known to be Slack's."""

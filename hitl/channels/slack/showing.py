@@ -126,10 +126,12 @@ def _post(slack: Slack, job: JobRow, card: Card, address: str, repeated: bool) -
 def _report(slack: Slack, card: Card, troubles: dict[str, Refused | NoAnswer]) -> None:
     problems = [f"The card did not reach {address}. {why}" for address, why in troubles.items()]
     if card.is_open:
+        groups = slack.engine.policies.for_tenant(card.tenant).groups
+        mailed = [name for name, group in groups.items() if group.email]
         problems += [
             f"The group {group} has no `slack_channel` in the policy, so it was not told."
             for group in card.groups
-            if not slack.addresses(card.tenant, [group])
+            if not (group in mailed or slack.addresses(card.tenant, [group]))
         ]
     error = " ".join(problems) or None
     with slack.engine.database.transaction() as tx:

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import array
 
 from hitl import masks
-from hitl.approvals import decisions, history, previews, turns
+from hitl.approvals import decisions, history, previews, reviews, turns
 from hitl.engine import voting
 from hitl.engine.views.masking import scrubbed
 from hitl.engine.views.paging import Window, matching, require
@@ -121,7 +121,7 @@ def _approval_of(
         decisions=[scrubbed(Decision.model_validate(vote), secrets, "reason") for vote in votes],
         policy_digest=row.policy_digest,
         warning=row.warning,
-        delivery_error=row.delivery_error,
+        delivery_error=reviews.delivery_trouble(row),
         created_at=row.created_at,
         expires_at=row.expires_at,
     )

@@ -3,6 +3,7 @@ from collections import defaultdict
 import sqlalchemy as sa
 
 from hitl import masks
+from hitl.approvals import reviews
 from hitl.engine.views.masking import scrubbed
 from hitl.engine.views.paging import Window, matching, require
 from hitl.jobs import ADVANCING
@@ -59,9 +60,14 @@ def calls_of(tx: Tx, rows: list[CallRow]) -> list[Call]:
     resolutions = {}
     if asked := [row.resolution_id for row in rows if row.resolution_id]:
         found = tx.all(sa.select(ResolutionRow).where(ResolutionRow.review_id.in_(asked)))
-        resolutions = {each.call_id: Resolution.model_validate(each) for each in found}
+        resolutions = {each.call_id: _resolution_of(each) for each in found}
     secrets = secrets_of(tx, {row.workflow_key for row in rows})
     return [_call_of(row, resolutions.get(row.call_id), secrets[row.workflow_key]) for row in rows]
+
+
+def _resolution_of(row: ResolutionRow) -> Resolution:
+    trouble = {"delivery_error": reviews.delivery_trouble(row)}
+    return Resolution.model_validate(row).model_copy(update=trouble)
 
 
 def _call_of(row: CallRow, resolution: Resolution | None, secrets: list[str]) -> Call:

@@ -1,3 +1,10 @@
+from hitl.store.tables.access import (
+    AllowanceRow,
+    MailRow,
+    ReviewLinkRow,
+    SessionRow,
+    SignInLinkRow,
+)
 from hitl.store.tables.audit import AuditEventRow, AuditValuesRow
 from hitl.store.tables.base import NOW, SCHEMA, Row
 from hitl.store.tables.calls import CallRow, HoldRow, ShareRow
@@ -17,6 +24,7 @@ __all__ = [
     "NOW",
     "SCHEMA",
     "AlertRow",
+    "AllowanceRow",
     "ApprovalRow",
     "AuditEventRow",
     "AuditValuesRow",
@@ -29,13 +37,17 @@ __all__ = [
     "HoldRow",
     "InputRow",
     "JobRow",
+    "MailRow",
     "MessageRow",
     "PinRow",
     "ResolutionRow",
+    "ReviewLinkRow",
     "ReviewRow",
     "RotationRow",
     "Row",
+    "SessionRow",
     "ShareRow",
+    "SignInLinkRow",
     "SlackLaneRow",
     "SlackPostRow",
     "TokenRow",

@@ -23,6 +23,7 @@ class ReviewRow(Row):
     escalate_at: Mapped[datetime | None] = mapped_column(comment="Null once done.")
     escalated: Mapped[Flag]
     delivery_error: Mapped[str | None]
+    mail_error: Mapped[str | None]
     created_at: Mapped[Stamp]
     closed_at: Mapped[datetime | None]
 
@@ -33,6 +34,7 @@ class ApprovalRow(ReviewRow):
         sa.Index(None, "workflow_key"),
         sa.Index(None, "tenant", "seq"),
         sa.Index(None, "tenant", "status", "seq"),
+        sa.Index(None, "closed_at"),
         sa.Index("approvals_one_pending", "call_id", unique=True, **only("status = 'PENDING'")),
         sa.CheckConstraint("(status = 'PENDING') = (closed_at IS NULL)", "closed_at"),
     )
@@ -65,7 +67,7 @@ class DecisionRow(Row):
     __tablename__ = "decisions"
 
     approval_id: Mapped[str] = mapped_column(sa.ForeignKey("approvals.review_id"), primary_key=True)
-    approver: Mapped[str] = mapped_column(primary_key=True)
+    approver: Mapped[str] = mapped_column(primary_key=True, index=True)
     decision: Mapped[Vote]
     via: Mapped[Via]
     reason: Mapped[str | None]

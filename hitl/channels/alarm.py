@@ -33,7 +33,7 @@ class Alarm:
                 action()
             except Exception as error:
                 unexpected = not isinstance(error, HitlError) and error
-                log.warning("slack.errand_failed", error=str(error), exc_info=unexpected)
+                log.warning("errand.failed", error=str(error), exc_info=unexpected)
 
     def _next(self) -> Callable[[], object] | None:
         with self._changed:

@@ -1,0 +1,59 @@
+"""The mail that people ask for themselves."""
+
+from datetime import timedelta
+
+from hitl.channels.cards import read_card
+from hitl.channels.email import outbox
+from hitl.channels.email.audience import Audience
+from hitl.channels.email.outbox import Purpose
+from hitl.channels.email.planning import thread_of
+from hitl.channels.email.server import is_address
+from hitl.engine import Engine
+from hitl.errors import Conflict, Forbidden, InvalidInput
+from hitl.identity import sessions
+from hitl.identity.allowances import Allowance
+from hitl.identity.links import Link
+from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.text import person
+
+SIGN_IN_LINK_LASTS = f"{sessions.LINK_LIFETIME // timedelta(minutes=1)} minutes"
+
+_PERIOD = timedelta(minutes=5)
+_PER_CLIENT = Allowance("client", 20, _PERIOD, "Too many links were asked for from your network.")
+# A link outlasts the period, so whoever uses up a reviewer's allowance has sent them a live one.
+_PER_ADDRESS = Allowance(
+    "address", 3, _PERIOD, "Several links were just asked for with this address. Use the latest."
+)
+_PER_REVIEW = Allowance("review", 3, _PERIOD, "Several links were just sent. Use the latest.")
+
+
+def send_sign_in_link(engine: Engine, address: str, client: str, destination: str) -> None:
+    """Does the same work for any address. Only the job asks whether it is a member's."""
+    address = person(address)
+    if not is_address(address):
+        raise InvalidInput("Enter one email address, like ana@example.com.")
+    with engine.database.transaction() as tx:
+        _PER_CLIENT.take(tx, client)
+        _PER_ADDRESS.take(tx, address)
+        outbox.add(tx, Purpose.SIGN_IN, [address], DEFAULT_TENANT, destination=destination)
+
+
+def send_fresh_link(engine: Engine, stale: Link) -> None:
+    """Only ever to the link's own address. Raises `Conflict`, `Forbidden` or `RateLimited`."""
+    with engine.database.snapshot() as tx:
+        card = read_card(tx, engine, stale.review_id)
+        may_answer = stale.email in Audience.of(tx, engine, card).may_answer
+    if not card.is_open:
+        raise Conflict("This request is closed, so there is nothing left to decide.")
+    if not may_answer:
+        raise Forbidden("You have answered this already, or are no longer one of its reviewers.")
+    with engine.database.transaction() as tx:
+        _PER_REVIEW.take(tx, stale.review_id, stale.email)
+        outbox.add(
+            tx,
+            Purpose.FRESH_LINK,
+            [stale.email],
+            stale.tenant,
+            review_id=stale.review_id,
+            thread=thread_of(card),
+        )

@@ -1,0 +1,106 @@
+"""The workers' side of mail."""
+
+import threading
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+
+from hitl import jobs
+from hitl.alerts import raise_alert
+from hitl.channels.alarm import Alarm
+from hitl.channels.email import outbox, planning
+from hitl.channels.email.outbox import Purpose
+from hitl.channels.email.server import Misconfigured, NotSent, Rejected, Server, is_address
+from hitl.channels.email.writing import Writer
+from hitl.engine import Engine
+from hitl.settings import Settings
+from hitl.store.tables import JobRow, MailRow
+from hitl.telemetry import log
+
+_ALERT_AFTER_DELAYS = 3
+_NO_SERVER = (
+    "Its group has `email = true`, but SMTP_URL is not set. Set it where the workers run, "
+    "or take `email` out of the policy."
+)
+
+
+class EmailChannel:
+    """Stands in front of another channel, so that no trouble of that one's holds up a mail."""
+
+    def __init__(
+        self, engine: Engine, settings: Settings, slots: int, other: Callable[[JobRow], None]
+    ) -> None:
+        self._engine, self._database, self._other = engine, engine.database, other
+        self._server, self._writer = Server.of(settings), Writer(engine, settings)
+        self._alarm = Alarm()
+        # Slack may take half of the slots. If both hang, a quarter is left for clicks and expiries.
+        self._sending = threading.Semaphore(max(slots // 4, 1))
+        self._last_admitted = time.monotonic()
+
+    def __call__(self, job: JobRow) -> None:
+        if job.kind != jobs.Kind.MAIL:
+            planning.plan(self._engine, job, can_send=self._server is not None)
+            self._other(job)
+        elif self._sending.acquire(blocking=False):
+            self._last_admitted = time.monotonic()
+            try:
+                self._attempt(job)
+            finally:
+                self._sending.release()
+        else:
+            self._wait_for_turn(job)
+
+    def _attempt(self, job: JobRow) -> None:
+        with self._database.transaction() as tx:
+            mail = outbox.get(tx, job.key)
+        try:
+            sent = mail.sent_at is None and self._send(mail)
+        except NotSent as error:
+            self._report(job, mail, error)
+            # An alert's job that failed for good would raise an alert, and so on for ever.
+            spent = mail.purpose == Purpose.ALERT and job.delays >= jobs.MAX_DELAYS
+            if not (spent or isinstance(error, Rejected)):
+                raise jobs.Postponed(str(error)) from None
+        else:
+            # Apart from the job's end: even if the lease is lost by now, the mail has gone.
+            with self._database.transaction() as tx:
+                if sent:
+                    outbox.note_sent(tx, mail)
+                elif mail.error and mail.review_id:
+                    outbox.note_trouble(tx, mail, None)
+        with self._database.transaction() as tx:
+            jobs.finish(tx, job)
+
+    def _send(self, mail: MailRow) -> bool:
+        letter = self._writer.write(mail)
+        if letter is None:
+            return False
+        if self._server is None:
+            raise Misconfigured(_NO_SERVER)
+        if not is_address(mail.recipient):
+            raise Rejected("Mail cannot be addressed so. Correct it in the policy.")
+        self._server.send(self._writer.message(self._server, mail, letter), mail.recipient)
+        log.info("mail.sent", purpose=mail.purpose, review_id=mail.review_id)
+        return True
+
+    def _report(self, job: JobRow, mail: MailRow, error: NotSent) -> None:
+        log.warning("mail.not_sent", purpose=mail.purpose, error=str(error))
+        lasting = isinstance(error, Misconfigured | Rejected)
+        is_news = mail.error != str(error) if lasting else job.delays == _ALERT_AFTER_DELAYS
+        with self._database.transaction() as tx:
+            outbox.note_trouble(tx, mail, str(error))
+            if is_news and mail.purpose != Purpose.ALERT:
+                detail = f"Mail did not reach {mail.recipient}. {error} See `hitl doctor`."
+                raise_alert(tx, mail.tenant, "Mail cannot be delivered", detail)
+
+    def _wait_for_turn(self, job: JobRow) -> None:
+        seconds = min(0.25 + time.monotonic() - self._last_admitted, 5)
+        with self._database.transaction() as tx:
+            jobs.release(tx, job, timedelta(seconds=seconds))
+        # Left to the sweep, a wait of a moment would last five seconds.
+        self._alarm.set(seconds, partial(self._ring, job))
+
+    def _ring(self, job: JobRow) -> None:
+        with self._database.transaction() as tx:
+            tx.rings.append((job.job_id, job.kind))

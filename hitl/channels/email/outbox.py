@@ -1,0 +1,132 @@
+"""The record of each mail: planned, sent, or in trouble."""
+
+import secrets
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from enum import StrEnum, auto
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl import jobs
+from hitl.approvals import reviews
+from hitl.identity import links
+from hitl.store.database import Tx
+from hitl.store.tables import NOW, JobRow, MailRow
+from hitl.text import brief, digest_of
+
+_KEPT_FOR = timedelta(days=7)
+
+
+class Purpose(StrEnum):
+    REQUEST = auto()
+    REMINDER = auto()
+    ESCALATION = auto()
+    FRESH_LINK = auto()
+    SIGN_IN = auto()
+    ALERT = auto()
+
+
+def add(
+    tx: Tx,
+    purpose: Purpose,
+    recipients: Iterable[str],
+    tenant: str,
+    *,
+    occasion: object = None,
+    review_id: str | None = None,
+    thread: str | None = None,
+    **details: Any,
+) -> None:
+    """For one `occasion` a person gets one mail, however often this is called."""
+    occasion = occasion or secrets.token_hex()
+    shared = {"purpose": purpose, "tenant": tenant, "review_id": review_id, "thread": thread}
+    rows = [
+        {
+            "mail_id": digest_of([purpose, occasion, recipient])[:32],
+            "recipient": recipient,
+            "nonce": secrets.token_urlsafe(16),
+            "details": details,
+            **shared,
+        }
+        for recipient in sorted(recipients)
+    ]
+    if rows:
+        for mail in tx.all(
+            insert(MailRow).values(rows).on_conflict_do_nothing().returning(MailRow)
+        ):
+            jobs.enqueue(tx, jobs.Kind.MAIL, mail.mail_id)
+
+
+def get(tx: Tx, mail_id: str) -> MailRow:
+    return tx.one(sa.select(MailRow).filter_by(mail_id=mail_id))
+
+
+def told_of(tx: Tx, review_id: str) -> dict[str, datetime]:
+    """Who has had a mail planned, and when their first was."""
+    first = sa.select(MailRow.recipient, sa.func.min(MailRow.created_at))
+    found = tx.execute(first.filter_by(review_id=review_id).group_by(MailRow.recipient))
+    return dict(found.all())
+
+
+def opener(tx: Tx, mail: MailRow) -> MailRow | None:
+    """The first that its recipient got in its thread."""
+    if mail.thread is None:
+        return None
+    same = sa.select(MailRow).filter_by(thread=mail.thread, recipient=mail.recipient)
+    return tx.first(same.where(MailRow.sent_at.is_not(None)).order_by(MailRow.sent_at).limit(1))
+
+
+def note_sent(tx: Tx, mail: MailRow) -> None:
+    _lock_review(tx, mail)
+    tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(sent_at=NOW, error=None))
+    alike = sa.update(MailRow).filter_by(recipient=mail.recipient, review_id=mail.review_id)
+    tx.execute(alike.where(MailRow.error.is_not(None)).values(error=None))
+    _show_on_review(tx, mail)
+
+
+def note_trouble(tx: Tx, mail: MailRow, error: str | None) -> None:
+    _lock_review(tx, mail)
+    tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(error=error))
+    _show_on_review(tx, mail)
+
+
+def undelivered(tx: Tx, within: timedelta) -> list[MailRow]:
+    """Those about no review. The trouble of the others is on their reviews."""
+    recent = MailRow.created_at > NOW - within, MailRow.review_id.is_(None)
+    return tx.all(sa.select(MailRow).where(MailRow.error.is_not(None), *recent))
+
+
+def forget_old(tx: Tx) -> None:
+    """While its review is open, a mail's row is what keeps it from being sent again."""
+    has_job = sa.exists().where(JobRow.kind == jobs.Kind.MAIL, JobRow.key == MailRow.mail_id)
+    old = MailRow.created_at < NOW - _KEPT_FOR
+    tx.execute(sa.delete(MailRow).where(old, ~has_job, ~links.is_open(MailRow.review_id)))
+
+
+def _lock_review(tx: Tx, mail: MailRow) -> None:
+    """So that of two mails that end together, the second sees how the first did."""
+    if mail.review_id:
+        table = reviews.table_of(mail.review_id)
+        row = sa.select(table.review_id).filter_by(review_id=mail.review_id)
+        tx.execute(row.with_for_update(key_share=True))
+
+
+def _show_on_review(tx: Tx, mail: MailRow) -> None:
+    if not mail.review_id:
+        return
+    troubled = sa.select(MailRow).filter_by(review_id=mail.review_id)
+    missed: dict[str | None, set[str]] = {}
+    for each in tx.all(troubled.where(MailRow.error.is_not(None)).order_by(MailRow.recipient)):
+        missed.setdefault(each.error, set()).add(each.recipient)
+    told = (
+        f"Mail did not reach {brief(', '.join(sorted(people)), 300)}. {why}"
+        for why, people in missed.items()
+    )
+    error, table = brief(" ".join(told), 1500) or None, reviews.table_of(mail.review_id)
+    tx.execute(
+        sa.update(table)
+        .where(table.review_id == mail.review_id, table.mail_error.is_distinct_from(error))
+        .values(mail_error=error)
+    )

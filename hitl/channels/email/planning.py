@@ -1,0 +1,70 @@
+"""Turns the engine's jobs into mails. It may see the same job many times."""
+
+from contextlib import suppress
+from functools import partial
+
+from hitl import alerts
+from hitl.approvals import reviews
+from hitl.channels.cards import Card, read_card
+from hitl.channels.email import outbox
+from hitl.channels.email.audience import Audience
+from hitl.channels.email.outbox import Purpose
+from hitl.engine import Engine
+from hitl.errors import PolicyError
+from hitl.identity import roster
+from hitl.jobs import Kind
+from hitl.store.tables import JobRow
+
+_ABOUT_A_REVIEW = (Kind.CARD, Kind.REMINDER, Kind.ESCALATION)
+
+
+def plan(engine: Engine, job: JobRow, *, can_send: bool) -> None:
+    """A request is planned even if it cannot be sent, so that its failure is seen."""
+    policies = engine.policies.all().values()
+    if not any(group.email for policy in policies for group in policy.groups.values()):
+        return
+    with suppress(PolicyError):  # A tenant with no policy has no groups to mail.
+        if job.kind in _ABOUT_A_REVIEW:
+            _plan_review(engine, job)
+        elif job.kind == Kind.ALERT and can_send:
+            _plan_alert(engine, job)
+
+
+def thread_of(card: Card) -> str:
+    """The approvals of one call are one conversation."""
+    return card.call_id if reviews.is_approval(card.review_id) else card.review_id
+
+
+def _plan_review(engine: Engine, job: JobRow) -> None:
+    with engine.database.snapshot() as tx:
+        if reviews.get_either(tx, job.key).closed_at:
+            return
+        card = read_card(tx, engine, job.key)
+        audience, told = Audience.of(tx, engine, card), outbox.told_of(tx, job.key)
+    with engine.database.transaction() as tx:
+        add = partial(outbox.add, tx, occasion=job.key, review_id=job.key, thread=thread_of(card))
+        add(Purpose.ESCALATION, audience.escalated_to, card.tenant)
+        add(Purpose.REQUEST, audience.asked - audience.escalated_to - set(told), card.tenant)
+        if job.kind == Kind.REMINDER:
+            # Someone who has only now been asked needs no reminder, however often this job runs.
+            with_time_to_answer = {each for each, at in told.items() if at < job.created_at}
+            add(Purpose.REMINDER, audience.asked & with_time_to_answer, card.tenant)
+
+
+def _plan_alert(engine: Engine, job: JobRow) -> None:
+    with engine.database.transaction() as tx:
+        alert = alerts.get(tx, job.key)
+        policy = engine.policies.for_tenant(alert.tenant)
+        group = policy.default_requirement.group
+        if policy.groups[group].email:
+            outbox.add(
+                tx,
+                Purpose.ALERT,
+                roster.read(tx, policy)[group],
+                alert.tenant,
+                occasion=[alert.alert_id, alert.told_at],
+                thread=alert.alert_id,
+                title=alert.title,
+                detail=alert.detail,
+                times=alert.untold,
+            )

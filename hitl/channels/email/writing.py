@@ -1,0 +1,162 @@
+"""Writes a planned mail from what is true now. One that has lost its point is not written."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, timedelta
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import format_datetime
+
+from hitl.channels.cards import Card, Choice, read_card
+from hitl.channels.email import outbox, sections
+from hitl.channels.email.asking import SIGN_IN_LINK_LASTS
+from hitl.channels.email.audience import Audience
+from hitl.channels.email.letter import Action, Letter, Row, Section
+from hitl.channels.email.outbox import Purpose
+from hitl.channels.email.server import Server
+from hitl.engine import Engine
+from hitl.identity import links, sessions
+from hitl.schemas.enums import RiskTier
+from hitl.settings import Settings
+from hitl.store.tables import MailRow
+from hitl.text import brief, visible
+
+# An external agent's model may have chosen the name, and only one like this is safe in a header.
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_POLICY = SMTP.clone(cte_type="7bit")
+_LINK_LASTS = f"{links.LIFETIME // timedelta(minutes=1)} minutes"
+
+
+@dataclass(frozen=True)
+class Writer:
+    engine: Engine
+    settings: Settings
+
+    def write(self, mail: MailRow) -> Letter | None:
+        """Its link is recorded before it is sent, and stays good if it has to be sent again."""
+        match mail.purpose:
+            case Purpose.SIGN_IN:
+                return self._sign_in(mail)
+            case Purpose.ALERT:
+                return _alert(mail)
+        return self._review(mail)
+
+    def message(self, server: Server, mail: MailRow, letter: Letter) -> EmailMessage:
+        with self.engine.database.transaction() as tx:
+            opener = outbox.opener(tx, mail)
+        domain = server.sender.domain
+        message = EmailMessage(_POLICY)
+        message["From"], message["To"] = server.sender, mail.recipient
+        # Gmail threads only what has the same subject.
+        escalated = "Escalated: " * ((opener or mail).purpose == Purpose.ESCALATION)
+        message["Subject"] = f"{'Re: ' * bool(opener)}{escalated}{letter.subject}"
+        message["Date"] = format_datetime(tx.now.astimezone(UTC))
+        message["Message-ID"] = f"<{mail.mail_id}@{domain}>"
+        if opener:
+            message["In-Reply-To"] = message["References"] = f"<{opener.mail_id}@{domain}>"
+        # An out-of-office reply could quote the link.
+        message["Auto-Submitted"], message["X-Auto-Response-Suppress"] = "auto-generated", "All"
+        message.set_content(letter.text, cte="quoted-printable")
+        message.add_alternative(letter.html, subtype="html", cte="quoted-printable")
+        return message
+
+    def _sign_in(self, mail: MailRow) -> Letter | None:
+        with self.engine.database.transaction() as tx:
+            too_late = tx.now - mail.created_at > sessions.LINK_LIFETIME
+            if too_late or not sessions.tenants_of(tx, self.engine.policies, mail.recipient):
+                return None
+            path = sessions.sign_in_path(tx, mail.recipient, mail.details["destination"])
+        return Letter(
+            subject=f"Sign in to hitl ({mail.created_at.astimezone(UTC):%H:%M} UTC)",
+            title="Sign in to hitl",
+            lead=f"This link signs you in as {mail.recipient}.",
+            actions=(Action("Sign in", f"{self.settings.hitl_public_url}{path}"),),
+            small_print=f"It works once, for {SIGN_IN_LINK_LASTS}. Do not forward this mail.",
+            footer="If you did not ask for it, there is nothing to do.",
+        )
+
+    def _review(self, mail: MailRow) -> Letter | None:
+        with self.engine.database.snapshot() as tx:
+            card = read_card(tx, self.engine, str(mail.review_id))
+            audience = Audience.of(tx, self.engine, card)
+        may_answer = mail.recipient in audience.may_answer
+        if not (may_answer or mail.recipient in audience.escalated_to):
+            return None
+        page = str(self.settings.review_url(card.review_id))
+        link = self._link(mail, card) if may_answer else None
+        tool = f": {card.tool}" if _PLAIN_NAME.fullmatch(card.tool) else ""
+        question = "Outcome unknown" if card.attempt else "Approval needed"
+        return Letter(
+            subject=f"{question}{tool} [{str(mail.thread)[-6:]}]",
+            title=brief(visible(" ".join(card.title.split())), 200),
+            badge=f"{card.risk_tier.title()} risk",
+            lead=_lead(mail, card, may_answer),
+            sections=tuple(each for each in sections.essentials(card) if each.rows),
+            actions=_actions(card, link, page) if link else (Action("See it in the inbox", page),),
+            small_print=_small_print(card) if link else "",
+            background=tuple(each for each in sections.background(card) if each.rows),
+            whole_url=link or page,
+            footer=f"Sent to {mail.recipient} by hitl. Replies are not read.",
+        )
+
+    def _link(self, mail: MailRow, card: Card) -> str:
+        key = self.settings.hitl_secret_key
+        with self.engine.database.transaction() as tx:
+            token = links.issue(
+                tx,
+                key.get_secret_value() if key else "",
+                mail.nonce,
+                tenant=card.tenant,
+                review_id=card.review_id,
+                email=mail.recipient,
+            )
+        return f"{self.settings.hitl_public_url}/m/{token}"
+
+
+def _lead(mail: MailRow, card: Card, may_answer: bool) -> str:
+    asked = " and ".join(card.groups)
+    role = "You may decide too." if may_answer else "Only they can decide."
+    opening = {
+        Purpose.REQUEST: f"An agent is waiting for {asked}.",
+        Purpose.REMINDER: "Reminder: this is still waiting for you.",
+        Purpose.ESCALATION: f"Escalated to you: this is still waiting for {asked}. {role}",
+        Purpose.FRESH_LINK: "Here is the fresh link that you asked for.",
+    }[Purpose(mail.purpose)]
+    if expiry := card.expires_at and card.expires_at.astimezone(UTC):
+        return f"{opening} It expires on {expiry.day} {expiry:%b at %H:%M} UTC."
+    return opening
+
+
+def _demand(card: Card) -> str | None:
+    """Why a link cannot approve it."""
+    if card.risk_tier is RiskTier.CRITICAL and not (card.attempt or card.sign_in_demand):
+        return "Mail alone cannot approve a critical call."
+    return card.sign_in_demand
+
+
+def _actions(card: Card, link: str, page: str) -> tuple[Action, ...]:
+    if _demand(card):
+        reject = Action(Choice.REJECT.label, f"{link}?choice={Choice.REJECT}")
+        return Action("Approve in the inbox", page), reject
+    return tuple(Action(each.label, f"{link}?choice={each}") for each in card.choices)
+
+
+def _small_print(card: Card) -> str:
+    terms = (
+        f"Nothing is decided until you confirm. The link is yours alone and works once, for "
+        f"{_LINK_LASTS}; after that it offers a fresh one. Do not forward this mail."
+    )
+    return f"{_demand(card) or ''} {terms}".strip()
+
+
+def _alert(mail: MailRow) -> Letter:
+    title, detail, times = (mail.details[name] for name in ("title", "detail", "times"))
+    latest = f"{times:,} times. The latest" if times > 1 else "What happened"
+    return Letter(
+        subject=f"Alert from hitl [{str(mail.thread)[-6:]}]",
+        title=brief(visible(" ".join(title.split())), 200),
+        badge="Alert",
+        lead="Something needs an operator's attention.",
+        sections=(Section.of(latest, [Row(detail)]),),
+        footer=f"Sent to {mail.recipient}, who is in the policy's default group.",
+    )

@@ -1,0 +1,68 @@
+"""What an OpenID Connect provider is set up with, and what its claims tell us."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from hitl.audit import SignIn
+from hitl.errors import ConfigError, Forbidden
+from hitl.identity.sessions import Visitor
+from hitl.settings import Settings
+from hitl.text import person
+
+PATIENCE_SECONDS = 5
+CALLBACK = "/sign-in/oidc/callback"
+UNKNOWN_TIME = datetime.fromtimestamp(0, UTC)
+"""For a provider that does not say when. No rule takes it for recent."""
+
+_SETTINGS = ("HITL_OIDC_ISSUER", "HITL_OIDC_CLIENT_ID", "HITL_OIDC_CLIENT_SECRET")
+_DISCOVERY = "/.well-known/openid-configuration"
+# RFC 8176's methods: something that they know, have, or are.
+_FACTORS = (
+    {"pwd", "pin", "kba"},
+    {"otp", "sms", "tel", "hwk", "swk", "sc"},
+    {"face", "fpt", "iris", "retina", "vbm"},
+)
+_MULTI_FACTOR_CLASSES = (
+    "http://schemas.openid.net/pape/policies/2007/06/multi-factor",
+    "http://schemas.openid.net/pape/policies/2007/06/multi-factor-physical",
+    "https://refeds.org/profile/mfa",
+    "urn:okta:loa:2fa:any",
+)
+
+
+def discovery_url(settings: Settings) -> str | None:
+    """None with no provider. Raises if it is only half set up."""
+    for name in _SETTINGS:
+        settings.require_with(name, *_SETTINGS, "HITL_PUBLIC_URL", "HITL_SECRET_KEY")
+    issuer = settings.hitl_oidc_issuer
+    if issuer and issuer.rstrip("/").endswith(_DISCOVERY):
+        raise ConfigError(f"HITL_OIDC_ISSUER is the issuer alone. Take {_DISCOVERY} off its end.")
+    return issuer and issuer.rstrip("/") + _DISCOVERY
+
+
+def visitor_from(claims: Mapping[str, Any], now: datetime) -> Visitor:
+    email, verified = claims.get("email"), claims.get("email_verified")
+    # Amazon Cognito spells it as text.
+    if not (isinstance(email, str) and email and (verified is True or verified == "true")):
+        raise Forbidden(
+            "Your provider did not vouch for your email address. Verify it there, "
+            "or ask whoever runs it to send the claims email and email_verified.",
+            code="unverified_email",
+        )
+    return Visitor(person(email), SignIn(_proved_at(claims, now), True, _multi_factor(claims)))
+
+
+def _proved_at(claims: Mapping[str, Any], now: datetime) -> datetime:
+    """Not the token's own time: the provider may have let them through on a month-old cookie."""
+    seconds = claims.get("auth_time")
+    if not (isinstance(seconds, int | float) and seconds > 0):
+        return UNKNOWN_TIME
+    return datetime.fromtimestamp(min(seconds, now.timestamp()), UTC)
+
+
+def _multi_factor(claims: Mapping[str, Any]) -> bool:
+    listed = claims.get("amr")
+    methods = set(map(str, listed)) if isinstance(listed, list) else set()
+    factors = sum(not methods.isdisjoint(kind) for kind in _FACTORS)
+    return "mfa" in methods or factors > 1 or claims.get("acr") in _MULTI_FACTOR_CLASSES

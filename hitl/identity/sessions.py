@@ -1,0 +1,134 @@
+"""Who is signed in to the inbox, and the one-time links that sign people in."""
+
+import secrets
+from dataclasses import dataclass
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from hitl import audit
+from hitl.errors import Forbidden
+from hitl.identity import roster
+from hitl.identity.links import State
+from hitl.identity.tokens import DEFAULT_TENANT, fingerprint
+from hitl.policy import Policies
+from hitl.schemas.enums import Via
+from hitl.store.database import Tx
+from hitl.store.tables import NOW, SessionRow, SignInLinkRow
+from hitl.text import person
+
+LIFETIME = timedelta(hours=12)
+LINK_LIFETIME = timedelta(minutes=15)
+HOME = "/approvals"
+
+_LINKS_REMEMBERED_FOR = timedelta(days=1)
+_LIVE = sa.select(SessionRow).where(
+    SessionRow.digest == sa.bindparam("digest"), SessionRow.expires_at > NOW
+)
+
+
+@dataclass(frozen=True)
+class Visitor:
+    email: str
+    sign_in: audit.SignIn
+
+    @property
+    def actor(self) -> audit.Actor:
+        return audit.Actor(self.email, Via.WEB, sign_in=self.sign_in)
+
+
+@dataclass(frozen=True)
+class SignInLink:
+    email: str
+    destination: str
+    state: State
+
+
+def tenants_of(tx: Tx, policies: Policies, email: str) -> list[str]:
+    """Where they are a reviewer or an admin today. One policy for all counts as the default's."""
+    return [
+        tenant or DEFAULT_TENANT
+        for tenant, policy in policies.all().items()
+        if email in roster.everyone(tx, policy)
+    ]
+
+
+def start(tx: Tx, policies: Policies, visitor: Visitor) -> str:
+    """Returns the secret for their cookie."""
+    tenants = tenants_of(tx, policies, visitor.email)
+    if not tenants:
+        raise Forbidden(
+            f"{visitor.email} is not a reviewer or an admin here. "
+            "Ask whoever keeps the policy to add you to a group.",
+            code="not_a_member",
+        )
+    secret = secrets.token_urlsafe(32)
+    tx.execute(
+        sa.insert(SessionRow).values(
+            digest=fingerprint(secret),
+            email=visitor.email,
+            proved_at=visitor.sign_in.at,
+            by_provider=visitor.sign_in.by_provider,
+            multi_factor=visitor.sign_in.multi_factor,
+            expires_at=NOW + LIFETIME,
+        )
+    )
+    for tenant in tenants:
+        audit.record(tx, audit.Event.SESSION_STARTED, visitor.actor, tenant)
+    return secret
+
+
+def find(tx: Tx, policies: Policies, secret: str) -> Visitor | None:
+    """Someone who has left the policy is signed in no longer."""
+    row = tx.first(_LIVE, digest=fingerprint(secret))
+    return _visitor(row) if row and tenants_of(tx, policies, row.email) else None
+
+
+def end(tx: Tx, policies: Policies, secret: str) -> None:
+    ended = sa.delete(SessionRow).filter_by(digest=fingerprint(secret)).returning(SessionRow)
+    if (row := tx.first(ended)) and tx.now < row.expires_at:
+        for tenant in tenants_of(tx, policies, row.email) or [DEFAULT_TENANT]:
+            audit.record(tx, audit.Event.SESSION_ENDED, _visitor(row).actor, tenant)
+
+
+def sign_in_path(tx: Tx, email: str, destination: str = HOME) -> str:
+    """A page whose form signs them in, once, if they are a member by then."""
+    token = secrets.token_urlsafe(32)
+    tx.execute(
+        sa.insert(SignInLinkRow).values(
+            digest=fingerprint(token),
+            email=person(email),
+            destination=destination,
+            expires_at=NOW + LINK_LIFETIME,
+        )
+    )
+    return f"/sign-in/link/{token}"
+
+
+def read_link(tx: Tx, token: str) -> SignInLink | None:
+    row = tx.first(sa.select(SignInLinkRow).filter_by(digest=fingerprint(token)))
+    if row is None:
+        return None
+    state = State.of(row.used_at, in_time=tx.now < row.expires_at)
+    return SignInLink(row.email, row.destination, state)
+
+
+def spend_link(tx: Tx, token: str) -> Visitor | None:
+    email = tx.value(
+        sa.update(SignInLinkRow)
+        .where(SignInLinkRow.digest == fingerprint(token))
+        .where(SignInLinkRow.used_at.is_(None), SignInLinkRow.expires_at > NOW)
+        .values(used_at=NOW)
+        .returning(SignInLinkRow.email)
+    )
+    return Visitor(email, audit.SignIn(tx.now)) if email else None
+
+
+def forget_old(tx: Tx) -> None:
+    tx.execute(sa.delete(SessionRow).where(SessionRow.expires_at < NOW))
+    old = SignInLinkRow.expires_at < NOW - _LINKS_REMEMBERED_FOR
+    tx.execute(sa.delete(SignInLinkRow).where(old))
+
+
+def _visitor(row: SessionRow) -> Visitor:
+    return Visitor(row.email, audit.SignIn(row.proved_at, row.by_provider, row.multi_factor))

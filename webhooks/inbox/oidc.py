@@ -1,0 +1,101 @@
+"""The round trip to an OpenID Connect provider. Authlib checks state, nonce and signature."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from authlib.integrations.base_client import MismatchingStateError
+from authlib.integrations.flask_client import OAuth
+from flask import Flask, abort, current_app, redirect, request, session
+from flask.typing import ResponseReturnValue
+from requests import RequestException
+
+from hitl.errors import HitlError
+from hitl.identity import provider
+from hitl.identity.sessions import HOME
+from hitl.settings import Settings
+from hitl.telemetry import log
+from hitl.text import brief
+
+from ..service import service
+
+_EXTENSION = "hitl.oidc"
+
+
+class Errand(NamedTuple):
+    """What they set out to do."""
+
+    next: str = HOME
+    fresh: bool = False
+
+
+class Failed(HitlError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def install(app: Flask, settings: Settings) -> None:
+    """The provider is first asked at the first sign-in, so its outage cannot stop start-up."""
+    if (url := provider.discovery_url(settings)) and settings.hitl_oidc_client_secret:
+        app.extensions[_EXTENSION] = OAuth(app).register(
+            "oidc",
+            client_id=settings.hitl_oidc_client_id,
+            client_secret=settings.hitl_oidc_client_secret.get_secret_value(),
+            server_metadata_url=url,
+            client_kwargs={
+                "scope": "openid email",
+                "code_challenge_method": "S256",
+                "default_timeout": provider.PATIENCE_SECONDS,
+            },
+        )
+
+
+def depart(errand: Errand) -> ResponseReturnValue:
+    client, callback = _client(), f"{service().settings.hitl_public_url}{provider.CALLBACK}"
+    insist = {"max_age": "0", "prompt": "login"} if errand.fresh else {}
+    with _explaining():
+        trip = client.create_authorization_url(callback, **insist)
+    client.save_authorize_data(redirect_uri=callback, errand=list(errand), **trip)
+    return redirect(trip["url"])
+
+
+def errand() -> Errand:
+    """Ask before `arrive`, which spends the state."""
+    saved = _client().framework.get_state_data(session, request.args.get("state"))
+    return Errand(*saved["errand"]) if saved else Errand()
+
+
+def arrive() -> dict[str, Any]:
+    """Returns the verified claims."""
+    client = _client()
+    if refusal := request.args.get("error"):
+        # Anybody can write this address, so its words go to the log and not on our page.
+        log.info("oidc.refused", error=brief(refusal, 100))
+        raise Failed(403, "Your provider did not sign you in. Try again, or ask whoever runs it.")
+    with _explaining():
+        token = client.authorize_access_token()
+        claims = dict(token["userinfo"])
+        if "email_verified" not in claims and "userinfo_endpoint" in client.server_metadata:
+            more = client.userinfo(token=token)
+            claims |= {name: more.get(name) for name in ("email", "email_verified")}
+    return claims
+
+
+def _client() -> Any:
+    return current_app.extensions.get(_EXTENSION) or abort(404)
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except MismatchingStateError:
+        raise Failed(400, "That sign-in is too old, or began in another browser.") from None
+    except RequestException as error:
+        log.warning("oidc.unreachable", error=brief(str(error), 300), remedy="See `hitl doctor`.")
+        raise Failed(502, "Your provider is not answering. Try again in a moment.") from None
+    except Exception as error:  # Authlib raises all sorts at an answer of the wrong shape.
+        log.warning("oidc.failed", error=brief(repr(error), 300), remedy="See `hitl doctor`.")
+        advice = "Try again. If it keeps happening, hitl's log has the cause."
+        raise Failed(502, f"Your provider's answer could not be accepted. {advice}") from None

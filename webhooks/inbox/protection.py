@@ -1,0 +1,99 @@
+"""Cookies, CSRF, and the headers that confine a page. The API and Slack need none of them."""
+
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+
+from flask import Flask, Response, current_app, render_template, request
+from flask.typing import ResponseReturnValue
+from flask_wtf.csrf import CSRFError, CSRFProtect
+
+from hitl.identity import sessions
+from hitl.settings import Settings
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",  # A path may hold a link's token.
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+def install(app: Flask, settings: Settings) -> None:
+    secure = (settings.hitl_public_url or "").lower().startswith("https:")
+    # With this prefix, a browser lets no other host of the domain set the cookie.
+    prefix = "__Host-" * secure
+    app.config.update(
+        SECRET_KEY=settings.hitl_secret_key and settings.hitl_secret_key.get_secret_value(),
+        SIGN_IN_COOKIE_NAME=f"{prefix}hitl_session",
+        # Flask's own session holds the CSRF token and the provider's state, and no identity.
+        SESSION_COOKIE_NAME=f"{prefix}hitl_forms",
+        SESSION_COOKIE_SECURE=secure,
+        SESSION_COOKIE_SAMESITE="Lax",
+        WTF_CSRF_CHECK_DEFAULT=False,
+        WTF_CSRF_TIME_LIMIT=None,  # A reason that took an hour to write is still welcome.
+        WTF_CSRF_SSL_STRICT=False,  # It trusts the Host header, which a proxy may rewrite.
+    )
+    csrf = CSRFProtect(app)
+
+    @app.before_request
+    def check() -> ResponseReturnValue | None:
+        if not _is_page():
+            return None
+        if not app.secret_key:
+            return render_template("signin/unset.html"), 503
+        try:
+            csrf.protect(apply_exemptions=True)
+        except CSRFError:
+            typed = [text for name, text in request.form.items() if name == "reason" and text]
+            return render_template("signin/stale_form.html", typed=typed), 400
+        return None
+
+    @app.after_request
+    def confine(response: Response) -> Response:
+        if _is_page() or response.mimetype == "text/html":
+            response.headers.update(_HEADERS)
+            if secure:
+                response.headers["Strict-Transport-Security"] = "max-age=31536000"
+        return response
+
+
+def session_secret() -> str | None:
+    return request.cookies.get(current_app.config["SIGN_IN_COOKIE_NAME"])
+
+
+def set_session_secret(response: Response, secret: str | None) -> None:
+    response.set_cookie(
+        current_app.config["SIGN_IN_COOKIE_NAME"],
+        secret or "",
+        max_age=sessions.LIFETIME if secret else 0,
+        secure=current_app.config["SESSION_COOKIE_SECURE"],
+        httponly=True,
+        samesite="Lax",
+    )
+
+
+def client() -> str:
+    """The nearest public address. Private ones are our proxies, so their word is taken."""
+    hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.remote_addr or ""]
+    nearest: IPv4Address | IPv6Address | None = None
+    for hop in reversed(hops):
+        try:
+            nearest = ip_address(hop.strip())
+        except ValueError:
+            break
+        nearest = getattr(nearest, "ipv4_mapped", None) or nearest
+        if nearest.is_global:
+            break
+    if isinstance(nearest, IPv6Address):  # One subscriber has a whole /64.
+        return str(IPv6Network((int(nearest), 64), strict=False))
+    return str(nearest)
+
+
+def _is_page() -> bool:
+    blueprint = current_app.blueprints.get(request.blueprint or "")
+    ours = blueprint is not None and blueprint.import_name.startswith(str(__package__))
+    return ours and not request.path.startswith("/static/")
