@@ -12,6 +12,8 @@ x-hitl: &hitl
     DATABASE_URL: postgresql://hitl:${POSTGRES_PASSWORD:-hitl}@postgres/hitl
     REDIS_URL: redis://redis:6379/0
     PORT: "8000"
+    # The inbox opens once .env has HITL_SECRET_KEY too. Behind a proxy, give its address there.
+    HITL_PUBLIC_URL: ${HITL_PUBLIC_URL:-http://127.0.0.1:${PORT:-8000}}
   depends_on:
     migrate:
       condition: service_completed_successfully

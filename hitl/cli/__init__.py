@@ -26,10 +26,11 @@ _SECTIONS = {
     ],
     "Running it": [
         ("migrate", "migrate", "Create or update hitl's tables."),
-        ("web", "serve", "Serve the API and receive Slack's clicks."),
+        ("web", "serve", "Serve the API and the inbox, and receive Slack's clicks."),
         ("worker", "serve", "Call the model, run tools, and handle clicks and timers."),
         ("beat", "serve", "Sweep for due timers and lost work."),
         ("token", "token", "Make, list and revoke API tokens."),
+        ("sign-in", "sign_in", "Print a link that signs someone in to the inbox."),
     ],
     "When something is wrong": [
         ("doctor", "doctor", "Check everything, and say how to mend what fails."),
@@ -49,7 +50,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _MODULES:
             command: click.Command = getattr(
-                import_module(f"hitl.cli.{_MODULES[cmd_name]}"), cmd_name
+                import_module(f"hitl.cli.{_MODULES[cmd_name]}"), cmd_name.replace("-", "_")
             )
             return command
         if not ctx.resilient_parsing and (close := get_close_matches(cmd_name, _MODULES, n=1)):

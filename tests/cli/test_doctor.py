@@ -25,11 +25,12 @@ def redis_url():
 
 
 @pytest.fixture
-def doctor(cli, shop, claude, slack, redis_url):
+def doctor(cli, shop, claude, slack, redis_url, web):
     """Of a healthy deployment. Gives what is not OK, by check: "STATUS message"."""
     slack.add_channel("C0FINANCE")
     shop.change_policy("[groups.finance]", '[groups.finance]\nslack_channel = "C0FINANCE"')
     cli.env |= {"REDIS_URL": redis_url, **claude.env, **slack.env}
+    cli.env |= {"HITL_PUBLIC_URL": web, "HITL_SECRET_KEY": "k" * 32}
 
     def examine(duties=DUTIES, **env):
         for duty in duties:
@@ -97,8 +98,9 @@ def test_it_does_not_wait_for_frozen_servers(doctor, frozen, monkeypatch):
         REDIS_URL=f"redis://{frozen}/0",
         ANTHROPIC_BASE_URL=f"http://{frozen}",
         SLACK_API_URL=f"http://{frozen}/api/",
+        HITL_PUBLIC_URL=f"http://{frozen}",
     )
-    assert set(found) == {"database", "redis", "api key", "slack"}
+    assert set(found) == {"database", "redis", "api key", "slack", "public url"}
     assert found["database"].startswith("FAIL No answer in 0.3s")
 
 

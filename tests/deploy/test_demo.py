@@ -5,6 +5,7 @@ import zipfile
 import pytest
 
 from hitl.embedded.ports import free_port
+from tests.deploy.browsing import signed_in, submit
 from tests.deploy.running import Running
 from tests.fakes.anthropic import reply, thinking, tool_use
 from tests.waiting import wait_until
@@ -33,10 +34,11 @@ def test_from_a_wheel_with_no_terminal_and_no_key_it_plays_every_part_and_says_s
     names = zipfile.ZipFile(wheel).namelist()
     packages = {name.partition("/")[0] for name in names if "dist-info" not in name}
     assert packages == {"hitl", "hitl_workers", "hitl_webhooks"}
-    assert "hitl/py.typed" in names
+    assert {"hitl/py.typed", "hitl/channels/email/templates/letter.html"} <= set(names)
     install(wheel)
     # None of the settings of a real deployment may reach the demo.
     env |= {"SLACK_BOT_TOKEN": "xoxb-mine", "HITL_APP": "mine:app", "HITL_POLICY": "mine.toml"}
+    env["SMTP_URL"] = "mine"
     (folder / ".env").write_text(f"DATABASE_URL=postgresql://127.0.0.1:{free_port()}/mine\n")
 
     with Running(DEMO, folder, env) as demo:
@@ -44,6 +46,7 @@ def test_from_a_wheel_with_no_terminal_and_no_key_it_plays_every_part_and_says_s
         demo.expect("There is no terminal, so the demo approves each request itself")
         demo.expect('refund(order_id="A-101", cents=600)')
         demo.expect("ran at once")
+        demo.expect("Refund $80.00 on A-100 (Kettle)")
         demo.expect("large-refund")
         demo.expect("Stopped the worker")
         assert "A-100" not in demo.expect("A new worker")
@@ -78,9 +81,11 @@ def test_with_a_key_claude_is_the_agent_and_on_a_terminal_the_user_decides(folde
         assert "[red]Both[/red]" in demo.expect("You are ana@example.com. Approve?")
         assert demo.children("worker") == []
         demo.type("")
-        demo.expect("You are ana@example.com. Approve?")
+        invitation = demo.expect("You are ana@example.com. Approve?")
         assert demo.children("worker")
-        demo.type("y")
+        with signed_in(invitation) as ana:
+            submit(ana, ana.landing, answer="approve")
+        demo.expect("That was answered in the inbox")
         demo.expect("You are ben@example.com. Approve?")
         demo.type("n")
         demo.expect("Tell the agent why")

@@ -9,6 +9,7 @@ import subprocess
 import httpx2
 import pytest
 
+from tests.deploy.browsing import signed_in
 from tests.deploy.running import Running
 from tests.docs.pages import blocks
 from tests.fakes.anthropic import reply
@@ -44,13 +45,24 @@ def test_the_quickstart_works_when_installed_from_a_git_url(
         first = json.loads(dev_file.read_text())
         paused = shell(start)
         dev.expect("workflow.paused")
+        with signed_in(dev.output) as ana, signed_in(shell("hitl sign-in Ben@example.com")) as ben:
+            assert "Refund $80.00 on A-100 (Kettle)" in ben.get("/approvals").text
+            assert ana.get("/workflows").is_success
+            assert not ben.get("/workflows").is_success
+        assert "in no group" in shell("hitl sign-in eve@example.com", status=1)
         assert "already running" in shell(run, status=1)
         assert dev_file.exists()
         dev.signal(signal.SIGINT)
         assert dev.finish() == 0
     assert "Refunded" not in dev.output
     assert not dev_file.exists()
-    assert first["env"].keys() == {"DATABASE_URL", "REDIS_URL", "HITL_URL"}
+    assert first["env"].keys() == {
+        "DATABASE_URL",
+        "REDIS_URL",
+        "HITL_URL",
+        "HITL_PUBLIC_URL",
+        "HITL_SECRET_KEY",
+    }
     assert first["tokens"]["reviewers"].keys() == {"ana@example.com", "ben@example.com"}
 
     with Running(shlex.split(run), folder, env) as dev:

@@ -20,6 +20,14 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
+_STALE_FORM = {
+    "status": 400,
+    "title": "Nothing was done",
+    "advice": (
+        "That form is out of date, came from another site, or was sent without its cookie. "
+        "Go back, reload the page and send it again."
+    ),
+}
 
 
 def install(app: Flask, settings: Settings) -> None:
@@ -48,8 +56,7 @@ def install(app: Flask, settings: Settings) -> None:
         try:
             csrf.protect(apply_exemptions=True)
         except CSRFError:
-            typed = [text for name, text in request.form.items() if name == "reason" and text]
-            return render_template("signin/stale_form.html", typed=typed), 400
+            return render_template("error.html", **_STALE_FORM, typed=request.form), 400
         return None
 
     @app.after_request

@@ -20,6 +20,7 @@ class Tone(StrEnum):
     PLAIN = auto()
     STRONG = auto()
     QUIET = auto()
+    QUOTED = auto()
     CODE = auto()
     REMOVED = auto()
     ADDED = auto()

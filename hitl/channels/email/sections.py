@@ -57,9 +57,11 @@ def _changes(changes: Iterable[Change]) -> Iterator[Row]:
         if change.lines:
             yield from (Row(f"{each.mark} {each.text}", _TONES[each.mark]) for each in change.lines)
             continue
-        for mark, text in ((Mark.REMOVED, change.before), (Mark.ADDED, change.after)):
+        # In words, since "+ 80" would read as eighty more.
+        sides = ("Before: ", change.before, Tone.REMOVED), ("After:  ", change.after, Tone.ADDED)
+        for side, text, tone in sides:
             if text is not None:
-                yield Row(f"{mark} " + text.replace("\n", f"\n{mark} "), _TONES[mark])
+                yield Row(side + text.replace("\n", "\n" + " " * len(side)), tone)
 
 
 def _statements(statements: Iterable[Statement]) -> Iterator[Row]:
@@ -69,13 +71,13 @@ def _statements(statements: Iterable[Statement]) -> Iterator[Row]:
 
 
 def _message(mail: Mail) -> Iterator[Row]:
-    yield Row(f"To {mail.audience}", Tone.STRONG)
+    yield Row(f"It goes to {mail.audience}.")
     if mail.sender:
         yield Row(f"From: {mail.sender}", Tone.QUIET)
     for header, addresses in mail.recipients:
         yield Row(f"{header}: {', '.join(addresses)}", Tone.QUIET)
     yield Row(f"Subject: {mail.subject}", Tone.STRONG)
-    yield Row(mail.body)
+    yield Row(mail.body, Tone.QUOTED)
 
 
 def _siblings(card: Card) -> Section:

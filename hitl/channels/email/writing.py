@@ -123,7 +123,7 @@ def _lead(mail: MailRow, card: Card, may_answer: bool) -> str:
         Purpose.FRESH_LINK: "Here is the fresh link that you asked for.",
     }[Purpose(mail.purpose)]
     if expiry := card.expires_at and card.expires_at.astimezone(UTC):
-        return f"{opening} It expires on {expiry.day} {expiry:%b at %H:%M} UTC."
+        return f"{opening} It expires on {expiry.day}\N{NBSP}{expiry:%b at %H:%M} UTC."
     return opening
 
 

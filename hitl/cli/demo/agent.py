@@ -6,7 +6,7 @@ from typing import Any
 import psycopg2
 from pydantic import PositiveInt
 
-from hitl import App, NotExecuted
+from hitl import App, NotExecuted, Preview
 from hitl.cli.demo import orders
 
 app = App()
@@ -31,6 +31,19 @@ def refund(order_id: str, cents: PositiveInt) -> dict[str, Any]:
     if not changed:
         raise NotExecuted(f"There is no order {order_id}.")
     return changed[0]
+
+
+@refund.preview
+def preview_refund(order_id: str, cents: int) -> Preview:
+    found = _execute("SELECT item, refunded_cents FROM orders WHERE order_id = %s", order_id)
+    if not found:
+        raise NotExecuted(f"There is no order {order_id}.")
+    item, refunded = found[0]["item"], found[0]["refunded_cents"]
+    return Preview(
+        summary=f"Refund ${cents / 100:,.2f} on {order_id} ({item})",
+        before={"refunded_cents": refunded},
+        after={"refunded_cents": refunded + cents},
+    )
 
 
 def _execute(statement: str, *values: object) -> list[dict[str, Any]]:

@@ -1,8 +1,10 @@
 """The demo's throwaway deployment, and the API calls that it makes to it."""
 
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,15 +17,15 @@ from hitl.cli.stack.servers import embedded_servers, has_api_key, with_local_mod
 from hitl.cli.stack.services import Line, Services
 from hitl.embedded.messages import messages_server
 from hitl.embedded.ports import LOOPBACK, free_port
-from hitl.errors import HitlError
-from hitl.identity import tokens
+from hitl.errors import Conflict, HitlError
+from hitl.identity import sessions, tokens
 from hitl.schemas.enums import Role, Via
 from hitl.schemas.resources import Approval, AuditEvent, FullCheckpoint, Page, Workflow
 from hitl.store.database import Database
 
 POLICY = Path(__file__).with_name("policy.toml")
 
-_SETTINGS_OF_A_REAL_DEPLOYMENT = ("HITL_", "SLACK_")
+_SETTINGS_OF_A_REAL_DEPLOYMENT = ("HITL_", "SLACK_", "SMTP_URL")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ class Deployment:
 
     def orders(self) -> list[dict[str, Any]]:
         return orders.every(self.env[orders.DSN_VARIABLE])
+
+    def sign_in_link(self, email: str, approval: Approval) -> str:
+        with self._database.transaction() as tx:
+            path = sessions.sign_in_path(tx, email, f"/approvals/{approval.approval_id}")
+        return self.env["HITL_PUBLIC_URL"] + path
 
     def client(self, role: Role, email: str | None = None) -> "Client":
         with self._database.transaction() as tx:
@@ -76,7 +83,8 @@ class Client:
         headers = {"Authorization": f"Bearer {self._token}"}
         answer = self._http.request(method, path, headers=headers, **options)
         if not answer.is_success:
-            raise HitlError(answer.json()["detail"])
+            kind = Conflict if answer.status_code == HTTPStatus.CONFLICT else HitlError
+            raise kind(answer.json()["detail"])
         return answer.json()
 
 
@@ -96,6 +104,8 @@ def throwaway(outside: Mapping[str, str], listen: Callable[[Line], None]) -> Ite
             orders.DSN_VARIABLE: orders.create(servers.env["DATABASE_URL"]),
             "HITL_APP": "hitl.cli.demo.agent:app",
             "HITL_POLICY": str(POLICY),
+            "HITL_PUBLIC_URL": f"http://{LOOPBACK}:{port}",
+            "HITL_SECRET_KEY": secrets.token_hex(32),
             "PORT": str(port),
             "TMPDIR": folder,
             "WEB_CONCURRENCY": "1",

@@ -4,10 +4,10 @@ import shlex
 import shutil
 import sys
 import sysconfig
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from io import TextIOWrapper
 
-import click
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.panel import Panel
@@ -15,14 +15,17 @@ from rich.rule import Rule
 from rich.text import Text
 
 from hitl import limits
+from hitl.cli.demo import prompting
 from hitl.cli.demo.report import as_call, grid, plain
 from hitl.cli.output import as_text, count, from_now
 from hitl.cli.stack.services import Line
 from hitl.policy import Policy
+from hitl.previews import compare
 from hitl.schemas.enums import CallStatus
 from hitl.schemas.resources import Approval, Call
 
 _WIDEST = 100
+_USUAL_REASON = "Not this time"
 
 
 class Screen:
@@ -80,8 +83,15 @@ class Screen:
 
     def card(self, approval: Approval) -> None:
         rules = [plain(rule.name, "yellow") + plain(f"  {rule.reason}") for rule in approval.rules]
+        preview = approval.preview or {}
+        changes = compare(preview.get("before"), preview.get("after"))
+        effects = [
+            *filter(None, [preview.get("summary"), approval.preview_error]),
+            *(f"{each.field}: {each.before} → {each.after}" for each in changes),
+        ]
         facts = grid(
             ("Tool", plain(approval.tool, "bold") + plain(f"  {approval.risk_tier} risk", "dim")),
+            *([("Preview", Text("\n").join(map(plain, effects)))] if effects else []),
             *((plain(name), plain(as_text(v), "bold")) for name, v in approval.params.items()),
             ("Why", Text("\n").join(rules)),
             ("Agent", plain(approval.reasoning, "italic")),
@@ -92,19 +102,20 @@ class Screen:
         self._console.print()
         self._indented(Panel(facts, title=title, title_align="left", border_style="yellow"))
 
-    def ask(self, reviewer: str) -> tuple[bool, str | None]:
-        """Whether the reviewer approves, and if not, why."""
+    def inbox(self, reviewer: str, link: str) -> None:
+        role = "Decide here, or" if self._interactive else "While the demo runs, it is also"
+        self.aside(f"{role} in the inbox. This link signs you in as {reviewer}:")
+        self._console.print(Text(f"    {link}", "bold"), soft_wrap=True)
+
+    def ask(self, reviewer: str, overtaken: Callable[[], bool]) -> tuple[bool, str | None]:
+        """Whether the reviewer approves, and if not, why. Raises `Overtaken`."""
         if not self._interactive:
             self._marked(Text("?", "yellow"), plain(f"The demo approves, as {reviewer}."))
             return True, None
-        mark = click.style("  ?", fg="yellow")
-        try:
-            if click.confirm(f"{mark} You are {reviewer}. Approve?", default=True):
-                return True, None
-            reason = click.prompt(f"{mark} Tell the agent why", default="Not this time")
-        except click.Abort:
-            raise KeyboardInterrupt from None
-        return False, reason[: limits.REASON_CHARS]
+        if prompting.confirm(f"You are {reviewer}. Approve?", overtaken):
+            return True, None
+        reason = prompting.ask(f"Tell the agent why [{_USUAL_REASON}]", overtaken)
+        return False, reason[: limits.REASON_CHARS] or _USUAL_REASON
 
     def trouble(self, line: Line) -> None:
         """The services' logs stay out of the way, unless they explain a wait."""

@@ -6,9 +6,10 @@ import time
 from hitl.app.agent import DEFAULT_MODEL
 from hitl.cli.demo import report, script
 from hitl.cli.demo.deployment import POLICY, Deployment, throwaway
+from hitl.cli.demo.prompting import Overtaken
 from hitl.cli.demo.screen import Screen
 from hitl.cli.stack.servers import has_api_key, interrupt_on_signals, read_environment
-from hitl.errors import HitlError
+from hitl.errors import Conflict, HitlError
 from hitl.policy import load_policy
 from hitl.schemas.enums import ApprovalStatus, CallStatus, Role, Vote, WorkflowStatus
 from hitl.schemas.resources import Approval, Workflow
@@ -66,6 +67,7 @@ class _Story:
         return workflow
 
     def _review_with_no_worker(self, approval: Approval) -> None:
+        """A workflow runs until its preview is made, so that needs no worker by now."""
         services, screen = self._deployment.services, self._screen
         stopped = services.running["worker"].pid
         with screen.waiting("Stopping the worker"):
@@ -80,13 +82,28 @@ class _Story:
         screen.aside(f"A new worker (pid {services.running['worker'].pid}) takes it from here.")
 
     def _review(self, approval: Approval) -> None:
-        for email, reviewer in self._reviewers.items():
-            approves, reason = self._screen.ask(email)
-            reviewer.decide(approval, Vote.APPROVED if approves else Vote.REJECTED, reason)
-            approval = reviewer.approval(approval.approval_id)
+        while True:
+            voters = {each.approver for each in approval.decisions}
+            self._ask(next(email for email in self._reviewers if email not in voters), approval)
+            approval = self._agent.approval(approval.approval_id)
             if approval.status is not ApprovalStatus.PENDING:
                 return
             self._screen.aside("One vote is not enough here, so nothing has run yet.")
+
+    def _ask(self, email: str, approval: Approval) -> None:
+        """Until someone answers, at the prompt or in the inbox."""
+
+        def overtaken() -> bool:
+            now = self._agent.approval(approval.approval_id)
+            return (now.status, now.decisions) != (approval.status, approval.decisions)
+
+        self._screen.inbox(email, self._deployment.sign_in_link(email, approval))
+        try:
+            approves, reason = self._screen.ask(email, overtaken)
+            vote = Vote.APPROVED if approves else Vote.REJECTED
+            self._reviewers[email].decide(approval, vote, reason)
+        except (Overtaken, Conflict):
+            self._screen.aside("That was answered in the inbox.")
 
     def _follow(self, workflow: Workflow) -> Workflow:
         """Shows each call as it ends, until the workflow stops running."""

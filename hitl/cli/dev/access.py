@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -32,6 +33,13 @@ def issue_tokens(database: Database, reviewers: Iterable[str], keep_in: Path) ->
         )
     write_privately(keep_in, json.dumps(known))
     return issued
+
+
+def secret_key(keep_in: Path) -> str:
+    """The same as last time, so that a page left open goes on working."""
+    if not keep_in.exists():
+        write_privately(keep_in, secrets.token_hex(32))
+    return keep_in.read_text(encoding="utf-8")
 
 
 def write_privately(path: Path, text: str) -> None:

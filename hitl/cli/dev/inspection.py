@@ -22,6 +22,7 @@ class Project(BaseModel):
     agents: dict[str, list[str]]
     """The tools of each, the riskiest first."""
     reviewers: list[str]
+    admins: list[str]
 
 
 def inspect_project(env: Mapping[str, str]) -> Project:
@@ -55,6 +56,7 @@ def _load() -> Project:
             for name, agent in app.agents.items()
         },
         reviewers=sorted({member for group in policy.groups.values() for member in group.members}),
+        admins=sorted(policy.admins),
     )
 
 

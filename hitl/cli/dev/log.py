@@ -60,6 +60,7 @@ def welcome(project: Project, url: str, env: Mapping[str, str]) -> str:
         "Agents": ", ".join(project.agents) or "None. Set HITL_APP in .env, like agent:app.",
         "Model": "Claude, on your API key." if has_api_key(env) else stand_in.NOTICE,
         "Reviewers": ", ".join(project.reviewers),
+        "Admins": ", ".join(project.admins) or "None. Name them in the policy, as `admins`.",
         "Data": f"Kept in {DEV_FILE.parent} between runs. Delete that folder to start afresh.",
     }
     if elsewhere := " and ".join(filter(env.get, ("DATABASE_URL", "HITL_URL"))):
@@ -78,6 +79,14 @@ def welcome(project: Project, url: str, env: Mapping[str, str]) -> str:
             "    hitl workflows show WORKFLOW_ID",
         ]
     return "\n".join(["", *lines, ""])
+
+
+def invitation(email: str, link: str) -> str:
+    return (
+        f"  Or decide in the inbox. This link signs you in as {visible(email)}, once:\n"
+        f"    {click.style(link, bold=True)}\n"
+        "  For a fresh one, or to be someone else: hitl sign-in ADDRESS\n"
+    )
 
 
 def _print(source: str, text: str) -> None:

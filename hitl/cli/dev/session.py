@@ -7,8 +7,8 @@ from queue import Empty, SimpleQueue
 import click
 
 from hitl.cli.dev import log, stand_in
-from hitl.cli.dev.access import issue_tokens, write_privately
-from hitl.cli.dev.inspection import inspect_project
+from hitl.cli.dev.access import issue_tokens, secret_key, write_privately
+from hitl.cli.dev.inspection import Project, inspect_project
 from hitl.cli.dev.watching import edits
 from hitl.cli.environment import DEV_FILE, Dev
 from hitl.cli.stack.servers import (
@@ -23,6 +23,7 @@ from hitl.cli.stack.services import Services
 from hitl.embedded.messages import messages_server
 from hitl.embedded.ports import LOOPBACK, free_port, is_free
 from hitl.errors import ConfigError, Conflict, HitlError
+from hitl.identity import sessions
 from hitl.settings import Settings
 
 _DATA = DEV_FILE.with_name("postgres")
@@ -89,7 +90,9 @@ class _Session:
 
     def _restart(self) -> None:
         _, outside = read_environment()
-        env = {"WEB_CONCURRENCY": "1", **outside, **self._servers.env, "PORT": str(self._port)}
+        inbox = {"HITL_PUBLIC_URL": self._url, "HITL_SECRET_KEY": secret_key(_DATA / "secret-key")}
+        ours = self._servers.env | {k: v for k, v in inbox.items() if not outside.get(k)}
+        env = {"WEB_CONCURRENCY": "1", **outside, **ours, "PORT": str(self._port)}
         if not has_api_key(env):
             env = with_local_model(env, self._stand_in_url)
         project = inspect_project(env)
@@ -100,12 +103,19 @@ class _Session:
         except HitlError:
             self._services.stop()
             raise
-        dev = Dev(env=self._servers.env | {"HITL_URL": self._url}, tokens=tokens)
+        dev = Dev(env=ours | {"HITL_URL": self._url}, tokens=tokens)
         write_privately(DEV_FILE, dev.model_dump_json(indent=2))
         if (welcome := log.welcome(project, self._url, outside)) != self._welcomed:
             self._welcomed = welcome
             click.echo(welcome)
+            self._offer_inbox(project)
         log.news("Ready. Edit a file to restart, or press Ctrl-C to stop.", "green")
+
+    def _offer_inbox(self, project: Project) -> None:
+        """As the person who can see the most."""
+        email = min(project.reviewers, key=lambda each: each not in project.admins)
+        with self._servers.database.transaction() as tx:
+            click.echo(log.invitation(email, self._url + sessions.sign_in_path(tx, email)))
 
     def _report(self, error: HitlError) -> None:
         log.news(str(error), "red")

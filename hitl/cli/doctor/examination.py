@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from hitl.app import load_app
 from hitl.cli import explain
-from hitl.cli.doctor import files, records, services
+from hitl.cli.doctor import access, files, records, services
 from hitl.cli.doctor.deployment import Deployment
 from hitl.cli.doctor.findings import Finding, Findings, fail, ok, skip
 from hitl.cli.environment import running_dev
@@ -32,6 +32,7 @@ _IN_THE_DATABASE = {
     "policy in force": records.agreement,
     "on call": records.on_call,
     "cards": records.cards,
+    "unsent mail": access.unsent_mail,
     "jobs": records.failed_jobs,
     "holds": records.active_holds,
 }
@@ -54,6 +55,10 @@ def examine(settings: Settings) -> Report:
             "redis": _named("redis", services.redis, deployment),
             "api key": _named("api key", services.api_key, deployment),
             "slack": _named("slack", services.slack, deployment),
+            "secret key": _named("secret key", access.secret_key, deployment),
+            "public url": _named("public url", access.public_url, deployment),
+            "mail": _named("mail", access.mail, deployment),
+            "oidc": _named("oidc", access.oidc, deployment),
         }
     )
     yield from _named("shutdown", files.shutdown, app)

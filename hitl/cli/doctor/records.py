@@ -100,11 +100,12 @@ def cards(deployment: Deployment, tx: Tx) -> Findings:
         (ApprovalRow, ApprovalRow.review_id),
         (ResolutionRow, ResolutionRow.call_id),
     ):
-        waiting = sa.select(name, table.delivery_error).where(
-            table.closed_at.is_(None), table.delivery_error.is_not(None)
-        )
-        for subject, error in tx.execute(waiting.order_by(table.created_at)):
-            undelivered[error].append(subject)
+        for trouble in (table.delivery_error, table.mail_error):
+            waiting = sa.select(name, trouble).where(
+                table.closed_at.is_(None), trouble.is_not(None)
+            )
+            for subject, error in tx.execute(waiting.order_by(table.created_at)):
+                undelivered[error].append(subject)
     for error, subjects in undelivered.items():
         yield fail(
             f"Not delivered for {some_of(subjects)}: {error}\n"

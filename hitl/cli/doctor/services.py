@@ -64,14 +64,14 @@ def slack(deployment: Deployment) -> Findings:
     policies = deployment.policies.all().values() if deployment.policies else ()
     groups = [group for policy in policies for group in policy.groups.values()]
     channels = sorted({group.slack_channel for group in groups if group.slack_channel})
-    if not (settings.slack_bot_token or settings.slack_signing_secret):
+    if not (settings.slack_bot_token or settings.slack_signing_secret or settings.slack_app_token):
         if channels:
             yield warn(
                 f"The policy names {some_of(channels)}, but no card is posted there. "
                 "Set SLACK_BOT_TOKEN and SLACK_SIGNING_SECRET."
             )
         else:
-            yield skip("It is not set up, so people decide by CLI and API.")
+            yield skip("It is not set up, so no card is posted.")
     elif problems := checkup.problems(settings, channels):
         yield from map(fail, problems)
     elif channels or not deployment.policies:

@@ -1,0 +1,27 @@
+"""`hitl sign-in`. Like `hitl token`, it goes to the database."""
+
+import click
+
+from hitl.cli.environment import load_settings
+from hitl.cli.operator import connect
+from hitl.errors import ConfigError, InvalidInput
+from hitl.identity import sessions
+from hitl.policy import Policies
+from hitl.text import person
+
+
+@click.command("sign-in")
+@click.argument("address")
+def sign_in(address: str) -> None:
+    """Print a link that signs a reviewer or an admin in to the inbox, once, within 15 minutes."""
+    settings = load_settings()
+    database, policies = connect(settings), Policies(settings.hitl_policy)
+    if not (settings.hitl_public_url and settings.hitl_secret_key):
+        raise ConfigError("The inbox needs HITL_PUBLIC_URL and HITL_SECRET_KEY. See `hitl doctor`.")
+    with database.transaction() as tx:
+        if not sessions.tenants_of(tx, policies, person(address)):
+            raise InvalidInput(
+                f"{address} is in no group today, and is no admin. Add them to the policy."
+            )
+        path = sessions.sign_in_path(tx, address)
+    click.echo(f"{settings.hitl_public_url}{path}")

@@ -1,0 +1,129 @@
+"""Mail in trouble."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from hitl import jobs
+from hitl.alerts import raise_alert
+from hitl.channels.email import outbox
+from hitl.cli.doctor import records
+from hitl.runtime.keeping import Leases
+from hitl.runtime.worker import Worker
+from hitl.store.tables import AlertRow, JobRow
+from tests.mail.office import ANA, BEN, CAT, token_in
+from tests.waiting import wait_until
+
+
+def doctor(office):
+    with office.database.snapshot() as tx:
+        return " ".join(each.message for each in records.cards(None, tx))
+
+
+def test_a_bad_address_holds_up_nobody_and_shows_until_mail_gets_through(office, smtp):
+    smtp.refusals[ANA] = "550 No such user"
+    approval = office.ask()
+    assert "Mail did not reach ana@example.com" in office.h.approval(approval).delivery_error
+    assert "550 No such user" in doctor(office)
+    for request, alert in map(smtp.to, (BEN, CAT)):
+        assert request["Subject"].startswith("Approval needed")
+        assert "Mail cannot be delivered" in alert.text
+        assert "550 No such user" in alert.text
+    assert [each.untold for each in office.rows(AlertRow)] == [0]  # Ana's copy raised no other.
+    assert "mail" not in {job.kind for job in office.rows(JobRow)}
+
+    smtp.refusals.clear()
+    office.h.advance("16m")
+    assert smtp.to(ANA)[0]["In-Reply-To"] is None
+    assert office.h.approval(approval).delivery_error is None
+
+
+def test_a_mail_sent_twice_is_one_message_with_one_live_link(office, smtp, caplog):
+    smtp.replies = ["451 Lost, at http://hitl.test/m/quoted.token"]
+    approval = office.ask()
+    assert "451 Lost" in office.h.approval(approval).delivery_error
+    office.h.advance("5s")
+    first, second = smtp.to(ANA)
+    assert first["Message-ID"] == second["Message-ID"]
+    assert token_in(first) == token_in(second)
+    assert office.link(token_in(first)).state == "live"
+    assert office.h.approval(approval).delivery_error is None
+    assert office.rows(AlertRow) == []
+    assert "451 Lost" in str([vars(each) for each in caplog.records])
+    assert "quoted.token" not in str([vars(each) for each in caplog.records])
+
+
+def test_a_delay_that_lasts_is_alerted_and_a_mail_overtaken_by_the_decision_is_dropped(
+    office, smtp
+):
+    smtp.refusals[ANA] = "450 Try later"
+    approval = office.ask()
+    office.h.advance("12s")
+    assert "450 Try later" in smtp.to(BEN)[-1].text
+    office.h.decide(approval, "REJECTED", approver=BEN)
+    smtp.refusals.clear()
+    office.h.advance("1m")
+    assert [mail["Subject"][:5] for mail in smtp.to(ANA)] == ["Alert"]
+    assert office.h.approval(approval).delivery_error is None
+
+
+def test_email_with_no_server_shows_and_is_sent_once_there_is_one(office):
+    office.restart(smtp_url=None, hitl_mail_from=None)
+    approval = office.ask()
+    assert "SMTP_URL is not set" in office.h.approval(approval).delivery_error
+    assert "ana@example.com, ben@example.com, cat@example.com" in doctor(office)
+    assert "SMTP_URL is not set" in office.rows(AlertRow)[0].detail
+    office.restart()
+    office.h.advance("5s")
+    assert office.recipients() == [ANA, BEN, CAT]
+    assert doctor(office) == "None is undelivered."
+
+
+def test_slack_and_mail_each_keep_their_own_trouble(office, smtp, slack, monkeypatch):
+    monkeypatch.setattr("hitl.channels.alarm.Alarm.set", lambda *arguments: None)
+    office.restart(**{name.lower(): value for name, value in slack.env.items()})
+    assert office.h.approval(office.ask()).delivery_error is None  # Mail alone will do.
+
+    office.rewrite_policy("[groups.support]", '[groups.support]\nslack_channel = "C0MISSING"')
+    smtp.refusals[ANA] = "550 No such user"
+    approval = office.ask()
+    office.h.advance("5s")
+    assert len([mail for mail in smtp.to(BEN) if "Approval needed" in mail["Subject"]]) == 2
+    both = office.h.approval(approval).delivery_error
+    assert "The card did not reach C0MISSING" in both
+    assert "Mail did not reach ana@example.com" in both
+
+    slack.add_channel("C0MISSING")
+    office.h.advance("30s")
+    assert office.h.approval(approval).delivery_error.startswith("Mail did not reach")
+
+
+def test_a_server_that_hangs_takes_only_a_quarter_of_the_slots(office, smtp, monkeypatch):
+    monkeypatch.setattr("hitl.channels.alarm.Alarm.set", lambda *arguments: None)
+    with office.database.transaction() as tx:
+        outbox.add(tx, outbox.Purpose.SIGN_IN, [ANA, BEN, CAT], "default", destination="/")
+    *held, last = (job.job_id for job in office.rows(JobRow))
+    leases = Leases(office.database, office.engine.lease)
+    worker = Worker(office.engine, leases, channel=office.channel)
+    smtp.answering.clear()
+    with ThreadPoolExecutor() as threads:
+        for job_id in held:
+            threads.submit(worker.run, job_id, jobs.Kind.MAIL)
+        wait_until(lambda: smtp.hanging == 2)
+        worker.run(last, jobs.Kind.MAIL)
+        assert smtp.hanging == 2
+        smtp.answering.set()
+    office.h.advance("6s")
+    assert office.recipients() == [ANA, BEN, CAT]
+
+
+def test_a_mail_job_gives_up_visibly_but_an_alerts_ends_quietly(office, smtp, monkeypatch):
+    monkeypatch.setattr(jobs, "MAX_DELAYS", 1)
+    office.rewrite_policy(', "ben@example.com", "cat@example.com"', ', "ben@example.com"')
+    smtp.refusals[ANA] = "450 Try later"
+    with office.database.transaction() as tx:
+        raise_alert(tx, "default", "Trouble\nBcc: eve@example.com", "It broke")
+    office.ask()
+    office.h.advance("1m")
+    (failed,) = (job for job in office.rows(JobRow) if job.kind == "mail")
+    assert failed.failed_at
+    assert any("A mail job keeps failing" in mail.text for mail in smtp.to(BEN))
+    assert not any("eve@" in str(mail.message.items()) for mail in smtp.mails)

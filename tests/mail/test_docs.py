@@ -1,0 +1,22 @@
+from io import StringIO
+
+from dotenv import dotenv_values
+
+from hitl.testing import call
+from tests.docs.pages import blocks
+from tests.mail.office import ANA, BEN
+
+
+def test_the_pages_settings_start_the_inbox_and_their_policy_is_mailed(office, smtp):
+    examples = blocks("docs/sign-in.md", "dotenv") + blocks("docs/email.md", "dotenv")
+    settings = {
+        k.lower(): v for k, v in dotenv_values(stream=StringIO("\n".join(examples))).items()
+    }
+    office.restart(**settings)
+    assert "Sign in with accounts.google.com" in office.browser().get("/sign-in").text
+
+    office.restart(**settings | {"smtp_url": smtp.url})
+    office.rewrite_policy(office.policy_path.read_text(), *blocks("docs/email.md", "toml"))
+    office.ask(call("run_sql", query="SELECT 1"))
+    assert office.recipients() == [ANA, BEN]
+    assert smtp.mails[0].links[0].startswith("https://hitl.example.com/m/")

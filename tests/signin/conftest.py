@@ -1,0 +1,3 @@
+from tests.mail.conftest import office, smtp
+
+__all__ = ["office", "smtp"]

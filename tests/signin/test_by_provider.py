@@ -1,0 +1,121 @@
+import time
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+from hitl.cli.doctor import access
+from hitl.cli.doctor.deployment import Deployment
+from hitl.embedded.ports import free_port
+from hitl.errors import ConfigError, Forbidden
+from hitl.identity.provider import UNKNOWN_TIME, visitor_from
+from hitl.store.tables import SessionRow
+from tests.fakes.oidc import running_provider
+from tests.mail.office import ANA, SITE, path_of
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+VERIFIED = {"email": ANA, "email_verified": True}
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with running_provider() as running:
+        yield running
+
+
+@pytest.fixture
+def browser(office, provider):
+    office.restart(**provider.settings)
+    return office.browser()
+
+
+def sign_in(browser, provider, query="", tamper=str, **claims):
+    provider.add_user("someone", **claims)
+    there = browser.get(f"/sign-in/oidc{query}").location
+    return browser.get(path_of(provider.answer(tamper(there), sub="someone")))
+
+
+def test_a_verified_member_is_signed_in_as_of_when_the_provider_says(office, browser, provider):
+    asked = dict(parse_qsl(urlsplit(browser.get("/sign-in/oidc").location).query))
+    assert asked.keys() >= {"state", "nonce", "code_challenge"}
+    assert asked.keys().isdisjoint({"max_age", "prompt"})
+    assert asked["redirect_uri"] == f"{SITE}/sign-in/oidc/callback"
+    insisted = dict(parse_qsl(urlsplit(browser.get("/sign-in/oidc?fresh=1").location).query))
+    assert (insisted["max_age"], insisted["prompt"]) == ("0", "login")
+
+    then = int(time.time()) - 7200
+    claims = VERIFIED | {"email": "Ana@Example.com", "auth_time": then, "amr": ["pwd", "otp"]}
+    assert sign_in(browser, provider, "?next=/history", **claims).location == "/history"
+    assert browser.get("/approvals").status_code == 200
+    (row,) = office.rows(SessionRow)
+    assert (row.email, row.by_provider, row.multi_factor) == (ANA, True, True)
+    assert row.proved_at.timestamp() == then
+
+    assert sign_in(browser, provider, "?next=//evil.test", **VERIFIED).location == "/approvals"
+    (row,) = office.rows(SessionRow)  # It replaced the first.
+    assert not row.multi_factor
+
+
+def test_everything_else_gets_a_page_that_says_why(office, browser, provider):
+    def refused(answer, status, why):
+        assert (answer.status_code, answer.mimetype) == (status, "text/html")
+        assert why in answer.text
+        assert office.rows(SessionRow) == []
+
+    refused(sign_in(browser, provider, email=ANA), 403, "did not vouch")
+    refused(sign_in(browser, provider, email=ANA, email_verified=False), 403, "did not vouch")
+    refused(sign_in(browser, provider, **VERIFIED | {"email": "eve@x.test"}), 403, "not a reviewer")
+    undated = sign_in(browser, provider, "?fresh=1", **VERIFIED, auth_time=0)
+    refused(undated, 403, "auth_time")
+    replayed = sign_in(
+        browser, provider, "", lambda url: url.replace("nonce=", "nonce=x"), **VERIFIED
+    )
+    refused(replayed, 502, "could not be accepted")
+
+    there = browser.get("/sign-in/oidc").location
+    refused(browser.get(path_of(provider.answer(there, action="deny"))), 403, "did not sign you in")
+    back = path_of(provider.answer(there, sub="someone"))
+    refused(office.browser().get(back), 400, "another browser")
+
+    office.restart(**provider.settings | {"hitl_oidc_issuer": f"http://127.0.0.1:{free_port()}"})
+    refused(office.browser().get("/sign-in/oidc"), 502, "not answering")
+
+
+def test_the_doctor_asks_the_provider_and_the_mail_server(office, provider):
+    def found(check, **changes):
+        office.restart(**changes)
+        (finding,) = check(Deployment(office.settings, None, office.engine.policies, False))
+        return f"{finding.status} {finding.message}"
+
+    assert f"URI is {SITE}/sign-in/oidc/callback" in found(access.oidc, **provider.settings)
+    wrong = provider.settings | {"hitl_oidc_issuer": f"{provider.issuer}/realm"}
+    assert "Check HITL_OIDC_ISSUER" in found(access.oidc, **wrong)
+    assert found(access.mail).startswith("OK")
+    assert found(access.mail, smtp_url=None, hitl_mail_from=None).startswith("FAIL")
+    assert "guessed" in found(access.secret_key, hitl_secret_key="short")
+    assert "https" in found(access.public_url)
+    assert "under a path" in found(access.public_url, hitl_public_url=f"{SITE}/hitl")
+    assert "does not answer" in found(access.public_url, hitl_public_url=provider.issuer)
+    assert office.smtp.mails == []
+
+
+def test_a_provider_that_is_half_set_up_stops_start_up(office):
+    office.restart(hitl_oidc_client_secret="s3cret")
+    with pytest.raises(ConfigError, match="not HITL_OIDC_ISSUER or HITL_OIDC_CLIENT_ID") as refused:
+        office.browser()
+    assert "s3cret" not in str(refused.value)
+
+
+def test_claims_count_for_no_more_than_they_say():
+    def sign_in_of(**claims):
+        return visitor_from(VERIFIED | claims, NOW).sign_in
+
+    assert sign_in_of(iat=NOW.timestamp()).at == UNKNOWN_TIME
+    assert sign_in_of(auth_time=(NOW + timedelta(days=1)).timestamp()).at == NOW
+    assert sign_in_of(amr=["mfa"]).multi_factor
+    assert sign_in_of(acr="https://refeds.org/profile/mfa").multi_factor
+    for weak in (["otp"], ["otp", "sms"], ["pwd", "pin"], "mfa-less", [{}]):
+        assert not sign_in_of(amr=weak, acr="1").multi_factor
+    for unverified in ("false", 1, None):
+        with pytest.raises(Forbidden):
+            sign_in_of(email_verified=unverified)
