@@ -18,6 +18,7 @@ from hitl.settings import Settings
 
 from . import api, health, slack
 from .admission import shed_excess_requests
+from .inbox import pages
 from .openapi import complete
 from .problems import answer_errors_as_problems
 from .service import Service
@@ -31,6 +32,7 @@ def create_app(settings: Settings, engine: Engine) -> APIFlask:
         version=version("hitl-engine"),
         docs_path=None,
         static_folder=None,  # type: ignore[arg-type]
+        template_folder="inbox/templates",
     )
     app.config.update(
         MAX_CONTENT_LENGTH=limits.REQUEST_BYTES,
@@ -50,6 +52,7 @@ def create_app(settings: Settings, engine: Engine) -> APIFlask:
     answer_errors_as_problems(app)
     for blueprint in (*api.BLUEPRINTS, health.blueprint, slack.blueprint):
         app.register_blueprint(blueprint)
+    pages.install(app, settings)
     return app
 
 

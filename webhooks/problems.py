@@ -1,4 +1,4 @@
-"""Every error, as an RFC 9457 problem document."""
+"""Every error, as an RFC 9457 problem document, or as a page if a person is reading."""
 
 from http import HTTPStatus
 from typing import Any
@@ -12,6 +12,8 @@ from hitl import errors, limits
 from hitl.schemas.resources import Problem
 from hitl.telemetry import log
 from hitl.text import sendable
+
+from .inbox import errors as pages
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -37,14 +39,20 @@ def answer_errors_as_problems(app: APIFlask) -> None:
     app.register_error_handler(Exception, _unexpected)
 
 
+def status_of(error: errors.HitlError) -> int:
+    return next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+
+
 def problem(status: int, code: str, detail: str, headers: Any = None) -> Response:
+    if pages.is_for_a_person():
+        return pages.page(status, detail, headers)
     title = HTTPStatus(status).phrase
     body = Problem(title=title, status=status, detail=sendable(detail), code=code)
     return Response(body.model_dump_json(), status, headers, content_type=MEDIA_TYPE)
 
 
 def _ours(error: errors.HitlError) -> Response:
-    status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+    status = status_of(error)
     match error:
         case errors.Unauthenticated():
             return problem(status, error.code, str(error), {"WWW-Authenticate": "Bearer"})

@@ -81,9 +81,9 @@ class SmtpServer:
         self._loop.set_exception_handler(lambda loop, context: None)  # Failed handshakes.
         tls = self._tls if self.scheme == "smtps" else None
         listening = self._loop.create_server(self._session, sock=self._socket, ssl=tls)
-        self._server = self._loop.run_until_complete(listening)
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._server = asyncio.run_coroutine_threadsafe(listening, self._loop).result()
         return self
 
     def __exit__(self, *error):

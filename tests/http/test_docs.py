@@ -53,6 +53,7 @@ def test_the_manual_has_exactly_the_routes_of_the_application(site):
         f"{method} {rule.rule}"
         for rule in site.app.url_map.iter_rules()
         if not rule.rule.startswith(PREFIX)
+        and ".inbox." not in site.app.view_functions[rule.endpoint].__module__
         for method in rule.methods - {"HEAD", "OPTIONS"}
     }
 

@@ -32,6 +32,7 @@ class WorkflowRow(Row):
         sa.UniqueConstraint("tenant", "workflow_id"),
         sa.Index(None, "tenant", "key"),
         sa.Index(None, "tenant", "status", "key"),
+        sa.Index(None, "status", "key"),
         sa.CheckConstraint("(status = 'FAILED') = (error IS NOT NULL)", "error"),
     )
 

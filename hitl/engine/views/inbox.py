@@ -1,0 +1,118 @@
+"""One person's lists of approvals and unknown outcomes, across their tenants."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from hitl.engine.views import searching
+from hitl.engine.views.entries import Entry, entries
+from hitl.engine.views.viewers import Condition, ReviewTable, Viewer
+from hitl.schemas.enums import ApprovalStatus, RiskTier
+from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
+
+PAGE = 25
+BOTH: tuple[ReviewTable, ...] = (ApprovalRow, ResolutionRow)
+
+
+@dataclass(frozen=True)
+class Filter:
+    mine: bool = False
+    """Of the open ones, those that wait for their answer. Of the closed, those they answered."""
+    tables: tuple[ReviewTable, ...] = BOTH
+    status: ApprovalStatus | None = None
+    tier: RiskTier | None = None
+    search: str = ""
+    page: int = 1
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    has_more: bool
+    total: int | None = None
+
+    @property
+    def pages(self) -> int | None:
+        return self.total and -(-self.total // PAGE)
+
+
+def pending(tx: Tx, viewer: Viewer, wanted: Filter) -> Listing:
+    """Unknown outcomes first, oldest first, since they never expire. Then by time left."""
+    parts = []
+    for table in wanted.tables:
+        due = ApprovalRow.expires_at if table is ApprovalRow else table.created_at
+        chosen = _matching(table, wanted, due.label("at"), sa.literal(table is ApprovalRow))
+        whose = _awaiting(viewer, table, tx.now) if wanted.mine else viewer.sees(table)
+        parts.append(chosen.where(_is_open(table), whose))
+    found = sa.union_all(*parts).subquery()
+    review_id, at, expires = found.c
+    counted = sa.select(review_id, sa.func.count().over()).order_by(expires, at, review_id)
+    rows = tx.execute(counted.offset(_skipped(wanted)).limit(PAGE)).all()
+    total = rows[0][1] if rows else 0
+    return Listing(entries(tx, [row[0] for row in rows]), total > wanted.page * PAGE, total)
+
+
+def history(tx: Tx, viewer: Viewer, wanted: Filter) -> Listing:
+    """The latest first. It has no end, so it is not counted."""
+    parts = []
+    for table in wanted.tables:
+        at = table.closed_at
+        if table is ResolutionRow:  # An answer may take effect later.
+            at = sa.func.coalesce(at, ResolutionRow.takes_effect_at)  # type: ignore[assignment]
+        whose = viewer.answered(table) if wanted.mine else viewer.sees(table)
+        chosen = _matching(table, wanted, at.label("at")).where(at.is_not(None), whose)
+        newest = chosen.order_by(at.desc(), table.review_id)
+        parts.append(newest.limit(_skipped(wanted) + PAGE + 1))
+    review_id, closed_at = sa.union_all(*parts).subquery().c
+    ordered = sa.select(review_id).order_by(closed_at.desc(), review_id)
+    ids = tx.execute(ordered.offset(_skipped(wanted)).limit(PAGE + 1)).scalars().all()
+    return Listing(entries(tx, ids[:PAGE]), len(ids) > PAGE)
+
+
+def visible_among(tx: Tx, viewer: Viewer, review_ids: Collection[str]) -> set[str]:
+    each = (sa.select(t.review_id).where(t.review_id.in_(review_ids), viewer.sees(t)) for t in BOTH)
+    return set(tx.execute(sa.union_all(*each)).scalars()) if review_ids else set()
+
+
+def _matching(table: ReviewTable, wanted: Filter, *columns: Any) -> sa.Select[Any]:
+    chosen = sa.select(table.review_id, *columns).select_from(table)
+    call = ApprovalRow if table is ApprovalRow else CallRow
+    if call is CallRow:
+        chosen = chosen.join(CallRow, CallRow.call_id == table.call_id)
+    elif wanted.status:
+        chosen = chosen.where(ApprovalRow.status == wanted.status)
+    if wanted.tier:
+        chosen = chosen.where(call.risk_tier == wanted.tier)
+    if not wanted.search.strip():
+        return chosen
+    texts = [
+        *(table.review_id, table.call_id, table.workflow_id, table.tenant, call.tool),
+        *(WorkflowRow.requested_by, searching.request(), searching.unmasked_params(call)),
+        *([searching.preview_summary()] if table is ApprovalRow else []),
+    ]
+    chosen = chosen.join(WorkflowRow, WorkflowRow.key == table.workflow_key)
+    return chosen.where(searching.having_words(wanted.search, *texts))
+
+
+def _is_open(table: ReviewTable) -> Condition:
+    unanswered = ApprovalRow.preview_by if table is ApprovalRow else ResolutionRow.outcome
+    return table.closed_at.is_(None) & unanswered.is_(None)
+
+
+def _awaiting(viewer: Viewer, table: ReviewTable, now: datetime) -> Condition:
+    if table is ResolutionRow:
+        return viewer.reviews(table)
+    return sa.and_(
+        viewer.reviews(table),
+        ApprovalRow.expires_at > now,
+        ApprovalRow.requested_by.is_distinct_from(viewer.email),
+        ~viewer.answered(table),
+    )
+
+
+def _skipped(wanted: Filter) -> int:
+    return (wanted.page - 1) * PAGE

@@ -1,0 +1,77 @@
+"""The workflows of the tenants that one person administers."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from hitl import audit, masks
+from hitl.engine.views import searching
+from hitl.engine.views.inbox import PAGE
+from hitl.engine.views.paging import Window, matching
+from hitl.engine.views.viewers import Viewer
+from hitl.errors import NotFound
+from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.resources import AuditEvent, Page
+from hitl.store.database import Tx
+from hitl.store.tables import AuditEventRow, CallRow, WorkflowRow
+
+
+@dataclass(frozen=True)
+class Overview:
+    tenant: str
+    workflow_id: str
+    agent: str
+    status: WorkflowStatus
+    request: str
+    requested_by: str | None
+    created_at: datetime
+
+
+def workflows(
+    tx: Tx, viewer: Viewer, *, status: WorkflowStatus | None, search: str, page: int
+) -> tuple[list[Overview], bool]:
+    """A page of them, newest first, and whether there are more."""
+    table = WorkflowRow
+    chosen = sa.select(table).where(viewer.administers(table))
+    if status:
+        chosen = chosen.where(table.status == status)
+    if search.strip():
+        texts = table.workflow_id, table.tenant, table.agent, table.requested_by
+        chosen = chosen.where(searching.having_words(search, *texts, searching.request()))
+    rows = tx.all(chosen.order_by(table.key.desc()).offset((page - 1) * PAGE).limit(PAGE + 1))
+    return [overview(row) for row in rows[:PAGE]], len(rows) > PAGE
+
+
+def workflow_row(tx: Tx, viewer: Viewer, tenant: str, workflow_id: str) -> WorkflowRow:
+    chosen = matching(WorkflowRow, tenant, workflow_id=workflow_id)
+    row = tx.first(chosen.where(viewer.administers(WorkflowRow)))
+    if row is None:
+        raise NotFound
+    return row
+
+
+def timeline(tx: Tx, workflow: WorkflowRow, window: Window) -> Page[AuditEvent]:
+    """The latest events, oldest first. `next` leads to earlier ones."""
+    chosen = matching(AuditEventRow, workflow.tenant, workflow_id=workflow.workflow_id)
+    rows, cursor = window.read(tx, chosen, AuditEventRow.seq, newest_first=True)
+    return Page(items=audit.with_values(tx, rows[::-1]), next=cursor)
+
+
+def resolutions(tx: Tx, workflow: WorkflowRow) -> dict[str, str]:
+    """The id of each call's present resolution."""
+    asked = sa.select(CallRow.call_id, CallRow.resolution_id).filter_by(workflow_key=workflow.key)
+    return {call_id: review_id for call_id, review_id in tx.execute(asked) if review_id}
+
+
+def overview(row: WorkflowRow) -> Overview:
+    request = masks.scrub(row.request, row.secrets)
+    return Overview(
+        row.tenant,
+        row.workflow_id,
+        row.agent,
+        row.status,
+        request,
+        row.requested_by,
+        row.created_at,
+    )

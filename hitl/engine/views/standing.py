@@ -1,0 +1,103 @@
+"""Where one person stands with one review, so that a page can say so before they type.
+
+It grants nothing: the use cases judge every answer for themselves.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import cast
+
+import sqlalchemy as sa
+
+from hitl.approvals import decisions, reviews
+from hitl.audit import Actor
+from hitl.calls import records as calls
+from hitl.engine import assurance
+from hitl.engine.views.viewers import Viewer
+from hitl.errors import Forbidden, NotFound
+from hitl.schemas.enums import ApprovalStatus, Finding, Vote
+from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
+from hitl.workflows import records as workflows
+
+
+class Obstacle(StrEnum):
+    CLOSED = auto()
+    OVERDUE = auto()
+    """Its time is up, though no worker has closed it yet."""
+    ANSWERED = auto()
+    REQUESTER = auto()
+    ONLOOKER = auto()
+
+
+@dataclass(frozen=True)
+class Standing:
+    review: reviews.Review
+    """The rows are not masked."""
+    call: CallRow
+    workflow: WorkflowRow
+    obstacle: Obstacle | None
+    """Why they cannot answer."""
+    answer: Vote | Finding | None
+    """Their own."""
+    is_reviewer: bool
+    is_admin: bool
+    doubt: Forbidden | None
+    """Why their sign-in will not do for an answer that runs the call."""
+
+    @property
+    def may_reveal(self) -> bool:
+        return self.is_reviewer and self.obstacle in (None, Obstacle.ANSWERED)
+
+    @property
+    def sequel(self) -> str | None:
+        """The review that its call has gone on to."""
+        latest = self.call.resolution_id or self.call.approval_id
+        is_resolution = not reviews.is_approval(self.review.review_id)
+        if is_resolution and not self.call.resolution_id and not self._is_rerun:
+            return None
+        return None if latest == self.review.review_id else latest
+
+    @property
+    def _is_rerun(self) -> bool:
+        return cast(ResolutionRow, self.review).outcome is Finding.RETRY
+
+
+def standing(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Standing:
+    """One that they may not see is no different from one that does not exist."""
+    table = reviews.table_of(review_id)
+    roles = sa.select(viewer.reviews(table), viewer.administers(table)).select_from(table)
+    found = tx.execute(roles.where(table.review_id == review_id, viewer.sees(table))).first()
+    if found is None:
+        raise NotFound
+    is_reviewer, is_admin = found
+    review = reviews.get_either(tx, review_id)
+    call, workflow = calls.get(tx, review.call_id), workflows.get(tx, review.workflow_key)
+    answer, obstacle = _progress(tx, review, viewer.email)
+    doubt = None
+    try:
+        assurance.require(actor, call.risk_tier, reviews.requirements_of(review), tx.now)
+    except Forbidden as refusal:
+        doubt = refusal
+    obstacle = obstacle or (None if is_reviewer else Obstacle.ONLOOKER)
+    return Standing(review, call, workflow, obstacle, answer, is_reviewer, is_admin, doubt)
+
+
+def _progress(
+    tx: Tx, review: reviews.Review, email: str
+) -> tuple[Vote | Finding | None, Obstacle | None]:
+    if not reviews.is_approval(review.review_id):
+        resolution = cast(ResolutionRow, review)
+        finding = resolution.outcome if resolution.resolver == email else None
+        return finding, Obstacle.CLOSED if resolution.closed_at or resolution.outcome else None
+    approval = cast(ApprovalRow, review)
+    votes = {each.approver: each.decision for each in decisions.on(tx, [approval.review_id])}
+    if approval.status is ApprovalStatus.SUPERSEDED and decisions.editor_of(tx, approval) == email:
+        votes[email] = Vote.EDITED
+    applies = {
+        Obstacle.CLOSED: bool(approval.closed_at),
+        Obstacle.OVERDUE: tx.now >= approval.expires_at,
+        Obstacle.ANSWERED: email in votes,
+        Obstacle.REQUESTER: email == approval.requested_by,
+    }
+    return votes.get(email), next(filter(applies.get, applies), None)

@@ -1,0 +1,95 @@
+"""What one person may see in the inbox, by today's policies."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB, array
+
+from hitl.identity import roster
+from hitl.policy import Policies, Policy
+from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow, DecisionRow, ResolutionRow, WorkflowRow
+
+Condition = sa.ColumnElement[bool]
+ReviewTable = type[ApprovalRow] | type[ResolutionRow]
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A person's place in one policy."""
+
+    policy: Policy
+    groups: tuple[str, ...]
+    is_admin: bool
+
+
+@dataclass(frozen=True)
+class Viewer:
+    email: str
+    seats: Mapping[str | None, Seat]
+    """By tenant, or under None for all of them. Only those in which they have a place."""
+
+    @property
+    def is_admin(self) -> bool:
+        return any(seat.is_admin for seat in self.seats.values())
+
+    @property
+    def is_reviewer(self) -> bool:
+        return any(seat.groups for seat in self.seats.values())
+
+    def administers(self, table: ReviewTable | type[WorkflowRow]) -> Condition:
+        theirs = (_of(table, tenant) for tenant, seat in self.seats.items() if seat.is_admin)
+        return sa.or_(sa.false(), *theirs)
+
+    def reviews(self, table: ReviewTable) -> Condition:
+        """Those that one of their groups may decide."""
+        return sa.or_(
+            sa.false(),
+            *(_of(table, tenant) & _decides(table, seat) for tenant, seat in self._in_groups()),
+        )
+
+    def answered(self, table: ReviewTable) -> Condition:
+        if table is ResolutionRow:
+            return ResolutionRow.resolver.is_not_distinct_from(self.email)
+        return sa.exists().where(
+            DecisionRow.approval_id == ApprovalRow.review_id, DecisionRow.approver == self.email
+        )
+
+    def sees(self, table: ReviewTable) -> Condition:
+        told = (
+            _of(table, tenant) & table.escalated & _requires(table, "escalate_to", seat.groups)
+            for tenant, seat in self._in_groups()
+        )
+        return sa.or_(self.administers(table), self.reviews(table), *told, self.answered(table))
+
+    def _in_groups(self) -> list[tuple[str | None, Seat]]:
+        return [(tenant, seat) for tenant, seat in self.seats.items() if seat.groups]
+
+
+def viewer(tx: Tx, policies: Policies, email: str) -> Viewer:
+    seats = {}
+    for tenant, policy in policies.all().items():
+        groups = tuple(name for name, people in roster.read(tx, policy).items() if email in people)
+        if groups or email in policy.admins:
+            seats[tenant] = Seat(policy, groups, email in policy.admins)
+    return Viewer(email, seats)
+
+
+def _of(table: ReviewTable | type[WorkflowRow], tenant: str | None) -> Condition:
+    return sa.true() if tenant is None else table.tenant == tenant
+
+
+def _decides(table: ReviewTable, seat: Seat) -> Condition:
+    if table is ApprovalRow:
+        return ApprovalRow.deciders.overlap(array(seat.groups, type_=sa.Text))
+    stands_in = _requires(table, "escalate_to", seat.groups, escalation_decides=True)
+    decides = _requires(table, "group", seat.groups) | (table.escalated & stands_in)
+    if seat.policy.default_requirement.group in seat.groups:  # As in `keep_answerable`.
+        return decides | ~_requires(table, "group", seat.policy.groups.keys())
+    return decides
+
+
+def _requires(table: ReviewTable, key: str, groups: Collection[str], **more: bool) -> Condition:
+    wanted = array([sa.cast([{key: group, **more}], JSONB) for group in groups])
+    return sa.cast(table.requirements, JSONB).bool_op("@>")(sa.any_(wanted))
