@@ -7,6 +7,7 @@ from typing import Any
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 
+from hitl.channels.slack.socket_mode import SocketMode
 from hitl.runtime.broker import Broker
 from hitl.runtime.wiring import open_engine
 from hitl.settings import Settings
@@ -21,15 +22,20 @@ _CONNECTIONS = 10
 def serve(settings: Settings, host: str) -> None:
     broker = Broker(settings.require_redis_url())
     engine = open_engine(settings, doorbell=broker.ring, connections=_CONNECTIONS)
+    app = create_app(settings, engine)
+    receiver = app.extensions["hitl.slack"]
+    socket = SocketMode(settings, receiver) if settings.slack_app_token else None
     duties = ExitStack()
 
     def begin(worker: object) -> None:
         broker.warm_up()
         gc.freeze()  # Or each full collection would stall a click while it walked the libraries.
         duties.enter_context(Heartbeat(engine, WEB).beating())
+        if socket:
+            duties.enter_context(socket.serving())
 
     _Gunicorn(
-        create_app(settings, engine),
+        app,
         bind=f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}",
         workers=settings.web_concurrency,
         worker_class="gthread",

@@ -40,11 +40,12 @@ def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list
 
 
 def mark_handled(tx: Tx, click: ClickRow) -> bool:
-    """False if it already was."""
+    """False if it already was. What was typed goes, since an edit may hold a sensitive value."""
+    sender = {name: value for name, value in click.payload.items() if name in ("origin", "user_id")}
     marked = (
         sa.update(ClickRow)
         .where(ClickRow.click_id == click.click_id, ClickRow.handled_at.is_(None))
-        .values(handled_at=NOW)
+        .values(handled_at=NOW, payload=sender)
     )
     return tx.value(marked.returning(ClickRow.click_id)) is not None
 

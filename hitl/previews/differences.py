@@ -70,12 +70,15 @@ def _lines(old: Any, new: Any, is_long: bool, differ: Differ) -> Iterator[Line]:
     sides = [each for each in (old, new) if each is not _ABSENT]
     if all(isinstance(each, str) for each in sides):
         if any("\n" in each for each in sides) or (is_long and len(sides) == 1):
-            texts = ([] if each is _ABSENT else each.split("\n") for each in (old, new))
-            yield from differ.of_lines(*texts)
+            yield from differ.of_lines(_lines_of(old), _lines_of(new))
         elif is_long:
             yield from differ.of_line(old, new)
     elif is_long and all(isinstance(each, list) for each in sides):
         yield from differ.of_lines(*(list(map(as_json, _or(each, []))) for each in (old, new)))
+
+
+def _lines_of(side: Any) -> list[str]:
+    return [] if side is _ABSENT else side.split("\n")
 
 
 def _or(side: Any, nothing: Any) -> Any:

@@ -27,13 +27,13 @@ def settings_for(slack, **changes):
 class Office:
     """The engine with its jobs inline, the real receiver, and a Slack workspace."""
 
-    def __init__(self, database, slack, policy_path, alarms):
+    def __init__(self, database, slack, policy_path, alarms, **settings):
         self.slack, self.database, self.policy_path = slack, database, policy_path
         self.alarms, self.effects = alarms, []
         self.users = SimpleNamespace(**{n: slack.add_user(f"{n}@example.com") for n in PEOPLE})
         for channel in ("C0SUPPORT", "C0MANAGERS", "C0FINANCE"):
             slack.add_channel(channel)
-        settings = settings_for(slack)
+        settings = settings_for(slack, **settings)
         self.engine = Engine(
             database, shop.build(self.effects), Policies(policy_path), DEFAULT_LEASE
         )
@@ -106,10 +106,10 @@ def open_office(database, slack, tmp_path, monkeypatch, patience):
     alarms = []
     monkeypatch.setattr(Alarm, "set", lambda self, seconds, action: alarms.append(action))
 
-    def opened(policy=shop.POLICY, **by_tenant):
+    def opened(policy=shop.POLICY, hitl_public_url=None, **by_tenant):
         for tenant, text in ({"default": policy} | by_tenant).items():
             (tmp_path / f"{tenant}.toml").write_text(text)
-        return Office(database, slack, tmp_path, alarms)
+        return Office(database, slack, tmp_path, alarms, hitl_public_url=hitl_public_url)
 
     yield opened
     malformed = ("invalid_blocks", "invalid_arguments", "msg_too_long", "no_text")

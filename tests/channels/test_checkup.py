@@ -29,6 +29,17 @@ def test_a_bad_setting_is_named(slack, changes, words):
     assert words in problem
 
 
+def test_socket_mode_needs_an_app_token_that_works_and_no_signing_secret(slack):
+    def problems_with(token):
+        return problems(settings_for(slack, slack_app_token=token, slack_signing_secret=None), [])
+
+    assert problems_with(slack.app_token) == []
+    assert slack.sockets.opened == []
+    for token in ("xapp-wrong", slack.bot_token, "xapp-\u2026"):
+        (problem,) = problems_with(token)
+        assert problem.startswith("SLACK_APP_TOKEN") and "connections:write" in problem
+
+
 @pytest.mark.parametrize("scope", LEAST_SCOPES)
 def test_a_missing_scope_is_named(slack, scope):
     slack.scopes.remove(scope)

@@ -18,6 +18,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from contextlib import ExitStack
+from functools import cached_property
 from urllib.parse import parse_qsl, urlsplit
 
 from slack_sdk import WebClient
@@ -27,6 +28,7 @@ from tests.fakes.faults import Hold, HttpError
 from tests.fakes.slack_blocks import Modal, problems
 from tests.fakes.slack_interactions import Click, block_actions, signed_request, view_submission
 from tests.fakes.slack_methods import METHODS, SlackError, require, respond
+from tests.fakes.slack_sockets import Sockets
 from tests.fakes.slack_state import Call, Channel, User, View, new_id, with_ids
 
 LEAST_SCOPES = ("chat:write", "users:read", "users:read.email")
@@ -39,6 +41,7 @@ class FakeSlack:
         self.app_id = "A0HITL"
         self.bot_token = f"xoxb-fake-{secrets.token_hex(8)}"
         self.signing_secret = secrets.token_hex(16)
+        self.app_token = f"xapp-fake-{secrets.token_hex(8)}"
         self.scopes = list(scopes)
         self.one_post_a_second = one_post_a_second
         self.token_revoked = False
@@ -66,6 +69,11 @@ class FakeSlack:
             "SLACK_BOT_TOKEN": self.bot_token,
             "SLACK_SIGNING_SECRET": self.signing_secret,
         }
+
+    @cached_property
+    def sockets(self):
+        """Socket Mode, which an app has once SLACK_APP_TOKEN is `app_token`."""
+        return self._stack.enter_context(Sockets(self.app_id))
 
     def client(self):
         return WebClient(self.bot_token, base_url=self.api_url, retry_handlers=[])
@@ -125,7 +133,10 @@ class FakeSlack:
 
     def submit(self, view, values=None):
         """Likewise for a dialog, submitted by the user for whom it was opened."""
-        return self.sign(view_submission(self, view, values))
+        return self.sign(self.submit_payload(view, values))
+
+    def submit_payload(self, view, values=None):
+        return view_submission(self, view, values)
 
     def turn(self, view, answer):
         """The dialog that the app's answer to a submission puts in the place of `view`."""
@@ -150,6 +161,11 @@ class FakeSlack:
         with self._lock:
             if call.method == "response_url":
                 return respond(self, path.removeprefix("/actions/"), call.params)
+            if call.method == "apps.connections.open":
+                require(authorization, "not_authed")
+                require(authorization != f"Bearer {self.bot_token}", "not_allowed_token_type")
+                require(authorization == f"Bearer {self.app_token}", "invalid_auth")
+                return {"url": self.sockets.new_url()}
             require(call.method in METHODS, "unknown_method")
             require(authorization, "not_authed")
             require(authorization == f"Bearer {self.bot_token}", "invalid_auth")

@@ -19,6 +19,10 @@ _TIMEOUT_SECONDS = 10
 _PASSING = {"internal_error", "fatal_error", "service_unavailable", "request_timeout"}
 
 _NEW_TOKEN = "Set SLACK_BOT_TOKEN to the Bot User OAuth Token on the app's Install App page."
+_NEW_APP_TOKEN = (
+    "Turn on the app's Socket Mode, and make an app-level token with the scope "
+    "`connections:write` on its Basic Information page."
+)
 _INVITE = "Invite the app there, with `/invite @hitl`."
 _REMEDIES = {
     "not_authed": _NEW_TOKEN,
@@ -78,6 +82,20 @@ class Api:
             answer = client.send_dict(body)
         if answer.status_code != HTTPStatus.OK:
             raise _failure(answer.status_code, "expired_url", answer.headers)
+
+
+def socket_url(settings: Settings) -> str:
+    """For one connection in Socket Mode. Asking for it opens none."""
+    token = settings.slack_app_token.get_secret_value().strip() if settings.slack_app_token else ""
+    if not (token.isascii() and token.isprintable()):
+        raise ConfigError(f"SLACK_APP_TOKEN has a character that no token has. {_NEW_APP_TOKEN}")
+    client = WebClient(base_url=settings.slack_api_url, timeout=_TIMEOUT_SECONDS, retry_handlers=[])
+    try:
+        with _sorting_failures():
+            return str(client.apps_connections_open(app_token=token)["url"])
+    except Refused as error:
+        cause = f"SLACK_APP_TOKEN does not work. Slack answered `{error.code}`."
+        raise ConfigError(f"{cause} {_NEW_APP_TOKEN}") from error
 
 
 def header(headers: Mapping[str, Any], name: str) -> str:

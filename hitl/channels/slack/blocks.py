@@ -1,10 +1,11 @@
 """The few blocks that we use, each within Slack's limits.
 
-What anyone else wrote goes in as `plain` or `boxed`, where Slack reads no mention, link or
+What anyone else wrote goes in as `plain` or as rich text, where Slack reads no mention, link or
 formatting.
 """
 
 import html
+import unicodedata
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -20,6 +21,8 @@ from slack_sdk.models.blocks import (
     RichTextBlock,
     RichTextElementParts,
     RichTextPreformattedElement,
+    RichTextQuoteElement,
+    RichTextSectionElement,
     SectionBlock,
     StaticSelectElement,
 )
@@ -59,11 +62,30 @@ def boxed(text: str) -> Block:
     return RichTextBlock(elements=[RichTextPreformattedElement(elements=[literal])])
 
 
+def quoted(text: str) -> Block:
+    literal = RichTextElementParts.Text(text=visible(text))
+    return RichTextBlock(elements=[RichTextQuoteElement(elements=[literal])])
+
+
+def prose(text: str, *, bold: bool = False) -> Block:
+    style = RichTextElementParts.TextStyle(bold=True) if bold else None
+    literal = RichTextElementParts.Text(text=visible(text), style=style)
+    return RichTextBlock(elements=[RichTextSectionElement(elements=[literal])])
+
+
+def link(url: str, words: str) -> str:
+    """Markup."""
+    return f"<{escaped(url).replace('|', '%7C')}|{words}>"
+
+
 def pieces(text: str, limit: int = TEXT_CHARS) -> Iterator[str]:
     """Each fits however Slack counts: escaped or not, in code points or UTF-16."""
     start = width = 0
     for position, char in enumerate(text):
         step = 5 if char in "<>&" else 2 if char > "\uffff" else 1
+        # Cut from its neighbour, an emoji's joiner is spelled out.
+        if char > "\x7f" and unicodedata.category(char) in ("Cf", "Mn"):
+            step = max(step, len(visible(char)))
         if width + step > limit:
             yield text[start:position]
             start, width = position, 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from hitl.channels.slack.api import SCOPES, Api, Refused, header
+from hitl.channels.slack.api import SCOPES, Api, Refused, header, socket_url
 from hitl.errors import ConfigError
 from hitl.jobs import Postponed
 from hitl.settings import Settings
@@ -11,10 +11,18 @@ from hitl.settings import Settings
 def problems(settings: Settings, channel_ids: Iterable[str]) -> list[str]:
     """Each gives a cause and its remedy."""
     found = []
-    if not settings.slack_signing_secret:
+    if settings.slack_app_token:
+        try:
+            socket_url(settings)
+        except ConfigError as error:
+            found.append(str(error))
+        except Postponed as error:
+            found.append(f"SLACK_APP_TOKEN could not be checked. {error}")
+    elif not settings.slack_signing_secret:
         found.append(
             "SLACK_SIGNING_SECRET is not set, so every click is refused. "
-            "Copy it from the app's Basic Information page."
+            "Copy it from the app's Basic Information page, "
+            "or set SLACK_APP_TOKEN for Socket Mode."
         )
     if not settings.slack_bot_token:
         return [

@@ -20,11 +20,16 @@ class Origin(BaseModel, frozen=True):
     """Of the whole request: the next to be shown."""
 
 
-class Click(BaseModel, frozen=True):
+class Sender(BaseModel, frozen=True, hide_input_in_errors=True):
+    """All that is kept of a click once it has been handled."""
+
     origin: Origin
+    user_id: str
+
+
+class Click(Sender, frozen=True):
     occurrence: str
     """Slack's name for this one press or dialog."""
-    user_id: str
     is_outsider: bool
     """The payload itself says that they are of another workspace."""
     answer: Answer

@@ -22,11 +22,12 @@ class Slack:
     engine: Engine
     api: Api
     people: People
+    settings: Settings
 
     @classmethod
     def open(cls, engine: Engine, settings: Settings) -> Self:
         api = Api(settings)
-        return cls(engine, api, People(api))
+        return cls(engine, api, People(api), settings)
 
     def post(self, address: str, content: dict[str, Any], **options: Any) -> Any:
         # Unfurling would have Slack fetch whatever link the model wrote.
@@ -67,13 +68,15 @@ class Slack:
 
     def draw(self, card: Card, address: str, *, repeated: bool = False) -> dict[str, Any]:
         """The card as one channel sees it."""
+        url = self.settings.review_url(card.review_id)
         told = [
             name for name in card.escalated_to if self.addresses(card.tenant, [name]) == [address]
         ]
         if not (told and card.is_open) or address in self.addresses(card.tenant, card.groups):
-            return layout.message(card, repeated=repeated)
+            return layout.message(card, url, repeated=repeated)
         return layout.message(
             card,
+            url,
             heading=self.escalation(card, told),
             buttons=not card.deciders.isdisjoint(told),
             repeated=repeated,

@@ -6,7 +6,7 @@ from hitl.audit import Actor
 from hitl.channels.cards import read_card
 from hitl.channels.slack import posts
 from hitl.channels.slack.api import Refused
-from hitl.channels.slack.click import Click
+from hitl.channels.slack.click import Click, Sender
 from hitl.channels.slack.client import Slack
 from hitl.engine.click import Answer, apply_click
 from hitl.errors import DatabaseUnavailable, Forbidden
@@ -29,11 +29,11 @@ def judge(slack: Slack, job: JobRow) -> None:
     with database.transaction() as tx:
         refusal = clicks.refusal_of(tx, row)
     if refusal:
-        click = Click.model_validate(row.payload)
+        sender = Sender.model_validate(row.payload)
         try:
-            slack.whisper(click.origin, click.user_id, f"That did not count. {refusal}")
+            slack.whisper(sender.origin, sender.user_id, f"That did not count. {refusal}")
         except Refused as error:
-            log.warning("slack.refused", user=click.user_id, error=str(error))
+            log.warning("slack.refused", user=sender.user_id, error=str(error))
 
 
 def _let_go_first(slack: Slack, earlier: ClickRow) -> None:

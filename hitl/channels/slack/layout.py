@@ -20,6 +20,7 @@ from hitl.channels.slack.blocks import (
     boxed,
     escaped,
     label,
+    link,
     local_time,
     markup,
     paragraphs,
@@ -27,6 +28,7 @@ from hitl.channels.slack.blocks import (
     reason_input,
     within,
 )
+from hitl.channels.slack.preview import passages
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.schemas.resources import Sibling
 from hitl.text import to_json, visible
@@ -37,6 +39,7 @@ NEEDS_REASON = ":reasoned"
 
 # About two screens of a phone.
 _PARAMS_CHARS = 1500
+_REPEATED_PARAMS_CHARS = 700
 _FACT_CHARS = 600
 _STATUS_CHARS = 300
 _STATUS_LINES = 10
@@ -50,20 +53,27 @@ _TWIN = (
 
 
 def message(
-    card: Card, *, heading: str | None = None, buttons: bool = True, repeated: bool = False
+    card: Card,
+    url: str | None,
+    *,
+    heading: str | None = None,
+    buttons: bool = True,
+    repeated: bool = False,
 ) -> dict[str, Any]:
-    """`heading` is markup."""
+    """`url` is its page in the inbox. `heading` is markup."""
+    to_inbox = [markup(link(url, "Open in the inbox"))] if url else []
     blocks = [
         HeaderBlock(text=plain(within(card.title, 150))),
         *([SectionBlock(text=markup(heading))] if heading else []),
-        *_body(card),
-        *(_controls(card) if buttons and card.is_open else []),
+        *_body(card, url),
+        *(_controls(card, url) if buttons and card.is_open else []),
         ContextBlock(
-            block_id=card.review_id, elements=list(map(plain, _small_print(card, repeated)))
+            block_id=card.review_id, elements=[*to_inbox, *map(plain, _small_print(card, repeated))]
         ),
     ]
     params = ", ".join(f"{name}: {to_json(value)}" for name, value in card.params.items())
-    gist = within(f"{card.title} ({params[:300] or 'no params'})", 300)
+    alarm = "⚠️ " * bool(card.is_open and card.depiction.warnings)
+    gist = within(f"{alarm}{card.title} ({params[:300] or 'no params'})", 300)
     return content(" ".join(filter(None, [heading, escaped(gist)])), blocks)
 
 
@@ -77,7 +87,8 @@ def content(text: str, blocks: list[Block]) -> dict[str, Any]:
 
 
 def in_full(card: Card) -> list[Block]:
-    blocks = [label("Params"), *paragraphs(written_out(card.params))]
+    blocks = [block for each in passages(card) for block in each.in_full()]
+    blocks += [label("Params"), *paragraphs(written_out(card.params))]
     if card.siblings:
         blocks += [_siblings_label(card), *paragraphs(_listed(card.siblings))]
     for fact in card.facts:
@@ -85,14 +96,20 @@ def in_full(card: Card) -> list[Block]:
     return [*blocks, label("Status"), *paragraphs("\n".join(card.status))]
 
 
-def _body(card: Card) -> Iterator[Block]:
-    params = shortened(card.params, _PARAMS_CHARS)
+def _body(card: Card, url: str | None) -> Iterator[Block]:
+    preview = passages(card)
+    is_repeat = card.depiction.statements or card.depiction.mail
+    params = shortened(card.params, _REPEATED_PARAMS_CHARS if is_repeat else _PARAMS_CHARS)
     facts = [clip(visible(fact.text), _FACT_CHARS) for fact in card.facts]
     status = [clip(visible(line), _STATUS_CHARS) for line in card.status]
     if (surplus := len(status) - _STATUS_LINES) > 0:
         status[:surplus] = [f"[cut: {surplus} earlier votes]"]
     whole = written_out(card.params), *(fact.text for fact in card.facts), *card.status
 
+    for passage in preview:
+        yield from passage.on_the_card()
+    if preview:
+        yield label("Params")
     yield boxed(params)
     yield ContextBlock(elements=list(_summary(card)))
     if siblings := _listed_briefly(card.siblings):
@@ -102,8 +119,8 @@ def _body(card: Card) -> Iterator[Block]:
         yield label(fact.label)
         yield from paragraphs(text)
     is_cut = [params, *facts, *status] != [visible(text) for text in whole]
-    if is_cut or siblings != _listed(card.siblings):
-        yield _way_to_the_whole(card)
+    if is_cut or siblings != _listed(card.siblings) or any(each.is_cut for each in preview):
+        yield _way_to_the_whole(card, url)
     yield DividerBlock()
     if card.warning:
         yield from paragraphs(f"⚠ {card.warning}")
@@ -133,11 +150,21 @@ def _listed_briefly(siblings: Sequence[Sibling]) -> str:
     return f"{shown}\n[cut: {len(rest)} more. {tally}]"
 
 
-def _way_to_the_whole(card: Card) -> Block:
+def _way_to_the_whole(card: Card, url: str | None) -> Block:
+    words = "*Some of this is cut.*"
+    if url:
+        words += f" {link(url, 'Read it all in the inbox')}."
+    elif not card.is_open:
+        what = (
+            f"approvals show {card.review_id}"
+            if card.attempt is None
+            else f"calls show {card.call_id}"
+        )
+        words += f" Read it with `hitl {what}`."
     if not card.is_open:
-        return SectionBlock(text=markup("*Some of this is cut.* The audit trail has all of it."))
+        return SectionBlock(text=markup(words))
     button = ButtonElement(text=plain("Show all"), action_id=SHOW_ALL, value=card.review_id)
-    return SectionBlock(text=markup("*Some of this is cut.*"), accessory=button)
+    return SectionBlock(text=markup(words), accessory=button)
 
 
 def _summary(card: Card) -> Iterator[Any]:
@@ -148,7 +175,12 @@ def _summary(card: Card) -> Iterator[Any]:
         yield markup(f"Expires {local_time(card.expires_at)}")
 
 
-def _controls(card: Card) -> Iterator[Block]:
+def _controls(card: Card, url: str | None) -> Iterator[Block]:
+    choices = card.choices
+    if card.sign_in_demand:
+        choices = (Choice.REJECT,)
+        way = f" *{link(url, 'Approve it there')}*." if url else ""
+        yield SectionBlock(text=markup(escaped(card.sign_in_demand) + way))
     yield reason_input(reason_title(card), optional=not card.needs_reason)
     about = card.review_id if card.attempt is None else f"{card.review_id}:{card.attempt}"
     yield ActionsBlock(
@@ -160,7 +192,7 @@ def _controls(card: Card) -> Iterator[Block]:
                 value=about,
                 style=_STYLES.get(choice),
             )
-            for choice in card.choices
+            for choice in choices
         ],
     )
 

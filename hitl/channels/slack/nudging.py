@@ -1,15 +1,17 @@
 """The REMINDER and ESCALATION jobs."""
 
+from datetime import timedelta
+
 import sqlalchemy as sa
 from slack_sdk.models.blocks import Block, SectionBlock
 
-from hitl import jobs
+from hitl import jobs, limits
 from hitl.channels.cards import Card, read_card
 from hitl.channels.slack import layout, pacing, posts
 from hitl.channels.slack.api import Refused
 from hitl.channels.slack.blocks import escaped, local_time, markup, within
 from hitl.channels.slack.client import Slack
-from hitl.channels.slack.pacing import Lane
+from hitl.channels.slack.pacing import Lane, NotYet
 from hitl.errors import HitlError
 from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
@@ -59,6 +61,8 @@ def _card_and_threads(slack: Slack, job: JobRow) -> tuple[Card, list[Post]]:
     with slack.engine.database.snapshot() as tx:
         card = read_card(tx, slack.engine, job.key)
         known = [post for post in posts.of(tx, job.key) if post.ts]
+    if card.previewing:
+        raise NotYet("Its preview is being made.", timedelta(seconds=limits.PREVIEW_SECONDS))
     first_in_each_channel = {post.channel: post for post in reversed(known)}
     return card, list(first_in_each_channel.values())
 

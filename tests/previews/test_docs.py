@@ -1,0 +1,27 @@
+from hitl.app import Part
+from hitl.previews import depict
+from tests.docs.conftest import run_example  # noqa: F401
+from tests.docs.pages import blocks
+
+PAGE = "docs/previews.md"
+
+
+def test_the_hooks_example_passes(run_example):  # noqa: F811
+    agent, tests, _ = blocks(PAGE, "python")
+    assert run_example(agent, '[groups.billing]\nmembers = ["ana@example.com"]', tests) == 1
+
+
+def test_the_migrations_example_shows_what_the_page_says(database_url, monkeypatch):
+    monkeypatch.setenv("SHOP_DATABASE_URL", database_url)
+    exec(blocks(PAGE, "python")[-1], names := {})
+    names["migrate"]("CREATE TABLE orders (id int, note text)")
+    params = {"sql": "ALTER TABLE orders ADD paid bool NOT NULL DEFAULT false, DROP note"}
+
+    shown = depict(params, names["migrate"].invoke(None, params, Part.PREVIEW))
+
+    changes = [
+        f"{each.field}: {each.before or '(none)'} → {each.after or '(none)'}"
+        for each in shown.changes
+        if not each.is_same
+    ]
+    assert [*shown.warnings, shown.summary, *changes] == blocks(PAGE, "text")[0].splitlines()
