@@ -1,11 +1,12 @@
 """`hitl approvals`."""
 
+import re
 from typing import Any
 
 import click
 
 from hitl import limits
-from hitl.cli import display, output
+from hitl.cli import display, output, previews
 from hitl.cli.api import Api, Refused, Server
 from hitl.cli.options import (
     Id,
@@ -91,6 +92,7 @@ def show(approval_id: str, as_json: bool) -> None:
             "No card": approval.delivery_error,
         }
     )
+    previews.show(approval)
     display.params(approval.params)
     if approval.siblings:
         output.say()
@@ -142,7 +144,8 @@ def reject(approval_id: str, **options: Any) -> None:
 def edit(approval_id: str, **options: Any) -> None:
     """Change params, and approve the changed call.
 
-    A param that is text takes VALUE as it is. Any other takes JSON.
+    A param that is text takes VALUE as it is. Any other takes JSON. A masked one takes
+    whichever suits it.
     """
     _decide(approval_id, Vote.EDITED, **options)
 
@@ -167,7 +170,7 @@ def _decide(
             for name, text in changes.items()
         }
     try:
-        receipt = api.post(Receipt, f"/approvals/{approval_id}/decision", decision=vote, **body)
+        receipt = _post(api, approval, vote, body)
     except Refused as refusal:
         if refusal.code == "reason_required":
             raise InvalidInput(f'{refusal} Add --reason "...".') from None
@@ -186,6 +189,24 @@ def _decide(
         output.suggest(f"hitl approvals approve {approval.approval_id}  # by another reviewer")
     else:
         display.standing(display.follow(api, approval.workflow_id, wait))
+
+
+def _post(api: Api, approval: Approval, vote: Vote, body: dict[str, Any]) -> Receipt:
+    """A mask does not tell a param's type. So its value goes as text, and if refused, as JSON."""
+    path = f"/approvals/{approval.approval_id}/decision"
+    try:
+        return api.post(Receipt, path, decision=vote, **body)
+    except Refused as refusal:
+        as_json = {
+            name: value
+            for name, text in body.get("params", {}).items()
+            if name in approval.sensitive
+            and re.search(rf"(^|; ){re.escape(name)}[:.]", str(refusal))
+            if not isinstance(value := json_or_text(text), str)
+        }
+        if refusal.code != InvalidParams.code or not as_json:
+            raise
+    return api.post(Receipt, path, decision=vote, **body | {"params": body["params"] | as_json})
 
 
 def _one_who_may(candidates: list[Api], approval: Approval) -> Api:
