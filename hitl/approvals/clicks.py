@@ -12,6 +12,8 @@ from hitl.store.tables import NOW, ClickRow
 
 # Far longer than a signed request can be replayed.
 _REMEMBERED_FOR = timedelta(days=1)
+# With its occurrence, a short answer could be guessed from the click's id.
+_FORGOTTEN = ("answer", "occurrence")
 
 _RECEIVE = insert(ClickRow).on_conflict_do_nothing().returning(ClickRow.click_id)
 _UNHANDLED = (
@@ -41,7 +43,7 @@ def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list
 
 def mark_handled(tx: Tx, click: ClickRow) -> bool:
     """False if it already was. What was typed goes, since an edit may hold a sensitive value."""
-    sender = {name: value for name, value in click.payload.items() if name in ("origin", "user_id")}
+    sender = {name: value for name, value in click.payload.items() if name not in _FORGOTTEN}
     marked = (
         sa.update(ClickRow)
         .where(ClickRow.click_id == click.click_id, ClickRow.handled_at.is_(None))

@@ -21,7 +21,7 @@ class Origin(BaseModel, frozen=True):
 
 
 class Sender(BaseModel, frozen=True, hide_input_in_errors=True):
-    """All that is kept of a click once it has been handled."""
+    """What can still be read of a click once it has been handled."""
 
     origin: Origin
     user_id: str
