@@ -6,6 +6,7 @@ import pytest
 
 from hitl import jobs
 from hitl.channels.email import planning
+from hitl.engine.preview import begin
 from hitl.store.tables import JobRow
 from tests.mail.office import ANA, BEN, CAT, MIA, SITE, refund, token_in
 
@@ -74,8 +75,6 @@ def test_nothing_is_mailed_while_the_preview_is_awaited(office, smtp):
         planning.plan(engine, Mock(kind=jobs.Kind.CARD, key=job.key), can_send=True)
         seen.extend(each.kind for each in office.rows(JobRow))
         return begin(engine, job)
-
-    from hitl.engine.preview import begin
 
     seen = []
     with patch("hitl.engine.preview.begin", show_the_card_early):
