@@ -94,7 +94,7 @@ def _in_utc(at: datetime) -> str:
 
 
 def _span(seconds: float, most: int) -> str:
-    parts = []
+    parts: list[str] = []
     for unit, size in _SPANS:
         count, seconds = divmod(seconds, size)
         if count or parts:

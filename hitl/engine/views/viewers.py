@@ -82,7 +82,7 @@ def _of(table: ReviewTable | type[WorkflowRow], tenant: str | None) -> Condition
 
 def _decides(table: ReviewTable, seat: Seat) -> Condition:
     if table is ApprovalRow:
-        return ApprovalRow.deciders.overlap(array(seat.groups, type_=sa.Text))
+        return ApprovalRow.deciders.bool_op("&&")(array(seat.groups, type_=sa.Text))
     stands_in = _requires(table, "escalate_to", seat.groups, escalation_decides=True)
     decides = _requires(table, "group", seat.groups) | (table.escalated & stands_in)
     if seat.policy.default_requirement.group in seat.groups:  # As in `keep_answerable`.
