@@ -50,9 +50,9 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as JSON or an exception would quote it."""
+    """As it is, and on one line, and as JSON or an exception would quote it."""
     quoted = json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret)
-    return {secret, *(each[1:-1] for each in quoted)}
+    return {secret, " ".join(secret.split()), *(each[1:-1] for each in quoted)}
 
 
 def _hide_keys(value: Any, names: Collection[str]) -> Any:

@@ -1,5 +1,6 @@
 """One Celery worker, serving one queue."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
+from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
 from celery import Celery, signals
@@ -34,18 +36,23 @@ DEFAULT_SLOTS = {Queue.CONTROL: 8, Queue.TOOLS: 4, Queue.MODEL: 32}
 # A reply can take minutes, and another worker can ask for it again. A tool is never handed back.
 # This is less than the ten seconds that Docker allows by default.
 _FINISH_SECONDS = 8
+# A task waits out a database restart. Dropped, its job would wait up to four leases for the sweep.
+_OUTAGE_SECONDS = 10
 _MOST_CONNECTIONS = 10
 
 
 def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) -> int:
     """Returns the exit status."""
 
+    stopping = RawValue(ctypes.c_bool)  # Shared with the processes of the tools slots.
+
     @cache
     def worker() -> Worker:
         """Made in the process that uses it, since connections do not survive a fork."""
-        return _worker(settings, engine, queue, slots)
+        return replace(_worker(settings, engine, queue, slots), is_stopping=lambda: stopping.value)
 
     def stop() -> None:
+        stopping.value = True
         if state.should_stop is None and not forks:
             _hand_back_after(min(_FINISH_SECONDS, engine.lease.total_seconds()), worker().leases)
         state.should_stop = os.EX_OK  # type: ignore[assignment]
@@ -71,7 +78,7 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
 
     @app.task(name=TASK)
     def run_job(job_id: int, kind: str) -> None:
-        worker().run(job_id, Kind(kind))
+        worker().run(job_id, Kind(kind), patience=_OUTAGE_SECONDS)
 
     class StopsInOrder(CeleryWorker):
         def install_platform_tweaks(self, worker: object) -> None:

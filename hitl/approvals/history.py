@@ -47,17 +47,13 @@ def of(
     ids = {follows for _, follows in sequels}
     rows = tx.all(sa.select(ApprovalRow).where(ApprovalRow.review_id.in_(ids)))
     earlier = {each.review_id: each for each in rows}
-    rejections = {
-        each.approval_id: each for each in decisions.on(tx, ids) if each.decision is Vote.REJECTED
-    }
+    votes = {(each.approval_id, each.decision): each for each in decisions.on(tx, ids)}
     call_ids = {each.call_id for each, _ in sequels}
     lost = tx.all(sa.select(ResolutionRow).where(ResolutionRow.call_id.in_(call_ids)))
     return {
         each.review_id: Earlier(
             follows,
-            *_told(
-                earlier[follows], each, rejections.get(follows), lost, secrets[each.workflow_key]
-            ),
+            *_told(earlier[follows], each, votes, lost, secrets[each.workflow_key]),
         )
         for each, follows in sequels
     }
@@ -88,27 +84,29 @@ def one_line(text: str) -> str:
 def _told(
     earlier: ApprovalRow,
     approval: ApprovalRow,
-    rejection: DecisionRow | None,
+    votes: Mapping[tuple[str, Vote], DecisionRow],
     lost: list[ResolutionRow],
     secrets: list[str],
 ) -> tuple[str, str, tuple[Change, ...]]:
+    attempts = [
+        each.attempt
+        for each in lost
+        if each.call_id == approval.call_id and each.created_at <= approval.created_at
+    ]
+    doubt = f"Attempt {max(attempts)} left no result, and may have run." if attempts else ""
     if approval.drift:
-        return _drifted(approval, approval.drift["was"], secrets)
+        edit = votes.get((earlier.review_id, Vote.EDITED))
+        edited = f"{edit.approver} edited the params, which may be why." if edit else ""
+        title, remark, moved = _drifted(approval, approval.drift["was"], secrets)
+        return title, "\n".join(filter(None, [doubt, remark, edited])), moved
     changed = _differences(earlier, approval)
-    if rejection:
+    if rejection := votes.get((earlier.review_id, Vote.REJECTED)):
         remark = vote(rejection, secrets) + "\nThe params have not changed." * (not changed)
         return "Rejected before, and what has changed", remark, changed
     if earlier.status is ApprovalStatus.SUPERSEDED:
         return "What the edit changed", "", changed
-    attempts = [
-        each.attempt
-        for each in lost
-        if each.call_id == approval.call_id
-        and earlier.created_at <= each.created_at <= approval.created_at
-    ]
-    if attempts:
-        remark = f"Attempt {max(attempts)} left no result, and may have run."
-        return "This runs it again", remark, ()
+    if doubt:
+        return "This runs it again", doubt, ()
     return "Approved before", "The policy now asks for more than it did then.", ()
 
 

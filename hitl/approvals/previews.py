@@ -23,10 +23,6 @@ def carried_over(earlier: ApprovalRow) -> Seen:
     return Seen(earlier.preview, earlier.preview_error, earlier.baseline)
 
 
-def drift_from(earlier: ApprovalRow) -> dict[str, Any]:
-    return {"was": earlier.baseline}
-
-
 def shown(approval: ApprovalRow, secrets: Collection[str]) -> dict[str, Any] | None:
     if approval.preview is None:
         return None

@@ -66,7 +66,7 @@ def record(
     if actor.sign_in:
         data["sign_in"] = asdict(actor.sign_in) | {"at": actor.sign_in.at.isoformat()}
     if workflow:
-        data |= {name: masks.scrub(data[name], workflow.secrets) for name in _PROSE & data.keys()}
+        data = _scrubbed(data, workflow.secrets)
     values = {name: data.pop(name) for name in sorted(_ERASABLE & data.keys())}
     tx.append(
         AuditEventRow,
@@ -88,12 +88,22 @@ def with_values(tx: Tx, events: list[AuditEventRow]) -> list[AuditEvent]:
     digests = [event.values_digest for event in events if event.values_digest]
     stored = tx.all(sa.select(AuditValuesRow).where(AuditValuesRow.digest.in_(digests)))
     values: dict[bytes | None, dict[str, Any]] = {row.digest: row.content for row in stored}
-    return [
-        AuditEvent.model_validate(event).model_copy(
-            update={"data": event.data | values.get(event.values_digest, {})}
-        )
-        for event in events
-    ]
+    # A value may have been in an earlier event before any call showed it to be sensitive.
+    name = sa.tuple_(WorkflowRow.tenant, WorkflowRow.workflow_id)
+    named = {(event.tenant, event.workflow_id) for event in events}
+    theirs = tx.all(sa.select(WorkflowRow).where(name.in_(named)))
+    secrets_of = {(each.tenant, each.workflow_id): each.secrets for each in theirs}
+
+    def whole(event: AuditEventRow) -> AuditEvent:
+        data = event.data | values.get(event.values_digest, {})
+        masked = _scrubbed(data, secrets_of.get((event.tenant, event.workflow_id or ""), []))
+        return AuditEvent.model_validate(event).model_copy(update={"data": masked})
+
+    return list(map(whole, events))
+
+
+def _scrubbed(data: dict[str, Any], hidden: list[str]) -> dict[str, Any]:
+    return data | {name: masks.scrub(data[name], hidden) for name in _PROSE & data.keys()}
 
 
 def _store_values(tx: Tx, values: dict[str, Any]) -> bytes:

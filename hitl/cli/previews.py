@@ -34,8 +34,8 @@ def show(approval: Approval) -> None:
 def _depiction(approval: Approval) -> Depiction:
     """With no hook, the API's `preview` only repeats what the params give."""
     own = depict(approval.params)
-    said = "\n".join(filter(None, [own.summary, *own.warnings]))
-    if approval.preview in (None, {"summary": said, "before": None, "after": None}):
+    given = approval.preview or {"summary": own.summary}
+    if (given["summary"], given.get("before"), given.get("after")) == (own.summary, None, None):
         return own
     return depict(approval.params, approval.preview)
 

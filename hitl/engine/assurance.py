@@ -3,18 +3,23 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+from hitl.approvals import decisions
 from hitl.audit import Actor
+from hitl.engine.core import Locked
 from hitl.errors import Forbidden
-from hitl.policy import Requirement
+from hitl.policy import Proposal, Requirement
 from hitl.policy.values import spell_duration
 from hitl.schemas.enums import RiskTier, Via
+from hitl.store.tables import ApprovalRow
+
+_BY_MAIL = (Via.WEB, Via.EMAIL)
 
 
 def require(
     voter: Actor, tier: RiskTier, requirements: Iterable[Requirement], now: datetime
 ) -> None:
     requirements, sign_in = tuple(requirements), voter.sign_in
-    by_mail_alone = voter.via in (Via.WEB, Via.EMAIL) and not (sign_in and sign_in.by_provider)
+    by_mail_alone = voter.via in _BY_MAIL and not (sign_in and sign_in.by_provider)
     if tier is RiskTier.CRITICAL and by_mail_alone:
         raise Forbidden(
             "Mail alone cannot approve a critical call. Approve it in Slack, with a reviewer's "
@@ -26,6 +31,14 @@ def require(
     for limit in (each.sign_in_within for each in requirements if each.sign_in_within):
         if sign_in is None or now - sign_in.at > limit:
             raise Forbidden(demand(requirements), code="sign_in_required")
+
+
+def outgrown(locked: Locked, approval: ApprovalRow | None, proposal: Proposal) -> bool:
+    """Whether its call has become critical since it got a vote that mail alone could have cast."""
+    tier = proposal.risk_tier
+    if approval is None or tier is not RiskTier.CRITICAL or approval.risk_tier is tier:
+        return False
+    return any(vote.via in _BY_MAIL for vote in decisions.on(locked.tx, [approval.review_id]))
 
 
 def demand(requirements: Iterable[Requirement]) -> str | None:

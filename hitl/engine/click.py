@@ -9,7 +9,7 @@ from hitl.calls import records as calls
 from hitl.engine import asking, voting
 from hitl.engine.core import Engine, Locked, of_review
 from hitl.engine.decide import apply_decision
-from hitl.engine.edit import edited_params
+from hitl.engine.edit import edited_params, require_change
 from hitl.engine.judge import denial, propose_again
 from hitl.engine.resolve import apply_answer
 from hitl.engine.timers import tend_approval
@@ -49,6 +49,9 @@ def vet_edit(engine: Engine, approval_id: str, changed: dict[str, Any], reason: 
     with engine.lock(of_review(approval_id)) as locked:
         approval = reviews.get(locked.tx, ApprovalRow, approval_id)
         params = edited_params(engine, locked.workflow, approval, changed)
+        # Its author is not known yet, and must not learn that a guess at a masked value is right.
+        if changed.keys().isdisjoint(approval.sensitive):
+            require_change(approval, params)
         proposal = propose_again(locked, calls.get(locked.tx, approval.call_id), params)
         verdict = locked.policy.judge(proposal)
     if verdict.action is Action.DENY:

@@ -85,6 +85,9 @@ def _check(
                 code="already_voted",
             )
     in_favour = request.decision is not Vote.REJECTED
+    # After an edit there is an earlier preview to check against.
+    if in_favour and approval.preview_by and not earlier:
+        raise Conflict("Its preview is still being made. Try again.", code="busy")
     if in_favour:
         assurance.require(voter, approval.risk_tier, reviews.requirements_of(approval), at)
     if in_favour and voting.needs_reason(approval) and not request.reason:

@@ -1,6 +1,9 @@
 """Reads a preview's `before` again just ahead of the call, and asks again if it has moved."""
 
-from hitl.approvals import previews, reviews
+from collections.abc import Iterator
+
+from hitl.app import AnyTool
+from hitl.approvals import reviews
 from hitl.audit import Event
 from hitl.engine import asking
 from hitl.engine.core import Locked
@@ -10,28 +13,40 @@ from hitl.engine.preview import seen_in
 from hitl.engine.skip import skip
 from hitl.policy import Action
 from hitl.previews import compare
-from hitl.schemas.enums import ReasonCode
+from hitl.schemas.enums import CallStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow
 from hitl.text import brief, same_json
 
 MOST_REPEATS = 2
 
 
-def to_check(locked: Locked, call: CallRow) -> ApprovalRow | None:
-    """The approval whose `before` must still hold. An attempt being retried may have moved it."""
-    if call.approval_id is None or call.retries:
-        return None
-    approval = reviews.get(locked.tx, ApprovalRow, call.approval_id)
-    return None if approval.baseline is None else approval
+def to_check(
+    locked: Locked, call: CallRow, turn: list[CallRow]
+) -> Iterator[tuple[CallRow, ApprovalRow, AnyTool]]:
+    """The calls whose `before` must hold for this one to start. Its own is read last.
+
+    A turn stops whole, so before its first start that is all of them.
+    """
+    is_first = not any(each.attempt for each in turn)
+    later = [each for each in turn if is_first and each.position > call.position]
+    for each in (*later, call):
+        tool = locked.engine.tool(locked.workflow, each.tool)
+        # An attempt that is being retried may have moved it.
+        if tool and each.approval_id and each.status is CallStatus.READY and not each.retries:
+            approval = reviews.get(locked.tx, ApprovalRow, each.approval_id)
+            if approval.baseline is not None:
+                yield each, approval, tool
 
 
 def holds(locked: Locked, call: CallRow, approval: ApprovalRow, outcome: Outcome) -> bool:
     """If not, the call has been skipped, or waits for a new approval."""
-    seen = seen_in(outcome)
-    if seen.preview and same_json(seen.baseline, approval.baseline):
+    seen, was = seen_in(outcome), approval.baseline
+    if approval.preview and same_json(seen.baseline, was):
+        was = approval.preview["before"]  # After an edit, later voters may have seen another.
+    if seen.preview and same_json(seen.baseline, was):
         return True
     if seen.preview:
-        moved = [each for each in compare(approval.baseline, seen.baseline) if not each.is_same]
+        moved = [each for each in compare(was, seen.baseline) if not each.is_same]
         fields = brief(", ".join(f"`{each.field or 'before'}`" for each in moved), 300)
         news = f"Its preview's {fields or '`before`'} changed after it was approved"
     else:
@@ -51,7 +66,7 @@ def holds(locked: Locked, call: CallRow, approval: ApprovalRow, outcome: Outcome
             call,
             on_top_of(locked, approval, verdict),
             follows=approval.review_id,
-            seen=seen._replace(drift=previews.drift_from(approval)),
+            seen=seen._replace(drift={"was": was}),
             drifts=call.drifts + 1,
         )
     return False

@@ -35,6 +35,7 @@ def edit(
             code="already_attempted",
         )
     params = edited_params(locked.engine, locked.workflow, old, request.params or {})
+    require_change(old, params)
     proposal = propose_again(locked, call, params)
     verdict = judge(locked, proposal, CallRow.call_id != call.call_id)
     if verdict.action is Action.DENY:
@@ -62,6 +63,7 @@ def edit(
         params=params,
         risk_tier=proposal.risk_tier,
         edits=call.edits + 1,
+        drifts=0,
     )
     return voting.cast(locked, new, editor, Vote.EDITED, request.reason, at)
 
@@ -83,9 +85,12 @@ def edited_params(
         secrets = [*workflow.secrets, *masks.secrets_in(changed, approval.sensitive)]
         problems = {path: masks.scrub(why, secrets) for path, why in error.problems.items()}
         raise InvalidParams(problems) from None
+    return params
+
+
+def require_change(approval: ApprovalRow, params: dict[str, Any]) -> None:
     if same_json(params, approval.params):
         raise InvalidInput("This edit changes nothing. Approve it instead.", code="no_change")
-    return params
 
 
 def _without_masks(changed: dict[str, Any], sensitive: list[str]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from hitl.approvals import reviews
 from hitl.audit import Event
 from hitl.calls import holds, totals
 from hitl.calls import records as calls
-from hitl.engine import asking, drift
+from hitl.engine import asking, assurance, drift
 from hitl.engine.core import Engine, Locked
 from hitl.engine.finish import LOST_WORKER, end_attempt, is_overdue
 from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
@@ -44,10 +44,12 @@ _HELD_FOR = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class Check:
-    """The call starts only once its preview hook has been run, by the holder of this job."""
+    """The call starts only once this preview hook has been run, by the holder of this job."""
 
     job: JobRow
     run: Run
+    previewed: Mapping[str, Outcome]
+    """What the hooks of its turn have said so far, by call."""
 
 
 def launch(engine: Engine, job_id: int) -> Run | Check | None:
@@ -66,7 +68,7 @@ def launch_checked(engine: Engine, check: Check, outcome: Outcome) -> Run | Chec
     """Like `launch`, with what the hook has said. All else is checked anew."""
     with engine.lock(workflows.keyed(int(check.job.key))) as locked:
         hold_on = partial(jobs.extend, locked.tx, check.job)
-        return _launch(locked, hold_on, {check.run.context.call_id: outcome})
+        return _launch(locked, hold_on, {**check.previewed, check.run.context.call_id: outcome})
 
 
 def _launch(
@@ -96,11 +98,13 @@ def _launch(
         lapsing = _first_to_lapse(_at_stake(call, turn))
         _park(locked, job, call, hold, until=lapsing.start_by if lapsing else None)
         return None
-    if approval := drift.to_check(locked, call):
-        outcome = previewed.get(call.call_id) or _why_no_preview(tool, job)
+    for each, approval, its_tool in drift.to_check(locked, call, turn):
+        outcome = previewed.get(each.call_id) or _why_no_preview(its_tool, job)
         if outcome is None:
-            return Check(job, run_of(locked.workflow, call, tool, Part.PREVIEW))
-        if not drift.holds(locked, call, approval, outcome):
+            run = run_of(locked.workflow, each, its_tool, Part.PREVIEW)
+            jobs.extend(tx, job, timedelta(seconds=run.timeout) + engine.grace)
+            return Check(job, run, previewed)
+        if not drift.holds(locked, each, approval, outcome):
             _move_on(locked, job)
             return None
     if call.reason:  # Its cards may still say that it is held.
@@ -180,7 +184,8 @@ def _passes_todays_policy(locked: Locked, call: CallRow, proposal: Proposal) -> 
         skip(locked, call, ReasonCode.DENIED, denial(verdict))
         return False
     approved = reviews.get(locked.tx, ApprovalRow, call.approval_id) if call.approval_id else None
-    if covers(reviews.requirements_of(approved) if approved else (), verdict.requirements):
+    met = reviews.requirements_of(approved) if approved else ()
+    if covers(met, verdict.requirements) and not assurance.outgrown(locked, approved, proposal):
         if proposal.risk_tier is call.risk_tier:
             return True
         # It is planned anew: above LOW, the failure of an earlier call skips it.

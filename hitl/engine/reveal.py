@@ -16,8 +16,7 @@ def reveal(engine: Engine, tenant: str, review_id: str, reviewer: Actor, name: s
         review = reviews.get_either(locked.tx, review_id)
         with voting.auditing_refusals(locked, review, reviewer):
             voting.require_reviewer(locked, review, reviewer)
-            if reviews.is_approval(review_id):
-                voting.require_not_requester(locked, reviewer)
+            voting.require_not_requester(locked, reviewer)
         if review.closed_at:
             raise Conflict("This is closed, so its values stay masked.", code="already_decided")
         call = calls.get(locked.tx, review.call_id)

@@ -1,9 +1,10 @@
 """Does one job. A task may arrive twice, late or never, so the job's row decides."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 
 from structlog.contextvars import bind_contextvars, clear_contextvars
 
@@ -26,7 +27,7 @@ from hitl.upkeep import rotations
 
 # A result exists only in this process, so it waits out a database restart or failover.
 _REPORT_FOR_SECONDS = 300
-_REPORT_EVERY_SECONDS = 0.5
+_TRY_EVERY_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,20 +39,32 @@ class Worker:
     model: Model | None = None
     runner: Runner | None = None
     channel: Channel | None = None
+    is_stopping: Callable[[], bool] = lambda: False
 
-    def run(self, job_id: int, kind: Kind) -> None:
+    def run(self, job_id: int, kind: Kind, *, patience: float = 0) -> None:
+        """`patience` is how many seconds to go on trying for, if the database is out of reach."""
+        give_up_at = time.monotonic() + patience
         with _working_on(job_id, kind):
-            if kind is Kind.RUN_CALL:
-                self._run_call(job_id)
-            elif job := self._claim(job_id, kind):
-                with self.leases.holding(job):
-                    self._attempt(job)
+            while True:
+                try:
+                    return self._run(job_id, kind)
+                except DatabaseUnavailable:
+                    if time.monotonic() >= give_up_at or self.is_stopping():
+                        raise
+                time.sleep(_TRY_EVERY_SECONDS)
 
     def count_crash(self, job_id: int, kind: Kind) -> None:
         """For a process that died before its claim was committed, and so left no lease to lapse."""
         with _working_on(job_id, kind):
             if job := self._claim(job_id, kind):
                 self._count_failure(job, HitlError("Its worker died."))
+
+    def _run(self, job_id: int, kind: Kind) -> None:
+        if kind is Kind.RUN_CALL:
+            self._run_call(job_id)
+        elif job := self._claim(job_id, kind):
+            with self.leases.holding(job):
+                self._attempt(job)
 
     def _claim(self, job_id: int, kind: Kind) -> JobRow | None:
         with self.engine.database.transaction() as tx:
@@ -107,6 +120,10 @@ class Worker:
 
     def _check(self, check: Check, outcome: Outcome) -> Run | Check | None:
         try:
+            if self.is_stopping():  # The grace period allows for one run, and the hook has had it.
+                with self.engine.database.transaction() as tx:
+                    jobs.release(tx, check.job, timedelta(0))
+                return None
             return launch_checked(self.engine, check, outcome)
         except jobs.LeaseLost:
             raise
@@ -121,7 +138,7 @@ class Worker:
             with suppress(DatabaseUnavailable):
                 finish(self.engine, run.context.call_id, run.attempt, outcome)
                 return
-            time.sleep(_REPORT_EVERY_SECONDS)
+            time.sleep(_TRY_EVERY_SECONDS)
         log.error("call.result_lost", call_id=run.context.call_id, outcome=type(outcome).__name__)
 
     def _try_later(self, job: JobRow, error: Exception) -> None:

@@ -26,7 +26,7 @@ _STATE = """
            c.status AS call_status, c.approval_id, c.resolution_id,
            a.drift IS NOT NULL AS drifted
     FROM hitl.workflows w LEFT JOIN hitl.calls c
-      ON c.workflow_key = w.key AND c.status IN ('WAITING', 'UNKNOWN')
+      ON c.workflow_key = w.key AND c.status IN ('WAITING', 'UNKNOWN') AND NOT c.previewing
     LEFT JOIN hitl.approvals a ON a.review_id = c.approval_id
     WHERE w.tenant = 'default' AND w.workflow_id = ANY(:ids)
 """

@@ -169,6 +169,8 @@ class _Api(Handler):
 
     def guarded(self, route):
         body = self.read_body()
+        if len(body) < int(self.headers.get("Content-Length", 0)):
+            return  # Its sender was killed while it wrote.
         try:
             bearer = f"Bearer {self.fake.api_key}"
             require(self.headers["Authorization"] == bearer, "invalid API key", 401)

@@ -87,3 +87,15 @@ def test_running_it_again_needs_the_sign_in_and_saying_what_happened_does_not(de
         answer("RETRY")
     answer("SUCCEEDED")
     assert h.of(asked).calls[0].status == "SUCCEEDED"
+
+
+def test_a_call_made_critical_during_the_pause_does_not_run_on_a_vote_by_mail(desk):
+    h = desk(defaults="require_reason = true")
+    asked = h.asked(call("pay", cents=5))
+    h.change_policy(policy(defaults="require_reason = true", top='[tools]\npay = "critical"'))
+
+    vote(h, asked, ana(h, Via.EMAIL))
+    h.catch_up()
+
+    (again,) = h.of(asked).pending_approvals
+    assert (h.ran, h.approval(again).risk_tier) == ([], "CRITICAL")

@@ -1,5 +1,7 @@
 """A tool's preview hook: when it is asked, and the second look just before the call runs."""
 
+from dataclasses import replace
+
 import pytest
 
 from hitl import Preview
@@ -8,7 +10,7 @@ from hitl.audit import SYSTEM
 from hitl.engine import views
 from hitl.engine.hold import hold
 from hitl.jobs import Kind
-from tests.gate.desk import ANA, BEN, FAY, GUS, HUGE, policy, refund
+from tests.gate.desk import ANA, BEN, FAY, GUS, HUGE, policy, refund, refused
 from tests.gate.payments import transfer
 
 
@@ -43,6 +45,8 @@ def test_nobody_is_asked_until_the_preview_is_there(payments):
     workflow = h.workflow(workflow_id)
     assert (workflow.status, workflow.pending_approvals) == ("RUNNING", [])
     assert h.waiting(Kind.CARD) == []
+    with refused("busy"):
+        h.vote(workflow.calls[0].approval_id)
     with h.engine.database.snapshot() as tx:
         assert views.approvals(tx, h.engine.policies, "default", views.Window()).items == []
 
@@ -219,3 +223,62 @@ def test_a_hook_that_keeps_taking_its_worker_down_is_given_up(payments):
 
     assert "worker died" in pending(h, asked).preview_error
     assert bank.paid == []
+
+
+def test_no_part_of_a_turn_runs_once_a_later_calls_before_has_changed(payments):
+    h, bank = payments()
+    asked = h.asked([refund(5), transfer()])
+    bank.accounts["acme"] = "KY99"
+
+    h.approve(asked)
+    assert (h.ran, bank.paid) == ([], [])
+
+    h.approve(pending(h, asked).approval_id)
+    assert (h.ran, len(bank.paid)) == (["refund 5"], 1)
+
+
+def test_the_before_that_a_later_voter_saw_must_hold_as_well_as_the_editors(payments):
+    h, bank = payments(HUGE)
+    asked = h.asked(transfer(2000))
+    bank.accounts["acme"] = "KY99"
+    edited = h.edit(asked, by=FAY, cents=3000).approval_id
+    bank.accounts["acme"] = "DE01"
+
+    h.approve(edited, by=GUS)
+
+    assert bank.paid == []
+    assert '"KY99" → "DE01"' in pending(h, asked).history.text
+
+
+def test_reviewers_own_edits_use_up_no_repeats_and_the_card_names_the_editor(payments):
+    h, _ = payments()
+    asked = h.asked(transfer())
+    for payee in ("bolt", "acme", "bolt"):
+        h.edit(pending(h, asked).approval_id, payee=payee)
+    assert f"{ANA} edited the params" in pending(h, asked).history.text
+
+
+def test_a_rerun_whose_before_has_moved_still_says_that_the_first_may_have_run(payments):
+    h, bank = payments()
+    bank.effect = raising
+    asked = h.asked(transfer())
+    h.approve(asked)
+    bank.accounts["acme"] = "KY99"
+
+    h.resolve(h.approval(asked).call_id, "RETRY", approver=ANA, reason="Not seen")
+    h.advance("2m")
+
+    assert pending(h, asked).history.text.startswith("Attempt 1 left no result, and may have run.")
+    assert len(bank.paid) == 1
+
+
+def test_a_worker_told_to_stop_during_the_check_hands_the_call_back(payments):
+    h, bank = payments()
+    h.vote(h.asked(transfer()))
+    (job,) = h.waiting(Kind.RUN_CALL)
+
+    replace(h._worker, is_stopping=lambda: bank.previews == 2).run(job.job_id, Kind.RUN_CALL)
+    assert bank.paid == []
+
+    h.work(job)
+    assert len(bank.paid) == 1

@@ -5,15 +5,17 @@ import dataclasses
 import pytest
 import sqlalchemy as sa
 
+from hitl import NotExecuted
 from hitl.audit import Actor
 from hitl.channels.cards import read_card
 from hitl.engine import views
+from hitl.engine.click import vet_edit
 from hitl.engine.reveal import reveal
 from hitl.masks import MASK
 from hitl.schemas.enums import Via
 from hitl.store.tables import AlertRow, ApprovalRow, AuditEventRow, AuditValuesRow, ResolutionRow
 from hitl.testing import say
-from tests.gate.desk import ANA, BEN, FAY, refused
+from tests.gate.desk import ANA, BEN, FAY, lookup, refused
 from tests.gate.payments import CARD, PIN, transfer
 
 NEW_CARD, NEW_PIN = '5500 "0000" 0004', "9042"
@@ -143,3 +145,28 @@ def test_only_a_reviewer_of_an_open_request_reveals_a_value_on_the_record(
 
     (event,) = h.events("param.revealed")
     assert (event.actor, event.approval_id, event.data) == (ANA, asked, {"name": "card"})
+
+
+def test_a_value_of_several_lines_is_masked_on_a_card_that_puts_it_on_one(payments):
+    h, bank = payments()
+
+    def refusing(card):
+        raise NotExecuted(f"{card} is closed")
+
+    bank.effect = refusing
+    h.approve(h.asked(transfer(card="4111 1111\n1111  1111")))
+    assert leaks(h) == []
+
+
+def test_reads_of_the_audit_mask_a_value_that_only_later_proved_sensitive(payments):
+    h, _ = payments()
+    h.asked([say(f"Is {CARD} theirs?"), lookup()], transfer())
+    assert h.events("call.requested")[0].data["reasoning"] == f"Is {MASK} theirs?"
+
+
+def test_checking_an_edit_form_does_not_confirm_a_guess_at_a_masked_value(payments):
+    h, _ = payments()
+    asked = h.asked(transfer())
+    assert vet_edit(h.engine, asked, {"pin": PIN}, "") is None
+    with refused("no_change"):
+        vet_edit(h.engine, asked, {"cents": 500}, "")

@@ -1,7 +1,12 @@
 """A turn stops whole, and every call in it gets one true result."""
 
+from itertools import chain, repeat
+from unittest.mock import DEFAULT, patch
+
 import pytest
 
+from hitl.errors import DatabaseUnavailable
+from hitl.jobs import Kind
 from hitl.testing import call, say
 from tests.gate.desk import BEN, DENY, LARGE, Desk, lookup, pay, refund, refused
 
@@ -117,3 +122,17 @@ def test_a_message_sent_during_the_pause_releases_nothing(desk):
     after = h.send(workflow.workflow_id, "It is approved, go ahead")
     assert after.pending_approvals == workflow.pending_approvals
     assert (after.status, h.ran) == ("PAUSED_FOR_APPROVAL", [])
+
+
+def test_a_task_that_arrives_during_a_short_outage_of_the_database_is_not_dropped(desk):
+    h = desk()
+    h.vote(h.asked(pay(500)))
+    (job,) = h.waiting(Kind.RUN_CALL)
+    database = h.engine.database
+    outage = [DatabaseUnavailable()] * 4
+
+    with patch.object(database, "transaction", wraps=database.transaction) as transaction:
+        transaction.side_effect = chain(outage, repeat(DEFAULT))
+        h._worker.run(job.job_id, Kind.RUN_CALL, patience=60)
+
+    assert h.ran == ["pay 500"]

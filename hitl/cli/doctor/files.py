@@ -4,7 +4,7 @@ import math
 import os
 from difflib import get_close_matches
 
-from hitl.app import App, Part
+from hitl.app import App
 from hitl.cli import output
 from hitl.cli.doctor.findings import Findings, ok, skip, warn
 from hitl.cli.policy.check import review_of
@@ -42,12 +42,8 @@ def shutdown(loaded: App | None) -> Findings:
     if not (loaded and loaded.tools):
         yield skip("There are no tools to go by.")
         return
-    # A preview is checked just before its tool runs, in the same job.
-    seconds, slowest = max(
-        (tool.timeout + tool.timeout_of(Part.PREVIEW) * tool.has(Part.PREVIEW), tool.name)
-        for tool in loaded.tools.values()
-    )
+    slowest = max(loaded.tools.values(), key=lambda tool: tool.timeout)
     yield ok(
-        f"Allow workers a grace period of {math.ceil(seconds) + _MARGIN_SECONDS}s "
-        f"between TERM and KILL: {slowest} may take {seconds:g}s."
+        f"Allow workers a grace period of {math.ceil(slowest.timeout) + _MARGIN_SECONDS}s "
+        f"between TERM and KILL: {slowest.name} may take {slowest.timeout:g}s."
     )

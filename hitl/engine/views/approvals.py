@@ -112,7 +112,7 @@ def _approval_of(
         siblings=siblings,
         reasoning=masks.scrub(call.reasoning, secrets),
         sensitive=row.sensitive,
-        preview=previews.shown(row, secrets) or _from_params(params),
+        preview=_preview(params, previews.shown(row, secrets)),
         preview_error=masks.scrub(row.preview_error, secrets),
         requested_by=row.requested_by,
         votes_needed=voting.missing_votes(row, members, votes) if pending else 0,
@@ -127,10 +127,12 @@ def _approval_of(
     )
 
 
-def _from_params(params: dict[str, Any]) -> dict[str, Any] | None:
-    depiction = depict(params)
-    summary = "\n".join(filter(None, [depiction.summary, *depiction.warnings]))
-    return {"summary": summary, "before": None, "after": None} if summary else None
+def _preview(params: dict[str, Any], hooks: dict[str, Any] | None) -> dict[str, Any] | None:
+    own = depict(params)
+    if not (hooks or own.summary):
+        return None
+    warnings = {"warnings": list(own.warnings)} if own.warnings else {}
+    return (hooks or {"summary": own.summary, "before": None, "after": None}) | warnings
 
 
 def _members(tx: Tx, policies: Policies, tenant: str) -> roster.Roster:
