@@ -121,6 +121,12 @@ class Page:
     def buttons(self):
         return re.findall(r'name="answer" value="(\w+)"', self.html)
 
+    @property
+    def alert(self):
+        """The markup of what is announced. It must have the focus, and stand above the title."""
+        assert self.html.count("autofocus") == 1
+        return re.search(r'(?s)role="alert" tabindex="-1" autofocus>(.*?)<h1', self.html)[1]
+
     def send(self, answer=None, *, to=None, params=(), **typed):
         """Posts the form as a browser would, with `params` typed into the edit's fields."""
         typed |= {f"param.{name}": text for name, text in dict(params).items()}

@@ -85,6 +85,8 @@ def shop(ran):
         if order_id == "lost":
             raise LookupError("The order service did not answer")
         order = {"customer": "Dana Whitfield", "paid": "$249.00"}
+        if order_id == "busy":  # It changes whenever any tool runs.
+            order["changes"] = len(ran)
         return Preview(
             summary=f"Refund ${cents / 100:,.2f} on order {order_id}",
             before=order | {"refunded": "$0.00", "status": "delivered"},

@@ -46,7 +46,9 @@ def test_approving_counts_once_and_a_rule_may_want_a_reason_and_a_second_vote(of
     assert "too long by 1 character" in wordy
     voted = page.send("approve", reason="Checked\nwith sales")
     assert ("You approved this" in voted, voted.buttons, office.work()) == (True, [], [])
-    assert "counts once" in page.send("approve", reason="Again")
+    twice = page.send("approve", reason="Again")
+    assert "counts once" in twice.alert
+    assert "verdict good" in voted.html and "verdict good" not in twice.html
 
     office.person(GUS).open(approval_id).send("approve", reason="Agreed")
     assert len(office.work()) == 1 and "The call succeeded" in fay.open(approval_id)
@@ -59,7 +61,7 @@ def test_rejecting_takes_a_template_or_own_words(office, ana):
     page = ana.open(workflow.pending_approvals[0])
 
     refused = page.send("reject", do_not_retry="on")
-    assert "Pick a reason or write one" in refused
+    assert '<a href="#reason">Pick a reason or write one' in refused.alert
     assert (refused.form["choice"], refused.form["do_not_retry"]) == ("reject", "on")
     done = refused.send("reject", template="This is against our policy", reason="Ask Mia")
 
@@ -70,12 +72,12 @@ def test_rejecting_takes_a_template_or_own_words(office, ana):
 
 def test_those_who_cannot_vote_are_told_why_and_refused(office, ana):
     approval_id = office.ask(refund(card=CARD), requested_by=ANA)
-    edition = office.person(BEN).open(approval_id).form["edition"]
+    seen = office.person(BEN).open(approval_id).form["fingerprint"]
 
     for person, why in ((ana, "You asked for this"), (office.person(OLA), "You can follow this")):
         page = person.open(approval_id)
         assert why in page and page.buttons == [] and "Reveal" not in page
-        for refused in (page.send("approve", edition=edition), page.send(reveal="card")):
+        for refused in (page.send("approve", fingerprint=seen), page.send(reveal="card")):
             assert refused.status == 403 and CARD not in refused.html
     assert office.work() == [] and len(office.events("decision.refused")) == 4
 
@@ -106,7 +108,8 @@ def test_an_approval_does_not_count_if_the_calls_beside_it_changed_unseen(office
 
     again = page.send("approve", reason="Fine")
     assert (again.status, office.work()) == (409, [])
-    assert "This changed after you opened it" in again and "Free money" in again
+    assert "This changed after you opened it" in again.alert and "Free money" in again
+    assert 'href="#answer"' in again.alert
     assert "You approved this" in again.send("approve") and len(office.work()) == 2
 
 

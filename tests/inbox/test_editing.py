@@ -23,6 +23,8 @@ def test_a_refused_edit_says_why_beside_its_field_and_keeps_what_was_typed(offic
 
     refused = page.send("edit", params={"cents": "sixty", "order_id": "B-7"}, reason="Typo")
     assert refused.status == 422 and "cents Input should be a valid integer" in refused
+    assert '<a href="#param-2">cents: Input should be' in refused.alert
+    assert 'id="param-2" name="param.cents"' in refused.html
     assert refused.html.count('aria-invalid="true"') == 1
     kept = [refused.form[name] for name in ("choice", "param.cents", "param.order_id", "reason")]
     assert kept == ["edit", "sixty", "B-7", "Typo"]
@@ -32,6 +34,20 @@ def test_a_refused_edit_says_why_beside_its_field_and_keeps_what_was_typed(offic
 
     nested = ana.open(office.ask(call("annotate", count=1, data={})))
     assert "Write this as JSON" in nested.send("edit", params={"data": "{oops"})
+
+
+def test_approve_does_not_silently_drop_an_edit(office, ana):
+    page = ana.open(office.ask(refund(card=CARD)))
+
+    for name, text in (("card", "5555-5555"), ("speed", "1"), ("cents", "6000")):
+        refused = page.send("approve", params={name: text})
+        assert "without your changes" in refused.alert and f"{name}: You changed" in refused.alert
+        assert (refused.form["choice"], refused.form[f"param.{name}"]) == ("edit", text)
+    assert office.work() == [] and "discard_edit" not in page.html
+
+    assert 'name="discard_edit"' in refused.html
+    refused.send("approve", discard_edit="on")
+    assert [each["cents"] for each in office.work()] == [8000]
 
 
 def test_a_field_that_nobody_touched_changes_nothing(office, ana):

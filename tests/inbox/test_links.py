@@ -13,7 +13,7 @@ def test_opening_a_link_decides_nothing_and_its_form_decides_once(mailing):
     assert "Set-Cookie" not in page.response.headers and CARD not in page.send(reveal="card").html
     assert page.response.headers["Referrer-Policy"] == "same-origin"
 
-    assert "Pick a reason" in page.send("reject")
+    assert "Pick a reason" in page.send("reject").alert
     answers = together(
         *[lambda: mailing.stranger().post(link, page.form | {"answer": "approve"})] * 4
     )
@@ -25,6 +25,9 @@ def test_opening_a_link_decides_nothing_and_its_form_decides_once(mailing):
 
     used, overtaken = reader.get(link), reader.post(bens, {"answer": "reject", "reason": "Wait!"})
     assert "You approved this" in used and "was approved" in overtaken and "Wait!" in overtaken
+    assert "The call succeeded." in used and "emblem good" in used.html
+    twice = page.send("reject", reason="On second thoughts")
+    assert "did not count" in twice.alert and "emblem good" not in twice.html
     for dead in (used, overtaken):
         assert "A-100" not in dead.html and "Mail me a new link" not in dead
 
@@ -34,8 +37,10 @@ def test_mail_alone_rejects_edits_and_resolves_but_approves_nothing_critical(mai
         return mailing.stranger().get(mailing.link(ANA))
 
     mailing.ask(refund())
-    assert "You edited and approved this" in page().send("edit", params={"cents": "6000"})
+    edited = page().send("edit", params={"cents": "6000"})
+    assert "You edited and approved this" in edited and "The call succeeded" not in edited
     assert mailing.work()[0]["cents"] == 6000
+    assert "The call succeeded" in mailing.stranger().get(edited.path)
 
     call_id = mailing.begin(wire()).calls[0].call_id
     assert "You said that it happened" in page().send("it_happened", reason="On the statement")
@@ -45,7 +50,25 @@ def test_mail_alone_rejects_edits_and_resolves_but_approves_nothing_critical(mai
     critical = page()
     assert "Mail alone cannot approve" in critical and critical.buttons == ["reject"]
     assert critical.send("approve", reason="Looks fine").status == 403
-    assert "You rejected this" in critical.send("reject", reason="No")
+    rejected = critical.send("reject", reason="No")
+    assert "You rejected this" in rejected and "The call will not run" in rejected
+    assert "emblem bad" in rejected.html
+
+
+def test_a_used_link_says_so_if_the_call_was_asked_about_again(mailing):
+    approval_id = mailing.ask(refund(order_id="busy"))
+    link, reader, ana = mailing.link(ANA), mailing.stranger(), mailing.person(ANA)
+    assert "The call has not run yet" in reader.get(link).send("approve")
+    mailing.ran.append("Something else")
+    assert mailing.work() == ["Something else"]
+
+    used = reader.get(link)
+    assert "did not run on that approval" in used and "approval of a newer request" in used
+    assert "emblem warn" in used.html and "busy" not in used.html
+    assert "verdict warn" in ana.open(approval_id).html
+
+    assert "emblem good" in reader.get(mailing.link(ANA)).send("approve").html
+    assert len(mailing.work()) == 2 and "The call ran later" in reader.get(link)
 
 
 def test_a_stale_link_shows_no_params_and_offers_a_fresh_one(mailing):

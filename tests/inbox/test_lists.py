@@ -140,3 +140,11 @@ def test_each_tenants_policy_says_who_sees_its_requests(database, tmp_path):
     assert ola.get("/workflows").send(to="/workflows/acme/w/cancel").status == 404
     assert "acme" not in ola.get("/workflows").html
     assert "You approved this" in ana.open(theirs).send("approve")
+
+    unknown = office.lose(wire())
+    ana.open(unknown).send("it_happened", reason="Seen")
+    assert ana.listed("/history", who="me") == [unknown, theirs]
+    (tmp_path / "acme.toml").write_text(POLICY.replace(ANA, GUS))
+    office.engine.policies.refresh()
+    assert [ana.open(each).status for each in (ours, theirs, unknown)] == [200, 404, 404]
+    assert ana.listed("/history") == ana.listed("/history", who="me") == []

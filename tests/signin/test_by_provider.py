@@ -1,8 +1,10 @@
 import time
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+from authlib.integrations.flask_client import FlaskOAuth2App
 
 from hitl.cli.doctor import access
 from hitl.cli.doctor.deployment import Deployment
@@ -65,6 +67,8 @@ def test_everything_else_gets_a_page_that_says_why(office, browser, provider):
     refused(sign_in(browser, provider, email=ANA), 403, "did not vouch")
     refused(sign_in(browser, provider, email=ANA, email_verified=False), 403, "did not vouch")
     refused(sign_in(browser, provider, **VERIFIED | {"email": "eve@x.test"}), 403, "not a reviewer")
+    with patch.object(FlaskOAuth2App, "userinfo", return_value=VERIFIED | {"sub": "another"}):
+        refused(sign_in(browser, provider, email="eve@x.test"), 502, "could not be accepted")
     undated = sign_in(browser, provider, "?fresh=1", **VERIFIED, auth_time=0)
     refused(undated, 403, "auth_time")
     replayed = sign_in(

@@ -50,6 +50,8 @@ def explain(refusal: HitlError, sheet: Sheet) -> dict[str, str]:
     """By the name of the field that is at fault, or else under the empty one."""
     if isinstance(refusal, InvalidParams):
         return editing.beside_fields(refusal, sheet.fields)
+    if isinstance(refusal, editing.UnsavedEdit):
+        return {"": str(refusal)} | {each.key: "You changed this." for each in refusal.changed}
     return {"reason" if refusal.code == BadReason.code else "": str(refusal)}
 
 
@@ -62,9 +64,11 @@ def _decision(sheet: Sheet, choice: Choice, form: Mapping[str, str]) -> dict[str
     reason = _reason(form.get("reason", ""))
     if not sheet.card.is_open:  # The engine refuses it, on the record, and says how it ended.
         return {"decision": Vote.APPROVED, "reason": reason}
-    if form.get("edition") != sheet.edition or sheet.card.previewing:
+    if form.get("fingerprint") != sheet.fingerprint or sheet.card.previewing:
         raise Conflict("This changed after you opened it. Look again, then answer.")
     if choice is Choice.APPROVE:
+        if "discard_edit" not in form and (changed := editing.touched(sheet.fields, form)):
+            raise editing.UnsavedEdit(changed)
         return {"decision": Vote.APPROVED, "reason": reason}
     return {
         "decision": Vote.EDITED,

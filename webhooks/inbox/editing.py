@@ -32,20 +32,34 @@ class WebField(Field):
         return _composed(text) != _composed(self.initial)
 
 
+class UnsavedEdit(InvalidInput):
+    code = "unsaved_edit"
+
+    def __init__(self, changed: list[WebField]) -> None:
+        super().__init__(
+            "Approve would run the call without your changes. Press “Save and approve” to keep "
+            "them, or choose Approve and tick “Discard my changes”."
+        )
+        self.changed = changed
+
+
 def fields(schema: dict[str, Any], card: Card) -> list[WebField]:
     """Text that a browser would hide or damage is edited as JSON, where it has escapes."""
     found = (WebField(**vars(each)) for each in fields_of(schema, card.params, card.sensitive))
     return [each if each.is_legible else replace(each, kind="json") for each in found]
 
 
+def touched(offered: list[WebField], form: Mapping[str, str]) -> list[WebField]:
+    return [each for each in offered if each.key in form and each.is_changed_by(form[each.key])]
+
+
 def changes(offered: list[WebField], form: Mapping[str, str]) -> dict[str, Any]:
     changed, problems = {}, {}
-    for field in offered:
-        if field.key in form and field.is_changed_by(form[field.key]):
-            try:
-                changed[field.name] = field.parse(form[field.key])
-            except InvalidInput as error:
-                problems[field.name] = str(error)
+    for field in touched(offered, form):
+        try:
+            changed[field.name] = field.parse(form[field.key])
+        except InvalidInput as error:
+            problems[field.name] = str(error)
     if problems:
         raise InvalidParams(problems)
     if not changed:

@@ -78,6 +78,8 @@ def arrive() -> dict[str, Any]:
         claims = dict(token["userinfo"])
         if "email_verified" not in claims and "userinfo_endpoint" in client.server_metadata:
             more = client.userinfo(token=token)
+            if more.get("sub") != claims["sub"]:  # OpenID Connect Core, 5.3.2.
+                raise ValueError("The userinfo is about another subject than the ID token.")
             claims |= {name: more.get(name) for name in ("email", "email_verified")}
     return claims
 

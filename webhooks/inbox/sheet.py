@@ -35,7 +35,7 @@ class Sheet:
         return () if self.standing.obstacle or self.card.previewing else self.card.choices
 
     @property
-    def edition(self) -> str:
+    def fingerprint(self) -> str:
         """Changes with whatever a person must have seen before they let the call run."""
         card = self.card
         siblings = [(each.call_id, each.params) for each in card.siblings]
@@ -67,6 +67,8 @@ def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Sheet:
 def render(sheet: Sheet, *, errors: dict[str, str] | None = None, **more: Any) -> str:
     """Whatever was posted is put back into the form."""
     asked = request.form.get("answer") or request.values.get("choice")
+    if has_unsaved_edit := isinstance(more.get("refusal"), editing.UnsavedEdit):
+        asked = Choice.EDIT  # Or the fields at fault would be hidden.
     # Nothing is presumed about an unknown outcome.
     usual = Choice.APPROVE if Choice.APPROVE in sheet.choices else None
     return render_template(
@@ -76,6 +78,7 @@ def render(sheet: Sheet, *, errors: dict[str, str] | None = None, **more: Any) -
         standing=sheet.standing,
         chosen=asked if asked in sheet.choices else usual,
         typed=request.form,
+        has_unsaved_edit=has_unsaved_edit,
         errors=errors or {},
         **more,
     )

@@ -44,6 +44,8 @@ class Standing:
     is_admin: bool
     doubt: Forbidden | None
     """Why their sign-in will not do for an answer that runs the call."""
+    drifted: bool
+    """Its call's preview no longer held when it was to run, so reviewers were asked again."""
 
     @property
     def may_reveal(self) -> bool:
@@ -80,7 +82,15 @@ def standing(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Standing:
     except Forbidden as refusal:
         doubt = refusal
     obstacle = obstacle or (None if is_reviewer else Obstacle.ONLOOKER)
-    return Standing(review, call, workflow, obstacle, answer, is_reviewer, is_admin, doubt)
+    drifted = _drifted_since(tx, review, call)
+    return Standing(review, call, workflow, obstacle, answer, is_reviewer, is_admin, doubt, drifted)
+
+
+def _drifted_since(tx: Tx, review: reviews.Review, call: CallRow) -> bool:
+    if call.approval_id in (None, review.review_id):
+        return False
+    approvals = reviews.of_same_call(tx, reviews.get(tx, ApprovalRow, call.approval_id))
+    return any(each.drift and each.created_at > review.created_at for each in approvals)
 
 
 def _progress(

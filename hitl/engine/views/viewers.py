@@ -50,9 +50,11 @@ class Viewer:
         )
 
     def answered(self, table: ReviewTable) -> Condition:
+        """Only in the tenants where they still have a place."""
+        seated = sa.or_(sa.false(), *(_of(table, tenant) for tenant in self.seats))
         if table is ResolutionRow:
-            return ResolutionRow.resolver.is_not_distinct_from(self.email)
-        return sa.exists().where(
+            return seated & ResolutionRow.resolver.is_not_distinct_from(self.email)
+        return seated & sa.exists().where(
             DecisionRow.approval_id == ApprovalRow.review_id, DecisionRow.approver == self.email
         )
 

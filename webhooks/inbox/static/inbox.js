@@ -55,7 +55,7 @@ function keepDrafts(key) {
 // Updating. Only the part marked `data-live` is replaced, and never while it is in use.
 
 const liveIn = (page) => page.querySelector("[data-live]");
-const editionOf = (page) => page.getElementById("review")?.dataset.edition;
+const fingerprintOf = (page) => page.getElementById("review")?.dataset.fingerprint;
 const gistOf = (part) => part.innerHTML.replace(/>[^<]*<\/time>|name="csrf_token" value="[^"]*"/g, "");
 
 function offer(text, label, action) {
@@ -101,7 +101,7 @@ function follow(part) {
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     if (!page.querySelector(".account")) return offer("You are signed out.", "Sign in", reopen);
     // A form never appears, goes or changes by itself: a finger may be on its way to it.
-    if (answer.redirected || !liveIn(page) || editionOf(page) !== editionOf(document)) {
+    if (answer.redirected || !liveIn(page) || fingerprintOf(page) !== fingerprintOf(document)) {
       return offer(form ? "This request has changed." : "This page has changed.", "Show", reopen);
     }
     if (gistOf(liveIn(page)) === gist) return toast.replaceChildren();
