@@ -4,9 +4,12 @@ from contextlib import closing
 import pytest
 
 from hitl.store.database import Database
+from tests import caches
 from tests.fakes.anthropic import FakeAnthropic
 from tests.fakes.slack import FakeSlack
 from tests.processes.cluster import running_cluster
+
+caches.share_between_tests()
 
 
 def pytest_collection_finish():

@@ -6,7 +6,7 @@ from typing import Any
 from hitl import jobs, masks
 from hitl.alerts import raise_alert
 from hitl.app import Part
-from hitl.approvals import previews, reviews, turns
+from hitl.approvals import previews, reviews, search_text, turns
 from hitl.audit import SYSTEM, Actor, Event
 from hitl.calls import records as calls
 from hitl.engine.core import Locked
@@ -43,6 +43,7 @@ def ask(
         match.for_audit() if call.sensitive else match.model_dump(exclude_none=True)
         for match in verdict.matches
     ]
+    params = call_changes.get("params", call.params)
     approval = reviews.create(
         tx,
         ApprovalRow,
@@ -50,7 +51,9 @@ def ask(
         verdict.requirements,
         status=ApprovalStatus.PENDING,
         tool=call.tool,
-        params=call_changes.get("params", call.params),
+        params=params,
+        search_terms=search_text.terms(call, params, locked.workflow),
+        search_prose=search_text.prose(locked.workflow, seen.preview),
         risk_tier=call_changes.get("risk_tier", call.risk_tier),
         sensitive=call.sensitive,
         preview_by=preview_by,

@@ -12,7 +12,7 @@ from structlog.contextvars import bind_contextvars
 
 from hitl import audit, masks
 from hitl.app import AnyTool, App
-from hitl.approvals import reviews
+from hitl.approvals import reviews, search_text
 from hitl.errors import NotFound
 from hitl.identity import roster
 from hitl.policy import Policies, Policy
@@ -84,6 +84,7 @@ class Locked:
         """From now on, echoes of these params' sensitive values are masked."""
         found = [each for one in params for each in masks.secrets_in(one, sensitive)]
         if not set(found) <= set(self.workflow.secrets):
+            search_text.forget_prose(self.tx, self.workflow)
             self.change(secrets=list(dict.fromkeys([*self.workflow.secrets, *found])))
 
     def record(

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from hitl import jobs
 from hitl.app import Part
-from hitl.approvals import decisions, previews, reviews
+from hitl.approvals import decisions, previews, reviews, search_text
 from hitl.calls import records as calls
 from hitl.engine import asking
 from hitl.engine.core import Engine, Locked, of_review
@@ -45,7 +45,10 @@ def keep(locked: Locked, approval: ApprovalRow, outcome: Outcome) -> ApprovalRow
     # Whoever edited the params has answered for the state that the card before showed.
     if approval.baseline is not None and decisions.on(tx, [approval.review_id]):
         seen = seen._replace(baseline=approval.baseline)
-    approval = reviews.change_if_open(tx, ApprovalRow, approval, preview_by=None, **seen._asdict())
+    prose = search_text.prose(locked.workflow, seen.preview)
+    approval = reviews.change_if_open(
+        tx, ApprovalRow, approval, preview_by=None, search_prose=prose, **seen._asdict()
+    )
     asking.record_preview(locked, approval)
     calls.change(tx, calls.get(tx, approval.call_id), previewing=False)
     asking.show_card(locked, approval.review_id)

@@ -21,6 +21,7 @@ def states(draw):
         call = SimpleNamespace(
             position=position,
             tool="pay",
+            previewing=draw(st.booleans()),
             status=status,
             risk_tier=draw(st.sampled_from(RiskTier)),
             reason_code=draw(st.sampled_from(ReasonCode)) if status == "SKIPPED" else None,
@@ -68,5 +69,6 @@ def test_one_round_skips_exactly_the_doomed_and_the_next_step_is_safe(state):
         assert next_up.call is next(call for call in turn if call.status == "READY")
     if next_up.step is Step.COMPLETE:
         assert not turn and not workflow.queued_inputs
-    if next_up.step is Step.AWAIT_APPROVAL:
-        assert "WAITING" in statuses
+    if next_up.step in (Step.AWAIT_APPROVAL, Step.AWAIT_PREVIEW):
+        waiting = [call.previewing for call in turn if call.status == "WAITING"]
+        assert waiting and any(waiting) == (next_up.step is Step.AWAIT_PREVIEW)

@@ -89,10 +89,12 @@ def _matching(table: ReviewTable, wanted: Filter, *columns: Any) -> sa.Select[An
         chosen = chosen.where(call.risk_tier == wanted.tier)
     if not wanted.search.strip():
         return chosen
+    if table is ApprovalRow:
+        stored = ApprovalRow.review_id, ApprovalRow.search_terms, ApprovalRow.search_prose
+        return chosen.where(searching.having_words(wanted.search, *stored, lowered=True))
     texts = [
-        *(table.review_id, table.call_id, table.workflow_id, table.tenant, call.tool),
-        *(WorkflowRow.requested_by, searching.request(), searching.unmasked_params(call)),
-        *([searching.preview_summary()] if table is ApprovalRow else []),
+        *(table.review_id, table.call_id, table.workflow_id, table.tenant, CallRow.tool),
+        *(WorkflowRow.requested_by, searching.request(), searching.unmasked_params()),
     ]
     chosen = chosen.join(WorkflowRow, WorkflowRow.key == table.workflow_key)
     return chosen.where(searching.having_words(wanted.search, *texts))

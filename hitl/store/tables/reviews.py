@@ -51,6 +51,8 @@ class ApprovalRow(ReviewRow):
     drift: Mapped[dict[str, Any] | None] = mapped_column(
         comment="The baseline that no longer held."
     )
+    search_terms: Mapped[str] = mapped_column(server_default="")
+    search_prose: Mapped[str] = mapped_column(server_default="")
     risk_tier: Mapped[RiskTier]
     rules: Mapped[list[dict[str, Any]]]
     policy_digest: Mapped[str]
