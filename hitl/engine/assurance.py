@@ -22,9 +22,7 @@ def require(
     by_mail_alone = voter.via in _BY_MAIL and not (sign_in and sign_in.by_provider)
     if tier is RiskTier.CRITICAL and by_mail_alone:
         raise Forbidden(
-            "Mail alone cannot approve a critical call. Approve it in Slack, with a reviewer's "
-            "token, or after signing in through your organisation.",
-            code="provider_sign_in_required",
+            "Mail alone cannot approve a critical call.", code="provider_sign_in_required"
         )
     if any(each.require_mfa for each in requirements) and not (sign_in and sign_in.multi_factor):
         raise Forbidden(demand(requirements), code="provider_sign_in_required")

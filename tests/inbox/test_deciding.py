@@ -17,6 +17,7 @@ def test_the_page_has_all_that_the_decision_rests_on_and_no_more(office, ana):
         *("0 of 1 from support", "3 h 59 min left", r"Pay \u{202e}evil", r"Mend\u{200b} it"),
     ):
         assert words in page, words
+    assert 'class="short">refunded</th>' in page.html
     assert page.html.count("line\n") >= 5000
     assert not {"\u202e", "\u200b"} & set(page.html + ana.get("/approvals").html)
 
@@ -128,7 +129,8 @@ def test_a_rule_about_sign_ins_is_announced_before_anything_is_typed(office, ana
     assert "You approved this" in office.person(ANA).open(payee).send("approve")
 
     page = ana.open(critical)
-    assert "Mail alone cannot approve" in page and "HITL_OIDC_ISSUER" in page
+    assert "Mail alone cannot approve" in page and f"hitl approvals approve {critical}" in page
+    assert "Slack" not in page and "Reason (required)" not in page
     assert page.send("approve", reason="Read it").status == 403
     vouched = office.person(ANA, by_provider=True).open(critical)
     assert "You approved this" in vouched.send("approve", reason="Read it")

@@ -2,6 +2,9 @@
 
 import re
 
+from hitl.channels.cards import read_card
+from hitl.channels.ways import Ways
+from hitl.settings import Settings
 from hitl.testing import call
 from tests.mail.office import ANA, SITE, refund, token_in
 
@@ -36,6 +39,8 @@ def test_it_shows_the_whole_card_and_others_words_stay_text(office, smtp):
     assert of_refund.raw.isascii()
     assert max(map(len, of_refund.raw.splitlines())) < 200
     assert "Take care" in of_sql.text
+    assert "An agent is waiting for the support group." in of_sql.text
+    assert "color:#ad1f28" in of_sql.html and of_sql.html.count('class="main"') == 1
 
 
 def test_a_cut_is_marked_links_to_the_whole_and_crowds_out_nothing(office, smtp):
@@ -49,19 +54,43 @@ def test_a_cut_is_marked_links_to_the_whole_and_crowds_out_nothing(office, smtp)
     assert len(mail.html.encode()) < 100_000
 
 
-def test_what_a_link_cannot_approve_leads_to_the_inbox_and_says_why(office, smtp):
+def test_what_a_link_cannot_approve_leads_only_to_the_ways_that_exist(office, smtp):
     approval = office.ask(call("announce", to=["a@x.test", "b@x.test"], subject="Hi", body="Sale"))
     mail = smtp.to(ANA)[-1]
     assert "2 recipients" in mail.text
     assert "Mail alone cannot approve a critical call." in mail.text
+    assert f"hitl approvals approve {approval}" in mail.text and "Slack" not in mail.text
+    assert mail.links == [f"{SITE}/m/{token_in(mail)}?choice=reject"]
+    assert "background:#c22731" in mail.html and 'class="main"' not in mail.html
+
+    office.restart(hitl_oidc_issuer="https://id.example.com")
+    approval = office.ask(call("announce", to=["a@x.test"], subject="Hi", body="Sale"))
+    mail = smtp.to(ANA)[-1]
     assert mail.links == [
         f"{SITE}/approvals/{approval}",
         f"{SITE}/m/{token_in(mail)}?choice=reject",
     ]
 
+    def advice(**settings):
+        with office.database.snapshot() as tx:
+            card = read_card(tx, office.engine, approval)
+            return Ways.of(tx, office.engine, Settings(**settings), card).advice
+
+    assert "Slack" not in advice(slack_bot_token="xoxb-1")
+    office.rewrite_policy("[groups.support]", '[groups.support]\nslack_channel = "C0123456789"')
+    assert "Slack" in advice(slack_bot_token="xoxb-1") and "Slack" not in advice()
+    office.rewrite_policy('slack_channel = "C0123456789"', "")
+
+    office.restart()
     office.rewrite_policy("[defaults]", '[defaults]\nsign_in_within = "5m"')
     office.ask(refund(order_id="no such order"))
     mail = smtp.to(ANA)[-1]
     assert "only in the inbox, after a sign-in within the last 5m" in mail.text
     assert "The preview failed" in mail.text
     assert "choice=approve" not in mail.html
+    assert "Approve in the inbox" in mail.text and "hitl approvals" not in mail.text
+
+    office.rewrite_policy("[defaults]", "[defaults]\nrequire_mfa = true")
+    office.ask()
+    mail = smtp.to(ANA)[-1]
+    assert "sets HITL_OIDC_ISSUER" in mail.text and "Approve in the inbox" not in mail.text

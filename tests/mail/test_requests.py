@@ -67,6 +67,9 @@ def test_an_unknown_outcome_is_mailed_with_its_three_answers(office, smtp):
     assert "The bank hung up" in mail.text
     choices = [link.partition("?choice=")[2] for link in mail.links]
     assert choices == ["it_happened", "it_did_not_happen", "run_again"]
+    assert 'class="main"' not in mail.html
+    places = [mail.html.index(each) for each in ("When it started", "Idempotency key", "?choice=")]
+    assert places == sorted(places)
     assert office.link(token_in(mail)).review_id.startswith("res_")
 
 

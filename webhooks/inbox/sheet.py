@@ -7,6 +7,7 @@ from flask import render_template, request
 
 from hitl.audit import Actor
 from hitl.channels.cards import Card, Choice, read_card
+from hitl.channels.ways import Ways
 from hitl.engine.views import inbox
 from hitl.engine.views.dialogue import Dialogue, leading_to
 from hitl.engine.views.standing import Standing, standing
@@ -29,6 +30,8 @@ class Sheet:
     """Reasons to reject."""
     linkable: set[str]
     """The related reviews that this person may open."""
+    ways: Ways | None
+    """Set if their sign-in will not do."""
 
     @property
     def choices(self) -> tuple[Choice, ...]:
@@ -61,6 +64,7 @@ def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Sheet:
         editing.fields(tool.params.schema, card) if tool else [],
         engine.policies.for_tenant(card.tenant).rejection_reasons if card.is_open else (),
         inbox.visible_among(tx, viewer, list(filter(None, related))),
+        Ways.of(tx, engine, service().settings, card) if theirs.doubt else None,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Self
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from hitl.channels.cards.params import clip
+from hitl.schemas.enums import RiskTier
 from hitl.text import visible
 
 # Gmail hides all that follows a mail's first 100 KB, and would not say what is missing.
@@ -62,6 +63,7 @@ class Section:
 class Action:
     label: str
     url: str
+    is_main: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +73,10 @@ class Letter:
     title: str
     lead: str
     badge: str = ""
+    risk_tier: RiskTier | None = None
+    """It colours the badge."""
     sections: tuple[Section, ...] = ()
     actions: tuple[Action, ...] = ()
-    """The first is the main one."""
     small_print: str = ""
     background: tuple[Section, ...] = ()
     whole_url: str = ""

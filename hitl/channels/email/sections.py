@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hitl.channels.cards import Card, params
 from hitl.channels.email.letter import Row, Section, Tone
+from hitl.channels.ways import Ways
 from hitl.previews import Change, Mail, Mark, Statement
 
 _PARAMS_ROOM = 4000
@@ -36,14 +37,24 @@ def essentials(card: Card) -> Iterator[Section]:
     fitted = params.shortened(card.params, _PARAMS_ROOM)
     yield Section("Params", (Row(fitted, Tone.CODE),), fitted != params.written_out(card.params))
     yield _siblings(card)
-    yield from (Section.of(fact.label, [Row(fact.text)]) for fact in card.facts[:1])
+    yield from (Section.of(fact.label, [Row(fact.text)]) for fact in card.facts[: _leading(card)])
     yield Section.of("Where it stands", map(Row, card.status))
 
 
 def background(card: Card) -> Iterator[Section]:
-    yield from (Section.of(fact.label, [Row(fact.text)]) for fact in card.facts[1:])
+    yield from (Section.of(fact.label, [Row(fact.text)]) for fact in card.facts[_leading(card) :])
     yield Section.of("Requested by", [Row(card.requested_by or "")])
     yield Section.of("Workflow", [Row(card.workflow_id)])
+
+
+def how_to_approve(demand: str, ways: Ways) -> Section:
+    rows = Row(f"{demand} {ways.advice}".strip()), Row(ways.command or "", Tone.CODE)
+    return Section.of("How to approve it", rows)
+
+
+def _leading(card: Card) -> int:
+    """How many of its facts an answer rests on. An outcome is looked up by its time and key."""
+    return [fact.label for fact in card.facts].index("Idempotency key") + 1 if card.attempt else 1
 
 
 def _changes(changes: Iterable[Change]) -> Iterator[Row]:

@@ -14,6 +14,7 @@ from hitl.channels.email.audience import Audience
 from hitl.channels.email.letter import Action, Letter, Row, Section
 from hitl.channels.email.outbox import Purpose
 from hitl.channels.email.server import Server
+from hitl.channels.ways import Ways
 from hitl.engine import Engine
 from hitl.identity import links, sessions
 from hitl.schemas.enums import RiskTier
@@ -25,6 +26,10 @@ from hitl.text import brief, visible
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _POLICY = SMTP.clone(cte_type="7bit")
 _LINK_LASTS = f"{links.LIFETIME // timedelta(minutes=1)} minutes"
+_SMALL_PRINT = (
+    "Nothing is decided until you confirm. The link is yours alone and works once, for "
+    f"{_LINK_LASTS}; after that it offers a fresh one. Do not forward this mail."
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Writer:
             subject=f"Sign in to hitl ({mail.created_at.astimezone(UTC):%H:%M} UTC)",
             title="Sign in to hitl",
             lead=f"This link signs you in as {mail.recipient}.",
-            actions=(Action("Sign in", f"{self.settings.hitl_public_url}{path}"),),
+            actions=(Action("Sign in", f"{self.settings.hitl_public_url}{path}", is_main=True),),
             small_print=f"It works once, for {SIGN_IN_LINK_LASTS}. Do not forward this mail.",
             footer="If you did not ask for it, there is nothing to do.",
         )
@@ -79,6 +84,7 @@ class Writer:
         with self.engine.database.snapshot() as tx:
             card = read_card(tx, self.engine, str(mail.review_id))
             audience = Audience.of(tx, self.engine, card)
+            ways = Ways.of(tx, self.engine, self.settings, card)
         may_answer = mail.recipient in audience.may_answer
         if not (may_answer or mail.recipient in audience.escalated_to):
             return None
@@ -86,14 +92,19 @@ class Writer:
         link = self._link(mail, card) if may_answer else None
         tool = f": {card.tool}" if _PLAIN_NAME.fullmatch(card.tool) else ""
         question = "Outcome unknown" if card.attempt else "Approval needed"
+        shown = list(sections.essentials(card))
+        if link and (demand := _demand(card)):
+            shown.append(sections.how_to_approve(demand, ways))
+        look = Action("See it in the inbox", page, is_main=True)
         return Letter(
             subject=f"{question}{tool} [{str(mail.thread)[-6:]}]",
             title=brief(visible(" ".join(card.title.split())), 200),
             badge=f"{card.risk_tier.title()} risk",
+            risk_tier=card.risk_tier,
             lead=_lead(mail, card, may_answer),
-            sections=tuple(each for each in sections.essentials(card) if each.rows),
-            actions=_actions(card, link, page) if link else (Action("See it in the inbox", page),),
-            small_print=_small_print(card) if link else "",
+            sections=tuple(each for each in shown if each.rows),
+            actions=_actions(card, ways, link, page) if link else (look,),
+            small_print=_SMALL_PRINT if link else "",
             background=tuple(each for each in sections.background(card) if each.rows),
             whole_url=link or page,
             footer=f"Sent to {mail.recipient} by hitl. Replies are not read.",
@@ -114,7 +125,7 @@ class Writer:
 
 
 def _lead(mail: MailRow, card: Card, may_answer: bool) -> str:
-    asked = " and ".join(card.groups)
+    asked = f"the {' and '.join(card.groups)} group{'s' * (len(card.groups) > 1)}"
     role = "You may decide too." if may_answer else "Only they can decide."
     opening = {
         Purpose.REQUEST: f"An agent is waiting for {asked}.",
@@ -134,19 +145,16 @@ def _demand(card: Card) -> str | None:
     return card.sign_in_demand
 
 
-def _actions(card: Card, link: str, page: str) -> tuple[Action, ...]:
-    if _demand(card):
-        reject = Action(Choice.REJECT.label, f"{link}?choice={Choice.REJECT}")
-        return Action("Approve in the inbox", page), reject
-    return tuple(Action(each.label, f"{link}?choice={each}") for each in card.choices)
-
-
-def _small_print(card: Card) -> str:
-    terms = (
-        f"Nothing is decided until you confirm. The link is yours alone and works once, for "
-        f"{_LINK_LASTS}; after that it offers a fresh one. Do not forward this mail."
-    )
-    return f"{_demand(card) or ''} {terms}".strip()
+def _actions(card: Card, ways: Ways, link: str, page: str) -> tuple[Action, ...]:
+    """Nothing is presumed about an unknown outcome, so none of its answers is the main one."""
+    answers = {
+        each: Action(each.label, f"{link}?choice={each}", is_main=each is Choice.APPROVE)
+        for each in card.choices
+    }
+    if not _demand(card):
+        return tuple(answers.values())
+    inbox = [Action("Approve in the inbox", page, is_main=True)] if ways.inbox else []
+    return *inbox, answers[Choice.REJECT]
 
 
 def _alert(mail: MailRow) -> Letter:
