@@ -1,5 +1,7 @@
 """Every page of the inbox in turn, for the accessibility check and for screenshots."""
 
+from playwright.sync_api import expect
+
 from tests.browser.stage import choose, press, sign_in
 from tests.inbox.shop import ANA, BEN, OLA, a_busy_morning
 
@@ -59,6 +61,8 @@ def _deciding(page, office, approval_id):
     choose(page, "Edit")
     page.get_by_label("cents").fill("sixty")
     press(page, "Save and approve")
+    expect(page.get_by_role("alert")).to_be_focused()
+    expect(page.get_by_role("alert")).to_be_in_viewport()
     yield "edit-refused"
     page.get_by_label("cents").fill("6000")
     press(page, "Save and approve")

@@ -31,7 +31,8 @@ class Office(Harness):
         self.settings = Settings(**usual | settings)
         self.engine = Engine(database, shop(self.ran), Policies(policy_path), DEFAULT_LEASE)
         self.app = create_app(self.settings, self.engine)
-        super().__init__(self.engine, channel=open_channel(self.engine, self.settings))
+        # With no server, each mail would be retried for all the hours that a test lets pass.
+        super().__init__(self.engine, channel=smtp and open_channel(self.engine, self.settings))
 
     def begin(self, *replies, input="Please help", **options):
         return self.start("support", input, replies=[*replies, say("Done")], **options)

@@ -78,6 +78,8 @@ def shop(ran):
             cents: How much, in cents.
         """
         ran.append({"order_id": order_id, "cents": cents, "speed": speed, "card": card})
+        if order_id == "flaky":
+            raise TimeoutError("The bank did not answer")
         return {"refunded": cents}
 
     @refund.preview

@@ -24,6 +24,12 @@ def test_every_page_wants_a_sign_in_and_every_form_its_token(office, ana):
             assert stranger.get(path).response.location.startswith("/sign-in?next="), path
         else:
             assert "Nothing was done" in ana.post(path, form), path
+
+    tab = ana.open(approval_id)
+    tab.send(to="/sign-out")
+    late = tab.send("approve", reason="My words")
+    assert "You are signed out" in late and "My words" in late
+    assert f'href="/sign-in?next={tab.path}"' in late.html
     assert office.approval(approval_id).status == "PENDING"
 
 

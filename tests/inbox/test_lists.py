@@ -23,6 +23,22 @@ def test_my_inbox_has_what_i_can_answer_with_the_most_urgent_first(office, ana):
     assert f"Approved so far by {FAY}" in office.person(GUS).get("/approvals")
 
 
+def test_a_row_says_what_calls_for_a_closer_look(office, ana):
+    marks = "Long: open to check", "Preview failed", "Asked again"
+    office.ask(call("run_sql", query="drop table carts"))
+    page = ana.get("/approvals")
+    assert "1 warning" in page and not any(each in page for each in marks)
+
+    office.ask(call("run_sql", query=f"drop table orders -- {'x' * 1000}"))
+    office.ask(refund(order_id="lost"))
+    office.decide(office.ask(refund(order_id="flaky")), "APPROVED", approver=BEN)
+    edit = {"params": {"cents": 300_000}, "reason": "More"}
+    office.decide(office.ask(refund(200_000)), "EDITED", approver=FAY, **edit)
+    everything = office.person(OLA).get("/approvals")
+    assert [everything.text.count(each) for each in marks] == [1, 1, 1]
+    assert "Refund $80.00 on order flaky" in ana.get("/approvals", kind="unknown")
+
+
 def test_history_has_what_is_closed_with_the_latest_first(office, ana):
     assert "Nothing has been decided yet" in ana.get("/history")
     rejected, approved, expired = office.ask(refund()), office.ask(refund()), office.ask(mail())
@@ -59,11 +75,11 @@ def test_search_takes_words_literally_and_in_any_case(office, ana):
     odd = office.ask(mail("Grüße, 100% off", 'Say "hi"\0 to C:\\temp'), requested_by="dana@x.org")
     plain = office.ask(refund(), input="The parcel was late")
 
-    for words in ("grüße OFF", "100%", '"hi"', "C:\\temp", "dana@x.org", "send_email", odd):
+    for words in ("grüße OFF", "100%", '"hi"', "C:\\temp", "dana@x.org", "send_email", "\0", odd):
         assert ana.listed(q=words) == [odd], words
     for words in ("PARCEL", "$80.00", "a-100 8000"):
         assert ana.listed(q=words) == [plain], words
-    for words in ("parcel grüße", "p_rcel", "p%l", "\\\\\\", "'; --", "\0"):
+    for words in ("parcel grüße", "p_rcel", "p%l", "\\\\\\", "'; --"):
         assert "Nothing matches" in ana.get("/approvals", q=words), words
 
 

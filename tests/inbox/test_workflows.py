@@ -1,7 +1,7 @@
 from hitl.engine import lifecycle
 from hitl.workflows.records import named
 from hitl_webhooks.inbox import workflows
-from tests.inbox.shop import OLA, mail, refund, wire
+from tests.inbox.shop import ANA, OLA, mail, refund, wire
 
 
 def test_only_admins_get_the_workflows(office, ana):
@@ -28,8 +28,12 @@ def test_an_admin_finds_a_workflow_and_reads_its_timeline(office, monkeypatch):
     ):
         assert "Pay the invoice" in found and "Write to Dana" not in found
     page = ola.get("/workflows/default/lost")
-    assert page.text.index("Workflow started") < page.text.index("Call unknown")
+    assert page.text.index("Workflow started") < page.text.index("Outcome unknown wire")
     assert "The bank did not answer" in page and f"/approvals/{unknown}" in page.html
+    assert "Checkpoint saved" not in page and f"{page.path}?events=all#timeline" in page.html
+    assert "Checkpoint saved" in ola.get(page.path, events="all")
+    office.person(ANA).open(unknown).send("it_happened", reason="Seen")
+    assert f"Outcome settled wire by {ANA}, via web" in ola.get(page.path)
 
     monkeypatch.setattr(workflows, "_EVENTS", 2)
     latest = ola.get(page.path)

@@ -28,6 +28,12 @@ _STALE_FORM = {
         "Go back, reload the page and send it again."
     ),
 }
+_SIGNED_OUT = {
+    "status": 400,
+    "title": "You are signed out",
+    "advice": "So nothing was done. Sign in, and send it again.",
+    "offers_sign_in": True,
+}
 
 
 def install(app: Flask, settings: Settings) -> None:
@@ -56,7 +62,10 @@ def install(app: Flask, settings: Settings) -> None:
         try:
             csrf.protect(apply_exemptions=True)
         except CSRFError:
-            return render_template("error.html", **_STALE_FORM, typed=request.form), 400
+            # Signing out spoils the forms in other tabs.
+            is_signed_out = not (session_secret() or request.path.startswith("/sign-in"))
+            words = _SIGNED_OUT if is_signed_out else _STALE_FORM
+            return render_template("error.html", **words, typed=request.form), 400
         return None
 
     @app.after_request

@@ -1,6 +1,6 @@
 """The admins' pages."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
@@ -27,6 +27,7 @@ class Filters(Query, frozen=True):
 
 class Timeline(Query, frozen=True):
     before: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    events: Literal["all"] | None = None
 
 
 @blueprint.get("")
@@ -63,7 +64,8 @@ def act(tenant: str, workflow_id: str, action: str) -> ResponseReturnValue:
 
 
 def _render(tenant: str, workflow_id: str, refusal: str | None = None) -> str:
-    window = views.Window(Timeline.read().before, _EVENTS)
+    query = Timeline.read()
+    window = views.Window(query.before, _EVENTS)
     with as_visitor() as (tx, viewer):
         row = oversight.workflow_row(tx, viewer, tenant, workflow_id)
         workflow = views.workflow(tx, tenant, workflow_id)
@@ -71,7 +73,8 @@ def _render(tenant: str, workflow_id: str, refusal: str | None = None) -> str:
             "workflow": workflow,
             "tools": {call.call_id: call.tool for call in workflow.calls},
             "resolutions": oversight.resolutions(tx, row),
-            "timeline": oversight.timeline(tx, row, window),
+            "query": query,
+            "timeline": oversight.timeline(tx, row, window, bookkeeping=bool(query.events)),
             "dialogue": dialogue.of(tx, row, whole="whole" in request.args),
         }
     return render_template(

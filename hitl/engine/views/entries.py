@@ -38,6 +38,8 @@ class Entry:
     answered_by: Sequence[str]
     preview_summary: str = ""
     """From the tool's hook."""
+    preview_failed: bool = False
+    asked_again: bool = False
     requested_by: str | None = None
     status: ApprovalStatus | None = None
     expires_at: datetime | None = None
@@ -53,10 +55,18 @@ class Entry:
     def warnings(self) -> int:
         return len(self._depiction.warnings)
 
-    @cached_property
+    @property
+    def is_unchecked(self) -> bool:
+        """Its own page may have warnings that are not counted here."""
+        return len(self._text) > _MOST_DEPICTED_CHARS
+
+    @property
     def _depiction(self) -> Depiction:
-        text = to_json(self.params)
-        return _depicted(text) if len(text) <= _MOST_DEPICTED_CHARS else Depiction()
+        return Depiction() if self.is_unchecked else _depicted(self._text)
+
+    @cached_property
+    def _text(self) -> str:
+        return to_json(self.params)
 
 
 def entries(tx: Tx, review_ids: Sequence[str]) -> list[Entry]:
@@ -73,7 +83,7 @@ def _of_approvals(tx: Tx, ids: list[str]) -> list[Entry]:
     if not ids:
         return []
     rows = tx.all(sa.select(ApprovalRow).where(ApprovalRow.review_id.in_(ids)))
-    secrets = secrets_of(tx, {row.workflow_key for row in rows})
+    summaries = _summaries(tx, rows)
     votes = defaultdict(list)
     for vote in decisions.on(tx, ids):
         votes[vote.approval_id].append(vote.approver)
@@ -83,9 +93,9 @@ def _of_approvals(tx: Tx, ids: list[str]) -> list[Entry]:
             closed_at=row.closed_at,
             # Those who approved before a rejection did not reject.
             answered_by=votes[row.review_id][-(row.status is ApprovalStatus.REJECTED) :],
-            preview_summary=previews.masked(row.preview["summary"], row, secrets[row.workflow_key])
-            if row.preview
-            else "",
+            preview_summary=summaries.get(row.review_id, ""),
+            preview_failed=bool(row.preview_error),
+            asked_again=bool(row.follows),
             requested_by=row.requested_by,
             status=row.status,
             expires_at=row.expires_at,
@@ -100,16 +110,28 @@ def _of_resolutions(tx: Tx, ids: list[str]) -> list[Entry]:
     rows = tx.all(sa.select(ResolutionRow).where(ResolutionRow.review_id.in_(ids)))
     theirs = sa.select(CallRow).where(CallRow.call_id.in_([row.call_id for row in rows]))
     calls = {call.call_id: call for call in tx.all(theirs)}
+    approved = ApprovalRow.review_id.in_([call.approval_id for call in calls.values()])
+    summaries = _summaries(tx, tx.all(sa.select(ApprovalRow).where(approved)))
     return [
         Entry(
             **_common(row, calls[row.call_id]),
             closed_at=row.closed_at or row.takes_effect_at,
             answered_by=[row.resolver] if row.resolver and not row.overtaken_by else [],
+            preview_summary=summaries.get(calls[row.call_id].approval_id or "", ""),
             attempt=row.attempt,
             outcome=None if row.overtaken_by else row.outcome,
         )
         for row in rows
     ]
+
+
+def _summaries(tx: Tx, approvals: list[ApprovalRow]) -> dict[str, str]:
+    secrets = secrets_of(tx, {each.workflow_key for each in approvals})
+    return {
+        each.review_id: previews.masked(each.preview["summary"], each, secrets[each.workflow_key])
+        for each in approvals
+        if each.preview
+    }
 
 
 @lru_cache(maxsize=1024)

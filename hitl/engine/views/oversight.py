@@ -6,6 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from hitl import audit, masks
+from hitl.audit import Event
 from hitl.engine.views import searching
 from hitl.engine.views.inbox import PAGE
 from hitl.engine.views.paging import Window, matching
@@ -15,6 +16,16 @@ from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.resources import AuditEvent, Page
 from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, CallRow, WorkflowRow
+
+_BOOKKEEPING = (
+    Event.CHECKPOINT_SAVED,
+    Event.WORKFLOW_PAUSED,
+    Event.WORKFLOW_RESUMED,
+    Event.CALL_STARTED,
+    Event.APPROVAL_PREVIEWED,
+    Event.APPROVAL_REMINDED,
+    Event.RESOLUTION_REMINDED,
+)
 
 
 @dataclass(frozen=True)
@@ -51,9 +62,13 @@ def workflow_row(tx: Tx, viewer: Viewer, tenant: str, workflow_id: str) -> Workf
     return row
 
 
-def timeline(tx: Tx, workflow: WorkflowRow, window: Window) -> Page[AuditEvent]:
+def timeline(
+    tx: Tx, workflow: WorkflowRow, window: Window, *, bookkeeping: bool
+) -> Page[AuditEvent]:
     """The latest events, oldest first. `next` leads to earlier ones."""
     chosen = matching(AuditEventRow, workflow.tenant, workflow_id=workflow.workflow_id)
+    if not bookkeeping:
+        chosen = chosen.where(AuditEventRow.event.not_in(_BOOKKEEPING))
     rows, cursor = window.read(tx, chosen, AuditEventRow.seq, newest_first=True)
     return Page(items=audit.with_values(tx, rows[::-1]), next=cursor)
 
