@@ -19,7 +19,11 @@ def require(name):
     """The program's path, once installed. Failing that the test is skipped, or in CI it fails."""
     __tracebackhide__ = True
     try:
-        return _find(name) or (_from_conda_forge if name in FROM_CONDA_FORGE else _from_apt)(name)
+        # Another test process may be halfway through installing it.
+        with Path(__file__).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            install = _from_conda_forge if name in FROM_CONDA_FORGE else _from_apt
+            return _find(name) or install(name)
     except ConfigError as error:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up(f"This test needs {name}. {error}")
@@ -38,15 +42,13 @@ def _from_apt(name):
     remedy = f"Install it, as with `sudo apt-get install {name}`."
     if os.geteuid() != 0 or not (apt := shutil.which("apt-get")):
         raise ConfigError(remedy)
-    with Path(apt).open() as lock:  # Other test processes may be here too.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for step in (["update"], ["install", "--yes", "--no-install-recommends", name]):
-            done = subprocess.run(
-                [apt, *step],
-                env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"},
-                capture_output=True,
-                text=True,
-            )
+    for step in (["update"], ["install", "--yes", "--no-install-recommends", name]):
+        done = subprocess.run(
+            [apt, *step],
+            env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"},
+            capture_output=True,
+            text=True,
+        )
     if found := _find(name):
         return found
     raise ConfigError(f"{remedy} Our own attempt ended: {done.stderr.strip()}")
