@@ -84,13 +84,13 @@ def _check(
                 "and counts once.",
                 code="already_voted",
             )
-    in_favour = request.decision is not Vote.REJECTED
+    if request.decision is Vote.REJECTED:
+        return
     # After an edit there is an earlier preview to check against.
-    if in_favour and approval.preview_by and not earlier:
+    if approval.preview_by and not earlier:
         raise Conflict("Its preview is still being made. Try again.", code="busy")
-    if in_favour:
-        assurance.require(voter, approval.risk_tier, reviews.requirements_of(approval), at)
-    if in_favour and voting.needs_reason(approval) and not request.reason:
+    assurance.require(voter, approval.risk_tier, reviews.requirements_of(approval), at)
+    if voting.needs_reason(approval) and not request.reason:
         raise InvalidInput("This decision needs a written reason.", code="reason_required")
 
 

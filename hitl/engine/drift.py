@@ -17,7 +17,7 @@ from hitl.schemas.enums import CallStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow
 from hitl.text import brief, same_json
 
-MOST_REPEATS = 2
+_MOST_REPEATS = 2
 
 
 def to_check(
@@ -54,7 +54,7 @@ def holds(locked: Locked, call: CallRow, approval: ApprovalRow, outcome: Outcome
     locked.record(Event.CALL_DRIFTED, call, reason=f"{news}.", error=seen.preview_error)
     proposal = propose_again(locked, call, call.params)
     verdict = judge_again(locked, call, proposal)
-    if call.drifts >= MOST_REPEATS:
+    if call.drifts >= _MOST_REPEATS:
         why = f"{news}, and reviewers had already been asked again twice. That approval is revoked."
         skip(locked, call, ReasonCode.REVOKED, why)
     elif verdict.action is Action.DENY:

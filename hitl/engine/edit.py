@@ -80,12 +80,11 @@ def edited_params(
         )
     changed = _without_masks(changed, approval.sensitive)
     try:
-        params = tool.params.normalise(approval.params | changed)
+        return tool.params.normalise(approval.params | changed)
     except InvalidParams as error:  # A validator of the user's own may quote what it refused.
         secrets = [*workflow.secrets, *masks.secrets_in(changed, approval.sensitive)]
         problems = {path: masks.scrub(why, secrets) for path, why in error.problems.items()}
         raise InvalidParams(problems) from None
-    return params
 
 
 def require_change(approval: ApprovalRow, params: dict[str, Any]) -> None:
@@ -95,9 +94,7 @@ def require_change(approval: ApprovalRow, params: dict[str, Any]) -> None:
 
 def _without_masks(changed: dict[str, Any], sensitive: list[str]) -> dict[str, Any]:
     """A mask that comes back as it went out means "unchanged". It is never a value."""
-    kept = {
-        name: value for name, value in changed.items() if (name in sensitive, value) != (True, MASK)
-    }
+    kept = {name: new for name, new in changed.items() if not (name in sensitive and new == MASK)}
     if mixed := [name for name in sensitive if MASK[0] in to_json(kept.get(name))]:
         raise InvalidParams({mixed[0]: "Has part of the mask in it. Give the whole new value"})
     return kept
