@@ -25,8 +25,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 
-LONGEST_TIMEOUT = 24 * 3600
-
 
 class Part(StrEnum):
     """The functions that make up a tool."""
@@ -125,8 +123,9 @@ class Tool(Generic[P, R]):
             raise DefinitionError("its name must be 1 to 64 ASCII letters, digits or underscores")
         if not isinstance(self.idempotent, bool):
             raise DefinitionError("`idempotent` must be True or False")
-        if not (isinstance(self.timeout, int | float) and 0 < self.timeout <= LONGEST_TIMEOUT):
-            raise DefinitionError(f"`timeout` must be seconds, above 0 and up to {LONGEST_TIMEOUT}")
+        longest = limits.TOOL_SECONDS
+        if not (isinstance(self.timeout, int | float) and 0 < self.timeout <= longest):
+            raise DefinitionError(f"`timeout` must be seconds, above 0 and up to {longest}")
 
 
 AnyTool = Tool[..., Any]

@@ -82,6 +82,14 @@ class Finding(Word):
     RETRY = auto()
 
 
+class Ending(Word):
+    """What a caller reports of an attempt that it claimed."""
+
+    SUCCEEDED = auto()
+    FAILED = auto()
+    UNKNOWN = auto()
+
+
 class Role(Word):
     AGENT = auto()
     REVIEWER = auto()

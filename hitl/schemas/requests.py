@@ -15,7 +15,7 @@ from pydantic_core import PydanticCustomError
 
 from hitl import limits
 from hitl.errors import InvalidInput
-from hitl.schemas.enums import Finding, Vote
+from hitl.schemas.enums import Ending, Finding, RiskTier, Vote
 from hitl.text import person, sendable_json, to_json, too_deep
 
 ID_PATTERN = rf"^[A-Za-z0-9][A-Za-z0-9_.:@-]{{0,{limits.ID_CHARS - 1}}}$"
@@ -40,13 +40,24 @@ def _not_blank(text: str) -> str:
     return text
 
 
-def _small(metadata: dict[str, Any]) -> dict[str, Any]:
-    if len(to_json(metadata).encode()) > limits.METADATA_BYTES:
-        raise _refuse(f"Must be at most {limits.METADATA_BYTES:,} bytes of JSON")
-    return metadata
+def _a_name(text: str) -> str:
+    if not text.isprintable() or text != text.strip():
+        raise _refuse("Must be printable, with no space at either end")
+    return text
+
+
+def _at_most(size: int) -> AfterValidator:
+    def check(value: dict[str, Any]) -> dict[str, Any]:
+        if len(to_json(value).encode()) > size:
+            raise _refuse(f"Must be at most {size:,} bytes of JSON")
+        return value
+
+    return AfterValidator(check)
 
 
 Id = Annotated[str, Field(json_schema_extra={"pattern": ID_PATTERN}), AfterValidator(_an_id)]
+Name = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS), AfterValidator(_a_name)]
+Attempt = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
 Message = Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
 Person = Annotated[str, Field(max_length=320), AfterValidator(person)]
 Reason = Annotated[str, Field(max_length=limits.REASON_CHARS), AfterValidator(str.strip)]
@@ -80,7 +91,7 @@ class StartRequest(Request):
     input: Message
     workflow_id: Id | None = None
     requested_by: Person | None = None
-    metadata: Annotated[dict[str, Any], AfterValidator(_small)] = Field(default_factory=dict)
+    metadata: Annotated[dict[str, Any], _at_most(limits.METADATA_BYTES)] = Field(default_factory=dict)
 
 
 class MessageRequest(Request):
@@ -108,10 +119,48 @@ class DecisionRequest(Request):
 
 
 class ResolutionRequest(Request):
-    attempt: int = Field(ge=0, le=1_000_000, strict=True)
+    attempt: Attempt
     outcome: Finding
     reason: Annotated[Reason, AfterValidator(_not_blank)]
     result: Any = Field(None, description="For `SUCCEEDED`: what the model is told.")
+
+
+class GivenPreview(Request):
+    """What the call would change, as its caller sees it."""
+
+    summary: str = ""
+    before: Any = None
+    after: Any = None
+
+
+class ActionRequest(Request):
+    """A call that somebody else's agent wants to make."""
+
+    workflow_id: Id
+    tool: Name
+    params: Annotated[dict[str, Any], _at_most(limits.PARAMS_BYTES)]
+    risk_tier: RiskTier | None = Field(None, description="It can only raise the policy's.")
+    tool_use_id: Name | None = Field(None, description="The same id again is the same call.")
+    reasoning: str | None = None
+    requested_by: Person | None = None
+    preview: GivenPreview | None = None
+    state: Any = Field(None, description="The caller's own. It comes back with the claim.")
+    sensitive: list[Name] = Field(default_factory=list, description="The params to mask.")
+    params_schema: Annotated[dict[str, Any], _at_most(limits.SCHEMA_BYTES)] | None = Field(
+        None, alias="schema", description="A JSON Schema that the params and any edit must fit."
+    )
+
+
+class ClaimRequest(Request):
+    timeout: float = Field(
+        25, gt=0, le=limits.TOOL_SECONDS, strict=True, description="Seconds that the run may take."
+    )
+
+
+class ResultRequest(Request):
+    attempt: Attempt
+    outcome: Ending
+    result: Any = Field(None, description="What the tool returned, or else what went wrong.")
 
 
 def problems_of(error: ValidationError, *, whole: str) -> dict[str, str]:

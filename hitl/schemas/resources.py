@@ -51,6 +51,7 @@ class Call(Resource):
     workflow_id: str
     tool: str
     params: dict[str, Any]
+    edited: bool = Field(False, description="Whether a reviewer changed the params.")
     risk_tier: RiskTier
     status: CallStatus
     attempt: int
@@ -66,7 +67,7 @@ class Call(Resource):
 
 class Workflow(Resource):
     workflow_id: str
-    agent: str
+    agent: str | None = Field(description="Null if the workflow is external.")
     status: WorkflowStatus
     output: str | None
     error: str | None
@@ -168,6 +169,33 @@ class Receipt(Resource):
     status: Literal["RESUMED", "RECORDED"]
     workflow_status: WorkflowStatus
     approval_id: str
+
+
+class Suspension(Resource):
+    """The answer to an action request that waits for people."""
+
+    status: Literal["SUSPENDED"]
+    call_id: str
+    approval_id: str
+    approval_url: str
+    expires_at: datetime
+
+
+class Ruling(Resource):
+    """The answer to an action request that is decided. An allowed call must still be claimed."""
+
+    status: Literal["ALLOWED", "DENIED"]
+    call_id: str
+    reason: str | None
+
+
+class Claim(Resource):
+    """The right to run a call once, with exactly these params."""
+
+    attempt: int
+    params: dict[str, Any]
+    state: Any
+    idempotency_key: str
 
 
 class Checkpoint(Resource):
