@@ -1,0 +1,204 @@
+"""Every route, written once. `Client` runs the same coroutines without an event loop."""
+
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from hitl import limits
+from hitl.app.preview import Preview
+from hitl.client import errors
+from hitl.client._waiting import Deadline, wait_while
+from hitl.client._wire import Wire
+from hitl.schemas import resources
+from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.requests import ID_PATTERN
+from hitl.schemas.resources import Approval, Call, Claim, Page, Ruling, Suspension, Workflow
+
+T = TypeVar("T")
+Json = Mapping[str, Any]
+
+
+class Routes:
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+
+    async def request(
+        self,
+        workflow_id: str,
+        tool: str,
+        params: Json,
+        *,
+        risk_tier: str | None = None,
+        tool_use_id: str | None = None,
+        reasoning: str | None = None,
+        requested_by: str | None = None,
+        preview: Preview | None = None,
+        state: Any = None,
+        sensitive: Sequence[str] = (),
+        schema: Json | None = None,
+    ) -> Suspension | Ruling:
+        """Asks to make a call. Even an allowed one must be claimed before it runs."""
+        body = {
+            "workflow_id": workflow_id,
+            "tool": tool,
+            "params": params,
+            "risk_tier": risk_tier,
+            "tool_use_id": tool_use_id,
+            "reasoning": reasoning,
+            "requested_by": requested_by,
+            "preview": preview and asdict(preview),
+            "state": state,
+            "sensitive": sensitive or None,
+            "schema": schema,
+        }
+        shape: Any = Suspension | Ruling
+        answer: Suspension | Ruling = await self._wire.post(
+            shape, "/action-request", body, repeatable=tool_use_id is not None
+        )
+        return answer
+
+    async def claim(self, call_id: str, *, timeout: float | None = None) -> Claim:
+        """Takes the right to run a call, once, within `timeout` seconds."""
+        return await self._wire.post(Claim, f"/calls/{_id(call_id)}/claim", {"timeout": timeout})
+
+    async def report(self, call_id: str, attempt: int, outcome: str, result: Any = None) -> Call:
+        """Says how a claimed call ended: SUCCEEDED, FAILED (it did not happen) or UNKNOWN."""
+        body = {"attempt": attempt, "outcome": outcome, "result": result}
+        return await self._wire.post(Call, f"/calls/{_id(call_id)}/result", body, repeatable=True)
+
+    async def call(self, call_id: str, *, wait: float = 0, while_: str | None = None) -> Call:
+        """Reads a call, after waiting up to `wait` seconds (25 at most) for news of it."""
+        return await self._wire.get(Call, f"/calls/{_id(call_id)}", _waiting(wait, while_))
+
+    def calls(self, *, status: str | None = None) -> AsyncIterator[Call]:
+        """Newest first."""
+        return self._every(Page[Call], "/calls", status=status)
+
+    async def resolve(
+        self, call_id: str, attempt: int, outcome: str, *, reason: str, result: Any = None
+    ) -> Call:
+        """Says what became of an unknown call: SUCCEEDED, FAILED or RETRY."""
+        body = {"attempt": attempt, "outcome": outcome, "reason": reason, "result": result}
+        return await self._wire.post(Call, f"/calls/{_id(call_id)}/resolution", body)
+
+    async def start(
+        self,
+        agent: str,
+        input: str,
+        *,
+        workflow_id: str | None = None,
+        requested_by: str | None = None,
+        metadata: Json | None = None,
+    ) -> Workflow:
+        """Starts a hosted workflow. With a `workflow_id`, that is safe to repeat."""
+        body = {
+            "agent": agent,
+            "input": input,
+            "workflow_id": workflow_id,
+            "requested_by": requested_by,
+            "metadata": metadata,
+        }
+        return await self._wire.post(Workflow, "/workflows", body, repeatable=bool(workflow_id))
+
+    async def workflow(self, workflow_id: str) -> Workflow:
+        """Reads a workflow."""
+        return await self._wire.get(Workflow, f"/workflows/{_id(workflow_id)}")
+
+    async def wait(
+        self, workflow_id: str, *, timeout: float = 60, while_: str = WorkflowStatus.RUNNING
+    ) -> Workflow:
+        """The workflow once it has left the status `while_`, or as it is after `timeout` s."""
+        path, status = f"/workflows/{_id(workflow_id)}", while_.strip().upper()
+
+        async def read(seconds: float) -> Workflow:
+            return await self._wire.get(Workflow, path, _waiting(seconds, status))
+
+        return await wait_while(self._wire, read, status, Deadline(timeout))
+
+    def workflows(self, *, status: str | None = None) -> AsyncIterator[Workflow]:
+        """Newest first."""
+        return self._every(Page[Workflow], "/workflows", status=status)
+
+    async def send_message(self, workflow_id: str, input: str) -> Workflow:
+        """Sends a hosted workflow another user message."""
+        path = f"/workflows/{_id(workflow_id)}/messages"
+        return await self._wire.post(Workflow, path, {"input": input})
+
+    async def cancel(self, workflow_id: str) -> Workflow:
+        """Skips the calls that have not started, and ends the workflow."""
+        path = f"/workflows/{_id(workflow_id)}/cancel"
+        return await self._wire.post(Workflow, path, {}, repeatable=True)
+
+    async def retry(self, workflow_id: str) -> Workflow:
+        """Continues a failed workflow from its last checkpoint."""
+        return await self._wire.post(Workflow, f"/workflows/{_id(workflow_id)}/retry", {})
+
+    def checkpoints(
+        self, workflow_id: str, *, status: str | None = None
+    ) -> AsyncIterator[resources.Checkpoint]:
+        """Oldest first, without their messages."""
+        path = f"/workflows/{_id(workflow_id)}/checkpoints"
+        return self._every(Page[resources.Checkpoint], path, status=status)
+
+    async def checkpoint(self, workflow_id: str, checkpoint_id: int) -> resources.FullCheckpoint:
+        """Reads a checkpoint, with its messages."""
+        path = f"/workflows/{_id(workflow_id)}/checkpoints/{_id(str(checkpoint_id))}"
+        return await self._wire.get(resources.FullCheckpoint, path)
+
+    def approvals(
+        self, *, status: str | None = None, mine: bool = False
+    ) -> AsyncIterator[Approval]:
+        """Newest first. `mine` keeps those on which this token's reviewer may vote."""
+        return self._every(Page[Approval], "/approvals", status=status, mine=mine or None)
+
+    async def approval(self, approval_id: str) -> Approval:
+        """Reads an approval."""
+        return await self._wire.get(Approval, f"/approvals/{_id(approval_id)}")
+
+    async def decide(
+        self,
+        approval_id: str,
+        decision: str,
+        *,
+        reason: str | None = None,
+        params: Json | None = None,
+        do_not_retry: bool = False,
+    ) -> resources.Receipt:
+        """Votes APPROVED, REJECTED, or EDITED with the `params` that change."""
+        body = {
+            "decision": decision,
+            "reason": reason,
+            "params": params,
+            "do_not_retry": do_not_retry,
+        }
+        path = f"/approvals/{_id(approval_id)}/decision"
+        return await self._wire.post(resources.Receipt, path, body)
+
+    def audit(
+        self, *, workflow_id: str | None = None, approval_id: str | None = None
+    ) -> AsyncIterator[resources.AuditEvent]:
+        """Oldest first."""
+        query = {"workflow_id": workflow_id, "approval_id": approval_id}
+        return self._every(Page[resources.AuditEvent], "/audit", **query)
+
+    async def _every(self, shape: type[Page[T]], path: str, **query: Any) -> AsyncIterator[T]:
+        """Few readers go far, so the first page is the server's short one."""
+        while True:
+            page = await self._wire.get(shape, path, query)
+            for item in page.items:
+                yield item
+            if not page.next:
+                return
+            query |= {"cursor": page.next, "limit": limits.PAGE_ITEMS}
+
+
+def _id(text: str) -> str:
+    """Anything else could lead to another route."""
+    if not (isinstance(text, str) and re.fullmatch(ID_PATTERN, text)):
+        raise errors.Invalid(f"{text!r:.200} is not an id.")
+    return text
+
+
+def _waiting(seconds: float, while_: str | None) -> Json:
+    return {"wait": round(min(seconds, limits.WAIT_SECONDS), 3) or None, "while": while_}
