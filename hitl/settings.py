@@ -1,6 +1,7 @@
 """What the environment and the `.env` file say."""
 
 import os
+import re
 from datetime import timedelta
 from io import StringIO
 from pathlib import Path
@@ -14,6 +15,8 @@ from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hitl.errors import ConfigError
+
+NEW_WEBHOOK_SECRET = 'Set it to the output of `echo "whsec_$(openssl rand -base64 32)"`'
 
 _DOTENV = Path(".env")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
@@ -45,6 +48,18 @@ def _plain(text: str) -> str:
     return text
 
 
+def _signing_keys(keys: SecretStr) -> SecretStr:
+    for key in keys.get_secret_value().split():
+        found = re.fullmatch(r"whsec_([A-Za-z0-9+/]{22,})={0,2}", key)
+        if not found or len(found[1]) % 4 == 1:
+            raise PydanticCustomError(
+                "secret",
+                "Input should be whsec_ and at least 16 bytes in base64, or several such with "
+                f"spaces between. {NEW_WEBHOOK_SECRET}",
+            )
+    return keys
+
+
 Seconds = Annotated[float, Field(gt=0, le=3600)]
 BaseUrl = Annotated[str, AfterValidator(_web_address), AfterValidator(lambda url: url.rstrip("/"))]
 
@@ -74,6 +89,7 @@ class Settings(BaseSettings):
     hitl_oidc_client_secret: SecretStr | None = None
     smtp_url: SecretStr | None = None
     hitl_mail_from: str | None = None
+    hitl_webhook_secret: Annotated[SecretStr, AfterValidator(_signing_keys)] | None = None
 
     slack_bot_token: SecretStr | None = None
     slack_signing_secret: SecretStr | None = None
@@ -102,6 +118,12 @@ class Settings(BaseSettings):
     @property
     def sweep(self) -> timedelta:
         return timedelta(seconds=self.hitl_sweep_seconds)
+
+    @property
+    def webhook_secrets(self) -> list[str]:
+        """More than one while they are being rotated."""
+        keys = self.hitl_webhook_secret
+        return keys.get_secret_value().split() if keys else []
 
     def review_url(self, review_id: str) -> str | None:
         """Its page in the inbox."""

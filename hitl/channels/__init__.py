@@ -4,17 +4,19 @@ from collections.abc import Callable
 
 from hitl.channels.email.channel import EmailChannel
 from hitl.channels.logged import LogChannel
+from hitl.channels.webhook.channel import WebhookChannel
 from hitl.engine import Engine
 from hitl.settings import Settings
 from hitl.store.tables import JobRow
 
 Channel = Callable[[JobRow], None]
-"""Does and finishes a claimed CARD, REMINDER, ESCALATION, ALERT, MAIL or CLICK job."""
+"""Does and finishes a claimed CARD, REMINDER, ESCALATION, ALERT, MAIL, WEBHOOK or CLICK job."""
 
 
 def open_channel(engine: Engine, settings: Settings, slots: int = 8) -> Channel:
     """`slots` is how many jobs this process does at once."""
-    return EmailChannel(engine, settings, slots, _chat(engine, settings, slots))
+    people = EmailChannel(engine, settings, slots, _chat(engine, settings, slots))
+    return WebhookChannel(engine, settings, slots, people)
 
 
 def _chat(engine: Engine, settings: Settings, slots: int) -> Channel:

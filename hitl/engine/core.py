@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from structlog.contextvars import bind_contextvars
@@ -13,7 +13,7 @@ from structlog.contextvars import bind_contextvars
 from hitl import audit, masks
 from hitl.app import AnyTool, App
 from hitl.approvals import reviews, search_text
-from hitl.errors import NotFound
+from hitl.errors import NotFound, PolicyError
 from hitl.identity import roster
 from hitl.policy import Policies, Policy
 from hitl.store.database import Database, Tx
@@ -55,8 +55,14 @@ class Engine:
 
     def tool(self, workflow: WorkflowRow, name: str) -> AnyTool | None:
         """Today's version of a tool, if the workflow's agent still has it."""
-        agent = self.app.agents.get(workflow.agent)
+        agent = self.app.agents.get(workflow.agent or "")
         return self.app.tools[name] if agent and name in agent.tool_names else None
+
+
+class Recorded(NamedTuple):
+    event: audit.Event
+    call_id: str | None
+    approval_id: str | None
 
 
 class Locked:
@@ -66,7 +72,8 @@ class Locked:
         self.engine = engine
         self.tx = tx
         self.workflow = workflow
-        self._events: list[tuple[audit.Event, str | None]] = []
+        self._events: list[Recorded] = []
+        tx.before_commit.append(self._announce)
         bind_contextvars(workflow_id=workflow.workflow_id, trace_id=workflow.trace_id)
 
     @cached_property
@@ -76,6 +83,12 @@ class Locked:
     @cached_property
     def roster(self) -> roster.Roster:
         return roster.read(self.tx, self.policy)
+
+    @property
+    def claim_by(self) -> datetime | None:
+        """When an external call that needs no approval lapses, if it is ready as of now."""
+        within = self.policy.default_timers.start_within
+        return self.tx.now + within if self.workflow.external else None
 
     def change(self, **values: Any) -> None:
         self.workflow = workflows.change(self.tx, self.workflow, **values)
@@ -99,11 +112,21 @@ class Locked:
         if call is not None:
             details = {"call_id": call.call_id, "approval_id": _approval_id(call)} | details
         audit.record(self.tx, event, actor, self.workflow, **details)
-        self._events.append((event, details.get("call_id")))
+        self._events.append(Recorded(event, details.get("call_id"), details.get("approval_id")))
 
     def log_events(self) -> None:
-        for event, call_id in self._events:
+        for event, call_id, _ in self._events:
             log.info(event.value, **({"call_id": call_id} if call_id else {}))
+
+    def _announce(self) -> None:
+        try:
+            has_webhooks = self._events and self.policy.webhooks.keys
+        except PolicyError:  # A tenant with no policy may still cancel, and its calls still end.
+            return
+        if has_webhooks:
+            from hitl.engine.announcing import announce  # Its views import this module.
+
+            announce(self, self._events)
 
 
 def of_call(call_id: str, tenant: str | None = None) -> workflows.Which:

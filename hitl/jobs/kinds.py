@@ -23,6 +23,7 @@ class Kind(StrEnum):
     ESCALATION = auto()  # an approval or a resolution
     ALERT = auto()  # an alert
     MAIL = auto()  # a mail
+    WEBHOOK = auto()  # a delivery
     ROTATION = auto()  # an on-call calendar's digest
 
     @property
@@ -52,4 +53,5 @@ _PRIORITIES = {
     Kind.MAIL: 3,
     Kind.ROTATION: 3,
     Kind.REMINDER: 4,
+    Kind.WEBHOOK: 5,
 }

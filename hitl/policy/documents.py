@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
@@ -40,9 +40,6 @@ class Table(BaseModel):
     """A TOML table that refuses keys it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-    unbuilt: ClassVar[frozenset[str]] = frozenset()
-    """Keys that are reserved for features to come."""
 
 
 T = TypeVar("T", bound=Table)
@@ -129,8 +126,6 @@ def _explain(model: type[Table], error: ErrorDetails) -> str:
     if error["type"] == "extra_forbidden":
         *parents, key = error["loc"]
         table = _table_at(model, parents)
-        if key in table.unbuilt:
-            return "is not built yet, so it would have no effect; remove it"
         return f"unknown key; {suggest(str(key), table.model_fields)}"
     if error["type"] == "tuple_type" and isinstance(error["input"], dict):
         return f"must be a list; for a list of tables, write [[{error['loc'][-1]}]]"

@@ -15,6 +15,7 @@ from hitl.policy.spec import Group, PolicySpec
 from hitl.policy.totals import Total
 from hitl.policy.values import Mode
 from hitl.policy.verdicts import TIER_MATCHES, Action, Match, Proposal, Timers, Verdict
+from hitl.policy.webhooks import Webhooks
 from hitl.schemas.enums import RiskTier
 from hitl.text import digest_of
 
@@ -34,6 +35,7 @@ class Policy:
         self.rules = tuple(Rule(spec, rule) for rule in spec.rules)
         self.default_requirement, self.default_timers = resolve(spec, spec.defaults)
         self.admins = frozenset(spec.admins)
+        self.webhooks = Webhooks(spec)
         self.rejection_reasons = spec.rejection_reasons
         # Bounded, because callers choose the names of external tools.
         self.rules_for = lru_cache(maxsize=1024)(self._find_rules)

@@ -1,7 +1,9 @@
 """The policy file's tables. The docstrings of their keys are what editors show."""
 
 import re
+from contextlib import suppress
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
 
@@ -45,14 +47,26 @@ def _calendar_source(source: str) -> str:
     return f"{scheme}://{url[2]}"
 
 
+def _receiver(address: str) -> str:
+    # It may hold a password, so the message does not repeat it.
+    with suppress(ValueError):
+        url = urlsplit(address)
+        is_whole = address.isprintable() and " " not in address and "#" not in address
+        if is_whole and url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return address
+    raise ValueError(
+        "must be one https:// or http:// address, with no space or #; "
+        "in a password, write / as %2F, # as %23 and ? as %3F"
+    )
+
+
+Receiver = Annotated[Text, AfterValidator(_receiver)]
 Expression = Annotated[str, AfterValidator(check_expression)]
 RuleAction = Annotated[Action, one_of(Action.ASK, Action.DENY), choices(Action.ASK, Action.DENY)]
 
 
 class Group(Table):
     """People who review together."""
-
-    unbuilt = frozenset({"webhook"})
 
     members: Annotated[tuple[Email, ...], Field(min_length=1), AfterValidator(distinct)]
     """Email addresses. With on_call, they stand in whenever the rotation names nobody."""
@@ -62,6 +76,8 @@ class Group(Table):
     """Whether each member is mailed too."""
     on_call: Annotated[Text, AfterValidator(_calendar_source)] | None = None
     """An iCalendar rotation: a path relative to this file, or an http(s) or webcal feed."""
+    webhook: Receiver | None = Field(None, repr=False)
+    """An http(s) address that gets the signed events of this group's approvals."""
 
 
 class Terms(Table):
@@ -130,12 +146,12 @@ class RuleSpec(Terms):
 class PolicySpec(Table, title="hitl policy"):
     """Which tool calls need approval, from whom, and by when."""
 
-    unbuilt = frozenset({"webhook"})
-
     mode: AnyMode = Mode.ENFORCE
     """enforce (the default), or shadow: record what would have been stopped, and let it run."""
     admins: Annotated[tuple[Email, ...], AfterValidator(distinct)] = ()
     """Who gets the admin pages of the inbox."""
+    webhook: Receiver | None = Field(None, repr=False)
+    """An http(s) address that gets every signed event."""
     tools: dict[ToolPattern, Tier] = Field(default_factory=dict)
     """Risk tiers by tool name or glob. They can only raise a tier that the app declares."""
     groups: Annotated[dict[Name, Group], Field(min_length=1)]

@@ -1,6 +1,7 @@
 """From settings to an engine. Whatever is wrong with them stops start-up here."""
 
 from hitl.app import load_app
+from hitl.channels.webhook import require_secret
 from hitl.engine import Engine
 from hitl.policy import Policies
 from hitl.settings import Settings
@@ -30,6 +31,7 @@ def open_engine(
     engine = Engine(
         database, load_app(settings.hitl_app), Policies(settings.hitl_policy), settings.lease
     )
+    require_secret(settings, engine.policies)
     schema.require_current(database)
     database.close()
     Row.registry.configure()  # Once, here, instead of in the first job of each forked process.

@@ -43,6 +43,7 @@ class Tx:
         self.ring_after = ring_after
         self.execute = connection.execute
         self.rings: list[tuple[int, str]] = []
+        self.before_commit: list[Callable[[], None]] = []
         self._appended: dict[type[Row], list[dict[str, Any]]] = defaultdict(list)
 
     def all(self, statement: TypedReturnsRows[R], **bound: Any) -> list[R]:
@@ -123,6 +124,8 @@ class Database:
         with reaching_database(), self.engine.connect() as connection:
             tx = Tx(connection, _begin(connection, preamble), self._ring_after)
             yield tx
+            while tx.before_commit:
+                tx.before_commit.pop(0)()
             tx.flush()
             connection.commit()
         if tx.rings and self._doorbell:

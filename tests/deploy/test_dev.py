@@ -62,6 +62,7 @@ def test_the_quickstart_works_when_installed_from_a_git_url(
         "HITL_URL",
         "HITL_PUBLIC_URL",
         "HITL_SECRET_KEY",
+        "HITL_WEBHOOK_SECRET",
     }
     assert first["tokens"]["reviewers"].keys() == {"ana@example.com", "ben@example.com"}
 

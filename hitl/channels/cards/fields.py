@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from hitl.app.given_schema import pointed_at
 from hitl.errors import InvalidInput
 from hitl.masks import MASK
 from hitl.text import same_json, sendable_json, to_json, visible
@@ -95,11 +96,8 @@ def fields_of(
 
 
 def _field(name: str, value: Any, schema: dict[str, Any], sensitive: bool) -> Field:
-    about = schema.get("properties", {}).get(name, {})
-    forms = [
-        schema["$defs"][form["$ref"].rpartition("/")[2]] if "$ref" in form else form
-        for form in about.get("anyOf", [about])
-    ]
+    about = _as_object(schema.get("properties", {}).get(name))
+    forms = [form for each in about.get("anyOf", [about]) for form in _forms(schema, each)]
     not_null = [form for form in forms if form.get("type") != "null"]
     form = not_null[0] if len(not_null) == 1 else {}
     options = (True, False) if form.get("type") == "boolean" else tuple(form.get("enum", ()))
@@ -112,6 +110,20 @@ def _field(name: str, value: Any, schema: dict[str, Any], sensitive: bool) -> Fi
         description=about.get("description", ""),
         sensitive=sensitive,
     )
+
+
+def _forms(schema: dict[str, Any], about: Any) -> list[dict[str, Any]]:
+    """One for each type that it allows."""
+    form = _as_object(about)
+    if "$ref" in form:
+        form = _as_object(pointed_at(schema, form["$ref"]))
+    types = form.get("type")
+    return [form | {"type": each} for each in types] if isinstance(types, list) else [form]
+
+
+def _as_object(part: Any) -> dict[str, Any]:
+    """A caller's schema may have `true` for any part."""
+    return part if isinstance(part, dict) else {}
 
 
 def _kind(declared: Any, options: tuple[Any, ...], value: Any) -> str:

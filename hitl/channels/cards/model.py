@@ -69,6 +69,8 @@ class Card:
     siblings: tuple[Sibling, ...] = ()
     """The other calls that run if this one does."""
     choices: tuple[Choice, ...] = ()
+    schema: dict[str, Any] | None = None
+    """Of the params, if they can be edited."""
     needs_reason: bool = False
     awaited: tuple[str, ...] = ()
     """The people whose answer would help."""

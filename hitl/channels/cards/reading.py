@@ -13,6 +13,7 @@ from hitl.calls import records as calls
 from hitl.channels.cards import wording
 from hitl.channels.cards.model import Card, Choice, Fact
 from hitl.engine import Engine, assurance, voting
+from hitl.engine.edit import schema_for_editing
 from hitl.identity import roster
 from hitl.policy import eligible
 from hitl.schemas.enums import ApprovalStatus
@@ -39,7 +40,7 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
         call_id=call.call_id,
         tenant=review.tenant,
         workflow_id=review.workflow_id,
-        requested_by=workflow.requested_by,
+        requested_by=call.requested_by,
         title=call.tool,
         tool=call.tool,
         params=masks.hide(call.params, call.sensitive),
@@ -87,13 +88,14 @@ def _of_approval(
     members = roster.read(tx, engine.policies.for_tenant(approval.tenant))
     quorums = list(voting.quorums(approval, members, votes))
     progress = ", and ".join(quorum.progress for quorum, _ in quorums)
-    editable = approval.params and not call.attempt and engine.tool(workflow, call.tool)
+    schema = schema_for_editing(tx, engine, workflow, call)
     return replace(
         card,
         title=f"Approval needed: {call.tool}",
         status=(*card.status, f"Approvals: {progress}."),
         siblings=tuple(turns.siblings(tx, [call])[call.call_id]),
-        choices=(Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
+        choices=(Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if schema else [])),
+        schema=schema,
         needs_reason=voting.needs_reason(approval),
         awaited=tuple(sorted({person for _, awaited in quorums for person in awaited})),
         sign_in_demand=assurance.demand(reviews.requirements_of(approval)),

@@ -1,18 +1,14 @@
 """The workers' side of mail."""
 
-import threading
-import time
 from collections.abc import Callable
-from datetime import timedelta
-from functools import partial
 
 from hitl import jobs
 from hitl.alerts import raise_alert
-from hitl.channels.alarm import Alarm
 from hitl.channels.email import outbox, planning
 from hitl.channels.email.outbox import Purpose
 from hitl.channels.email.server import Misconfigured, NotSent, Rejected, Server, is_address
 from hitl.channels.email.writing import Writer
+from hitl.channels.slots import Share
 from hitl.engine import Engine
 from hitl.settings import Settings
 from hitl.store.tables import JobRow, MailRow
@@ -33,23 +29,15 @@ class EmailChannel:
     ) -> None:
         self._engine, self._database, self._other = engine, engine.database, other
         self._server, self._writer = Server.of(settings), Writer(engine, settings)
-        self._alarm = Alarm()
-        # Slack may take half of the slots. If both hang, a quarter is left for clicks and expiries.
-        self._sending = threading.Semaphore(max(slots // 4, 1))
-        self._last_admitted = time.monotonic()
+        self._share = Share(engine.database, slots // 4, "The mail server")
 
     def __call__(self, job: JobRow) -> None:
         if job.kind != jobs.Kind.MAIL:
             planning.plan(self._engine, job, can_send=self._server is not None)
             self._other(job)
-        elif self._sending.acquire(blocking=False):
-            self._last_admitted = time.monotonic()
-            try:
-                self._attempt(job)
-            finally:
-                self._sending.release()
-        else:
-            self._wait_for_turn(job)
+            return
+        with self._share.putting_off(job), self._share.slot():
+            self._attempt(job)
 
     def _attempt(self, job: JobRow) -> None:
         with self._database.transaction() as tx:
@@ -93,14 +81,3 @@ class EmailChannel:
             if is_news and mail.purpose != Purpose.ALERT:
                 detail = f"Mail did not reach {mail.recipient}. {error} See `hitl doctor`."
                 raise_alert(tx, mail.tenant, "Mail cannot be delivered", detail)
-
-    def _wait_for_turn(self, job: JobRow) -> None:
-        seconds = min(0.25 + time.monotonic() - self._last_admitted, 5)
-        with self._database.transaction() as tx:
-            jobs.release(tx, job, timedelta(seconds=seconds))
-        # Left to the sweep, a wait of a moment would last five seconds.
-        self._alarm.set(seconds, partial(self._ring, job))
-
-    def _ring(self, job: JobRow) -> None:
-        with self._database.transaction() as tx:
-            tx.rings.append((job.job_id, job.kind))

@@ -11,7 +11,8 @@ from hitl.channels.slack import layout, pacing, posts
 from hitl.channels.slack.api import Refused
 from hitl.channels.slack.blocks import escaped, local_time, markup, within
 from hitl.channels.slack.client import Slack
-from hitl.channels.slack.pacing import Lane, NotYet
+from hitl.channels.slack.pacing import Lane
+from hitl.channels.slots import NotYet
 from hitl.errors import HitlError
 from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow

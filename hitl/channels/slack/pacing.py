@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl.channels.slack.api import Throttled
-from hitl.errors import HitlError
+from hitl.channels.slots import NotYet
 from hitl.store.database import Database, Tx
 from hitl.store.tables import NOW, JobRow, SlackLaneRow
 
@@ -20,14 +20,6 @@ POST_GAP = timedelta(seconds=1.05)
 # Turns are further apart than posts, so that one late job does not make all the others miss theirs.
 _TURN = timedelta(seconds=1.15)
 _WORTH_SLEEPING = timedelta(seconds=0.25)
-
-
-class NotYet(HitlError):
-    """The job is to come back later, and that is neither a failure nor a delay to count."""
-
-    def __init__(self, why: str, delay: timedelta) -> None:
-        super().__init__(why)
-        self.delay = delay
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from hitl.channels.slack import pacing, posts
 from hitl.channels.slack.api import NoAnswer, Refused, Throttled
 from hitl.channels.slack.client import Slack
 from hitl.channels.slack.layout import shows
-from hitl.channels.slack.pacing import Lane, NotYet
+from hitl.channels.slack.pacing import Lane
+from hitl.channels.slots import NotYet
 from hitl.store.tables import JobRow, SlackPostRow
 from hitl.text import digest_of
 

@@ -1,5 +1,6 @@
 """How other commands get in: tokens, and the file that holds them while `hitl dev` runs."""
 
+import base64
 import json
 import os
 import secrets
@@ -39,6 +40,13 @@ def secret_key(keep_in: Path) -> str:
     """The same as last time, so that a page left open goes on working."""
     if not keep_in.exists():
         write_privately(keep_in, secrets.token_hex(32))
+    return keep_in.read_text(encoding="utf-8")
+
+
+def webhook_secret(keep_in: Path) -> str:
+    """The same as last time, so that a receiver goes on working."""
+    if not keep_in.exists():
+        write_privately(keep_in, f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}")
     return keep_in.read_text(encoding="utf-8")
 
 

@@ -23,6 +23,7 @@ class Project(BaseModel):
     """The tools of each, the riskiest first."""
     reviewers: list[str]
     admins: list[str]
+    has_webhooks: bool
 
 
 def inspect_project(env: Mapping[str, str]) -> Project:
@@ -57,6 +58,7 @@ def _load() -> Project:
         },
         reviewers=sorted({member for group in policy.groups.values() for member in group.members}),
         admins=sorted(policy.admins),
+        has_webhooks=bool(policy.webhooks.keys),
     )
 
 

@@ -7,7 +7,7 @@ from queue import Empty, SimpleQueue
 import click
 
 from hitl.cli.dev import log, stand_in
-from hitl.cli.dev.access import issue_tokens, secret_key, write_privately
+from hitl.cli.dev.access import issue_tokens, secret_key, webhook_secret, write_privately
 from hitl.cli.dev.inspection import Project, inspect_project
 from hitl.cli.dev.watching import edits
 from hitl.cli.environment import DEV_FILE, Dev
@@ -90,8 +90,12 @@ class _Session:
 
     def _restart(self) -> None:
         _, outside = read_environment()
-        inbox = {"HITL_PUBLIC_URL": self._url, "HITL_SECRET_KEY": secret_key(_DATA / "secret-key")}
-        ours = self._servers.env | {k: v for k, v in inbox.items() if not outside.get(k)}
+        defaults = {
+            "HITL_PUBLIC_URL": self._url,
+            "HITL_SECRET_KEY": secret_key(_DATA / "secret-key"),
+            "HITL_WEBHOOK_SECRET": webhook_secret(_DATA / "webhook-secret"),
+        }
+        ours = self._servers.env | {k: v for k, v in defaults.items() if not outside.get(k)}
         env = {"WEB_CONCURRENCY": "1", **outside, **ours, "PORT": str(self._port)}
         if not has_api_key(env):
             env = with_local_model(env, self._stand_in_url)
@@ -109,6 +113,8 @@ class _Session:
             self._welcomed = welcome
             click.echo(welcome)
             self._offer_inbox(project)
+        if project.has_webhooks and (secret := ours.get("HITL_WEBHOOK_SECRET")):
+            log.news(f"Give your webhook's receiver HITL_WEBHOOK_SECRET={secret}")
         log.news("Ready. Edit a file to restart, or press Ctrl-C to stop.", "green")
 
     def _offer_inbox(self, project: Project) -> None:

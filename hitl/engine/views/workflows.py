@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from hitl import masks
 from hitl.approvals import reviews
+from hitl.calls import external
 from hitl.engine.views.masking import scrubbed
 from hitl.engine.views.paging import Window, matching, require
 from hitl.jobs import ADVANCING
@@ -14,8 +15,8 @@ from hitl.store.tables import CallRow, JobRow, ResolutionRow, WorkflowRow
 from hitl.workflows.records import secrets_of
 
 
-def workflow(tx: Tx, tenant: str, workflow_id: str) -> Workflow:
-    return _workflows_of(tx, [workflow_row(tx, tenant, workflow_id)])[0]
+def workflow(tx: Tx, tenant: str, workflow_id: str, *, latest_calls: int | None = None) -> Workflow:
+    return _workflows_of(tx, [workflow_row(tx, tenant, workflow_id)], latest_calls)[0]
 
 
 def workflow_row(tx: Tx, tenant: str, workflow_id: str) -> WorkflowRow:
@@ -34,6 +35,10 @@ def workflows(
 def workflow_progress(tx: Tx, tenant: str, workflow_id: str) -> tuple[WorkflowStatus, object]:
     """Its status, and a value that changes whenever it comes to wait for something else."""
     row = workflow_row(tx, tenant, workflow_id)
+    if row.external:
+        open_calls = external.all_open(tx, row)
+        waits = {(each.approval_id, each.resolution_id) for each in open_calls}
+        return row.status, waits - {(None, None)}
     of_turn = sa.select(CallRow.approval_id, CallRow.resolution_id).filter_by(
         workflow_key=row.key, checkpoint_id=row.checkpoint_id
     )
@@ -73,6 +78,7 @@ def _resolution_of(row: ResolutionRow) -> Resolution:
 def _call_of(row: CallRow, resolution: Resolution | None, secrets: list[str]) -> Call:
     masked = {
         "params": masks.hide(row.params, row.sensitive),
+        "edited": bool(row.edits),
         "resolution": resolution and scrubbed(resolution, secrets, "reason"),
     }
     call = Call.model_validate(row).model_copy(update=masked)
@@ -83,10 +89,12 @@ def _call_row(tx: Tx, tenant: str, call_id: str) -> CallRow:
     return require(tx, matching(CallRow, tenant, call_id=call_id), f"call {call_id}")
 
 
-def _workflows_of(tx: Tx, rows: list[WorkflowRow]) -> list[Workflow]:
+def _workflows_of(
+    tx: Tx, rows: list[WorkflowRow], latest_calls: int | None = None
+) -> list[Workflow]:
     theirs = sa.select(CallRow).where(CallRow.workflow_key.in_([row.key for row in rows]))
     calls_by_workflow = defaultdict(list)
-    call_rows = tx.all(theirs.order_by(CallRow.seq))
+    call_rows = tx.all(theirs.order_by(CallRow.seq.desc()).limit(latest_calls))[::-1]
     for each in calls_of(tx, call_rows):
         calls_by_workflow[each.workflow_id].append(each)
     previewing = {each.call_id for each in call_rows if each.previewing}

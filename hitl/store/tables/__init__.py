@@ -7,10 +7,11 @@ from hitl.store.tables.access import (
 )
 from hitl.store.tables.audit import AuditEventRow, AuditValuesRow
 from hitl.store.tables.base import NOW, SCHEMA, Row
-from hitl.store.tables.calls import CallRow, HoldRow, ShareRow
+from hitl.store.tables.calls import CallRow, HoldRow, ParcelRow, ShareRow
 from hitl.store.tables.operations import AlertRow, HeartbeatRow, JobRow, RotationRow, TokenRow
 from hitl.store.tables.reviews import ApprovalRow, ClickRow, DecisionRow, ResolutionRow, ReviewRow
 from hitl.store.tables.slack import SlackLaneRow, SlackPostRow
+from hitl.store.tables.webhooks import DeliveryRow
 from hitl.store.tables.workflows import (
     Awaits,
     CheckpointRow,
@@ -33,12 +34,14 @@ __all__ = [
     "CheckpointRow",
     "ClickRow",
     "DecisionRow",
+    "DeliveryRow",
     "HeartbeatRow",
     "HoldRow",
     "InputRow",
     "JobRow",
     "MailRow",
     "MessageRow",
+    "ParcelRow",
     "PinRow",
     "ResolutionRow",
     "ReviewLinkRow",

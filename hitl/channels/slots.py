@@ -1,0 +1,69 @@
+"""Keeps a slow service from filling the `control` slots, which clicks and timers need too.
+
+Slack may take a half of them, mail a quarter and webhooks an eighth. So some are left even if all
+three hang, as they do when the network fails.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+
+from hitl import jobs
+from hitl.channels.alarm import Alarm
+from hitl.errors import HitlError
+from hitl.store.database import Database
+from hitl.store.tables import JobRow
+
+_MOMENT_SECONDS = 0.25
+_LONGEST_WAIT_SECONDS = 5
+
+
+class NotYet(HitlError):
+    """The job is to come back later, and that is neither a failure nor a delay to count."""
+
+    def __init__(self, why: str, delay: timedelta) -> None:
+        super().__init__(why)
+        self.delay = delay
+
+
+class Share:
+    """One service's part of a process's slots. A job waits for its turn as a row."""
+
+    def __init__(self, database: Database, slots: int, service: str) -> None:
+        self._database, self._service = database, service
+        self._free = threading.Semaphore(max(slots, 1))
+        self._last_admitted = time.monotonic()
+        self._alarm = Alarm()
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        """Raises `NotYet` if all are taken."""
+        # While the service keeps up, a turn comes sooner than a job could leave and return.
+        patience = self._last_admitted + _MOMENT_SECONDS - time.monotonic()
+        if not self._free.acquire(timeout=max(patience, 0)):
+            stuck_for = time.monotonic() - self._last_admitted
+            seconds = min(_MOMENT_SECONDS + stuck_for, _LONGEST_WAIT_SECONDS)
+            raise NotYet(f"{self._service} is slow to answer.", timedelta(seconds=seconds))
+        self._last_admitted = time.monotonic()
+        try:
+            yield
+        finally:
+            self._free.release()
+
+    @contextmanager
+    def putting_off(self, job: JobRow) -> Iterator[None]:
+        """On `NotYet`, gives the job back until its time."""
+        try:
+            yield
+        except NotYet as wait:
+            with self._database.transaction() as tx:
+                jobs.release(tx, job, wait.delay, error=str(wait))
+            # Left to the sweep, a wait of a moment would last five seconds.
+            self._alarm.set(wait.delay.total_seconds(), partial(self._ring, job))
+
+    def _ring(self, job: JobRow) -> None:
+        with self._database.transaction() as tx:
+            tx.rings.append((job.job_id, job.kind))

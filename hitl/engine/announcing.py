@@ -1,0 +1,104 @@
+"""Turns a transaction's events into webhook deliveries, which are committed with it or not at all.
+
+It runs as the transaction ends, so that an event's `data` is a state that the API could have shown.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hitl import jobs, limits
+from hitl.approvals import reviews
+from hitl.audit import Event
+from hitl.engine import views
+from hitl.engine.core import Locked, Recorded
+from hitl.schemas.resources import Resource
+from hitl.store.ids import new_id
+from hitl.store.tables import ApprovalRow, DeliveryRow
+from hitl.text import sendable_json, to_json
+
+OF_APPROVALS = (
+    Event.APPROVAL_REQUESTED,
+    Event.APPROVAL_REMINDED,
+    Event.APPROVAL_ESCALATED,
+    Event.DECISION_RECORDED,
+    Event.APPROVAL_APPROVED,
+    Event.APPROVAL_REJECTED,
+    Event.APPROVAL_EXPIRED,
+    Event.APPROVAL_CANCELLED,
+    Event.APPROVAL_SUPERSEDED,
+)
+OF_CALLS = (
+    Event.CALL_SUCCEEDED,
+    Event.CALL_FAILED,
+    Event.CALL_SKIPPED,
+    Event.CALL_UNKNOWN,
+    Event.CALL_RETRIED,
+    Event.RESOLUTION_ANSWERED,
+)
+OF_WORKFLOWS = (Event.WORKFLOW_COMPLETED, Event.WORKFLOW_FAILED, Event.WORKFLOW_CANCELLED)
+ANNOUNCED = (*OF_APPROVALS, *OF_CALLS, *OF_WORKFLOWS)
+
+
+class _News(NamedTuple):
+    event: Event
+    call_id: str | None
+    approval: ApprovalRow | None
+
+
+def announce(locked: Locked, recorded: list[Recorded]) -> None:
+    for news in _news(locked, recorded):
+        if audiences := locked.policy.webhooks.audiences(_groups(news.approval)):
+            body = _body(locked, news)
+            for keys in audiences:
+                delivery_id = new_id("msg")
+                locked.tx.append(
+                    DeliveryRow,
+                    delivery_id=delivery_id,
+                    tenant=locked.workflow.tenant,
+                    event=news.event,
+                    policy_keys=keys,
+                    body=body,
+                )
+                jobs.enqueue(locked.tx, jobs.Kind.WEBHOOK, delivery_id)
+
+
+def _news(locked: Locked, recorded: list[Recorded]) -> Iterator[_News]:
+    requested = {each.approval_id for each in recorded if each.event is Event.APPROVAL_REQUESTED}
+    for event, call_id, approval_id in recorded:
+        # Like a card, a request goes out once its preview is made.
+        if event is Event.APPROVAL_PREVIEWED and approval_id not in requested:
+            event = Event.APPROVAL_REQUESTED
+        if event in ANNOUNCED:
+            approval = reviews.get(locked.tx, ApprovalRow, approval_id) if approval_id else None
+            if not (event is Event.APPROVAL_REQUESTED and approval and approval.preview_by):
+                yield _News(event, call_id, approval)
+
+
+def _groups(approval: ApprovalRow | None) -> set[str]:
+    """Those that were asked, and those that it has been escalated to."""
+    if approval is None:
+        return set()
+    asked = reviews.requirements_of(approval)
+    told = {each.escalate_to for each in asked if each.escalate_to and approval.escalated}
+    return {each.group for each in asked} | told
+
+
+def _body(locked: Locked, news: _News) -> str:
+    return to_json(
+        {
+            "type": news.event,
+            "timestamp": f"{locked.tx.now:%Y-%m-%dT%H:%M:%S.%fZ}",
+            "data": sendable_json(_subject(locked, news).model_dump(mode="json")),
+        }
+    )
+
+
+def _subject(locked: Locked, news: _News) -> Resource:
+    tx, workflow = locked.tx, locked.workflow
+    if news.approval and news.event in OF_APPROVALS:
+        return views.approvals_of(tx, locked.roster, [news.approval])[0]
+    if news.call_id:
+        return views.call(tx, workflow.tenant, news.call_id)
+    # An external workflow completes again after each call, and may have any number of them.
+    latest_calls = None if workflow.agent else limits.ANNOUNCED_CALLS
+    return views.workflow(tx, workflow.tenant, workflow.workflow_id, latest_calls=latest_calls)

@@ -1,0 +1,16 @@
+from sqlalchemy.orm import Mapped, mapped_column
+
+from hitl.store.tables.base import Row
+
+
+class DeliveryRow(Row):
+    """One event on its way to one address. It is deleted on arrival."""
+
+    __tablename__ = "deliveries"
+
+    delivery_id: Mapped[str] = mapped_column(primary_key=True, comment="Its `webhook-id`.")
+    tenant: Mapped[str]
+    event: Mapped[str]
+    policy_keys: Mapped[list[str]] = mapped_column(comment="Those that name its address.")
+    body: Mapped[str]
+    error: Mapped[str | None]
