@@ -37,7 +37,7 @@ def public_url(deployment: Deployment) -> Findings:
         )
     elif urlsplit(url).path:
         yield fail("The inbox cannot be served under a path. Give HITL_PUBLIC_URL a host alone.")
-    elif _is_exposed(url):
+    elif is_exposed(url):
         yield warn(f"Links and cookies travel unencrypted to {url}. Serve it over https.")
     elif not _answers(f"{url}/healthz"):
         yield warn(
@@ -87,13 +87,13 @@ def oidc(deployment: Deployment) -> Findings:
         return
     if issuer.rstrip("/") != str(settings.hitl_oidc_issuer).rstrip("/"):
         yield fail(f"The provider calls itself {brief(issuer, 200)}. Set HITL_OIDC_ISSUER to that.")
-    elif _is_exposed(url):
+    elif is_exposed(url):
         yield warn("Anyone on the network could pose as it. Make HITL_OIDC_ISSUER https.")
     else:
         yield ok(f"It answers. Its redirect URI is {settings.hitl_public_url}{provider.CALLBACK}.")
 
 
-def _is_exposed(url: str) -> bool:
+def is_exposed(url: str) -> bool:
     return urlsplit(url).scheme == "http" and urlsplit(url).hostname not in _THIS_MACHINE
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from hitl.app import load_app
 from hitl.cli import explain
-from hitl.cli.doctor import access, files, records, services
+from hitl.cli.doctor import access, events, files, records, services
 from hitl.cli.doctor.deployment import Deployment
 from hitl.cli.doctor.findings import Finding, Findings, fail, ok, skip
 from hitl.cli.environment import running_dev
@@ -33,6 +33,7 @@ _IN_THE_DATABASE = {
     "on call": records.on_call,
     "cards": records.cards,
     "unsent mail": access.unsent_mail,
+    "unsent events": events.unsent_events,
     "jobs": records.failed_jobs,
     "holds": records.active_holds,
 }
@@ -58,6 +59,7 @@ def examine(settings: Settings) -> Report:
             "secret key": _named("secret key", access.secret_key, deployment),
             "public url": _named("public url", access.public_url, deployment),
             "mail": _named("mail", access.mail, deployment),
+            "webhooks": _named("webhooks", events.webhooks, deployment),
             "oidc": _named("oidc", access.oidc, deployment),
         }
     )
