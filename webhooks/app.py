@@ -68,6 +68,8 @@ class _StrictJson(DefaultJSONProvider):
     sort_keys = False
 
     def loads(self, s: str | bytes, **options: Any) -> Any:
+        if not s:  # A claim has no field that must be sent.
+            return {}
         try:
             return json.loads(
                 s, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_without_repeats

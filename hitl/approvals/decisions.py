@@ -16,6 +16,11 @@ _ON = (
     .where(DecisionRow.approval_id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text))))
     .order_by(DecisionRow.decided_at)
 )
+_REJECTED = (
+    sa.select(ApprovalRow)
+    .filter_by(workflow_key=sa.bindparam("key"), status=ApprovalStatus.REJECTED)
+    .order_by(ApprovalRow.seq.desc())
+)
 
 
 def add(
@@ -47,14 +52,7 @@ def on(tx: Tx, approval_ids: Collection[str]) -> list[DecisionRow]:
 
 def rejected_in(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:
     """Newest first."""
-    return tx.all(
-        sa.select(ApprovalRow)
-        .where(
-            ApprovalRow.workflow_key == workflow.key,
-            ApprovalRow.status == ApprovalStatus.REJECTED,
-        )
-        .order_by(ApprovalRow.seq.desc())
-    )
+    return tx.all(_REJECTED, key=workflow.key)
 
 
 def rejection_of(tx: Tx, approval: ApprovalRow) -> DecisionRow:

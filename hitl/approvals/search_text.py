@@ -9,9 +9,9 @@ from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
 from hitl.text import to_json
 
 
-def terms(call: CallRow, params: dict[str, Any], workflow: WorkflowRow) -> str:
+def terms(call: CallRow, params: dict[str, Any]) -> str:
     shown = {name: value for name, value in params.items() if name not in call.sensitive}
-    names = call.call_id, call.workflow_id, call.tenant, call.tool, workflow.requested_by
+    names = call.call_id, call.workflow_id, call.tenant, call.tool, call.requested_by
     return to_json([*filter(None, names), shown]).lower()
 
 

@@ -47,7 +47,7 @@ def create(tx: Tx, workflow: WorkflowRow, **values: Any) -> CallRow:
         "workflow_key": workflow.key,
         "tenant": workflow.tenant,
         "workflow_id": workflow.workflow_id,
-        "checkpoint_id": workflow.checkpoint_id,
+        "checkpoint_id": None if workflow.external else workflow.checkpoint_id,
     }
     return tx.write(_CREATE, ours | values)
 

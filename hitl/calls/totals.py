@@ -99,7 +99,7 @@ def _measure_new_calls(
             CallRow.params,
             CallRow.risk_tier,
             WorkflowRow.agent,
-            WorkflowRow.requested_by,
+            CallRow.requested_by,
             WorkflowRow.labels,
         )
         .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)

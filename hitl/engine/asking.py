@@ -52,7 +52,7 @@ def ask(
         status=ApprovalStatus.PENDING,
         tool=call.tool,
         params=params,
-        search_terms=search_text.terms(call, params, locked.workflow),
+        search_terms=search_text.terms(call, params),
         search_prose=search_text.prose(locked.workflow, seen.preview),
         risk_tier=call_changes.get("risk_tier", call.risk_tier),
         sensitive=call.sensitive,
@@ -62,10 +62,10 @@ def ask(
         policy_digest=policy.digest,
         escalated=escalated,
         deciders=deciders(verdict.requirements, escalated=escalated),
-        requested_by=locked.workflow.requested_by,
+        requested_by=call.requested_by,
         follows=follows,
         warning=_quorum_warning(
-            locked, verdict.requirements, escalates=escalated or bool(schedule.escalate_at)
+            locked, call, verdict.requirements, escalates=escalated or bool(schedule.escalate_at)
         ),
         remind_at=schedule.remind_at,
         escalate_at=schedule.escalate_at,
@@ -194,9 +194,9 @@ def _carried_over(old: ApprovalRow, fresh: Schedule) -> Schedule:
 
 
 def _quorum_warning(
-    locked: Locked, requirements: tuple[Requirement, ...], *, escalates: bool
+    locked: Locked, call: CallRow, requirements: tuple[Requirement, ...], *, escalates: bool
 ) -> str | None:
-    requester = locked.workflow.requested_by
+    requester = call.requested_by
     short = unreachable(requirements, locked.roster, requester=requester, escalates=escalates)
     if not short:
         return None

@@ -48,7 +48,7 @@ def vet_edit(engine: Engine, approval_id: str, changed: dict[str, Any], reason: 
     """Raises what is sure to be said of this edit, while its author can still mend it."""
     with engine.lock(of_review(approval_id)) as locked:
         approval = reviews.get(locked.tx, ApprovalRow, approval_id)
-        params = edited_params(engine, locked.workflow, approval, changed)
+        params = edited_params(locked, approval, changed)
         # Its author is not known yet, and must not learn that a guess at a masked value is right.
         if changed.keys().isdisjoint(approval.sensitive):
             require_change(approval, params)

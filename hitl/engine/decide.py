@@ -29,6 +29,8 @@ def decide(
         approval, step = apply_decision(locked, approval_id, voter, request, at=locked.tx.now)
     status = locked.workflow.status
     resumed = status is WorkflowStatus.RUNNING and step is not Step.AWAIT_PREVIEW
+    if locked.workflow.external:  # Its other calls hold this one up no more than it does them.
+        resumed = approval.status is not ApprovalStatus.PENDING
     return Receipt(
         status="RESUMED" if resumed else "RECORDED",
         workflow_status=status,
@@ -68,7 +70,7 @@ def _check(
         raise Forbidden(
             f"This token decides as {voter.name}, not as {request.approver}.", code="wrong_approver"
         )
-    voting.require_not_requester(locked, voter)
+    voting.require_not_requester(approval, voter)
     voting.require_reviewer(locked, approval, voter)
     pending = approval.status is ApprovalStatus.PENDING
     if approval.status is ApprovalStatus.EXPIRED or (pending and at >= approval.expires_at):

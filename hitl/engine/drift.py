@@ -57,6 +57,9 @@ def holds(locked: Locked, call: CallRow, approval: ApprovalRow, outcome: Outcome
     if call.drifts >= _MOST_REPEATS:
         why = f"{news}, and reviewers had already been asked again twice. That approval is revoked."
         skip(locked, call, ReasonCode.REVOKED, why)
+    elif call.edits and locked.workflow.external:
+        # Its caller has previewed the params that it asked for, not those that would run.
+        skip(locked, call, ReasonCode.REVOKED, f"{news}. That approval is revoked.")
     elif verdict.action is Action.DENY:
         skip(locked, call, ReasonCode.DENIED, denial(verdict))
     else:

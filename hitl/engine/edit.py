@@ -5,9 +5,12 @@ from datetime import datetime
 from typing import Any
 
 from hitl import masks
+from hitl.app import AnyTool, given_schema
+from hitl.app.params import check_size
 from hitl.approvals import clicks, reviews
 from hitl.approvals.history import changes
 from hitl.audit import Actor
+from hitl.calls import parcels
 from hitl.calls import records as calls
 from hitl.engine import asking, assurance, voting
 from hitl.engine.core import Engine, Locked
@@ -17,6 +20,7 @@ from hitl.masks import MASK
 from hitl.policy import Action, Verdict
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.requests import DecisionRequest
+from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
 from hitl.text import same_json, to_json
 
@@ -34,7 +38,7 @@ def edit(
             "cannot change. Approve it or reject it.",
             code="already_attempted",
         )
-    params = edited_params(locked.engine, locked.workflow, old, request.params or {})
+    params = edited_params(locked, old, request.params or {})
     require_change(old, params)
     proposal = propose_again(locked, call, params)
     verdict = judge(locked, proposal, CallRow.call_id != call.call_id)
@@ -68,28 +72,47 @@ def edit(
     return voting.cast(locked, new, editor, Vote.EDITED, request.reason, at)
 
 
-def edited_params(
-    engine: Engine, workflow: WorkflowRow, approval: ApprovalRow, changed: dict[str, Any]
-) -> dict[str, Any]:
-    tool = engine.tool(workflow, approval.tool)
-    if tool is None:
-        raise Conflict(
-            f"This process has no tool `{approval.tool}` to check the edit with. "
-            "It was removed, or HITL_APP is not set here.",
-            code="unknown_tool",
-        )
+def edited_params(locked: Locked, approval: ApprovalRow, changed: dict[str, Any]) -> dict[str, Any]:
+    workflow = locked.workflow
     changed = _without_masks(changed, approval.sensitive)
     try:
-        return tool.params.normalise(approval.params | changed)
+        if workflow.external:
+            check_size(approval.params | changed)
+            schema = parcels.schema_of(locked.tx, approval.call_id)
+            return given_schema.edited(schema, approval.params, changed, approval.sensitive)
+        return _tool_of(locked, approval).params.normalise(approval.params | changed)
     except InvalidParams as error:  # A validator of the user's own may quote what it refused.
         secrets = [*workflow.secrets, *masks.secrets_in(changed, approval.sensitive)]
         problems = {path: masks.scrub(why, secrets) for path, why in error.problems.items()}
         raise InvalidParams(problems) from None
 
 
+def schema_for_editing(
+    tx: Tx, engine: Engine, workflow: WorkflowRow, call: CallRow
+) -> dict[str, Any] | None:
+    """None if it cannot be edited."""
+    if call.attempt or not call.params:
+        return None
+    if workflow.external:
+        return given_schema.for_editing(parcels.schema_of(tx, call.call_id), call.params)
+    tool = engine.tool(workflow, call.tool)
+    return tool.params.schema if tool else None
+
+
 def require_change(approval: ApprovalRow, params: dict[str, Any]) -> None:
     if same_json(params, approval.params):
         raise InvalidInput("This edit changes nothing. Approve it instead.", code="no_change")
+
+
+def _tool_of(locked: Locked, approval: ApprovalRow) -> AnyTool:
+    tool = locked.engine.tool(locked.workflow, approval.tool)
+    if tool is None:
+        raise Conflict(
+            f"This process has no tool `{approval.tool}` to check the edit with. "
+            "It was removed, or HITL_APP is not set here.",
+            code="unknown_tool",
+        )
+    return tool
 
 
 def _without_masks(changed: dict[str, Any], sensitive: list[str]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from hitl.store.tables import CallRow
 IDEMPOTENT_RETRIES = 2
 
 LOST_WORKER = NoResult("Its worker was lost before it reported a result.")
+_SILENT_CALLER = NoResult("Its caller claimed it, and reported no result in time.")
 
 
 def finish(engine: Engine, call_id: str, attempt: int, outcome: Outcome) -> None:
@@ -30,14 +31,14 @@ def finish(engine: Engine, call_id: str, attempt: int, outcome: Outcome) -> None
         if call.attempt == attempt and call.status is CallStatus.STARTED:
             end_attempt(locked, call, outcome, reported_attempt=attempt)
         else:
-            _finish_late(locked, call, attempt, outcome)
+            finish_late(locked, call, attempt, outcome)
 
 
 def abandon_if_overdue(engine: Engine, call_id: str) -> None:
     with engine.lock(of_call(call_id)) as locked:
         call = calls.get(locked.tx, call_id)
         if is_overdue(locked, call):
-            end_attempt(locked, call, LOST_WORKER)
+            end_attempt(locked, call, _SILENT_CALLER if locked.workflow.external else LOST_WORKER)
 
 
 def is_overdue(locked: Locked, call: CallRow) -> bool:
@@ -107,7 +108,7 @@ def _without_result(
     return None
 
 
-def _finish_late(locked: Locked, call: CallRow, attempt: int, outcome: Outcome) -> None:
+def finish_late(locked: Locked, call: CallRow, attempt: int, outcome: Outcome) -> None:
     if isinstance(outcome, NoResult):
         # That is what was assumed.
         if outcome.traceback and call.attempt == attempt:
@@ -122,7 +123,7 @@ def _finish_late(locked: Locked, call: CallRow, attempt: int, outcome: Outcome) 
         happened=happened,
         result=outcome.result if isinstance(outcome, Returned) else None,
     )
-    news = f"Its worker reported late that it {told}."
+    news = f"Its {'caller' if locked.workflow.external else 'worker'} reported late that it {told}."
     is_latest = call.attempt == attempt
     # That the last of several attempts did not happen says nothing of the others.
     is_conclusive = happened or attempt == 1 or not call.idempotent

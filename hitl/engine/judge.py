@@ -13,15 +13,19 @@ from hitl.schemas.enums import RiskTier
 from hitl.store.tables import ApprovalRow, CallRow
 
 
-def propose(locked: Locked, tool: str, params: dict[str, Any], declared: RiskTier) -> Proposal:
-    workflow = locked.workflow
+def propose(
+    locked: Locked, tool: str, params: dict[str, Any], declared: RiskTier, requested_by: str | None
+) -> Proposal:
+    workflow, policy = locked.workflow, locked.policy
+    if workflow.external:  # Its caller's word can raise a tier, but never set one.
+        declared = _highest(declared, policy.tier(tool, None))
     return Proposal(
         tool=tool,
         params=params,
-        risk_tier=locked.policy.tier(tool, declared),
+        risk_tier=policy.tier(tool, declared),
         agent=workflow.agent,
         tenant=workflow.tenant,
-        requested_by=workflow.requested_by,
+        requested_by=requested_by,
         metadata=workflow.labels,
     )
 
@@ -29,8 +33,8 @@ def propose(locked: Locked, tool: str, params: dict[str, Any], declared: RiskTie
 def propose_again(locked: Locked, call: CallRow, params: dict[str, Any]) -> Proposal:
     """A deploy can raise the tier of a call that is under way, but not lower it."""
     tool = locked.engine.tool(locked.workflow, call.tool)
-    tiers = [call.risk_tier, tool.risk_tier] if tool else [call.risk_tier]
-    return propose(locked, call.tool, params, max(tiers, key=lambda tier: tier.rank))
+    tier = _highest(call.risk_tier, tool.risk_tier) if tool else call.risk_tier
+    return propose(locked, call.tool, params, tier, call.requested_by)
 
 
 def judge(locked: Locked, proposal: Proposal, *counting: sa.ColumnElement[bool]) -> Verdict:
@@ -80,3 +84,7 @@ def on_top_of(locked: Locked, earlier: ApprovalRow, verdict: Verdict) -> Verdict
 def denial(verdict: Verdict) -> str:
     rules = " ".join(f"Rule `{match.name}`: {match.reason}" for match in verdict.matches)
     return f"The policy denies this call. {rules}"
+
+
+def _highest(*tiers: RiskTier) -> RiskTier:
+    return max(tiers, key=lambda tier: tier.rank)

@@ -1,4 +1,4 @@
-"""The last check of a call, and the commit of `STARTED` that entitles one worker to run it."""
+"""The last check of a hosted call, and the commit of `STARTED` that lets one worker run it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,14 +11,12 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.app import AnyTool, Part
-from hitl.approvals import reviews
 from hitl.audit import Event
-from hitl.calls import holds, totals
+from hitl.calls import holds
 from hitl.calls import records as calls
-from hitl.engine import asking, assurance, drift
+from hitl.engine import asking, drift, last_check
 from hitl.engine.core import Engine, Locked
 from hitl.engine.finish import LOST_WORKER, end_attempt, is_overdue
-from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
 from hitl.engine.outcomes import NoResult, Outcome
 from hitl.engine.plan import Step, plan
 from hitl.engine.preview import NO_HOOK
@@ -26,9 +24,8 @@ from hitl.engine.runs import Run, run_of
 from hitl.engine.settle import open_turn, settle
 from hitl.engine.skip import skip
 from hitl.errors import InvalidParams, NotFound
-from hitl.policy import Action, Proposal, covers
 from hitl.schemas.enums import CallStatus, ReasonCode
-from hitl.store.tables import ApprovalRow, CallRow, HoldRow, JobRow
+from hitl.store.tables import CallRow, HoldRow, JobRow
 from hitl.text import same_json
 from hitl.workflows import records as workflows
 
@@ -142,13 +139,12 @@ def _may_run(locked: Locked, call: CallRow, tool: AnyTool | None, turn: list[Cal
     """If not, a call has been skipped, or waits for a new approval, or has a new tier."""
     ready = _at_stake(call, turn)
     lapsing = _first_to_lapse(ready)
-    if lapsing and lapsing.start_by and locked.tx.now >= lapsing.start_by:
-        why = f"It was approved, but had not started by {lapsing.start_by:%Y-%m-%d %H:%M} UTC."
-        skip(locked, lapsing, ReasonCode.REVOKED, f"{why} That approval is revoked.")
+    if lapsing and last_check.has_lapsed(locked, lapsing):
+        last_check.revoke(locked, lapsing)
     elif change := _change_of(call, tool):
         skip(locked, call, ReasonCode.INVALID, f"`{call.tool}` {change}")
     else:
-        return _all_pass_todays_policy(locked, ready)
+        return last_check.all_pass_todays_policy(locked, ready)
     return False
 
 
@@ -167,44 +163,9 @@ def _change_of(call: CallRow, tool: AnyTool | None) -> str | None:
     return f"has changed since this call was made ({detail}). Call it again if it is still needed."
 
 
-def _all_pass_todays_policy(locked: Locked, ready: list[CallRow]) -> bool:
-    proposed = [(call, propose_again(locked, call, call.params)) for call in ready]
-    stale = [
-        (call, proposal)
-        for call, proposal in proposed
-        if (call.policy_digest, call.risk_tier) != (locked.policy.digest, proposal.risk_tier)
-    ]
-    totals.lock(locked.tx, locked.policy, [proposal for _, proposal in stale])
-    return all(_passes_todays_policy(locked, call, proposal) for call, proposal in stale)
-
-
-def _passes_todays_policy(locked: Locked, call: CallRow, proposal: Proposal) -> bool:
-    verdict = judge_again(locked, call, proposal)
-    if verdict.action is Action.DENY:
-        skip(locked, call, ReasonCode.DENIED, denial(verdict))
-        return False
-    approved = reviews.get(locked.tx, ApprovalRow, call.approval_id) if call.approval_id else None
-    met = reviews.requirements_of(approved) if approved else ()
-    if covers(met, verdict.requirements) and not assurance.outgrown(locked, approved, proposal):
-        if proposal.risk_tier is call.risk_tier:
-            return True
-        # It is planned anew: above LOW, the failure of an earlier call skips it.
-        calls.change(locked.tx, call, risk_tier=proposal.risk_tier)
-        return False
-    if approved:
-        verdict = on_top_of(locked, approved, verdict)
-        asking.refresh_cards(locked, call)
-    asking.ask(locked, call, verdict, follows=call.approval_id, risk_tier=proposal.risk_tier)
-    return False
-
-
 def _park(
     locked: Locked, job: JobRow, call: CallRow, hold: HoldRow, until: datetime | None
 ) -> None:
-    reason = f"Held by {hold.placed_by}: {hold.reason}"
-    if call.reason != reason:
-        calls.change(locked.tx, call, reason=reason)
-        locked.record(Event.CALL_HELD, call, reason=reason)
-        asking.refresh_cards(locked, call)
+    last_check.note_hold(locked, call, hold)
     wait = min(_HELD_FOR, until - locked.tx.now) if until else _HELD_FOR
     jobs.release(locked.tx, job, wait)

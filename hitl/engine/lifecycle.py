@@ -48,6 +48,8 @@ def start(engine: Engine, tenant: str, actor: Actor, request: StartRequest) -> t
 
 def send_message(engine: Engine, tenant: str, workflow_id: str, actor: Actor, text: str) -> None:
     with _lock(engine, tenant, workflow_id) as locked:
+        if locked.workflow.external:
+            raise Conflict("This workflow is external: its caller has the conversation.")
         _refuse_if(locked, WorkflowStatus.CANCELLED, "Start a new one.")
         _refuse_if(locked, WorkflowStatus.FAILED, "Retry it first.")
         if locked.workflow.queued_inputs >= limits.QUEUED_MESSAGES:

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from hitl import limits
 from hitl.text import cut, sendable, sendable_json, to_json, too_deep
 
-_ERROR_CHARS = 2000
+ERROR_CHARS = 2000
 _TRACEBACK_CHARS = 20_000
 
 
@@ -25,7 +25,7 @@ class DidNotHappen:
 
     @classmethod
     def raised(cls, error: BaseException) -> Self:
-        return cls(cut(str(error), _ERROR_CHARS))
+        return cls(cut(str(error), ERROR_CHARS))
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class NoResult:
     def raised(cls, error: BaseException) -> Self:
         summary = "".join(traceback.format_exception_only(error)).strip()
         lines = "".join(traceback.format_exception(error))
-        return cls(f"It raised {cut(summary, _ERROR_CHARS)}", lines[-_TRACEBACK_CHARS:])
+        return cls(f"It raised {cut(summary, ERROR_CHARS)}", lines[-_TRACEBACK_CHARS:])
 
 
 Outcome = Returned | DidNotHappen | NoResult

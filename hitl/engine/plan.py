@@ -43,7 +43,7 @@ class Plan:
 
 
 def plan(workflow: WorkflowRow, turn: Sequence[CallRow]) -> Plan:
-    """`turn` is the calls that the model awaits results for, in order."""
+    """`turn` is the calls that the model awaits results for, in order, or open external ones."""
     if skips := tuple(skip for call in turn if (skip := _why_skip(workflow, turn, call))):
         return Plan(Step.SKIP, skips=skips)
     if workflow.status in (WorkflowStatus.CANCELLED, WorkflowStatus.FAILED):
@@ -52,6 +52,9 @@ def plan(workflow: WorkflowRow, turn: Sequence[CallRow]) -> Plan:
     first = {call.status: call for call in reversed(turn)}
     if any(call.status is CallStatus.UNKNOWN and call.resolution_id for call in turn):
         return Plan(Step.AWAIT_RESOLUTION)
+    if workflow.external:  # Its caller runs what is ready, and needs no job of ours.
+        busy_or_done = Step.AWAIT_RESULT if turn else Step.COMPLETE
+        return Plan(Step.AWAIT_APPROVAL if CallStatus.WAITING in first else busy_or_done)
     # An unknown call with no resolution is with its reconcile hook.
     if busy := first.get(CallStatus.STARTED) or first.get(CallStatus.UNKNOWN):
         return Plan(Step.AWAIT_RESULT, busy)

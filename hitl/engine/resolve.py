@@ -112,13 +112,13 @@ def _check(
             code="already_resolved",
         )
     if request.outcome is Finding.RETRY:
-        voting.require_not_requester(locked, resolver)
+        call = calls.get(locked.tx, resolution.call_id)
+        voting.require_not_requester(call, resolver)
         if locked.workflow.status is WorkflowStatus.CANCELLED:
             raise Conflict(
                 "The workflow was cancelled, so nothing runs again. Say whether it happened.",
                 code="cancelled",
             )
-        call = calls.get(locked.tx, resolution.call_id)
         # Asking for the rerun is a vote for it, under the old rules and today's.
         proposal = propose_again(locked, call, call.params)
         rules = (
@@ -133,7 +133,9 @@ def _run_again(locked: Locked, call: CallRow, resolver: Actor, reason: str | Non
     tx = locked.tx
     locked.record(Event.CALL_RETRIED, call, actor=resolver, attempt=call.attempt, reason=reason)
     if call.approval_id is None:
-        calls.move(tx, call, CallStatus.READY, resolution_id=None, reason=None)
+        calls.move(
+            tx, call, CallStatus.READY, resolution_id=None, reason=None, start_by=locked.claim_by
+        )
         return
     proposal = propose_again(locked, call, call.params)
     verdict = judge_again(locked, call, proposal)

@@ -14,12 +14,12 @@ def reveal(engine: Engine, tenant: str, review_id: str, reviewer: Actor, name: s
     """Only while there is something to decide, and only to those who may decide it."""
     with voting.answering(engine, of_review(review_id, tenant), f"request {review_id}") as locked:
         review = reviews.get_either(locked.tx, review_id)
+        call = calls.get(locked.tx, review.call_id)
         with voting.auditing_refusals(locked, review, reviewer):
             voting.require_reviewer(locked, review, reviewer)
-            voting.require_not_requester(locked, reviewer)
+            voting.require_not_requester(call, reviewer)
         if review.closed_at:
             raise Conflict("This is closed, so its values stay masked.", code="already_decided")
-        call = calls.get(locked.tx, review.call_id)
         if name not in call.sensitive or name not in call.params:
             raise NotFound("This call has no masked param of that name.")
         locked.record(Event.PARAM_REVEALED, review, actor=reviewer, name=name)

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from hitl import jobs
 from hitl.audit import Event
+from hitl.calls import external
 from hitl.calls import records as calls
 from hitl.engine.core import Locked
 from hitl.engine.plan import Plan, Step, plan
@@ -44,7 +45,10 @@ def settle(locked: Locked, *, not_before: datetime | None = None) -> Step:
 
 
 def current_plan(locked: Locked) -> Plan:
-    return plan(locked.workflow, open_turn(locked))
+    workflow = locked.workflow
+    if workflow.external:
+        return plan(workflow, external.one_per_open_status(locked.tx, workflow))
+    return plan(workflow, open_turn(locked))
 
 
 def open_turn(locked: Locked) -> list[CallRow]:

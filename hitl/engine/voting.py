@@ -15,7 +15,7 @@ from hitl.identity.roster import Roster
 from hitl.policy import eligible, votes_needed
 from hitl.schemas.enums import ApprovalStatus, CallStatus, Vote
 from hitl.schemas.resources import Quorum
-from hitl.store.tables import ApprovalRow, DecisionRow
+from hitl.store.tables import ApprovalRow, CallRow, DecisionRow
 from hitl.workflows.records import Which
 
 # How long an expiry or a final approval waits for clicks that came before it.
@@ -66,8 +66,8 @@ def _reviewers(locked: Locked, review: reviews.Review) -> frozenset[str]:
     return eligible(requirements, locked.roster, requester=None, escalated=review.escalated)
 
 
-def require_not_requester(locked: Locked, voter: Actor) -> None:
-    if voter.name == locked.workflow.requested_by:
+def require_not_requester(asked: ApprovalRow | CallRow, voter: Actor) -> None:
+    if voter.name == asked.requested_by:
         raise Forbidden("You asked for this, so someone else must decide it.", code="own_request")
 
 

@@ -7,9 +7,11 @@ from structlog.contextvars import clear_contextvars
 
 from hitl import jobs
 from hitl.approvals import clicks
+from hitl.calls import external
 from hitl.calls import records as calls
 from hitl.channels.email import outbox
 from hitl.engine import Engine
+from hitl.engine.external import revoke_if_lapsed
 from hitl.engine.finish import abandon_if_overdue
 from hitl.errors import DatabaseUnavailable
 from hitl.identity import allowances, links, sessions
@@ -18,11 +20,13 @@ from hitl.upkeep import heartbeats, rotations
 
 BATCH = 500
 """The sweep fills no list in Redis beyond this."""
+# Timers wait behind these. A claim refuses a lapsed call whether or not it has been swept.
+_LAPSES = 100
 
 
 def sweep(engine: Engine, depths: Mapping[jobs.Kind, int]) -> int:
     """Rings for the kinds in `depths` whose lists have room. Returns how many it rang for."""
-    _abandon_overdue_calls(engine)
+    _end_overdue_calls(engine)
     with engine.database.transaction() as tx:
         rotations.schedule(tx, engine.policies)
         rung: Counter[tuple[jobs.Queue, int]] = Counter()
@@ -43,17 +47,18 @@ def tidy(engine: Engine) -> None:
         outbox.forget_old(tx)
 
 
-def _abandon_overdue_calls(engine: Engine) -> None:
+def _end_overdue_calls(engine: Engine) -> None:
     """Done here, not in a job: the worker that was lost may have been the only one."""
     with engine.database.transaction() as tx:
-        overdue = calls.overdue(tx, engine.grace, BATCH)
-    for call in overdue:
+        overdue = [(abandon_if_overdue, call) for call in calls.overdue(tx, engine.grace, BATCH)]
+        lapsed = [(revoke_if_lapsed, call) for call in external.lapsed(tx, _LAPSES)]
+    for end, call in overdue + lapsed:
         try:
-            abandon_if_overdue(engine, call.call_id)
+            end(engine, call.call_id)
         except DatabaseUnavailable as error:  # Perhaps only a lock, which must not stop timers.
             log.warning("call.not_abandoned", call_id=call.call_id, error=str(error))
             return
-        except Exception:  # Its job will fail visibly. The others must not wait for that.
+        except Exception:  # The others must not wait for this one.
             log.exception("call.not_abandoned", call_id=call.call_id)
         finally:
             clear_contextvars()  # Or every later line of the log would name that workflow.

@@ -32,6 +32,7 @@ _CHANGE = (
     )
     .returning(WorkflowRow)
 )
+_CREATE_EXTERNAL = insert(WorkflowRow).on_conflict_do_nothing().returning(WorkflowRow)
 
 
 class Which(NamedTuple):
@@ -90,6 +91,24 @@ def create_if_new(tx: Tx, tenant: str, agent: Agent, request: StartRequest) -> W
         )
         .on_conflict_do_nothing()
         .returning(WorkflowRow)
+    )
+
+
+def create_external_if_new(
+    tx: Tx, tenant: str, workflow_id: str, requested_by: str | None
+) -> WorkflowRow | None:
+    return tx.first(
+        _CREATE_EXTERNAL,
+        tenant=tenant,
+        workflow_id=workflow_id,
+        external=True,
+        status=WorkflowStatus.RUNNING,
+        awaits=Awaits.INPUT,
+        start_digest="",
+        requested_by=requested_by,
+        labels={},
+        trace_id=new_trace_id(),
+        request="",
     )
 
 

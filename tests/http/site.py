@@ -22,11 +22,17 @@ BODIES = {
     "send_message": {"input": "Hello"},
     "decide_approval": {"decision": "APPROVED"},
     "resolve_call": {"attempt": 1, "outcome": "SUCCEEDED", "reason": "It is on the statement"},
+    "request_action": {"workflow_id": "theirs", "tool": "migrate", "params": {}},
+    "claim_call": {},
+    "report_result": {"attempt": 1, "outcome": "SUCCEEDED"},
 }
 # Every other route only reads.
 ROLES = {
     "start_workflow": "agent",
     "send_message": "agent",
+    "request_action": "agent",
+    "claim_call": "agent",
+    "report_result": "agent",
     "decide_approval": "reviewer",
     "resolve_call": "reviewer",
     "cancel_workflow": "admin",

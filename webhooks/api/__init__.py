@@ -1,5 +1,5 @@
 """The routes under `/v1/agent`."""
 
-from . import approvals, audit, calls, workflows
+from . import approvals, audit, calls, gate, workflows
 
-BLUEPRINTS = (workflows.routes, calls.routes, approvals.routes, audit.routes)
+BLUEPRINTS = (workflows.routes, calls.routes, gate.routes, approvals.routes, audit.routes)

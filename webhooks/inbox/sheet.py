@@ -51,7 +51,6 @@ def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Sheet:
     engine = service().engine
     theirs = standing(tx, viewer, actor, review_id)
     card = read_card(tx, engine, review_id)
-    tool = engine.tool(theirs.workflow, card.tool) if Choice.EDIT in card.choices else None
     related = [
         theirs.sequel,
         *(each.approval_id for each in (card.earlier, *card.siblings) if each),
@@ -61,7 +60,7 @@ def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Sheet:
         theirs,
         actor,
         leading_to(tx, theirs.workflow, theirs.call, whole="whole" in request.args),
-        editing.fields(tool.params.schema, card) if tool else [],
+        editing.fields(card.schema, card) if card.schema else [],
         engine.policies.for_tenant(card.tenant).rejection_reasons if card.is_open else (),
         inbox.visible_among(tx, viewer, list(filter(None, related))),
         Ways.of(tx, engine, service().settings, card) if theirs.doubt else None,

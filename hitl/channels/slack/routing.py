@@ -50,7 +50,7 @@ def _open(engine: Engine, sent: Interaction, choice: Choice) -> Click | Dialog:
         templates = engine.policies.for_tenant(card.tenant).rejection_reasons
         return Dialog(dialogs.rejecting(card, sent.origin, templates, sent.typed))
     if choice is Choice.EDIT:
-        return Dialog(dialogs.editing(card, sent.origin, _fields(engine, card), sent.typed))
+        return Dialog(dialogs.editing(card, sent.origin, _fields(card), sent.typed))
     return Dialog(dialogs.asking_why(choice, card, sent.origin))
 
 
@@ -66,9 +66,7 @@ def _submitted(engine: Engine, sent: Interaction, choice: Choice) -> Click:
 
 def _edit_in(engine: Engine, sent: Interaction) -> dict[str, Any]:
     """The changed params, checked now so that the errors can stand beside their fields."""
-    fields = [
-        each for each in _fields(engine, _card(engine, sent)) if block_id(each) in sent.entered
-    ]
+    fields = [each for each in _fields(_card(engine, sent)) if block_id(each) in sent.entered]
     changed, errors = {}, {}
     for field in fields:
         if is_changed(field, text := sent.entered[block_id(field)]):
@@ -100,6 +98,5 @@ def _card(engine: Engine, sent: Interaction) -> Card:
         raise NotFound(UNKNOWN_REVIEW) from None
 
 
-def _fields(engine: Engine, card: Card) -> list[Field]:
-    tool = engine.app.tools.get(card.tool)
-    return fields_of(tool.params.schema if tool else {}, card.params, card.sensitive)
+def _fields(card: Card) -> list[Field]:
+    return fields_of(card.schema or {}, card.params, card.sensitive)

@@ -27,7 +27,29 @@ class CallRow(Row):
         sa.Index(None, "tenant", "status", "seq"),
         sa.Index(None, "tenant", "created_at"),
         sa.Index(None, "tenant", "deadline"),
-        sa.Index("calls_one_started", "workflow_key", unique=True, **only("status = 'STARTED'")),
+        sa.Index("calls_started", "deadline", **only("status = 'STARTED'")),
+        sa.Index(
+            "calls_one_started",
+            "workflow_key",
+            unique=True,
+            **only("status = 'STARTED' AND checkpoint_id IS NOT NULL"),
+        ),
+        sa.Index(
+            "calls_external_use",
+            *("workflow_key", "tool_use_id"),
+            unique=True,
+            **only("checkpoint_id IS NULL AND tool_use_id IS NOT NULL"),
+        ),
+        sa.Index(
+            "calls_external_open",
+            *("workflow_key", "status", "request_digest"),
+            **only(
+                "checkpoint_id IS NULL AND status IN ('WAITING', 'READY', 'STARTED', 'UNKNOWN')"
+            ),
+        ),
+        sa.Index(
+            "calls_unclaimed", "start_by", **only("checkpoint_id IS NULL AND status = 'READY'")
+        ),
         sa.CheckConstraint("(status = 'SKIPPED') = (reason_code IS NOT NULL)", "reason_code"),
         sa.CheckConstraint(
             "status IN ('WAITING', 'READY', 'SKIPPED') OR (attempt > 0 AND deadline IS NOT NULL)",
@@ -40,9 +62,13 @@ class CallRow(Row):
     workflow_key: Mapped[WorkflowKey]
     tenant: Mapped[str]
     workflow_id: Mapped[str]
-    checkpoint_id: Mapped[int] = mapped_column(comment="Of the reply that asked for it.")
+    checkpoint_id: Mapped[int | None] = mapped_column(
+        comment="Of the reply that asked for it. An external call has none, and so no siblings."
+    )
     position: Mapped[int]
-    tool_use_id: Mapped[str]
+    tool_use_id: Mapped[str | None]
+    request_digest: Mapped[str | None] = mapped_column(comment="Of an external call, as asked.")
+    requested_by: Mapped[str | None]
     tool: Mapped[str]
     params: Mapped[dict[str, Any]]
     sensitive: Mapped[Names]
@@ -68,6 +94,16 @@ class CallRow(Row):
     reason_code: Mapped[ReasonCode | None]
     traceback: Mapped[str | None]
     created_at: Mapped[Stamp]
+
+
+class ParcelRow(Row):
+    """What came with an external call, and is too large to read with its row."""
+
+    __tablename__ = "parcels"
+
+    call_id: Mapped[str] = mapped_column(sa.ForeignKey("calls.call_id"), primary_key=True)
+    packed_state: Mapped[bytes | None]
+    params_schema: Mapped[AnyJson]
 
 
 class ShareRow(Row):

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hitl.schemas.enums import Word, WorkflowStatus
-from hitl.store.tables.base import JSON, AnyJson, Counter, Row, Serial, Stamp, WorkflowKey
+from hitl.store.tables.base import JSON, AnyJson, Counter, Flag, Row, Serial, Stamp, WorkflowKey
 
 
 class Awaits(Word):
@@ -34,6 +34,9 @@ class WorkflowRow(Row):
         sa.Index(None, "tenant", "status", "key"),
         sa.Index(None, "status", "key"),
         sa.CheckConstraint("(status = 'FAILED') = (error IS NOT NULL)", "error"),
+        sa.CheckConstraint(
+            "num_nulls(agent, model, pin_digest) = CASE WHEN external THEN 3 ELSE 0 END", "agent"
+        ),
     )
 
     key: Mapped[Serial] = mapped_column(primary_key=True)
@@ -41,9 +44,10 @@ class WorkflowRow(Row):
     workflow_id: Mapped[str]
     status: Mapped[WorkflowStatus]
     awaits: Mapped[Awaits]
-    agent: Mapped[str]
-    model: Mapped[str]
-    pin_digest: Mapped[str] = mapped_column(sa.ForeignKey("pins.digest"))
+    external: Mapped[Flag] = mapped_column(comment="Its caller runs the loop and the tools.")
+    agent: Mapped[str | None]
+    model: Mapped[str | None]
+    pin_digest: Mapped[str | None] = mapped_column(sa.ForeignKey("pins.digest"))
     start_digest: Mapped[str]
     requested_by: Mapped[str | None]
     labels: Mapped[dict[str, Any]] = mapped_column(comment="The caller's `metadata`.")

@@ -1,0 +1,43 @@
+"""Finds external calls. Their workflow may have any number, so none of these reads them all."""
+
+import sqlalchemy as sa
+
+from hitl.schemas.enums import CallStatus
+from hitl.store.database import Tx
+from hitl.store.tables import NOW, CallRow, WorkflowRow
+
+_OPEN = (CallStatus.WAITING, CallStatus.READY, CallStatus.STARTED, CallStatus.UNKNOWN)
+
+_EXTERNAL = sa.select(CallRow).where(CallRow.checkpoint_id.is_(None))
+_THEIRS = _EXTERNAL.where(CallRow.workflow_key == sa.bindparam("key"))
+_ALL_OPEN = _THEIRS.where(CallRow.status.in_([sa.literal_column(f"'{each}'") for each in _OPEN]))
+_NAMED = _THEIRS.where(CallRow.tool_use_id == sa.bindparam("use_id"))
+_ALIKE = _ALL_OPEN.where(
+    CallRow.request_digest == sa.bindparam("digest"), CallRow.tool_use_id.is_(None)
+)
+_ONE_PER_STATUS = sa.select(CallRow).from_statement(
+    sa.union_all(*(_THEIRS.where(CallRow.status == each).limit(1) for each in _OPEN))
+)
+
+
+def named(tx: Tx, workflow: WorkflowRow, tool_use_id: str) -> CallRow | None:
+    return tx.first(_NAMED, key=workflow.key, use_id=tool_use_id)
+
+
+def open_and_unnamed(tx: Tx, workflow: WorkflowRow, request_digest: str) -> list[CallRow]:
+    return tx.all(_ALIKE, key=workflow.key, digest=request_digest)
+
+
+def one_per_open_status(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
+    """Enough to tell the workflow's status by."""
+    return tx.all(_ONE_PER_STATUS, key=workflow.key)
+
+
+def all_open(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
+    return tx.all(_ALL_OPEN.order_by(CallRow.seq), key=workflow.key)
+
+
+def lapsed(tx: Tx, limit: int) -> list[CallRow]:
+    """Those that were not claimed in time."""
+    unclaimed = _EXTERNAL.where(CallRow.status == CallStatus.READY, CallRow.start_by <= NOW)
+    return tx.all(unclaimed.order_by(CallRow.start_by).limit(limit))

@@ -1,0 +1,106 @@
+"""Judges a new call, and writes it down with its verdict."""
+
+from datetime import timedelta
+from typing import Any
+
+from hitl import masks
+from hitl.approvals import decisions, reviews
+from hitl.audit import SYSTEM, Actor, Event
+from hitl.calls import records as calls
+from hitl.engine.core import Locked
+from hitl.engine.judge import denial, judge
+from hitl.engine.skip import skip
+from hitl.engine.voting import rejection_reason
+from hitl.policy import Action, Proposal, Verdict
+from hitl.schemas.enums import CallStatus, ReasonCode
+from hitl.store.tables import ApprovalRow, CallRow
+from hitl.text import same_json
+
+# A user's next message lifts a rejection, but we never see those of an external workflow.
+_EXTERNAL_REJECTION_STANDS = timedelta(hours=1)
+
+
+def admit(
+    locked: Locked,
+    proposal: Proposal,
+    rejected: list[ApprovalRow],
+    *,
+    problem: str | None = None,
+    actor: Actor = SYSTEM,
+    **columns: Any,
+) -> tuple[CallRow, Verdict | None]:
+    """Leaves it ready, skipped, or waiting with nobody asked yet. A `problem` makes it invalid."""
+    verdict = None
+    if problem:
+        refusal = (ReasonCode.INVALID, problem)
+    elif repeated := _standing_rejection(locked, proposal, rejected):
+        refusal = (ReasonCode.REJECTED, repeated)
+    else:
+        verdict = judge(locked, proposal)
+        refusal = (ReasonCode.DENIED, denial(verdict))
+    allowed = verdict and verdict.action is Action.ALLOW
+    call = calls.create(
+        locked.tx,
+        locked.workflow,
+        tool=proposal.tool,
+        params=proposal.params,
+        risk_tier=proposal.risk_tier,
+        requested_by=proposal.requested_by,
+        latest_message=locked.workflow.latest_message,
+        policy_digest=locked.policy.digest,
+        status=CallStatus.READY if allowed else CallStatus.WAITING,
+        start_by=locked.claim_by if allowed else None,
+        **columns,
+    )
+    locked.record(
+        Event.CALL_REQUESTED,
+        call,
+        actor=actor,
+        tool=call.tool,
+        tool_use_id=call.tool_use_id,
+        params=masks.hide(call.params, call.sensitive),
+        reasoning=call.reasoning or None,
+        requested_by=call.requested_by,
+        risk_tier=call.risk_tier,
+        verdict=verdict and verdict.action,
+        rules=verdict and [match.name for match in verdict.matches],
+        policy_digest=call.policy_digest,
+    )
+    if verdict and verdict.shadowed:
+        locked.record(Event.CALL_SHADOWED, call, rules=[m.for_audit() for m in verdict.shadowed])
+    if verdict is None or verdict.action is Action.DENY:
+        call = skip(locked, call, *refusal)
+    return call, verdict
+
+
+def rejection_to_show(call: CallRow, rejected: list[ApprovalRow]) -> str | None:
+    """The latest of these very params, or else the latest of the tool."""
+    of_tool = [each for each in rejected if each.tool == call.tool]
+    identical = [each for each in of_tool if same_json(each.params, call.params)]
+    return next((each.review_id for each in (*identical, *of_tool)), None)
+
+
+def _standing_rejection(
+    locked: Locked, proposal: Proposal, rejected: list[ApprovalRow]
+) -> str | None:
+    """The answer that reviewers have already given to this call, if it still stands."""
+    tx, workflow = locked.tx, locked.workflow
+    for approval in (each for each in rejected if each.tool == proposal.tool):
+        call = calls.get(tx, approval.call_id)
+        # A message that waited out the same turn was written before the answer, and lifts nothing.
+        if call.checkpoint_id and call.checkpoint_id < workflow.input_checkpoint_id:
+            break
+        decision = decisions.rejection_of(tx, approval)
+        lifted = workflow.external and tx.now >= decision.decided_at + _EXTERNAL_REJECTION_STANDS
+        if decision.do_not_retry or (
+            not lifted
+            # As the model made it, or as any edit left it.
+            and any(
+                same_json(each.params, proposal.params)
+                for each in reviews.of_same_call(tx, approval)
+            )
+            # A call that has succeeded since may have mended the cause.
+            and not calls.succeeded_since(tx, call)
+        ):
+            return f"{rejection_reason(decision)}\nThat answer stands, so nobody was asked again."
+    return None

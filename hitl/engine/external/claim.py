@@ -1,0 +1,74 @@
+"""The last check of an external call, and the commit of `STARTED` that lets one caller run it."""
+
+from datetime import timedelta
+
+from hitl import masks
+from hitl.audit import Actor, Event
+from hitl.calls import holds, parcels
+from hitl.calls import records as calls
+from hitl.engine import asking, last_check, voting
+from hitl.engine.core import Engine, Locked, of_call
+from hitl.engine.settle import settle
+from hitl.errors import Conflict
+from hitl.schemas.enums import CallStatus
+from hitl.schemas.requests import ClaimRequest
+from hitl.schemas.resources import Claim
+from hitl.store.tables import CallRow
+
+
+def claim(engine: Engine, tenant: str, call_id: str, caller: Actor, request: ClaimRequest) -> Claim:
+    """A refusal commits too: the check may have skipped the call, or asked about it again."""
+    with voting.answering(engine, of_call(call_id, tenant), f"call {call_id}") as locked:
+        tx = locked.tx
+        call = external_call(locked, call_id)
+        if call.status is CallStatus.READY:
+            call = _checked(locked, call)
+        if call.status is not CallStatus.READY:
+            raise _refusal(locked, call)
+        if hold := holds.covering(tx, call):
+            reason = last_check.note_hold(locked, call, hold)
+            raise Conflict(f"{reason}\nClaim it again once that is released.", code="held")
+        if call.reason:  # Its cards may still say that it is held.
+            asking.refresh_cards(locked, call)
+        call = calls.start(tx, call, timedelta(seconds=request.timeout))
+        key = call.idempotency_key
+        locked.record(
+            Event.CALL_STARTED, call, actor=caller, attempt=call.attempt, idempotency_key=key
+        )
+        state = parcels.state_of(tx, call_id)
+    return Claim(attempt=call.attempt, params=call.params, state=state, idempotency_key=key)
+
+
+def revoke_if_lapsed(engine: Engine, call_id: str) -> None:
+    with engine.lock(of_call(call_id)) as locked:
+        call = calls.get(locked.tx, call_id)
+        if call.status is CallStatus.READY and last_check.has_lapsed(locked, call):
+            last_check.revoke(locked, call)
+            settle(locked)
+
+
+def external_call(locked: Locked, call_id: str) -> CallRow:
+    if not locked.workflow.external:
+        raise Conflict("This call is a hosted one: our own workers run it.", code="not_external")
+    return calls.get(locked.tx, call_id)
+
+
+def _checked(locked: Locked, call: CallRow) -> CallRow:
+    if last_check.has_lapsed(locked, call):
+        last_check.revoke(locked, call)
+    elif last_check.all_pass_todays_policy(locked, [call]):
+        return call
+    settle(locked)
+    return calls.get(locked.tx, call.call_id)
+
+
+def _refusal(locked: Locked, call: CallRow) -> Conflict:
+    if call.status is CallStatus.WAITING:
+        return Conflict(f"This call waits for approval {call.approval_id}.", code="not_ready")
+    if call.status is CallStatus.SKIPPED:
+        why = masks.scrub(call.reason, locked.workflow.secrets)
+        return Conflict(f"This call must not run. {why}", code="skipped")
+    return Conflict(
+        f"Attempt {call.attempt} has been claimed, and the call is {call.status}. Do not run it.",
+        code="already_claimed",
+    )

@@ -1,0 +1,49 @@
+"""A caller says how the attempt that it claimed has ended."""
+
+from typing import Any
+
+from hitl.engine.core import Engine, of_call
+from hitl.engine.external.claim import external_call
+from hitl.engine.finish import end_attempt, finish_late
+from hitl.engine.outcomes import ERROR_CHARS, DidNotHappen, NoResult, Outcome, Returned, as_result
+from hitl.errors import Conflict
+from hitl.schemas.enums import CallStatus, Ending
+from hitl.schemas.requests import ResultRequest
+from hitl.text import cut, to_json
+
+
+def report(engine: Engine, tenant: str, call_id: str, request: ResultRequest) -> None:
+    """The same report again changes nothing."""
+    attempt, outcome = request.attempt, _outcome_of(request)
+    with engine.lock(of_call(call_id, tenant), f"call {call_id}") as locked:
+        call = external_call(locked, call_id)
+        if not 0 < attempt <= call.attempt:
+            raise Conflict(
+                f"Attempt {attempt} was never claimed. Send the `attempt` that the claim gave.",
+                code="stale_attempt",
+            )
+        if call.reported_attempt == attempt:
+            if call.status.name != request.outcome.name:
+                raise Conflict(
+                    f"Attempt {attempt} was already reported as {call.status}.",
+                    code="already_reported",
+                )
+        elif call.attempt == attempt and call.status is CallStatus.STARTED:
+            # A caller that does not know may yet find out.
+            final: dict[str, Any] = (
+                {} if isinstance(outcome, NoResult) else {"reported_attempt": attempt}
+            )
+            end_attempt(locked, call, outcome, **final)
+        else:
+            finish_late(locked, call, attempt, outcome)
+
+
+def _outcome_of(request: ResultRequest) -> Outcome:
+    result = request.result
+    if request.outcome is Ending.SUCCEEDED:
+        return Returned(as_result(result))
+    given = "" if result is None else result if isinstance(result, str) else to_json(result)
+    why = cut(given, ERROR_CHARS).strip() or "no reason was given."
+    if request.outcome is Ending.FAILED:
+        return DidNotHappen(why)
+    return NoResult(f"Its caller cannot tell whether it happened: {why}")

@@ -1,0 +1,159 @@
+"""Somebody else's agent asks whether it may make a call."""
+
+from collections.abc import Callable
+
+from hitl import masks
+from hitl.app import given_schema
+from hitl.approvals import decisions, previews, reviews
+from hitl.audit import Actor, Event
+from hitl.calls import external, parcels
+from hitl.calls import records as calls
+from hitl.engine import asking, drift, last_check
+from hitl.engine.admit import admit, rejection_to_show
+from hitl.engine.core import Engine, Locked
+from hitl.engine.judge import propose
+from hitl.engine.outcomes import Returned, as_result
+from hitl.engine.preview import seen_in
+from hitl.engine.settle import settle
+from hitl.errors import Conflict, InvalidParams
+from hitl.schemas.enums import CallStatus, RiskTier, WorkflowStatus
+from hitl.schemas.requests import ActionRequest
+from hitl.schemas.resources import Ruling, Suspension
+from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow, CallRow
+from hitl.text import digest_of
+from hitl.workflows import records as workflows
+
+
+def request_action(
+    engine: Engine, tenant: str, caller: Actor, request: ActionRequest, url_of: Callable[[str], str]
+) -> Suspension | Ruling:
+    """`url_of` gives the page of an approval."""
+    _check_params(request)
+    digest = digest_of([request.tool, request.params])
+    with engine.database.transaction() as tx:
+        locked, is_new = _open(engine, tx, tenant, caller, request)
+        if not is_new and (call := _same_call(locked, request, digest)):
+            call = _look_again(locked, call, request)
+        else:
+            call = _admit(locked, caller, request, digest)
+        settle(locked)
+        answer = _answer(locked, call, url_of)
+    locked.log_events()
+    return answer
+
+
+def _check_params(request: ActionRequest) -> None:
+    named = request.params.keys() | given_schema.described(request.params_schema or {})
+    # A misspelt name would otherwise show the very value that it was meant to hide.
+    if stray := [name for name in request.sensitive if name not in named]:
+        raise InvalidParams({"sensitive": f"`{stray[0]}` is not among the params or in the schema"})
+    if request.params_schema:
+        given_schema.check(request.params_schema, request.params, request.sensitive)
+
+
+def _open(
+    engine: Engine, tx: Tx, tenant: str, caller: Actor, request: ActionRequest
+) -> tuple[Locked, bool]:
+    which, requester = workflows.named(tenant, request.workflow_id), request.requested_by or None
+    workflow = workflows.lock(tx, which)
+    if workflow is None:
+        if new := workflows.create_external_if_new(tx, tenant, request.workflow_id, requester):
+            locked = Locked(engine, tx, new)
+            locked.record(
+                Event.WORKFLOW_STARTED, actor=caller, external=True, requested_by=requester
+            )
+            return locked, True
+        workflow = workflows.lock(tx, which)  # Another request has just made it.
+    if not (workflow and workflow.external):
+        raise Conflict(
+            f"Workflow {request.workflow_id} is a hosted one. Use another id.", code="id_in_use"
+        )
+    return Locked(engine, tx, workflow), False
+
+
+def _same_call(locked: Locked, request: ActionRequest, digest: str) -> CallRow | None:
+    def is_same(call: CallRow) -> bool:
+        return (
+            call.request_digest == digest
+            and call.risk_tier.rank >= (request.risk_tier or RiskTier.LOW).rank
+            # Or whoever joined could approve what they had asked for.
+            and (request.requested_by or None) in (None, call.requested_by)
+        )
+
+    if request.tool_use_id is None:
+        alike = external.open_and_unnamed(locked.tx, locked.workflow, digest)
+        return next(filter(is_same, alike), None)
+    call = external.named(locked.tx, locked.workflow, request.tool_use_id)
+    if call and not is_same(call):
+        raise Conflict(
+            f"This tool_use_id is {call.call_id}, which was asked for with another tool, params, "
+            "requester or a lower tier. Give a new call a new id.",
+            code="id_in_use",
+        )
+    return call
+
+
+def _look_again(locked: Locked, call: CallRow, request: ActionRequest) -> CallRow:
+    """We cannot run its preview, so a repeat is our one chance to see `before` move."""
+    if call.status is not CallStatus.READY:
+        return call
+    if last_check.has_lapsed(locked, call):
+        last_check.revoke(locked, call)
+    elif call.approval_id and request.preview:
+        approval = reviews.get(locked.tx, ApprovalRow, call.approval_id)
+        if approval.baseline is not None:
+            drift.holds(locked, call, approval, _preview_in(request))
+    return calls.get(locked.tx, call.call_id)
+
+
+def _admit(locked: Locked, caller: Actor, request: ActionRequest, digest: str) -> CallRow:
+    tx, workflow = locked.tx, locked.workflow
+    if workflow.status is WorkflowStatus.CANCELLED:
+        raise Conflict(
+            f"Workflow {workflow.workflow_id} was cancelled, and takes no more calls.",
+            code="cancelled",
+        )
+    locked.keep_secret(request.sensitive, request.params)
+    declared = request.risk_tier or RiskTier.LOW
+    requester = request.requested_by or workflow.requested_by
+    rejected = decisions.rejected_in(tx, workflow)
+    call, verdict = admit(
+        locked,
+        propose(locked, request.tool, request.params, declared, requester),
+        rejected,
+        actor=caller,
+        position=0,
+        tool_use_id=request.tool_use_id,
+        request_digest=digest,
+        sensitive=request.sensitive,
+        reasoning=request.reasoning or "",
+    )
+    if call.status is not CallStatus.SKIPPED:
+        parcels.keep(tx, call, request.state, request.params_schema)
+    if verdict and call.status is CallStatus.WAITING:
+        seen = seen_in(_preview_in(request)) if request.preview else previews.Seen()
+        asking.ask(locked, call, verdict, follows=rejection_to_show(call, rejected), seen=seen)
+        return calls.get(tx, call.call_id)
+    return call
+
+
+def _preview_in(request: ActionRequest) -> Returned:
+    return Returned(as_result(request.preview))
+
+
+def _answer(locked: Locked, call: CallRow, url_of: Callable[[str], str]) -> Suspension | Ruling:
+    if call.status is CallStatus.WAITING:
+        approval = reviews.get(locked.tx, ApprovalRow, call.approval_id)
+        return Suspension(
+            status="SUSPENDED",
+            call_id=call.call_id,
+            approval_id=approval.review_id,
+            approval_url=url_of(approval.review_id),
+            expires_at=approval.expires_at,
+        )
+    return Ruling(
+        status="DENIED" if call.status is CallStatus.SKIPPED else "ALLOWED",
+        call_id=call.call_id,
+        reason=masks.scrub(call.reason, locked.workflow.secrets),
+    )

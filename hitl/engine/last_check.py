@@ -1,0 +1,68 @@
+"""What may have changed between a call's verdict and its start, whoever is to run it."""
+
+from hitl.approvals import reviews
+from hitl.audit import Event
+from hitl.calls import records as calls
+from hitl.calls import totals
+from hitl.engine import asking, assurance
+from hitl.engine.core import Locked
+from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
+from hitl.engine.skip import skip
+from hitl.policy import Action, Proposal, covers
+from hitl.schemas.enums import ReasonCode
+from hitl.store.tables import ApprovalRow, CallRow, HoldRow
+
+
+def has_lapsed(locked: Locked, call: CallRow) -> bool:
+    return call.start_by is not None and locked.tx.now >= call.start_by
+
+
+def revoke(locked: Locked, call: CallRow) -> None:
+    late = f"but had not started by {call.start_by:%Y-%m-%d %H:%M} UTC."
+    approved = f"It was approved, {late} That approval is revoked."
+    skip(
+        locked,
+        call,
+        ReasonCode.REVOKED,
+        approved if call.approval_id else f"It was allowed, {late}",
+    )
+
+
+def note_hold(locked: Locked, call: CallRow, hold: HoldRow) -> str:
+    reason = f"Held by {hold.placed_by}: {hold.reason}"
+    if call.reason != reason:
+        calls.change(locked.tx, call, reason=reason)
+        locked.record(Event.CALL_HELD, call, reason=reason)
+        asking.refresh_cards(locked, call)
+    return reason
+
+
+def all_pass_todays_policy(locked: Locked, ready: list[CallRow]) -> bool:
+    proposed = [(call, propose_again(locked, call, call.params)) for call in ready]
+    stale = [
+        (call, proposal)
+        for call, proposal in proposed
+        if (call.policy_digest, call.risk_tier) != (locked.policy.digest, proposal.risk_tier)
+    ]
+    totals.lock(locked.tx, locked.policy, [proposal for _, proposal in stale])
+    return all(_passes_todays_policy(locked, call, proposal) for call, proposal in stale)
+
+
+def _passes_todays_policy(locked: Locked, call: CallRow, proposal: Proposal) -> bool:
+    verdict = judge_again(locked, call, proposal)
+    if verdict.action is Action.DENY:
+        skip(locked, call, ReasonCode.DENIED, denial(verdict))
+        return False
+    approved = reviews.get(locked.tx, ApprovalRow, call.approval_id) if call.approval_id else None
+    met = reviews.requirements_of(approved) if approved else ()
+    if covers(met, verdict.requirements) and not assurance.outgrown(locked, approved, proposal):
+        if proposal.risk_tier is call.risk_tier:
+            return True
+        # It is planned anew: above LOW, the failure of an earlier call skips it.
+        calls.change(locked.tx, call, risk_tier=proposal.risk_tier)
+        return False
+    if approved:
+        verdict = on_top_of(locked, approved, verdict)
+        asking.refresh_cards(locked, call)
+    asking.ask(locked, call, verdict, follows=call.approval_id, risk_tier=proposal.risk_tier)
+    return False

@@ -1,0 +1,58 @@
+"""The routes of agents that run elsewhere."""
+
+from typing import Any
+
+from flask import Response, jsonify, request
+
+from hitl.engine import external, views
+from hitl.schemas.enums import Role
+from hitl.schemas.requests import ActionRequest, ClaimRequest, ResultRequest
+from hitl.schemas.resources import Call, Claim, Ruling, Suspension
+
+from ..service import service
+from .routing import blueprint, caller, only, snapshot
+
+routes = blueprint("gate")
+
+_DECIDED: Any = {
+    "description": "The call is allowed, and may be claimed; or it is denied",
+    "content": {"application/json": {"schema": Ruling.model_json_schema(mode="serialization")}},
+}
+
+
+@routes.post("/action-request")
+@only(Role.AGENT)
+@routes.input(ActionRequest, arg_name="body")
+@routes.output(Suspension, 202)
+@routes.doc(responses={200: _DECIDED})
+def request_action(body: ActionRequest) -> Suspension | Response:
+    """Ask whether a call may be made."""
+    who = caller()
+    answer = external.request_action(service().engine, who.tenant, who.actor, body, _url_of)
+    return jsonify(answer.model_dump(mode="json")) if isinstance(answer, Ruling) else answer
+
+
+@routes.post("/calls/<call_id>/claim")
+@only(Role.AGENT)
+@routes.input(ClaimRequest, arg_name="body")
+@routes.output(Claim)
+def claim_call(call_id: str, body: ClaimRequest) -> Claim:
+    """Take the one right to run a call that is ready."""
+    return external.claim(service().engine, caller().tenant, call_id, caller().actor, body)
+
+
+@routes.post("/calls/<call_id>/result")
+@only(Role.AGENT)
+@routes.input(ResultRequest, arg_name="body")
+@routes.output(Call)
+def report_result(call_id: str, body: ResultRequest) -> Call:
+    """Say how a claimed attempt ended."""
+    external.report(service().engine, caller().tenant, call_id, body)
+    with snapshot() as tx:
+        return views.call(tx, caller().tenant, call_id)
+
+
+def _url_of(approval_id: str) -> str:
+    return (
+        service().settings.review_url(approval_id) or f"{request.url_root}approvals/{approval_id}"
+    )
