@@ -7,7 +7,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import httpx2
 
 from hitl.client._routes import Routes
-from hitl.client._wire import RETRIES, TIMEOUT, Target, Wire, finish
+from hitl.client._target import RETRIES, TIMEOUT, Target
+from hitl.client._wire import Wire, finish, iterate
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -55,12 +56,7 @@ def _listing(
 ) -> Callable[Concatenate["Client", P], Iterator[T]]:
     @functools.wraps(route)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        items = route(Routes(client._wire), *args, **kwargs)
-
-        async def following() -> T | None:
-            return await anext(items, None)
-
-        return iter(lambda: finish(following()), None)
+        return iterate(route(Routes(client._wire), *args, **kwargs))
 
     return method
 

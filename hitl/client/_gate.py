@@ -42,8 +42,9 @@ from hitl.client._clients import AsyncClient, Client
 from hitl.client._results import ending_of, recordable
 from hitl.client._routes import Routes
 from hitl.client._stops import AlreadyRan, Blocked, Pending, Refused, edit_notice
+from hitl.client._target import Target
 from hitl.client._waiting import Deadline, wait_while
-from hitl.client._wire import Target, Wire, encode, finish
+from hitl.client._wire import Wire, encode, finish
 from hitl.masks import hide
 from hitl.schemas.enums import CallStatus, Ending
 from hitl.schemas.resources import Call, Claim, Suspension

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 from hitl import limits
 from hitl.app.preview import Preview
@@ -15,7 +15,6 @@ from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import ID_PATTERN
 from hitl.schemas.resources import Approval, Call, Claim, Page, Ruling, Suspension, Workflow
 
-T = TypeVar("T")
 Json = Mapping[str, Any]
 
 
@@ -73,7 +72,7 @@ class Routes:
 
     def calls(self, *, status: str | None = None) -> AsyncIterator[Call]:
         """Newest first."""
-        return self._every(Page[Call], "/calls", status=status)
+        return self._wire.every(Page[Call], "/calls", status=status)
 
     async def resolve(
         self, call_id: str, attempt: int, outcome: str, *, reason: str, result: Any = None
@@ -118,7 +117,7 @@ class Routes:
 
     def workflows(self, *, status: str | None = None) -> AsyncIterator[Workflow]:
         """Newest first."""
-        return self._every(Page[Workflow], "/workflows", status=status)
+        return self._wire.every(Page[Workflow], "/workflows", status=status)
 
     async def send_message(self, workflow_id: str, input: str) -> Workflow:
         """Sends a hosted workflow another user message."""
@@ -139,7 +138,7 @@ class Routes:
     ) -> AsyncIterator[resources.Checkpoint]:
         """Oldest first, without their messages."""
         path = f"/workflows/{_id(workflow_id)}/checkpoints"
-        return self._every(Page[resources.Checkpoint], path, status=status)
+        return self._wire.every(Page[resources.Checkpoint], path, status=status)
 
     async def checkpoint(self, workflow_id: str, checkpoint_id: int) -> resources.FullCheckpoint:
         """Reads a checkpoint, with its messages."""
@@ -150,7 +149,7 @@ class Routes:
         self, *, status: str | None = None, mine: bool = False
     ) -> AsyncIterator[Approval]:
         """Newest first. `mine` keeps those on which this token's reviewer may vote."""
-        return self._every(Page[Approval], "/approvals", status=status, mine=mine or None)
+        return self._wire.every(Page[Approval], "/approvals", status=status, mine=mine or None)
 
     async def approval(self, approval_id: str) -> Approval:
         """Reads an approval."""
@@ -180,17 +179,7 @@ class Routes:
     ) -> AsyncIterator[resources.AuditEvent]:
         """Oldest first."""
         query = {"workflow_id": workflow_id, "approval_id": approval_id}
-        return self._every(Page[resources.AuditEvent], "/audit", **query)
-
-    async def _every(self, shape: type[Page[T]], path: str, **query: Any) -> AsyncIterator[T]:
-        """Few readers go far, so the first page is the server's short one."""
-        while True:
-            page = await self._wire.get(shape, path, query)
-            for item in page.items:
-                yield item
-            if not page.next:
-                return
-            query |= {"cursor": page.next, "limit": limits.PAGE_ITEMS}
+        return self._wire.every(Page[resources.AuditEvent], "/audit", **query)
 
 
 def _id(text: str) -> str:

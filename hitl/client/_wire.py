@@ -1,15 +1,13 @@
-"""One exchange with the API: where it goes, when it is repeated, and how it fails."""
+"""One exchange with the API: when it is repeated, and how it fails."""
 
 import asyncio
 import json
-import os
 import random
 import re
 import time
-from collections.abc import Coroutine, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import httpx2
 from pydantic import TypeAdapter, ValidationError
@@ -17,66 +15,15 @@ from pydantic_core import to_jsonable_python
 
 from hitl import limits
 from hitl.client import errors
-from hitl.schemas.resources import Problem
+from hitl.client._target import Target
+from hitl.schemas.resources import Page, Problem
 from hitl.text import sendable
 
 T = TypeVar("T")
 
-RETRIES, TIMEOUT = 2, 10
-
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 _PASSING = (502, 503, 504)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
-
-
-@dataclass(frozen=True)
-class Target:
-    url: str
-    token: str = field(repr=False)
-    retries: int
-    timeout: float
-
-    @classmethod
-    def find(
-        cls,
-        url: str | None = None,
-        token: str | None = None,
-        retries: int = RETRIES,
-        timeout: float = TIMEOUT,
-    ) -> Self:
-        url = plain_url(url or os.environ.get("HITL_URL", ""))
-        token = (token or os.environ.get("HITL_TOKEN", "")).strip()
-        if not token:
-            raise errors.ConfigError(
-                "HITL_TOKEN is not set. `hitl token create --role agent` makes a token."
-            )
-        if not re.fullmatch(r"[!-~]+", token):
-            raise errors.ConfigError("HITL_TOKEN is not a token. `hitl token create` prints one.")
-        return cls(url, token, retries, timeout)
-
-    def http_options(self) -> dict[str, Any]:
-        return {
-            "base_url": f"{self.url}/v1/agent",
-            "headers": {"Authorization": f"Bearer {self.token}"},
-            "trust_env": httpx2.URL(self.url).host not in _LOOPBACK,
-            # Less than gunicorn keeps one, or a claim could be lost on a closing connection.
-            "limits": httpx2.Limits(keepalive_expiry=1),
-        }
-
-
-def plain_url(url: str) -> str:
-    """Without a password, which would be shown in errors, and sent in place of the token."""
-    advice = "Set it to where `hitl web` answers, like http://127.0.0.1:8000."
-    if not url.strip():
-        raise errors.ConfigError(f"HITL_URL is not set. {advice}")
-    try:
-        parts = httpx2.URL(url.strip())
-    except httpx2.InvalidURL:
-        parts = httpx2.URL()
-    if parts.scheme not in ("http", "https") or not parts.host or parts.query or parts.fragment:
-        raise errors.ConfigError(f"HITL_URL is not a web address. {advice}")
-    return str(parts.copy_with(userinfo=b"")).rstrip("/")
 
 
 class Wire:
@@ -91,6 +38,16 @@ class Wire:
         timeout = self._timeout(min(query.get("wait", 0), limits.WAIT_SECONDS))
         request = self.http.build_request("GET", path, params=query, timeout=timeout)
         return await self._exchange(shape, request, repeatable=True)
+
+    async def every(self, shape: type[Page[T]], path: str, **query: Any) -> AsyncIterator[T]:
+        """Few readers go far, so only the pages after the first are as long as they can be."""
+        while True:
+            page = await self.get(shape, path, query)
+            for item in page.items:
+                yield item
+            if not page.next:
+                return
+            query |= {"cursor": page.next, "limit": limits.PAGE_ITEMS}
 
     async def post(
         self, shape: type[T], path: str, body: Mapping[str, Any], *, repeatable: bool = False
@@ -195,6 +152,15 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
         result: T = end.value
         return result
     raise RuntimeError("A blocking client was suspended.")
+
+
+def iterate(items: AsyncIterator[T]) -> Iterator[T]:
+    """`finish`, for a list."""
+
+    async def following() -> T | None:
+        return await anext(items, None)
+
+    return iter(lambda: finish(following()), None)
 
 
 def encode(value: Any) -> bytes:

@@ -1,0 +1,171 @@
+"""One call of a gated function, but for the waiting."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypedDict, TypeVar
+
+from hitl import limits
+from hitl.app.preview import Preview
+from hitl.client._clients import AsyncClient, Client
+from hitl.client._function import Asked, Function
+from hitl.client._gate import Blocked, Gate, Go, Step, ToolUse
+from hitl.client._results import recordable
+from hitl.errors import DefinitionError, HitlError, InvalidParams, NotExecuted
+from hitl.masks import hide
+from hitl.schemas.enums import RiskTier
+from hitl.text import digest_of, to_json
+
+R_co = TypeVar("R_co", covariant=True)
+
+_key: ContextVar[str] = ContextVar("hitl_idempotency_key")
+
+
+class Options(TypedDict, total=False):
+    name: str
+    risk_tier: str
+    sensitive: Sequence[str]
+    preview: Callable[..., Any]
+    timeout: float
+    wait: float
+    workflow_id: str | Callable[[], str]
+    requested_by: str | Callable[[], str | None] | None
+    tool_use_id: str | None
+    reasoning: str | None
+    state: Any
+    client: Client | AsyncClient | None
+
+
+@dataclass(frozen=True)
+class Ran(Generic[R_co]):
+    """A gated call that has just run."""
+
+    value: R_co
+    call_id: str
+    state: Any = field(repr=False)
+    """What was parked with the first request."""
+    notice: str | None
+    """If a reviewer edited the params: what to tell the model."""
+
+
+def idempotency_key() -> str:
+    """Inside a gated function: the same for every attempt of its call. Pass it to your provider."""
+    if key := _key.get(None):
+        return key
+    raise HitlError("idempotency_key() works only inside a @gated function, while it runs.")
+
+
+class Tool:
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        if not callable(function):
+            raise DefinitionError('@gated takes its options by name, like risk_tier="high".')
+        self._callee, self._options = function, options
+        self.name: str = options.get("name") or getattr(function, "__name__", "")
+        self.wait, self.timeout = options.get("wait", 0), options.get("timeout")
+        self.gate = Gate(options.get("client"))
+        try:
+            self.function = Function(function)
+            self._check_options()
+        except DefinitionError as error:
+            raise DefinitionError(f"Gated function `{self.name or function}`: {error}.") from None
+
+    def preview(self, asked: Asked) -> Any:
+        """Awaitable, if the hook is async."""
+        hook = self._options.get("preview")
+        return self.function.apply(hook, asked)() if hook else None
+
+    def use(self, asked: Asked, preview: Any) -> ToolUse:
+        options = self._options
+        if "preview" in options and not isinstance(preview, Preview):
+            raise TypeError("A preview hook must return hitl.Preview(summary=TEXT, ...).")
+        return ToolUse(
+            workflow_id=_now(options.get("workflow_id")) or self._own_workflow(asked),
+            tool=self.name,
+            params=asked.params,
+            schema=self.function.params.schema,
+            tool_use_id=options.get("tool_use_id"),
+            risk_tier=options.get("risk_tier"),
+            sensitive=options.get("sensitive", ()),
+            requested_by=_now(options.get("requested_by")),
+            reasoning=options.get("reasoning"),
+            preview=preview,
+            state=options.get("state"),
+            timeout=self.timeout,
+        )
+
+    def check_receiver(self, receiver: object) -> None:
+        """Before the claim, which a mistake would spend."""
+        if self.function.is_method and receiver is None:
+            raise TypeError(f"`{self.name}` is a method. Resume it with `on=` its object.")
+
+    def call(self, go: Go, receiver: object) -> Any:
+        try:
+            run = self.function.apply(self._callee, Asked(go.params, receiver))
+        except InvalidParams as error:
+            why = f"The approved params do not fit `{self.name}`, so it was not run. {error}."
+            raise NotExecuted(why) from None
+        return run()
+
+    def _own_workflow(self, asked: Asked) -> str:
+        """The same in every process, so that calling again finds the call."""
+        digest = digest_of([self.name, hide(asked.params, self._options.get("sensitive", ()))])
+        return f"gated-{digest[:24]}"
+
+    def _check_options(self) -> None:
+        options, names = self._options, self.function.params.names
+        if unknown := options.keys() - Options.__optional_keys__:
+            known = ", ".join(Options.__annotations__)
+            raise DefinitionError(f"there is no option `{min(unknown)}`. There are: {known}")
+        if self.name in ("", "<lambda>"):
+            raise DefinitionError('it has no name. Give it one, like name="refund"')
+        if str(options.get("risk_tier", "low")).upper() not in RiskTier.__members__:
+            raise DefinitionError('`risk_tier` must be "low", "medium", "high" or "critical"')
+        sensitive = options.get("sensitive", ())
+        if isinstance(sensitive, str) or not set(sensitive) <= set(names):
+            raise DefinitionError(f"`sensitive` must list some of its params: {', '.join(names)}")
+        longest = limits.TOOL_SECONDS
+        if self.timeout is not None and not (
+            _is_seconds(self.timeout) and 0 < self.timeout <= longest
+        ):
+            raise DefinitionError(f"`timeout` must be seconds, above 0 and up to {longest}")
+        if not _is_seconds(self.wait):
+            raise DefinitionError("`wait` must be seconds, 0 or more")
+        is_async = inspect.iscoroutinefunction
+        if is_async(options.get("preview")) and not is_async(self._callee):
+            raise DefinitionError("only an async function can have an async `preview`")
+
+
+def cleared(step: Step) -> Go:
+    if isinstance(step, Go):
+        return step
+    raise step.error if isinstance(step, Blocked) else step
+
+
+@contextmanager
+def running(go: Go) -> Iterator[None]:
+    token = _key.set(go.idempotency_key)
+    try:
+        yield
+    except Exception as error:
+        if go.notice:
+            error.add_note(go.notice)
+        raise
+    finally:
+        _key.reset(token)
+
+
+def told(go: Go, value: Any) -> Any:
+    """The value, after the notice of any edit."""
+    if go.notice is None:
+        return value
+    return f"{go.notice}\n{value if isinstance(value, str) else to_json(recordable(value))}"
+
+
+def _now(option: Any) -> Any:
+    return option() if callable(option) else option
+
+
+def _is_seconds(value: Any) -> bool:
+    return isinstance(value, int | float) and value >= 0

@@ -1,0 +1,117 @@
+"""The functions that stand in for a gated one. They differ only in what they await."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from hitl.client._gate import Blocked, Go, Step
+from hitl.client._running import Options, Ran, Tool, cleared, running, told
+from hitl.client.errors import InvalidParams
+from hitl.errors import NotExecuted
+
+
+def wrap(function: Callable[..., Any], options: Options, for_model: bool) -> Any:
+    """A true function, since frameworks tell async tools from others by inspecting them."""
+    make = _awaiting if inspect.iscoroutinefunction(function) else _blocking
+    call, run, resume = make(Tool(function, options), for_model)
+
+    def using(**changes: Any) -> Any:
+        return wrap(function, {**options, **changes}, for_model)  # type: ignore[typeddict-item]
+
+    functools.update_wrapper(call, function)
+    vars(call).update(run=run, resume=resume, using=using)
+    return call
+
+
+def _blocking(tool: Tool, for_model: bool) -> tuple[Callable[..., Any], ...]:
+    def enter(args: Any, kwargs: Any) -> tuple[Step, object]:
+        try:
+            asked = tool.function.asked(args, kwargs)
+        except InvalidParams as error:
+            return Blocked(error), None
+        use = tool.use(asked, tool.preview(asked))
+        return tool.gate.enter(use, wait=tool.wait), asked.receiver
+
+    def execute(go: Go, receiver: object) -> Ran[Any]:
+        try:
+            with running(go):
+                value = _finished(tool.call(go, receiver))
+        except BaseException as error:
+            go.report_error(error)
+            raise
+        go.report(value)
+        return Ran(value, go.call_id, go.state, go.notice)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        step, receiver = enter(args, kwargs)
+        if not for_model:
+            return execute(cleared(step), receiver).value
+        if not isinstance(step, Go):
+            return step.message
+        try:
+            return told(step, execute(step, receiver).value)
+        except NotExecuted as error:
+            return told(step, f"This call did not happen. {error}")
+
+    def run(*args: Any, **kwargs: Any) -> Ran[Any]:
+        step, receiver = enter(args, kwargs)
+        return execute(cleared(step), receiver)
+
+    def resume(call_id: str, *, on: object = None) -> Ran[Any]:
+        tool.check_receiver(on)
+        step = tool.gate.resume(call_id, tool.name, wait=tool.wait, timeout=tool.timeout)
+        return execute(cleared(step), on)
+
+    return call, run, resume
+
+
+def _awaiting(tool: Tool, for_model: bool) -> tuple[Callable[..., Any], ...]:
+    async def enter(args: Any, kwargs: Any) -> tuple[Step, object]:
+        try:
+            asked = tool.function.asked(args, kwargs)
+        except InvalidParams as error:
+            return Blocked(error), None
+        preview = tool.preview(asked)
+        use = tool.use(asked, await preview if inspect.isawaitable(preview) else preview)
+        return await tool.gate.aenter(use, wait=tool.wait), asked.receiver
+
+    async def execute(go: Go, receiver: object) -> Ran[Any]:
+        try:
+            with running(go):
+                value = await tool.call(go, receiver)
+        except BaseException as error:
+            await go.areport_error(error)
+            raise
+        await go.areport(value)
+        return Ran(value, go.call_id, go.state, go.notice)
+
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        step, receiver = await enter(args, kwargs)
+        if not for_model:
+            return (await execute(cleared(step), receiver)).value
+        if not isinstance(step, Go):
+            return step.message
+        try:
+            return told(step, (await execute(step, receiver)).value)
+        except NotExecuted as error:
+            return told(step, f"This call did not happen. {error}")
+
+    async def run(*args: Any, **kwargs: Any) -> Ran[Any]:
+        step, receiver = await enter(args, kwargs)
+        return await execute(cleared(step), receiver)
+
+    async def resume(call_id: str, *, on: object = None) -> Ran[Any]:
+        tool.check_receiver(on)
+        step = await tool.gate.aresume(call_id, tool.name, wait=tool.wait, timeout=tool.timeout)
+        return await execute(cleared(step), on)
+
+    return call, run, resume
+
+
+def _finished(value: Any) -> Any:
+    """A coroutine has yet to do its work, and would do it after the report."""
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("It returned a coroutine. Put @gated directly on the `async def`.")
+    return value
