@@ -8,7 +8,7 @@ from typing import Any
 from apiflask import APIFlask
 
 from hitl.schemas.enums import Role
-from hitl.schemas.resources import Problem
+from hitl.schemas.resources import Problem, Ruling
 
 from .api.routing import PREFIX
 from .problems import MEDIA_TYPE, STATUSES
@@ -19,7 +19,10 @@ _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 def complete(app: APIFlask, spec: Any) -> Any:
     spec = _with_each_schema_once(spec)
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    spec["components"]["schemas"]["Problem"] = Problem.model_json_schema(mode="serialization")
+    for model in (Problem, Ruling):  # No route has these as its main answer.
+        spec["components"]["schemas"][model.__name__] = model.model_json_schema(
+            mode="serialization"
+        )
     views = {view.__name__: view for view in app.view_functions.values()}
     for path, operations in spec["paths"].items():
         for operation in operations.values():
@@ -34,7 +37,7 @@ def complete(app: APIFlask, spec: Any) -> Any:
                 roles = getattr(views[name], "roles", Role)
                 operation["security"] = [{"token": [role.lower()]} for role in roles]
             if "requestBody" in operation:
-                operation["requestBody"]["required"] = True
+                operation["requestBody"]["required"] = name != "claim_call"
     return spec
 
 

@@ -15,9 +15,7 @@ _NAMED = _THEIRS.where(CallRow.tool_use_id == sa.bindparam("use_id"))
 _ALIKE = _ALL_OPEN.where(
     CallRow.request_digest == sa.bindparam("digest"), CallRow.tool_use_id.is_(None)
 )
-_ONE_PER_STATUS = sa.select(CallRow).from_statement(
-    sa.union_all(*(_THEIRS.where(CallRow.status == each).limit(1) for each in _OPEN))
-)
+_ONE_PER_STATUS = sa.union_all(*(_THEIRS.where(CallRow.status == each).limit(1) for each in _OPEN))
 
 
 def named(tx: Tx, workflow: WorkflowRow, tool_use_id: str) -> CallRow | None:

@@ -57,10 +57,10 @@ def show(workflow_id: str, as_json: bool) -> None:
             "Status": workflow.status,
             "Error": workflow.error,
             "Delayed": display.hindrance(workflow),
-            "Agent": workflow.agent,
+            "Agent": workflow.agent or "(external)",
             "Asked by": workflow.requested_by,
             "Started": output.when(workflow.created_at),
-            "Tokens": _tokens(workflow.cumulative_tokens),
+            "Tokens": workflow.agent and _tokens(workflow.cumulative_tokens),
         }
     )
     display.conversation(messages)
@@ -167,7 +167,7 @@ def _row(workflow: Workflow) -> tuple[object, ...]:
         latest = output.invocation(workflow.calls[-1].tool, workflow.calls[-1].params)
     started = output.from_now(workflow.created_at)
     latest = latest and output.brief(latest)
-    return workflow.workflow_id, workflow.agent, workflow.status, started, latest
+    return workflow.workflow_id, workflow.agent or "(external)", workflow.status, started, latest
 
 
 def _checkpoint_row(checkpoint: Checkpoint) -> tuple[object, ...]:

@@ -100,5 +100,5 @@ def _subject(locked: Locked, news: _News) -> Resource:
     if news.call_id:
         return views.call(tx, workflow.tenant, news.call_id)
     # An external workflow completes again after each call, and may have any number of them.
-    latest_calls = None if workflow.agent else limits.ANNOUNCED_CALLS
+    latest_calls = limits.ANNOUNCED_CALLS if workflow.external else None
     return views.workflow(tx, workflow.tenant, workflow.workflow_id, latest_calls=latest_calls)

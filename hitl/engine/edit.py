@@ -90,9 +90,7 @@ def edited_params(locked: Locked, approval: ApprovalRow, changed: dict[str, Any]
 def schema_for_editing(
     tx: Tx, engine: Engine, workflow: WorkflowRow, call: CallRow
 ) -> dict[str, Any] | None:
-    """None if it cannot be edited."""
-    if call.attempt or not call.params:
-        return None
+    """None if the tool is gone."""
     if workflow.external:
         return given_schema.for_editing(parcels.schema_of(tx, call.call_id), call.params)
     tool = engine.tool(workflow, call.tool)

@@ -17,12 +17,11 @@ def propose(
     locked: Locked, tool: str, params: dict[str, Any], declared: RiskTier, requested_by: str | None
 ) -> Proposal:
     workflow, policy = locked.workflow, locked.policy
-    if workflow.external:  # Its caller's word can raise a tier, but never set one.
-        declared = _highest(declared, policy.tier(tool, None))
+    tier_of = policy.external_tier if workflow.external else policy.tier
     return Proposal(
         tool=tool,
         params=params,
-        risk_tier=policy.tier(tool, declared),
+        risk_tier=tier_of(tool, declared),
         agent=workflow.agent,
         tenant=workflow.tenant,
         requested_by=requested_by,
@@ -33,7 +32,8 @@ def propose(
 def propose_again(locked: Locked, call: CallRow, params: dict[str, Any]) -> Proposal:
     """A deploy can raise the tier of a call that is under way, but not lower it."""
     tool = locked.engine.tool(locked.workflow, call.tool)
-    tier = _highest(call.risk_tier, tool.risk_tier) if tool else call.risk_tier
+    tiers = [call.risk_tier, tool.risk_tier] if tool else [call.risk_tier]
+    tier = max(tiers, key=lambda each: each.rank)
     return propose(locked, call.tool, params, tier, call.requested_by)
 
 
@@ -84,7 +84,3 @@ def on_top_of(locked: Locked, earlier: ApprovalRow, verdict: Verdict) -> Verdict
 def denial(verdict: Verdict) -> str:
     rules = " ".join(f"Rule `{match.name}`: {match.reason}" for match in verdict.matches)
     return f"The policy denies this call. {rules}"
-
-
-def _highest(*tiers: RiskTier) -> RiskTier:
-    return max(tiers, key=lambda tier: tier.rank)

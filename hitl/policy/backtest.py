@@ -30,6 +30,7 @@ class Recorded:
     """Whether a person rejected it."""
     turn: Hashable = None
     """The same for the calls of one reply, which count against each other whatever their end."""
+    external: bool = False
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,8 @@ class _Replay:
         self._counts: Counter[tuple[str | None, Action | None]] = Counter()
 
     def judge(self, call: Recorded) -> Verdict:
-        tier = self._policy.tier(call.proposal.tool, call.proposal.risk_tier)
+        tier_of = self._policy.external_tier if call.external else self._policy.tier
+        tier = tier_of(call.proposal.tool, call.proposal.risk_tier)
         proposal = replace(call.proposal, risk_tier=tier)
         earlier = {}
         for total in self._policy.totals(proposal.tool):

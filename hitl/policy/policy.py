@@ -47,6 +47,10 @@ class Policy:
             tiers.append(declared)
         return max(tiers, key=lambda tier: tier.rank, default=RiskTier.HIGH)
 
+    def external_tier(self, tool: str, declared: RiskTier) -> RiskTier:
+        """Its caller's word can raise a tier, but never set one."""
+        return max(self.tier(tool, None), declared, key=lambda tier: tier.rank)
+
     def totals(self, tool: str) -> tuple[Total, ...]:
         return tuple(rule.total for rule in self.rules_for(tool) if rule.total)
 

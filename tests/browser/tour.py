@@ -33,6 +33,8 @@ def tour(page, office):
     page.get_by_role("link", name="My espresso machine").click()
     page.wait_for_url("**/workflows/default/*")
     yield "workflow"
+    page.goto("/workflows/default/wf-90124")
+    yield "workflow-external"
 
     page.context.clear_cookies()
     page.goto(link)

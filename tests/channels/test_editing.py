@@ -1,3 +1,6 @@
+from hitl.audit import SYSTEM
+from hitl.engine.external import claim, request_action
+from hitl.schemas.requests import ActionRequest, ClaimRequest
 from hitl.testing import call
 from tests.channels import shop
 from tests.channels.conftest import refund
@@ -105,3 +108,18 @@ def test_an_edit_submitted_after_someone_else_decided_is_answered(office):
     office.submit(dialog, {"cents": "200"})
     assert "already approved by ben@example.com" in office.told("ana")[0]
     assert office.effects == [("A-100", 500)]
+
+
+def test_an_external_call_is_edited_by_its_types_and_its_card_follows_the_claim(office):
+    body = {"workflow_id": "theirs", "tool": "refund", "params": {"cents": 9000, "rush": False}}
+    asked = request_action(office.engine, "default", SYSTEM, ActionRequest.parse(body), str)
+    office.work()
+    dialog = office.press(office.cards()[0], "Edit", "ana")
+
+    assert office.submit(dialog, {"cents": "200", "rush": "true"}) == {}
+
+    assert "the agent that asked may now run the call" in office.cards()[1].shown
+    claimed = claim(office.engine, "default", asked.call_id, SYSTEM, ClaimRequest())
+    assert repr(claimed.params) == repr({"cents": 200, "rush": True})
+    office.work()
+    assert "has not finished yet" in office.cards()[1].shown

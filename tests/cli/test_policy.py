@@ -1,6 +1,10 @@
 import json
 from pathlib import Path
 
+from hitl.audit import SYSTEM
+from hitl.engine.external import request_action
+from hitl.schemas.requests import ActionRequest
+from hitl.store.ids import new_id
 from hitl.testing import call, say
 from tests.cli.shop import POLICY
 from tests.docs import pages
@@ -153,3 +157,13 @@ def test_an_example_with_a_name_that_the_app_lacks_is_warned_of(cli):
     shown = cli("policy", "test")
     assert "a: 'refnud' names no tool of the app; did you mean 'refund'?" in shown
     assert "b: 'cent' is not a param of refund; did you mean 'cents'?" in shown
+
+
+def test_a_backtest_tiers_external_calls_by_each_policy_and_their_callers_word(cli, shop):
+    for declared in None, None, "high":
+        body = {"workflow_id": "theirs", "tool": "search", "params": {}, "risk_tier": declared}
+        named = ActionRequest.parse(body | {"tool_use_id": new_id("use")})
+        request_action(shop.engine, "default", SYSTEM, named, str)
+    listed = variant("[defaults]", '[tools]\nsearch = "low"\n[defaults]')
+    rates = cli.json("policy", "backtest", listed)["rules"]["high-risk"]
+    assert (rates["today"]["asked"], rates["candidate"]["asked"]) == (21, 7)

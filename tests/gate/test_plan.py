@@ -29,6 +29,7 @@ def states(draw):
         )
         turn.append(call)
     workflow = SimpleNamespace(
+        external=False,
         status=draw(st.sampled_from(WorkflowStatus)),
         awaits=Awaits.RESULTS if turn else draw(st.sampled_from([Awaits.REPLY, Awaits.INPUT])),
         queued_inputs=draw(st.integers(0, 1)),

@@ -46,7 +46,7 @@ def test_a_sum_is_right_and_does_not_wait_while_another_of_its_rule_is_being_rea
     h = desk(TOTAL)
     earlier = h.turns(refund(60, "A"))
     with h.engine.lock(named("default", earlier.workflow_id)) as locked:
-        judge(locked, propose(locked, "refund", {"cents": 1, "order": "B"}, RiskTier.MEDIUM))
+        judge(locked, propose(locked, "refund", {"cents": 1, "order": "B"}, RiskTier.MEDIUM, None))
         assert h.fates(h.turns([refund(40, "A"), refund(1, "A")])) == ["READY", "WAITING"]
 
 

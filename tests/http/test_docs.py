@@ -65,7 +65,7 @@ def test_the_manual_has_exactly_the_routes_of_the_application(site):
 def test_the_manual_has_every_problem_code_that_the_api_can_raise():
     raised = {
         keyword.value.value
-        for folder in ("hitl/engine", "hitl/identity", "webhooks")
+        for folder in ("hitl/app", "hitl/engine", "hitl/identity", "webhooks")
         for path in (pages.ROOT / folder).rglob("*.py")
         if not {"inbox", "sessions.py", "provider.py"} & {*path.parts}  # Their refusals are pages.
         for keyword in ast.walk(ast.parse(path.read_text(encoding="utf-8")))

@@ -33,6 +33,8 @@ def assert_everything_reads(site):
     for path in ("/calls", "/approvals", "/audit"):
         site.admin.read(path, limit=200)
     for workflow in site.admin.read("/workflows", limit=200)["items"]:
+        if workflow["agent"] is None:  # It has no checkpoints, and runs until its caller reports.
+            continue
         assert workflow["status"] not in ("RUNNING", "FAILED"), workflow
         path = "/workflows/{workflow_id}/checkpoints/{checkpoint_id}"
         site.admin.read(path.format(**workflow))
@@ -82,6 +84,8 @@ def test_what_is_not_a_json_object_is_refused_by_every_route_that_takes_one(site
 
     for name, _, path in (route for route in site.routes() if route[0] in BODIES):
         for body in NOT_A_BODY:
+            if name == "claim_call" and body in (b"", b"null"):  # It needs none.
+                continue
             answer = caller_for(site, name).post(path.format(**ids), data=body)
             assert len(refused(answer, 422, "invalid")) < 500
 

@@ -7,11 +7,13 @@ from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
-from hitl.audit import SignIn
+from hitl.audit import SYSTEM, SignIn
 from hitl.channels import open_channel
 from hitl.engine import Engine
+from hitl.engine.external import request_action
 from hitl.identity import sessions
 from hitl.policy import Policies
+from hitl.schemas.requests import ActionRequest
 from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
 from hitl.store.tables import CallRow
@@ -40,6 +42,12 @@ class Office(Harness):
     def ask(self, *replies, **options):
         """The id of the first approval that these replies lead to."""
         return self.begin(*replies, **options).pending_approvals[0]
+
+    def ask_from_outside(self, **body):
+        request = ActionRequest.parse({"workflow_id": "wf-90124", **body})
+        asked = request_action(self.engine, "default", SYSTEM, request, str)
+        self.work()
+        return asked.approval_id
 
     def lose(self, *replies, **options):
         """The id of the unknown outcome that these replies lead to."""

@@ -184,5 +184,10 @@ def a_busy_morning(office):
             input="Bring the returns page up to date.",
         ),
         "failed_preview": office.ask(refund(9900, "lost")),
+        "external": office.ask_from_outside(
+            tool="execute_database_migration",
+            params={"migration_sql": "ALTER TABLE users ADD COLUMN phone VARCHAR(20);"},
+            reasoning="The new sign-up form asks for a phone number.",
+        ),
     }
     return ids

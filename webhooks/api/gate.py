@@ -16,7 +16,7 @@ routes = blueprint("gate")
 
 _DECIDED: Any = {
     "description": "The call is allowed, and may be claimed; or it is denied",
-    "content": {"application/json": {"schema": Ruling.model_json_schema(mode="serialization")}},
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Ruling"}}},
 }
 
 

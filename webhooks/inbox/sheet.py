@@ -60,7 +60,7 @@ def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Sheet:
         theirs,
         actor,
         leading_to(tx, theirs.workflow, theirs.call, whole="whole" in request.args),
-        editing.fields(card.schema, card) if card.schema else [],
+        editing.fields(card.schema, card) if card.schema and Choice.EDIT in card.choices else [],
         engine.policies.for_tenant(card.tenant).rejection_reasons if card.is_open else (),
         inbox.visible_among(tx, viewer, list(filter(None, related))),
         Ways.of(tx, engine, service().settings, card) if theirs.doubt else None,

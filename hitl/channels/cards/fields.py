@@ -15,7 +15,12 @@ _MOST_OPTIONS = 100
 _EXACT_NUMBERS = 2**53
 _ONE_LINE_CHARS = 60
 # A form sends a number as text, such as `.5` or `007`, and a strict param takes no text.
-_READERS: dict[str, Callable[[str], Any]] = {"integer": int, "number": float, "json": json.loads}
+_READERS: dict[str, Callable[[str], Any]] = {
+    "integer": int,
+    # Nothing coerces an external call's params, and its tool may tell 200 from 200.0.
+    "number": lambda text: int(text) if text.lstrip("-").isdecimal() else float(text),
+    "json": json.loads,
+}
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class Card:
     """The other calls that run if this one does."""
     choices: tuple[Choice, ...] = ()
     schema: dict[str, Any] | None = None
-    """Of the params, if they can be edited."""
+    """Of the params, for an edit form."""
     needs_reason: bool = False
     awaited: tuple[str, ...] = ()
     """The people whose answer would help."""

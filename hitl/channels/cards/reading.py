@@ -72,6 +72,7 @@ def _of_approval(
     card = replace(
         card,
         params=masks.hide(approval.params, approval.sensitive),
+        schema=schema_for_editing(tx, engine, workflow, call),
         preview=previews.shown(approval, secrets),
         preview_error=masks.scrub(approval.preview_error, secrets),
         previewing=bool(approval.preview_by),
@@ -88,14 +89,13 @@ def _of_approval(
     members = roster.read(tx, engine.policies.for_tenant(approval.tenant))
     quorums = list(voting.quorums(approval, members, votes))
     progress = ", and ".join(quorum.progress for quorum, _ in quorums)
-    schema = schema_for_editing(tx, engine, workflow, call)
+    editable = approval.params and not call.attempt and card.schema
     return replace(
         card,
         title=f"Approval needed: {call.tool}",
         status=(*card.status, f"Approvals: {progress}."),
         siblings=tuple(turns.siblings(tx, [call])[call.call_id]),
-        choices=(Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if schema else [])),
-        schema=schema,
+        choices=(Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
         needs_reason=voting.needs_reason(approval),
         awaited=tuple(sorted({person for _, awaited in quorums for person in awaited})),
         sign_in_demand=assurance.demand(reviews.requirements_of(approval)),

@@ -28,6 +28,8 @@ def ending(tx: Tx, approval: ApprovalRow, call: CallRow) -> str:
             return f"Edited by {decisions.editor_of(tx, approval)}. A new card has the new params."
     if call.approval_id != approval.review_id:
         return "The call needed approval again, and has a new card."
+    if call.status is CallStatus.READY and call.checkpoint_id is None and not call.reason:
+        return "Approved: the agent that asked may now run the call."
     if call.status is CallStatus.READY and not call.retries:
         return _delay(call, turns.others(tx, call)) or outcome(call)
     return outcome(call)

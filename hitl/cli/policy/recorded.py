@@ -52,7 +52,12 @@ class RecordedCalls:
                 *(CallRow.call_id, CallRow.created_at, CallRow.tenant, CallRow.tool),
                 *(CallRow.params, CallRow.risk_tier, CallRow.status),
                 *(CallRow.reason_code, CallRow.reason, CallRow.workflow_key, CallRow.checkpoint_id),
-                *(WorkflowRow.agent, WorkflowRow.requested_by, WorkflowRow.labels),
+                *(
+                    CallRow.declared_tier,
+                    CallRow.requested_by,
+                    WorkflowRow.agent,
+                    WorkflowRow.labels,
+                ),
                 *(CallRow.sensitive, WorkflowRow.secrets),
             )
             .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
@@ -66,18 +71,22 @@ class RecordedCalls:
                 self.rejections[row.call_id] = Rejection(
                     masks.hide(params, row.sensitive), masks.scrub(row.reason, row.secrets)
                 )
+            if external := row.declared_tier is not None:
+                tier, turn = RiskTier(row.declared_tier), None
+            else:
+                tier = self._tiers.get(row.tool, row.risk_tier)
+                turn = row.workflow_key, row.checkpoint_id
             proposal = Proposal(
                 tool=row.tool,
                 params=params,
-                risk_tier=self._tiers.get(row.tool, row.risk_tier),
+                risk_tier=tier,
                 agent=row.agent,
                 tenant=row.tenant,
                 requested_by=row.requested_by,
                 metadata=row.labels,
             )
             counts = row.status not in (CallStatus.SKIPPED, CallStatus.FAILED)
-            turn = row.workflow_key, row.checkpoint_id
-            yield Recorded(row.call_id, row.created_at, proposal, counts, rejected, turn)
+            yield Recorded(row.call_id, row.created_at, proposal, counts, rejected, turn, external)
 
     def _params_before_edits(self) -> dict[str, dict[str, object]]:
         """A policy meets what the model asked for, not what a reviewer made of it."""

@@ -28,9 +28,8 @@ def claim(engine: Engine, tenant: str, call_id: str, caller: Actor, request: Cla
         if hold := holds.covering(tx, call):
             reason = last_check.note_hold(locked, call, hold)
             raise Conflict(f"{reason}\nClaim it again once that is released.", code="held")
-        if call.reason:  # Its cards may still say that it is held.
-            asking.refresh_cards(locked, call)
         call = calls.start(tx, call, timedelta(seconds=request.timeout))
+        asking.refresh_cards(locked, call)
         key = call.idempotency_key
         locked.record(
             Event.CALL_STARTED, call, actor=caller, attempt=call.attempt, idempotency_key=key

@@ -126,6 +126,7 @@ def _admit(locked: Locked, caller: Actor, request: ActionRequest, digest: str) -
         position=0,
         tool_use_id=request.tool_use_id,
         request_digest=digest,
+        declared_tier=declared,
         sensitive=request.sensitive,
         reasoning=request.reasoning or "",
     )

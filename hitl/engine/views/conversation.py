@@ -19,7 +19,7 @@ def conversation(tx: Tx, workflow: WorkflowRow, count: int | None = None) -> lis
     guarded = sa.select(CallRow).where(
         CallRow.workflow_key == workflow.key, sa.func.cardinality(CallRow.sensitive) > 0
     )
-    calls = {call.tool_use_id: call for call in tx.all(guarded)}
+    calls = {call.tool_use_id: call for call in tx.all(guarded) if call.tool_use_id}
     if not calls:
         return messages
     return [

@@ -94,7 +94,7 @@ def _matching(table: ReviewTable, wanted: Filter, *columns: Any) -> sa.Select[An
         return chosen.where(searching.having_words(wanted.search, *stored, lowered=True))
     texts = [
         *(table.review_id, table.call_id, table.workflow_id, table.tenant, CallRow.tool),
-        *(WorkflowRow.requested_by, searching.request(), searching.unmasked_params()),
+        *(CallRow.requested_by, searching.request(), searching.unmasked_params()),
     ]
     chosen = chosen.join(WorkflowRow, WorkflowRow.key == table.workflow_key)
     return chosen.where(searching.having_words(wanted.search, *texts))

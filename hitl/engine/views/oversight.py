@@ -32,7 +32,7 @@ _BOOKKEEPING = (
 class Overview:
     tenant: str
     workflow_id: str
-    agent: str
+    agent: str | None
     status: WorkflowStatus
     request: str
     requested_by: str | None

@@ -74,6 +74,7 @@ class CallRow(Row):
     sensitive: Mapped[Names]
     edits: Mapped[Counter]
     risk_tier: Mapped[RiskTier]
+    declared_tier: Mapped[str | None] = mapped_column(comment="By an external call's request.")
     idempotent: Mapped[Flag]
     idempotency_key: Mapped[str]
     reasoning: Mapped[str]

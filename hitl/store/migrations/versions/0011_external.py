@@ -25,7 +25,7 @@ def upgrade() -> None:
 
 
 def _widen_workflows() -> None:
-    external = sa.Column(
+    external: sa.Column[bool] = sa.Column(
         "external",
         sa.Boolean(),
         server_default=sa.false(),
@@ -54,6 +54,8 @@ def _widen_calls() -> None:
     op.alter_column("calls", "tool_use_id", nullable=True, schema="hitl")
     digest = sa.Column("request_digest", sa.Text(), comment="Of an external call, as asked.")
     op.add_column("calls", digest, schema="hitl")
+    tier = sa.Column("declared_tier", sa.Text(), comment="By an external call's request.")
+    op.add_column("calls", tier, schema="hitl")
     op.add_column("calls", sa.Column("requested_by", sa.Text()), schema="hitl")
     op.execute(
         "UPDATE hitl.calls SET requested_by = w.requested_by FROM hitl.workflows w "

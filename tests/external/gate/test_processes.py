@@ -1,0 +1,31 @@
+import os
+import re
+import subprocess
+
+from tests.docs import pages
+from tests.external.gate.conftest import MIGRATION
+from tests.processes.cluster import running_cluster
+from tests.programs import require
+
+
+def test_a_gate_only_service_runs_the_manual_and_notices_a_silent_caller(tmp_path, database_url):
+    for program in ("curl", "jq"):
+        require(program)
+    script = "\n".join(pages.blocks("docs/external-calls.md", "sh"))
+    with running_cluster(tmp_path, database_url, {}) as cluster:
+        del cluster.env["HITL_APP"]
+        cluster.start_all()
+        env = {
+            "PATH": os.environ["PATH"],
+            "HITL_URL": cluster.url,
+            "AGENT_TOKEN": cluster.token("agent"),
+            "REVIEWER_TOKEN": cluster.token("reviewer", "ana@example.com"),
+        }
+        printed = subprocess.check_output(["sh", "-ec", script], env=env, text=True, timeout=120)
+        assert printed.splitlines() == re.findall(r"^# (.*)", script, re.MULTILINE)
+
+        asked = cluster.api().post("/action-request", json=MIGRATION).json()
+        cluster.decide(asked["approval_id"])
+        cluster.api().post(f"/calls/{asked['call_id']}/claim", json={"timeout": 0.1})
+        workflow = cluster.wait_for("wf-90124", "PAUSED_FOR_RESOLUTION")
+        assert [each["status"] for each in workflow["calls"]] == ["SUCCEEDED", "UNKNOWN"]
