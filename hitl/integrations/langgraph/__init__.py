@@ -1,0 +1,10 @@
+"""The gate for LangGraph. A call that needs approval interrupts the graph."""
+
+from importlib.util import find_spec
+
+if not find_spec("langgraph"):
+    raise ImportError("LangGraph is missing. Install it: pip install 'hitl-engine[langgraph]'")
+
+from hitl.integrations.langgraph._gate import Gate
+
+__all__ = ["Gate"]

@@ -1,0 +1,110 @@
+"""Takes each tool call of a graph through the gate."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from hitl.client import AsyncClient, Client, _gate
+from hitl.client._gate import Go, ToolUse
+from hitl.integrations._pausing import Stop, Terms, awaited, fault
+from hitl.integrations.langgraph._interrupts import GatheringNode, apart, halt
+from hitl.integrations.langgraph._runs import Output, Run
+from hitl.integrations.langgraph._uses import use_of
+
+if TYPE_CHECKING:
+    from langchain.agents.middleware import AgentMiddleware
+
+Runtime = ToolRuntime[Any, Any]
+
+
+class Gate:
+    """Gives a `ToolNode`, or middleware for `create_agent`, whose tools run only once cleared.
+
+    `risk_tiers` and `sensitive` are by tool name. Tools in `ungated` run without asking.
+    The workflow is the thread, unless `workflow_id` names another. A run with no result after
+    `timeout` seconds has an unknown outcome.
+    """
+
+    def __init__(
+        self,
+        client: Client | AsyncClient | None = None,
+        *,
+        risk_tiers: Mapping[str, str] | None = None,
+        sensitive: Mapping[str, Collection[str]] | None = None,
+        ungated: Collection[str] = (),
+        workflow_id: str | Callable[[Runtime], str] | None = None,
+        requested_by: str | Callable[[Runtime], str | None] | None = None,
+        timeout: float = 900,
+    ) -> None:
+        self._gate = _gate.Gate(client)
+        self._terms = Terms(risk_tiers, sensitive, ungated, workflow_id, requested_by, timeout)
+
+    def tool_node(self, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
+        """In place of `ToolNode(tools, **options)`."""
+        return GatheringNode(
+            tools, wrap_tool_call=self._call, awrap_tool_call=self._acall, **options
+        )
+
+    def middleware(self) -> "AgentMiddleware[Any, Any]":
+        """For LangChain's `create_agent`. Put it last, so that nothing changes a cleared call."""
+        from langchain.agents.middleware import AgentMiddleware
+
+        hooks = {
+            "wrap_tool_call": staticmethod(self._call),
+            "awrap_tool_call": staticmethod(self._acall),
+        }
+        middleware: AgentMiddleware[Any, Any] = type("HitlGate", (AgentMiddleware,), hooks)()
+        return middleware
+
+    def _call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Output]
+    ) -> Output:
+        if not (use := use_of(request, self._terms)):
+            with apart():
+                return handler(request)
+        step = self._gate.enter(use)
+        if not isinstance(step, Go):
+            return _stopped(request, use, step)
+        run = Run(request, step)
+        try:
+            with apart(), run.watched():
+                output = handler(run.request)
+        except BaseException as error:
+            step.report(*run.raised(error))
+            raise
+        step.report(*run.returned(output))
+        return run.with_notice(output)
+
+    async def _acall(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Output]]
+    ) -> Output:
+        if not (use := use_of(request, self._terms)):
+            with apart():
+                return await handler(request)
+        step = await self._gate.aenter(use)
+        if not isinstance(step, Go):
+            return _stopped(request, use, step)
+        run = Run(request, step)
+        try:
+            with apart(), run.watched():
+                output = await handler(run.request)
+        except BaseException as error:
+            await step.areport(*run.raised(error))
+            raise
+        await step.areport(*run.returned(output))
+        return run.with_notice(output)
+
+
+def _stopped(request: ToolCallRequest, use: ToolUse, stop: Stop) -> ToolMessage:
+    if cause := fault(use, stop) or awaited(use, stop):
+        halt(cause)
+    return ToolMessage(
+        stop.message,
+        name=use.tool,
+        tool_call_id=request.tool_call["id"],
+        status="error" if stop.is_error else "success",
+    )

@@ -1,0 +1,80 @@
+"""What the gate is told of a tool call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.prebuilt import ToolRuntime
+from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from hitl.client._gate import ToolUse
+from hitl.errors import ConfigError
+from hitl.integrations._pausing import Terms
+
+
+def use_of(request: ToolCallRequest, terms: Terms[ToolRuntime[Any, Any]]) -> ToolUse | None:
+    """None for an ungated tool, and for a name that the model made up."""
+    call, tool = request.tool_call, request.tool
+    if call["name"] in terms.ungated or tool is None:
+        return None
+    thread = request.runtime.config.get("configurable", {}).get("thread_id")
+    if thread is None:
+        raise ConfigError(
+            "A gated graph must be able to pause. Compile it with a checkpointer, "
+            'and run it with {"configurable": {"thread_id": ...}}.'
+        )
+    schema = _schema(tool)
+    params = _params(tool, schema, call["args"])
+    turn, reasoning = _turn(request)
+    return terms.use(
+        request.runtime,
+        conversation=str(thread),
+        identity=[turn, call["id"], call["name"], params],
+        tool=call["name"],
+        params=params,
+        schema=schema,
+        reasoning=reasoning,
+    )
+
+
+def _schema(tool: BaseTool) -> dict[str, Any]:
+    """As the model sees it, which is without injected arguments."""
+    if isinstance(tool.args_schema, dict):
+        return tool.args_schema
+    takes_any = getattr(tool.args_schema, "model_config", {}).get("extra") == "allow"
+    return {**convert_to_openai_function(tool)["parameters"], "additionalProperties": takes_any}
+
+
+def _params(tool: BaseTool, schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
+    """LangChain ignores other arguments. A made-up `dry_run` must not reassure a reviewer."""
+    if isinstance(tool.args_schema, dict) or schema["additionalProperties"]:
+        return args
+    return {name: value for name, value in args.items() if name in schema.get("properties", ())}
+
+
+def _turn(request: ToolCallRequest) -> tuple[str | int | None, str]:
+    """The name and text of the message that made the call.
+
+    Some models number their calls afresh each turn, so a call's id is not enough to know it by.
+    A checkpoint's or a task's id would not do: time travel changes both.
+    """
+    for messages in _lists_in(request.state):
+        for position, message in reversed(list(enumerate(messages))):
+            if isinstance(message, AIMessage) and any(
+                call["id"] == request.tool_call["id"] for call in message.tool_calls
+            ):
+                return message.id or position, message.text
+    return None, ""
+
+
+def _lists_in(state: Any) -> list[list[Any] | tuple[Any, ...]]:
+    """A state is a list of messages, or keeps one under some key or attribute."""
+    if isinstance(state, list):
+        return [state]
+    if not isinstance(state, Mapping):
+        names = getattr(state, "__dataclass_fields__", None) or getattr(state, "__dict__", ())
+        state = {name: getattr(state, name) for name in names}
+    usual_first = sorted(state, key=lambda name: (name != "messages", str(name)))
+    return [state[name] for name in usual_first if isinstance(state[name], list | tuple)]
