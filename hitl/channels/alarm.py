@@ -19,6 +19,10 @@ class Alarm:
         self._changed = threading.Condition()
         self._running = False
 
+    @property
+    def pending(self) -> int:
+        return len(self._due)
+
     def set(self, seconds: float, action: Callable[[], object]) -> None:
         with self._changed:
             heapq.heappush(self._due, (time.monotonic() + seconds, next(self._order), action))

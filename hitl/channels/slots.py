@@ -19,6 +19,8 @@ from hitl.store.tables import JobRow
 
 _MOMENT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 5
+# Or a backlog would spend the process on asking for turns.
+_SECONDS_PER_JOB_AHEAD = 0.05
 
 
 class NotYet(HitlError):
@@ -45,7 +47,8 @@ class Share:
         patience = self._last_admitted + _MOMENT_SECONDS - time.monotonic()
         if not self._free.acquire(timeout=max(patience, 0)):
             stuck_for = time.monotonic() - self._last_admitted
-            seconds = min(_MOMENT_SECONDS + stuck_for, _LONGEST_WAIT_SECONDS)
+            ahead = self._alarm.pending * _SECONDS_PER_JOB_AHEAD
+            seconds = min(_MOMENT_SECONDS + stuck_for + ahead, _LONGEST_WAIT_SECONDS)
             raise NotYet(f"{self._service} is slow to answer.", timedelta(seconds=seconds))
         self._last_admitted = time.monotonic()
         try:

@@ -174,6 +174,7 @@ def test_a_certificate_is_checked(sender, receiver, monkeypatch, tmp_path):
         assert "certificate that cannot be trusted" in trouble(sender)
 
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        monkeypatch.setattr(posting, "_tls", posting._tls.__wrapped__)  # As after a restart.
         sender.h.advance("1m")
 
     assert secure.types() == ["workflow.completed"]

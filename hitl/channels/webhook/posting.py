@@ -5,6 +5,7 @@ import logging
 import socket
 import ssl
 from contextlib import closing
+from functools import cache
 
 import httpx2
 
@@ -58,10 +59,18 @@ async def _post(address: str, headers: dict[str, str], body: bytes) -> httpx2.Re
     """The answer's body is never read."""
     async with (
         asyncio.timeout(TRY_SECONDS),
-        httpx2.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=False) as client,
+        httpx2.AsyncClient(
+            headers=_HEADERS, verify=_tls(), timeout=None, follow_redirects=False
+        ) as client,
         client.stream("POST", address, headers=headers, content=body) as answer,
     ):
         return answer
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """Loading the authorities costs many times as much as a request."""
+    return ssl.create_default_context()
 
 
 def _retry_after(answer: httpx2.Response) -> float:
