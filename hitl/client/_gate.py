@@ -28,27 +28,23 @@ works with either client. A `Gate` holds nothing open, and needs no closing.
 """
 
 import asyncio
-import json
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import httpx2
 
-from hitl.app.preview import Preview
 from hitl.client import errors
 from hitl.client._clients import AsyncClient, Client
 from hitl.client._results import ending_of, recordable
 from hitl.client._routes import Routes
 from hitl.client._stops import AlreadyRan, Blocked, Pending, Refused, edit_notice
 from hitl.client._target import Target
-from hitl.client._waiting import Deadline, wait_while
-from hitl.client._wire import Wire, encode, finish
-from hitl.masks import hide
-from hitl.schemas.enums import CallStatus, Ending
-from hitl.schemas.resources import Call, Claim, Suspension
-from hitl.text import same_json
+from hitl.client._visit import ToolUse, Visit
+from hitl.client._wire import Wire, finish
+from hitl.schemas.enums import Ending
+from hitl.schemas.resources import Call, Claim
 
 __all__ = ["AlreadyRan", "Blocked", "Gate", "Go", "Pending", "Refused", "Step", "ToolUse"]
 
@@ -56,26 +52,6 @@ T = TypeVar("T")
 Work = Callable[[Routes], Awaitable[T]]
 
 _log = logging.getLogger("hitl.client")
-_HOLD_PAUSE = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class ToolUse:
-    """The arguments of `Client.request`, and the claim's `timeout`."""
-
-    workflow_id: str
-    tool: str
-    params: Mapping[str, Any] = field(repr=False)
-    schema: Mapping[str, Any] | None = None
-    tool_use_id: str | None = None
-    risk_tier: str | None = None
-    sensitive: Sequence[str] = ()
-    requested_by: str | None = None
-    reasoning: str | None = None
-    preview: Preview | None = None
-    state: Any = field(default=None, repr=False)
-    timeout: float | None = None
-    """Seconds that the run may take. With no report by then, its outcome is unknown."""
 
 
 @dataclass(frozen=True)
@@ -126,21 +102,29 @@ class Gate:
         self._wire = client._wire if client else None
 
     def enter(self, use: ToolUse, *, wait: float = 0) -> Step:
-        return self._block(lambda api: _Visit(self, api, wait, use.timeout).enter(use))
+        return self._block(lambda api: self._visit(api, wait, use.timeout).enter(use))
 
     async def aenter(self, use: ToolUse, *, wait: float = 0) -> Step:
-        return await self._await(lambda api: _Visit(self, api, wait, use.timeout).enter(use))
+        return await self._await(lambda api: self._visit(api, wait, use.timeout).enter(use))
 
     def resume(
         self, call_id: str, tool: str, *, wait: float = 0, timeout: float | None = None
     ) -> Step:
         """Goes on with a call that was pending, if it is a call of `tool`."""
-        return self._block(lambda api: _Visit(self, api, wait, timeout).resume(call_id, tool))
+        return self._block(lambda api: self._visit(api, wait, timeout).resume(call_id, tool))
 
     async def aresume(
         self, call_id: str, tool: str, *, wait: float = 0, timeout: float | None = None
     ) -> Step:
-        return await self._await(lambda api: _Visit(self, api, wait, timeout).resume(call_id, tool))
+        return await self._await(lambda api: self._visit(api, wait, timeout).resume(call_id, tool))
+
+    def _visit(self, api: Routes, wait: float, timeout: float | None) -> Visit[Go]:
+        return Visit(api, wait, timeout, self._go)
+
+    def _go(self, call_id: str, claim: Claim, edit: dict[str, Any] | None) -> Go:
+        notice = None if edit is None else edit_notice(edit)
+        given = claim.attempt, claim.params, claim.state, claim.idempotency_key
+        return Go(call_id, *given, notice, self)
 
     def _block(self, work: Work[T]) -> T | Blocked:
         return finish(self._over(httpx2.Client, work))
@@ -163,81 +147,3 @@ class Gate:
                 await wire.close()
         except errors.HitlError as error:
             return Blocked(error)
-
-
-class _Visit:
-    """One call's way from the request to the claim."""
-
-    def __init__(self, gate: Gate, api: Routes, wait: float, timeout: float | None) -> None:
-        self._gate, self._api, self._timeout = gate, api, timeout
-        self._deadline = Deadline(wait)
-        self._inbox = f"{api._wire.target.url}/approvals"
-
-    async def enter(self, use: ToolUse) -> Step:
-        asked = {name: value for name, value in vars(use).items() if name != "timeout"}
-        answer = await self._api.request(**asked)
-        if isinstance(answer, Suspension):
-            if not self._deadline.left:
-                return Pending(answer.call_id, answer.approval_id, answer.approval_url)
-            self._inbox = answer.approval_url.rpartition("/")[0]
-        elif answer.status == "ALLOWED":
-            try:
-                claim = await self._api.claim(answer.call_id, timeout=self._timeout)
-            except (errors.NotReady, errors.Held, errors.Skipped, errors.AlreadyClaimed):
-                pass
-            else:
-                edited = not same_json(claim.params, json.loads(encode(use.params)))
-                shown = hide(claim.params, use.sensitive)
-                return self._go(answer.call_id, claim, shown if edited else None)
-        return await self._follow(await self._api.call(answer.call_id))
-
-    async def resume(self, call_id: str, tool: str) -> Step:
-        call = await self._api.call(call_id)
-        if call.tool != tool:
-            raise errors.Invalid(f"{call_id} is a call of {call.tool!r}, not of {tool!r}.")
-        return await self._follow(call)
-
-    async def _follow(self, call: Call) -> Step:
-        while True:
-            match call.status:
-                case CallStatus.WAITING | CallStatus.STARTED if self._deadline.left:
-                    call = await self._next(call)
-                case CallStatus.WAITING:
-                    return self._pending(call)
-                case CallStatus.READY:
-                    if step := await self._claim(call):
-                        return step
-                    call = await self._api.call(call.call_id)
-                case CallStatus.SKIPPED:
-                    return Refused(call)
-                case _:
-                    return AlreadyRan(call)
-
-    async def _next(self, call: Call) -> Call:
-        async def read(seconds: float) -> Call:
-            return await self._api.call(call.call_id, wait=seconds, while_=call.status)
-
-        return await wait_while(self._api._wire, read, call.status, self._deadline)
-
-    async def _claim(self, call: Call) -> Go | Pending | None:
-        """None if the call should be read again."""
-        try:
-            claim = await self._api.claim(call.call_id, timeout=self._timeout)
-        except (errors.Skipped, errors.AlreadyClaimed):
-            return None
-        except (errors.NotReady, errors.Held) as refusal:
-            if not self._deadline.left:
-                hold = str(refusal) if isinstance(refusal, errors.Held) else None
-                return self._pending(await self._api.call(call.call_id), hold)
-            await self._api._wire.pause(min(_HOLD_PAUSE, self._deadline.left))
-            return None
-        return self._go(call.call_id, claim, call.params if call.edited else None)
-
-    def _go(self, call_id: str, claim: Claim, edit: dict[str, Any] | None) -> Go:
-        notice = None if edit is None else edit_notice(edit)
-        given = claim.attempt, claim.params, claim.state, claim.idempotency_key
-        return Go(call_id, *given, notice, self._gate)
-
-    def _pending(self, call: Call, hold: str | None = None) -> Pending:
-        url = call.approval_id and f"{self._inbox}/{call.approval_id}"
-        return Pending(call.call_id, call.approval_id, url, hold)

@@ -80,15 +80,16 @@ class Tool:
         options = self._options
         if "preview" in options and not isinstance(preview, Preview):
             raise TypeError("A preview hook must return hitl.Preview(summary=TEXT, ...).")
+        requester = _now(options.get("requested_by"))
         return ToolUse(
-            workflow_id=_now(options.get("workflow_id")) or self._own_workflow(asked),
+            workflow_id=_now(options.get("workflow_id")) or self._own_workflow(asked, requester),
             tool=self.name,
             params=asked.params,
             schema=self.function.params.schema,
             tool_use_id=options.get("tool_use_id"),
             risk_tier=options.get("risk_tier"),
             sensitive=options.get("sensitive", ()),
-            requested_by=_now(options.get("requested_by")),
+            requested_by=requester,
             reasoning=options.get("reasoning"),
             preview=preview,
             state=options.get("state"),
@@ -108,10 +109,10 @@ class Tool:
             raise NotExecuted(why) from None
         return run()
 
-    def _own_workflow(self, asked: Asked) -> str:
+    def _own_workflow(self, asked: Asked, requester: str | None) -> str:
         """The same in every process, so that calling again finds the call."""
-        digest = digest_of([self.name, hide(asked.params, self._options.get("sensitive", ()))])
-        return f"gated-{digest[:24]}"
+        shown = hide(asked.params, self._options.get("sensitive", ()))
+        return f"gated-{digest_of([self.name, shown, requester])[:24]}"
 
     def _check_options(self) -> None:
         options, names = self._options, self.function.params.names

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hitl.client._wire import DOUBT
 from hitl.errors import HitlError
 from hitl.schemas.enums import CallStatus
 from hitl.schemas.resources import Call
@@ -97,7 +98,9 @@ class Blocked(Stop):
 
     @property
     def message(self) -> str:
-        return f"This call was not run, because the approval gate could not clear it. {self.error}"
+        # A model would take that doubt to be about its tool.
+        cause = str(self.error).removesuffix(DOUBT)
+        return f"This call was not run, because the approval gate could not clear it. {cause}"
 
 
 def edit_notice(params: dict[str, Any]) -> str:

@@ -21,6 +21,8 @@ from hitl.text import sendable
 
 T = TypeVar("T")
 
+DOUBT = " It may have acted: look before you try again."
+
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 _PASSING = (502, 503, 504)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
@@ -129,7 +131,7 @@ class Wire:
     def _no_answer(
         self, request: httpx2.Request, cause: str, retry_after: float | None = None
     ) -> errors.NoAnswer:
-        doubt = " It may have acted: look before you try again." if request.method == "POST" else ""
+        doubt = DOUBT if request.method == "POST" else ""
         error = errors.NoAnswer(f"{self.target.url} did not answer: {cause}.{doubt}")
         error.retry_after = retry_after
         return error

@@ -1,0 +1,119 @@
+"""One call's way from the request to the claim."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from hitl.app.preview import Preview
+from hitl.client import errors
+from hitl.client._routes import Routes
+from hitl.client._stops import AlreadyRan, Pending, Refused
+from hitl.client._waiting import Deadline, wait_while
+from hitl.client._wire import encode
+from hitl.masks import hide
+from hitl.schemas.enums import CallStatus
+from hitl.schemas.resources import Call, Claim, Suspension
+from hitl.text import same_json
+
+Won = TypeVar("Won")
+
+_HOLD_PAUSE = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolUse:
+    """The arguments of `Client.request`, and the claim's `timeout`."""
+
+    workflow_id: str
+    tool: str
+    params: Mapping[str, Any] = field(repr=False)
+    schema: Mapping[str, Any] | None = None
+    tool_use_id: str | None = None
+    risk_tier: str | None = None
+    sensitive: Sequence[str] = ()
+    requested_by: str | None = None
+    reasoning: str | None = None
+    preview: Preview | None = None
+    state: Any = field(default=None, repr=False)
+    timeout: float | None = None
+    """Seconds that the run may take. With no report by then, its outcome is unknown."""
+
+
+class Visit(Generic[Won]):
+    """`go` is given the call's id, its claim, and after an edit the params to show."""
+
+    def __init__(
+        self,
+        api: Routes,
+        wait: float,
+        timeout: float | None,
+        go: Callable[[str, Claim, dict[str, Any] | None], Won],
+    ) -> None:
+        self._api, self._timeout, self._go = api, timeout, go
+        self._deadline = Deadline(wait)
+        self._inbox = f"{api._wire.target.url}/approvals"
+
+    async def enter(self, use: ToolUse) -> Won | Pending | Refused | AlreadyRan:
+        asked = {name: value for name, value in vars(use).items() if name != "timeout"}
+        answer = await self._api.request(**asked)
+        if isinstance(answer, Suspension):
+            if not self._deadline.left:
+                return Pending(answer.call_id, answer.approval_id, answer.approval_url)
+            self._inbox = answer.approval_url.rpartition("/")[0]
+        elif answer.status == "ALLOWED":
+            try:
+                claim = await self._api.claim(answer.call_id, timeout=self._timeout)
+            except (errors.NotReady, errors.Held, errors.Skipped, errors.AlreadyClaimed):
+                pass
+            else:
+                edited = not same_json(claim.params, json.loads(encode(use.params)))
+                shown = hide(claim.params, use.sensitive)
+                return self._go(answer.call_id, claim, shown if edited else None)
+        return await self._follow(await self._api.call(answer.call_id))
+
+    async def resume(self, call_id: str, tool: str) -> Won | Pending | Refused | AlreadyRan:
+        call = await self._api.call(call_id)
+        if call.tool != tool:
+            raise errors.Invalid(f"{call_id} is a call of {call.tool!r}, not of {tool!r}.")
+        return await self._follow(call)
+
+    async def _follow(self, call: Call) -> Won | Pending | Refused | AlreadyRan:
+        while True:
+            match call.status:
+                case CallStatus.WAITING | CallStatus.STARTED if self._deadline.left:
+                    call = await self._next(call)
+                case CallStatus.WAITING:
+                    return self._pending(call)
+                case CallStatus.READY:
+                    if step := await self._claim(call):
+                        return step
+                    call = await self._api.call(call.call_id)
+                case CallStatus.SKIPPED:
+                    return Refused(call)
+                case _:
+                    return AlreadyRan(call)
+
+    async def _next(self, call: Call) -> Call:
+        async def read(seconds: float) -> Call:
+            return await self._api.call(call.call_id, wait=seconds, while_=call.status)
+
+        return await wait_while(self._api._wire, read, call.status, self._deadline)
+
+    async def _claim(self, call: Call) -> Won | Pending | None:
+        """None if the call should be read again."""
+        try:
+            claim = await self._api.claim(call.call_id, timeout=self._timeout)
+        except (errors.Skipped, errors.AlreadyClaimed):
+            return None
+        except (errors.NotReady, errors.Held) as refusal:
+            if not self._deadline.left:
+                hold = str(refusal) if isinstance(refusal, errors.Held) else None
+                return self._pending(await self._api.call(call.call_id), hold)
+            await self._api._wire.pause(min(_HOLD_PAUSE, self._deadline.left))
+            return None
+        return self._go(call.call_id, claim, call.params if call.edited else None)
+
+    def _pending(self, call: Call, hold: str | None = None) -> Pending:
+        url = call.approval_id and f"{self._inbox}/{call.approval_id}"
+        return Pending(call.call_id, call.approval_id, url, hold)
