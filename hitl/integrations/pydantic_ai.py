@@ -132,6 +132,7 @@ def _stopped(use: ToolUse, stop: Stop) -> str | ToolDenied:
 async def _validated(ctx: RunContext[Any], call: ToolCallPart, go: Go) -> dict[str, Any]:
     """A reviewer's params, checked and typed as the model's were."""
     assert ctx.tool_manager
+    why: object
     try:
         checked = await ctx.tool_manager.validate_tool_call(
             replace(call, args=to_json(go.params)), approved=True, wrap_validation_errors=False
