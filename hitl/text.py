@@ -108,6 +108,11 @@ def visible(text: str) -> str:
     return re.sub(_HIDDEN, lambda found: found["ordinary"] or f"\\u{{{ord(found[0]):x}}}", text)
 
 
+def edit_notice(params: dict[str, Any]) -> str:
+    """What a model is told, wherever it runs."""
+    return f"A reviewer edited this call. Its final params: {to_json(params)}"
+
+
 def person(address: str) -> str:
     """One person is one address, however it was typed."""
     return address.strip().casefold()

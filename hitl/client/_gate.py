@@ -39,12 +39,13 @@ from hitl.client import errors
 from hitl.client._clients import AsyncClient, Client
 from hitl.client._results import ending_of, recordable
 from hitl.client._routes import Routes
-from hitl.client._stops import AlreadyRan, Blocked, Pending, Refused, edit_notice
+from hitl.client._stops import AlreadyRan, Blocked, Pending, Refused
 from hitl.client._target import Target
 from hitl.client._visit import ToolUse, Visit
 from hitl.client._wire import Wire, finish
 from hitl.schemas.enums import Ending
 from hitl.schemas.resources import Call, Claim
+from hitl.text import edit_notice
 
 __all__ = ["AlreadyRan", "Blocked", "Gate", "Go", "Pending", "Refused", "Step", "ToolUse"]
 

@@ -1,13 +1,12 @@
 """Why a call does not run now. `str()` of each is what the model is told."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from hitl.client._wire import DOUBT
 from hitl.errors import HitlError
 from hitl.schemas.enums import CallStatus
 from hitl.schemas.resources import Call
-from hitl.text import to_json
+from hitl.text import edit_notice, to_json
 
 
 class Stop(HitlError):
@@ -80,7 +79,7 @@ class AlreadyRan(Stop):
             case CallStatus.SUCCEEDED:
                 standing = "This call has already run, and was not run again."
             case CallStatus.FAILED:
-                standing = "This call was already tried, and did not happen."
+                standing = "This call was already tried, and was not run again."
             case CallStatus.STARTED:
                 standing = "This call has already started, and has no result yet. Do not repeat it."
             case _:
@@ -101,10 +100,6 @@ class Blocked(Stop):
         # A model would take that doubt to be about its tool.
         cause = str(self.error).removesuffix(DOUBT)
         return f"This call was not run, because the approval gate could not clear it. {cause}"
-
-
-def edit_notice(params: dict[str, Any]) -> str:
-    return f"A reviewer edited this call. Its final params: {to_json(params)}"
 
 
 def _told(call: Call, standing: str) -> str:

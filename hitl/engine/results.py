@@ -4,7 +4,7 @@ from typing import Any
 
 from hitl.schemas.enums import CallStatus
 from hitl.store.tables import CallRow
-from hitl.text import sendable, to_json
+from hitl.text import edit_notice, sendable, to_json
 
 
 def tool_result(call: CallRow) -> dict[str, Any]:
@@ -26,7 +26,3 @@ def tool_result(call: CallRow) -> dict[str, Any]:
         "content": text if text.strip() else "Done. The tool returned nothing.",
         **({} if call.status is CallStatus.SUCCEEDED else {"is_error": True}),
     }
-
-
-def edit_notice(params: dict[str, Any]) -> str:
-    return f"A reviewer edited this call. Its final params: {to_json(params)}"

@@ -5,9 +5,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from hitl import masks
-from hitl.engine.results import edit_notice
 from hitl.store.database import Tx
 from hitl.store.tables import CallRow, WorkflowRow
+from hitl.text import edit_notice
 from hitl.workflows.transcript import Message, Transcript
 
 _PROSE = {"text", "thinking", "content"}
