@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,32 @@ def require(name):
     except ConfigError as error:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up(f"This test needs {name}. {error}")
+
+
+def from_pypi(name, *pins):
+    """A program, in its own environment. Failing that the test is skipped, or in CI it fails."""
+    __tracebackhide__ = True
+    home = cache() / "-".join(pins).replace("==", "-")
+    program, finished = home / "bin" / name, home / "installed"
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with home.with_name(f"{home.name}.lock").open("w") as lock:  # Other test processes may be here.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if finished.exists() and (home / "bin/python").exists():
+            return program
+        uv = [require("uv"), "--quiet"]
+        for step in (
+            ["venv", "--clear", "--python", sys.executable, home],
+            ["pip", "install", "--compile-bytecode", "--python", home / "bin/python", *pins],
+        ):
+            done = subprocess.run([*uv, *step], capture_output=True, text=True)
+            if done.returncode:
+                give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+                give_up(
+                    f"This test needs {name}. Let uv reach PyPI, and it is installed "
+                    f"into {home}. Our own attempt ended: {done.stderr.strip()}"
+                )
+        finished.touch()
+    return program
 
 
 def _find(name):

@@ -23,6 +23,7 @@ _SECTIONS = {
         ("approvals", "approvals", "Read, approve, reject and edit what is waiting."),
         ("calls", "calls", "Read tool calls, and settle unknown outcomes."),
         ("policy", "policy", "Check, test and backtest a policy."),
+        ("mcp", "mcp", "Put the gate in front of an MCP server."),
     ],
     "Running it": [
         ("migrate", "migrate", "Create or update hitl's tables."),

@@ -1,18 +1,13 @@
 """A real OpenID Connect provider, oidc-provider-mock. It pins an authlib of its own."""
 
-import fcntl
-import os
 import subprocess
-import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import httpx2
-import pytest
 
 from hitl.embedded.ports import LOOPBACK, free_port
-from hitl.embedded.programs import cache
-from tests.programs import require
+from tests.programs import from_pypi
 from tests.waiting import wait_until
 
 PACKAGES = ("oidc-provider-mock==0.3.4", "authlib==1.5.2")
@@ -44,7 +39,7 @@ class Provider:
 @contextmanager
 def running_provider():
     port = free_port()
-    command = [_installed(), "--port", str(port)]
+    command = [from_pypi("oidc-provider-mock", *PACKAGES), "--port", str(port)]
     with (
         subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
         httpx2.Client(trust_env=False, timeout=30) as http,
@@ -63,29 +58,3 @@ def running_provider():
             yield provider
         finally:
             process.kill()
-
-
-def _installed():
-    """Failing that the test is skipped, or in CI it fails."""
-    __tracebackhide__ = True
-    home = cache() / "-".join(PACKAGES).replace("==", "-")
-    program, finished = home / "bin/oidc-provider-mock", home / "installed"
-    home.parent.mkdir(parents=True, exist_ok=True)
-    with home.with_name(f"{home.name}.lock").open("w") as lock:  # Other test processes may be here.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if finished.exists() and (home / "bin/python").exists():
-            return program
-        uv = [require("uv"), "--quiet"]
-        for step in (
-            ["venv", "--clear", "--python", sys.executable, home],
-            ["pip", "install", "--compile-bytecode", "--python", home / "bin/python", *PACKAGES],
-        ):
-            done = subprocess.run([*uv, *step], capture_output=True, text=True)
-            if done.returncode:
-                give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-                give_up(
-                    f"This test needs oidc-provider-mock. Let uv reach PyPI, and it is installed "
-                    f"into {home}. Our own attempt ended: {done.stderr.strip()}"
-                )
-        finished.touch()
-    return program

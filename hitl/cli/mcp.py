@@ -1,0 +1,148 @@
+"""`hitl mcp`."""
+
+import asyncio
+import hmac
+import os
+import re
+import socket
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from hitl import limits
+from hitl.cli.api import Server
+from hitl.cli.options import Id, assignments, one_of
+from hitl.client import AsyncClient
+from hitl.errors import ConfigError
+from hitl.integrations._pausing import Terms
+from hitl.schemas.enums import RiskTier
+from hitl.text import digest_of
+
+
+def _tiers(
+    ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, RiskTier]:
+    given = assignments(ctx, param, pairs)
+    return {tool: one_of(RiskTier).convert(tier, param, ctx) for tool, tier in given.items()}
+
+
+def _params(
+    ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, list[str]]:
+    given = assignments(ctx, param, pairs)
+    return {tool: [name.strip() for name in names.split(",")] for tool, names in given.items()}
+
+
+def _headers(ctx: click.Context, param: click.Parameter, lines: tuple[str, ...]) -> dict[str, str]:
+    """No message quotes a value, which is likely to be a secret."""
+
+    def variable(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise click.BadParameter(f"{found[1]} is not set.")
+        return os.environ[found[1]]
+
+    headers = {}
+    for line in lines:
+        parts = re.fullmatch(r"([\w-]+): *([ -~]*)", re.sub(r"\$\{(\w+)\}", variable, line), re.A)
+        if not parts:
+            raise click.BadParameter("Write it as 'NAME: VALUE', in ASCII and on one line.")
+        headers[parts[1]] = parts[2].strip()
+    return headers
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@click.option("--url", metavar="URL", help="A streamable HTTP server, in place of COMMAND.")
+@click.option(
+    "--header",
+    "headers",
+    metavar="'NAME: VALUE'",
+    multiple=True,
+    callback=_headers,
+    help="Sent to --url. ${NAME} is read from the environment. May be repeated.",
+)
+@click.option(
+    "--prefix", metavar="TEXT", default="", help="Put before each tool's name, for the policy."
+)
+@click.option(
+    "--risk-tier",
+    "risk_tiers",
+    metavar="TOOL=TIER",
+    multiple=True,
+    callback=_tiers,
+    help="Raises the policy's tier for a tool. May be repeated.",
+)
+@click.option(
+    "--sensitive",
+    metavar="TOOL=PARAM,...",
+    multiple=True,
+    callback=_params,
+    help="Masks those params of a tool. May be repeated.",
+)
+@click.option("--requested-by", metavar="ADDRESS", help="Who asked. They cannot approve.")
+@click.option("--workflow-id", type=Id(), help="Unless set, one for this server, user and folder.")
+@click.option(
+    "--wait",
+    type=click.IntRange(min=0),
+    default=45,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a call waits before the client is told that approval is pending.",
+)
+@click.option(
+    "--timeout",
+    type=click.IntRange(1, limits.TOOL_SECONDS),
+    default=300,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a tool may run before its outcome is unknown.",
+)
+def mcp(
+    command: tuple[str, ...],
+    url: str | None,
+    headers: dict[str, str],
+    prefix: str,
+    risk_tiers: dict[str, RiskTier],
+    sensitive: dict[str, list[str]],
+    requested_by: str | None,
+    workflow_id: str | None,
+    wait: int,
+    timeout: int,
+) -> None:
+    """Serve MCP on standard input and output, gating the server that COMMAND starts."""
+    if bool(command) == bool(url):
+        raise click.UsageError("Give one server: `hitl mcp -- COMMAND…` or `hitl mcp --url URL`.")
+    if headers and not url:
+        raise click.UsageError("--header needs --url.")
+    if url and not re.match(r"https?://[^/\s]", url):
+        raise click.UsageError("--url must start with http:// or https://.")
+    if not find_spec("mcp"):
+        raise ConfigError("`hitl mcp` needs its extra: pip install 'hitl-engine[mcp]'")
+    gate = Server.find().agent().client._wire.target
+
+    from hitl.integrations.mcp import _proxy, _upstream
+    from hitl.integrations.mcp._tool_calls import Options
+
+    options = Options(
+        workflow_id or _workflow_id(gate.token, command, url, headers, prefix, requested_by),
+        Terms(risk_tiers, sensitive, (), None, requested_by, timeout),
+        prefix,
+        wait,
+        timeout,
+    )
+    server = _upstream.reached(url, headers) if url else _upstream.started(command)
+    try:
+        asyncio.run(_proxy.serve(server, AsyncClient(gate.url, gate.token), options))
+    except* BrokenPipeError:
+        pass  # The client has gone.
+
+
+def _workflow_id(token: str, *server: object) -> str:
+    """The same after a restart, so that a repeat still joins its request.
+
+    It differs wherever the same call might act on something else, or an approval could be spent
+    there. It is keyed, since a command or a header may hold a password.
+    """
+    where = digest_of([*server, socket.gethostname(), os.getuid(), Path.cwd()])
+    return f"mcp-{hmac.new(token.encode(), where.encode(), 'sha256').hexdigest()[:20]}"

@@ -1,0 +1,3 @@
+"""The proxy behind `hitl mcp`. The command is its only public face."""
+
+__all__: list[str] = []
