@@ -15,7 +15,9 @@ _NAMED = _THEIRS.where(CallRow.tool_use_id == sa.bindparam("use_id"))
 _ALIKE = _ALL_OPEN.where(
     CallRow.request_digest == sa.bindparam("digest"), CallRow.tool_use_id.is_(None)
 )
-_ONE_PER_STATUS = sa.union_all(*(_THEIRS.where(CallRow.status == each).limit(1) for each in _OPEN))
+# By name: WAITING, UNKNOWN, STARTED, READY.
+_LAST_OPEN = _ALL_OPEN.order_by(CallRow.status.desc()).limit(1)
+_AN_UNKNOWN = _THEIRS.where(CallRow.status == CallStatus.UNKNOWN).limit(1)
 
 
 def named(tx: Tx, workflow: WorkflowRow, tool_use_id: str) -> CallRow | None:
@@ -26,9 +28,12 @@ def open_and_unnamed(tx: Tx, workflow: WorkflowRow, request_digest: str) -> list
     return tx.all(_ALIKE, key=workflow.key, digest=request_digest)
 
 
-def one_per_open_status(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
-    """Enough to tell the workflow's status by."""
-    return tx.all(_ONE_PER_STATUS, key=workflow.key)
+def most_telling(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
+    """Enough of its open calls to tell the workflow's status by."""
+    found = tx.all(_LAST_OPEN, key=workflow.key)
+    if found and found[0].status is CallStatus.WAITING:
+        found += tx.all(_AN_UNKNOWN, key=workflow.key)
+    return found
 
 
 def all_open(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.audit import Actor, Event
-from hitl.calls import external
 from hitl.engine.core import Engine, Locked
 from hitl.engine.settle import open_turn, settle
 from hitl.engine.skip import cancel_approval
@@ -61,9 +60,7 @@ def _distrust_every_workflow(engine: Engine) -> None:
 
 
 def _recover(locked: Locked, actor: Actor) -> list[str]:
-    workflow = locked.workflow
-    at_stake = external.all_open(locked.tx, workflow) if workflow.external else open_turn(locked)
-    doubted = [call for call in at_stake if _might_have_run(call)]
+    doubted = [call for call in open_turn(locked) if _might_have_run(call)]
     locked.record(Event.WORKFLOW_RECOVERED, actor=actor, calls=[call.call_id for call in doubted])
     jobs.drop_advancing(locked.tx, locked.workflow.key)
     for call in doubted:

@@ -46,11 +46,13 @@ def settle(locked: Locked, *, not_before: datetime | None = None) -> Step:
 
 def current_plan(locked: Locked) -> Plan:
     workflow = locked.workflow
-    if workflow.external:
-        return plan(workflow, external.one_per_open_status(locked.tx, workflow))
+    if workflow.external and workflow.status is not WorkflowStatus.CANCELLED:
+        return plan(workflow, external.most_telling(locked.tx, workflow))
     return plan(workflow, open_turn(locked))
 
 
 def open_turn(locked: Locked) -> list[CallRow]:
+    if locked.workflow.external:
+        return external.all_open(locked.tx, locked.workflow)
     awaited = locked.workflow.awaits is Awaits.RESULTS
     return calls.of_turn(locked.tx, locked.workflow) if awaited else []

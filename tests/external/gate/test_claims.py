@@ -58,6 +58,17 @@ def test_a_claim_with_no_result_becomes_unknown(gateway, outsider):
     assert outsider.status() == "COMPLETED"
 
 
+def test_an_unknown_outcome_outranks_a_wait_for_approval(gateway, outsider):
+    lost, waiting = outsider.started(), outsider.suspended(params={})
+    outsider.approved(params={"n": 1})
+    outsider.report(lost, "UNKNOWN")
+    assert outsider.status() == "PAUSED_FOR_RESOLUTION"
+    gateway.resolve(lost["call_id"], "SUCCEEDED")
+    assert outsider.status() == "PAUSED_FOR_APPROVAL"
+    gateway.decide(waiting["approval_id"], "REJECTED")
+    assert outsider.status() == "RUNNING"
+
+
 def test_a_rerun_is_claimed_anew_and_an_old_result_only_alerts(gateway, outsider):
     asked = outsider.approved(state="kept")
     first = outsider.claim(asked).json
