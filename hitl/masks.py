@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -27,10 +28,9 @@ def secrets_in(params: Any, sensitive: Collection[str]) -> list[str]:
 
 def scrub(value: T, secrets: Collection[str], *, sparing: Collection[str] = ()) -> T:
     """Masks the secrets throughout text or JSON, except inside a whole text of `sparing`."""
-    if not secrets:
+    if not secrets or value is None:
         return value
-    spellings = {each for secret in secrets for each in _spellings(secret)}
-    return cast(T, _scrub(value, spellings, sparing))
+    return cast(T, _scrub(value, _all_spellings(tuple(secrets)), sparing))
 
 
 def scrub_beside(
@@ -47,6 +47,11 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
     elif len(str(value).strip()) >= SHORTEST_ECHO:
         yield str(value).strip()
+
+
+@lru_cache(maxsize=8)  # One read masks many values with the same secrets.
+def _all_spellings(secrets: tuple[str, ...]) -> set[str]:
+    return {each for secret in secrets for each in _spellings(secret)}
 
 
 def _spellings(secret: str) -> set[str]:
@@ -82,8 +87,9 @@ def _scrub(value: Any, secrets: set[str], sparing: Collection[str]) -> Any:
 
 def _scrub_text(text: str, secrets: set[str], sparing: Collection[str]) -> str:
     hidden = bytearray(len(text))
-    for secret in secrets:
+    for secret in filter(text.__contains__, secrets):
         _mark(hidden, _spans(text, secret), 1)
+    for secret in secrets if _CUT.search(text) else ():
         _mark(hidden, _spans_cut_short(text, secret), 1)
     if not any(hidden):
         return text

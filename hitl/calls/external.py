@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from hitl import limits
 from hitl.schemas.enums import CallStatus
 from hitl.store.database import Tx
 from hitl.store.tables import NOW, CallRow, WorkflowRow
@@ -10,7 +11,8 @@ _OPEN = (CallStatus.WAITING, CallStatus.READY, CallStatus.STARTED, CallStatus.UN
 
 _EXTERNAL = sa.select(CallRow).where(CallRow.checkpoint_id.is_(None))
 _THEIRS = _EXTERNAL.where(CallRow.workflow_key == sa.bindparam("key"))
-_ALL_OPEN = _THEIRS.where(CallRow.status.in_([sa.literal_column(f"'{each}'") for each in _OPEN]))
+_IS_OPEN = CallRow.status.in_([sa.literal_column(f"'{each}'") for each in _OPEN])
+_ALL_OPEN = _THEIRS.where(_IS_OPEN)
 _NAMED = _THEIRS.where(CallRow.tool_use_id == sa.bindparam("use_id"))
 _ALIKE = _ALL_OPEN.where(
     CallRow.request_digest == sa.bindparam("digest"), CallRow.tool_use_id.is_(None)
@@ -38,6 +40,19 @@ def most_telling(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
 
 def all_open(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
     return tx.all(_ALL_OPEN.order_by(CallRow.seq), key=workflow.key)
+
+
+def open_and_latest(tx: Tx, keys: list[int]) -> list[CallRow]:
+    """What a read of these workflows shows, oldest first."""
+    if not keys:
+        return []
+    owners = sa.select(WorkflowRow.key).where(WorkflowRow.key.in_(keys)).subquery()
+    theirs = _EXTERNAL.with_only_columns(CallRow.call_id).correlate(owners)
+    theirs = theirs.where(CallRow.workflow_key == owners.c.key)
+    latest = theirs.order_by(CallRow.seq.desc()).limit(limits.LATEST_EXTERNAL_CALLS)
+    shown = sa.union(latest, theirs.where(_IS_OPEN)).lateral()
+    ids = sa.select(shown.c.call_id).select_from(owners).join(shown, sa.true())
+    return tx.all(sa.select(CallRow).where(CallRow.call_id.in_(ids)).order_by(CallRow.seq))
 
 
 def lapsed(tx: Tx, limit: int) -> list[CallRow]:

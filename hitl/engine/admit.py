@@ -18,6 +18,7 @@ from hitl.text import same_json
 
 # A user's next message lifts a rejection, but we never see those of an external workflow.
 _EXTERNAL_REJECTION_STANDS = timedelta(hours=1)
+_EXTERNAL_BAN_STANDS = timedelta(hours=24)
 
 
 def admit(
@@ -91,11 +92,12 @@ def _standing_rejection(
         if call.checkpoint_id and call.checkpoint_id < workflow.input_checkpoint_id:
             break
         decision = decisions.rejection_of(tx, approval)
-        lifted = workflow.external and tx.now >= decision.decided_at + _EXTERNAL_REJECTION_STANDS
+        stands = _EXTERNAL_BAN_STANDS if decision.do_not_retry else _EXTERNAL_REJECTION_STANDS
+        if workflow.external and tx.now >= decision.decided_at + stands:
+            continue
         if decision.do_not_retry or (
-            not lifted
             # As the model made it, or as any edit left it.
-            and any(
+            any(
                 same_json(each.params, proposal.params)
                 for each in reviews.of_same_call(tx, approval)
             )

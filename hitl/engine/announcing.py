@@ -6,7 +6,7 @@ It runs as the transaction ends, so that an event's `data` is a state that the A
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hitl import jobs, limits
+from hitl import jobs
 from hitl.approvals import reviews
 from hitl.audit import Event
 from hitl.engine import views
@@ -99,6 +99,4 @@ def _subject(locked: Locked, news: _News) -> Resource:
         return views.approvals_of(tx, locked.roster, [news.approval])[0]
     if news.call_id:
         return views.call(tx, workflow.tenant, news.call_id)
-    # An external workflow completes again after each call, and may have any number of them.
-    latest_calls = limits.ANNOUNCED_CALLS if workflow.external else None
-    return views.workflow(tx, workflow.tenant, workflow.workflow_id, latest_calls=latest_calls)
+    return views.workflow(tx, workflow.tenant, workflow.workflow_id)

@@ -43,7 +43,8 @@ def judge(locked: Locked, proposal: Proposal, *counting: sa.ColumnElement[bool])
     totals.lock(tx, policy, [proposal])
     earlier = totals.so_far(tx, policy, locked.workflow, proposal, *counting)
     verdict = policy.judge(proposal, earlier)
-    distrust = locked.workflow.distrust
+    until = locked.workflow.distrust_until
+    distrust = None if until and until <= tx.now else locked.workflow.distrust
     if not distrust or verdict.action is Action.DENY or proposal.risk_tier is RiskTier.LOW:
         return verdict
     return replace(

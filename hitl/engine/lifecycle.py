@@ -63,7 +63,8 @@ def send_message(engine: Engine, tenant: str, workflow_id: str, actor: Actor, te
 
 def cancel(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
     with _lock(engine, tenant, workflow_id) as locked:
-        _refuse_if(locked, WorkflowStatus.COMPLETED, "There is nothing to cancel.")
+        if not locked.workflow.external:  # Between two calls, its agent is still at work.
+            _refuse_if(locked, WorkflowStatus.COMPLETED, "There is nothing to cancel.")
         if locked.workflow.status is not WorkflowStatus.CANCELLED:
             locked.change(status=WorkflowStatus.CANCELLED, error=None)
             locked.record(Event.WORKFLOW_CANCELLED, actor=actor)

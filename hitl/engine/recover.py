@@ -18,6 +18,8 @@ from hitl.workflows import records as workflows
 
 _DOUBT = "The database was restored from a backup. This call may have run since it was taken."
 _DISTRUST = "The database was restored from a backup. The agent may have done this already."
+# An external workflow may be a service's only one, and never end.
+_EXTERNAL_DISTRUST = timedelta(hours=24)
 # Few enough rows for one statement to stay well inside its timeout.
 _BATCH = 5000
 
@@ -55,7 +57,9 @@ def _distrust_every_workflow(engine: Engine) -> None:
             if not keys:
                 return
             these = WorkflowRow.key.between(keys[0], keys[-1])
-            tx.execute(sa.update(WorkflowRow).where(these).values(distrust=_DISTRUST))
+            until = sa.case((WorkflowRow.external, tx.now + _EXTERNAL_DISTRUST))
+            distrusting = sa.update(WorkflowRow).values(distrust=_DISTRUST, distrust_until=until)
+            tx.execute(distrusting.where(these))
         after = keys[-1]
 
 

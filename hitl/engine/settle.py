@@ -24,11 +24,18 @@ _STATUSES = {
 }
 
 
-def settle(locked: Locked, *, not_before: datetime | None = None) -> Step:
-    """Skips what must not run, sets the workflow's status, and leaves a job if there is work."""
-    while (next_up := current_plan(locked)).step is Step.SKIP:
+def settle(
+    locked: Locked, *, not_before: datetime | None = None, turn: list[CallRow] | None = None
+) -> Step:
+    """Skips what must not run, sets the workflow's status, and leaves a job if there is work.
+
+    A caller that already has the open calls passes them as `turn`, and saves a query.
+    """
+    next_up = current_plan(locked) if turn is None else plan(locked.workflow, turn)
+    while next_up.step is Step.SKIP:
         for each in next_up.skips:
             skip(locked, each.call, each.code, each.reason)
+        next_up = current_plan(locked)
 
     if next_up.step in _STATUSES:
         status, event = _STATUSES[next_up.step]

@@ -12,7 +12,7 @@ from hitl import audit
 from hitl.errors import Forbidden, InvalidInput, NotFound, Unauthenticated
 from hitl.schemas.enums import Role, Via
 from hitl.schemas.requests import ID_PATTERN
-from hitl.store.database import Tx
+from hitl.store.database import Database, Tx
 from hitl.store.ids import new_id
 from hitl.store.tables import NOW, TokenRow
 from hitl.text import person
@@ -20,7 +20,10 @@ from hitl.text import person
 DEFAULT_TENANT = "default"
 
 _LONGEST_LIFETIME = timedelta(days=36_525)
-_BY_DIGEST = sa.select(TokenRow).where(TokenRow.digest == sa.bindparam("digest"))
+_BY_DIGEST = (
+    "SELECT token_id, tenant, role, email, revoked_at, expires_at <= hitl.now() AS expired "
+    "FROM hitl.tokens WHERE digest = %(digest)s"
+)
 
 
 @dataclass(frozen=True)
@@ -77,15 +80,15 @@ def create(
     return secret
 
 
-def authenticate(tx: Tx, secret: str) -> Caller:
-    token = tx.first(_BY_DIGEST, digest=fingerprint(secret))
+def authenticate(database: Database, secret: str) -> Caller:
+    token = database.glance(_BY_DIGEST, digest=fingerprint(secret))
     if token is None:
         raise Unauthenticated
     if token.revoked_at:
         raise Unauthenticated("This token was revoked. `hitl token create` makes a new one.")
-    if token.expires_at and token.expires_at <= tx.now:
+    if token.expired:
         raise Unauthenticated("This token has expired. `hitl token create` makes a new one.")
-    return Caller(token.token_id, token.tenant, token.role, token.email)
+    return Caller(token.token_id, token.tenant, Role(token.role), token.email)
 
 
 def every(tx: Tx) -> list[TokenRow]:

@@ -49,6 +49,7 @@ class Resolution(Resource):
 class Call(Resource):
     call_id: str
     workflow_id: str
+    tenant: str
     tool: str
     params: dict[str, Any]
     edited: bool = Field(False, description="Whether a reviewer changed the params.")
@@ -131,6 +132,7 @@ class History(Resource):
 class Approval(Resource):
     approval_id: str
     workflow_id: str
+    tenant: str
     call_id: str
     tool: str
     params: dict[str, Any]

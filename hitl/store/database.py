@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
@@ -26,6 +26,7 @@ Doorbell = Callable[[list[tuple[int, str]]], None]
 
 DEFAULT_LEASE = timedelta(seconds=30)
 
+_TIMEOUTS = "SET LOCAL lock_timeout = 5000; SET LOCAL statement_timeout = 30000; "
 _CONNECTION_DEFAULTS = {
     "connect_timeout": "3",
     "application_name": "hitl",
@@ -64,12 +65,14 @@ class Tx:
         return cast(R, self.execute(_setting(statement, *columns), new | bound).one())
 
     def append(self, table: type[Row], **values: Any) -> None:
-        """Inserts a row at the end of the transaction, in one statement with its kind."""
+        """Inserts a row at the end of the transaction, in one round trip with all such rows."""
         self._appended[table].append(values)
 
     def flush(self) -> None:
-        for table, rows in self._appended.items():
-            self.execute(_inserting(table), rows)
+        tables = self._appended.items()
+        if shape := tuple((table, tuple(rows[0]), len(rows)) for table, rows in tables):
+            cells = (row[name] for _, rows in tables for row in rows for name in rows[0])
+            self.execute(_inserting(shape), {f"v{n}": cell for n, cell in enumerate(cells)})
         self._appended.clear()
 
 
@@ -92,14 +95,14 @@ class Database:
             hide_parameters=True,
             json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
         )
+        self._unbracketed = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         self._doorbell = doorbell
         # The sweep must notice a lost job within one lease.
         self._ring_after = max(lease - sweep, lease / 2)
         # A frozen process loses its locks before it loses its lease.
         idle_ms = max(int(lease.total_seconds() * 500), 2000)
         self._preamble = (
-            "SET LOCAL lock_timeout = 5000; SET LOCAL statement_timeout = 30000; "
-            f"SET LOCAL idle_in_transaction_session_timeout = {idle_ms}; "
+            f"{_TIMEOUTS}SET LOCAL idle_in_transaction_session_timeout = {idle_ms}; "
             "SET LOCAL timezone = 'UTC'; "
             # A server tuned for speed could forget a STARTED that it had confirmed.
             "SELECT set_config('synchronous_commit', 'on', true) "
@@ -116,13 +119,18 @@ class Database:
             f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; {self._preamble}"
         )
 
+    def glance(self, query: str, **bound: Any) -> Any:
+        """The first row of one read that needs no transaction, in one round trip and not four."""
+        with reaching_database(), self._unbracketed.connect() as connection:
+            return _first_words(connection, f"{_TIMEOUTS}{query}", bound).first()
+
     def close(self) -> None:
         self.engine.dispose()
 
     @contextmanager
     def _transaction(self, preamble: str) -> Iterator[Tx]:
         with reaching_database(), self.engine.connect() as connection:
-            tx = Tx(connection, _begin(connection, preamble), self._ring_after)
+            tx = Tx(connection, _first_words(connection, preamble).scalar_one(), self._ring_after)
             yield tx
             while tx.before_commit:
                 tx.before_commit.pop(0)()
@@ -151,21 +159,33 @@ def _setting(statement: sa.Insert | sa.Update, *columns: str) -> sa.Insert | sa.
     return statement.values({name: sa.bindparam(f"new_{name}") for name in columns})
 
 
-@cache
-def _inserting(table: type[Row]) -> sa.Insert:
-    return cast(sa.Table, table.__table__).insert()
+@lru_cache(maxsize=256)
+def _inserting(shape: tuple[tuple[type[Row], tuple[str, ...], int], ...]) -> sa.TextClause:
+    """`shape` has each table's columns, and its number of rows. SQLAlchemy caches only as text."""
+    bound: list[sa.BindParameter[Any]] = []
+
+    def cell(column: sa.Column[Any]) -> str:
+        bound.append(sa.bindparam(f"v{len(bound)}", type_=column.type))
+        return f":{bound[-1].key}"
+
+    statements = []
+    for row_type, names, count in shape:
+        table = cast(sa.Table, row_type.__table__)
+        columns = ", ".join(f'"{table.c[name].name}"' for name in names)
+        rows = [", ".join(cell(table.c[name]) for name in names) for _ in range(count)]
+        statements.append(f"INSERT INTO {table.fullname} ({columns}) VALUES ({'), ('.join(rows)})")
+    return sa.text("; ".join(statements)).bindparams(*bound)
 
 
-def _begin(connection: sa.Connection, preamble: str) -> datetime:
+def _first_words(connection: sa.Connection, sql: str, *bound: dict[str, Any]) -> sa.Result[Any]:
     try:
-        result = connection.exec_driver_sql(preamble)
+        return connection.exec_driver_sql(sql, *bound)
     except sa.exc.DBAPIError as error:
         if not error.connection_invalidated:
             raise
         # The pooled connection died while it was idle. Nothing has been done, so start afresh.
         connection.rollback()
-        result = connection.exec_driver_sql(preamble)
-    return cast(datetime, result.scalar_one())
+        return connection.exec_driver_sql(sql, *bound)
 
 
 def for_psycopg2(text: str) -> sa.URL:

@@ -62,7 +62,7 @@ def test_a_lapsed_call_and_a_claim_with_no_result_are_told(sender, receiver):
 
 
 def test_each_completion_is_told_with_only_the_latest_calls(sender, receiver, monkeypatch):
-    monkeypatch.setattr(limits, "ANNOUNCED_CALLS", 2)
+    monkeypatch.setattr(limits, "LATEST_EXTERNAL_CALLS", 2)
     sender.rewrite_policy("[defaults]", '[tools]\nrefund = "low"\n[defaults]')
     for cents in (1, 2, 3):
         run(sender, request(sender, cents).call_id)

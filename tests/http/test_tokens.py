@@ -73,7 +73,9 @@ def test_a_token_is_revoked_at_once_by_its_id_or_its_secret(site, database):
 
     with database.transaction() as tx:
         tokens.revoke(tx, SYSTEM, site.agent.token)
-        tokens.revoke(tx, SYSTEM, tokens.authenticate(tx, site.ana.token).token_id)
+        tokens.revoke(
+            tx, SYSTEM, tokens.authenticate(site.engine.database, site.ana.token).token_id
+        )
         with pytest.raises(NotFound):
             tokens.revoke(tx, SYSTEM, site.agent.token)
 

@@ -22,7 +22,9 @@ class CallPage(Page[Call]):
 def list_calls(query: CallFilter) -> Page[Call]:
     """List calls, newest first."""
     with snapshot() as tx:
-        return views.calls(tx, caller().tenant, query.window, status=query.status)
+        return views.calls(
+            tx, caller().tenant, query.window, status=query.status, workflow_id=query.workflow_id
+        )
 
 
 @routes.get("/calls/<call_id>")

@@ -22,6 +22,7 @@ class WorkflowFilter(Paged):
 
 class CallFilter(Paged):
     status: CallStatus | None = None
+    workflow_id: str | None = None
 
 
 class ApprovalFilter(Paged):

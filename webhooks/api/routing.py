@@ -56,8 +56,7 @@ def _authenticate() -> None:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthenticated
-    with service().engine.database.transaction() as tx:
-        g.caller = tokens.authenticate(tx, secret.strip())
+    g.caller = tokens.authenticate(service().engine.database, secret.strip())
     service().throttle.count(caller().token_id)
 
 

@@ -13,7 +13,7 @@ from hitl.cli.operator import operator
 from hitl.errors import Unauthenticated
 from hitl.identity import tokens
 from hitl.schemas.enums import Role
-from hitl.store.database import Database, Tx
+from hitl.store.database import Database
 
 
 def issue_tokens(database: Database, reviewers: Iterable[str], keep_in: Path) -> DevTokens:
@@ -22,7 +22,7 @@ def issue_tokens(database: Database, reviewers: Iterable[str], keep_in: Path) ->
 
     def token(role: Role, email: str | None = None) -> str:
         holder = email or role
-        if not _works(tx, known.get(holder, "")):
+        if not _works(database, known.get(holder, "")):
             known[holder] = tokens.create(tx, operator(), role, email=email)
         return known[holder]
 
@@ -59,9 +59,9 @@ def write_privately(path: Path, text: str) -> None:
     Path(file.name).replace(path)
 
 
-def _works(tx: Tx, secret: str) -> bool:
+def _works(database: Database, secret: str) -> bool:
     try:
-        tokens.authenticate(tx, secret)
+        tokens.authenticate(database, secret)
     except Unauthenticated:
         return False
     return True

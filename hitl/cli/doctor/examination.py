@@ -43,7 +43,7 @@ def examine(settings: Settings) -> Report:
     yield from _named("settings", files.settings)
     app = yield from _load("app", partial(load_app, settings.hitl_app))
     if app:
-        yield from _named("app", files.app, app)
+        yield from _named("app", files.app, app, settings.hitl_app)
     policies = yield from _load("policy", partial(Policies, settings.hitl_policy))
     if policies:
         yield from _named("policy", files.policy, policies, app)

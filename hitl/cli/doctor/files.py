@@ -23,11 +23,13 @@ def settings() -> Findings:
             yield warn(f"hitl does not read {name}. Did you mean {meant[0]}?")
 
 
-def app(loaded: App) -> Findings:
+def app(loaded: App, name: str | None) -> Findings:
     if loaded.agents:
         yield ok(f"{output.count(len(loaded.tools), 'tool')}; agents: {', '.join(loaded.agents)}.")
+    elif name:
+        yield warn(f"{name} has no agent. Define one with app.agent().")
     else:
-        yield warn("There is no agent. Define one with app.agent(), and set HITL_APP=module:app.")
+        yield ok("HITL_APP is not set, so this service only gates agents that run elsewhere.")
 
 
 def policy(policies: Policies, loaded: App | None) -> Findings:

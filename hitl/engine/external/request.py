@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from hitl import masks
+from hitl import limits, masks
 from hitl.app import given_schema
 from hitl.approvals import decisions, previews, reviews
 from hitl.audit import Actor, Event
@@ -16,6 +16,7 @@ from hitl.engine.outcomes import Returned, as_result
 from hitl.engine.preview import seen_in
 from hitl.engine.settle import settle
 from hitl.errors import Conflict, InvalidParams
+from hitl.policy.values import Mode
 from hitl.schemas.enums import CallStatus, RiskTier, WorkflowStatus
 from hitl.schemas.requests import ActionRequest
 from hitl.schemas.resources import Ruling, Suspension
@@ -33,11 +34,13 @@ def request_action(
     digest = digest_of([request.tool, request.params])
     with engine.database.transaction() as tx:
         locked, is_new = _open(engine, tx, tenant, caller, request)
+        was_idle = is_new or locked.workflow.status is WorkflowStatus.COMPLETED
         if not is_new and (call := _same_call(locked, request, digest)):
             call = _look_again(locked, call, request)
         else:
-            call = _admit(locked, caller, request, digest)
-        settle(locked)
+            rejected = [] if is_new else decisions.rejected_in(tx, locked.workflow)
+            call = _admit(locked, caller, request, digest, rejected)
+        settle(locked, turn=[call] if was_idle and call.status is CallStatus.READY else None)
         answer = _answer(locked, call, url_of)
     locked.log_events()
     return answer
@@ -79,19 +82,26 @@ def _same_call(locked: Locked, request: ActionRequest, digest: str) -> CallRow |
             and call.risk_tier.rank >= (request.risk_tier or RiskTier.LOW).rank
             # Or whoever joined could approve what they had asked for.
             and (request.requested_by or None) in (None, call.requested_by)
+            and set(request.sensitive) <= set(call.sensitive)
         )
 
     if request.tool_use_id is None:
         alike = external.open_and_unnamed(locked.tx, locked.workflow, digest)
-        return next(filter(is_same, alike), None)
+        return next((each for each in alike if is_same(each) and _is_joined(locked, each)), None)
     call = external.named(locked.tx, locked.workflow, request.tool_use_id)
     if call and not is_same(call):
         raise Conflict(
             f"This tool_use_id is {call.call_id}, which was asked for with another tool, params, "
-            "requester or a lower tier. Give a new call a new id.",
+            "requester, a lower tier or fewer masks. Give a new call a new id.",
             code="id_in_use",
         )
     return call
+
+
+def _is_joined(locked: Locked, call: CallRow) -> bool:
+    """Shadow mode stops nothing that the agent did before, such as trying again after an error."""
+    in_shadow = locked.policy.spec.mode is Mode.SHADOW and call.approval_id is None
+    return not (in_shadow and call.status is CallStatus.UNKNOWN)
 
 
 def _look_again(locked: Locked, call: CallRow, request: ActionRequest) -> CallRow:
@@ -107,7 +117,9 @@ def _look_again(locked: Locked, call: CallRow, request: ActionRequest) -> CallRo
     return calls.get(locked.tx, call.call_id)
 
 
-def _admit(locked: Locked, caller: Actor, request: ActionRequest, digest: str) -> CallRow:
+def _admit(
+    locked: Locked, caller: Actor, request: ActionRequest, digest: str, rejected: list[ApprovalRow]
+) -> CallRow:
     tx, workflow = locked.tx, locked.workflow
     if workflow.status is WorkflowStatus.CANCELLED:
         raise Conflict(
@@ -115,9 +127,14 @@ def _admit(locked: Locked, caller: Actor, request: ActionRequest, digest: str) -
             code="cancelled",
         )
     locked.keep_secret(request.sensitive, request.params)
+    if len(locked.workflow.secrets) > limits.SECRETS:
+        raise Conflict(
+            f"A workflow can mask {limits.SECRETS:,} sensitive values, and this call would take it "
+            "past that. Send fewer, or go on under a new workflow_id.",
+            code="too_many_secrets",
+        )
     declared = request.risk_tier or RiskTier.LOW
     requester = request.requested_by or workflow.requested_by
-    rejected = decisions.rejected_in(tx, workflow)
     call, verdict = admit(
         locked,
         propose(locked, request.tool, request.params, declared, requester),

@@ -97,6 +97,7 @@ def _approval_of(
     return Approval(
         approval_id=row.review_id,
         workflow_id=row.workflow_id,
+        tenant=row.tenant,
         call_id=row.call_id,
         tool=row.tool,
         params=params,

@@ -15,8 +15,8 @@ from hitl.store.tables import CallRow, JobRow, ResolutionRow, WorkflowRow
 from hitl.workflows.records import secrets_of
 
 
-def workflow(tx: Tx, tenant: str, workflow_id: str, *, latest_calls: int | None = None) -> Workflow:
-    return _workflows_of(tx, [workflow_row(tx, tenant, workflow_id)], latest_calls)[0]
+def workflow(tx: Tx, tenant: str, workflow_id: str) -> Workflow:
+    return _workflows_of(tx, [workflow_row(tx, tenant, workflow_id)])[0]
 
 
 def workflow_row(tx: Tx, tenant: str, workflow_id: str) -> WorkflowRow:
@@ -55,8 +55,16 @@ def call(tx: Tx, tenant: str, call_id: str) -> Call:
     return calls_of(tx, [_call_row(tx, tenant, call_id)])[0]
 
 
-def calls(tx: Tx, tenant: str, window: Window, *, status: CallStatus | None = None) -> Page[Call]:
-    chosen = matching(CallRow, tenant, status=status)
+def calls(
+    tx: Tx,
+    tenant: str,
+    window: Window,
+    *,
+    status: CallStatus | None = None,
+    workflow_id: str | None = None,
+) -> Page[Call]:
+    key = None if workflow_id is None else workflow_row(tx, tenant, workflow_id).key
+    chosen = matching(CallRow, tenant, status=status, workflow_key=key)
     rows, cursor = window.read(tx, chosen, CallRow.seq, newest_first=True)
     return Page(items=calls_of(tx, rows), next=cursor)
 
@@ -89,12 +97,12 @@ def _call_row(tx: Tx, tenant: str, call_id: str) -> CallRow:
     return require(tx, matching(CallRow, tenant, call_id=call_id), f"call {call_id}")
 
 
-def _workflows_of(
-    tx: Tx, rows: list[WorkflowRow], latest_calls: int | None = None
-) -> list[Workflow]:
-    theirs = sa.select(CallRow).where(CallRow.workflow_key.in_([row.key for row in rows]))
+def _workflows_of(tx: Tx, rows: list[WorkflowRow]) -> list[Workflow]:
     calls_by_workflow = defaultdict(list)
-    call_rows = tx.all(theirs.order_by(CallRow.seq.desc()).limit(latest_calls))[::-1]
+    hosted = [row.key for row in rows if not row.external]
+    theirs = sa.select(CallRow).where(CallRow.workflow_key.in_(hosted)).order_by(CallRow.seq)
+    call_rows = tx.all(theirs) if hosted else []
+    call_rows += external.open_and_latest(tx, [row.key for row in rows if row.external])
     for each in calls_of(tx, call_rows):
         calls_by_workflow[each.workflow_id].append(each)
     previewing = {each.call_id for each in call_rows if each.previewing}

@@ -1,3 +1,4 @@
+from datetime import datetime
 from enum import auto
 from typing import Any
 
@@ -57,6 +58,7 @@ class WorkflowRow(Row):
     output: Mapped[AnyJson]
     error: Mapped[str | None]
     distrust: Mapped[str | None] = mapped_column(comment="Why every call above LOW must ask.")
+    distrust_until: Mapped[datetime | None] = mapped_column(comment="Null for no end.")
     secrets: Mapped[list[str]] = mapped_column(
         JSON, server_default="[]", comment="The values of its sensitive params, to mask."
     )

@@ -113,13 +113,6 @@ def test_a_rejection_stands_for_an_hour(gateway, outsider):
     assert "Not on a Friday" in str(approval)
 
 
-def test_do_not_retry_stands_for_the_whole_workflow(gateway, outsider):
-    gateway.decide(outsider.suspended()["approval_id"], "REJECTED", do_not_retry=True)
-    gateway.advance("2d")
-    assert outsider.ask(params={}).json["status"] == "DENIED"
-    outsider.suspended(workflow_id="another")
-
-
 def test_an_expired_call_is_denied(gateway, outsider):
     outsider.suspended(tool_use_id="toolu_1")
     gateway.advance("5h")
@@ -231,3 +224,21 @@ def test_a_repeat_whose_before_has_moved_asks_again(outsider):
 def test_an_edited_call_whose_before_has_moved_is_revoked(outsider):
     outsider.edit(outsider.suspended(preview={"before": 1}), migration_sql="SELECT 1")
     assert "revoked" in outsider.ask(preview={"before": 2}).json["reason"]
+
+
+def test_a_repeat_that_masks_more_is_not_the_same_call(outsider):
+    first = outsider.suspended(tool_use_id="u1")
+    refused(outsider.ask(tool_use_id="u1", sensitive=["migration_sql"]), 409, "id_in_use")
+    plain = outsider.suspended()
+    masked = outsider.suspended(sensitive=["migration_sql"])
+    assert len({first["call_id"], plain["call_id"], masked["call_id"]}) == 3
+    assert outsider.suspended()["call_id"] in (plain["call_id"], masked["call_id"])
+
+
+@pytest.mark.parametrize(("mode", "joins"), [("shadow", False), ("enforce", True)])
+def test_only_shadow_mode_lets_an_unknown_call_be_made_again(gateway, outsider, mode, joins):
+    gateway.write_policy(f'mode = "{mode}"\n' + POLICY.replace('"low"', '"medium"'))
+    first = outsider.ask(tool="lookup_order").json
+    outsider.claim(first)
+    assert outsider.report(first, "UNKNOWN").json["status"] == "UNKNOWN"
+    assert (outsider.ask(tool="lookup_order").json["call_id"] == first["call_id"]) is joins

@@ -33,6 +33,8 @@ def _widen_workflows() -> None:
         comment="Its caller runs the loop and the tools.",
     )
     op.add_column("workflows", external, schema="hitl")
+    until = sa.Column("distrust_until", sa.DateTime(timezone=True), comment="Null for no end.")
+    op.add_column("workflows", until, schema="hitl")
     for name in ("agent", "model", "pin_digest"):
         op.alter_column("workflows", name, nullable=True, schema="hitl")
     op.create_check_constraint(
