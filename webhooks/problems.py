@@ -4,7 +4,7 @@ from http import HTTPStatus
 from typing import Any
 
 from apiflask import APIFlask, HTTPError
-from flask import Response
+from flask import Response, request
 from gunicorn.http.errors import ParseException
 from werkzeug.exceptions import BadRequest, HTTPException
 
@@ -83,6 +83,9 @@ def _from_werkzeug(error: HTTPException) -> Response:
     status = HTTPStatus(error.code or 500)
     if status is HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
         return _ours(errors.TooLarge(f"A request may be at most {limits.REQUEST_BYTES:,} bytes."))
+    if status is HTTPStatus.NOT_FOUND and not request.url_rule and not pages.is_for_a_person():
+        advice = "The API is under /v1/agent, which HITL_URL leaves out. See /openapi.json."
+        return problem(status, "not_found", f"There is no such route. {advice}")
     headers = [header for header in error.get_headers() if header[0] != "Content-Type"]
     return problem(status, status.name.lower(), error.description or status.description, headers)
 

@@ -18,19 +18,23 @@ _PAUSE_SECONDS = 0.1
 
 def follow(api: Api, workflow_id: str, seconds: float) -> Workflow:
     """The workflow once it has paused or ended, or as it stands when the time is up."""
-    deadline = time.monotonic() + seconds
-    while True:
-        left = min(max(deadline - time.monotonic(), 0), limits.WAIT_SECONDS)
-        query = {"wait": round(left, 3), "while": WorkflowStatus.RUNNING}
-        workflow = api.get(Workflow, f"/workflows/{workflow_id}", **query)
-        if workflow.status is not WorkflowStatus.RUNNING or time.monotonic() >= deadline:
-            return workflow
+    deadline, path = time.monotonic() + seconds, f"/workflows/{workflow_id}"
+    workflow = api.get(Workflow, path)
+    # An external one goes on whenever its caller likes.
+    while workflow.agent and workflow.status is WorkflowStatus.RUNNING:
+        if (left := deadline - time.monotonic()) <= 0:
+            break
         time.sleep(_PAUSE_SECONDS)
+        query = {"wait": round(min(left, limits.WAIT_SECONDS), 3), "while": WorkflowStatus.RUNNING}
+        workflow = api.get(Workflow, path, **query)
+    return workflow
 
 
 def standing(workflow: Workflow) -> None:
     """Where a workflow has got to, and what to do about it."""
     match workflow.status:
+        case WorkflowStatus.COMPLETED if not workflow.agent:
+            output.say("The agent runs elsewhere, and has no call open.")
         case WorkflowStatus.COMPLETED:
             output.say("The agent finished:")
             output.quote(workflow.output or "")
@@ -49,6 +53,8 @@ def standing(workflow: Workflow) -> None:
         case WorkflowStatus.RUNNING if held := _held(workflow):
             output.say(f"Its call of {held.tool} cannot start yet:")
             output.quote(held.reason or "")
+        case WorkflowStatus.RUNNING if not workflow.agent:
+            output.say("The agent runs elsewhere. It is for it to claim its call, and report back.")
         case WorkflowStatus.RUNNING if workflow.delay_reason:
             output.say("The workflow is delayed, and will be tried again:")
             output.quote(workflow.delay_reason)
@@ -65,10 +71,15 @@ def next_steps(workflow: Workflow) -> Iterator[str]:
         yield f"hitl calls show {call.call_id}"
     if workflow.status is WorkflowStatus.FAILED:
         yield f"hitl workflows retry {workflow.workflow_id}"
+    elif workflow.status is WorkflowStatus.RUNNING and _held(workflow):
+        yield "hitl hold --list"
+    elif not workflow.agent:
+        if workflow.calls and not unanswered(latest := workflow.calls[-1]):
+            yield f"hitl calls show {latest.call_id}"
     elif workflow.status is WorkflowStatus.COMPLETED:
         yield f'hitl workflows send {workflow.workflow_id} "..."'
     elif workflow.status is WorkflowStatus.RUNNING:
-        yield "hitl hold --list" if _held(workflow) else "hitl doctor  # if it does not move on"
+        yield "hitl doctor  # if it does not move on"
 
 
 def hindrance(workflow: Workflow) -> str | None:

@@ -9,7 +9,7 @@ from hitl.cli.api import Api, Server
 from hitl.cli.options import Id, limit_option, one_of, text_or_stdin, wait_option
 from hitl.errors import HitlError
 from hitl.schemas.enums import CallStatus, WorkflowStatus
-from hitl.schemas.resources import Checkpoint, FullCheckpoint, Tokens, Workflow
+from hitl.schemas.resources import Call, Checkpoint, FullCheckpoint, Tokens, Workflow
 
 _workflow_argument = click.argument("workflow_id", metavar="WORKFLOW", type=Id())
 
@@ -66,13 +66,8 @@ def show(workflow_id: str, as_json: bool) -> None:
     display.conversation(messages)
     if workflow.calls:
         output.say()
-        output.table(
-            ("call", "tool", "status", "why"),
-            (
-                (call.call_id, call.tool, call.status, call.reason and output.brief(call.reason))
-                for call in workflow.calls
-            ),
-        )
+        rows = (_call_row(call, with_params=not messages) for call in workflow.calls)
+        output.table(("call", "tool", "status", "why"), rows)
     for call in workflow.calls:
         display.traceback(call)
     output.suggest(*display.next_steps(workflow))
@@ -137,8 +132,10 @@ def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
     elif found:
         output.table(("number", "status", "saved", "tokens", "calls"), map(_checkpoint_row, found))
         output.suggest(f"hitl workflows checkpoints {workflow_id} {found[-1].checkpoint_id}")
-    else:
+    elif api.get(Workflow, f"/workflows/{workflow_id}").agent:
         output.say("There is no checkpoint until the model has replied.")
+    else:
+        output.say("An external workflow has no checkpoints: its caller has the conversation.")
 
 
 def see_through(api: Api, done: str, workflow_id: str, wait: int, as_json: bool) -> None:
@@ -168,6 +165,11 @@ def _row(workflow: Workflow) -> tuple[object, ...]:
     started = output.from_now(workflow.created_at)
     latest = latest and output.brief(latest)
     return workflow.workflow_id, workflow.agent or "(external)", workflow.status, started, latest
+
+
+def _call_row(call: Call, *, with_params: bool) -> tuple[object, ...]:
+    tool = output.brief(output.invocation(call.tool, call.params)) if with_params else call.tool
+    return call.call_id, tool, call.status, call.reason and output.brief(call.reason)
 
 
 def _checkpoint_row(checkpoint: Checkpoint) -> tuple[object, ...]:

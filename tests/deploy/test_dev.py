@@ -107,6 +107,12 @@ def test_it_follows_edits_and_outlasts_broken_ones_and_crashes(shell, folder, en
         dev.expect("helpdesk")
         assert "Claude, on your API key" in dev.expect(READY)
         assert "I am Claude." in shell("hitl start helpdesk Hello")
+
+        (folder / ".env").write_text("")
+        assert "Only those that run elsewhere" in dev.expect(READY)
+        agent.write_text(code)
+        policy.write_text(rules)
+        assert "Changed: policy.toml." in dev.expect("Restarting")
         dev.signal(signal.SIGHUP)
         assert dev.finish() == 0
 

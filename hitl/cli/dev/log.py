@@ -33,6 +33,7 @@ _COLOURS = {
     Event.WORKFLOW_FAILED: "red",
     Event.WORKFLOW_COMPLETED: "green",
 }
+_GATE_ONLY = "Only those that run elsewhere. To host one, set HITL_APP in .env, like agent:app."
 _INDENT = " " * len("00:00:00 worker ")
 
 
@@ -57,12 +58,14 @@ def welcome(project: Project, url: str, env: Mapping[str, str]) -> str:
     """`env` is the user's own."""
     facts = {
         "API": f"{url}/v1/agent, with the tokens in {DEV_FILE}",
-        "Agents": ", ".join(project.agents) or "None. Set HITL_APP in .env, like agent:app.",
+        "Agents": ", ".join(project.agents) or _GATE_ONLY,
         "Model": "Claude, on your API key." if has_api_key(env) else stand_in.NOTICE,
         "Reviewers": ", ".join(project.reviewers),
         "Admins": ", ".join(project.admins) or "None. Name them in the policy, as `admins`.",
         "Data": f"Kept in {DEV_FILE.parent} between runs. Delete that folder to start afresh.",
     }
+    if not project.agents:
+        del facts["Model"]
     if elsewhere := " and ".join(filter(env.get, ("DATABASE_URL", "HITL_URL"))):
         facts["Careful"] = f"`hitl dev` ignores your {elsewhere}, but other commands do not."
     lines = [

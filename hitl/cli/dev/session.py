@@ -66,6 +66,7 @@ class _Session:
         self._port = port
         self._url = f"http://{LOOPBACK}:{port}"
         self._welcomed = ""
+        self._runs_their_code = True
 
     def follow(self, changed: SimpleQueue[Path]) -> None:
         """Until Ctrl-C. Whatever goes wrong, the next edit is another chance."""
@@ -81,15 +82,22 @@ class _Session:
         while True:
             with suppress(Empty):
                 first = changed.get(timeout=_LOOK_EVERY_SECONDS)
-                return {str(first), *(str(changed.get()) for _ in range(changed.qsize()))}
+                paths = {first, *(changed.get() for _ in range(changed.qsize()))}
+                if names := {str(path) for path in paths if self._depends_on(path)}:
+                    return names
             try:
                 self._services.check()
             except HitlError as error:
                 self._services.stop()
                 self._report(error)
 
+    def _depends_on(self, path: Path) -> bool:
+        """A gate must stay up while the agent beside it is being edited."""
+        return self._runs_their_code or path.suffix.lower() != ".py"
+
     def _restart(self) -> None:
-        _, outside = read_environment()
+        settings, outside = read_environment()
+        self._runs_their_code = bool(settings.hitl_app)
         defaults = {
             "HITL_PUBLIC_URL": self._url,
             "HITL_SECRET_KEY": secret_key(_DATA / "secret-key"),
