@@ -23,15 +23,15 @@ def issue_tokens(database: Database, reviewers: Iterable[str], keep_in: Path) ->
     def token(role: Role, email: str | None = None) -> str:
         holder = email or role
         if not _works(database, known.get(holder, "")):
-            known[holder] = tokens.create(tx, operator(), role, email=email)
+            with database.transaction() as tx:
+                known[holder] = tokens.create(tx, operator(), role, email=email)
         return known[holder]
 
-    with database.transaction() as tx:
-        issued = DevTokens(
-            agent=token(Role.AGENT),
-            admin=token(Role.ADMIN),
-            reviewers={email: token(Role.REVIEWER, email) for email in reviewers},
-        )
+    issued = DevTokens(
+        agent=token(Role.AGENT),
+        admin=token(Role.ADMIN),
+        reviewers={email: token(Role.REVIEWER, email) for email in reviewers},
+    )
     write_privately(keep_in, json.dumps(known))
     return issued
 
