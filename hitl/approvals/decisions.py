@@ -52,7 +52,7 @@ def on(tx: Tx, approval_ids: Collection[str]) -> list[DecisionRow]:
 
 def rejected_in(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:
     """Newest first."""
-    return tx.all(_REJECTED, key=workflow.key)
+    return tx.all(_REJECTED, key=workflow.key) if workflow.has_rejections else []
 
 
 def rejection_of(tx: Tx, approval: ApprovalRow) -> DecisionRow:

@@ -124,6 +124,7 @@ def _reject(
     approval = asking.close(
         locked, approval, ApprovalStatus.REJECTED, actor=voter, reason=reason, do_not_retry=never
     )
+    locked.change(has_rejections=True)
     call = calls.get(locked.tx, approval.call_id)
     skip(locked, call, ReasonCode.REJECTED, voting.rejection_reason(decision))
     return approval

@@ -38,8 +38,7 @@ def request_action(
         if not is_new and (call := _same_call(locked, request, digest)):
             call = _look_again(locked, call, request)
         else:
-            rejected = [] if is_new else decisions.rejected_in(tx, locked.workflow)
-            call = _admit(locked, caller, request, digest, rejected)
+            call = _admit(locked, caller, request, digest)
         settle(locked, turn=[call] if was_idle and call.status is CallStatus.READY else None)
         answer = _answer(locked, call, url_of)
     locked.log_events()
@@ -117,9 +116,7 @@ def _look_again(locked: Locked, call: CallRow, request: ActionRequest) -> CallRo
     return calls.get(locked.tx, call.call_id)
 
 
-def _admit(
-    locked: Locked, caller: Actor, request: ActionRequest, digest: str, rejected: list[ApprovalRow]
-) -> CallRow:
+def _admit(locked: Locked, caller: Actor, request: ActionRequest, digest: str) -> CallRow:
     tx, workflow = locked.tx, locked.workflow
     if workflow.status is WorkflowStatus.CANCELLED:
         raise Conflict(
@@ -135,6 +132,7 @@ def _admit(
         )
     declared = request.risk_tier or RiskTier.LOW
     requester = request.requested_by or workflow.requested_by
+    rejected = decisions.rejected_in(tx, workflow)
     call, verdict = admit(
         locked,
         propose(locked, request.tool, request.params, declared, requester),

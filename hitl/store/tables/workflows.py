@@ -59,6 +59,7 @@ class WorkflowRow(Row):
     error: Mapped[str | None]
     distrust: Mapped[str | None] = mapped_column(comment="Why every call above LOW must ask.")
     distrust_until: Mapped[datetime | None] = mapped_column(comment="Null for no end.")
+    has_rejections: Mapped[Flag]
     secrets: Mapped[list[str]] = mapped_column(
         JSON, server_default="[]", comment="The values of its sensitive params, to mask."
     )

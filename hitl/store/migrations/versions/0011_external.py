@@ -35,6 +35,14 @@ def _widen_workflows() -> None:
     op.add_column("workflows", external, schema="hitl")
     until = sa.Column("distrust_until", sa.DateTime(timezone=True), comment="Null for no end.")
     op.add_column("workflows", until, schema="hitl")
+    rejections: sa.Column[bool] = sa.Column(
+        "has_rejections", sa.Boolean(), server_default=sa.false(), nullable=False
+    )
+    op.add_column("workflows", rejections, schema="hitl")
+    op.execute(
+        "UPDATE hitl.workflows SET has_rejections = true "
+        "WHERE key IN (SELECT workflow_key FROM hitl.approvals WHERE status = 'REJECTED')"
+    )
     for name in ("agent", "model", "pin_digest"):
         op.alter_column("workflows", name, nullable=True, schema="hitl")
     op.create_check_constraint(
