@@ -95,7 +95,6 @@ class Database:
             hide_parameters=True,
             json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
         )
-        self._unbracketed = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         self._doorbell = doorbell
         # The sweep must notice a lost job within one lease.
         self._ring_after = max(lease - sweep, lease / 2)
@@ -121,8 +120,15 @@ class Database:
 
     def glance(self, query: str, **bound: Any) -> Any:
         """The first row of one read that needs no transaction, in one round trip and not four."""
-        with reaching_database(), self._unbracketed.connect() as connection:
-            return _first_words(connection, f"{_TIMEOUTS}{query}", bound).first()
+        with reaching_database(), self.engine.connect() as connection:
+            # SQLAlchemy's own switch would send a SET, which outlives the read.
+            driver: Any = connection.connection.dbapi_connection
+            driver.autocommit = True
+            try:
+                return _first_words(connection, f"{_TIMEOUTS}{query}", bound).first()
+            finally:
+                if not driver.closed:
+                    driver.autocommit = False
 
     def close(self) -> None:
         self.engine.dispose()

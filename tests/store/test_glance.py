@@ -1,0 +1,19 @@
+import sqlalchemy as sa
+
+
+def test_a_glance_has_time_limits_and_leaves_nothing_on_its_connection(database):
+    pid, limit = database.glance("SELECT pg_backend_pid(), current_setting('lock_timeout')")
+
+    assert limit == "5s"
+    with database.engine.connect() as same:
+        read = "SELECT pg_backend_pid(), current_setting('lock_timeout'), txid_current()"
+        first, second = (same.execute(sa.text(read)).one() for _ in range(2))
+    assert first == second == (pid, "0", first[2])
+
+
+def test_a_glance_outlives_a_connection_that_died_while_idle(database):
+    (pid,) = database.glance("SELECT pg_backend_pid()")
+    with sa.create_engine(database.engine.url, poolclass=sa.NullPool).connect() as other:
+        other.execute(sa.select(sa.func.pg_terminate_backend(pid, 30000)))
+
+    assert database.glance("SELECT pg_backend_pid()")[0] != pid
