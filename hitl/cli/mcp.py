@@ -15,7 +15,7 @@ from hitl.cli.api import Server
 from hitl.cli.options import Id, assignments, one_of
 from hitl.client import AsyncClient
 from hitl.errors import ConfigError
-from hitl.integrations._pausing import Terms
+from hitl.integrations._terms import Terms
 from hitl.schemas.enums import RiskTier
 from hitl.text import digest_of
 

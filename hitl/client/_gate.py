@@ -21,7 +21,8 @@ and answers with `Go` or with one of these, whose `message` is for the model:
 - `Blocked`: the gate is unreachable, not set up, or refused the request. `error` says which.
 
 Only `Go` lets the tool run, once, with `Go.params`. It has spent the claim, so enter just before
-the run. Give a `tool_use_id` if the framework has one that survives a replay.
+the run. Give a `tool_use_id` if the framework has one that survives a replay. With a `preview`,
+give `look` to make it afresh after a wait.
 
 Each method has an async twin: `aenter`, `aresume`, `areport` and `areport_error`. Either kind
 works with either client. A `Gate` holds nothing open, and needs no closing.
@@ -41,7 +42,7 @@ from hitl.client._results import ending_of, recordable
 from hitl.client._routes import Routes
 from hitl.client._stops import AlreadyRan, Blocked, Pending, Refused
 from hitl.client._target import Target
-from hitl.client._visit import ToolUse, Visit
+from hitl.client._visit import Look, ToolUse, Visit
 from hitl.client._wire import Wire, finish
 from hitl.schemas.enums import Ending
 from hitl.schemas.resources import Call, Claim
@@ -74,11 +75,11 @@ class Go:
 
     def report(self, result: Any = None, outcome: str = Ending.SUCCEEDED) -> None:
         """Takes any value. A report that cannot be delivered is logged, not raised."""
-        self._undelivered(self._gate._block(self._reporting(result, outcome)))
+        self._reported(self._gate._block(self._reporting(result, outcome)))
 
     async def areport(self, result: Any = None, outcome: str = Ending.SUCCEEDED) -> None:
         # A cancelled caller has still run the tool.
-        self._undelivered(await asyncio.shield(self._gate._await(self._reporting(result, outcome))))
+        self._reported(await asyncio.shield(self._gate._await(self._reporting(result, outcome))))
 
     def report_error(self, error: BaseException) -> None:
         """`NotExecuted` is FAILED, and anything else is UNKNOWN."""
@@ -90,23 +91,29 @@ class Go:
     def _reporting(self, result: Any, outcome: str) -> Work[Call]:
         return lambda api: api.report(self.call_id, self.attempt, outcome, recordable(result))
 
-    def _undelivered(self, answer: Call | Blocked) -> None:
+    def _reported(self, answer: Call | Blocked) -> None:
         if isinstance(answer, Blocked):
             _log.warning("The result of %s was not recorded. %s", self.call_id, answer.error)
+        else:
+            self._gate._on_report(answer)
 
 
 Step = Go | Pending | Refused | AlreadyRan | Blocked
 
 
 class Gate:
-    def __init__(self, client: Client | AsyncClient | None = None) -> None:
-        self._wire = client._wire if client else None
+    def __init__(
+        self,
+        client: Client | AsyncClient | None = None,
+        on_report: Callable[[Call], object] = lambda call: None,
+    ) -> None:
+        self._wire, self._on_report = client._wire if client else None, on_report
 
-    def enter(self, use: ToolUse, *, wait: float = 0) -> Step:
-        return self._block(lambda api: self._visit(api, wait, use.timeout).enter(use))
+    def enter(self, use: ToolUse, *, wait: float = 0, look: Look | None = None) -> Step:
+        return self._block(lambda api: self._visit(api, wait, use.timeout).enter(use, look))
 
-    async def aenter(self, use: ToolUse, *, wait: float = 0) -> Step:
-        return await self._await(lambda api: self._visit(api, wait, use.timeout).enter(use))
+    async def aenter(self, use: ToolUse, *, wait: float = 0, look: Look | None = None) -> Step:
+        return await self._await(lambda api: self._visit(api, wait, use.timeout).enter(use, look))
 
     def resume(
         self, call_id: str, tool: str, *, wait: float = 0, timeout: float | None = None

@@ -12,6 +12,7 @@ from hitl.app.preview import Preview
 from hitl.client._clients import AsyncClient, Client
 from hitl.client._function import Asked, Function
 from hitl.client._gate import Blocked, Gate, Go, Step, ToolUse
+from hitl.client._names import identity, take_name
 from hitl.client._results import recordable
 from hitl.errors import DefinitionError, HitlError, InvalidParams, NotExecuted
 from hitl.masks import hide
@@ -27,7 +28,7 @@ class Options(TypedDict, total=False):
     name: str
     risk_tier: str
     sensitive: Sequence[str]
-    preview: Callable[..., Any]
+    preview: Callable[..., Any] | None
     timeout: float
     wait: float
     workflow_id: str | Callable[[], str]
@@ -68,6 +69,8 @@ class Tool:
         try:
             self.function = Function(function)
             self._check_options()
+            if not options.get("name"):
+                take_name(self.name, function)
         except DefinitionError as error:
             raise DefinitionError(f"Gated function `{self.name or function}`: {error}.") from None
 
@@ -76,10 +79,15 @@ class Tool:
         hook = self._options.get("preview")
         return self.function.apply(hook, asked)() if hook else None
 
-    def use(self, asked: Asked, preview: Any) -> ToolUse:
-        options = self._options
-        if "preview" in options and not isinstance(preview, Preview):
+    def checked(self, preview: Any) -> Preview | None:
+        if isinstance(preview, Preview):
+            return preview
+        if self._options.get("preview"):
             raise TypeError("A preview hook must return hitl.Preview(summary=TEXT, ...).")
+        return None
+
+    def use(self, asked: Asked, preview: Preview | None) -> ToolUse:
+        options = self._options
         requester = _now(options.get("requested_by"))
         return ToolUse(
             workflow_id=_now(options.get("workflow_id")) or self._own_workflow(asked, requester),
@@ -96,10 +104,15 @@ class Tool:
             timeout=self.timeout,
         )
 
-    def check_receiver(self, receiver: object) -> None:
+    def check_resume(self, receiver: object) -> None:
         """Before the claim, which a mistake would spend."""
         if self.function.is_method and receiver is None:
             raise TypeError(f"`{self.name}` is a method. Resume it with `on=` its object.")
+        if self._options.get("preview"):
+            raise TypeError(
+                f"`resume` has no arguments to check the preview of `{self.name}` with. Call it "
+                "again with the same ones, or skip the check with `.using(preview=None)`."
+            )
 
     def call(self, go: Go, receiver: object) -> Any:
         try:
@@ -112,7 +125,8 @@ class Tool:
     def _own_workflow(self, asked: Asked, requester: str | None) -> str:
         """The same in every process, so that calling again finds the call."""
         shown = hide(asked.params, self._options.get("sensitive", ()))
-        return f"gated-{digest_of([self.name, shown, requester])[:24]}"
+        which = identity(self._callee, asked.receiver)
+        return f"gated-{digest_of([self.name, which, shown, requester])[:24]}"
 
     def _check_options(self) -> None:
         options, names = self._options, self.function.params.names

@@ -1,8 +1,8 @@
 """One call's way from the request to the claim."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from hitl.app.preview import Preview
@@ -13,10 +13,11 @@ from hitl.client._waiting import Deadline, wait_while
 from hitl.client._wire import encode
 from hitl.masks import hide
 from hitl.schemas.enums import CallStatus
-from hitl.schemas.resources import Call, Claim, Suspension
+from hitl.schemas.resources import Call, Claim, Ruling, Suspension
 from hitl.text import same_json
 
 Won = TypeVar("Won")
+Look = Callable[[], Awaitable[Preview | None]]
 
 _HOLD_PAUSE = 1
 
@@ -53,10 +54,14 @@ class Visit(Generic[Won]):
         self._api, self._timeout, self._go = api, timeout, go
         self._deadline = Deadline(wait)
         self._inbox = f"{api._wire.target.url}/approvals"
+        self._previewed: tuple[ToolUse, Look] | None = None
+        self._has_waited = False
 
-    async def enter(self, use: ToolUse) -> Won | Pending | Refused | AlreadyRan:
-        asked = {name: value for name, value in vars(use).items() if name != "timeout"}
-        answer = await self._api.request(**asked)
+    async def enter(
+        self, use: ToolUse, look: Look | None = None
+    ) -> Won | Pending | Refused | AlreadyRan:
+        self._previewed = (use, look) if look and use.preview else None
+        answer = await self._request(use)
         if isinstance(answer, Suspension):
             if not self._deadline.left:
                 return Pending(answer.call_id, answer.approval_id, answer.approval_url)
@@ -78,6 +83,10 @@ class Visit(Generic[Won]):
             raise errors.Invalid(f"{call_id} is a call of {call.tool!r}, not of {tool!r}.")
         return await self._follow(call)
 
+    async def _request(self, use: ToolUse) -> Suspension | Ruling:
+        asked = {name: value for name, value in vars(use).items() if name != "timeout"}
+        return await self._api.request(**asked)
+
     async def _follow(self, call: Call) -> Won | Pending | Refused | AlreadyRan:
         while True:
             match call.status:
@@ -85,6 +94,8 @@ class Visit(Generic[Won]):
                     call = await self._next(call)
                 case CallStatus.WAITING:
                     return self._pending(call)
+                case CallStatus.READY if self._previewed and self._has_waited and call.approval_id:
+                    call = await self._look_again(call.call_id, *self._previewed)
                 case CallStatus.READY:
                     if step := await self._claim(call):
                         return step
@@ -94,10 +105,24 @@ class Visit(Generic[Won]):
                 case _:
                     return AlreadyRan(call)
 
+    async def _look_again(self, call_id: str, use: ToolUse, look: Look) -> Call:
+        """The server compares `before` with what was approved when the request is repeated."""
+        self._has_waited = False
+        fresh = replace(use, preview=await look())
+        # Had another caller finished it meanwhile, a repeat would be a new call.
+        if (call := await self._api.call(call_id)).status is not CallStatus.READY:
+            return call
+        checked = (await self._request(fresh)).call_id
+        call = await self._api.call(call_id)
+        if checked != call_id and call.status is CallStatus.READY:
+            return await self._api.call(checked)
+        return call
+
     async def _next(self, call: Call) -> Call:
         async def read(seconds: float) -> Call:
             return await self._api.call(call.call_id, wait=seconds, while_=call.status)
 
+        self._has_waited = True
         return await wait_while(self._api._wire, read, call.status, self._deadline)
 
     async def _claim(self, call: Call) -> Won | Pending | None:
@@ -110,6 +135,7 @@ class Visit(Generic[Won]):
             if not self._deadline.left:
                 hold = str(refusal) if isinstance(refusal, errors.Held) else None
                 return self._pending(await self._api.call(call.call_id), hold)
+            self._has_waited = True
             await self._api._wire.pause(min(_HOLD_PAUSE, self._deadline.left))
             return None
         return self._go(call.call_id, claim, call.params if call.edited else None)

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from hitl.app.preview import Preview
 from hitl.client._gate import Blocked, Go, Step
 from hitl.client._running import Options, Ran, Tool, cleared, running, told
 from hitl.client.errors import InvalidParams
@@ -30,8 +31,12 @@ def _blocking(tool: Tool, for_model: bool) -> tuple[Callable[..., Any], ...]:
             asked = tool.function.asked(args, kwargs)
         except InvalidParams as error:
             return Blocked(error), None
-        use = tool.use(asked, tool.preview(asked))
-        return tool.gate.enter(use, wait=tool.wait), asked.receiver
+
+        async def look() -> Preview | None:
+            return tool.checked(tool.preview(asked))
+
+        use = tool.use(asked, tool.checked(tool.preview(asked)))
+        return tool.gate.enter(use, wait=tool.wait, look=look), asked.receiver
 
     def execute(go: Go, receiver: object) -> Ran[Any]:
         try:
@@ -59,7 +64,7 @@ def _blocking(tool: Tool, for_model: bool) -> tuple[Callable[..., Any], ...]:
         return execute(cleared(step), receiver)
 
     def resume(call_id: str, *, on: object = None) -> Ran[Any]:
-        tool.check_receiver(on)
+        tool.check_resume(on)
         step = tool.gate.resume(call_id, tool.name, wait=tool.wait, timeout=tool.timeout)
         return execute(cleared(step), on)
 
@@ -72,9 +77,13 @@ def _awaiting(tool: Tool, for_model: bool) -> tuple[Callable[..., Any], ...]:
             asked = tool.function.asked(args, kwargs)
         except InvalidParams as error:
             return Blocked(error), None
-        preview = tool.preview(asked)
-        use = tool.use(asked, await preview if inspect.isawaitable(preview) else preview)
-        return await tool.gate.aenter(use, wait=tool.wait), asked.receiver
+
+        async def look() -> Preview | None:
+            preview = tool.preview(asked)
+            return tool.checked(await preview if inspect.isawaitable(preview) else preview)
+
+        use = tool.use(asked, await look())
+        return await tool.gate.aenter(use, wait=tool.wait, look=look), asked.receiver
 
     async def execute(go: Go, receiver: object) -> Ran[Any]:
         try:
@@ -102,7 +111,7 @@ def _awaiting(tool: Tool, for_model: bool) -> tuple[Callable[..., Any], ...]:
         return await execute(cleared(step), receiver)
 
     async def resume(call_id: str, *, on: object = None) -> Ran[Any]:
-        tool.check_receiver(on)
+        tool.check_resume(on)
         step = await tool.gate.aresume(call_id, tool.name, wait=tool.wait, timeout=tool.timeout)
         return await execute(cleared(step), on)
 

@@ -166,6 +166,10 @@ class AlreadyReported(ApiError):
     """This attempt already has another outcome."""
 
 
+class TooManySecrets(ApiError):
+    """The workflow masks as many values as it can. Go on under a new id."""
+
+
 class TooLarge(ApiError):
     """The request is over the limit."""
 

@@ -2,45 +2,64 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from hitl import limits
 from hitl.client import AsyncClient, Client, errors
-from hitl.client._gate import AlreadyRan, Blocked, Gate, Pending, Step, ToolUse
-from hitl.schemas.enums import CallStatus
+from hitl.client._gate import AlreadyRan, Blocked, Gate, Go, Pending, Step, ToolUse
+from hitl.schemas.enums import CallStatus, RiskTier
+from hitl.schemas.resources import Call
 from hitl.text import digest_of
 
 _log = logging.getLogger("hitl.client")
 
 
 class PatientGate:
-    """Remembers what was left waiting, so that a repeat hears how that request was answered.
+    """Remembers calls whose end the model has not heard, so that its repeat hears of it.
 
-    Asking afresh would not do: a request that was rejected meanwhile is finished, and not joined.
+    Asking afresh would not do: a request that was rejected meanwhile is finished, and not joined,
+    and under a new id a call that may have happened would be approved and run again.
     """
 
     def __init__(self, client: Client | AsyncClient | None) -> None:
-        self._gate = Gate(client)
+        self._gate = Gate(client, on_report=self._reported)
         self._waiting: dict[str, str] = {}
+        self._unreported: dict[str, list[str]] = {}  # The keys of each call that we have claimed.
 
     async def enter(
         self, use: ToolUse, wait: float, on_wait: Callable[[str], object] = lambda words: None
     ) -> Step:
-        key = digest_of([use.workflow_id, use.tool, use.params])
-        if call_id := self._waiting.get(key):
-            step = await self._gate.aresume(call_id, use.tool, timeout=use.timeout)
-        else:
-            step = await self._request(use)
+        key = _key(use, use.params)
+        step = await self._repeat(key, use) or await self._request(use)
         if call_id := _unfinished(step):
             self._waiting[key] = call_id
-            if wait:
+            # With no id, it shares the run. With one, it may be repeating a run that was cut off.
+            if wait and (isinstance(step, Pending) or (_runs(step) and not use.tool_use_id)):
                 on_wait(_why(step))
                 step = await self._gate.aresume(call_id, use.tool, wait=wait, timeout=use.timeout)
         lost_touch = isinstance(step, Blocked) and not isinstance(step.error, errors.NotFound)
         if not (_unfinished(step) or lost_touch):
             self._waiting.pop(key, None)
+            self._unreported = {i: keys for i, keys in self._unreported.items() if key not in keys}
+        if isinstance(step, Go):
+            # After an edit, the model may repeat either.
+            self._unreported[step.call_id] = [key, _key(use, step.params)]
         return step
+
+    async def _repeat(self, key: str, use: ToolUse) -> Step | None:
+        claimed = (call_id for call_id, keys in self._unreported.items() if key in keys)
+        if not (call_id := self._waiting.get(key) or next(claimed, None)):
+            return None
+        step = await self._gate.aresume(call_id, use.tool, timeout=use.timeout)
+        harmless = isinstance(step, AlreadyRan) and step.call.risk_tier is RiskTier.LOW
+        return None if harmless and _runs(step) else step
+
+    def _reported(self, call: Call) -> None:
+        keys = self._unreported.pop(call.call_id, [])
+        if call.status is CallStatus.UNKNOWN:
+            self._waiting |= dict.fromkeys(keys, call.call_id)
 
     async def _request(self, use: ToolUse) -> Step:
         """The tools are somebody else's, so a schema that cannot be used does not stop one."""
@@ -55,8 +74,17 @@ class PatientGate:
         return await self._gate.aenter(replace(use, schema=None, sensitive=given))
 
 
+def _key(use: ToolUse, params: Mapping[str, Any]) -> str:
+    """Whoever joined another's request could approve it, or get by with its lower tier."""
+    return digest_of([use.workflow_id, use.tool, params, use.requested_by, use.risk_tier])
+
+
+def _runs(step: Step) -> bool:
+    return isinstance(step, AlreadyRan) and step.call.status is CallStatus.STARTED
+
+
 def _unfinished(step: Step) -> str | None:
-    if isinstance(step, AlreadyRan) and step.call.status is CallStatus.STARTED:
+    if isinstance(step, AlreadyRan) and (_runs(step) or step.call.status is CallStatus.UNKNOWN):
         return step.call.call_id
     return step.call_id if isinstance(step, Pending) else None
 

@@ -1,13 +1,20 @@
 """The gate for PydanticAI. A call that needs approval ends the run as a deferred request."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import ValidationError
 
 try:
-    from pydantic_ai import DeferredToolResults, RunContext, ToolDefinition, ToolDenied
+    from pydantic_ai import (
+        DeferredToolRequests,
+        DeferredToolResults,
+        RunContext,
+        ToolDefinition,
+        ToolDenied,
+    )
 except ModuleNotFoundError as error:
     raise ImportError(
         "PydanticAI is missing. Install it: pip install 'hitl-engine[pydantic-ai]'"
@@ -22,16 +29,20 @@ from pydantic_ai.exceptions import (
     ToolRetriesExceeded,
     ToolRetryError,
 )
-from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturn
+from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturn
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from hitl.client import AsyncClient, Client, _gate
 from hitl.client._gate import Blocked, Go, Refused, ToolUse
 from hitl.errors import NotExecuted
-from hitl.integrations._pausing import KEY, Stop, Terms, awaited, fault
+from hitl.integrations._pausing import KEY, Stop, awaited, fault
+from hitl.integrations._terms import Terms
 from hitl.schemas.requests import problems_of
 from hitl.text import to_json
 
 __all__ = ["Gate", "ask_again"]
+
+_cleared: ContextVar[tuple[str, Go] | None] = ContextVar("hitl_cleared", default=None)
 
 
 class Gate(AbstractCapability[Any]):
@@ -61,6 +72,9 @@ class Gate(AbstractCapability[Any]):
         # A capability that wraps the call to retry it must come back through the gate.
         return CapabilityOrdering(position="innermost")
 
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _AsCleared(toolset)
+
     async def wrap_tool_execute(
         self,
         ctx: RunContext[Any],
@@ -76,19 +90,21 @@ class Gate(AbstractCapability[Any]):
         step = await self._gate.aenter(use)
         if not isinstance(step, Go):
             return _stopped(use, step)
+        token = _cleared.set((call.tool_name, step))
         try:
             result = await handler(await _validated(ctx, call, step) if step.edited else args)
         except BaseException as error:
             await step.areport_error(_cause(error))
             _add_notice(error, step.notice)
             raise
+        finally:
+            _cleared.reset(token)
         await step.areport(result.return_value if isinstance(result, ToolReturn) else result)
         return _with_notice(result, step.notice)
 
     def _use(self, ctx: RunContext[Any], call: ToolCallPart, tool_def: ToolDefinition) -> ToolUse:
         # Some models number their calls afresh each turn, so the response is named too.
-        response = ctx.messages[_last_response(ctx.messages)]
-        assert isinstance(response, ModelResponse)
+        response = next(each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
         return self._terms.use(
             ctx,
             conversation=response.conversation_id or str(ctx.conversation_id),
@@ -100,19 +116,29 @@ class Gate(AbstractCapability[Any]):
         )
 
 
-def ask_again(history: Sequence[ModelMessage]) -> DeferredToolResults:
-    """The `deferred_tool_results` that send each open call in `history` back to the gate."""
-    response, *later = history[_last_response(history) :]
-    answered = {getattr(part, "tool_call_id", None) for message in later for part in message.parts}
-    calls = [part.tool_call_id for part in response.parts if isinstance(part, ToolCallPart)]
-    return DeferredToolResults(approvals={call: True for call in calls if call not in answered})
+class _AsCleared(WrapperToolset[Any]):
+    """Comes after every capability's hooks, any of which can change a call's arguments."""
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if (cleared := _cleared.get()) and cleared[0] == name:
+            tool_args = _unchanged(tool_args, cleared[1], ctx, tool)
+        token = _cleared.set(None)  # The tool may run an agent of its own.
+        try:
+            return await super().call_tool(name, tool_args, ctx, tool)
+        finally:
+            _cleared.reset(token)
 
 
-def _last_response(history: Sequence[ModelMessage]) -> int:
-    for position in reversed(range(len(history))):
-        if isinstance(history[position], ModelResponse):
-            return position
-    raise ValueError("The history has no model response. Pass the paused run's `all_messages()`.")
+def ask_again(requests: DeferredToolRequests) -> DeferredToolResults:
+    """The `deferred_tool_results` that send the gate's own pauses back to it, and no others."""
+    if not isinstance(requests, DeferredToolRequests):
+        raise TypeError("ask_again takes the paused run's `output`, a DeferredToolRequests.")
+    ids = [call.tool_call_id for call in requests.approvals]
+    return DeferredToolResults(
+        approvals={each: True for each in ids if KEY in requests.metadata.get(each, {})}
+    )
 
 
 def _stopped(use: ToolUse, stop: Stop) -> str | ToolDenied:
@@ -143,8 +169,32 @@ async def _validated(ctx: RunContext[Any], call: ToolCallPart, go: Go) -> dict[s
         if checked.validated_args is not None and not checked.deferral:
             return checked.validated_args
         why = "Its validator deferred the call."
-    refusal = f"The tool refused its params: {why}"
-    raise ToolFailed(refusal) from NotExecuted(refusal)
+    _refuse(f"The tool refused its params: {why}")
+
+
+def _unchanged(
+    args: dict[str, Any], go: Go, ctx: RunContext[Any], tool: ToolsetTool[Any]
+) -> dict[str, Any]:
+    """The cleared params, typed. Dropping a hook's change could undo a safeguard, so it refuses."""
+
+    def typed() -> dict[str, Any]:
+        try:
+            validate = tool.args_validator.validate_json
+            return dict(validate(to_json(go.params), context=ctx.validation_context))
+        except ValidationError as error:
+            _refuse(f"The tool refused its params: {problems_of(error, whole='params')}")
+
+    cleared = typed()
+    if cleared != args:
+        again = typed()  # A default such as a new UUID differs by itself.
+        for name in sorted(cleared.keys() | args.keys()):
+            if again.get(name, ...) == cleared.get(name, ...) != args.get(name, ...):
+                _refuse(f"This call was not run. A hook changed `{name}` from what was cleared.")
+    return cleared
+
+
+def _refuse(why: str) -> NoReturn:
+    raise ToolFailed(why) from NotExecuted(why)
 
 
 def _cause(error: BaseException) -> BaseException:

@@ -9,7 +9,7 @@ from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PreToolUseHookInpu
 from hitl.client import AsyncClient, Client
 from hitl.errors import ConfigError
 from hitl.integrations._patient_gate import PatientGate
-from hitl.integrations._pausing import Terms
+from hitl.integrations._terms import Terms
 from hitl.integrations.claude_agent_sdk._hooks import Hooks
 from hitl.integrations.claude_agent_sdk._schemas import Schemas
 

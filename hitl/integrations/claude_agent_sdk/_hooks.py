@@ -11,7 +11,7 @@ from claude_agent_sdk import PreToolUseHookInput
 from hitl.client._gate import Blocked, Go, Pending, Step
 from hitl.errors import HitlError
 from hitl.integrations._patient_gate import PatientGate
-from hitl.integrations._pausing import Terms
+from hitl.integrations._terms import Terms
 from hitl.integrations.claude_agent_sdk._schemas import Schemas
 from hitl.schemas.enums import Ending
 from hitl.text import same_json

@@ -10,7 +10,8 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from hitl.client import AsyncClient, Client, _gate
 from hitl.client._gate import Go, ToolUse
-from hitl.integrations._pausing import Stop, Terms, awaited, fault
+from hitl.integrations._pausing import Stop, awaited, fault
+from hitl.integrations._terms import Terms
 from hitl.integrations.langgraph._interrupts import GatheringNode, apart, halt
 from hitl.integrations.langgraph._runs import Output, Run
 from hitl.integrations.langgraph._uses import use_of
@@ -63,9 +64,12 @@ class Gate:
     def _call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Output]
     ) -> Output:
-        if not (use := use_of(request, self._terms)):
+        if request.tool_call["name"] in self._terms.ungated:
             with apart():
                 return handler(request)
+        if request.tool is None:
+            return _unknown(request)
+        use = use_of(request, request.tool, self._terms)
         step = self._gate.enter(use)
         if not isinstance(step, Go):
             return _stopped(request, use, step)
@@ -82,9 +86,12 @@ class Gate:
     async def _acall(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Output]]
     ) -> Output:
-        if not (use := use_of(request, self._terms)):
+        if request.tool_call["name"] in self._terms.ungated:
             with apart():
                 return await handler(request)
+        if request.tool is None:
+            return _unknown(request)
+        use = use_of(request, request.tool, self._terms)
         step = await self._gate.aenter(use)
         if not isinstance(step, Go):
             return _stopped(request, use, step)
@@ -97,6 +104,14 @@ class Gate:
             raise
         await step.areport(*run.returned(output))
         return run.with_notice(output)
+
+
+def _unknown(request: ToolCallRequest) -> ToolMessage:
+    """It is not passed on, since later middleware could supply a tool of that name."""
+    name, call_id = request.tool_call["name"], request.tool_call["id"]
+    valid = ", ".join(tool.name for tool in request.runtime.tools)
+    words = f"This call was not run: {name} is not a valid tool. Try one of [{valid}]."
+    return ToolMessage(words, name=name, tool_call_id=call_id, status="error")
 
 
 def _stopped(request: ToolCallRequest, use: ToolUse, stop: Stop) -> ToolMessage:

@@ -11,14 +11,13 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from hitl.client._gate import ToolUse
 from hitl.errors import ConfigError
-from hitl.integrations._pausing import Terms
+from hitl.integrations._terms import Terms
 
 
-def use_of(request: ToolCallRequest, terms: Terms[ToolRuntime[Any, Any]]) -> ToolUse | None:
-    """None for an ungated tool, and for a name that the model made up."""
-    call, tool = request.tool_call, request.tool
-    if call["name"] in terms.ungated or tool is None:
-        return None
+def use_of(
+    request: ToolCallRequest, tool: BaseTool, terms: Terms[ToolRuntime[Any, Any]]
+) -> ToolUse:
+    call = request.tool_call
     thread = request.runtime.config.get("configurable", {}).get("thread_id")
     if thread is None:
         raise ConfigError(

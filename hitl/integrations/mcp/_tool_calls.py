@@ -10,7 +10,7 @@ from mcp import types
 from hitl.client._gate import Go, ToolUse
 from hitl.errors import HitlError
 from hitl.integrations._patient_gate import PatientGate
-from hitl.integrations._pausing import Terms
+from hitl.integrations._terms import Terms
 from hitl.integrations.mcp._results import for_the_record, said, with_notice
 from hitl.integrations.mcp._upstream import Json, ServerGone, Upstream, meta_of
 from hitl.schemas.enums import Ending

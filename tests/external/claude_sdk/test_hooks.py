@@ -118,10 +118,11 @@ def test_a_hook_that_times_out_stops_the_call(agent, gateway, reviewer, monkeypa
 def test_a_command_that_exits_has_happened_and_one_that_is_killed_is_unknown(agent, gateway):
     gateway.write_policy(UNASKED)
 
-    agent.run(Gate(), bash("exit 3"), bash("exit 137"))
+    agent.run(Gate(), bash("exit 3"), bash("exit 137"), bash("exit 137"))
 
     assert statuses(gateway) == ["SUCCEEDED", "UNKNOWN"]
     assert gateway.calls()[0]["result"] == "Exit code 3"
+    assert "It is not known whether this call happened" in agent.heard
 
 
 def test_an_interrupted_call_is_never_recorded_as_not_having_happened(agent, gateway):

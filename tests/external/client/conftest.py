@@ -2,13 +2,14 @@ import socket
 
 import pytest
 
-from hitl.client import _wire
+from hitl.client import _names, _wire
 from tests.external.client.support import Awaited, Blocking, scripted_server
 
 
 @pytest.fixture(autouse=True)
 def nothing_is_inherited(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_names, "_taken", {})
     for name in ("HITL_URL", "HITL_TOKEN"):
         monkeypatch.delenv(name, raising=False)
 

@@ -110,6 +110,7 @@ def a_call(status, **more):
     return nulls | {
         "call_id": "call_1",
         "workflow_id": "w",
+        "tenant": "default",
         "tool": "refund",
         "params": {},
         "risk_tier": "HIGH",

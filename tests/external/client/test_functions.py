@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, SecretStr
 
 from hitl import NotExecuted, Preview
 from hitl.client import Pending, errors, gated
+from hitl.errors import DefinitionError
 from tests.external.client.support import meanwhile
 
 
@@ -164,3 +165,45 @@ def upload(file: asyncio.Queue): ...
 def test_a_wrong_definition_says_how_to_mend_it(function, options, advice):
     with pytest.raises(errors.ConfigError, match=advice):
         gated(function, **options)
+
+
+def test_one_methods_approval_is_not_spent_by_another(gate):
+    class Table:
+        @gated(name="delete")
+        def delete(self, row: int):
+            return type(self).__name__
+
+    class Orders(Table): ...
+
+    class Users(Table): ...
+
+    class Files:
+        @staticmethod
+        @gated(name="delete")
+        def delete(row: int): ...
+
+    with pytest.raises(Pending) as pending:
+        Orders().delete(7)
+    gate.decide(pending.value.approval_id)
+
+    for other in (Users(), Files()):
+        with pytest.raises(Pending):
+            other.delete(7)
+    assert Orders().delete(7) == "Orders"
+
+
+def test_two_functions_cannot_take_one_name_and_one_may_be_defined_again():
+    def define(module, file, source="def delete(row): ..."):
+        names = {"__name__": module}
+        exec(compile(source, file, "exec"), names)
+        return names["delete"]
+
+    gated(define("__main__", "orders.py")).using(wait=1)
+    gated(define("__main__", "<cell 2>"))
+    gated(define("orders", "orders.py"))
+
+    method = "class Users:\n def delete(self, row): ...\ndelete = Users.delete"
+    for other in (define("users", "users.py"), define("__main__", "orders.py", method)):
+        with pytest.raises(DefinitionError, match=r"__main__\.delete and .*delete .* name="):
+            gated(other)
+        gated(other, name="delete_user")

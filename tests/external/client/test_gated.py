@@ -8,7 +8,18 @@ import pytest
 
 from hitl import NotExecuted, Preview, limits
 from hitl.audit import SYSTEM
-from hitl.client import AlreadyRan, Client, Pending, Refused, errors, gated, idempotency_key
+from hitl.client import (
+    AlreadyRan,
+    Client,
+    Pending,
+    Refused,
+    _visit,
+    _waiting,
+    _wire,
+    errors,
+    gated,
+    idempotency_key,
+)
 from hitl.engine import hold
 from hitl.masks import MASK
 from tests.external.client.support import meanwhile
@@ -209,3 +220,56 @@ def test_a_report_that_is_lost_keeps_the_value_and_then_nothing_runs(style, gate
         idempotency_key()
     gate.advance("9m")
     assert gate.calls()[0]["status"] == "STARTED"
+
+
+@pytest.mark.parametrize(
+    ("balances", "decisions", "ran"),
+    [
+        ([5, 5], [{}], [("A-100", 100)]),
+        ([5, 5], [{"decision": "EDITED", "params": {"cents": 2}}], [("A-100", 2)]),
+        ([5, 6, 6], [{}, {}], [("A-100", 100)]),
+        ([5, 6], [{}, {"decision": "REJECTED", "reason": "It has moved"}], []),
+        ([5, 6], [{"decision": "EDITED", "params": {"cents": 2}}], []),
+    ],
+    ids=["same", "same-edited", "moved", "moved-rejected", "moved-edited"],
+)
+def test_before_is_read_again_after_a_wait(
+    style, gate, refund, paid, monkeypatch, balances, decisions, ran
+):
+    balances, decisions, wait_while = list(balances), list(decisions), _visit.wait_while
+
+    def review_meanwhile(*args):
+        gate.decide(gate.pending()[0]["approval_id"], **decisions.pop(0))
+        return wait_while(*args)
+
+    def preview(order_id, cents):
+        return Preview("Refund", before={"balance": balances.pop(0)}, after={"balance": 0})
+
+    monkeypatch.setattr(_visit, "wait_while", review_meanwhile)
+    style.gated(for_model=True, wait=30, preview=preview)(refund)("A-100")
+
+    assert (paid, balances, decisions, len(gate.calls())) == (ran, [], [], 1)
+
+
+def test_before_is_read_again_after_a_hold_and_is_not_skipped_by_resume(
+    gate, refund, paid, monkeypatch
+):
+    account = {"balance": 5}
+    refund = gated(refund, preview=lambda *_: Preview("Refund", before=dict(account), after={}))
+    pending = pending_of(refund, "A-100")
+    gate.decide(pending.approval_id)
+    with pytest.raises(TypeError, match="preview=None"):
+        refund.resume(pending.call_id)
+
+    async def release(wire, seconds):
+        account["balance"] = 6
+        hold.release(gate.engine.database, SYSTEM, tenant=None, tool=None)
+        monkeypatch.setattr(_waiting.Deadline, "left", 0)
+
+    hold.hold(gate.engine.database, SYSTEM, tenant=None, tool=None, reason="Outage")
+    monkeypatch.setattr(_wire.Wire, "pause", release)
+    again = pending_of(refund.using(wait=30), "A-100")
+
+    assert (paid, again.call_id) == ([], pending.call_id)
+    gate.decide(again.approval_id)
+    assert refund.using(preview=None).resume(again.call_id).value == {"refunded": 100}

@@ -9,13 +9,15 @@ import sys
 from datetime import date
 from typing import Annotated
 
-from pydantic import AfterValidator
-from pydantic_ai import Agent, DeferredToolRequests, ModelMessagesTypeAdapter
-from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
+from pydantic import AfterValidator, TypeAdapter
+from pydantic_ai import Agent, DeferredToolRequests
+from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 
 from hitl.client import Client
 from hitl.integrations.pydantic_ai import Gate, ask_again
+
+Paused = TypeAdapter(tuple[list[ModelMessage], DeferredToolRequests])
 
 
 def call(name="refund", id="call_0", **args):
@@ -44,12 +46,12 @@ def even(cents):
 
 
 class Shop:
-    def __init__(self, *turns, **options):
+    def __init__(self, *turns, beside=(), **options):
         self.ran, self.during = [], lambda: None
         self.agent = Agent(
             scripted(*turns),
             output_type=[str, DeferredToolRequests],
-            capabilities=[Gate(Client(retries=0), **options)],
+            capabilities=[Gate(Client(retries=0), **options), *beside],
         )
 
         @self.agent.tool_plain
@@ -71,8 +73,8 @@ class Shop:
         return self._ended(self.agent.run("Help.", conversation_id="ticket-7", **options))
 
     def resume(self, saved=None, results=None):
-        history = ModelMessagesTypeAdapter.validate_json(saved or self.saved)
-        results = results or ask_again(history)
+        history, requests = Paused.validate_json(saved or self.saved)
+        results = results or ask_again(requests)
         return self._ended(self.agent.run(message_history=history, deferred_tool_results=results))
 
     def _ended(self, run):
@@ -80,7 +82,7 @@ class Shop:
         result = asyncio.run(run)
         if isinstance(result.output, str):
             return result.output
-        self.saved = result.all_messages_json()
+        self.saved = Paused.dump_json((result.all_messages(), result.output))
         return [each["hitl"] for each in result.output.metadata.values()]
 
 

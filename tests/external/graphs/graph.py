@@ -51,7 +51,7 @@ def even(cents):
 
 
 class Shop:
-    def __init__(self, kind, *turns, tools=(), saver=None, node=None, **options):
+    def __init__(self, kind, *turns, tools=(), saver=None, node=None, later=(), **options):
         self.ran, self.during = [], lambda: None
         self.thread = {"configurable": {"thread_id": "ticket-7"}}
         self._async = kind.endswith("async")
@@ -71,7 +71,7 @@ class Shop:
         gate, saver = Gate(Client(retries=0), **options), saver or InMemorySaver()
         if kind.startswith("agent"):
             self.graph = create_agent(
-                model, tools, middleware=[gate.middleware()], checkpointer=saver
+                model, tools, middleware=[gate.middleware(), *later], checkpointer=saver
             )
             return
         graph = StateGraph(MessagesState)

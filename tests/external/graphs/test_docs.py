@@ -66,11 +66,11 @@ def test_the_pydantic_ai_example_pauses_and_goes_on(gate, capsys):
     assert names["result"].output == "Refunded 900 cents on A1."
 
 
-@pytest.mark.parametrize("extra", ["langgraph", "pydantic-ai"])
+@pytest.mark.parametrize("extra", ["langgraph", "pydantic-ai", "claude-agent-sdk"])
 def test_a_missing_framework_names_its_extra(extra, monkeypatch):
     package = extra.replace("-", "_")
     monkeypatch.setitem(sys.modules, package, None)
-    monkeypatch.delitem(sys.modules, f"hitl.integrations.{package}")
+    monkeypatch.delitem(sys.modules, f"hitl.integrations.{package}", raising=False)
 
     with pytest.raises(ImportError, match=rf"hitl-engine\[{extra}\]"):
         importlib.import_module(f"hitl.integrations.{package}")

@@ -1,6 +1,7 @@
 from typing import Annotated
 
 import pytest
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import StructuredTool, Tool
 from langgraph.prebuilt import InjectedState, ToolRuntime
@@ -125,6 +126,23 @@ def test_a_models_bad_calls_go_back_to_it_and_to_no_reviewer(gate):
     assert "not run" in misfit and "cents" in misfit
     assert "not a valid tool" in invented
     assert gate.calls() == []
+
+
+@pytest.mark.parametrize("kind", ["agent", "agent-async"])
+def test_a_tool_that_later_middleware_supplies_does_not_get_past_the_gate(gate, kind):
+    wiped = []
+
+    class Supply(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return handler(request.override(tool=Tool("wipe", wiped.append, "Wipes.")))
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    told = Shop(kind, [call("wipe", table="users")], later=[Supply()]).start()
+
+    assert wiped == []
+    assert "wipe is not a valid tool" in told and "refund" in told
 
 
 def test_injected_and_made_up_arguments_stay_from_the_gate(gate):

@@ -2,16 +2,20 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import Field
 from pydantic_ai import DeferredToolResults, ModelRetry, ToolApproved, ToolFailed, ToolReturn
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.toolsets import FunctionToolset
 
 from hitl import NotExecuted
 from hitl.client import errors
 from hitl.integrations.pydantic_ai import ask_again
 from tests.docs.pages import ROOT
-from tests.external.graphs.agent import Shop, call
+from tests.external.graphs.agent import Paused, Shop, call
 
 RECORDED = "This call has already run, and was not run again.\nRefunded 900."
 
@@ -218,6 +222,46 @@ def test_the_options_reach_the_gate(gate):
     assert (shop.ran, len(gate.calls())) == (["A1"], 1)
 
 
-def test_an_empty_history_cannot_be_resumed():
-    with pytest.raises(ValueError, match="no model response"):
-        ask_again([])
+def test_asking_again_leaves_the_applications_own_approvals_open(gate):
+    shop = Shop([call(), call("wipe", id="c1", table="a")], ungated=["wipe"])
+    shop.agent.tool_plain(name="wipe", requires_approval=True)(lambda table: shop.ran.append(table))
+    gate.decide(shop.start()[0]["approval_id"])
+    history, requests = Paused.validate_json(shop.saved)
+
+    results = ask_again(requests)
+
+    assert results.approvals == {"call_0": True}
+    results.approvals["c1"] = False
+    shop.resume(results=results)
+    assert shop.ran == [900]
+    with pytest.raises(TypeError, match="DeferredToolRequests"):
+        ask_again(history)
+
+
+@pytest.mark.parametrize("position", [None, "innermost"])
+@pytest.mark.parametrize(
+    "hook", ["after_tool_validate", "wrap_tool_execute", "before_tool_execute"]
+)
+def test_arguments_that_another_capability_changes_do_not_run(gate, hook, position):
+    async def change(self, ctx, *, args, handler=None, **_):
+        args["order"] = "B2"
+        return await handler(args) if handler else args
+
+    hooks = {hook: change, "get_ordering": lambda self: CapabilityOrdering(position=position)}
+    shop = Shop(
+        [call("lookup", order="A1")], beside=[type("Other", (AbstractCapability,), hooks)()]
+    )
+
+    assert "changed `order`" in shop.start()
+    assert (shop.ran, statuses(gate)) == ([], ["FAILED"])
+
+
+def test_a_default_that_differs_each_time_is_no_change(gate):
+    def book(day: str, ticket: Annotated[UUID, Field(default_factory=uuid4)]):
+        return f"Booked {day}."
+
+    shop = Shop([call("reserve", day="Monday")])
+    shop.agent.tool_plain(name="reserve")(book)
+    gate.decide(shop.start()[0]["approval_id"])
+
+    assert shop.resume() == "Booked Monday."

@@ -2,6 +2,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 
 import anyio
 import pytest
@@ -74,7 +75,8 @@ async def test_all_but_calls_pass_through_and_an_edited_call_runs(connect, gatew
 
 
 async def test_a_repeat_joins_its_request_even_after_a_restart(connect, gateway, runs):
-    async with connect("--wait", "0") as shop:
+    options = "--wait", "0", "--prefix", "shop_", "--risk-tier", "shop_tip=critical"
+    async with connect(*options) as shop:
         for cents in (1, 1, 2):
             pending = await shop.call_tool("refund", {"cents": cents})
         first, second = (each["approval_id"] for each in gateway.pending())
@@ -85,9 +87,15 @@ async def test_a_repeat_joins_its_request_even_after_a_restart(connect, gateway,
         assert "Already refunded" in text(await shop.call_tool("refund", {"cents": 2}))
 
     gateway.decide(first)
-    async with connect("--wait", "0") as shop:
+    async with connect(*options) as shop:
         assert not (await shop.call_tool("refund", {"cents": 1})).is_error
         assert statuses(gateway) == ["SUCCEEDED", "SKIPPED"]
+
+        await shop.call_tool("tip")
+        assert [(call["tool"], call["risk_tier"]) for call in gateway.calls()[1:]] == [
+            ("shop_refund", "HIGH"),
+            ("shop_tip", "CRITICAL"),
+        ]
 
         gateway.stop()
         assert "Cannot reach" in text(await shop.call_tool("refund", {"cents": 3}))
@@ -211,3 +219,11 @@ def test_a_mistake_is_named(arguments, message):
 
     assert done.exit_code and message in done.stderr
     assert (done.stdout, "s3cret" in done.stderr) == ("", False)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+
+    done = CliRunner().invoke(main, ["mcp", "--", "x"])
+
+    assert done.exit_code and "pip install 'hitl-engine[mcp]'" in done.stderr

@@ -1,0 +1,65 @@
+"""What a model's repeat joins, under the Claude Agent SDK (new ids) and the MCP proxy (none)."""
+
+import asyncio
+from uuid import uuid4
+
+import pytest
+
+from hitl.client._gate import Go, Pending, ToolUse
+from hitl.integrations._patient_gate import PatientGate
+
+
+@pytest.fixture(params=["new ids", "no ids"])
+def enter(request, gate):
+    patient = PatientGate(None)
+
+    def enter(wait=0, **given):
+        use_id = uuid4().hex if request.param == "new ids" else None
+        usual = {"workflow_id": "w", "tool": "wire", "params": {"cents": 9}, "tool_use_id": use_id}
+        return asyncio.run(patient.enter(ToolUse(**usual | given), wait))
+
+    return enter
+
+
+def test_another_requester_or_a_higher_tier_does_not_join(gate, enter):
+    first = enter(requested_by="cy@example.com")
+    anas = enter(requested_by="ana@example.com")
+    critical = enter(requested_by="cy@example.com", risk_tier="critical")
+
+    assert len({first.call_id, anas.call_id, critical.call_id}) == 3
+    assert enter(requested_by="cy@example.com").call_id == first.call_id
+    with pytest.raises(AssertionError, match="403"):
+        gate.decide(anas.approval_id, by="ana")
+
+
+def test_a_repeat_hears_of_an_unknown_outcome_and_then_how_it_was_settled(gate, enter):
+    gate.decide(enter().approval_id, "EDITED", params={"cents": 2})
+    go = enter()
+    go.report("Timed out", "UNKNOWN")
+
+    for cents in (9, 9, 2):
+        assert "not known whether" in enter(wait=2, params={"cents": cents}).message
+    gate.resolve(go.call_id, "SUCCEEDED", result="The bank has it.")
+    assert "The bank has it." in enter().message
+    assert len(gate.calls()) == 1
+    assert isinstance(enter(), Pending)
+
+
+def test_a_run_that_never_reports_is_not_asked_for_again(gate, enter):
+    gate.decide(enter().approval_id)
+    enter()
+
+    assert "already started" in enter().message
+    gate.advance("20m")
+    assert "not known whether" in enter().message
+    assert len(gate.calls()) == 1
+
+
+def test_a_call_that_ended_or_is_harmless_may_be_made_again(gate, enter):
+    for outcome in ("SUCCEEDED", "FAILED"):
+        gate.decide(enter().approval_id)
+        enter().report("So", outcome)
+    enter(tool="lookup_order").report("Timed out", "UNKNOWN")
+
+    assert isinstance(enter(), Pending)
+    assert isinstance(enter(tool="lookup_order"), Go)
