@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from hitl import limits
+from hitl.calls import records
 from hitl.schemas.enums import CallStatus
 from hitl.store.database import Tx
 from hitl.store.tables import NOW, CallRow, WorkflowRow
@@ -13,7 +14,9 @@ _EXTERNAL = sa.select(CallRow).where(CallRow.checkpoint_id.is_(None))
 _THEIRS = _EXTERNAL.where(CallRow.workflow_key == sa.bindparam("key"))
 _IS_OPEN = CallRow.status.in_([sa.literal_column(f"'{each}'") for each in _OPEN])
 _ALL_OPEN = _THEIRS.where(_IS_OPEN)
-_NAMED = _THEIRS.where(CallRow.tool_use_id == sa.bindparam("use_id"))
+_NAMED = _THEIRS.with_only_columns(CallRow.call_id).where(
+    CallRow.tool_use_id == sa.bindparam("use_id")
+)
 _ALIKE = _ALL_OPEN.where(
     CallRow.request_digest == sa.bindparam("digest"), CallRow.tool_use_id.is_(None)
 )
@@ -23,7 +26,9 @@ _AN_UNKNOWN = _THEIRS.where(CallRow.status == CallStatus.UNKNOWN).limit(1)
 
 
 def named(tx: Tx, workflow: WorkflowRow, tool_use_id: str) -> CallRow | None:
-    return tx.first(_NAMED, key=workflow.key, use_id=tool_use_id)
+    """There is usually none, and that is quicker to learn from one column."""
+    call_id = tx.value(_NAMED, key=workflow.key, use_id=tool_use_id)
+    return records.get(tx, call_id) if call_id else None
 
 
 def open_and_unnamed(tx: Tx, workflow: WorkflowRow, request_digest: str) -> list[CallRow]:

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
 from typing import Any, Generic, TypeVar
 
 from hitl import limits
@@ -12,6 +14,8 @@ from hitl.client._gate import ToolUse
 from hitl.schemas.requests import ID_PATTERN
 
 Context = TypeVar("Context")
+
+_log = logging.getLogger("hitl.client")
 
 
 class Terms(Generic[Context]):
@@ -32,6 +36,18 @@ class Terms(Generic[Context]):
             tool: _names(f"sensitive[{tool!r}]", names) for tool, names in (sensitive or {}).items()
         }
         self._workflow_id, self._requested_by, self._timeout = workflow_id, requested_by, timeout
+        self._unchecked = {*self._risk_tiers, *self._sensitive}
+
+    def check_names(self, tools: Collection[str]) -> None:
+        """Only a warning, and only once: one gate may serve several sets of tools."""
+        named, self._unchecked = self._unchecked, set()
+        for name in sorted(named - set(tools)):
+            meant = "".join(
+                f" Did you mean {each!r}?" for each in get_close_matches(name, tools, 1)
+            )
+            _log.warning(
+                "A tier or a mask is set for %r, and there is no such tool.%s", name, meant
+            )
 
     def use(
         self,

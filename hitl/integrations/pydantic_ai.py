@@ -103,6 +103,8 @@ class Gate(AbstractCapability[Any]):
         return _with_notice(result, step.notice)
 
     def _use(self, ctx: RunContext[Any], call: ToolCallPart, tool_def: ToolDefinition) -> ToolUse:
+        if ctx.tool_manager and ctx.tool_manager.tools:
+            self._terms.check_names(ctx.tool_manager.tools)
         # Some models number their calls afresh each turn, so the response is named too.
         response = next(each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
         return self._terms.use(

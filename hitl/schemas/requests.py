@@ -91,7 +91,9 @@ class StartRequest(Request):
     input: Message
     workflow_id: Id | None = None
     requested_by: Person | None = None
-    metadata: Annotated[dict[str, Any], _at_most(limits.METADATA_BYTES)] = Field(default_factory=dict)
+    metadata: Annotated[dict[str, Any], _at_most(limits.METADATA_BYTES)] = Field(
+        default_factory=dict
+    )
 
 
 class MessageRequest(Request):

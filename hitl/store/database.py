@@ -104,8 +104,8 @@ class Database:
             f"{_TIMEOUTS}SET LOCAL idle_in_transaction_session_timeout = {idle_ms}; "
             "SET LOCAL timezone = 'UTC'; "
             # A server tuned for speed could forget a STARTED that it had confirmed.
-            "SELECT set_config('synchronous_commit', 'on', true) "
-            "WHERE current_setting('synchronous_commit') = 'off'; SELECT hitl.now()"
+            "SELECT hitl.now(), CASE current_setting('synchronous_commit') "
+            "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
         )
 
     def transaction(self) -> AbstractContextManager[Tx]:

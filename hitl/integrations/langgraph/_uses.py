@@ -24,6 +24,7 @@ def use_of(
             "A gated graph must be able to pause. Compile it with a checkpointer, "
             'and run it with {"configurable": {"thread_id": ...}}.'
         )
+    terms.check_names([each.name for each in request.runtime.tools])
     schema = _schema(tool)
     params = _params(tool, schema, call["args"])
     turn, reasoning = _turn(request)

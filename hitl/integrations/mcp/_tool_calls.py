@@ -54,7 +54,10 @@ class ToolCalls:
         options, began = self._options, anyio.current_time()
         try:
             with anyio.fail_after(options.timeout):
-                tool = await self._upstream.tool(name, meta)
+                tools = await self._upstream.tools(meta)
+            options.terms.check_names([options.prefix + each for each in tools])
+            if (tool := tools.get(name)) is None:
+                raise HitlError(f"The MCP server lists no tool named {name[:200]!r}.")
             use = self._use(tool, arguments or {})
         except TimeoutError:
             return said("This call was not run. The MCP server did not list its tools in time.")

@@ -80,21 +80,22 @@ class Upstream:
                 if self._asked.pop(id_, None):
                     self.send(notification("notifications/cancelled", requestId=id_))
 
-    async def tool(self, name: str, meta: Json) -> Json:
+    async def tools(self, meta: Json) -> dict[str, Json]:
         """Asked anew for each call: tools change, and it shows that the server is there."""
         envelope = {key: meta[key] for key in meta if key.startswith("io.modelcontextprotocol/")}
         params: Json = {"_meta": envelope} if envelope else {}
+        found: dict[str, Json] = {}
         for _ in range(_MOST_PAGES):
             answer = await self.ask("tools/list", params)
             if isinstance(answer, types.JSONRPCError):
                 raise HitlError(f"The MCP server did not list its tools: {answer.error.message}.")
             for listed in answer.result.get("tools", []):
-                if listed.get("name") == name:
-                    return dict(listed)
+                if isinstance(name := listed.get("name"), str):
+                    found.setdefault(name, dict(listed))
             if not (cursor := answer.result.get("nextCursor")):
                 break
             params = params | {"cursor": cursor}
-        raise HitlError(f"The MCP server lists no tool named {name[:200]!r}.")
+        return found
 
     def _is_ours(self, id_: types.RequestId | None) -> bool:
         return isinstance(id_, str) and id_.startswith(self._prefix)

@@ -1,10 +1,12 @@
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 
 import anyio
+import psutil
 import pytest
 from click.testing import CliRunner
 from mcp import Client, StdioServerParameters, types
@@ -227,3 +229,26 @@ def test_a_missing_extra_is_named(monkeypatch):
     done = CliRunner().invoke(main, ["mcp", "--", "x"])
 
     assert done.exit_code and "pip install 'hitl-engine[mcp]'" in done.stderr
+
+
+def test_a_stray_name_is_warned_of_and_a_hangup_stops_the_server(gateway, tmp_path):
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
+    hello["clientInfo"] = {"name": "test", "version": "1"}
+    messages = [
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": {"name": "refund", "arguments": {"cents": 1}}},
+    ]
+    command = [*PROXY, "--risk-tier", "refnd=critical", "--", *SHOP]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=os.environ | gateway.env, text=True, **pipes
+    ) as proxy:
+        for message in messages:
+            print(json.dumps({"jsonrpc": "2.0"} | message), file=proxy.stdin, flush=True)
+        wait_until(gateway.pending)
+        (server,) = psutil.Process(proxy.pid).children()
+        proxy.send_signal(signal.SIGHUP)
+        assert proxy.wait(timeout=30) == 0
+        assert not server.is_running()
+        assert "Did you mean 'refund'?" in proxy.stderr.read()
