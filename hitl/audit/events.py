@@ -13,6 +13,7 @@ class Event(StrEnum):
     WORKFLOW_RETRIED = "workflow.retried"
     WORKFLOW_CANCELLED = "workflow.cancelled"
     WORKFLOW_RECOVERED = "workflow.recovered"
+    WORKFLOW_PURGED = "workflow.purged"
     CHECKPOINT_SAVED = "checkpoint.saved"
     REPLY_DISCARDED = "reply.discarded"
 

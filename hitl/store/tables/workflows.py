@@ -72,6 +72,7 @@ class WorkflowRow(Row):
     output_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
     forgiven_tokens: Mapped[Counter] = mapped_column(sa.BigInteger, comment="As of the last retry.")
     created_at: Mapped[Stamp]
+    purged_at: Mapped[datetime | None]
 
 
 class InputRow(Row):

@@ -1,0 +1,1 @@
+"""Figures about what the gate has done."""

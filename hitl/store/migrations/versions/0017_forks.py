@@ -1,0 +1,8 @@
+"""Workflows that begin at another's checkpoint."""
+
+revision = "0017"
+down_revision = "0016"
+
+
+def upgrade() -> None:
+    pass
