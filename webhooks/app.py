@@ -23,6 +23,7 @@ from .openapi import complete
 from .problems import answer_errors_as_problems
 from .service import Service
 from .throttle import Throttle
+from .traces import trace_requests
 
 
 def create_app(settings: Settings, engine: Engine) -> APIFlask:
@@ -47,6 +48,7 @@ def create_app(settings: Settings, engine: Engine) -> APIFlask:
     app.json = _StrictJson(app)
     app.extensions["hitl"] = Service(settings, engine, Throttle(settings.hitl_requests_per_minute))
     app.before_request(clear_contextvars)
+    trace_requests(app)
     shed_excess_requests(app)
     app.spec_processor(partial(complete, app))
     answer_errors_as_problems(app)

@@ -19,10 +19,11 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning, Worke
 from celery.worker import state
 from kombu.transport.redis import Channel as RedisChannel
 
+from hitl import tracing
 from hitl.channels import open_channel
 from hitl.engine import Engine
 from hitl.jobs import Kind, Queue
-from hitl.loop import Claude
+from hitl.loop import Batches, Claude
 from hitl.runtime.broker import TASK, Broker, celery_app, queue_name
 from hitl.runtime.isolation import IsolatedRunner
 from hitl.runtime.keeping import Leases
@@ -68,6 +69,7 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
     if forks:
         _on(signals.worker_process_init, _leave_stopping_to_the_parent)
         _on(signals.worker_process_init, worker)
+        _on(signals.worker_process_shutdown, tracing.flush)
         signals.task_failure.connect(count_lost_child, weak=False)
     else:
         worker().leases.keep_renewing()
@@ -105,6 +107,7 @@ def serve_queue(settings: Settings, engine: Engine, queue: Queue, slots: int) ->
     gc.freeze()  # Or each full collection would stall a job while it walked the libraries.
     gc.enable()
     celery_worker.start()
+    tracing.flush()
     return int(celery_worker.exitcode or 0)
 
 
@@ -115,11 +118,13 @@ def _worker(settings: Settings, engine: Engine, queue: Queue, slots: int) -> Wor
         settings, doorbell=broker.ring, connections=min(slots + 1, _MOST_CONNECTIONS)
     )
     engine = replace(engine, database=database)
+    claude = Claude() if queue is Queue.MODEL else None
     return Worker(
         engine,
         Leases(database, engine.lease),
         runner=IsolatedRunner(engine.app) if queue is Queue.TOOLS else None,
-        model=Claude() if queue is Queue.MODEL else None,
+        model=claude,
+        batches=Batches(claude) if claude else None,
         channel=open_channel(engine, settings, slots) if queue is Queue.CONTROL else None,
     )
 

@@ -19,6 +19,7 @@ class Agent(BaseModel):
     max_turns: PositiveInt
     max_tokens: PositiveInt
     token_budget: PositiveInt | None
+    batch: bool = False
 
     @property
     def tool_names(self) -> list[str]:

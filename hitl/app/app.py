@@ -67,6 +67,7 @@ class App:
         max_turns: int = 50,
         max_tokens: int = 16_000,
         token_budget: int | None = None,
+        batch: bool = False,
     ) -> None:
         """Defines an agent that workflows can be started with.
 
@@ -74,6 +75,7 @@ class App:
             max_turns: Model replies allowed for each user message.
             max_tokens: The length of one reply, thinking included.
             token_budget: Input and output tokens allowed for a whole workflow.
+            batch: Ask through the Message Batches API: half the price, and up to a day a turn.
         """
         if name in self.agents:
             raise DefinitionError(f"Agent `{name}` is defined twice. Rename one.")
@@ -87,6 +89,7 @@ class App:
                 max_turns=max_turns,
                 max_tokens=max_tokens,
                 token_budget=token_budget,
+                batch=batch,
             )
         except ValidationError as error:
             path, why = problems_of(error, whole=name).popitem()

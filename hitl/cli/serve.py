@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from hitl import tracing
 from hitl.cli.environment import load_settings
 from hitl.jobs import Queue
 from hitl.telemetry import configure_logging
@@ -48,6 +49,7 @@ def _serve(module: str, *arguments: Any) -> None:
     """By name, because those packages sit above this one."""
     settings = load_settings()
     configure_logging()
+    tracing.configure()
     gc.disable()  # Importing makes many objects and no garbage.
     serve = import_module(module).serve
     gc.freeze()  # Or each full collection would stall a request while it walked the libraries.

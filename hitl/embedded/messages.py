@@ -13,6 +13,8 @@ from hitl.embedded.ports import LOOPBACK
 
 Json = dict[str, Any]
 
+BATCHES = "/v1/messages/batches"
+
 _CHARACTERS_PER_TOKEN = 4
 
 
@@ -49,9 +51,32 @@ class Reply:
 def messages_server(respond: Callable[[Json], Reply]) -> Iterator[str]:
     """Answer each request body with `respond(body)`. Yields the SDK's `base_url`."""
 
+    batches: dict[str, bytes] = {}
+
+    def result(item: Json) -> str:
+        message = respond(item["params"]).message(item["params"])
+        return json.dumps(
+            {"custom_id": item["custom_id"], "result": {"type": "succeeded", "message": message}}
+        )
+
     class Scripted(Handler):
+        def do_GET(self) -> None:
+            batch_id, _, part = self.path.removeprefix(f"{BATCHES}/").partition("/")
+            if batch_id not in batches:
+                self.answer_json(404, {"error": {"message": "The stand-in has no such batch."}})
+            elif part:
+                self.answer(200, batches[batch_id], "application/binary")
+            else:
+                where = f"{url}{self.path}/results"
+                self.answer_json(200, {"processing_status": "ended", "results_url": where})
+
         def do_POST(self) -> None:
             request = json.loads(self.read_body())
+            if self.path == BATCHES:
+                batch_id = f"msgbatch_{secrets.token_hex(12)}"
+                batches[batch_id] = "\n".join(map(result, request["requests"])).encode()
+                self.answer_json(200, {"id": batch_id})
+                return
             message = respond(request).message(request)
             if request.get("stream"):
                 self.answer(200, event_stream(events(message)), "text/event-stream")

@@ -128,6 +128,7 @@ def close(
         tx, ApprovalRow, approval, status=status, closed_at=tx.now, preview_by=None
     )
     locked.record(Event(f"approval.{status.lower()}"), approval, actor=actor, **details)
+    locked.end_wait(approval, status.value)
     jobs.drop(tx, approval.review_id, jobs.Kind.TIMER, jobs.Kind.REMINDER, jobs.Kind.PREVIEW)
     show_card(locked, approval.review_id)
     return approval

@@ -1,6 +1,7 @@
 """The two commits around a request to the model: what is asked, and what it replied."""
 
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from typing import Any
 
 from hitl import jobs, limits
@@ -12,8 +13,9 @@ from hitl.engine.gate import gate, read_tool_uses
 from hitl.engine.plan import Step, plan
 from hitl.engine.results import tool_result
 from hitl.engine.settle import open_turn, settle
-from hitl.store.tables import Awaits, CallRow, JobRow, WorkflowRow
+from hitl.store.tables import Awaits, BatchedTurnRow, CallRow, JobRow, WorkflowRow
 from hitl.text import cut
+from hitl.workflows import batched
 from hitl.workflows import records as workflows
 from hitl.workflows.transcript import Transcript, save_checkpoint, take_inputs
 
@@ -28,6 +30,9 @@ class Question:
     workflow: WorkflowRow
     agent: Agent
     transcript: Transcript
+    batched: BatchedTurnRow | None
+    """This same request, if it has been put in a batch before."""
+    asked_at: datetime
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,12 @@ def prepare(engine: Engine, job: JobRow) -> Question | None:
         turn = open_turn(locked)
         if plan(locked.workflow, turn).step is Step.ASK_MODEL:
             transcript = Transcript.load(tx, locked.workflow.key)
-            _take_the_users_turn(locked, transcript, turn)
             agent = workflows.pinned_agent(tx, locked.workflow)
+            sent = batched.of(tx, locked.workflow.key) if agent.batch else None
+            if not sent:  # Or its reply would follow a message that the model never saw.
+                _take_the_users_turn(locked, transcript, turn)
             if not (exceeded := _exceeded(locked.workflow, agent, transcript)):
-                return Question(job, locked.workflow, agent, transcript)
+                return Question(job, locked.workflow, agent, transcript, sent, tx.now)
             lifecycle.fail(locked, *exceeded)
         jobs.finish(tx, job)
         settle(locked)
@@ -62,7 +69,7 @@ def keep_reply(
     asked_for = [block for block in blocks if block["type"] == "tool_use"]
     uses = read_tool_uses(engine, question.workflow, question.agent, asked_for)
     with engine.lock(workflows.keyed(question.workflow.key)) as locked:
-        jobs.finish(locked.tx, question.job)
+        _close(locked, question)
         workflow = locked.workflow
         question.transcript.append(locked.tx, "assistant", blocks)
         _count(
@@ -89,7 +96,7 @@ def keep_reply(
 def discard_reply(engine: Engine, question: Question, stop_reason: str, usage: Usage) -> None:
     """Pays for a reply that cannot be used, and asks again."""
     with engine.lock(workflows.keyed(question.workflow.key)) as locked:
-        jobs.finish(locked.tx, question.job)
+        _close(locked, question)
         _count(locked, usage, repeats=locked.workflow.repeats + 1)
         locked.record(Event.REPLY_DISCARDED, stop_reason=stop_reason, tokens=asdict(usage))
         settle(locked)
@@ -100,6 +107,12 @@ def give_up(engine: Engine, question: Question, cause: str, detail: str, usage: 
         jobs.finish(locked.tx, question.job)
         _count(locked, usage)
         lifecycle.fail(locked, cause, detail)
+
+
+def _close(locked: Locked, question: Question) -> None:
+    jobs.finish(locked.tx, question.job)
+    if question.batched:
+        batched.forget(locked.tx, question.workflow.key)
 
 
 def _take_the_users_turn(locked: Locked, transcript: Transcript, turn: list[CallRow]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from structlog.contextvars import bind_contextvars
 
-from hitl import audit, masks
+from hitl import audit, masks, tracing
 from hitl.app import AnyTool, App
 from hitl.approvals import reviews, search_text
 from hitl.errors import NotFound, PolicyError
@@ -73,8 +73,11 @@ class Locked:
         self.tx = tx
         self.workflow = workflow
         self._events: list[Recorded] = []
+        self._waits: list[tuple[str, datetime, tracing.Attributes]] = []
         tx.before_commit.append(self._announce)
         bind_contextvars(workflow_id=workflow.workflow_id, trace_id=workflow.trace_id)
+        about = {"hitl.workflow_id": workflow.workflow_id, "hitl.tenant": workflow.tenant}
+        tracing.join(workflow.trace_id, workflow.traceparent, about)
 
     @cached_property
     def policy(self) -> Policy:
@@ -114,9 +117,18 @@ class Locked:
         audit.record(self.tx, event, actor, self.workflow, **details)
         self._events.append(Recorded(event, details.get("call_id"), details.get("approval_id")))
 
+    def end_wait(self, review: reviews.Review, outcome: str) -> None:
+        """The pause becomes a span, once this has committed."""
+        name = "approval" if reviews.is_approval(review.review_id) else "resolution"
+        about = {f"hitl.{name}_id": review.review_id, "hitl.call_id": review.call_id}
+        self._waits.append((f"await {name}", review.created_at, about | {"hitl.outcome": outcome}))
+
     def log_events(self) -> None:
         for event, call_id, _ in self._events:
             log.info(event.value, **({"call_id": call_id} if call_id else {}))
+            tracing.note(event.value, {"hitl.call_id": call_id} if call_id else {})
+        for name, since, about in self._waits:
+            tracing.past(name, since, self.tx.now, about)
 
     def _announce(self) -> None:
         try:

@@ -11,8 +11,8 @@ from hitl.errors import Conflict, Forbidden, InvalidInput, PolicyError
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import StartRequest
 from hitl.store.database import Tx
+from hitl.workflows import batched, transcript
 from hitl.workflows import records as workflows
-from hitl.workflows import transcript
 
 
 def start(engine: Engine, tenant: str, actor: Actor, request: StartRequest) -> tuple[str, bool]:
@@ -69,6 +69,7 @@ def cancel(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
             locked.change(status=WorkflowStatus.CANCELLED, error=None)
             locked.record(Event.WORKFLOW_CANCELLED, actor=actor)
             jobs.drop_advancing(locked.tx, locked.workflow.key)
+            batched.forget(locked.tx, locked.workflow.key)
             settle(locked)
 
 
@@ -100,6 +101,7 @@ def fail(locked: Locked, cause: str, detail: str) -> None:
     detail = masks.scrub(detail, workflow.secrets)
     error = f"{cause}. {detail}"
     locked.change(status=WorkflowStatus.FAILED, error=error)
+    batched.forget(locked.tx, workflow.key)
     locked.record(Event.WORKFLOW_FAILED, cause=cause, error=error)
     raise_alert(
         locked.tx,

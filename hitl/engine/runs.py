@@ -27,6 +27,7 @@ class Run:
     deadline: float
     """By `uptime`, and never later than the database's deadline."""
     part: Part = Part.TOOL
+    traceparent: str | None = None
 
 
 def run_of(workflow: WorkflowRow, call: CallRow, tool: AnyTool, part: Part) -> Run:

@@ -64,6 +64,7 @@ def keep_answerable(locked: Locked, resolution: ResolutionRow) -> ResolutionRow:
 def close_resolution(locked: Locked, resolution: ResolutionRow, **changes: Any) -> None:
     tx = locked.tx
     reviews.change_if_open(tx, ResolutionRow, resolution, closed_at=tx.now, **changes)
+    locked.end_wait(resolution, "OVERTAKEN" if "overtaken_by" in changes else "ANSWERED")
     jobs.drop(tx, resolution.review_id, jobs.Kind.TIMER, jobs.Kind.REMINDER)
     asking.show_card(locked, resolution.review_id)
 

@@ -13,6 +13,8 @@ class Kind(StrEnum):
     """What a job does. The comment says what its key names."""
 
     ASK_MODEL = auto()  # a workflow's key
+    SUBMIT_BATCH = auto()  # nothing: there is one at most
+    POLL_BATCH = auto()  # a batch, by Anthropic's id
     RUN_CALL = auto()  # a workflow's key
     RECONCILE = auto()  # a call
     PREVIEW = auto()  # an approval
@@ -41,6 +43,8 @@ ADVANCING = (Kind.ASK_MODEL, Kind.RUN_CALL)
 
 _QUEUES = {
     Kind.ASK_MODEL: Queue.MODEL,
+    Kind.SUBMIT_BATCH: Queue.MODEL,
+    Kind.POLL_BATCH: Queue.MODEL,
     Kind.RUN_CALL: Queue.TOOLS,
     Kind.RECONCILE: Queue.TOOLS,
     Kind.PREVIEW: Queue.TOOLS,

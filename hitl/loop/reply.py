@@ -54,6 +54,15 @@ def reply_from(events: Iterable[Json]) -> Reply | None:
     return Reply(_filled_in(blocks, pieces), stop_reason, _usage_of(counts), details)
 
 
+def reply_in(message: Json) -> Reply | None:
+    """Of a message that came whole."""
+    if not (stop_reason := message.get("stop_reason")):
+        return None
+    blocks = _filled_in(dict(enumerate(message["content"])), {})
+    details = sendable_json(message.get("stop_details"))
+    return Reply(blocks, stop_reason, _usage_of(message["usage"]), details)
+
+
 def _filled_in(
     blocks: dict[int, Json], pieces: dict[tuple[int, str], list[str]]
 ) -> list[Json] | None:

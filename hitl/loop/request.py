@@ -19,9 +19,11 @@ def request_for(question: Question) -> dict[str, Any]:
     request: dict[str, Any] = {
         "model": agent.model,
         "max_tokens": _max_tokens(question),
-        "messages": _within_reach_of_the_cache(messages),
-        "cache_control": _CACHE,
+        "messages": messages,
     }
+    # A batched turn would pay to cache a conversation that expires before its next turn.
+    if not agent.batch:
+        request |= {"messages": _within_reach_of_the_cache(messages), "cache_control": _CACHE}
     if agent.tools:
         request["tools"] = agent.tools
     if agent.system:

@@ -1,18 +1,23 @@
 """What each stop reason means for the workflow."""
 
+from datetime import timedelta
 from itertools import takewhile
 
-from hitl import jobs
-from hitl.engine import Engine, converse
+from hitl import tracing
+from hitl.engine import Engine, batching, converse
 from hitl.engine.converse import Question, Usage
-from hitl.loop.model import Model, Unanswerable
+from hitl.loop.model import Model, Unanswerable, within_patience
 from hitl.loop.reply import Json, Reply
 from hitl.loop.request import request_for
 from hitl.store.tables import Awaits, JobRow
 from hitl.text import to_json
+from hitl.workflows import batched
 
 MAX_DISCARDS = 3
 MAX_CONTINUATIONS = 10
+MAX_BATCH_TRIES = 3
+# The API's 24 hours, and the five for which it may have refused to take the batch.
+_LONGEST_BATCH = timedelta(hours=32)
 
 _USABLE = {
     "tool_use": Awaits.RESULTS,
@@ -31,26 +36,68 @@ _FINAL = {
 }
 
 
-def ask_model(engine: Engine, model: Model, job: JobRow) -> None:
+def ask_model(engine: Engine, model: Model, job: JobRow, *, can_batch: bool = False) -> None:
     question = converse.prepare(engine, job)
     if question is None:
         return
     reply = None
     try:
-        reply = _ask(model, question)
-        _act_on(engine, question, reply)
+        if can_batch and question.agent.batch:
+            reply = _ask_in_a_batch(engine, question)
+        else:
+            reply = _ask(model, question)
+        if reply:
+            _act_on(engine, question, reply)
     except Unanswerable as error:
         usage = reply.usage if reply else Usage()
         converse.give_up(engine, question, error.cause, error.detail, usage)
 
 
 def _ask(model: Model, question: Question) -> Reply:
-    try:
-        return model(request_for(question))
-    except jobs.Postponed as why:
-        if question.job.delays < jobs.MAX_DELAYS:
-            raise
-        raise Unanswerable("The Messages API has not answered for hours", str(why)) from why
+    name = question.agent.model
+    with within_patience(question.job), tracing.step(f"chat {name}", _about(name)) as step:
+        reply = model(request_for(question))
+        step.attributes |= _about(name, reply)
+        return reply
+
+
+def _ask_in_a_batch(engine: Engine, question: Question) -> Reply | None:
+    """None while there is no reply yet. The job is then parked."""
+    turn, setback = question.batched, ""
+    match turn and turn.packed_outcome and batched.unpack(turn.packed_outcome):
+        case {"reply": fields}:
+            reply = Reply(**fields | {"usage": Usage(**fields["usage"])})
+            name = question.agent.model
+            assert turn
+            tracing.past(f"chat {name}", turn.queued_at, question.asked_at, _about(name, reply))
+            return reply
+        case {"cause": cause, "detail": detail}:
+            raise Unanswerable(cause, detail)
+        case {"setback": why}:
+            setback = why
+        case _ if turn and question.asked_at < turn.queued_at + _LONGEST_BATCH:
+            batching.keep_waiting(engine, question)
+            return None
+        case _ if turn:
+            setback = "Its batch gave no result in time."
+    if turn and turn.tries >= MAX_BATCH_TRIES:
+        raise Unanswerable(f"{MAX_BATCH_TRIES} batches in a row gave no reply", setback)
+    batching.queue(engine, question, request_for(question), setback)
+    return None
+
+
+def _about(model: str, reply: Reply | None = None) -> tracing.Attributes:
+    """In OpenTelemetry's words."""
+    known: tracing.Attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "anthropic",
+        "gen_ai.request.model": model,
+    }
+    if reply:
+        known["gen_ai.response.finish_reasons"] = [reply.stop_reason]
+        known["gen_ai.usage.input_tokens"] = reply.usage.input
+        known["gen_ai.usage.output_tokens"] = reply.usage.output
+    return known
 
 
 def _act_on(engine: Engine, question: Question, reply: Reply) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import hitl
+from hitl import tracing
 from hitl.app import App, Part
 from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, as_result
 from hitl.engine.runs import Run, uptime
@@ -18,7 +19,8 @@ def execute(app: App, run: Run) -> Outcome:
     if not seconds_left(run):
         return too_late(run)
     try:
-        result = app.tools[run.tool].invoke(run.context, run.params, run.part)
+        with tracing.continued(run.traceparent):
+            result = app.tools[run.tool].invoke(run.context, run.params, run.part)
     except NotExecuted as error:
         return DidNotHappen.raised(error)
     except KeyboardInterrupt:

@@ -10,7 +10,7 @@ from hitl.approvals import clicks
 from hitl.calls import external
 from hitl.calls import records as calls
 from hitl.channels.email import outbox
-from hitl.engine import Engine
+from hitl.engine import Engine, batching
 from hitl.engine.external import revoke_if_lapsed
 from hitl.engine.finish import abandon_if_overdue
 from hitl.errors import DatabaseUnavailable
@@ -29,6 +29,7 @@ def sweep(engine: Engine, depths: Mapping[jobs.Kind, int]) -> int:
     _end_overdue_calls(engine)
     with engine.database.transaction() as tx:
         rotations.schedule(tx, engine.policies)
+        batching.schedule(tx)
         rung: Counter[tuple[jobs.Queue, int]] = Counter()
         for kind, depth in depths.items():
             shared_list = kind.queue, kind.priority

@@ -3,21 +3,22 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from structlog.contextvars import bind_contextvars, clear_contextvars
 
-from hitl import jobs
+from hitl import jobs, tracing
+from hitl.app import Part
 from hitl.channels import Channel
 from hitl.engine import Engine, failed_jobs, preview, reconcile, timers
 from hitl.engine.finish import finish
 from hitl.engine.launch import Check, launch, launch_checked
-from hitl.engine.outcomes import Outcome
+from hitl.engine.outcomes import Outcome, Returned
 from hitl.engine.runs import Run
 from hitl.errors import DatabaseUnavailable, HitlError
 from hitl.jobs import Kind
-from hitl.loop import Model, ask_model
+from hitl.loop import Batches, Model, ask_model, batches
 from hitl.runtime.execution import Runner
 from hitl.runtime.keeping import Leases
 from hitl.store.tables import JobRow
@@ -37,6 +38,8 @@ class Worker:
     engine: Engine
     leases: Leases
     model: Model | None = None
+    batches: Batches | None = None
+    """Without it, a batch agent's turns go to `model` like any other's."""
     runner: Runner | None = None
     channel: Channel | None = None
     is_stopping: Callable[[], bool] = lambda: False
@@ -85,15 +88,19 @@ class Worker:
         match Kind(job.kind):
             case Kind.ASK_MODEL:
                 assert self.model
-                ask_model(self.engine, self.model, job)
+                ask_model(self.engine, self.model, job, can_batch=self.batches is not None)
+            case Kind.SUBMIT_BATCH:
+                assert self.batches
+                batches.submit(self.engine, self.batches, job)
+            case Kind.POLL_BATCH:
+                assert self.batches
+                batches.poll(self.engine, self.batches, job)
             case Kind.RECONCILE:
-                assert self.runner
                 if run := reconcile.begin(self.engine, job):
-                    reconcile.conclude(self.engine, job, self.runner(run))
+                    reconcile.conclude(self.engine, job, self._execute(run))
             case Kind.PREVIEW:
-                assert self.runner
                 if run := preview.begin(self.engine, job):
-                    preview.conclude(self.engine, job, self.runner(run))
+                    preview.conclude(self.engine, job, self._execute(run))
             case Kind.TIMER:
                 timers.fire(self.engine, job)
             case Kind.ROTATION:
@@ -103,7 +110,6 @@ class Worker:
                 self.channel(job)
 
     def _run_call(self, job_id: int) -> None:
-        assert self.runner
         try:
             run = launch(self.engine, job_id)
         except Exception as error:
@@ -114,9 +120,18 @@ class Worker:
                 log.warning("call.not_launched", error=_describe(error))
             return
         while isinstance(run, Check):
-            run = self._check(run, self.runner(run.run))
+            run = self._check(run, self._execute(run.run))
         if run:
-            self._report(run, self.runner(run))
+            self._report(run, self._execute(run))
+
+    def _execute(self, run: Run) -> Outcome:
+        assert self.runner
+        verb = "execute_tool" if run.part is Part.TOOL else run.part.name.lower()
+        about = {"gen_ai.tool.name": run.tool, "hitl.call_id": run.context.call_id}
+        with tracing.step(f"{verb} {run.tool}", {**about, "hitl.attempt": run.attempt}) as step:
+            outcome = self.runner(replace(run, traceparent=step.traceparent))
+            step.error = None if isinstance(outcome, Returned) else type(outcome).__name__
+            return outcome
 
     def _check(self, check: Check, outcome: Outcome) -> Run | Check | None:
         try:
@@ -174,7 +189,8 @@ def _working_on(job_id: int, kind: Kind) -> Iterator[None]:
     clear_contextvars()
     bind_contextvars(job=kind.value, job_id=job_id)
     try:
-        yield
+        with tracing.work(f"job {kind}"):
+            yield
     except jobs.LeaseLost:
         log.info("job.withdrawn")
     except DatabaseUnavailable as error:

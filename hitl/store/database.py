@@ -95,6 +95,7 @@ class Database:
             hide_parameters=True,
             json_serializer=partial(json.dumps, allow_nan=False, separators=(",", ":")),
         )
+        self.sweep = sweep
         self._doorbell = doorbell
         # The sweep must notice a lost job within one lease.
         self._ring_after = max(lease - sweep, lease / 2)

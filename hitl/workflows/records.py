@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
+from hitl import tracing
 from hitl.app import Agent
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import StartRequest
@@ -14,7 +15,6 @@ from hitl.store.database import Tx
 from hitl.store.ids import new_id
 from hitl.store.tables import Awaits, MessageRow, PinRow, WorkflowRow
 from hitl.store.tables.base import Prose
-from hitl.telemetry import new_trace_id
 from hitl.text import cut, digest_of
 
 _REQUEST_CHARS = 1000
@@ -86,8 +86,8 @@ def create_if_new(tx: Tx, tenant: str, agent: Agent, request: StartRequest) -> W
             start_digest=start_digest(request),
             requested_by=request.requested_by or None,
             labels=request.metadata,
-            trace_id=new_trace_id(),
             request=cut(request.input, _REQUEST_CHARS),
+            **tracing.begin_trace(),
         )
         .on_conflict_do_nothing()
         .returning(WorkflowRow)
@@ -107,8 +107,8 @@ def create_external_if_new(
         start_digest="",
         requested_by=requested_by,
         labels={},
-        trace_id=new_trace_id(),
         request="",
+        **tracing.begin_trace(),
     )
 
 

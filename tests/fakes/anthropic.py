@@ -21,7 +21,8 @@ from urllib.parse import urlsplit
 
 import anthropic
 
-from hitl.embedded.messages import Handler, Reply, event_stream, events, serve
+from hitl.embedded.messages import BATCHES, Handler, Reply, event_stream, events, serve
+from tests.fakes.anthropic_batches import Batch, Unanswered
 from tests.fakes.anthropic_rules import MODELS, Refusal, check_request, require, signed
 from tests.fakes.faults import Hold, HttpError
 
@@ -120,6 +121,10 @@ class FakeAnthropic:
         self.requests = []  # accepted bodies, those answered with a scripted fault included
         self.refused = []  # why each of the others was refused
         self.sent = []  # the messages that were answered in full
+        self.batches = []
+        self.batch_faults = (
+            deque()
+        )  # `HttpError`, `Dropped` or `Held`, for the batch routes in turn
         self.respond = None
         self._steps = deque()
         self._lock = threading.Lock()
@@ -144,6 +149,31 @@ class FakeAnthropic:
     def script(self, *steps):
         """Queue replies and faults: `HttpError`, `StreamError`, `RawStream`, `Dropped`, `Held`."""
         self._steps.extend(steps)
+
+    def end(self, batch):
+        """Answers each item with the next step."""
+        batch.end(self._result_of)
+
+    def _result_of(self, item):
+        request = item["params"]
+        try:
+            require("stream" not in request, "stream: not supported in a batch")
+            check_request(request)
+            step = self.next_step(request)
+        except Refusal as refusal:
+            self.refused.append(str(refusal))
+            return {"type": "errored", "error": _error(refusal.status, str(refusal))}
+        match step:
+            case Unanswered(kind):
+                return {"type": kind}
+            case HttpError(status):
+                return {"type": "errored", "error": _error(status, "a scripted fault")}
+        return {"type": "succeeded", "message": self.message_of(step, request)}
+
+    def message_of(self, step, request):
+        message = replace(step, content=signed(step.content, request)).message(request)
+        self.sent.append(message)
+        return message
 
     def next_step(self, request):
         with self._lock:
@@ -177,10 +207,35 @@ class _Api(Handler):
             version = self.headers["anthropic-version"]
             require(version == API_VERSION, f"anthropic-version: {version} is not valid")
             require(len(body) <= MAX_REQUEST_BYTES, "the request is too large", 413)
-            route(urlsplit(self.path).path, body)
+            path = urlsplit(self.path).path
+            (self.batches if path.startswith(BATCHES) else route)(path, body)
         except Refusal as refusal:
             self.fake.refused.append(str(refusal))
             self.answer_json(refusal.status, _error(refusal.status, str(refusal)))
+
+    def batches(self, path, body):
+        fake = self.fake
+        fault = fake.batch_faults.popleft() if fake.batch_faults else None
+        if isinstance(fault, HttpError):
+            self.answer_json(fault.status, _error(fault.status, "a scripted fault"), fault.headers)
+            return
+        batch_id, _, part = path.removeprefix(BATCHES).lstrip("/").partition("/")
+        if self.command == "POST":
+            fake.batches.append(batch := Batch.of(json.loads(body)))
+        else:
+            batch = next((each for each in fake.batches if each.id == batch_id), None)
+            require(batch and (not part or batch.results is not None), "no such batch", 404)
+            batch.looks += 1
+        if isinstance(fault, Held):
+            fake._stack.callback(fault.release)
+            fault.block()
+        if part:
+            sent = batch.results[:-9] if isinstance(fault, Dropped) else batch.results
+            self.answer(
+                200, sent, "application/binary", {"Content-Length": str(len(batch.results))}
+            )
+        elif not isinstance(fault, Dropped):
+            self.answer_json(200, batch.described(fake.url))
 
     def models(self, path, body):
         if path == "/v1/models":
@@ -215,8 +270,7 @@ class _Api(Handler):
                 self.answer_in_full(step, request)
 
     def answer_in_full(self, step, request):
-        message = replace(step, content=signed(step.content, request)).message(request)
-        self.fake.sent.append(message)
+        message = self.fake.message_of(step, request)
         if not request.get("stream"):
             self.answer_json(200, message)
             return

@@ -7,6 +7,7 @@ from hitl.store.tables.access import (
 )
 from hitl.store.tables.audit import AuditEventRow, AuditValuesRow
 from hitl.store.tables.base import NOW, SCHEMA, Row
+from hitl.store.tables.batches import BatchedTurnRow
 from hitl.store.tables.calls import CallRow, HoldRow, ParcelRow, ShareRow
 from hitl.store.tables.operations import AlertRow, HeartbeatRow, JobRow, RotationRow, TokenRow
 from hitl.store.tables.reviews import ApprovalRow, ClickRow, DecisionRow, ResolutionRow, ReviewRow
@@ -30,6 +31,7 @@ __all__ = [
     "AuditEventRow",
     "AuditValuesRow",
     "Awaits",
+    "BatchedTurnRow",
     "CallRow",
     "CheckpointRow",
     "ClickRow",

@@ -53,6 +53,9 @@ class WorkflowRow(Row):
     requested_by: Mapped[str | None]
     labels: Mapped[dict[str, Any]] = mapped_column(comment="The caller's `metadata`.")
     trace_id: Mapped[str]
+    traceparent: Mapped[str | None] = mapped_column(
+        comment="Of its first span, if that was traced."
+    )
     request: Mapped[str] = mapped_column(comment="The start of the first user message.")
     latest_message: Mapped[str | None] = mapped_column(comment="The start of the last, if another.")
     output: Mapped[AnyJson]
