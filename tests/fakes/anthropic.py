@@ -122,9 +122,7 @@ class FakeAnthropic:
         self.refused = []  # why each of the others was refused
         self.sent = []  # the messages that were answered in full
         self.batches = []
-        self.batch_faults = (
-            deque()
-        )  # `HttpError`, `Dropped` or `Held`, for the batch routes in turn
+        self.batch_faults = deque()  # `HttpError`, `Dropped`, `Held` or None, a request each
         self.respond = None
         self._steps = deque()
         self._lock = threading.Lock()
