@@ -6,6 +6,7 @@ is dated back. Spans hold names and ids, never what a user, a model or a tool wr
 
 import os
 import re
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +28,7 @@ Attributes = dict[str, Any]
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
-_FLUSH_MS = 2000
+_FLUSH_SECONDS = 2
 
 
 @dataclass
@@ -74,13 +75,15 @@ def configure() -> None:
         raise ConfigError(f"{variable} is set. Install 'hitl-engine[otlp]', {way_out}.") from None
     service = os.environ.get("OTEL_SERVICE_NAME") or "hitl"
     about = {"service.name": service, "service.version": version("hitl-engine")}
-    _provider = TracerProvider(resource=Resource.create(about))
+    _provider = TracerProvider(resource=Resource.create(about), shutdown_on_exit=False)
     _provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
 
 
 def flush() -> None:
-    if _provider:
-        _provider.force_flush(_FLUSH_MS)
+    if _provider:  # The SDK ignores its own timeout, and a stopping process has little time.
+        flushing = threading.Thread(target=_provider.force_flush, daemon=True)
+        flushing.start()
+        flushing.join(_FLUSH_SECONDS)
 
 
 @contextmanager

@@ -54,4 +54,7 @@ def _serve(module: str, *arguments: Any) -> None:
     serve = import_module(module).serve
     gc.freeze()  # Or each full collection would stall a request while it walked the libraries.
     gc.enable()
-    sys.exit(serve(settings, *arguments))
+    try:
+        sys.exit(serve(settings, *arguments))
+    finally:
+        tracing.flush()
