@@ -11,17 +11,17 @@ import sqlalchemy as sa
 
 from hitl import masks
 from hitl.audit.events import Event
-from hitl.schemas.enums import Via
+from hitl.schemas.enums import ReasonCode, Via
 from hitl.schemas.resources import AuditEvent
 from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, AuditValuesRow, WorkflowRow
 from hitl.telemetry import new_trace_id
 from hitl.text import sendable_json
 
-# These go to a table from which they can be erased. The event keeps their salted digest.
-_ERASABLE = {"params", "reasoning", "result", "error", "changes", "input", "preview"}
 # These may echo a sensitive param. Params and previews come masked.
-_PROSE = {"reasoning", "result", "error", "reason"}
+_PROSE = {"reasoning", "result", "error", "reason", "input", "request", "latest_message"}
+# These go to a table from which they can be erased. The event keeps their salted digest.
+_ERASABLE = (_PROSE - {"reason"}) | {"params", "changes", "preview"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ def record(
         data["sign_in"] = asdict(actor.sign_in) | {"at": actor.sign_in.at.isoformat()}
     if workflow:
         data = _scrubbed(data, workflow.secrets)
-    values = {name: data.pop(name) for name in sorted(_ERASABLE & data.keys())}
+    values = {name: data.pop(name) for name in sorted(_erasable(event, data) & data.keys())}
+    if workflow and workflow.purged_at:  # Nothing would come to erase them.
+        values = {}
     tx.append(
         AuditEventRow,
         event=event,
@@ -86,20 +88,32 @@ def record(
 
 def with_values(tx: Tx, events: list[AuditEventRow]) -> list[AuditEvent]:
     digests = [event.values_digest for event in events if event.values_digest]
-    stored = tx.all(sa.select(AuditValuesRow).where(AuditValuesRow.digest.in_(digests)))
+    contents = sa.select(AuditValuesRow.digest, AuditValuesRow.content)
+    stored = tx.execute(contents.where(AuditValuesRow.digest.in_(digests)))
     values: dict[bytes | None, dict[str, Any]] = {row.digest: row.content for row in stored}
     # A value may have been in an earlier event before any call showed it to be sensitive.
     name = sa.tuple_(WorkflowRow.tenant, WorkflowRow.workflow_id)
     named = {(event.tenant, event.workflow_id) for event in events}
-    theirs = tx.all(sa.select(WorkflowRow).where(name.in_(named)))
+    theirs = tx.execute(sa.select(*name.clauses, WorkflowRow.secrets).where(name.in_(named)))
     secrets_of = {(each.tenant, each.workflow_id): each.secrets for each in theirs}
 
     def whole(event: AuditEventRow) -> AuditEvent:
         data = event.data | values.get(event.values_digest, {})
         masked = _scrubbed(data, secrets_of.get((event.tenant, event.workflow_id or ""), []))
-        return AuditEvent.model_validate(event).model_copy(update={"data": masked})
+        erased = bool(event.values_digest) and event.values_digest not in values
+        return AuditEvent.model_validate(event).model_copy(
+            update={"data": masked, "erased": erased}
+        )
 
     return list(map(whole, events))
+
+
+def _erasable(event: Event, data: dict[str, Any]) -> set[str]:
+    """A reason stays, unless it did not count or may quote the params or a preview."""
+    quotes = data.get("reason_code") in (ReasonCode.INVALID, ReasonCode.REVOKED)
+    if quotes or event in (Event.CALL_DRIFTED, Event.DECISION_REFUSED):
+        return _ERASABLE | {"reason"}
+    return _ERASABLE
 
 
 def _scrubbed(data: dict[str, Any], hidden: list[str]) -> dict[str, Any]:

@@ -24,5 +24,6 @@ def list_audit_events(query: AuditFilter) -> Page[AuditEvent]:
             caller().tenant,
             query.window,
             workflow_id=query.workflow_id,
+            call_id=query.call_id,
             approval_id=query.approval_id,
         )

@@ -41,9 +41,12 @@ def audit_events(
     window: Window,
     *,
     workflow_id: str | None = None,
+    call_id: str | None = None,
     approval_id: str | None = None,
 ) -> Page[AuditEvent]:
-    chosen = matching(AuditEventRow, tenant, workflow_id=workflow_id, approval_id=approval_id)
+    chosen = matching(
+        AuditEventRow, tenant, workflow_id=workflow_id, call_id=call_id, approval_id=approval_id
+    )
     rows, cursor = window.read(tx, chosen, AuditEventRow.seq, newest_first=False)
     return Page(items=audit.with_values(tx, rows), next=cursor)
 

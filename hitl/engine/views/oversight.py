@@ -63,14 +63,22 @@ def workflow_row(tx: Tx, viewer: Viewer, tenant: str, workflow_id: str) -> Workf
 
 
 def timeline(
-    tx: Tx, workflow: WorkflowRow, window: Window, *, bookkeeping: bool
+    tx: Tx, workflow: WorkflowRow, window: Window, *, bookkeeping: bool, call_id: str | None = None
 ) -> Page[AuditEvent]:
     """The latest events, oldest first. `next` leads to earlier ones."""
-    chosen = matching(AuditEventRow, workflow.tenant, workflow_id=workflow.workflow_id)
+    chosen = matching(
+        AuditEventRow, workflow.tenant, workflow_id=workflow.workflow_id, call_id=call_id
+    )
     if not bookkeeping:
         chosen = chosen.where(AuditEventRow.event.not_in(_BOOKKEEPING))
     rows, cursor = window.read(tx, chosen, AuditEventRow.seq, newest_first=True)
     return Page(items=audit.with_values(tx, rows[::-1]), next=cursor)
+
+
+def tools(tx: Tx, events: list[AuditEvent]) -> dict[str, str]:
+    """By call, for those that the events are about."""
+    named = sa.select(CallRow.call_id, CallRow.tool)
+    return dict(tx.execute(named.where(CallRow.call_id.in_({e.call_id for e in events}))).all())
 
 
 def resolutions(tx: Tx, workflow: WorkflowRow) -> dict[str, str]:
