@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from hitl import limits
 from hitl.cli import output
 from hitl.cli.api import Api
+from hitl.errors import HitlError
 from hitl.schemas.enums import CallStatus, WorkflowStatus
 from hitl.schemas.resources import Call, Workflow
 from hitl.text import cut
@@ -28,6 +30,22 @@ def follow(api: Api, workflow_id: str, seconds: float) -> Workflow:
         query = {"wait": round(min(left, limits.WAIT_SECONDS), 3), "while": WorkflowStatus.RUNNING}
         workflow = api.get(Workflow, path, **query)
     return workflow
+
+
+def see_through(api: Api, done: str, workflow_id: str, wait: int, as_json: bool) -> None:
+    """Says what was done, then what came of it. The command fails if the workflow does."""
+    if not as_json:
+        output.say(done)
+    workflow = follow(api, workflow_id, wait)
+    if as_json:
+        output.print_json(workflow)
+    if workflow.status is WorkflowStatus.FAILED:
+        raise HitlError(
+            f"The workflow failed. {workflow.error}\n"
+            f"Once that is mended, run `hitl workflows retry {workflow_id}`."
+        )
+    if not as_json:
+        standing(workflow)
 
 
 def standing(workflow: Workflow) -> None:
@@ -69,6 +87,8 @@ def next_steps(workflow: Workflow) -> Iterator[str]:
         yield f"hitl approvals approve {approval_id}"
     for call in filter(unanswered, workflow.calls):
         yield f"hitl calls show {call.call_id}"
+    if workflow.forked_from:
+        yield f"hitl workflows diff {workflow.workflow_id}"
     if workflow.status is WorkflowStatus.FAILED:
         yield f"hitl workflows retry {workflow.workflow_id}"
     elif workflow.status is WorkflowStatus.RUNNING and _held(workflow):
@@ -80,6 +100,16 @@ def next_steps(workflow: Workflow) -> Iterator[str]:
         yield f'hitl workflows send {workflow.workflow_id} "..."'
     elif workflow.status is WorkflowStatus.RUNNING:
         yield "hitl doctor  # if it does not move on"
+
+
+def origin(workflow: Workflow) -> dict[str, str]:
+    """The fields that only a fork has."""
+    if not (at := workflow.forked_from):
+        return {}
+    return {
+        "Fork of": f"{at.workflow_id}, at checkpoint {at.checkpoint_id}",
+        "Changed": ", ".join(at.changed) or "nothing",
+    }
 
 
 def hindrance(workflow: Workflow) -> str | None:
@@ -117,14 +147,18 @@ def traceback(call: Call) -> None:
 
 
 def conversation(messages: list[dict[str, Any]]) -> None:
+    for title, text in chain.from_iterable(passages(messages)):
+        output.say()
+        output.heading(title)
+        output.quote(text)
+
+
+def passages(messages: list[dict[str, Any]]) -> Iterator[list[tuple[str, str]]]:
+    """For each message, its titles and texts."""
     tools: dict[str, str] = {}
     for message in messages:
-        for block in message["content"]:
-            title, text = _told(message["role"], block, tools)
-            if text:
-                output.say()
-                output.heading(title)
-                output.quote(text)
+        told = (_told(message["role"], block, tools) for block in message["content"])
+        yield [(title, text) for title, text in told if text]
 
 
 def _told(role: str, block: dict[str, Any], tools: dict[str, str]) -> tuple[str, str]:
@@ -139,7 +173,7 @@ def _told(role: str, block: dict[str, Any], tools: dict[str, str]) -> tuple[str,
             return f"Agent calls {tool}", output.as_text(given)
         case {"type": "tool_result", "tool_use_id": use_id, "content": content}:
             kind = "Error" if block.get("is_error") else "Result"
-            return f"{kind} of {tools.get(use_id)}", cut(str(content), _RESULT_CHARS)
+            return f"{kind} of {tools.get(use_id, 'a call')}", cut(str(content), _RESULT_CHARS)
     return "Agent", f"[{block['type']}]"
 
 

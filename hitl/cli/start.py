@@ -4,8 +4,8 @@ import click
 
 from hitl.cli import output
 from hitl.cli.api import Server
+from hitl.cli.display import see_through
 from hitl.cli.options import Id, assignments, json_or_text, text_or_stdin, wait_option
-from hitl.cli.workflows import see_through
 from hitl.schemas.resources import Workflow
 
 

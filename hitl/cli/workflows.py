@@ -4,10 +4,9 @@ from typing import Any
 
 import click
 
-from hitl.cli import display, output
+from hitl.cli import display, forks, output
 from hitl.cli.api import Api, Server
 from hitl.cli.options import Id, limit_option, one_of, text_or_stdin, wait_option
-from hitl.errors import HitlError
 from hitl.schemas.enums import CallStatus, WorkflowStatus
 from hitl.schemas.resources import Call, Checkpoint, FullCheckpoint, Tokens, Workflow
 
@@ -16,21 +15,34 @@ _workflow_argument = click.argument("workflow_id", metavar="WORKFLOW", type=Id()
 
 @click.group()
 def workflows() -> None:
-    """Read, continue, cancel and retry workflows."""
+    """Read, continue, cancel, retry and fork workflows."""
+
+
+workflows.add_command(forks.fork)
+workflows.add_command(forks.diff)
 
 
 @workflows.command("list")
 @click.option("--status", type=one_of(WorkflowStatus))
+@click.option("--forked-from", metavar="WORKFLOW", type=Id(), help="Only the forks of this one.")
 @limit_option
 @output.json_option
-def every(status: WorkflowStatus | None, limit: int, as_json: bool) -> None:
+def every(
+    status: WorkflowStatus | None, forked_from: str | None, limit: int, as_json: bool
+) -> None:
     """List workflows."""
-    found = Server.find().reader().first(limit, Workflow, "/workflows", status=status)
+    found = (
+        Server.find()
+        .reader()
+        .first(limit, Workflow, "/workflows", status=status, forked_from=forked_from)
+    )
     if as_json:
         output.print_json(found)
     elif found:
         output.table(("workflow", "agent", "status", "started", "latest"), map(_row, found))
         output.suggest(f"hitl workflows show {found[0].workflow_id}")
+    elif forked_from:
+        output.say(f"No fork of {forked_from} is {status}." if status else "It has no forks.")
     elif status:
         output.say(f"No workflow is {status}.")
     else:
@@ -51,6 +63,7 @@ def show(workflow_id: str, as_json: bool) -> None:
     if as_json:
         output.print_json({**workflow.model_dump(), "messages": messages})
         return
+    its_forks = api.every(Workflow, "/workflows", forked_from=workflow_id)
     output.fields(
         {
             "Workflow": workflow.workflow_id,
@@ -61,6 +74,8 @@ def show(workflow_id: str, as_json: bool) -> None:
             "Asked by": workflow.requested_by,
             "Started": output.when(workflow.created_at),
             "Tokens": workflow.agent and _tokens(workflow.cumulative_tokens),
+            **display.origin(workflow),
+            "Forks": ", ".join(each.workflow_id for each in its_forks),
         }
     )
     display.conversation(messages)
@@ -83,7 +98,7 @@ def send(workflow_id: str, message: str, wait: int, as_json: bool) -> None:
     api = Server.find().agent()
     workflow = api.post(Workflow, f"/workflows/{workflow_id}/messages", input=message)
     later = "" if workflow.status is WorkflowStatus.RUNNING else " It is read when the pause ends."
-    see_through(api, f"Sent.{later}", workflow_id, wait, as_json)
+    display.see_through(api, f"Sent.{later}", workflow_id, wait, as_json)
 
 
 @workflows.command()
@@ -106,7 +121,7 @@ def retry(workflow_id: str, wait: int, as_json: bool) -> None:
     """Continue a failed workflow. No call runs again."""
     api = Server.find().admin()
     api.post(Workflow, f"/workflows/{workflow_id}/retry")
-    see_through(api, f"Retrying {workflow_id}.", workflow_id, wait, as_json)
+    display.see_through(api, f"Retrying {workflow_id}.", workflow_id, wait, as_json)
 
 
 @workflows.command()
@@ -125,6 +140,7 @@ def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
                 {"Status": checkpoint.status, "Saved": output.when(checkpoint.created_at)}
             )
             display.conversation(checkpoint.messages)
+            output.suggest(f'hitl workflows fork {workflow_id} {number} --input "..."')
         return
     found = list(api.every(Checkpoint, f"/workflows/{workflow_id}/checkpoints"))
     if as_json:
@@ -136,22 +152,6 @@ def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
         output.say("There is no checkpoint until the model has replied.")
     else:
         output.say("An external workflow has no checkpoints: its caller has the conversation.")
-
-
-def see_through(api: Api, done: str, workflow_id: str, wait: int, as_json: bool) -> None:
-    """Says what was done, then what came of it. The command fails if the workflow does."""
-    if not as_json:
-        output.say(done)
-    workflow = display.follow(api, workflow_id, wait)
-    if as_json:
-        output.print_json(workflow)
-    if workflow.status is WorkflowStatus.FAILED:
-        raise HitlError(
-            f"The workflow failed. {workflow.error}\n"
-            f"Once that is mended, run `hitl workflows retry {workflow_id}`."
-        )
-    if not as_json:
-        display.standing(workflow)
 
 
 def _checkpoint(api: Api, workflow_id: str, number: int) -> FullCheckpoint:

@@ -107,6 +107,8 @@ class Client:
     retry = _blocking(Routes.retry)
     checkpoints = _listing(Routes.checkpoints)
     checkpoint = _blocking(Routes.checkpoint)
+    fork = _blocking(Routes.fork)
+    divergence = _blocking(Routes.divergence)
 
     approvals = _listing(Routes.approvals)
     approval = _blocking(Routes.approval)

@@ -115,9 +115,13 @@ class Routes:
 
         return await wait_while(self._wire, read, status, Deadline(timeout))
 
-    def workflows(self, *, status: str | None = None) -> AsyncIterator[Workflow]:
+    def workflows(
+        self, *, status: str | None = None, forked_from: str | None = None
+    ) -> AsyncIterator[Workflow]:
         """Newest first."""
-        return self._wire.every(Page[Workflow], "/workflows", status=status)
+        return self._wire.every(
+            Page[Workflow], "/workflows", status=status, forked_from=forked_from
+        )
 
     async def send_message(self, workflow_id: str, input: str) -> Workflow:
         """Sends a hosted workflow another user message."""
@@ -144,6 +148,31 @@ class Routes:
         """Reads a checkpoint, with its messages."""
         path = f"/workflows/{_id(workflow_id)}/checkpoints/{_id(str(checkpoint_id))}"
         return await self._wire.get(resources.FullCheckpoint, path)
+
+    async def fork(
+        self,
+        workflow_id: str,
+        checkpoint_id: int,
+        *,
+        input: str | None = None,
+        system: str | None = None,
+        model: str | None = None,
+        current_tools: bool = False,
+    ) -> Workflow:
+        """Starts a new workflow from a checkpoint. In it, every call above LOW asks."""
+        body = {
+            "checkpoint_id": checkpoint_id,
+            "input": input,
+            "system": system,
+            "model": model,
+            "current_tools": current_tools,
+        }
+        return await self._wire.post(Workflow, f"/workflows/{_id(workflow_id)}/fork", body)
+
+    async def divergence(self, workflow_id: str) -> resources.Divergence:
+        """Reads where a fork first differs from its parent."""
+        path = f"/workflows/{_id(workflow_id)}/divergence"
+        return await self._wire.get(resources.Divergence, path)
 
     def approvals(
         self, *, status: str | None = None, mine: bool = False

@@ -27,10 +27,14 @@ def admit(
     rejected: list[ApprovalRow],
     *,
     problem: str | None = None,
+    given: dict[str, Any] | None = None,
     actor: Actor = SYSTEM,
     **columns: Any,
 ) -> tuple[CallRow, Verdict | None]:
-    """Leaves it ready, skipped, or waiting with nobody asked yet. A `problem` makes it invalid."""
+    """Leaves it ready, skipped, or waiting with nobody asked yet. A `problem` makes it invalid.
+
+    `given` is the params as the model wrote them.
+    """
     verdict = None
     if problem:
         refusal = (ReasonCode.INVALID, problem)
@@ -49,16 +53,22 @@ def admit(
         requested_by=proposal.requested_by,
         latest_message=locked.workflow.latest_message,
         policy_digest=locked.policy.digest,
+        verdict=verdict and verdict.action,
+        rules=[match.name for match in verdict.matches] if verdict else [],
+        shadowed=[match.name for match in verdict.shadowed] if verdict else [],
         status=CallStatus.READY if allowed else CallStatus.WAITING,
         start_by=locked.claim_by if allowed else None,
         **columns,
     )
+    as_given = given is None or same_json(given, call.params)
     locked.record(
         Event.CALL_REQUESTED,
         call,
         actor=actor,
         tool=call.tool,
         tool_use_id=call.tool_use_id,
+        checkpoint_id=call.checkpoint_id,
+        input=None if as_given else masks.hide(given or {}, call.sensitive),
         params=masks.hide(call.params, call.sensitive),
         reasoning=call.reasoning or None,
         requested_by=call.requested_by,

@@ -79,15 +79,17 @@ def keep_reply(
             checkpoint_id=workflow.checkpoint_id + 1,
             turns=workflow.turns + 1,
             repeats=0,
-            output=_text_of(blocks, "text")
+            output=text_of(blocks, "text")
             if awaits is Awaits.INPUT and not workflow.queued_inputs
             else None,
         )
         locked.record(
-            Event.CHECKPOINT_SAVED, checkpoint_id=workflow.checkpoint_id + 1, tokens=asdict(usage)
+            Event.CHECKPOINT_SAVED,
+            checkpoint_id=workflow.checkpoint_id + 1,
+            **_cost(question, usage),
         )
         if uses:
-            reasoning = _text_of(blocks, "text") or _text_of(blocks, "thinking")
+            reasoning = text_of(blocks, "text") or text_of(blocks, "thinking")
             gate(locked, uses, cut(reasoning.strip(), _REASONING_CHARS))
         settle(locked)
         save_checkpoint(locked.tx, locked.workflow, question.transcript)
@@ -98,7 +100,7 @@ def discard_reply(engine: Engine, question: Question, stop_reason: str, usage: U
     with engine.lock(workflows.keyed(question.workflow.key)) as locked:
         _close(locked, question)
         _count(locked, usage, repeats=locked.workflow.repeats + 1)
-        locked.record(Event.REPLY_DISCARDED, stop_reason=stop_reason, tokens=asdict(usage))
+        locked.record(Event.REPLY_DISCARDED, stop_reason=stop_reason, **_cost(question, usage))
         settle(locked)
 
 
@@ -106,7 +108,8 @@ def give_up(engine: Engine, question: Question, cause: str, detail: str, usage: 
     with engine.lock(workflows.keyed(question.workflow.key)) as locked:
         jobs.finish(locked.tx, question.job)
         _count(locked, usage)
-        lifecycle.fail(locked, cause, detail)
+        cost = {} if usage == Usage() else _cost(question, usage)
+        lifecycle.fail(locked, cause, detail, **cost)
 
 
 def _close(locked: Locked, question: Question) -> None:
@@ -149,6 +152,12 @@ def _exceeded(
     return None
 
 
+def _cost(question: Question, usage: Usage) -> dict[str, Any]:
+    """For the audit event, from which the metrics are counted."""
+    was_batched = question.batched and question.batched.packed_outcome
+    return {"tokens": asdict(usage), "batch": True if was_batched else None}
+
+
 def _count(locked: Locked, usage: Usage, **changes: Any) -> None:
     locked.change(
         input_tokens=locked.workflow.input_tokens + usage.input,
@@ -157,5 +166,5 @@ def _count(locked: Locked, usage: Usage, **changes: Any) -> None:
     )
 
 
-def _text_of(blocks: list[dict[str, Any]], kind: str) -> str:
+def text_of(blocks: list[dict[str, Any]], kind: str) -> str:
     return "\n\n".join(block[kind] for block in blocks if block["type"] == kind and block[kind])

@@ -61,6 +61,7 @@ def gate(locked: Locked, uses: Sequence[ToolUse], reasoning: str) -> None:
             proposal,
             rejected,
             problem=use.problem,
+            given=use.given,
             position=position,
             tool_use_id=use.tool_use_id,
             sensitive=use.sensitive,

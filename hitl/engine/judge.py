@@ -1,5 +1,6 @@
 """Puts a call to today's policy."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from hitl.approvals import reviews
 from hitl.calls import totals
 from hitl.engine.core import Locked
 from hitl.policy import Action, Match, Proposal, Verdict
+from hitl.policy.verdicts import FORKED, RECOVERED
 from hitl.schemas.enums import RiskTier
 from hitl.store.tables import ApprovalRow, CallRow
 
@@ -43,14 +45,13 @@ def judge(locked: Locked, proposal: Proposal, *counting: sa.ColumnElement[bool])
     totals.lock(tx, policy, [proposal])
     earlier = totals.so_far(tx, policy, locked.workflow, proposal, *counting)
     verdict = policy.judge(proposal, earlier)
-    until = locked.workflow.distrust_until
-    distrust = None if until and until <= tx.now else locked.workflow.distrust
-    if not distrust or verdict.action is Action.DENY or proposal.risk_tier is RiskTier.LOW:
+    doubts = tuple(_doubts(locked))
+    if not doubts or verdict.action is Action.DENY or proposal.risk_tier is RiskTier.LOW:
         return verdict
     return replace(
         verdict,
         action=Action.ASK,
-        matches=(*verdict.matches, Match(name="recovered", reason=distrust)),
+        matches=(*verdict.matches, *doubts),
         requirements=verdict.requirements or (policy.default_requirement,),
         timers=verdict.timers if verdict.requirements else policy.default_timers,
     )
@@ -85,3 +86,14 @@ def on_top_of(locked: Locked, earlier: ApprovalRow, verdict: Verdict) -> Verdict
 def denial(verdict: Verdict) -> str:
     rules = " ".join(f"Rule `{match.name}`: {match.reason}" for match in verdict.matches)
     return f"The policy denies this call. {rules}"
+
+
+def _doubts(locked: Locked) -> Iterator[Match]:
+    """Why any call of this workflow may repeat an effect."""
+    workflow = locked.workflow
+    until = workflow.distrust_until
+    if workflow.distrust and not (until and until <= locked.tx.now):
+        yield Match(name=RECOVERED, reason=workflow.distrust)
+    if parent := workflow.parent_id:
+        reason = f"This is a fork of workflow {parent}, which may have done this already."
+        yield Match(name=FORKED, reason=reason)

@@ -13,6 +13,7 @@ from hitl.engine.core import Engine, Locked
 from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.identity.roster import Roster
 from hitl.policy import eligible, votes_needed
+from hitl.policy.quorum import without
 from hitl.schemas.enums import ApprovalStatus, CallStatus, Vote
 from hitl.schemas.resources import Quorum
 from hitl.store.tables import ApprovalRow, CallRow, DecisionRow
@@ -41,12 +42,19 @@ def answering(engine: Engine, which: Which, missing: str) -> Iterator[Locked]:
 
 
 @contextmanager
-def auditing_refusals(locked: Locked, review: reviews.Review, actor: Actor) -> Iterator[None]:
+def auditing_refusals(
+    locked: Locked, review: reviews.Review, actor: Actor, **attempted: Any
+) -> Iterator[None]:
     try:
         yield
     except REFUSALS as error:
         locked.record(
-            Event.DECISION_REFUSED, review, actor=actor, code=error.code, error=str(error)
+            Event.DECISION_REFUSED,
+            review,
+            actor=actor,
+            code=error.code,
+            error=str(error),
+            **attempted,
         )
         raise
 
@@ -66,15 +74,20 @@ def _reviewers(locked: Locked, review: reviews.Review) -> frozenset[str]:
     return eligible(requirements, locked.roster, requester=None, escalated=review.escalated)
 
 
-def require_not_requester(asked: ApprovalRow | CallRow, voter: Actor) -> None:
+def require_not_requester(locked: Locked, asked: ApprovalRow | CallRow, voter: Actor) -> None:
     if voter.name == asked.requested_by:
         raise Forbidden("You asked for this, so someone else must decide it.", code="own_request")
+    if voter.name in locked.workflow.forkers:
+        raise Forbidden(
+            "You forked the workflow that asks for this, so someone else must decide it.",
+            code="own_request",
+        )
 
 
 def missing_votes(approval: ApprovalRow, roster: Roster, votes: Sequence[DecisionRow]) -> int:
     return votes_needed(
         reviews.requirements_of(approval),
-        roster,
+        without(roster, approval.forkers),
         [vote.approver for vote in votes if vote.decision is not Vote.REJECTED],
         requester=approval.requested_by,
         escalated=approval.escalated,
@@ -86,6 +99,7 @@ def quorums(
 ) -> Iterator[tuple[Quorum, frozenset[str]]]:
     """How far each has come, and whose vote would still help it."""
     voters = {vote.approver for vote in votes if vote.decision is not Vote.REJECTED}
+    roster = without(roster, approval.forkers)
     by_quorum = sorted(reviews.requirements_of(approval), key=lambda each: each.quorum)
     # Two rules that ask the same people make one line of progress.
     for each in {(each.group, each.stand_in): each for each in by_quorum}.values():
@@ -118,11 +132,22 @@ def cast(
 ) -> ApprovalRow:
     """Adds a vote in favour, and approves if that is the last one needed."""
     decision = decisions.add(locked.tx, approval, voter, vote, reason, at)
-    locked.record(Event.DECISION_RECORDED, approval, actor=voter, decision=vote, reason=reason)
+    record_vote(locked, approval, voter, decision)
     approval = conclude(locked, approval, [*earlier, decision], voter)
     if approval.status is ApprovalStatus.PENDING:
         asking.show_card(locked, approval.review_id)
     return approval
+
+
+def record_vote(locked: Locked, approval: ApprovalRow, voter: Actor, vote: DecisionRow) -> None:
+    locked.record(
+        Event.DECISION_RECORDED,
+        approval,
+        actor=voter,
+        decision=vote.decision,
+        reason=vote.reason,
+        clicked_at=vote.decided_at.isoformat() if vote.decided_at < locked.tx.now else None,
+    )
 
 
 def conclude(

@@ -16,6 +16,10 @@ def eligible(
     return frozenset().union(*(_pool(each, roster, requester, escalated) for each in requirements))
 
 
+def without(roster: Roster, people: Collection[str]) -> Roster:
+    return {name: each.difference(people) for name, each in roster.items()} if people else roster
+
+
 def votes_needed(
     requirements: Iterable[Requirement],
     roster: Roster,

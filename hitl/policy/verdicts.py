@@ -12,6 +12,8 @@ from hitl.schemas.enums import RiskTier, Word
 
 # The tiers that ask when no rule does, and the name under which each does so.
 TIER_MATCHES = {RiskTier.HIGH: "high-risk", RiskTier.CRITICAL: "critical-risk"}
+# The names under which a call asks because it may have been made before.
+FORKED, RECOVERED = "forked", "recovered"
 
 
 @dataclass(frozen=True)

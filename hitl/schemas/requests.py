@@ -100,6 +100,16 @@ class MessageRequest(Request):
     input: Message
 
 
+class ForkRequest(Request):
+    checkpoint_id: Annotated[int, Field(ge=1, lt=2**31, strict=True)]
+    input: Message | None = Field(None, description="A user message to add after the checkpoint.")
+    system: str | None = Field(None, description="Another system prompt. Empty for none.")
+    model: Name | None = None
+    current_tools: bool = Field(
+        False, strict=True, description="Offer the tools that the agent has today."
+    )
+
+
 class DecisionRequest(Request):
     decision: Vote
     reason: Reason | None = None

@@ -66,6 +66,14 @@ class Call(Resource):
     created_at: datetime
 
 
+class Origin(Resource):
+    """The checkpoint at which a fork began."""
+
+    workflow_id: str
+    checkpoint_id: int
+    changed: list[str] = Field(description="Any of `input`, `system`, `model` and `tools`.")
+
+
 class Workflow(Resource):
     workflow_id: str
     agent: str | None = Field(description="Null if the workflow is external.")
@@ -79,6 +87,8 @@ class Workflow(Resource):
     cumulative_tokens: Tokens
     tenant: str
     requested_by: str | None
+    purged_at: datetime | None = Field(None, description="When its contents were erased.")
+    forked_from: Origin | None = None
     created_at: datetime
 
 
@@ -214,6 +224,14 @@ class FullCheckpoint(Checkpoint):
     messages: list[dict[str, Any]]
 
 
+class Divergence(Resource):
+    """Where a fork's conversation first differs from its parent's."""
+
+    shared: int = Field(description="How many messages are the same, apart from thinking and ids.")
+    parent: list[dict[str, Any]] | None = Field(description="Like `fork`. Null if it was purged.")
+    fork: list[dict[str, Any]] = Field(description="The last shared message, and up to four more.")
+
+
 class AuditEvent(Resource):
     seq: int
     at: datetime
@@ -227,6 +245,7 @@ class AuditEvent(Resource):
     model: str | None
     trace_id: str
     data: dict[str, Any]
+    erased: bool = Field(False, description="Whether part of `data` has been erased.")
 
 
 class Health(Resource):

@@ -11,6 +11,7 @@ from hitl.audit import Actor
 from hitl.channels import Channel, LogChannel
 from hitl.engine import Engine, lifecycle, views
 from hitl.engine.decide import decide
+from hitl.engine.fork import fork
 from hitl.engine.outcomes import NoResult, Outcome
 from hitl.engine.resolve import resolve
 from hitl.engine.runs import Run
@@ -21,8 +22,23 @@ from hitl.runtime.execution import execute
 from hitl.runtime.keeping import Leases
 from hitl.runtime.worker import Worker
 from hitl.schemas.enums import ReasonCode, Via
-from hitl.schemas.requests import DecisionRequest, MessageRequest, ResolutionRequest, StartRequest
-from hitl.schemas.resources import Approval, AuditEvent, Call, Receipt, Workflow
+from hitl.schemas.requests import (
+    DecisionRequest,
+    ForkRequest,
+    MessageRequest,
+    ResolutionRequest,
+    StartRequest,
+)
+from hitl.schemas.resources import (
+    Approval,
+    AuditEvent,
+    Call,
+    Checkpoint,
+    Divergence,
+    FullCheckpoint,
+    Receipt,
+    Workflow,
+)
 from hitl.store.ids import new_id
 from hitl.telemetry import log
 from hitl.testing.clock import Clock
@@ -103,6 +119,29 @@ class Harness:
         lifecycle.retry(self._engine, self._tenant, workflow_id, _TEST)
         return self._go_on(workflow_id, replies)
 
+    def fork(
+        self,
+        workflow_id: str,
+        checkpoint_id: int,
+        *,
+        input: str | None = None,
+        system: str | None = None,
+        model: str | None = None,
+        current_tools: bool = False,
+        replies: Iterable[Scripted] = (),
+    ) -> Workflow:
+        """Runs a new workflow from a checkpoint. The model gives it `replies`, not its parent's."""
+        request = ForkRequest.parse(
+            {
+                "checkpoint_id": checkpoint_id,
+                "input": input,
+                "system": system,
+                "model": model,
+                "current_tools": current_tools,
+            }
+        )
+        return self._go_on(fork(self._engine, self._tenant, workflow_id, _TEST, request), replies)
+
     def decide(
         self,
         approval_id: str,
@@ -168,6 +207,21 @@ class Harness:
         with self._engine.database.snapshot() as tx:
             workflow = views.workflow_row(tx, self._tenant, workflow_id)
             return Transcript.load(tx, workflow.key).messages
+
+    def checkpoints(self, workflow_id: str) -> list[Checkpoint]:
+        """Oldest first."""
+        with self._engine.database.snapshot() as tx:
+            return views.checkpoints(tx, self._tenant, workflow_id, _EVERYTHING).items
+
+    def checkpoint(self, workflow_id: str, checkpoint_id: int) -> FullCheckpoint:
+        """With the messages up to it, masked as the API masks them."""
+        with self._engine.database.snapshot() as tx:
+            return views.checkpoint(tx, self._tenant, workflow_id, checkpoint_id)
+
+    def divergence(self, workflow_id: str) -> Divergence:
+        """Where a fork first differs from its parent."""
+        with self._engine.database.snapshot() as tx:
+            return views.divergence(tx, self._tenant, workflow_id)
 
     def audit(self, workflow_id: str | None = None) -> list[AuditEvent]:
         """Oldest first."""

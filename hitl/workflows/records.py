@@ -9,6 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitl import tracing
 from hitl.app import Agent
+from hitl.errors import Conflict
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import StartRequest
 from hitl.store.database import Tx
@@ -70,9 +71,6 @@ def lock(tx: Tx, which: Which) -> WorkflowRow | None:
 
 
 def create_if_new(tx: Tx, tenant: str, agent: Agent, request: StartRequest) -> WorkflowRow | None:
-    definition = agent.model_dump()
-    pin_digest = digest_of(definition)
-    tx.execute(insert(PinRow).values(digest=pin_digest, agent=definition).on_conflict_do_nothing())
     return tx.first(
         insert(WorkflowRow)
         .values(
@@ -82,7 +80,7 @@ def create_if_new(tx: Tx, tenant: str, agent: Agent, request: StartRequest) -> W
             awaits=Awaits.INPUT,
             agent=agent.name,
             model=agent.model,
-            pin_digest=pin_digest,
+            pin_digest=pin(tx, agent),
             start_digest=start_digest(request),
             requested_by=request.requested_by or None,
             labels=request.metadata,
@@ -110,6 +108,16 @@ def create_external_if_new(
         request="",
         **tracing.begin_trace(),
     )
+
+
+def refuse_if_purged(workflow: WorkflowRow) -> None:
+    """Its repeats can no longer be told from new requests, nor its rejections be honoured."""
+    if workflow.purged_at:
+        raise Conflict(
+            f"Workflow {workflow.workflow_id} was purged, so nothing more runs under its id. "
+            "What it ran is still listed in its calls. Give new work a new id.",
+            code="purged",
+        )
 
 
 def start_digest(request: StartRequest) -> str:
@@ -140,9 +148,16 @@ def secrets_of(tx: Tx, keys: Collection[int]) -> dict[int, list[str]]:
     return {row.key: row.secrets for row in tx.execute(rows)}
 
 
+def pin(tx: Tx, agent: Agent) -> str:
+    definition = agent.model_dump()
+    digest = digest_of(definition)
+    tx.execute(insert(PinRow).values(digest=digest, agent=definition).on_conflict_do_nothing())
+    return digest
+
+
 def pinned_agent(tx: Tx, workflow: WorkflowRow) -> Agent:
-    pin = tx.one(sa.select(PinRow).where(PinRow.digest == workflow.pin_digest))
-    return Agent.model_validate(pin.agent)
+    row = tx.one(sa.select(PinRow).where(PinRow.digest == workflow.pin_digest))
+    return Agent.model_validate(row.agent)
 
 
 @cache

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 import zstandard
 
 from hitl.store.database import Tx
-from hitl.store.tables import CheckpointRow, InputRow, MessageRow, WorkflowRow
+from hitl.store.tables import Awaits, CheckpointRow, InputRow, MessageRow, WorkflowRow
 from hitl.text import to_json
 
 Message = dict[str, Any]
@@ -62,6 +62,7 @@ def save_checkpoint(tx: Tx, workflow: WorkflowRow, transcript: Transcript) -> No
         checkpoint_id=workflow.checkpoint_id,
         status=workflow.status,
         message_count=len(transcript.messages),
+        unfinished=workflow.awaits is Awaits.CONTINUATION,
         input_tokens=workflow.input_tokens,
         output_tokens=workflow.output_tokens,
     )

@@ -1,12 +1,13 @@
 from typing import Any
 
 from hitl.engine import lifecycle, views
+from hitl.engine.fork import fork
 from hitl.schemas.enums import Role, WorkflowStatus
-from hitl.schemas.requests import MessageRequest, StartRequest
-from hitl.schemas.resources import Checkpoint, FullCheckpoint, Page, Workflow
+from hitl.schemas.requests import ForkRequest, MessageRequest, StartRequest
+from hitl.schemas.resources import Checkpoint, Divergence, FullCheckpoint, Page, Workflow
 
 from ..service import service
-from .queries import WorkflowFilter, WorkflowWait
+from .queries import WorkflowFilter, WorkflowListFilter, WorkflowWait
 from .routing import blueprint, caller, only, snapshot
 from .waiting import wait_for_news
 
@@ -39,12 +40,14 @@ def start_workflow(body: StartRequest) -> tuple[Workflow, int]:
 
 
 @routes.get("/workflows")
-@routes.input(WorkflowFilter, "query", arg_name="query")
+@routes.input(WorkflowListFilter, "query", arg_name="query")
 @routes.output(WorkflowPage)
-def list_workflows(query: WorkflowFilter) -> Page[Workflow]:
+def list_workflows(query: WorkflowListFilter) -> Page[Workflow]:
     """List workflows, newest first."""
     with snapshot() as tx:
-        return views.workflows(tx, caller().tenant, query.window, status=query.status)
+        return views.workflows(
+            tx, caller().tenant, query.window, status=query.status, forked_from=query.forked_from
+        )
 
 
 @routes.get("/workflows/<workflow_id>")
@@ -108,6 +111,23 @@ def get_checkpoint(workflow_id: str, checkpoint_id: int) -> FullCheckpoint:
     """Read a checkpoint, with its messages."""
     with snapshot() as tx:
         return views.checkpoint(tx, caller().tenant, workflow_id, checkpoint_id)
+
+
+@routes.post("/workflows/<workflow_id>/fork")
+@only(Role.ADMIN)
+@routes.input(ForkRequest, arg_name="body")
+@routes.output(Workflow, 202)
+def fork_workflow(workflow_id: str, body: ForkRequest) -> Workflow:
+    """Start a new workflow from one of this one's checkpoints."""
+    return _read(fork(service().engine, caller().tenant, workflow_id, caller().actor, body))
+
+
+@routes.get("/workflows/<workflow_id>/divergence")
+@routes.output(Divergence)
+def get_divergence(workflow_id: str) -> Divergence:
+    """Read where a fork first differs from its parent."""
+    with snapshot() as tx:
+        return views.divergence(tx, caller().tenant, workflow_id)
 
 
 def _read(workflow_id: str) -> Workflow:

@@ -31,7 +31,7 @@ class Dialogue:
 
 
 def of(tx: Tx, workflow: WorkflowRow, *, whole: bool, count: int | None = None) -> Dialogue:
-    remarks = list(_remarks(conversation(tx, workflow, count)))
+    remarks = list(remarks_in(conversation(tx, workflow, count)))
     shown = remarks if whole else remarks[-_LATEST:]
     return Dialogue(shown, len(remarks) - len(shown))
 
@@ -44,7 +44,7 @@ def leading_to(tx: Tx, workflow: WorkflowRow, call: CallRow, *, whole: bool) -> 
     return of(tx, workflow, whole=whole, count=tx.value(asked_at) or 0)
 
 
-def _remarks(messages: list[Message]) -> Iterator[Remark]:
+def remarks_in(messages: list[Message]) -> Iterator[Remark]:
     tools = {}
     for message in messages:
         for block in message["content"]:

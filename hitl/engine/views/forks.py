@@ -1,0 +1,55 @@
+"""Where a fork and its parent part."""
+
+from itertools import takewhile
+from typing import Any
+
+import sqlalchemy as sa
+
+from hitl.engine.views.conversation import conversation
+from hitl.engine.views.workflows import workflow_row
+from hitl.errors import Conflict
+from hitl.schemas.resources import Divergence
+from hitl.store.database import Tx
+from hitl.store.tables import CheckpointRow, WorkflowRow
+from hitl.text import same_json
+from hitl.workflows.forks import THINKING
+from hitl.workflows.transcript import Message, Transcript
+
+# The last message that the two share, and four of each after it.
+_SHOWN = 5
+_IDS = {"id", "tool_use_id"}
+
+
+def divergence(tx: Tx, tenant: str, workflow_id: str) -> Divergence:
+    fork = workflow_row(tx, tenant, workflow_id)
+    if fork.parent_id is None:
+        raise Conflict(f"Workflow {workflow_id} is not a fork, so has no parent to compare with.")
+    if fork.purged_at:
+        raise Conflict("This fork was purged: its messages are erased.", code="purged")
+    parent = workflow_row(tx, tenant, fork.parent_id)
+    shared = _shared(tx, parent, fork)
+
+    def around(workflow: WorkflowRow) -> list[Message]:
+        return conversation(tx, workflow, shared - 1 + _SHOWN)[shared - 1 :]
+
+    return Divergence(
+        shared=shared, parent=None if parent.purged_at else around(parent), fork=around(fork)
+    )
+
+
+def _shared(tx: Tx, parent: WorkflowRow, fork: WorkflowRow) -> int:
+    """Masks would make two different values look the same, so it compares what is stored."""
+    copied = tx.one(
+        sa.select(CheckpointRow).filter_by(
+            workflow_key=fork.key, checkpoint_id=fork.parent_checkpoint_id
+        )
+    ).message_count
+    theirs, ours = (Transcript.load(tx, each.key).messages[copied:] for each in (parent, fork))
+    alike = map(same_json, map(_gist, theirs), map(_gist, ours))
+    return copied + len(list(takewhile(bool, alike)))
+
+
+def _gist(message: Message) -> list[Any]:
+    """Without what differs between any two runs."""
+    blocks = (block for block in message["content"] if block["type"] not in THINKING)
+    return [message["role"], *({k: v for k, v in b.items() if k not in _IDS} for b in blocks)]

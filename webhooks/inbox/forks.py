@@ -1,0 +1,98 @@
+"""The admins' pages of a workflow's checkpoints, and the form that forks one."""
+
+from flask import Blueprint, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from hitl import masks
+from hitl.engine.fork import checkpoint_to_fork, fork
+from hitl.engine.views import dialogue, lineage, oversight
+from hitl.errors import Conflict, Forbidden, InvalidInput
+from hitl.schemas.requests import ForkRequest
+from hitl.store.database import Tx
+from hitl.store.tables import WorkflowRow
+from hitl.workflows.records import pinned_agent
+
+from ..service import service
+from .access import signed_in
+from .reading import actor, as_visitor
+
+blueprint = Blueprint("forks", __name__, url_prefix="/workflows/<tenant>/<workflow_id>/checkpoints")
+
+
+@blueprint.get("")
+@signed_in
+def checkpoints(tenant: str, workflow_id: str) -> ResponseReturnValue:
+    with as_visitor() as (tx, viewer):
+        row = oversight.workflow_row(tx, viewer, tenant, workflow_id)
+        steps = [] if row.purged_at else lineage.steps(tx, row)
+    return render_template(
+        "forks/checkpoints.html",
+        overview=oversight.overview(row),
+        steps=steps,
+        purged=bool(row.purged_at),
+    )
+
+
+@blueprint.get("/<int:number>")
+@signed_in
+def checkpoint(tenant: str, workflow_id: str, number: int) -> ResponseReturnValue:
+    return _render(tenant, workflow_id, number)
+
+
+@blueprint.post("/<int:number>")
+@signed_in
+def make(tenant: str, workflow_id: str, number: int) -> ResponseReturnValue:
+    with as_visitor() as (tx, viewer):
+        row = oversight.workflow_row(tx, viewer, tenant, workflow_id)
+        checkpoint_to_fork(tx, row, number)
+        shown = _as_pinned(tx, row)
+    try:
+        made = fork(service().engine, tenant, workflow_id, actor(), _asked(number, shown["system"]))
+    except (InvalidInput, Forbidden, Conflict) as refusal:
+        status = {Forbidden: 403, Conflict: 409}.get(type(refusal), 422)
+        return _render(tenant, workflow_id, number, refusal=str(refusal)), status
+    return redirect(url_for("admin.show", tenant=tenant, workflow_id=made), 303)
+
+
+def _asked(number: int, shown_prompt: str) -> ForkRequest:
+    message, model = (_as_typed(request.form.get(name, "")) for name in ("input", "model"))
+    prompt = _as_typed(request.form.get("system", shown_prompt))
+    edited = prompt != _as_typed(shown_prompt)
+    if edited and masks.MASK in prompt:
+        raise InvalidInput("The system prompt has a mask in it. Replace that, or leave it out.")
+    return ForkRequest.parse(
+        {
+            "checkpoint_id": number,
+            "input": message or None,
+            "system": prompt if edited else None,
+            "model": model or None,
+            "current_tools": "current_tools" in request.form,
+        }
+    )
+
+
+def _as_typed(text: str) -> str:
+    """A browser sends every line break as CRLF."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def _as_pinned(tx: Tx, row: WorkflowRow) -> dict[str, str]:
+    agent = pinned_agent(tx, row)
+    return {"system": masks.scrub(agent.system or "", row.secrets), "model": agent.model}
+
+
+def _render(tenant: str, workflow_id: str, number: int, refusal: str | None = None) -> str:
+    with as_visitor() as (tx, viewer):
+        row = oversight.workflow_row(tx, viewer, tenant, workflow_id)
+        saved = checkpoint_to_fork(tx, row, number)
+        said = dialogue.of(tx, row, whole="whole" in request.args, count=saved.message_count)
+        typed = _as_pinned(tx, row) | request.form.to_dict()
+    return render_template(
+        "forks/checkpoint.html",
+        overview=oversight.overview(row),
+        saved=saved,
+        latest=row.checkpoint_id,
+        dialogue=said,
+        typed=typed,
+        refusal=refusal,
+    )
