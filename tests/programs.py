@@ -13,7 +13,10 @@ from hitl.embedded.programs import cache, installed
 from hitl.errors import ConfigError
 
 FROM_CONDA_FORGE = {"docker-compose", "uv"}
+DEBIAN_PACKAGES = {"bwrap": "bubblewrap", "docker": "docker.io"}
 """Any other program comes from the Debian package of its own name."""
+INSIDE_A_SERVER = {"promtool": "prometheus"}
+"""Installing these Debian packages would start a service, so they are only unpacked."""
 
 
 def require(name):
@@ -24,6 +27,8 @@ def require(name):
         with Path(__file__).open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             install = _from_conda_forge if name in FROM_CONDA_FORGE else _from_apt
+            if name in INSIDE_A_SERVER:
+                install = _unpacked
             return _find(name) or install(name)
     except ConfigError as error:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
@@ -65,11 +70,26 @@ def _from_conda_forge(name):
     return installed(cache() / name, name) / name
 
 
+def _unpacked(name):
+    home = cache() / f"{name}-unpacked"
+    program, finished = home / "usr/bin" / name, home / "finished"
+    if not finished.exists():
+        home.mkdir(parents=True, exist_ok=True)
+        fetch = f"apt-get download {name} || apt-get download {INSIDE_A_SERVER[name]}"
+        script = f"{fetch} || {{ apt-get update && {{ {fetch}; }}; }} && dpkg-deb -x ./*.deb ."
+        done = subprocess.run(script, shell=True, cwd=home, capture_output=True, text=True)
+        if done.returncode or not program.exists():
+            raise ConfigError(f"Put it on the PATH. Our own attempt ended: {done.stderr.strip()}")
+        finished.touch()
+    return program
+
+
 def _from_apt(name):
-    remedy = f"Install it, as with `sudo apt-get install {name}`."
+    package = DEBIAN_PACKAGES.get(name, name)
+    remedy = f"Install it, as with `sudo apt-get install {package}`."
     if os.geteuid() != 0 or not (apt := shutil.which("apt-get")):
         raise ConfigError(remedy)
-    for step in (["update"], ["install", "--yes", "--no-install-recommends", name]):
+    for step in (["update"], ["install", "--yes", "--no-install-recommends", package]):
         done = subprocess.run(
             [apt, *step],
             env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"},

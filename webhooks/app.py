@@ -16,7 +16,7 @@ from hitl.engine import Engine
 from hitl.errors import InvalidInput
 from hitl.settings import Settings
 
-from . import api, health, slack
+from . import api, health, metrics, slack
 from .admission import shed_excess_requests
 from .inbox import pages
 from .openapi import complete
@@ -52,7 +52,7 @@ def create_app(settings: Settings, engine: Engine) -> APIFlask:
     shed_excess_requests(app)
     app.spec_processor(partial(complete, app))
     answer_errors_as_problems(app)
-    for blueprint in (*api.BLUEPRINTS, health.blueprint, slack.blueprint):
+    for blueprint in (*api.BLUEPRINTS, health.blueprint, metrics.blueprint, slack.blueprint):
         app.register_blueprint(blueprint)
     pages.install(app, settings)
     return app

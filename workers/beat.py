@@ -12,8 +12,9 @@ from typing import Any
 from celery.beat import Scheduler, Service
 
 from hitl.errors import DatabaseUnavailable
+from hitl.reports.metrics.counting import count
 from hitl.runtime.broker import Broker, BrokerUnavailable, celery_app
-from hitl.runtime.sweep import sweep, tidy
+from hitl.runtime.sweep import start_reports, sweep, tidy
 from hitl.runtime.wiring import open_engine
 from hitl.settings import Settings
 from hitl.telemetry import log
@@ -36,10 +37,14 @@ def serve(settings: Settings) -> int:
         heartbeat.beat()
 
     chores = {"sweep": sweep_once, "tidy": lambda: tidy(engine)}
+    chores["reports"] = lambda: start_reports(engine)
+    chores["metrics"] = lambda: count(engine)
     app = celery_app(settings.require_redis_url())
     app.conf.result_expires = None  # Or beat would add a clean-up task of its own.
     app.conf.beat_schedule = {
         "sweep": {"task": "sweep", "schedule": settings.sweep},
+        "reports": {"task": "reports", "schedule": 12 * settings.sweep},
+        "metrics": {"task": "metrics", "schedule": settings.sweep},
         "tidy": {"task": "tidy", "schedule": timedelta(minutes=10)},
     }
 
@@ -53,6 +58,7 @@ def serve(settings: Settings) -> int:
         signal.signal(stop, lambda number, frame: sys.exit(0))
     try:
         _do(sweep_once)
+        _do(chores["reports"])
         log.info("beat.ready")
         Service(app, scheduler_cls=InProcess).start()
     finally:

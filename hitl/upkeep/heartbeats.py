@@ -17,11 +17,17 @@ from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.jobs import Queue
 from hitl.policy.review import facts_of, review
 from hitl.store.database import Tx
-from hitl.store.tables import NOW, HeartbeatRow
+from hitl.store.tables import NOW, HeartbeatRow, LastSweepRow
 from hitl.telemetry import log
 from hitl.text import visible
 
 WEB, SWEEP = "web", "sweep"
+
+# If another beat is noting its own sweep, that will do.
+_UNLOCKED = sa.select(LastSweepRow.swept_at).with_for_update(skip_locked=True).correlate(None)
+_NOTE_SWEEP = (
+    sa.update(LastSweepRow).where(LastSweepRow.swept_at.in_(_UNLOCKED)).values(swept_at=NOW)
+)
 
 
 class Heartbeat:
@@ -42,6 +48,8 @@ class Heartbeat:
                 .values(**self._identity, **news)
                 .on_conflict_do_update(index_elements=list(self._identity), set_=news)
             )
+            if self._identity["duty"] == SWEEP:
+                tx.execute(_NOTE_SWEEP)
             if problems and problems != self._reported:
                 log.error("policy.refused", problems=problems)
                 # The problems themselves may quote another tenant's file.

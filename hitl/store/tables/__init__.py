@@ -5,11 +5,13 @@ from hitl.store.tables.access import (
     SessionRow,
     SignInLinkRow,
 )
-from hitl.store.tables.audit import AuditEventRow, AuditValuesRow
+from hitl.store.tables.audit import AuditCopyRow, AuditEventRow, AuditSealRow, AuditValuesRow
 from hitl.store.tables.base import NOW, SCHEMA, Row
 from hitl.store.tables.batches import BatchedTurnRow
 from hitl.store.tables.calls import CallRow, HoldRow, ParcelRow, ShareRow
+from hitl.store.tables.metrics import LastSweepRow, TallyRow, UncountedRow
 from hitl.store.tables.operations import AlertRow, HeartbeatRow, JobRow, RotationRow, TokenRow
+from hitl.store.tables.reports import EpisodeRow, RoundRow, SummaryRow
 from hitl.store.tables.reviews import ApprovalRow, ClickRow, DecisionRow, ResolutionRow, ReviewRow
 from hitl.store.tables.slack import SlackLaneRow, SlackPostRow
 from hitl.store.tables.webhooks import DeliveryRow
@@ -28,7 +30,9 @@ __all__ = [
     "AlertRow",
     "AllowanceRow",
     "ApprovalRow",
+    "AuditCopyRow",
     "AuditEventRow",
+    "AuditSealRow",
     "AuditValuesRow",
     "Awaits",
     "BatchedTurnRow",
@@ -37,10 +41,12 @@ __all__ = [
     "ClickRow",
     "DecisionRow",
     "DeliveryRow",
+    "EpisodeRow",
     "HeartbeatRow",
     "HoldRow",
     "InputRow",
     "JobRow",
+    "LastSweepRow",
     "MailRow",
     "MessageRow",
     "ParcelRow",
@@ -49,12 +55,16 @@ __all__ = [
     "ReviewLinkRow",
     "ReviewRow",
     "RotationRow",
+    "RoundRow",
     "Row",
     "SessionRow",
     "ShareRow",
     "SignInLinkRow",
     "SlackLaneRow",
     "SlackPostRow",
+    "TallyRow",
+    "SummaryRow",
     "TokenRow",
+    "UncountedRow",
     "WorkflowRow",
 ]

@@ -28,6 +28,7 @@ class CallRow(Row):
         sa.Index(None, "tenant", "created_at"),
         sa.Index(None, "tenant", "deadline"),
         sa.Index("calls_started", "deadline", **only("status = 'STARTED'")),
+        sa.Index("calls_unknown", "seq", **only("status = 'UNKNOWN'")),
         sa.Index(
             "calls_one_started",
             "workflow_key",
@@ -80,6 +81,9 @@ class CallRow(Row):
     reasoning: Mapped[str]
     latest_message: Mapped[str | None] = mapped_column(comment="The workflow's, when it was made.")
     policy_digest: Mapped[str]
+    verdict: Mapped[str | None] = mapped_column(comment="The policy's first, if it was judged.")
+    rules: Mapped[Names] = mapped_column(comment="Those that gave that verdict.")
+    shadowed: Mapped[Names] = mapped_column(comment="Those that matched in shadow mode.")
     status: Mapped[CallStatus]
     approval_id: Mapped[str | None] = mapped_column(comment="The latest.")
     resolution_id: Mapped[str | None] = mapped_column(comment="Of the present attempt.")

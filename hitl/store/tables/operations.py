@@ -15,6 +15,8 @@ class JobRow(Row):
     __table_args__ = (
         sa.UniqueConstraint("kind", "key"),
         sa.Index(None, "kind", "ring_at", **only("failed_at IS NULL")),
+        sa.Index("jobs_due", "due_at", **only("failed_at IS NULL")),
+        sa.Index("jobs_failed", "failed_at", **only("failed_at IS NOT NULL")),
         sa.Index(
             "jobs_one_advancing", "key", unique=True, **only("kind IN ('ask_model', 'run_call')")
         ),

@@ -1,0 +1,1 @@
+"""`/metrics`. Beat adds audit events to running totals, and a scrape reads those."""

@@ -1,0 +1,85 @@
+"""What is read at the moment of a scrape, and so stays right while beat is dead."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import sqlalchemy as sa
+from prometheus_client.core import GaugeMetricFamily
+
+from hitl.audit.seals import unsealed_since
+from hitl.jobs import Kind, Queue
+from hitl.reports.metrics.counting import uncounted_since
+from hitl.schemas.enums import CallStatus
+from hitl.store.database import Tx
+from hitl.store.tables import CallRow, JobRow, LastSweepRow
+
+_QUEUE = sa.case({kind.value: kind.queue.value for kind in Kind}, value=JobRow.kind).label("queue")
+
+
+def gauges(tx: Tx) -> Iterator[GaugeMetricFamily]:
+    yield from _queues(tx)
+    yield GaugeMetricFamily(
+        "hitl_unknown_outcomes_open",
+        "Calls whose outcome is unknown now.",
+        tx.value(sa.select(sa.func.count()).where(CallRow.status == CallStatus.UNKNOWN)),
+    )
+    yield GaugeMetricFamily(
+        "hitl_last_sweep_age_seconds",
+        "Since any beat finished a sweep.",
+        _age(tx, tx.value(sa.select(LastSweepRow.swept_at))),
+    )
+    yield GaugeMetricFamily(
+        "hitl_oldest_unsealed_event_age_seconds",
+        "Of the oldest audit event that no seal covers, or 0.",
+        _age(tx, unsealed_since(tx)),
+    )
+    yield GaugeMetricFamily(
+        "hitl_oldest_uncounted_event_age_seconds",
+        "Of the oldest audit event that is not yet in the totals, or 0.",
+        _age(tx, uncounted_since(tx)),
+    )
+
+
+def _queues(tx: Tx) -> Iterator[GaugeMetricFamily]:
+    due = sa.and_(JobRow.failed_at.is_(None), JobRow.due_at <= tx.now)
+    free_since = sa.func.greatest(JobRow.due_at, JobRow.leased_until)
+    waits = free_since <= tx.now
+    figures = sa.select(
+        _QUEUE,
+        sa.func.count().filter(waits).label("depth"),
+        sa.func.count().filter(~waits).label("running"),
+        sa.func.min(free_since).filter(waits).label("oldest"),
+    )
+    rows = tx.execute(figures.where(due).group_by(_QUEUE)).all()
+    failures = sa.select(_QUEUE, sa.func.count()).where(JobRow.failed_at.is_not(None))
+    yield _by_queue(
+        "hitl_queue_depth",
+        "Jobs that are due and in no worker's hands.",
+        {row.queue: row.depth for row in rows},
+    )
+    yield _by_queue(
+        "hitl_queue_running",
+        "Jobs in a worker's hands.",
+        {row.queue: row.running for row in rows},
+    )
+    yield _by_queue(
+        "hitl_queue_oldest_age_seconds",
+        "How long the oldest due job has waited for a worker, or 0.",
+        {row.queue: _age(tx, row.oldest) for row in rows},
+    )
+    yield _by_queue(
+        "hitl_failed_jobs",
+        "Jobs that were given up, and wait for `hitl jobs retry`.",
+        {row[0]: row[1] for row in tx.execute(failures.group_by(_QUEUE))},
+    )
+
+
+def _by_queue(name: str, meaning: str, values: dict[str, float]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, meaning, labels=["queue"])
+    for queue in Queue:
+        family.add_metric([queue.value], values.get(queue, 0))
+    return family
+
+
+def _age(tx: Tx, since: datetime | None) -> float:
+    return max((tx.now - since).total_seconds(), 0) if since else 0

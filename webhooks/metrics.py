@@ -1,0 +1,26 @@
+"""For Prometheus."""
+
+from flask import Blueprint, Response
+
+from hitl.errors import Forbidden
+from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.reports.metrics.scrape import MEDIA_TYPE, scrape
+from hitl.schemas.enums import Role
+
+from .api.routing import authenticate, caller, only
+from .service import service
+
+blueprint = Blueprint("metrics", __name__)
+blueprint.before_request(authenticate)
+
+
+@blueprint.get("/metrics")
+@only(Role.ADMIN)
+def read_metrics() -> Response:
+    if caller().tenant != DEFAULT_TENANT:
+        raise Forbidden(
+            f"Metrics cover every tenant, so they take an admin token of the tenant "
+            f"{DEFAULT_TENANT}. `hitl token create --role admin` makes one.",
+            code="wrong_role",
+        )
+    return Response(scrape(service().engine), content_type=MEDIA_TYPE)
