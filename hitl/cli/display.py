@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from hitl import limits
@@ -82,6 +82,9 @@ def standing(workflow: Workflow) -> None:
 
 
 def next_steps(workflow: Workflow) -> Iterator[str]:
+    if workflow.purged_at:
+        yield f"hitl audit export --workflow {workflow.workflow_id}"
+        return
     for approval_id in workflow.pending_approvals:
         yield f"hitl approvals show {approval_id}"
         yield f"hitl approvals approve {approval_id}"
@@ -100,6 +103,19 @@ def next_steps(workflow: Workflow) -> Iterator[str]:
         yield f'hitl workflows send {workflow.workflow_id} "..."'
     elif workflow.status is WorkflowStatus.RUNNING:
         yield "hitl doctor  # if it does not move on"
+
+
+def purged(workflow: Workflow) -> str | None:
+    at = workflow.purged_at
+    return f"{output.when(at)}. The conversation, params and results were erased." if at else None
+
+
+def params_unless_purged(values: dict[str, Any], api: Api, workflow_id: str) -> None:
+    """Erased params must not pass for a call that had none."""
+    if not values and (erased := purged(api.get(Workflow, f"/workflows/{workflow_id}"))):
+        output.say(f"\nPurged {erased}")
+    else:
+        params(values)
 
 
 def origin(workflow: Workflow) -> dict[str, str]:
@@ -146,8 +162,8 @@ def traceback(call: Call) -> None:
         output.quote(call.traceback)
 
 
-def conversation(messages: list[dict[str, Any]]) -> None:
-    for title, text in chain.from_iterable(passages(messages)):
+def conversation(messages: list[dict[str, Any]], *, start: int = 0) -> None:
+    for title, text in chain.from_iterable(islice(passages(messages), start, None)):
         output.say()
         output.heading(title)
         output.quote(text)

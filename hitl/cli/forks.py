@@ -84,13 +84,13 @@ def diff(workflow_id: str, as_json: bool) -> None:
         return
     output.fields(display.origin(api.get(Workflow, f"/workflows/{workflow_id}")))
     if found.parent is None:
-        output.say("\nThe parent was purged, so there is nothing to compare. The fork goes on:")
-        display.conversation(found.fork)
-    elif len(found.parent) == len(found.fork) == 1:
+        output.say("\nThe parent was purged, so there is nothing to compare.")
+        output.suggest(f"hitl workflows show {workflow_id}")
+    elif len(found.parent) == len(found.fork) == 2:
         output.say("\nThe two are the same so far.")
     else:
         output.say(f"\nThey share {output.count(found.shared, 'message')}. The last is:")
-        display.conversation(found.fork[:1])
+        display.conversation(found.fork[:2], start=1)
         output.say()
         _side_by_side(found.parent, found.fork)
 
@@ -119,8 +119,8 @@ def _side_by_side(parent: list[dict[str, Any]], fork: list[dict[str, Any]]) -> N
 
 
 def _column(messages: list[dict[str, Any]], console: Console, width: int) -> Iterator[list[str]]:
-    """The lines of each message after the one that both have."""
-    _, *later = display.passages(messages)
+    """The lines of each message after the two that both have."""
+    _, _, *later = display.passages(messages)
     if not later:
         yield ["", "(nothing more)"]
     for passages in later:

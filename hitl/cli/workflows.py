@@ -68,6 +68,7 @@ def show(workflow_id: str, as_json: bool) -> None:
         {
             "Workflow": workflow.workflow_id,
             "Status": workflow.status,
+            "Purged": display.purged(workflow),
             "Error": workflow.error,
             "Delayed": display.hindrance(workflow),
             "Agent": workflow.agent or "(external)",
@@ -139,8 +140,11 @@ def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
             output.fields(
                 {"Status": checkpoint.status, "Saved": output.when(checkpoint.created_at)}
             )
-            display.conversation(checkpoint.messages)
-            output.suggest(f'hitl workflows fork {workflow_id} {number} --input "..."')
+            if checkpoint.messages:
+                display.conversation(checkpoint.messages)
+                output.suggest(f'hitl workflows fork {workflow_id} {number} --input "..."')
+            else:
+                output.say("\nThe workflow was purged, so its messages are erased.")
         return
     found = list(api.every(Checkpoint, f"/workflows/{workflow_id}/checkpoints"))
     if as_json:

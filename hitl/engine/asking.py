@@ -11,6 +11,7 @@ from hitl.audit import SYSTEM, Actor, Event
 from hitl.calls import records as calls
 from hitl.engine.core import Locked
 from hitl.policy import Requirement, Schedule, Verdict, unreachable
+from hitl.policy.quorum import without
 from hitl.schemas.enums import ApprovalStatus, CallStatus
 from hitl.store.tables import ApprovalRow, CallRow
 
@@ -63,6 +64,7 @@ def ask(
         escalated=escalated,
         deciders=deciders(verdict.requirements, escalated=escalated),
         requested_by=call.requested_by,
+        forkers=locked.workflow.forkers,
         follows=follows,
         warning=_quorum_warning(
             locked, call, verdict.requirements, escalates=escalated or bool(schedule.escalate_at)
@@ -88,6 +90,9 @@ def ask(
         approval,
         tool=call.tool,
         params=masks.hide(approval.params, approval.sensitive),
+        risk_tier=approval.risk_tier,
+        request=locked.workflow.request or None,
+        latest_message=call.latest_message,
         rules=[match.for_audit() for match in verdict.matches],
         requirements=approval.requirements,
         policy_digest=policy.digest,
@@ -197,12 +202,14 @@ def _carried_over(old: ApprovalRow, fresh: Schedule) -> Schedule:
 def _quorum_warning(
     locked: Locked, call: CallRow, requirements: tuple[Requirement, ...], *, escalates: bool
 ) -> str | None:
-    requester = call.requested_by
-    short = unreachable(requirements, locked.roster, requester=requester, escalates=escalates)
+    requester, forkers = call.requested_by, locked.workflow.forkers
+    roster = without(locked.roster, forkers)
+    short = unreachable(requirements, roster, requester=requester, escalates=escalates)
     if not short:
         return None
     needs = " and ".join(f"{each.quorum} from {each.group}" for each in short)
-    excluded = f" ({requester} asked, so cannot)" if requester else ""
+    askers = " and ".join(dict.fromkeys(filter(None, [requester, *forkers])))
+    excluded = f" ({askers} asked, so cannot)" if askers else ""
     return (
         f"This cannot be approved as things stand: it needs {needs}, and too few people may "
         f"vote{excluded}. Add a reviewer to the policy before it expires."

@@ -1,9 +1,11 @@
 """Starts, continues, cancels, fails and retries a workflow."""
 
 from contextlib import AbstractContextManager
+from typing import Any
 
 from hitl import jobs, limits, masks
 from hitl.alerts import raise_alert
+from hitl.app import Agent
 from hitl.audit import Actor, Event
 from hitl.engine.core import Engine, Locked
 from hitl.engine.settle import settle
@@ -17,18 +19,8 @@ from hitl.workflows import records as workflows
 
 def start(engine: Engine, tenant: str, actor: Actor, request: StartRequest) -> tuple[str, bool]:
     """Returns the workflow's id, and whether it is new."""
-    agent = engine.app.agents.get(request.agent)
-    if agent is None:
-        known = ", ".join(engine.app.agents) or "none (is HITL_APP set?)"
-        raise InvalidInput(
-            f"There is no agent {request.agent!r}. The agents are: {known}.", code="unknown_agent"
-        )
-    try:
-        engine.policies.for_tenant(tenant)
-    except PolicyError:
-        raise Forbidden(
-            f"Tenant {tenant!r} has no usable policy. See `hitl policy check`.", code="no_policy"
-        ) from None
+    agent = agent_named(engine, request.agent)
+    require_policy(engine, tenant)
     with engine.database.transaction() as tx:
         workflow = workflows.create_if_new(tx, tenant, agent, request)
         if workflow is None:
@@ -41,13 +33,14 @@ def start(engine: Engine, tenant: str, actor: Actor, request: StartRequest) -> t
             requested_by=workflow.requested_by,
             pin_digest=workflow.pin_digest,
         )
-        _queue_input(locked, request.input)
+        queue_input(locked, request.input)
     locked.log_events()
     return workflow.workflow_id, True
 
 
 def send_message(engine: Engine, tenant: str, workflow_id: str, actor: Actor, text: str) -> None:
     with _lock(engine, tenant, workflow_id) as locked:
+        workflows.refuse_if_purged(locked.workflow)
         if locked.workflow.external:
             raise Conflict("This workflow is external: its caller has the conversation.")
         _refuse_if(locked, WorkflowStatus.CANCELLED, "Start a new one.")
@@ -58,7 +51,7 @@ def send_message(engine: Engine, tenant: str, workflow_id: str, actor: Actor, te
                 code="too_many_messages",
             )
         locked.record(Event.WORKFLOW_MESSAGED, actor=actor)
-        _queue_input(locked, text)
+        queue_input(locked, text)
 
 
 def cancel(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
@@ -81,6 +74,7 @@ def retry(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
 def revive(locked: Locked, actor: Actor) -> None:
     """Goes on from the last checkpoint, with a fresh allowance of turns and tokens."""
     workflow = locked.workflow
+    workflows.refuse_if_purged(workflow)
     if workflow.status is not WorkflowStatus.FAILED:
         raise Conflict(f"Only a FAILED workflow can be retried. This one is {workflow.status}.")
     locked.change(
@@ -95,20 +89,38 @@ def revive(locked: Locked, actor: Actor) -> None:
     settle(locked)
 
 
-def fail(locked: Locked, cause: str, detail: str) -> None:
+def fail(locked: Locked, cause: str, detail: str, **facts: Any) -> None:
     """`cause` is the same for all the workflows that fail in one way, and groups their alerts."""
     workflow = locked.workflow
     detail = masks.scrub(detail, workflow.secrets)
     error = f"{cause}. {detail}"
     locked.change(status=WorkflowStatus.FAILED, error=error)
     batched.forget(locked.tx, workflow.key)
-    locked.record(Event.WORKFLOW_FAILED, cause=cause, error=error)
+    locked.record(Event.WORKFLOW_FAILED, cause=cause, error=error, **facts)
     raise_alert(
         locked.tx,
         workflow.tenant,
         f"Workflows of agent `{workflow.agent}` failed: {cause}",
         f"{workflow.workflow_id}: {detail}",
     )
+
+
+def agent_named(engine: Engine, name: str) -> Agent:
+    if name not in engine.app.agents:
+        known = ", ".join(engine.app.agents) or "none (is HITL_APP set?)"
+        raise InvalidInput(
+            f"There is no agent {name!r}. The agents are: {known}.", code="unknown_agent"
+        )
+    return engine.app.agents[name]
+
+
+def require_policy(engine: Engine, tenant: str) -> None:
+    try:
+        engine.policies.for_tenant(tenant)
+    except PolicyError:
+        raise Forbidden(
+            f"Tenant {tenant!r} has no usable policy. See `hitl policy check`.", code="no_policy"
+        ) from None
 
 
 def _lock(engine: Engine, tenant: str, workflow_id: str) -> AbstractContextManager[Locked]:
@@ -120,7 +132,7 @@ def _refuse_if(locked: Locked, status: WorkflowStatus, advice: str) -> None:
         raise Conflict(f"This workflow is {status}. {advice}")
 
 
-def _queue_input(locked: Locked, text: str) -> None:
+def queue_input(locked: Locked, text: str) -> None:
     transcript.queue_input(locked.tx, locked.workflow.key, text)
     locked.change(queued_inputs=locked.workflow.queued_inputs + 1, output=None)
     settle(locked)
@@ -128,6 +140,8 @@ def _queue_input(locked: Locked, text: str) -> None:
 
 def _same_start(tx: Tx, tenant: str, request: StartRequest) -> str:
     existing = workflows.find(tx, workflows.named(tenant, request.workflow_id or ""))
+    if existing:
+        workflows.refuse_if_purged(existing)
     if existing is None or existing.start_digest != workflows.start_digest(request):
         raise Conflict(
             f"Workflow {request.workflow_id} was started with another body. Use a new id.",

@@ -229,7 +229,7 @@ class Divergence(Resource):
 
     shared: int = Field(description="How many messages are the same, apart from thinking and ids.")
     parent: list[dict[str, Any]] | None = Field(description="Like `fork`. Null if it was purged.")
-    fork: list[dict[str, Any]] = Field(description="The last shared message, and up to four more.")
+    fork: list[dict[str, Any]] = Field(description="The last two shared, and up to four more.")
 
 
 class AuditEvent(Resource):

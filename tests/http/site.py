@@ -20,6 +20,7 @@ MANUAL = pages.read("docs/api.md")
 BODIES = {
     "start_workflow": {"agent": "support", "input": "Hello"},
     "send_message": {"input": "Hello"},
+    "fork_workflow": {"checkpoint_id": 1},
     "decide_approval": {"decision": "APPROVED"},
     "resolve_call": {"attempt": 1, "outcome": "SUCCEEDED", "reason": "It is on the statement"},
     "request_action": {"workflow_id": "theirs", "tool": "migrate", "params": {}},
@@ -37,6 +38,7 @@ ROLES = {
     "resolve_call": "reviewer",
     "cancel_workflow": "admin",
     "retry_workflow": "admin",
+    "fork_workflow": "admin",
     "list_audit_events": "admin",
 }
 

@@ -250,3 +250,12 @@ def test_the_pages_example_is_batched_and_its_figures_are_those_in_force(deploy_
     page = " ".join(pages.read("docs/batches.md").split())
     assert f"{batches.MOST_TURNS:,} turns or {batches.MOST_BYTES >> 20} MB" in page
     assert f"{MAX_BATCH_TRIES} batches in all" in page
+
+
+def test_a_fork_asks_the_model_directly(h, claude, database):
+    parent = start(h)
+    answer(h, claude, reply("Batched"))
+    claude.script(reply("At once"))
+
+    assert h.fork(parent.workflow_id, 1, input="Again").output == "At once"
+    assert (len(claude.batches), rows(database, BatchedTurnRow)) == (1, [])

@@ -9,6 +9,7 @@ from hitl.channels.cards import Card
 from hitl.engine import Engine
 from hitl.identity import roster
 from hitl.store.database import Tx
+from hitl.store.tables import ApprovalRow
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Audience:
         done: set[str | None] = set()
         if reviews.is_approval(card.review_id):
             votes = decisions.on(tx, [card.review_id])
-            done = {card.requested_by, *(vote.approver for vote in votes)}
+            forkers = reviews.get(tx, ApprovalRow, card.review_id).forkers
+            done = {card.requested_by, *forkers, *(vote.approver for vote in votes)}
 
         def people(groups: Iterable[str]) -> frozenset[str]:
             return frozenset(each for name in groups for each in members.get(name, ())) - done

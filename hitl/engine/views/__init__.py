@@ -2,6 +2,7 @@
 
 from hitl.engine.views.approvals import approval, approvals, approvals_of
 from hitl.engine.views.conversation import conversation
+from hitl.engine.views.forks import divergence
 from hitl.engine.views.history import audit_events, checkpoint, checkpoints
 from hitl.engine.views.paging import Window
 from hitl.engine.views.workflows import (
@@ -26,6 +27,7 @@ __all__ = [
     "checkpoint",
     "checkpoints",
     "conversation",
+    "divergence",
     "workflow",
     "workflow_progress",
     "workflow_row",

@@ -46,6 +46,7 @@ def approvals(
         chosen = chosen.where(
             ApprovalRow.deciders.overlap(array(groups, type_=sa.Text)) if groups else sa.false(),
             ApprovalRow.requested_by.is_distinct_from(reviewer),
+            sa.all_(ApprovalRow.forkers) != reviewer,
         )
     if reviewer and status is ApprovalStatus.PENDING:
         theirs = DecisionRow.approval_id == ApprovalRow.review_id, DecisionRow.approver == reviewer
@@ -66,7 +67,9 @@ def approvals_of(tx: Tx, members: roster.Roster, rows: list[ApprovalRow]) -> lis
     owners = {
         each.key: each for each in tx.all(sa.select(WorkflowRow).where(WorkflowRow.key.in_(keys)))
     }
-    histories = history.of(tx, rows, {key: each.secrets for key, each in owners.items()})
+    # With no params to compare, it would say that they have not changed.
+    whole = [row for row in rows if not owners[row.workflow_key].purged_at]
+    histories = history.of(tx, whole, {key: each.secrets for key, each in owners.items()})
     siblings = turns.siblings(tx, [calls[row.call_id] for row in rows if not row.closed_at])
     return [
         _approval_of(

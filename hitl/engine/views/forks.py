@@ -15,8 +15,7 @@ from hitl.text import same_json
 from hitl.workflows.forks import THINKING
 from hitl.workflows.transcript import Message, Transcript
 
-# The last message that the two share, and four of each after it.
-_SHOWN = 5
+_AFTER = 4
 _IDS = {"id", "tool_use_id"}
 
 
@@ -30,7 +29,8 @@ def divergence(tx: Tx, tenant: str, workflow_id: str) -> Divergence:
     shared = _shared(tx, parent, fork)
 
     def around(workflow: WorkflowRow) -> list[Message]:
-        return conversation(tx, workflow, shared - 1 + _SHOWN)[shared - 1 :]
+        """Two shared messages, since a result names no tool without the reply before it."""
+        return conversation(tx, workflow, shared + _AFTER)[shared - 2 :]
 
     return Divergence(
         shared=shared, parent=None if parent.purged_at else around(parent), fork=around(fork)

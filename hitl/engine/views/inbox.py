@@ -112,6 +112,7 @@ def _awaiting(viewer: Viewer, table: ReviewTable, now: datetime) -> Condition:
         viewer.reviews(table),
         ApprovalRow.expires_at > now,
         ApprovalRow.requested_by.is_distinct_from(viewer.email),
+        sa.all_(ApprovalRow.forkers) != viewer.email,
         ~viewer.answered(table),
     )
 

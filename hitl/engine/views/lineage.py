@@ -44,9 +44,9 @@ def of(tx: Tx, workflow: WorkflowRow) -> Lineage:
     if workflow.purged_at or not workflow.parent_id:
         return Lineage(None, forks)
     found = divergence(tx, workflow.tenant, workflow.workflow_id)
-    last_shared = Dialogue(_between(found.fork, 0, 1), 0)
-    parent = Dialogue(_between(found.parent, 1), 0) if found.parent else None
-    fork = Dialogue(_between(found.fork, 1), 0)
+    last_shared = Dialogue(_between(found.fork, 1, 2), 0)
+    parent = Dialogue(_between(found.parent, 2), 0) if found.parent else None
+    fork = Dialogue(_between(found.fork, 2), 0)
     return Lineage(Parting(found.shared, last_shared, parent, fork), forks)
 
 

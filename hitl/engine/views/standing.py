@@ -108,6 +108,6 @@ def _progress(
         Obstacle.CLOSED: bool(approval.closed_at),
         Obstacle.OVERDUE: tx.now >= approval.expires_at,
         Obstacle.ANSWERED: email in votes,
-        Obstacle.REQUESTER: email == approval.requested_by,
+        Obstacle.REQUESTER: email in (approval.requested_by, *approval.forkers),
     }
     return votes.get(email), next(filter(applies.get, applies), None)

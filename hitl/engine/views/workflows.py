@@ -9,7 +9,7 @@ from hitl.engine.views.masking import scrubbed
 from hitl.engine.views.paging import Window, matching, require
 from hitl.jobs import ADVANCING
 from hitl.schemas.enums import CallStatus, WorkflowStatus
-from hitl.schemas.resources import Call, Page, Resolution, Tokens, Workflow
+from hitl.schemas.resources import Call, Origin, Page, Resolution, Tokens, Workflow
 from hitl.store.database import Tx
 from hitl.store.tables import CallRow, JobRow, ResolutionRow, WorkflowRow
 from hitl.workflows.records import secrets_of
@@ -25,9 +25,14 @@ def workflow_row(tx: Tx, tenant: str, workflow_id: str) -> WorkflowRow:
 
 
 def workflows(
-    tx: Tx, tenant: str, window: Window, *, status: WorkflowStatus | None = None
+    tx: Tx,
+    tenant: str,
+    window: Window,
+    *,
+    status: WorkflowStatus | None = None,
+    forked_from: str | None = None,
 ) -> Page[Workflow]:
-    chosen = matching(WorkflowRow, tenant, status=status)
+    chosen = matching(WorkflowRow, tenant, status=status, parent_id=forked_from)
     rows, cursor = window.read(tx, chosen, WorkflowRow.key, newest_first=True)
     return Page(items=_workflows_of(tx, rows), next=cursor)
 
@@ -63,8 +68,10 @@ def calls(
     status: CallStatus | None = None,
     workflow_id: str | None = None,
 ) -> Page[Call]:
-    key = None if workflow_id is None else workflow_row(tx, tenant, workflow_id).key
-    chosen = matching(CallRow, tenant, status=status, workflow_key=key)
+    chosen = matching(CallRow, tenant, status=status)
+    if workflow_id is not None:
+        key = sa.select(WorkflowRow.key).filter_by(tenant=tenant, workflow_id=workflow_id)
+        chosen = chosen.where(CallRow.workflow_key == key.scalar_subquery())
     rows, cursor = window.read(tx, chosen, CallRow.seq, newest_first=True)
     return Page(items=calls_of(tx, rows), next=cursor)
 
@@ -119,6 +126,14 @@ def _delays_of(tx: Tx, rows: list[WorkflowRow]) -> dict[int, str | None]:
     return {int(job.key): job.error for job in tx.all(theirs)} if running else {}
 
 
+def _origin_of(row: WorkflowRow) -> Origin | None:
+    if not (row.parent_id and row.parent_checkpoint_id):
+        return None
+    return Origin(
+        workflow_id=row.parent_id, checkpoint_id=row.parent_checkpoint_id, changed=row.fork_changes
+    )
+
+
 def _workflow_of(
     row: WorkflowRow, its_calls: list[Call], delay_reason: str | None, previewing: set[str]
 ) -> Workflow:
@@ -141,5 +156,7 @@ def _workflow_of(
         cumulative_tokens=Tokens(input=row.input_tokens, output=row.output_tokens),
         tenant=row.tenant,
         requested_by=row.requested_by,
+        forked_from=_origin_of(row),
         created_at=row.created_at,
+        purged_at=row.purged_at,
     )

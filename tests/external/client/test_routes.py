@@ -26,6 +26,13 @@ def test_every_route_of_the_api_has_a_method_that_works(style, database, tmp_pat
             ana.decide(approval_id, "REJECTED", do_not_retry=True)
         assert [each.checkpoint_id for each in agent.checkpoints("t-7")] == [1, 2, 3]
         assert agent.checkpoint("t-7", 1).messages[0]["role"] == "user"
+        fork = admin.fork("t-7", 2, input="Hi", system="Be brief.", model="m", current_tools=True)
+        assert fork.forked_from.changed == ["input", "system", "model"]
+        assert agent.wait(fork.workflow_id).output == "Hi"
+        assert [each.workflow_id for each in agent.workflows(forked_from="t-7")] == [
+            fork.workflow_id
+        ]
+        assert agent.divergence(fork.workflow_id).shared == 3
 
         agent.send_message("t-7", "Wire 10 cents")
         assert agent.wait("t-7").status == "PAUSED_FOR_RESOLUTION"

@@ -1,0 +1,89 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from hitl.testing import call, say
+from hitl.workflows import forks, records
+from tests.docs import pages
+from tests.docs.conftest import run_example  # noqa: F401
+
+PAGE = "docs/debugging.md"
+
+
+@pytest.fixture
+def forking(dev, shop, monkeypatch):
+    """There is a workflow `order-100`, and its fork, `fork-1`, offers a voucher."""
+    refund = call("refund", order_id="A-100", cents=4000)
+    replies = [call("lookup", order_id="A-100"), refund, say("Done")]
+    shop.start("support", "Refund A-100", workflow_id="order-100", replies=replies)
+    monkeypatch.setattr(forks, "new_id", lambda _: "fork-1")
+    shop.script("fork-1", say("Would a voucher do?"))
+
+
+def pinned(shop):
+    with shop.engine.database.snapshot() as tx:
+        return records.pinned_agent(tx, records.find(tx, records.named("default", "fork-1")))
+
+
+def test_the_commands_in_the_docs_run_as_written(cli, shop, forking):
+    lines = "".join(pages.blocks(PAGE, "sh")).splitlines()
+
+    listed, second, made, its_forks = (cli(*shlex.split(line)[1:]) for line in lines)
+
+    assert re.findall(r"(?m)^\s*(\d) ", listed) == list("12345")
+    assert "Order A-100" in second and "4000" not in second
+    assert "Would a voucher do?" in made and "fork-1" in its_forks
+    assert pinned(shop).system == "Offer a voucher before any refund."
+    shown = cli("workflows", "diff", "fork-1", COLUMNS="80")
+    assert pages.blocks(PAGE, "text")[0] in shown and "Result of lookup" in shown
+    assert "fork-1" in cli("workflows", "show", "order-100")
+    assert "order-100, at checkpoint 2" in cli("workflows", "show", "fork-1")
+    assert shop.effects == [("A-100", 4000)]
+
+
+def test_the_test_in_the_docs_passes(run_example):  # noqa: F811
+    (agent,), (policy,) = (
+        pages.blocks("docs/tools.md", "python"),
+        pages.blocks("docs/testing.md", "toml"),
+    )
+    assert run_example(agent, policy, *pages.blocks(PAGE, "python")) == 1
+
+
+def test_a_prompt_is_read_from_a_file_as_people_save_it(cli, shop, forking):
+    command = "workflows", "fork", "order-100", 2, "--system-file", "prompt.txt"
+    for content, problem in [("Hi".encode("utf-16"), "not UTF-8"), (b" \r\n", "is empty")]:
+        Path("prompt.txt").write_bytes(content)
+        assert problem in cli.refusal(*command)
+    assert "not both" in cli.refusal(*command, "--system", "Hi")
+    Path("prompt.txt").write_bytes("Grüße.\r\nBe brief.\r\n".encode("utf-8-sig"))
+
+    made = cli.json(*command, "--input", "-", "--model", "other", "--current-tools", input="Hi")
+
+    assert made["forked_from"]["changed"] == ["input", "system", "model"]
+    assert (pinned(shop).system, pinned(shop).model) == ("Grüße.\nBe brief.", "other")
+
+
+def test_forking_an_answer_says_why_nothing_happened(cli, forking):
+    assert "fork from checkpoint 4" in cli("workflows", "fork", "order-100", 5, "--system", "Hi")
+    assert "the same so far" in cli("workflows", "diff", "fork-1")
+    assert "Its latest is 5" in cli.refusal("workflows", "fork", "order-100", 6)
+    assert "is not a fork" in cli.refusal("workflows", "diff", "order-100")
+
+
+def test_the_columns_carry_no_terminal_control(cli, forking):
+    cli("workflows", "fork", "order-100", 2, "--input", "\x1b[2J[bold]x\u202e\rgone")
+
+    shown = cli("workflows", "diff", "fork-1", color=True)
+
+    assert "[bold]x" in shown and not any(each in shown for each in ("\x1b[2J", "\u202e", "\r"))
+
+
+def test_the_commands_say_when_the_parent_was_purged(cli, dev, forking):
+    cli("workflows", "fork", "order-100", 2)
+    cli("purge", "order-100", "--yes")
+
+    assert "The parent was purged" in cli("workflows", "diff", "fork-1")
+    assert "was purged" in cli("workflows", "checkpoints", "order-100", 2)
+    assert "was purged" in cli.refusal("workflows", "fork", "order-100", 2)

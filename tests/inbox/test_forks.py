@@ -1,0 +1,81 @@
+import pytest
+
+from hitl.audit import SYSTEM
+from hitl.engine.purge import Purge
+from hitl.masks import MASK
+from hitl.testing import call, say
+from tests.inbox.shop import ANA, CARD, MARKUP, OLA, refund
+
+PARENT = "/workflows/default/w"
+SECOND = f"{PARENT}/checkpoints/2"
+
+
+@pytest.fixture
+def ola(office):
+    lookup = call("lookup_order", order_id="A-100")
+    office.begin(lookup, refund(10, card=CARD), input=f"Refund {CARD}", workflow_id="w")
+    return office.person(OLA)
+
+
+def made_by(office, page, *replies):
+    workflow_id = page.path.rpartition("/")[2]
+    office.script(workflow_id, *replies)
+    office.work()
+    return office.workflow(workflow_id)
+
+
+def test_an_admin_forks_a_checkpoint_and_sees_where_the_two_part(office, ola):
+    listed, second = ola.get(f"{PARENT}/checkpoints"), ola.get(SECOND)
+    assert f'href="{PARENT}/checkpoints"' in ola.get(PARENT).html
+    assert "Checkpoint 5" in listed and f'href="{SECOND}"' in listed.html
+    assert "Espresso machine" in second and "Call of refund" not in second
+
+    landed = second.send(input="A voucher\nwould do", system="Be brief.")
+
+    made = made_by(office, landed, refund(5))
+    assert made.forked_from.changed == ["input", "system"]
+    assert office.messages(made.workflow_id)[3]["content"][0]["text"] == "A voucher\nwould do"
+    page = ola.get(landed.path)
+    order = ["Result of lookup_order", "in the parent", "in this fork", "A voucher would do"]
+    assert sorted(order, key=page.text.index) == order
+    assert landed.path in ola.get(PARENT).html
+    card = office.person(ANA).open(*made.pending_approvals)
+    assert "forked" in card and "This is a fork of workflow w" in card
+    for each in (listed, second, page, card, ola.get(f"{landed.path}/checkpoints")):
+        assert MASK in each and CARD not in each.html
+
+
+def test_a_form_left_as_it_is_changes_nothing_and_a_prompt_stays_text(office, ola):
+    prompt = f"One line.\n\n{MARKUP} {CARD}"
+    first = office.fork("w", 2, system=prompt, replies=[say(MARKUP)])
+    path = f"/workflows/default/{first.workflow_id}"
+    form = ola.get(f"{path}/checkpoints/2")
+
+    assert form.form["system"] == prompt.replace(CARD, MASK)
+    assert made_by(office, form.send(), say("Fine")).forked_from.changed == []
+    for page in (form, ola.get(path), ola.get(f"{path}/checkpoints")):
+        assert "<img src=x" not in page.html
+    refusal = form.send(system=f"{form.form['system']} More.", input="Kept")
+    assert (refusal.status, refusal.form["input"]) == (422, "Kept")
+    assert "has a mask in it" in refusal
+
+
+def test_only_an_admin_with_the_form_forks(office, ola, ana):
+    assert [ana.get(path).status for path in (f"{PARENT}/checkpoints", SECOND)] == [404, 404]
+    assert ana.get("/approvals").send(to=SECOND).status == 404
+    assert ola.post(SECOND, {}).status == 400
+    assert [ola.get(f"{PARENT}/checkpoints/{n}").status for n in (0, 6, 10**30)] == [404] * 3
+    assert office.events("workflow.forked") == []
+
+
+def test_the_pages_say_what_is_purged_or_external(office, ola):
+    form = ola.get(SECOND)
+    landed = form.send()
+    office.ask_from_outside(tool="drop", params={})
+    list(Purge(office.engine.database, office.engine.policies, SYSTEM).named("default", ["w"]))
+
+    assert "The parent was purged" in ola.get(landed.path)
+    assert "This workflow was purged" in ola.get(f"{PARENT}/checkpoints")
+    for page in (ola.get(SECOND), form.send()):
+        assert page.status == 409 and "was purged" in page
+    assert "caller has the conversation" in ola.get("/workflows/default/wf-90124/checkpoints")
