@@ -68,7 +68,8 @@ def every(
 @output.json_option
 def show(approval_id: str, as_json: bool) -> None:
     """Show what would run, and why it was stopped."""
-    approval = _read(Server.find().reader(), approval_id)
+    api = Server.find().reader()
+    approval = _read(api, approval_id)
     if as_json:
         output.print_json(approval)
         return
@@ -93,7 +94,7 @@ def show(approval_id: str, as_json: bool) -> None:
         }
     )
     previews.show(approval)
-    display.params(approval.params)
+    display.params_unless_purged(approval.params, api, approval.workflow_id)
     if approval.siblings:
         output.say()
         output.heading("Other calls that run with it")

@@ -55,7 +55,8 @@ def every(status: CallStatus | None, limit: int, as_json: bool) -> None:
 @output.json_option
 def show(call_id: str, as_json: bool) -> None:
     """Show a call, and all that is known of its outcome."""
-    call = Server.find().reader().get(Call, f"/calls/{call_id}")
+    api = Server.find().reader()
+    call = api.get(Call, f"/calls/{call_id}")
     if as_json:
         output.print_json(call)
         return
@@ -75,7 +76,7 @@ def show(call_id: str, as_json: bool) -> None:
             "Result": call.result is not None and output.as_text(call.result),
         }
     )
-    display.params(call.params)
+    display.params_unless_purged(call.params, api, call.workflow_id)
     display.traceback(call)
     if display.unanswered(call):
         output.note(

@@ -10,9 +10,10 @@ from hitl.cli.environment import load_settings
 from hitl.cli.operator import connect, operator
 from hitl.cli.options import Duration, Id
 from hitl.engine.purge import Fate, Purge
-from hitl.errors import DatabaseUnavailable
+from hitl.errors import ConfigError, DatabaseUnavailable
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
+from hitl.upkeep import heartbeats
 
 _LISTED = 20
 _QUESTION = "Their transcripts, params and results cannot be brought back. Erase them?"
@@ -45,6 +46,8 @@ def purge(
         raise click.UsageError("Give either the ids of workflows, or an age like --older-than 90d.")
     settings = load_settings()
     purging = Purge(connect(settings), Policies(settings.hitl_policy), operator(), dry_run)
+    purging.require_rights()
+    _require_policy_in_force(purging, settings.lease)
     if not (yes or dry_run) and sys.stdin.isatty():
         click.confirm(_QUESTION, abort=True, err=True)
     try:
@@ -75,6 +78,17 @@ def purge(
         _show(purged, kept, copies, dry_run)
     if workflows and kept:
         sys.exit(1)
+
+
+def _require_policy_in_force(purging: Purge, lease: timedelta) -> None:
+    """Under another policy, it could erase calls that a running total still counts."""
+    with purging.database.transaction() as tx:
+        in_force = {each.policy_digest for each in heartbeats.alive(tx, lease)}
+    if in_force - {purging.policies.digest}:
+        raise ConfigError(
+            "A running process has another policy than the one here, so nothing was purged. "
+            "Set HITL_POLICY to the workers' policy. `hitl doctor` shows who has which."
+        )
 
 
 def _name(fate: Fate) -> dict[str, str | None]:

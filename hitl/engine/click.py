@@ -47,6 +47,10 @@ def apply_click(engine: Engine, click: ClickRow, sender: Actor, answer: Answer |
 def vet_edit(engine: Engine, approval_id: str, changed: dict[str, Any], reason: str) -> None:
     """Raises what is sure to be said of this edit, while its author can still mend it."""
     with engine.lock(of_review(approval_id)) as locked:
+        if locked.workflow.purged_at:  # Or it would be told that the erased params are missing.
+            raise InvalidInput(
+                "This is already closed, and its workflow was purged.", code="purged"
+            )
         approval = reviews.get(locked.tx, ApprovalRow, approval_id)
         params = edited_params(locked, approval, changed)
         # Its author is not known yet, and must not learn that a guess at a masked value is right.

@@ -77,7 +77,9 @@ def succeed(
     **changes: Any,
 ) -> None:
     call = calls.move(locked.tx, call, CallStatus.SUCCEEDED, result=result, reason=note, **changes)
-    locked.record(Event.CALL_SUCCEEDED, call, actor=actor, attempt=call.attempt, result=result)
+    locked.record(
+        Event.CALL_SUCCEEDED, call, actor=actor, attempt=call.attempt, result=result, reason=note
+    )
     asking.refresh_cards(locked, call)
 
 
@@ -111,7 +113,7 @@ def _without_result(
 def finish_late(locked: Locked, call: CallRow, attempt: int, outcome: Outcome) -> None:
     if isinstance(outcome, NoResult):
         # That is what was assumed.
-        if outcome.traceback and call.attempt == attempt:
+        if outcome.traceback and call.attempt == attempt and not locked.workflow.purged_at:
             calls.change(locked.tx, call, traceback=outcome.traceback)
         return
     happened = isinstance(outcome, Returned)

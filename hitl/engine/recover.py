@@ -36,7 +36,9 @@ def recover(engine: Engine, actor: Actor) -> Iterator[Recovered]:
     _distrust_every_workflow(engine)
     with engine.database.transaction() as tx:
         closed = [WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED]
-        still_open = sa.select(WorkflowRow.key).where(WorkflowRow.status.not_in(closed))
+        still_open = sa.select(WorkflowRow.key).where(
+            WorkflowRow.status.not_in(closed), WorkflowRow.purged_at.is_(None)
+        )
         keys = tx.execute(still_open.order_by(WorkflowRow.key)).scalars().all()
     for key in keys:
         with engine.lock(workflows.keyed(key)) as locked:

@@ -2,8 +2,10 @@
 
 from playwright.sync_api import expect
 
+from hitl.testing import say
 from tests.browser.stage import choose, press, sign_in
 from tests.inbox.shop import ANA, BEN, OLA, a_busy_morning
+from tests.retention.archive import purge
 
 
 def tour(page, office):
@@ -33,8 +35,12 @@ def tour(page, office):
     page.get_by_role("link", name="My espresso machine").click()
     page.wait_for_url("**/workflows/default/*")
     yield "workflow"
+    yield from _forking(page, office)
     page.goto("/workflows/default/wf-90124")
     yield "workflow-external"
+    page.goto("/reports")
+    yield "reports"
+    yield from _auditing(page, office, ids["refund"])
 
     page.context.clear_cookies()
     page.goto(link)
@@ -54,6 +60,34 @@ def _signing_in(page, office):
     page.goto(office.smtp.to(ANA)[-1].links[0])
     yield "sign-in-confirm"
     press(page, "Sign in")
+
+
+def _forking(page, office):
+    page.get_by_role("link", name="See the checkpoints").click()
+    page.wait_for_url("**/checkpoints")
+    yield "checkpoints"
+    page.get_by_role("link", name="Checkpoint 1").click()
+    page.wait_for_url("**/checkpoints/1")
+    yield "checkpoint"
+    page.get_by_label("A message to add").fill("A voucher would do.")
+    press(page, "Fork")
+    office.script(page.url.rpartition("/")[2], say("I will ask for a voucher instead."))
+    office.work()
+    page.reload()
+    yield "fork"
+
+
+def _auditing(page, office, approval_id):
+    page.goto(f"/approvals/{approval_id}")
+    page.get_by_role("link", name="The story of this call").click()
+    page.wait_for_url("**/calls/*")
+    yield "story"
+    workflow_id = office.approval(approval_id).workflow_id
+    purge(office, workflow_id)
+    page.reload()
+    yield "story-purged"
+    page.goto(f"/workflows/default/{workflow_id}")
+    yield "workflow-purged"
 
 
 def _deciding(page, office, approval_id):

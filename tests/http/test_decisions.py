@@ -24,6 +24,7 @@ def test_an_approval_shows_all_that_a_reviewer_needs(site, paused):
     assert approval == {
         "approval_id": paused["calls"][0]["approval_id"],
         "workflow_id": paused["workflow_id"],
+        "tenant": "default",
         "call_id": paused["calls"][0]["call_id"],
         "tool": "refund",
         "params": {"order_id": "A-100", "cents": 8000, "note": None},

@@ -25,6 +25,8 @@ def test_a_start_answers_before_any_work_is_done(site):
         "cumulative_tokens": {"input": 0, "output": 0},
         "tenant": "default",
         "requested_by": "sam@example.com",
+        "purged_at": None,
+        "forked_from": None,
         "created_at": ANY,
     }
     assert datetime.fromisoformat(answer.json["created_at"]).utcoffset() == timedelta(0)

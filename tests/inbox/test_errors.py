@@ -11,13 +11,14 @@ from tests.inbox.shop import refund
 def test_every_page_wants_a_sign_in_and_every_form_its_token(office, ana):
     approval_id, stranger = office.ask(refund(), workflow_id="w"), office.stranger()
     ids = {"review_id": approval_id, "tenant": "default", "workflow_id": "w", "action": "cancel"}
+    ids["call_id"] = office.approval(approval_id).call_id
     rules = [
         (re.sub(r"<(?:[^>]*:)?(\w+)>", r"{\1}", rule.rule).format(**ids), rule.methods)
         for rule in office.app.url_map.iter_rules()
         if rule.endpoint.startswith(("lists.", "reviews.", "admin.")) and rule.rule != "/"
     ]
 
-    assert len(rules) == 8 and stranger.get("/").response.location == "/approvals"
+    assert len(rules) == 9 and stranger.get("/").response.location == "/approvals"
     form = ana.open(approval_id).form | {"answer": "approve", "csrf_token": "forged"}
     for path, methods in rules:
         if "GET" in methods:

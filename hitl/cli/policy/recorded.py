@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.orm import aliased
 
 from hitl import masks
 from hitl.policy import Proposal
@@ -34,6 +35,10 @@ class RecordedCalls:
         self._tx, self._tiers = tx, tiers
         # Invalid params never reach a policy.
         self._chosen = [CallRow.reason_code.is_distinct_from(ReasonCode.INVALID)]
+        purged = aliased(WorkflowRow)
+        self._chosen.append(
+            ~sa.exists().where(purged.key == CallRow.workflow_key, purged.purged_at.is_not(None))
+        )
         if tenant:
             self._chosen.append(CallRow.tenant == tenant)
         if since:

@@ -114,13 +114,16 @@ def notices(tx: Tx, rows: Sequence[WorkflowRow]) -> None:
             tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(details=details))
 
 
-def workflows(tx: Tx, keys: Sequence[int]) -> None:
+def workflows(tx: Tx, keys: Sequence[int], still_quoted: Secrets) -> None:
     tx.execute(
         sa.update(WorkflowRow)
         .where(WorkflowRow.key.in_(keys))
         .values(request="", latest_message=None, labels={}, start_digest="", copied_masks=None)
         .values(output=None, error=_purged(WorkflowRow.error), secrets=[], erasing=False)
     )
+    for key, secrets in still_quoted.items():
+        if secrets:
+            tx.execute(sa.update(WorkflowRow).filter_by(key=key).values(secrets=secrets))
 
 
 def _of_reviews(tx: Tx, ids: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hitl import masks
 from hitl.engine.purge import blanking
 from hitl.store.database import Database, Tx
 from hitl.store.tables import (
@@ -57,7 +58,19 @@ def erase(database: Database, workflows: Sequence[WorkflowRow]) -> None:
         blanking.audit_values,
     )
     in_steps([each.key for each in workflows if each.parent_id], blanking.prompts, _TRANSCRIPTS)
+    quoted = {each.key: _still_quoted(database, each) for each in workflows if each.secrets}
     with database.transaction() as tx:
         blanking.notices(tx, workflows)
         # Last: until now, its secrets have masked whatever was left.
-        blanking.workflows(tx, keys)
+        blanking.workflows(tx, keys, quoted)
+
+
+def _still_quoted(database: Database, workflow: WorkflowRow) -> list[str]:
+    """Secrets that a reviewer typed before they were known. Forgetting one would unmask it."""
+    its = sa.select(AuditEventRow.data).filter_by(
+        tenant=workflow.tenant, workflow_id=workflow.workflow_id
+    )
+    with database.transaction() as tx:
+        found = tx.execute(its)
+    reasons = "\n".join({data.get("reason", "") for data in found.scalars()})
+    return [each for each in workflow.secrets if masks.scrub(reasons, [each]) != reasons]

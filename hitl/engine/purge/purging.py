@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from hitl import audit
 from hitl.engine.purge.erasing import erase
 from hitl.engine.purge.obstacles import obstacles
-from hitl.errors import NotFound
+from hitl.errors import ConfigError, NotFound
 from hitl.policy import Policies
 from hitl.store.database import Database, Tx
 from hitl.store.tables import AuditEventRow, WorkflowRow
@@ -19,6 +19,10 @@ from hitl.workflows import records as workflows
 
 BATCH = 100
 
+_RIGHTS = sa.text("""
+    SELECT current_user, has_table_privilege('hitl.messages', 'DELETE')
+        AND has_table_privilege('hitl.audit_values', 'DELETE')
+""")
 _LAST_ACTIVE = sa.func.coalesce(
     sa.select(AuditEventRow.at)
     .filter_by(tenant=WorkflowRow.tenant, workflow_id=WorkflowRow.workflow_id)
@@ -44,6 +48,16 @@ class Purge:
     policies: Policies
     actor: audit.Actor
     dry_run: bool = False
+
+    def require_rights(self) -> None:
+        """Without them it would close workflows, and then fail to erase them."""
+        with self.database.transaction() as tx:
+            role, may_erase = tx.execute(_RIGHTS).one()
+        if not (may_erase or self.dry_run):
+            raise ConfigError(
+                f"The database role {role} may not erase transcripts and audit values. "
+                "Set DATABASE_URL to that of a role that may. Nothing was purged."
+            )
 
     def named(self, tenant: str, workflow_ids: Sequence[str]) -> Iterator[Fate]:
         """If one of them does not exist, none is purged."""

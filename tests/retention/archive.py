@@ -1,0 +1,50 @@
+"""Purges, and a search of the whole database."""
+
+import sqlalchemy as sa
+import zstandard
+
+from hitl.audit import Actor
+from hitl.engine.purge import Purge
+from hitl.schemas.enums import Via
+from hitl.workflows.transcript import Transcript
+
+OPERATOR = Actor("operator", Via.CLI)
+
+_COLUMNS = """
+    SELECT table_name, column_name, data_type FROM information_schema.columns
+    WHERE table_schema = 'hitl'
+"""
+
+
+def purger(office, **options):
+    return Purge(office.engine.database, office.engine.policies, OPERATOR, **options)
+
+
+def purge(office, *workflow_ids):
+    """Of workflows that nothing may keep."""
+    fates = list(purger(office).named("default", workflow_ids))
+    assert [each.kept_because for each in fates] == [None] * len(workflow_ids)
+
+
+def everything(database):
+    """The text of each column of each table, as PostgreSQL lists them, decompressed."""
+    found = {}
+    with database.snapshot() as tx:
+        for table, column, kind in tx.execute(sa.text(_COLUMNS)).all():
+            cast = "" if kind == "bytea" else "::text"
+            values = tx.execute(sa.text(f'SELECT "{column}"{cast} FROM hitl."{table}"')).scalars()
+            if (table, column) == ("messages", "packed"):
+                keys = tx.execute(sa.text("SELECT DISTINCT workflow_key FROM hitl.messages"))
+                values = [Transcript.load(tx, key).messages for key in keys.scalars().all()]
+            elif kind == "bytea":
+                values = [_unpacked(bytes(each)) for each in values if each]
+            found[f"{table}.{column}"] = "\n".join(sorted(map(str, values)))
+    return found
+
+
+def holding(database, marker):
+    return {name for name, text in everything(database).items() if marker.lower() in text.lower()}
+
+
+def _unpacked(value):
+    return zstandard.decompress(value) if value.startswith(zstandard.FRAME_HEADER) else value
