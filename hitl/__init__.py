@@ -3,18 +3,36 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from hitl.errors import NotExecuted
+from hitl.errors import NotExecuted, SandboxError
 
 if TYPE_CHECKING:
     from hitl.app import App, Preview, ToolContext
     from hitl.previews.migration import migration_preview
+    from hitl.sandbox import Sandbox, SandboxResult, run_python, run_shell
 
-__all__ = ["App", "NotExecuted", "Preview", "ToolContext", "migration_preview"]
+__all__ = [
+    "App",
+    "NotExecuted",
+    "Preview",
+    "Sandbox",
+    "SandboxError",
+    "SandboxResult",
+    "ToolContext",
+    "migration_preview",
+    "run_python",
+    "run_shell",
+]
+
+_HOMES = {
+    "hitl.app": ("App", "Preview", "ToolContext"),
+    "hitl.previews.migration": ("migration_preview",),
+    "hitl.sandbox": ("Sandbox", "SandboxResult", "run_python", "run_shell"),
+}
 
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that `hitl --help` does not wait for pydantic.
-    if name in __all__:
-        home = "hitl.previews.migration" if name == "migration_preview" else "hitl.app"
-        return getattr(import_module(home), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
     raise AttributeError(f"module 'hitl' has no attribute {name!r}")

@@ -92,6 +92,12 @@ class DatabaseUnavailable(HitlError):
     code = "database_unavailable"
 
 
+class SandboxError(HitlError):
+    """The program could not be confined, so it was not run."""
+
+    code = "sandbox_unavailable"
+
+
 class NotExecuted(HitlError):
     """The action certainly did not happen."""
 

@@ -12,7 +12,7 @@ import pytest
 from hitl.embedded.programs import cache, installed
 from hitl.errors import ConfigError
 
-FROM_CONDA_FORGE = {"docker-compose", "uv"}
+FROM_CONDA_FORGE = {"docker-compose": "docker-compose", "uv": "uv", "weed": "seaweedfs=4.18"}
 DEBIAN_PACKAGES = {"bwrap": "bubblewrap", "docker": "docker.io"}
 """Any other program comes from the Debian package of its own name."""
 INSIDE_A_SERVER = {"promtool": "prometheus"}
@@ -67,7 +67,7 @@ def _find(name):
 
 
 def _from_conda_forge(name):
-    return installed(cache() / name, name) / name
+    return installed(cache() / name, FROM_CONDA_FORGE[name]) / name
 
 
 def _unpacked(name):

@@ -22,6 +22,7 @@ from hitl.app import App
 from hitl.engine.outcomes import NoResult, Outcome
 from hitl.engine.runs import Run
 from hitl.runtime.execution import execute, seconds_left
+from hitl.sandbox.janitor import is_janitor
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -35,13 +36,15 @@ def start(app: App) -> tuple[int, Connection]:
 
 
 def kill_descendants(pid: int) -> None:
+    """But for a sandbox's janitor, which their death sets to work."""
     killed: set[psutil.Process] = set()
     with suppress(psutil.NoSuchProcess):
         # One may fork between the listing and its death.
         while living := set(psutil.Process(pid).children(recursive=True)) - killed:
             for process in living:
                 with suppress(psutil.Error):
-                    process.kill()
+                    if not is_janitor(process):
+                        process.kill()
             killed |= living
 
 

@@ -9,13 +9,14 @@ from typing import TypeVar
 
 from hitl.app import load_app
 from hitl.cli import explain
-from hitl.cli.doctor import access, events, files, records, services
+from hitl.cli.doctor import access, events, files, records, sandboxes, sealing, services
 from hitl.cli.doctor.deployment import Deployment
 from hitl.cli.doctor.findings import Finding, Findings, fail, ok, skip
 from hitl.cli.environment import running_dev
 from hitl.errors import ConfigError, DatabaseUnavailable
 from hitl.policy import Policies
 from hitl.runtime.wiring import open_database
+from hitl.sandbox.box import in_use
 from hitl.settings import Settings
 from hitl.store import schema
 
@@ -34,6 +35,8 @@ _IN_THE_DATABASE = {
     "cards": records.cards,
     "unsent mail": access.unsent_mail,
     "unsent events": events.unsent_events,
+    "audit seals": sealing.sealing,
+    "audit copy": sealing.copies,
     "jobs": records.failed_jobs,
     "holds": records.active_holds,
 }
@@ -41,6 +44,7 @@ _IN_THE_DATABASE = {
 
 def examine(settings: Settings) -> Report:
     yield from _named("settings", files.settings)
+    not_the_apps = set(in_use)
     app = yield from _load("app", partial(load_app, settings.hitl_app))
     if app:
         yield from _named("app", files.app, app, settings.hitl_app)
@@ -63,6 +67,7 @@ def examine(settings: Settings) -> Report:
             "oidc": _named("oidc", access.oidc, deployment),
         }
     )
+    yield from _named("sandbox", sandboxes.tried, set(in_use) - not_the_apps)
     yield from _named("shutdown", files.shutdown, app)
 
 

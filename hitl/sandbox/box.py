@@ -1,0 +1,123 @@
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
+from weakref import WeakSet
+
+from pydantic import ValidationError
+
+from hitl.errors import DefinitionError, InvalidInput, SandboxError
+from hitl.sandbox import parcel
+from hitl.sandbox.bounds import EGRESS, START_SECONDS, Bounds
+from hitl.sandbox.egress import Proxy
+from hitl.sandbox.entry import Entry
+from hitl.sandbox.janitor import Janitor
+from hitl.sandbox.result import SandboxResult
+from hitl.sandbox.runtimes import RUNTIMES, system
+from hitl.sandbox.streams import Exchange
+from hitl.schemas.requests import problems_of
+
+_KILLED = 137
+
+in_use: WeakSet["Sandbox"] = WeakSet()
+"""For `hitl doctor` to try."""
+
+
+class Sandbox:
+    """Runs programs that you do not trust, each in a fresh environment.
+
+    Args:
+        runtime: "bubblewrap", "runsc" (gVisor), "docker" or "podman".
+        cpus: Cores' worth of processor time.
+        memory_mb: For all its processes and files together.
+        timeout: Seconds after which it is killed.
+        allow_hosts: What it may reach through a proxy, like "pypi.org" or "10.0.0.5:8443".
+        processes: How many processes and threads it may have at once.
+        disk_mb: The size of /work, the only folder that it can write to.
+        read_only: Files and folders that it may read, at the same paths.
+        image: For Docker and Podman.
+        oci_runtime: For Docker and Podman, like "runsc" or "io.containerd.kata.v2".
+    """
+
+    def __init__(
+        self,
+        runtime: str = "bubblewrap",
+        *,
+        cpus: float = 1,
+        memory_mb: int = 512,
+        timeout: float = 20,
+        allow_hosts: Iterable[str] = (),
+        processes: int = 64,
+        disk_mb: int = 64,
+        read_only: Iterable[str | os.PathLike[str]] = (),
+        image: str | None = None,
+        oci_runtime: str | None = None,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name in Bounds.model_fields}
+        try:
+            self._bounds = Bounds.model_validate(given)
+        except ValidationError as error:
+            path, why = problems_of(error, whole="runtime").popitem()
+            raise DefinitionError(f"Sandbox: `{path}`: {why}.") from None
+        in_use.add(self)
+
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        files: Mapping[str, str | bytes] | None = None,
+        outputs: Iterable[str] = (),
+    ) -> SandboxResult:
+        """Runs a program in /work, with `files` there, and brings back `outputs` from there.
+
+        Raises:
+            SandboxError: It could not be confined, so it was not run.
+        """
+        if isinstance(command, str) or not command or not all(map(_is_argument, command)):
+            raise InvalidInput('Give the command as a list of strings, like ["python3", "a.py"].')
+        if sys.platform != "linux":
+            raise SandboxError("A sandbox needs Linux. Run the worker in a Linux virtual machine.")
+        archive = parcel.packed(files or {}, self._bounds.disk_mb)
+        entry = Entry(self._bounds, archive, parcel.paths_of(outputs))
+        with Janitor() as janitor:
+            return _run(self._bounds, entry, command, janitor)
+
+
+def bounds_of(box: Sandbox) -> Bounds:
+    return box._bounds
+
+
+def _is_argument(word: object) -> bool:
+    return isinstance(word, str) and "\0" not in word
+
+
+def _run(bounds: Bounds, entry: Entry, command: Sequence[str], janitor: Janitor) -> SandboxResult:
+    mounts: dict[PurePath, Path] = {path: path for path in bounds.read_only}
+    system.check(mounts)
+    try:
+        proxy = Proxy(janitor, bounds.hosts) if bounds.allow_hosts else None
+        if proxy:
+            mounts[EGRESS] = proxy.folder
+        launch = RUNTIMES[bounds.runtime](bounds, entry.around(command), mounts, janitor)
+        process = janitor.start(launch.command, launch.env)
+    except OSError as error:
+        raise SandboxError(f"{bounds.runtime} could not be started: {error}.") from None
+    exchange = Exchange(bounds, entry)
+    status = exchange.carry_out(process)
+    if not exchange.started:
+        silence = f"it took over {START_SECONDS} s" if status is None else f"status {status}"
+        why = exchange.complaints.text.strip().rstrip(".") or silence
+        raise SandboxError(f"{bounds.runtime} did not start: {why}. {launch.remedy}")
+    exceeded, files = entry.read(bytes(exchange.report.content))
+    exceeded |= launch.exceeded()
+    if status is None:
+        exceeded.add("time")
+    return SandboxResult(
+        exit_code=_KILLED if status is None else status,
+        stdout=exchange.stdout.text,
+        stderr=exchange.stderr.text,
+        truncated=exchange.stdout.is_cut or exchange.stderr.is_cut or exchange.report.is_cut,
+        exceeded=tuple(sorted(exceeded)),
+        files=files,
+        refused=proxy.refused() if proxy else (),
+    )
