@@ -60,6 +60,14 @@ def _signing_keys(keys: SecretStr) -> SecretStr:
     return keys
 
 
+def _not_public(key: SecretStr) -> SecretStr:
+    if key.get_secret_value().strip().lower().startswith("ed25519:"):
+        raise PydanticCustomError(
+            "secret", "Input should be a secret, not a public key. Run `hitl audit key --new`"
+        )
+    return key
+
+
 Seconds = Annotated[float, Field(gt=0, le=3600)]
 BaseUrl = Annotated[str, AfterValidator(_web_address), AfterValidator(lambda url: url.rstrip("/"))]
 
@@ -90,6 +98,10 @@ class Settings(BaseSettings):
     smtp_url: SecretStr | None = None
     hitl_mail_from: str | None = None
     hitl_webhook_secret: Annotated[SecretStr, AfterValidator(_signing_keys)] | None = None
+
+    hitl_audit_key: Annotated[SecretStr, AfterValidator(_not_public)] | None = None
+    hitl_audit_public_keys: str | None = None
+    hitl_audit_copy: str | None = None
 
     slack_bot_token: SecretStr | None = None
     slack_signing_secret: SecretStr | None = None

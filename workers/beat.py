@@ -11,6 +11,7 @@ from typing import Any
 
 from celery.beat import Scheduler, Service
 
+from hitl.audit import seals
 from hitl.errors import DatabaseUnavailable
 from hitl.reports.metrics.counting import count
 from hitl.runtime.broker import Broker, BrokerUnavailable, celery_app
@@ -19,6 +20,7 @@ from hitl.runtime.wiring import open_engine
 from hitl.settings import Settings
 from hitl.telemetry import log
 from hitl.upkeep.heartbeats import SWEEP, Heartbeat
+from hitl.upkeep.sealing import sealing
 
 
 def serve(settings: Settings) -> int:
@@ -39,12 +41,14 @@ def serve(settings: Settings) -> int:
     chores = {"sweep": sweep_once, "tidy": lambda: tidy(engine)}
     chores["reports"] = lambda: start_reports(engine)
     chores["metrics"] = lambda: count(engine)
+    chores["seal"] = sealing(engine.database, settings)
     app = celery_app(settings.require_redis_url())
     app.conf.result_expires = None  # Or beat would add a clean-up task of its own.
     app.conf.beat_schedule = {
         "sweep": {"task": "sweep", "schedule": settings.sweep},
         "reports": {"task": "reports", "schedule": 12 * settings.sweep},
         "metrics": {"task": "metrics", "schedule": settings.sweep},
+        "seal": {"task": "seal", "schedule": min(settings.sweep, seals.LONGEST_PAUSE)},
         "tidy": {"task": "tidy", "schedule": timedelta(minutes=10)},
     }
 

@@ -20,6 +20,7 @@ from celery.worker import state
 from kombu.transport.redis import Channel as RedisChannel
 
 from hitl import tracing
+from hitl.audit.copies import open_copy
 from hitl.channels import open_channel
 from hitl.engine import Engine
 from hitl.jobs import Kind, Queue
@@ -118,6 +119,7 @@ def _worker(settings: Settings, engine: Engine, queue: Queue, slots: int) -> Wor
         settings, doorbell=broker.ring, connections=min(slots + 1, _MOST_CONNECTIONS)
     )
     engine = replace(engine, database=database)
+    place = settings.hitl_audit_copy
     claude = Claude() if queue is Queue.MODEL else None
     return Worker(
         engine,
@@ -126,6 +128,7 @@ def _worker(settings: Settings, engine: Engine, queue: Queue, slots: int) -> Wor
         model=claude,
         batches=Batches(claude) if claude else None,
         channel=open_channel(engine, settings, slots) if queue is Queue.CONTROL else None,
+        audit_copy=open_copy(place) if place and queue is Queue.CONTROL else None,
     )
 
 

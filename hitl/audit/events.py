@@ -12,6 +12,7 @@ class Event(StrEnum):
     WORKFLOW_FAILED = "workflow.failed"
     WORKFLOW_RETRIED = "workflow.retried"
     WORKFLOW_CANCELLED = "workflow.cancelled"
+    WORKFLOW_FORKED = "workflow.forked"
     WORKFLOW_RECOVERED = "workflow.recovered"
     WORKFLOW_PURGED = "workflow.purged"
     CHECKPOINT_SAVED = "checkpoint.saved"

@@ -23,6 +23,7 @@ _SECTIONS = {
         ("approvals", "approvals", "Read, approve, reject and edit what is waiting."),
         ("calls", "calls", "Read tool calls, and settle unknown outcomes."),
         ("policy", "policy", "Check, test and backtest a policy."),
+        ("report", "report", "Sum up what the gate stopped, and what people decided."),
         ("mcp", "mcp", "Put the gate in front of an MCP server."),
     ],
     "Running it": [
@@ -31,7 +32,9 @@ _SECTIONS = {
         ("worker", "serve", "Call the model, run tools, and handle clicks and timers."),
         ("beat", "serve", "Sweep for due timers and lost work."),
         ("token", "token", "Make, list and revoke API tokens."),
+        ("audit", "audit", "Verify and export the audit trail."),
         ("sign-in", "sign_in", "Print a link that signs someone in to the inbox."),
+        ("purge", "purge", "Erase the contents of finished workflows."),
     ],
     "When something is wrong": [
         ("doctor", "doctor", "Check everything, and say how to mend what fails."),

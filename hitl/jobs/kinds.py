@@ -24,9 +24,12 @@ class Kind(StrEnum):
     REMINDER = auto()  # an approval or a resolution
     ESCALATION = auto()  # an approval or a resolution
     ALERT = auto()  # an alert
+    SUMMARY = auto()  # a weekly summary
+    FIRING = auto()  # nothing: it looks at every tool's firing rate
     MAIL = auto()  # a mail
     WEBHOOK = auto()  # a delivery
     ROTATION = auto()  # an on-call calendar's digest
+    COPY_SEALS = auto()  # the digest of where the audit trail is copied to
 
     @property
     def queue(self) -> Queue:
@@ -57,5 +60,8 @@ _PRIORITIES = {
     Kind.MAIL: 3,
     Kind.ROTATION: 3,
     Kind.REMINDER: 4,
+    Kind.SUMMARY: 4,
+    Kind.FIRING: 4,
+    Kind.COPY_SEALS: 4,
     Kind.WEBHOOK: 5,
 }

@@ -1,10 +1,11 @@
 from typing import Any
+from uuid import UUID
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hitl.schemas.enums import Via
-from hitl.store.tables.base import Row, Serial, Stamp, only
+from hitl.store.tables.base import JSON, Row, Serial, Stamp, only
 
 
 class AuditEventRow(Row):
@@ -13,6 +14,7 @@ class AuditEventRow(Row):
     __tablename__ = "audit_events"
     __table_args__ = (
         sa.Index(None, "tenant", "workflow_id", "seq"),
+        sa.Index(None, "call_id", **only("call_id IS NOT NULL")),
         sa.Index(None, "approval_id", **only("approval_id IS NOT NULL")),
     )
 
@@ -29,6 +31,7 @@ class AuditEventRow(Row):
     trace_id: Mapped[str]
     data: Mapped[dict[str, Any]]
     values_digest: Mapped[bytes | None]
+    salt: Mapped[UUID] = mapped_column(server_default=sa.text("gen_random_uuid()"))
 
 
 class AuditValuesRow(Row):
@@ -39,3 +42,26 @@ class AuditValuesRow(Row):
     digest: Mapped[bytes] = mapped_column(primary_key=True)
     salt: Mapped[bytes]
     content: Mapped[dict[str, Any]]
+
+
+class AuditSealRow(Row):
+    """A signed list of events' hashes, which names the seal before it. Append-only, too."""
+
+    __tablename__ = "audit_seals"
+
+    number: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True, autoincrement=False)
+    at: Mapped[str] = mapped_column(comment="By the sealer's clock, as it was signed.")
+    previous: Mapped[str]
+    key: Mapped[str] = mapped_column(comment="Says which key to try. It is not trusted.")
+    events: Mapped[list[tuple[int, str]]] = mapped_column(JSON)
+    signature: Mapped[str]
+    last_seq: Mapped[int] = mapped_column(sa.BigInteger, unique=True)
+
+
+class AuditCopyRow(Row):
+    """How far the seals have been copied to some write-once storage."""
+
+    __tablename__ = "audit_copies"
+
+    place: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(sa.BigInteger)

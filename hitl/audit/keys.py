@@ -1,0 +1,63 @@
+"""The key that signs, and the keys to trust. None of them comes from the database."""
+
+import hmac
+import re
+from functools import lru_cache
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from hitl.errors import InvalidInput
+from hitl.settings import Settings
+
+PREFIX = "ed25519:"
+_PUBLIC = re.compile(PREFIX + "[0-9a-f]{64}")
+
+
+class Signer:
+    def __init__(self, secret: str) -> None:
+        seed = hmac.digest(secret.encode(), b"hitl audit key", "sha256")
+        self._private = Ed25519PrivateKey.from_private_bytes(seed)
+        self.key = PREFIX + self._private.public_key().public_bytes_raw().hex()
+        """The public one."""
+
+    def sign(self, message: bytes) -> str:
+        return self._private.sign(message).hex()
+
+
+def signer(settings: Settings) -> Signer | None:
+    secret = settings.hitl_audit_key or settings.hitl_secret_key
+    return Signer(secret.get_secret_value()) if secret else None
+
+
+def trusted(settings: Settings) -> list[str]:
+    """Today's public key, then the retired ones."""
+    today = signer(settings)
+    retired = public_keys(settings.hitl_audit_public_keys or "", "HITL_AUDIT_PUBLIC_KEYS")
+    return list(dict.fromkeys([today.key, *retired] if today else retired))
+
+
+def public_keys(text: str, source: str) -> list[str]:
+    keys = []
+    for number, line in enumerate(text.lower().splitlines(), 1):
+        for word in line.partition("#")[0].replace(",", " ").split():
+            if not _PUBLIC.fullmatch(word):  # It may be the secret, so it is not quoted.
+                raise InvalidInput(
+                    f"{source}, line {number}: a public key is {PREFIX} and 64 hex digits, "
+                    "as `hitl audit key` prints it."
+                )
+            keys.append(word)
+    return keys
+
+
+def is_signed(key: str, signature: str, message: bytes) -> bool:
+    try:
+        _loaded(key).verify(bytes.fromhex(signature), message)
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+@lru_cache(maxsize=16)
+def _loaded(key: str) -> Ed25519PublicKey:
+    return Ed25519PublicKey.from_public_bytes(bytes.fromhex(key.removeprefix(PREFIX)))

@@ -1,0 +1,173 @@
+"""`hitl audit`."""
+
+import secrets
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+from hitl.audit import Event, copies, keys, seals
+from hitl.audit.checking import Check, Report
+from hitl.audit.export import Filters, csv_lines, json_lines
+from hitl.audit.verifying import verify_database, verify_export
+from hitl.cli import output
+from hitl.cli.environment import load_settings
+from hitl.cli.operator import connect
+from hitl.cli.options import Duration, Id
+from hitl.errors import ConfigError, HitlError, InvalidInput
+from hitl.text import person
+
+_NO_KEY = "Neither HITL_AUDIT_KEY nor HITL_SECRET_KEY is set"
+_LATE = timedelta(hours=1)
+
+
+def _moment(ctx: click.Context, param: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        try:
+            return datetime.now(UTC) - Duration().convert(text, param, ctx)
+        except click.BadParameter:
+            raise click.BadParameter("Write it like 2026-03-31, 2026-03-31T09:00Z or 7d.") from None
+
+
+@click.group()
+def audit() -> None:
+    """Verify and export the audit trail."""
+
+
+@audit.command()
+@click.argument("file", required=False, type=click.File(encoding="utf-8-sig", errors="replace"))
+@click.option("--key", "given", multiple=True, help="Trust only this public key, or file of keys.")
+@click.option("--copy", "place", metavar="PLACE", help="A write-once copy: s3://... or a folder.")
+@click.option("--expect", metavar="HASH", help="The head that an earlier run printed.")
+@output.json_option
+def verify(
+    file: TextIO | None,
+    given: tuple[str, ...],
+    place: str | None,
+    expect: str | None,
+    as_json: bool,
+) -> None:
+    """Check the database, or the export in FILE, and name the first event that was changed."""
+    trusted = [key for each in given for key in _keys_in(each)] or keys.trusted(load_settings())
+    if file and not trusted:
+        raise ConfigError("Give the public key with --key. `hitl audit key` prints it.")
+    place = place or (None if file else load_settings().hitl_audit_copy)
+    copy = copies.open_copy(place) if place else None
+    check = Check(trusted, copy, expect and expect.strip().lower())
+    report = verify_export(file, check) if file else verify_database(connect(), check)
+    if as_json:
+        output.print_json(report)
+    if report.problem:
+        raise HitlError(report.problem["message"])
+    if not as_json:
+        _describe(report, is_export=file is not None)
+
+
+@audit.command()
+@click.option("--format", "form", type=click.Choice(["jsonl", "csv"], False), default="jsonl")
+@click.option("--tenant", type=Id(), metavar="NAME")
+@click.option("--workflow", "workflow_id", type=Id())
+@click.option("--call", "call_id", type=Id())
+@click.option("--approval", "approval_id", type=Id())
+@click.option("--actor", metavar="NAME", help="An address, or a token's id.")
+@click.option(
+    "--event",
+    multiple=True,
+    type=click.Choice([each.value for each in Event], case_sensitive=False),
+    metavar="NAME",
+    help="Like approval.approved. It may be repeated.",
+)
+@click.option("--since", callback=_moment, metavar="TIME", help="A date, a time or an age (7d).")
+@click.option("--until", callback=_moment, metavar="TIME", help="Up to, and not including.")
+def export(form: str, actor: str | None, **others: Any) -> None:
+    """Print events, oldest first. Times are in UTC unless they say otherwise."""
+    filters = Filters(actor=person(actor) if actor and "@" in actor else actor, **others)
+    if filters.since and filters.until and filters.since >= filters.until:
+        raise click.UsageError("--since must be before --until.")
+    settings = load_settings()
+    database, signer = connect(settings), keys.signer(settings)
+    lines = csv_lines(database, filters) if form == "csv" else json_lines(database, filters, signer)
+    events = -1 if form == "csv" else 0
+    for line in lines:
+        sys.stdout.buffer.write(line.encode())
+        events += 1
+    sys.stdout.buffer.flush()
+    if not events:
+        output.note("No event matches.")
+    elif form == "jsonl" and not signer:
+        output.note(f"Warning: {_NO_KEY}, so this export is unsigned and will not verify.")
+
+
+@audit.command()
+@click.option("--new", is_flag=True, help="Print a new secret for HITL_AUDIT_KEY instead.")
+def key(new: bool) -> None:
+    """Print the public keys to give an auditor: today's, then the retired ones."""
+    if new:
+        secret = secrets.token_hex(32)
+        output.say(secret)
+        output.note(f"Keep that secret. Its public key is {keys.Signer(secret).key}")
+    elif trusted := keys.trusted(load_settings()):
+        output.say("\n".join(trusted))
+    else:
+        raise ConfigError(f"{_NO_KEY}. `hitl audit key --new` makes one.")
+
+
+def _keys_in(given: str) -> list[str]:
+    is_key = given.strip().lower().startswith(keys.PREFIX)
+    try:
+        text = given if is_key else Path(given).read_text("utf-8-sig")
+    except OSError:  # It may be the secret, so it is not quoted.
+        raise InvalidInput(
+            f"--key takes a public key, which starts with {keys.PREFIX}, or a file of them."
+        ) from None
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{given} is not UTF-8 text. Save it as UTF-8.") from None
+    if found := keys.public_keys(text, "--key" if is_key else given):
+        return found
+    raise InvalidInput(f"{given} has no key. `hitl audit key` prints them.")
+
+
+def _describe(report: Report, *, is_export: bool) -> None:
+    def events(number: int) -> str:
+        return output.count(number, "event")
+
+    output.verdict(
+        "OK", f"{events(report.sealed)} intact, in {output.count(report.seals, 'seal')}."
+    )
+    masked = "with masked text, for which only the export's signature vouches"
+    output.fields(
+        {
+            "unsealed": f"{events(report.unsealed)} at the end",
+            "erased": report.erased and f"the values of {events(report.erased)}",
+            "masked": report.masked and f"{events(report.masked)} {masked}",
+            "copy": report.copied is not None and f"has {report.copied or 0:,} of those seals",
+            "keys": " ".join(report.keys),
+            "head": report.head,
+        }
+    )
+    if report.filters:
+        output.verdict(
+            "WARN",
+            f"It is filtered ({output.as_text(report.filters)}), so it cannot show that no event "
+            "was removed from the database.",
+        )
+    if report.unsealed_since and not is_export:
+        since = datetime.fromisoformat(report.unsealed_since)
+        if datetime.now(UTC) - since > seals.OVERDUE:
+            age = output.from_now(since)
+            output.verdict("WARN", f"The oldest unsealed event is from {age}. Run `hitl doctor`.")
+    if (wait := timedelta(seconds=report.longest_wait_seconds)) > _LATE:
+        output.verdict(
+            "WARN",
+            f"An event waited {output.span(wait)} for its seal. Either sealing had stopped, or "
+            "seals were deleted and made again.",
+        )
+    if report.seals and report.copied == 0:
+        output.verdict("WARN", "The copy has none of these seals. Is it the right place?")

@@ -1,0 +1,73 @@
+"""Copies sealed batches to write-once storage, in order."""
+
+from datetime import timedelta
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl import jobs
+from hitl.alerts import raise_alert
+from hitl.audit import copies, export, seals
+from hitl.audit.chain import Seal
+from hitl.audit.copies import Copy, CopyUnavailable
+from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.store.database import Database, Tx
+from hitl.store.tables import AuditCopyRow, AuditEventRow, AuditSealRow, JobRow
+from hitl.text import digest_of
+
+_SEALS_A_JOB = 50
+
+
+def copied_to(tx: Tx, place: str) -> int:
+    """The number of the last seal copied there."""
+    return tx.value(sa.select(AuditCopyRow.number).filter_by(place=place)) or 0
+
+
+def schedule(tx: Tx, place: str) -> None:
+    if _is_behind(tx, place):
+        jobs.ensure(tx, jobs.Kind.COPY_SEALS, digest_of(place))
+
+
+def copy_seals(database: Database, copy: Copy | None, job: JobRow) -> None:
+    if copy is None or digest_of(copy.place) != job.key:  # The setting has changed since.
+        with database.transaction() as tx:
+            jobs.finish(tx, job)
+        return
+    with database.transaction() as tx:
+        done = copied_to(tx, copy.place)
+    try:
+        copy.require_write_once()
+        # The last one again, to notice if the trail has been rewritten since.
+        for seal in seals.between(database, done, done + _SEALS_A_JOB):
+            _copy(database, copy, seal)
+            done = seal.number
+    except CopyUnavailable as error:
+        raise jobs.Postponed(str(error)) from None
+    with database.transaction() as tx:
+        progress = insert(AuditCopyRow).values(place=copy.place, number=done)
+        tx.execute(progress.on_conflict_do_update(index_elements=["place"], set_={"number": done}))
+        if _is_behind(tx, copy.place):
+            jobs.release(tx, job, timedelta(0), failures=0, delays=0, error=None)
+        else:
+            jobs.finish(tx, job)
+
+
+def _is_behind(tx: Tx, place: str) -> bool:
+    return (tx.value(sa.select(sa.func.max(AuditSealRow.number))) or 0) > copied_to(tx, place)
+
+
+def _copy(database: Database, copy: Copy, seal: Seal) -> None:
+    there = {each.hash for each in copies.listed(copy, seal.number)}
+    if there - {seal.hash}:
+        with database.transaction() as tx:
+            detail = (
+                f"Seal {seal.number} differs from the one in {copy.place}. The trail was "
+                "rewritten, or the database was restored. Run `hitl audit verify`."
+            )
+            raise_alert(tx, DEFAULT_TENANT, "The audit trail differs from its copy", detail)
+    if seal.hash not in there:
+        # What may have to be erased must not go where nothing can be.
+        covered = AuditEventRow.seq.between(seal.first_seq, seal.last_seq)
+        lines = [seal.model_dump(), *export.lines(database, covered, without_values=True)]
+        content = "".join(f"{export.compact(line)}\n" for line in lines)
+        copy.write(copies.name_of(seal), content.encode())
