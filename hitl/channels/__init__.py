@@ -10,7 +10,7 @@ from hitl.settings import Settings
 from hitl.store.tables import JobRow
 
 Channel = Callable[[JobRow], None]
-"""Does and finishes a claimed CARD, REMINDER, ESCALATION, ALERT, MAIL, WEBHOOK or CLICK job."""
+"""Does and finishes a claimed job that tells people or a webhook something, or brings a click."""
 
 
 def open_channel(engine: Engine, settings: Settings, slots: int = 8) -> Channel:

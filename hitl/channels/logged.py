@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hitl import alerts, jobs
+from hitl.channels import summaries
 from hitl.engine import Engine
 from hitl.errors import ConfigError
 from hitl.store.database import Database
@@ -22,7 +23,15 @@ class LogChannel:
             pass_on_alert(self.engine.database, job)
             return
         with self.engine.database.transaction() as tx:
-            jobs.finish(tx, job)
+            if job.kind != jobs.Kind.SUMMARY:
+                jobs.finish(tx, job)
+            elif summaries.get(tx, job).mailed:
+                summaries.finish(tx, job)
+            else:
+                raise ConfigError(
+                    "The weekly summary has nowhere to go. Set SLACK_BOT_TOKEN where the workers "
+                    "run, or give its group `email = true`."
+                )
 
 
 def pass_on_alert(

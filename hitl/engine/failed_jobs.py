@@ -15,7 +15,7 @@ from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.jobs import Kind
 from hitl.schemas.enums import WorkflowStatus
 from hitl.store.database import Tx
-from hitl.store.tables import ClickRow, DeliveryRow, JobRow, MailRow
+from hitl.store.tables import ClickRow, DeliveryRow, JobRow, MailRow, SummaryRow
 from hitl.workflows import records as workflows
 
 
@@ -75,6 +75,8 @@ def _tenant_of(tx: Tx, job: JobRow) -> str:
         return alerts.get(tx, job.key).tenant
     if job.kind == Kind.MAIL:
         return tx.one(sa.select(MailRow).filter_by(mail_id=job.key)).tenant
+    if job.kind == Kind.SUMMARY:
+        return tx.one(sa.select(SummaryRow).filter_by(summary_id=job.key)).tenant
     if job.kind == Kind.WEBHOOK:
         return tx.one(sa.select(DeliveryRow).filter_by(delivery_id=job.key)).tenant
     clicked = tx.value(sa.select(ClickRow.review_id).where(ClickRow.click_id == job.key))

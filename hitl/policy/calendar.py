@@ -85,6 +85,7 @@ def _region(code: str) -> str:
     raise ValueError(f"{country} has no {subdivision!r}; {suggest(subdivision, subdivisions)}")
 
 
+Zone = Annotated[Name, AfterValidator(_zone)]
 Weekday = Annotated[
     int,
     BeforeValidator(_weekday),
@@ -100,7 +101,7 @@ Hours = Annotated[
 class Calendar(Table):
     """When reviewers are at work."""
 
-    timezone: Annotated[Name, AfterValidator(_zone)]
+    timezone: Zone
     """An IANA name, such as Europe/Berlin."""
     days: Annotated[tuple[Weekday, ...], Field(min_length=1)] = (0, 1, 2, 3, 4)
     """The working days. Monday to Friday unless set."""

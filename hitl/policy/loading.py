@@ -8,7 +8,7 @@ from typing import Any
 from hitl.policy.documents import Place, Problem, parse, read_text, suggest
 from hitl.policy.policy import Policy
 from hitl.policy.spec import PolicySpec
-from hitl.policy.verdicts import TIER_MATCHES
+from hitl.policy.verdicts import FORKED, RECOVERED, TIER_MATCHES
 
 Raw = dict[str, Any]
 
@@ -38,6 +38,7 @@ def _cross_check(document: Raw) -> Iterator[Problem]:
         if "on_call" in group and not group.get("members"):
             yield ("groups", name, "on_call"), "needs members, who stand in when nobody is on call"
     yield from _check_terms(("defaults",), defaults, {}, groups)
+    yield from _check_summary(_word(_table(document.get("weekly_summary")).get("group")), groups)
 
     names: Counter[str] = Counter()
     for index, rule in enumerate(rules):
@@ -46,6 +47,8 @@ def _cross_check(document: Raw) -> Iterator[Problem]:
         names[name] += 1
         if name in TIER_MATCHES.values():
             yield ("rules", index, "name"), "is reserved for the tier; choose another"
+        elif name in (FORKED, RECOVERED):
+            yield ("rules", index, "name"), f"is reserved for {name} workflows; choose another"
         elif name and names[name] == 2:
             yield ("rules", index, "name"), "another rule has this name; each needs its own"
 
@@ -70,6 +73,14 @@ def _check_terms(
     ):
         size = "1 member" if len(people) == 1 else f"{len(people)} members"
         yield (*place, "quorum"), f"{quorum} cannot be reached: group {group!r} has {size}"
+
+
+def _check_summary(name: str, groups: dict[str, Raw]) -> Iterator[Problem]:
+    place = "weekly_summary", "group"
+    if name and name not in groups:
+        yield place, f"unknown group {name!r}; {suggest(name, groups)}"
+    elif name and not (groups[name].get("slack_channel") or groups[name].get("email")):
+        yield place, f"{name!r} cannot be reached; give it a slack_channel, or email = true"
 
 
 def _table(value: object) -> Raw:

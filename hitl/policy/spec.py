@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictI
 from hitl.policy.calendar import Calendar
 from hitl.policy.documents import Table
 from hitl.policy.expressions import check_expression
+from hitl.policy.summary import WeeklySummary
 from hitl.policy.values import (
     Amount,
     AnyMode,
@@ -162,6 +163,8 @@ class PolicySpec(Table, title="hitl policy"):
     """Their order does not matter."""
     calendar: Calendar | None = None
     """Working hours, which reminders, escalation and expiry then keep to."""
+    weekly_summary: WeeklySummary | None = None
+    """Sends a group the past week's report."""
     # Slack takes 100 options of 75 characters in a select. One is left for "another reason".
     rejection_reasons: Annotated[
         tuple[Annotated[Text, Field(max_length=75)], ...],

@@ -15,6 +15,7 @@ from hitl.engine.external import revoke_if_lapsed
 from hitl.engine.finish import abandon_if_overdue
 from hitl.errors import DatabaseUnavailable
 from hitl.identity import allowances, links, sessions
+from hitl.reports import firing, weekly
 from hitl.telemetry import log
 from hitl.upkeep import heartbeats, rotations
 
@@ -36,6 +37,12 @@ def sweep(engine: Engine, depths: Mapping[jobs.Kind, int]) -> int:
             if (room := BATCH - depth - rung[shared_list]) > 0:
                 rung[shared_list] += jobs.ring_overdue(tx, kind, room)
         return rung.total()
+
+
+def start_reports(engine: Engine) -> None:
+    with engine.database.transaction() as tx:
+        firing.schedule(tx)
+        weekly.schedule(tx, engine.policies)
 
 
 def tidy(engine: Engine) -> None:

@@ -10,6 +10,7 @@ from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from hitl import jobs, tracing
 from hitl.app import Part
+from hitl.audit.copies import Copy
 from hitl.channels import Channel
 from hitl.engine import Engine, failed_jobs, preview, reconcile, timers
 from hitl.engine.finish import finish
@@ -19,12 +20,13 @@ from hitl.engine.runs import Run
 from hitl.errors import DatabaseUnavailable, HitlError
 from hitl.jobs import Kind
 from hitl.loop import Batches, Model, ask_model, batches
+from hitl.reports import firing, weekly
 from hitl.runtime.execution import Runner
 from hitl.runtime.keeping import Leases
 from hitl.store.tables import JobRow
 from hitl.telemetry import log
 from hitl.text import cut
-from hitl.upkeep import rotations
+from hitl.upkeep import copying, rotations
 
 # A result exists only in this process, so it waits out a database restart or failover.
 _REPORT_FOR_SECONDS = 300
@@ -42,6 +44,7 @@ class Worker:
     """Without it, a batch agent's turns go to `model` like any other's."""
     runner: Runner | None = None
     channel: Channel | None = None
+    audit_copy: Copy | None = None
     is_stopping: Callable[[], bool] = lambda: False
 
     def run(self, job_id: int, kind: Kind, *, patience: float = 0) -> None:
@@ -105,6 +108,14 @@ class Worker:
                 timers.fire(self.engine, job)
             case Kind.ROTATION:
                 rotations.refresh(self.engine, job)
+            case Kind.COPY_SEALS:
+                copying.copy_seals(self.engine.database, self.audit_copy, job)
+            case Kind.FIRING:
+                firing.check(self.engine, job)
+            case Kind.SUMMARY:
+                assert self.channel
+                weekly.write(self.engine, job)
+                self.channel(job)
             case _:
                 assert self.channel
                 self.channel(job)

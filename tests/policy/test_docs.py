@@ -12,6 +12,7 @@ from hitl.policy import parse_policy
 from hitl.policy.calendar import Calendar
 from hitl.policy.examples import Example, parse_examples, run_examples
 from hitl.policy.spec import Group, PolicySpec, RuleSpec
+from hitl.policy.summary import WeeklySummary
 from tests.docs.pages import blocks, read
 
 POLICY, SCHEDULES = "docs/policy.md", "docs/schedules.md"
@@ -34,7 +35,7 @@ def test_the_schema_refuses_a_misspelt_key():
     assert not SCHEMA.is_valid(tomllib.loads(blocks(POLICY, "toml")[0].replace("when", "wen")))
 
 
-@pytest.mark.parametrize("table", [PolicySpec, Group, RuleSpec, Calendar, Example])
+@pytest.mark.parametrize("table", [PolicySpec, Group, RuleSpec, Calendar, WeeklySummary, Example])
 def test_every_key_is_documented(table):
     assert not [key for key in table.model_fields if f"`{key}`" not in "".join(map(read, PAGES))]
 

@@ -6,7 +6,7 @@ from werkzeug.exceptions import BadRequest
 from hitl import limits
 from hitl.settings import Settings
 
-from . import access, assets, errors, formats, lists, mailed, reviews, workflows
+from . import access, assets, errors, forks, formats, lists, mailed, reports, reviews, workflows
 
 
 def install(app: Flask, settings: Settings) -> None:
@@ -20,7 +20,7 @@ def install(app: Flask, settings: Settings) -> None:
         has_provider=bool(settings.hitl_oidc_issuer),
         has_mail=bool(settings.smtp_url),
     )
-    for each in (assets, lists, reviews, workflows, mailed):
+    for each in (assets, lists, reports, reviews, workflows, forks, mailed):
         app.register_blueprint(each.blueprint)
 
 

@@ -26,6 +26,7 @@ class Purpose(StrEnum):
     FRESH_LINK = auto()
     SIGN_IN = auto()
     ALERT = auto()
+    SUMMARY = auto()
 
 
 def add(

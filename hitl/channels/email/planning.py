@@ -2,9 +2,11 @@
 
 from contextlib import suppress
 from functools import partial
+from zoneinfo import ZoneInfo
 
 from hitl import alerts
 from hitl.approvals import reviews
+from hitl.channels import summaries
 from hitl.channels.cards import Card, read_card
 from hitl.channels.email import outbox
 from hitl.channels.email.audience import Audience
@@ -28,6 +30,8 @@ def plan(engine: Engine, job: JobRow, *, can_send: bool) -> None:
             _plan_review(engine, job)
         elif job.kind == Kind.ALERT and can_send:
             _plan_alert(engine, job)
+        elif job.kind == Kind.SUMMARY:
+            _plan_summary(engine, job)
 
 
 def thread_of(card: Card) -> str:
@@ -68,3 +72,14 @@ def _plan_alert(engine: Engine, job: JobRow) -> None:
                 detail=alert.detail,
                 times=alert.untold,
             )
+
+
+def _plan_summary(engine: Engine, job: JobRow) -> None:
+    with engine.database.transaction() as tx:
+        summary = summaries.get(tx, job)
+        group = summaries.audience(engine.policies, summary)
+        if group and group.email and summary.wording and not summary.mailed:
+            summaries.mark(tx, job, mailed=True)
+            people = roster.read(tx, engine.policies.for_tenant(summary.tenant))[summary.audience]
+            until = f"{summary.until.astimezone(ZoneInfo(summary.timezone)):%Y-%m-%d}"
+            outbox.add(tx, Purpose.SUMMARY, people, summary.tenant, until=until, **summary.wording)

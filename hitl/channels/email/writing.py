@@ -7,6 +7,7 @@ from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import format_datetime
 
+from hitl.channels import summaries
 from hitl.channels.cards import Card, Choice, read_card
 from hitl.channels.email import outbox, sections
 from hitl.channels.email.asking import SIGN_IN_LINK_LASTS
@@ -17,6 +18,7 @@ from hitl.channels.email.server import Server
 from hitl.channels.ways import Ways
 from hitl.engine import Engine
 from hitl.identity import links, sessions
+from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.schemas.enums import RiskTier
 from hitl.settings import Settings
 from hitl.store.tables import MailRow
@@ -44,6 +46,8 @@ class Writer:
                 return self._sign_in(mail)
             case Purpose.ALERT:
                 return _alert(mail)
+            case Purpose.SUMMARY:
+                return _summary(mail, summaries.page(self.settings, mail.tenant))
         return self._review(mail)
 
     def message(self, server: Server, mail: MailRow, letter: Letter) -> EmailMessage:
@@ -167,4 +171,18 @@ def _alert(mail: MailRow) -> Letter:
         lead="Something needs an operator's attention.",
         sections=(Section.of(latest, [Row(detail)]),),
         footer=f"Sent to {mail.recipient}, who is in the policy's default group.",
+    )
+
+
+def _summary(mail: MailRow, page: str | None) -> Letter:
+    is_named = mail.tenant != DEFAULT_TENANT and _PLAIN_NAME.fullmatch(mail.tenant)
+    tenant = f" for {mail.tenant}" if is_named else ""
+    parts = mail.details["sections"].items()
+    return Letter(
+        subject=f"{summaries.TITLE} from hitl{tenant}, to {mail.details['until']}",
+        title=summaries.TITLE,
+        lead=visible(mail.details["lead"]),
+        sections=tuple(Section.of(label, map(Row, lines)) for label, lines in parts),
+        actions=(Action("Charts, for admins", page),) if page else (),
+        footer=f"Sent to {mail.recipient}, whose group gets the policy's weekly summary.",
     )

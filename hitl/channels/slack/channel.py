@@ -5,7 +5,7 @@ from functools import partial
 
 from hitl import jobs
 from hitl.channels.logged import pass_on_alert
-from hitl.channels.slack import alerting, judging, nudging, showing
+from hitl.channels.slack import alerting, judging, nudging, showing, summarising
 from hitl.channels.slack.client import Slack
 from hitl.channels.slots import Share
 from hitl.engine import Engine
@@ -35,6 +35,9 @@ class SlackChannel:
     def _do(self, job: JobRow) -> None:
         if job.kind == Kind.ALERT:
             pass_on_alert(self._database, job, partial(alerting.tell, self._slack))
+            return
+        if job.kind == Kind.SUMMARY:
+            summarising.post(self._slack, job)
             return
         _HANDLERS[Kind(job.kind)](self._slack, job)
         with self._database.transaction() as tx:

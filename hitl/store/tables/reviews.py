@@ -35,6 +35,7 @@ class ApprovalRow(ReviewRow):
         sa.Index(None, "tenant", "seq"),
         sa.Index(None, "tenant", "status", "seq"),
         sa.Index(None, "closed_at"),
+        sa.Index(None, "call_id"),
         sa.Index("approvals_one_pending", "call_id", unique=True, **only("status = 'PENDING'")),
         sa.CheckConstraint("(status = 'PENDING') = (closed_at IS NULL)", "closed_at"),
     )
@@ -58,6 +59,7 @@ class ApprovalRow(ReviewRow):
     policy_digest: Mapped[str]
     deciders: Mapped[list[str]] = mapped_column(comment="The groups that may vote now.")
     requested_by: Mapped[str | None]
+    forkers: Mapped[Names] = mapped_column(comment="They have asked too.")
     follows: Mapped[str | None] = mapped_column(comment="The edited or rejected approval before.")
     warning: Mapped[str | None]
     expires_at: Mapped[datetime]

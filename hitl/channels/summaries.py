@@ -1,0 +1,38 @@
+"""A weekly summary's row, as the channels use it."""
+
+from urllib.parse import urlencode
+
+import sqlalchemy as sa
+
+from hitl import jobs
+from hitl.policy import Group, Policies
+from hitl.settings import Settings
+from hitl.store.database import Tx
+from hitl.store.tables import JobRow, SummaryRow
+from hitl.telemetry import log
+
+TITLE = "Weekly summary"
+
+
+def get(tx: Tx, job: JobRow) -> SummaryRow:
+    return tx.one(sa.select(SummaryRow).filter_by(summary_id=job.key))
+
+
+def audience(policies: Policies, summary: SummaryRow) -> Group | None:
+    return policies.for_tenant(summary.tenant).groups.get(summary.audience)
+
+
+def page(settings: Settings, tenant: str) -> str | None:
+    url = settings.hitl_public_url
+    return url and f"{url}/reports?{urlencode({'tenant': tenant})}"
+
+
+def mark(tx: Tx, job: JobRow, **flags: bool) -> None:
+    jobs.check(tx, job)
+    tx.execute(sa.update(SummaryRow).filter_by(summary_id=job.key).values(flags))
+
+
+def finish(tx: Tx, job: JobRow) -> None:
+    jobs.finish(tx, job)
+    done = tx.one(sa.delete(SummaryRow).filter_by(summary_id=job.key).returning(SummaryRow))
+    log.info("summary.finished", tenant=done.tenant, until=done.until.isoformat())

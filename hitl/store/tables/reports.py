@@ -1,0 +1,46 @@
+"""What the weekly summary and the firing alarm remember."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy.orm import Mapped, mapped_column
+
+from hitl.store.tables.base import Flag, Row, Stamp
+
+
+class RoundRow(Row):
+    """When a recurring piece of work last fell due."""
+
+    __tablename__ = "rounds"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    due_at: Mapped[datetime]
+
+
+class SummaryRow(Row):
+    """A week's summary on its way. It is deleted once it has gone."""
+
+    __tablename__ = "summaries"
+
+    summary_id: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str]
+    audience: Mapped[str] = mapped_column(comment="A group.")
+    since: Mapped[datetime]
+    until: Mapped[datetime]
+    timezone: Mapped[str]
+    wording: Mapped[dict[str, Any] | None]
+    mailed: Mapped[Flag]
+    posting: Mapped[Flag] = mapped_column(comment="Slack may have it, and has not answered.")
+    repeated: Mapped[Flag] = mapped_column(comment="Slack answered a post with a server error.")
+
+
+class EpisodeRow(Row):
+    """A stretch of time in which a tool's firing rate was out of line."""
+
+    __tablename__ = "episodes"
+
+    tenant: Mapped[str] = mapped_column(primary_key=True)
+    tool: Mapped[str] = mapped_column(primary_key=True)
+    shift: Mapped[str] = mapped_column(primary_key=True)
+    began_at: Mapped[Stamp] = mapped_column(primary_key=True)
+    ended_at: Mapped[datetime | None]

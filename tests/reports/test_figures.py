@@ -1,0 +1,218 @@
+"""The expected figures are worked out from the script in `two_days`, not taken from the code."""
+
+import re
+from contextlib import chdir, closing
+
+import pytest
+
+from hitl.reports import model, wording
+from hitl.store.database import Database
+from hitl.testing import call
+from tests.docs import pages
+from tests.inbox.shop import ANA, BEN, CARD, FAY, GUS, MARKUP, OLA, refund
+from tests.reports.rig import POLICY, Office, payee, two_days
+
+WEEK = "--since", "2031-03-03", "--until", "2031-03-10"
+COUNTS = (
+    "calls judged fired denied shadowed asked approved rejected expired cancelled pending edited"
+)
+
+
+def counts(tally):
+    return [tally[name] for name in COUNTS.split()]
+
+
+def waits(tally):
+    """The clock ticks on while the test runs."""
+    return pytest.approx((tally["p50_seconds"], tally["p95_seconds"]), abs=9)
+
+
+def rows(items):
+    return [tuple(each.values()) for each in items]
+
+
+class TestAKnownHistory:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def known(_hitl_databases, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("known")
+        with _hitl_databases.fresh() as url, closing(Database(url)) as database, chdir(folder):
+            office = Office(database, folder)
+            two_days(office)
+            office.of("acme").reject("Only acme says this", refund(9000))
+            yield office, office.cli(url)
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def report(known):
+        return known[1].json("report", *WEEK)
+
+    def test_counts(self, report):
+        assert counts(report["totals"]) == [19, 16, 11, 1, 2, 10, 3, 4, 1, 1, 1, 1]
+        assert [(each["tool"], counts(each)) for each in report["tools"]] == [
+            ("change_payee", [7, 6, 6, 0, 0, 6, 0, 3, 1, 1, 1, 0]),
+            ("refund", [9, 8, 5, 1, 2, 4, 3, 1, 0, 0, 0, 1]),
+            ("lookup_order", [2, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]),
+        ]
+
+    def test_ratios(self, report):
+        _, refunds, lookups = (each["ratios"] for each in report["tools"])
+        answers = {"approved": 3 / 4, "rejected": 1 / 4, "edited": 1 / 4, "expired": 0}
+        assert refunds == {"fired": 5 / 8, "asked": 4 / 8} | answers
+        assert lookups == {"fired": 0, "asked": 0} | dict.fromkeys(answers)
+
+    def test_time_to_decision_runs_from_the_request_to_the_vote_that_ends_it(self, report):
+        payees, refunds, lookups = report["tools"]
+        assert waits(report["totals"]) == (240, 600 + 0.7 * 600)  # 1, 2, 3, 4, 5, 10, 20 minutes
+        assert waits(refunds) == (150, 180 + 0.85 * 420)  # 1, 2, 3, 10
+        assert waits(payees) == (300, 300 + 0.9 * 900)  # 4, 5, 20
+        assert lookups["p50_seconds"] is None
+
+    def test_approvers(self, report):
+        assert rows(report["approvers"]) == [
+            (ANA, 4, 4 / 8, 1, 3, 0),
+            (BEN, 2, 2 / 8, 0, 1, 1),
+            (FAY, 1, 1 / 8, 1, 0, 0),
+            (GUS, 1, 1 / 8, 1, 0, 0),
+        ]
+
+    def test_reasons_are_grouped_by_the_choice_or_else_by_their_words(self, report):
+        assert rows(report["rejection_reasons"]) == [
+            ("Wrong account", None, 2),
+            ("The amount is wrong", None, 1),
+            (None, "not_given", 1),
+        ]
+
+    def test_days_and_shadow_volume(self, report):
+        assert rows(report["shadow_rules"]) == [("medium-refund", 2)]
+        assert len(report["days"]) == 7
+        assert rows(report["days"][:4]) == [
+            ("2031-03-03", 0, 0, 0),
+            ("2031-03-04", 10, 5, 2),
+            ("2031-03-05", 0, 0, 0),
+            ("2031-03-06", 6, 6, 0),
+        ]
+
+    @pytest.mark.parametrize(
+        ("period", "calls"),
+        [
+            ((), 19),
+            (("--since", "1d"), 7),
+            (("--until", "1d"), 12),
+            (("--since", " 2031-03-06t10:10+01:00"), 3),
+            (("--tenant", "acme"), 1),
+        ],
+    )
+    def test_the_period_and_the_tenant_choose_the_calls(self, known, period, calls):
+        assert known[1].json("report", *period)["totals"]["calls"] == calls
+
+    def test_the_manual_shows_the_real_output(self, known):
+        def without_waits(text):
+            return re.sub(r" +[\d.]+m\b", " T", text)
+
+        shown = pages.blocks("docs/reports.md", "text")[0]
+        assert without_waits(known[1]("report", *WEEK)) == without_waits(shown)
+
+    def test_the_page_has_the_same_figures_and_draws_them_to_scale(self, known):
+        page = known[0].person(OLA).get("/reports")
+        for words in ("11 of 16 calls judged", "Fired on 5 (62%) of 8", f"{ANA}4 (50%)"):
+            assert words in page
+        assert "Only acme" not in page
+        heights = re.findall(r'class="(\w+)" x="[^"]*" y="[^"]*" \S+ height="([\d.]+)%', page.html)
+        rates, volumes = [50, 100], [500 / 7, 200 / 7, 600 / 7]
+        assert [float(each) for _, each in heights] == pytest.approx(rates + volumes, abs=0.01)
+        assert [tone for tone, _ in heights[2:]] == ["stopped", "shadowed", "stopped"]
+
+    def test_purging_changes_no_figure(self, known, report):
+        office, cli = known
+        ids = {each.workflow_id for each in office.audit() if each.event == "call.requested"}
+        finished = [each for each in ids if not office.workflow(each).pending_approvals]
+        cli("purge", *finished)
+        assert len(office.events("workflow.purged")) == 13
+        assert cli.json("report", *WEEK) == report
+
+
+def test_a_rule_is_a_rubber_stamp_from_19_quick_approvals_in_20(office, cli):
+    def stamps():
+        return rows(cli.json("report")["rubber_stamps"])
+
+    def ask():
+        return office.ask_from_outside(tool="deploy", params={"n": next(numbers)})
+
+    numbers = iter(range(99))
+    for _ in range(19):
+        office.decide(ask(), "APPROVED", approver=ANA)
+    assert stamps() == []
+    office.answer(ask(), "31s", ANA)
+    assert stamps() == [("high-risk", 20, 19)]
+    assert "19 of 20 approved within 30s" in cli("report")
+    assert "19 of 20 approved within 30s" in office.person(OLA).get("/reports")
+    office.answer(ask(), "0s", ANA, "EDITED", params={"n": -1})
+    assert stamps() == []
+
+
+def test_peoples_and_models_text_stays_text(office, cli):
+    office.reject(f"{MARKUP} \x1b[2J\u202e")
+    office.begin(call("\x1b[2J<b>"))
+    page, printed = office.person(OLA).get("/reports"), cli("report", color=True)
+    assert MARKUP in page
+    assert "<img src=x" not in page.html
+    assert "\u202e" not in page.html + printed
+    assert MARKUP in printed
+    assert "\x1b[2J" not in printed
+
+
+def test_a_reviewers_own_words_are_withheld_where_a_param_is_sensitive(office, cli):
+    office.reject(f"{CARD.replace('-', ' ')} is stolen", refund(card=CARD))
+    office.reject(f"The amount is wrong. So is {CARD}", refund(card=CARD))
+    expected = [("The amount is wrong", None, 1), (None, "sensitive", 1)]
+    assert rows(cli.json("report")["rejection_reasons"]) == expected
+    cli("purge", *{each.workflow_id for each in office.events("call.requested")})
+    assert rows(cli.json("report")["rejection_reasons"]) == expected
+
+
+def test_only_a_tenants_admins_see_its_page(database, tmp_path):
+    office = Office(database, tmp_path, {"default": POLICY, "acme": POLICY.replace(OLA, BEN)})
+    office.reject("Ours")
+    office.of("acme").reject("Theirs")
+    ola, ben, ana = map(office.person, (OLA, BEN, ANA))
+
+    assert ["Ours" in each.get("/reports") for each in (ola, ben)] == [True, False]
+    assert ["Theirs" in each.get("/reports") for each in (ola, ben)] == [False, True]
+    assert "acme" not in ola.get("/reports").html
+    assert ola.get("/reports", tenant="acme").status == 404
+    assert ben.get("/reports", tenant="default").status == 404  # Where he only reviews.
+    assert ana.get("/reports").status == 403
+    assert "/reports" not in ana.get("/approvals").html
+    assert "sign-in" in office.stranger().get("/reports").response.location
+
+
+def test_an_empty_history_says_so_and_points_to_tenants_that_have_one(office, cli):
+    assert "No call reached the gate" in office.person(OLA).get("/reports")
+    assert counts(cli.json("report")["totals"]) == [0] * 12
+    office.of("acme").ask(payee())
+    assert cli("report").endswith("No call reached the gate.\n\nNext: hitl report --tenant acme\n")
+    assert "Nothing was decided" in office.person(OLA).get("/reports")
+
+
+def test_a_bad_period_is_refused(office, cli):
+    assert "like 30d" in cli.refusal("report", "--since", "01/02/2031")
+    assert "must start before" in cli.refusal("report", "--since", "1d", "--until", "2d")
+    assert "at most 366 days" in cli.refusal("report", "--since", "2001-01-01")
+    assert office.person(OLA).get("/reports", days=367).status in (400, 422)
+
+
+def test_only_none_is_0_percent_and_only_all_is_100():
+    shown = [wording.percent(part, 1000) for part in (0, 1, 500, 999, 1000)]
+    assert shown == ["0%", "<1%", "50%", ">99%", "100%"]
+
+
+def test_the_manual_names_every_field():
+    manual = pages.read("docs/reports.md")
+    shapes = model.Report, model.ToolTally, model.Day, model.Approver, model.Reason
+    fields = {
+        name
+        for each in (*shapes, model.ShadowRule, model.RubberStamp)
+        for name in each.model_fields
+    }
+    assert not [name for name in fields if f"`{name}`" not in manual]
