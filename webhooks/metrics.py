@@ -1,6 +1,7 @@
 """For Prometheus."""
 
-from flask import Blueprint, Response
+from apiflask import APIBlueprint
+from flask import Response
 
 from hitl.errors import Forbidden
 from hitl.identity.tokens import DEFAULT_TENANT
@@ -10,7 +11,7 @@ from hitl.schemas.enums import Role
 from .api.routing import authenticate, caller, only
 from .service import service
 
-blueprint = Blueprint("metrics", __name__)
+blueprint = APIBlueprint("metrics", __name__, enable_openapi=False)
 blueprint.before_request(authenticate)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from hitl import jobs
-from hitl.engine import Engine
+from hitl.calls import holds
 from hitl.jobs import Kind
 from hitl.loop import Batches, Claude
 from hitl.runtime.sweep import sweep
@@ -158,7 +158,7 @@ def test_tokens_and_cache_hits_are_those_that_claude_reported(desk, claude):
         cache = {"cache_creation_input_tokens": written, "cache_read_input_tokens": read}
         return {"input_tokens": fresh, "output_tokens": output, **cache}
 
-    engine: Engine = desk().engine
+    engine = desk().engine
     engine.app.agent("direct", model="claude-opus-4-8", tools=[engine.app.tools["lookup"]])
     engine.app.agent("patient", model="claude-opus-4-8", batch=True)
     model = Claude(claude.client())
@@ -195,8 +195,13 @@ def test_tokens_and_cache_hits_are_those_that_claude_reported(desk, claude):
 def test_a_queue_holds_only_what_one_more_worker_could_take(desk):
     h = desk()
     h.asked(pay(1))  # Its timer is not yet due.
+    with h.engine.database.transaction() as tx:
+        holds.place(tx, None, "refund", "An incident", ANA)
+    held = h.turns(refund(1))
+    assert h.waiting(Kind.RUN_CALL)
     assert scraped(h.engine)["queue_depth"] == scraped(h.engine)["queue_oldest_age_seconds"] == {}
 
+    h.cancel(held.workflow_id)
     approval_id = h.asked(pay(2))
     h.queue()
     h.outage("4m")

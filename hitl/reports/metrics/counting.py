@@ -82,7 +82,8 @@ def _count_batch(engine: Engine, tx: Tx) -> int:
 
 
 def _strike_out(tx: Tx, seqs: list[int]) -> None:
-    changed, rest = [], []
+    changed: list[int] = []
+    rest: list[dict[str, int]] = []
     for span in tx.all(sa.select(UncountedRow).where(UncountedRow.first <= seqs[-1])):
         inside = seqs[bisect_left(seqs, span.first) : bisect_right(seqs, span.last)]
         if inside or span.noticed_at < tx.now - _GAP_CLOSES_WITHIN:

@@ -13,7 +13,7 @@ from hitl.schemas.enums import ReasonCode
 from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, AuditEventRow, CallRow
 
-Facts = sa.Row[Any]
+Facts = sa.Row[*tuple[Any, ...]]
 """An event, with what its call and its approval say of it."""
 
 _DECIDED = (Event.APPROVAL_APPROVED, Event.APPROVAL_REJECTED, Event.APPROVAL_SUPERSEDED)

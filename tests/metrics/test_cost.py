@@ -1,0 +1,41 @@
+"""By rows read, which no busy machine can change. benchmarks/metrics.py has the times."""
+
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from hitl.policy import Policies
+from hitl.store.database import Database
+from tests.http.bank import POLICY
+from tests.metrics.deployment import Deployment
+
+PAUSED = 1000
+
+_READ = sa.text("""
+    SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+    WHERE relnamespace = 'hitl'::regnamespace
+""")
+
+
+def test_neither_a_scrape_nor_beat_reads_history_or_paused_workflows(
+    database, tmp_path, monkeypatch
+):
+    (tmp_path / "default.toml").write_text(POLICY)
+    deployment = Deployment(database, Policies(tmp_path), PAUSED)
+    deployment.copy("finished", 1)
+    opening, rows = Database._transaction, []
+
+    @contextmanager
+    def metered(*arguments):
+        with opening(*arguments) as tx:
+            before = tx.value(_READ)
+            yield tx
+            rows.append(tx.value(_READ) - before)
+
+    monkeypatch.setattr(Database, "_transaction", metered)
+    deployment.count()
+    deployment.scrape()
+
+    counting, scraping = rows
+    assert 0 < counting < PAUSED / 4
+    assert 0 < scraping < PAUSED / 4
