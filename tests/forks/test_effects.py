@@ -6,11 +6,27 @@ from hitl.audit import Actor
 from hitl.engine import views
 from hitl.engine.fork import fork
 from hitl.engine.launch import launch
+from hitl.errors import PolicyError
 from hitl.jobs import Kind
+from hitl.policy.loading import parse_policy
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import ForkRequest
 from hitl.testing import say
-from tests.gate.desk import ANA, BEN, CAT, DENY, FAY, GUS, HUGE, LARGE, lookup, pay, refund, refused
+from tests.gate.desk import (
+    ANA,
+    BEN,
+    CAT,
+    DENY,
+    FAY,
+    GUS,
+    HUGE,
+    LARGE,
+    lookup,
+    pay,
+    policy,
+    refund,
+    refused,
+)
 
 
 def rules(h, workflow):
@@ -174,3 +190,8 @@ def test_the_approval_warns_if_only_the_forker_could_have_approved(desk):
     made = fork_as(h, ANA, h.turns(lookup()).workflow_id, refund(5))
 
     assert f"{ANA} asked, so cannot" in h.row(*made.pending_approvals).warning
+
+
+def test_no_rule_can_take_the_name_under_which_a_fork_asks():
+    with pytest.raises(PolicyError, match="forked"):
+        parse_policy(policy(LARGE).replace('"r1"', '"forked"'))

@@ -4,7 +4,7 @@ from hitl.audit import SYSTEM
 from hitl.engine.purge import Purge
 from hitl.masks import MASK
 from hitl.testing import call, say
-from tests.inbox.shop import ANA, CARD, MARKUP, OLA, refund
+from tests.inbox.shop import ANA, BEN, CARD, MARKUP, OLA, POLICY, refund
 
 PARENT = "/workflows/default/w"
 SECOND = f"{PARENT}/checkpoints/2"
@@ -79,3 +79,15 @@ def test_the_pages_say_what_is_purged_or_external(office, ola):
     for page in (ola.get(SECOND), form.send()):
         assert page.status == 409 and "was purged" in page
     assert "caller has the conversation" in ola.get("/workflows/default/wf-90124/checkpoints")
+
+
+def test_whoever_forks_is_neither_offered_the_approval_nor_mailed_it(mailing):
+    mailing.change_policy(POLICY.replace(f'admins = ["{OLA}"]', f'admins = ["{ANA}"]'))
+    mailing.begin(call("lookup_order", order_id="A-100"), workflow_id="w")
+    ana, ben = mailing.person(ANA), mailing.person(BEN)
+
+    (asked,) = made_by(mailing, ana.get(SECOND).send(), refund(5)).pending_approvals
+
+    assert (ana.listed(), ben.listed()) == ([], [asked])
+    assert "approve" not in ana.open(asked).buttons and "approve" in ben.open(asked).buttons
+    assert [len(mailing.smtp.to(each)) for each in (ANA, BEN)] == [0, 1]

@@ -7,8 +7,8 @@ from flask.typing import ResponseReturnValue
 from pydantic import Field
 
 from hitl.engine import lifecycle, views
-from hitl.engine.views import dialogue, oversight
-from hitl.errors import Conflict, Forbidden
+from hitl.engine.views import dialogue, lineage, oversight
+from hitl.errors import Conflict, Forbidden, NotFound
 from hitl.schemas.enums import WorkflowStatus
 
 from ..service import service
@@ -51,6 +51,21 @@ def show(tenant: str, workflow_id: str) -> ResponseReturnValue:
     return _render(tenant, workflow_id)
 
 
+@blueprint.get("/<tenant>/<workflow_id>/calls/<call_id>")
+@signed_in
+def story(tenant: str, workflow_id: str, call_id: str) -> ResponseReturnValue:
+    query = Timeline.read()
+    window = views.Window(query.before, _EVENTS)
+    with as_visitor() as (tx, viewer):
+        row = oversight.workflow_row(tx, viewer, tenant, workflow_id)
+        call = views.call(tx, tenant, call_id)
+        if call.workflow_id != workflow_id:
+            raise NotFound
+        timeline = oversight.timeline(tx, row, window, bookkeeping=True, call_id=call_id)
+    facts = {"model": row.model, "trace_id": row.trace_id, "purged_at": row.purged_at}
+    return render_template("story.html", call=call, timeline=timeline, query=query, **facts)
+
+
 @blueprint.post("/<tenant>/<workflow_id>/<any(cancel, retry):action>")
 @signed_in
 def act(tenant: str, workflow_id: str, action: str) -> ResponseReturnValue:
@@ -69,12 +84,16 @@ def _render(tenant: str, workflow_id: str, refusal: str | None = None) -> str:
     with as_visitor() as (tx, viewer):
         row = oversight.workflow_row(tx, viewer, tenant, workflow_id)
         workflow = views.workflow(tx, tenant, workflow_id)
+        timeline = oversight.timeline(tx, row, window, bookkeeping=bool(query.events))
         parts = {
             "workflow": workflow,
-            "tools": {call.call_id: call.tool for call in workflow.calls},
+            "tools": oversight.tools(tx, timeline.items),
             "resolutions": oversight.resolutions(tx, row),
+            "lineage": lineage.of(tx, row),
             "query": query,
-            "timeline": oversight.timeline(tx, row, window, bookkeeping=bool(query.events)),
+            "timeline": timeline,
+            "trace_id": row.trace_id,
+            "model": row.model,
             "dialogue": dialogue.of(tx, row, whole="whole" in request.args),
         }
     return render_template(

@@ -6,7 +6,22 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hitl.schemas.enums import Word, WorkflowStatus
-from hitl.store.tables.base import JSON, AnyJson, Counter, Flag, Row, Serial, Stamp, WorkflowKey
+from hitl.store.tables.base import (
+    JSON,
+    AnyJson,
+    Counter,
+    Flag,
+    Names,
+    Row,
+    Serial,
+    Stamp,
+    WorkflowKey,
+    only,
+)
+
+PURGEABLE = sa.text(
+    "(status IN ('COMPLETED', 'FAILED', 'CANCELLED') AND (purged_at IS NULL OR erasing))"
+)
 
 
 class Awaits(Word):
@@ -34,6 +49,8 @@ class WorkflowRow(Row):
         sa.Index(None, "tenant", "key"),
         sa.Index(None, "tenant", "status", "key"),
         sa.Index(None, "status", "key"),
+        sa.Index("workflows_purgeable", "key", postgresql_where=PURGEABLE),
+        sa.Index("workflows_forks", "tenant", "parent_id", "key", **only("parent_id IS NOT NULL")),
         sa.CheckConstraint("(status = 'FAILED') = (error IS NOT NULL)", "error"),
         sa.CheckConstraint(
             "num_nulls(agent, model, pin_digest) = CASE WHEN external THEN 3 ELSE 0 END", "agent"
@@ -62,6 +79,11 @@ class WorkflowRow(Row):
     error: Mapped[str | None]
     distrust: Mapped[str | None] = mapped_column(comment="Why every call above LOW must ask.")
     distrust_until: Mapped[datetime | None] = mapped_column(comment="Null for no end.")
+    parent_id: Mapped[str | None] = mapped_column(comment="Of a fork: its parent's `workflow_id`.")
+    parent_checkpoint_id: Mapped[int | None]
+    fork_changes: Mapped[Names]
+    forkers: Mapped[Names] = mapped_column(comment="The people who forked it, or an ancestor.")
+    copied_masks: Mapped[AnyJson] = mapped_column(comment="What to hide in the messages it copied.")
     has_rejections: Mapped[Flag]
     secrets: Mapped[list[str]] = mapped_column(
         JSON, server_default="[]", comment="The values of its sensitive params, to mask."
@@ -76,6 +98,7 @@ class WorkflowRow(Row):
     forgiven_tokens: Mapped[Counter] = mapped_column(sa.BigInteger, comment="As of the last retry.")
     created_at: Mapped[Stamp]
     purged_at: Mapped[datetime | None]
+    erasing: Mapped[Flag] = mapped_column(comment="Its purge has begun, and has yet to finish.")
 
 
 class InputRow(Row):
@@ -103,6 +126,7 @@ class CheckpointRow(Row):
     checkpoint_id: Mapped[int] = mapped_column(primary_key=True)
     status: Mapped[WorkflowStatus]
     message_count: Mapped[int]
+    unfinished: Mapped[Flag] = mapped_column(comment="The model paused in this reply.")
     input_tokens: Mapped[int] = mapped_column(sa.BigInteger)
     output_tokens: Mapped[int] = mapped_column(sa.BigInteger)
     created_at: Mapped[Stamp]

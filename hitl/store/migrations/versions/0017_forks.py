@@ -27,7 +27,7 @@ def upgrade() -> None:
         postgresql_where=sa.text("parent_id IS NOT NULL"),
     )
     op.add_column("approvals", _names("forkers", "They have asked too."), schema="hitl")
-    unfinished = sa.Column(
+    unfinished: sa.Column[bool] = sa.Column(
         "unfinished",
         sa.Boolean(),
         server_default=sa.false(),
