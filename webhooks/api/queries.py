@@ -20,6 +20,10 @@ class WorkflowFilter(Paged):
     status: WorkflowStatus | None = None
 
 
+class WorkflowListFilter(WorkflowFilter):
+    forked_from: str | None = Field(None, description="Only the forks of this workflow.")
+
+
 class CallFilter(Paged):
     status: CallStatus | None = None
     workflow_id: str | None = None
@@ -32,6 +36,7 @@ class ApprovalFilter(Paged):
 
 class AuditFilter(Paged):
     workflow_id: str | None = None
+    call_id: str | None = None
     approval_id: str | None = None
 
 
