@@ -55,6 +55,7 @@ def announce(locked: Locked, recorded: list[Recorded]) -> None:
                     DeliveryRow,
                     delivery_id=delivery_id,
                     tenant=locked.workflow.tenant,
+                    workflow_key=locked.workflow.key,
                     event=news.event,
                     policy_keys=keys,
                     body=body,

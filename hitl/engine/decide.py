@@ -2,8 +2,9 @@
 
 from datetime import datetime
 
+from hitl import masks
 from hitl.approvals import decisions, reviews
-from hitl.audit import Actor, Event
+from hitl.audit import Actor
 from hitl.calls import records as calls
 from hitl.engine import asking, assurance, voting
 from hitl.engine.core import Engine, Locked, of_review
@@ -44,7 +45,11 @@ def apply_decision(
     """Judges it as of `at`. Returns the approval, the new one if edited, and the next step."""
     approval = reviews.get(locked.tx, ApprovalRow, approval_id)
     earlier = decisions.on(locked.tx, [approval_id])
-    with voting.auditing_refusals(locked, approval, voter):
+    # The workflow learns no secret from an edit that is refused.
+    reason = masks.scrub(request.reason, masks.secrets_in(request.params, approval.sensitive))
+    with voting.auditing_refusals(
+        locked, approval, voter, decision=request.decision, reason=reason
+    ):
         _check(locked, approval, earlier, voter, request, at)
         match request.decision:
             case Vote.APPROVED:
@@ -70,7 +75,7 @@ def _check(
         raise Forbidden(
             f"This token decides as {voter.name}, not as {request.approver}.", code="wrong_approver"
         )
-    voting.require_not_requester(approval, voter)
+    voting.require_not_requester(locked, approval, voter)
     voting.require_reviewer(locked, approval, voter)
     pending = approval.status is ApprovalStatus.PENDING
     if approval.status is ApprovalStatus.EXPIRED or (pending and at >= approval.expires_at):
@@ -118,9 +123,7 @@ def _reject(
     decision = decisions.add(
         locked.tx, approval, voter, Vote.REJECTED, reason, at, do_not_retry=never
     )
-    locked.record(
-        Event.DECISION_RECORDED, approval, actor=voter, decision=Vote.REJECTED, reason=reason
-    )
+    voting.record_vote(locked, approval, voter, decision)
     approval = asking.close(
         locked, approval, ApprovalStatus.REJECTED, actor=voter, reason=reason, do_not_retry=never
     )

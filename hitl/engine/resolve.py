@@ -41,7 +41,9 @@ def apply_answer(
     tx = locked.tx
     resolution = keep_answerable(locked, reviews.get(tx, ResolutionRow, resolution_id))
     call = calls.get(tx, resolution.call_id)
-    with voting.auditing_refusals(locked, resolution, resolver):
+    with voting.auditing_refusals(
+        locked, resolution, resolver, outcome=request.outcome, reason=request.reason
+    ):
         _check(locked, resolution, resolver, request)
     takes_effect_at = tx.now
     if request.outcome is not Finding.SUCCEEDED and call.deadline:
@@ -113,7 +115,7 @@ def _check(
         )
     if request.outcome is Finding.RETRY:
         call = calls.get(locked.tx, resolution.call_id)
-        voting.require_not_requester(call, resolver)
+        voting.require_not_requester(locked, call, resolver)
         if locked.workflow.status is WorkflowStatus.CANCELLED:
             raise Conflict(
                 "The workflow was cancelled, so nothing runs again. Say whether it happened.",

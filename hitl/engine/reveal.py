@@ -17,7 +17,7 @@ def reveal(engine: Engine, tenant: str, review_id: str, reviewer: Actor, name: s
         call = calls.get(locked.tx, review.call_id)
         with voting.auditing_refusals(locked, review, reviewer):
             voting.require_reviewer(locked, review, reviewer)
-            voting.require_not_requester(call, reviewer)
+            voting.require_not_requester(locked, call, reviewer)
         if review.closed_at:
             raise Conflict("This is closed, so its values stay masked.", code="already_decided")
         if name not in call.sensitive or name not in call.params:

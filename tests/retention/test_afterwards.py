@@ -3,7 +3,9 @@
 from hitl.engine.recover import recover
 from hitl.runtime.sweep import sweep
 from tests.channels import conftest as slack_office
+from tests.fakes.smtp import SmtpServer
 from tests.http.site import refused
+from tests.inbox.office import Office
 from tests.inbox.shop import ANA, BEN, OLA, refund, wire
 from tests.retention.archive import OPERATOR, holding, purge
 
@@ -104,6 +106,21 @@ def test_a_form_that_was_open_during_the_purge_gets_an_answer(office):
     assert office.work() == []
 
 
+def test_a_mailed_link_gets_an_answer(database, tmp_path):
+    with SmtpServer() as smtp:
+        office = Office(database, tmp_path / "policy.toml", smtp)
+        office.begin(refund(order_id="Order-mark"), workflow_id="w")
+        link = office.link(ANA)
+        form = office.stranger().get(link)
+        office.cancel("w")
+    purge(office, "w")
+
+    for page in (office.stranger().get(link), form.send("approve")):
+        assert (page.status < 500, page.buttons) == (True, [])
+        assert "was withdrawn" in page and "Order-mark" not in page
+    assert office.ran == []
+
+
 def test_a_stale_slack_card_and_its_dialogs_get_an_answer(open_office):
     office = open_office()
     workflow = office.ask(slack_office.refund(8000, "Order-mark"))
@@ -130,6 +147,7 @@ def test_the_command_line_says_that_it_was_purged(cli, shop, dev):
     approval = shop.approval(shop.pending())
     shop.decide(approval.approval_id, "APPROVED", approver=ANA)
     name = approval.workflow_id
+    assert "1 call" in cli("policy", "backtest", "policy.toml")
     cli("purge", name)
 
     for shown in (
@@ -143,4 +161,4 @@ def test_the_command_line_says_that_it_was_purged(cli, shop, dev):
     for noun in ("workflows", "calls"):
         assert "A-100" not in cli(noun, "list")
     assert "was purged" in cli.refusal("workflows", "send", name, "More")
-    assert "1 call" not in cli("policy", "backtest", "policy.toml")
+    assert "1 call" not in cli.run("policy", "backtest", "policy.toml").output

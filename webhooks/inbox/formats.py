@@ -2,12 +2,15 @@
 
 import json
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from flask import Flask, g
 from markupsafe import Markup, escape
 
+from hitl.masks import MASK
+from hitl.previews import Change, Depiction, compare, depict
 from hitl.text import to_json, visible
 
 # `visible` reads a character at a time, which is too slow for a page of plain ASCII.
@@ -20,7 +23,7 @@ _LINE_CHARS = 120
 def install(app: Flask) -> None:
     app.jinja_env.finalize = _legible
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    for each in (exact, verbatim, written, glimpse, moment, ago, time_left, words):
+    for each in (exact, verbatim, written, glimpse, moment, ago, time_left, words, edits, depicted):
         app.add_template_filter(each)
 
 
@@ -46,6 +49,20 @@ def glimpse(params: dict[str, Any]) -> str:
     room = max(_GLIMPSE_CHARS, _LINE_CHARS // (len(params) or 1))
     shown = (f"{name}: {_start(to_json(value), room)}" for name, value in params.items())
     return _start(", ".join(shown), 2 * _LINE_CHARS) or "No params"
+
+
+def edits(changes: dict[str, dict[str, Any]]) -> tuple[Change, ...]:
+    """An event's `changes`. A masked value that changed is the same on both sides, and is kept."""
+    before, after = ({name: it[side] for name, it in changes.items()} for side in ("from", "to"))
+    return tuple(
+        replace(each, after=f"{MASK} (a new value)") if each.is_same else each
+        for each in compare(before, after)
+        if not each.is_same or (each.after and MASK in each.after and each.field in changes)
+    )
+
+
+def depicted(preview: dict[str, Any]) -> Depiction:
+    return depict({}, preview)
 
 
 def words(name: str) -> str:

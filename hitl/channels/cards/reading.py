@@ -57,6 +57,8 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
         card = _of_approval(tx, engine, card, cast(ApprovalRow, review), call, workflow)
     else:
         card = _of_resolution(tx, engine, card, cast(ResolutionRow, review), call, workflow)
+    if workflow.purged_at:
+        card = replace(card, earlier=None, status=(*card.status, wording.PURGED))
     facts = (Fact(each.label, masks.scrub(each.text, workflow.secrets)) for each in card.facts)
     status = masks.scrub(list(card.status), workflow.secrets)
     return replace(card, facts=tuple(facts), status=tuple(status))

@@ -8,6 +8,8 @@ from hitl.schemas.enums import ApprovalStatus, CallStatus, Finding
 from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
 
+PURGED = "Its workflow was purged, so its params and context are gone."
+
 _FINDINGS = {
     Finding.SUCCEEDED: "said that it happened",
     Finding.FAILED: "said that it did not happen",

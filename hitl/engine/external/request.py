@@ -71,6 +71,7 @@ def _open(
         raise Conflict(
             f"Workflow {request.workflow_id} is a hosted one. Use another id.", code="id_in_use"
         )
+    workflows.refuse_if_purged(workflow)
     return Locked(engine, tx, workflow), False
 
 

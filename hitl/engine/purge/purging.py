@@ -117,11 +117,11 @@ class Purge:
             audit.record(tx, audit.Event.WORKFLOW_PURGED, self.actor, each)
 
 
-def _forks_of(tx: Tx, parents: list[WorkflowRow]) -> dict[tuple[str, str], list[str]]:
+def _forks_of(tx: Tx, parents: list[WorkflowRow]) -> dict[tuple[str, str | None], list[str]]:
     parent = sa.tuple_(WorkflowRow.tenant, WorkflowRow.parent_id)
     found = defaultdict(list)
     for tenant, parent_id, fork_id in tx.execute(
-        sa.select(*parent.clauses, WorkflowRow.workflow_id)
+        sa.select(WorkflowRow.tenant, WorkflowRow.parent_id, WorkflowRow.workflow_id)
         .where(parent.in_([(each.tenant, each.workflow_id) for each in parents]))
         .where(WorkflowRow.parent_id.is_not(None), WorkflowRow.purged_at.is_(None))
         .order_by(WorkflowRow.key)

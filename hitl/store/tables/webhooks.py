@@ -1,3 +1,4 @@
+import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hitl.store.tables.base import Row
@@ -10,6 +11,7 @@ class DeliveryRow(Row):
 
     delivery_id: Mapped[str] = mapped_column(primary_key=True, comment="Its `webhook-id`.")
     tenant: Mapped[str]
+    workflow_key: Mapped[int | None] = mapped_column(sa.BigInteger)
     event: Mapped[str]
     policy_keys: Mapped[list[str]] = mapped_column(comment="Those that name its address.")
     body: Mapped[str]
