@@ -9,7 +9,7 @@ down_revision = "0013"
 
 def upgrade() -> None:
     op.add_column("workflows", sa.Column("purged_at", sa.DateTime(timezone=True)), schema="hitl")
-    erasing = sa.Column(
+    erasing: sa.Column[bool] = sa.Column(
         "erasing",
         sa.Boolean(),
         server_default=sa.false(),
