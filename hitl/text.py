@@ -37,6 +37,7 @@ _HIDDEN = rf"""(?xs) (?=[{_UNSEEN}]) (?: (?P<ordinary>
         | (?<=[{_HAN}]) [\ufe00-\ufe02\U000e0100-\U000e011f]
         | (?<=[\u1820-\u18aa]) [\u180b-\u180f]
     ) | . )"""
+_EDITED = "A reviewer edited this call. Its final params: "
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([smhd])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 # Python refuses to print or parse an integer of more than 4,300 digits.
@@ -110,7 +111,13 @@ def visible(text: str) -> str:
 
 def edit_notice(params: dict[str, Any]) -> str:
     """What a model is told, wherever it runs."""
-    return f"A reviewer edited this call. Its final params: {to_json(params)}"
+    return f"{_EDITED}{to_json(params)}"
+
+
+def params_in(notice: str) -> dict[str, Any]:
+    """The reverse of `edit_notice`."""
+    params: dict[str, Any] = json.loads(notice.removeprefix(_EDITED))
+    return params
 
 
 def person(address: str) -> str:
