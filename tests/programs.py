@@ -26,7 +26,7 @@ def require(name):
         # Another test process may be halfway through installing it.
         with Path(__file__).open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            install = _from_conda_forge if name in FROM_CONDA_FORGE else _from_apt
+            install = _from_conda_forge if name in FROM_CONDA_FORGE else from_apt
             if name in INSIDE_A_SERVER:
                 install = _unpacked
             return _find(name) or install(name)
@@ -84,7 +84,7 @@ def _unpacked(name):
     return program
 
 
-def _from_apt(name):
+def from_apt(name):
     package = DEBIAN_PACKAGES.get(name, name)
     remedy = f"Install it, as with `sudo apt-get install {package}`."
     if os.geteuid() != 0 or not (apt := shutil.which("apt-get")):

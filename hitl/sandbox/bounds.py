@@ -13,7 +13,7 @@ EGRESS = PurePosixPath("/run/egress")
 MB = 1024 * 1024
 NOBODY = 65534
 START_SECONDS = 15
-"""For a runtime to get ready. It does not count against `timeout`."""
+"""For everything to get ready. As long again is allowed for collecting and clearing up."""
 
 _RESERVED = (WORK, EGRESS, PurePosixPath("/proc"), PurePosixPath("/sys"), PurePosixPath("/dev"))
 
@@ -51,12 +51,17 @@ class Bounds(BaseModel):
 
     @model_validator(mode="after")
     def _fits_the_runtime(self) -> Self:
-        if self.runtime in ("docker", "podman"):
+        if self.has_engine:
             if not self.image:
                 raise ValueError(f'{self.runtime} needs an `image`, like "python:3.13-slim"')
         elif self.image or self.oci_runtime:
             raise ValueError('`image` and `oci_runtime` need the runtime "docker" or "podman"')
         return self
+
+    @property
+    def has_engine(self) -> bool:
+        """It then enforces the limits, and the worker needs no cgroup of its own."""
+        return self.runtime in ("docker", "podman")
 
     @property
     def hosts(self) -> list[Host]:

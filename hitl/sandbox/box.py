@@ -1,6 +1,7 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path, PurePath
 from weakref import WeakSet
 
@@ -14,6 +15,7 @@ from hitl.sandbox.entry import Entry
 from hitl.sandbox.janitor import Janitor
 from hitl.sandbox.result import SandboxResult
 from hitl.sandbox.runtimes import RUNTIMES, system
+from hitl.sandbox.runtimes.launch import Launch
 from hitl.sandbox.streams import Exchange
 from hitl.schemas.requests import problems_of
 
@@ -79,8 +81,19 @@ class Sandbox:
             raise SandboxError("A sandbox needs Linux. Run the worker in a Linux virtual machine.")
         archive = parcel.packed(files or {}, self._bounds.disk_mb)
         entry = Entry(self._bounds, archive, parcel.paths_of(outputs))
-        with Janitor() as janitor:
-            return _run(self._bounds, entry, command, janitor)
+        with ExitStack() as stack:
+            try:
+                janitor = stack.enter_context(Janitor())
+                proxy = Proxy(janitor, self._bounds) if self._bounds.allow_hosts else None
+                launch = _prepare(self._bounds, entry.around(command), proxy, janitor)
+                process = janitor.start(launch.command, launch.env)
+            except OSError as error:
+                raise SandboxError(f"The sandbox could not be started: {error}.") from None
+            exchange = Exchange(self._bounds, entry, janitor.seconds_to_start)
+            status = exchange.carry_out(process)
+            if not exchange.started:
+                raise SandboxError(_why_not_started(self._bounds, launch, exchange, status))
+            return _result(entry, launch, exchange, status, proxy)
 
 
 def bounds_of(box: Sandbox) -> Bounds:
@@ -91,27 +104,32 @@ def _is_argument(word: object) -> bool:
     return isinstance(word, str) and "\0" not in word
 
 
-def _run(bounds: Bounds, entry: Entry, command: Sequence[str], janitor: Janitor) -> SandboxResult:
+def _prepare(bounds: Bounds, command: list[str], proxy: Proxy | None, janitor: Janitor) -> Launch:
     mounts: dict[PurePath, Path] = {path: path for path in bounds.read_only}
     system.check(mounts)
-    try:
-        proxy = Proxy(janitor, bounds.hosts) if bounds.allow_hosts else None
-        if proxy:
-            mounts[EGRESS] = proxy.folder
-        launch = RUNTIMES[bounds.runtime](bounds, entry.around(command), mounts, janitor)
-        process = janitor.start(launch.command, launch.env)
-    except OSError as error:
-        raise SandboxError(f"{bounds.runtime} could not be started: {error}.") from None
-    exchange = Exchange(bounds, entry)
-    status = exchange.carry_out(process)
-    if not exchange.started:
-        silence = f"it took over {START_SECONDS} s" if status is None else f"status {status}"
-        why = exchange.complaints.text.strip().rstrip(".") or silence
-        raise SandboxError(f"{bounds.runtime} did not start: {why}. {launch.remedy}")
-    exceeded, files = entry.read(bytes(exchange.report.content))
+    if proxy:
+        mounts[EGRESS] = proxy.folder
+    return RUNTIMES[bounds.runtime](bounds, command, mounts, janitor)
+
+
+def _why_not_started(bounds: Bounds, launch: Launch, exchange: Exchange, status: int | None) -> str:
+    if "memory" in launch.exceeded():
+        return (
+            f"{bounds.runtime} and `files` do not fit in {bounds.memory_mb} MB. Raise `memory_mb`."
+        )
+    silence = f"it took over {START_SECONDS} s" if status is None else f"status {status}"
+    why = exchange.complaints.text.strip().rstrip(".") or silence
+    return f"{bounds.runtime} did not start: {why}. {launch.remedy}"
+
+
+def _result(
+    entry: Entry, launch: Launch, exchange: Exchange, status: int | None, proxy: Proxy | None
+) -> SandboxResult:
+    exceeded, files = entry.read(exchange.report.content)
     exceeded |= launch.exceeded()
     if status is None:
         exceeded.add("time")
+        files = {}
     return SandboxResult(
         exit_code=_KILLED if status is None else status,
         stdout=exchange.stdout.text,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from hitl.errors import SandboxError
-from hitl.sandbox.bounds import MB, Bounds
+from hitl.sandbox.bounds import MB
 from hitl.sandbox.janitor import Janitor
 from hitl.sandbox.result import Limit
 
@@ -20,18 +20,20 @@ _REMEDY = (
 
 
 class Cgroup:
-    def __init__(self, janitor: Janitor, bounds: Bounds, *, tasks: int) -> None:
+    def __init__(
+        self, janitor: Janitor, part: str, cpus: float, memory_mb: int, tasks: int
+    ) -> None:
         try:
             parents = _parents()
             self._unified = (parents["memory"] / "cgroup.controllers").exists()
             if self._unified:
                 parents = dict.fromkeys(parents, _divisible(parents["memory"]))
-            self._of = {name: parent / janitor.name for name, parent in parents.items()}
+            self._of = {name: parents[name] / f"{janitor.name}-{part}" for name in parents}
             self._folders = sorted(set(self._of.values()))
             janitor.afterwards(self._removal())
             for folder in self._folders:
                 folder.mkdir()
-            self._limit(bounds, tasks)
+            self._limit(memory_mb * MB, round(cpus * _PERIOD), tasks)
         except OSError as error:
             raise SandboxError(
                 f"The sandbox cannot limit memory, CPU and processes: {error}. {_REMEDY}"
@@ -52,8 +54,7 @@ class Cgroup:
         }
         return {limit for limit, count in counts.items() if count}
 
-    def _limit(self, bounds: Bounds, tasks: int) -> None:
-        memory, quota = bounds.memory_mb * MB, round(bounds.cpus * _PERIOD)
+    def _limit(self, memory: int, quota: int, tasks: int) -> None:
         if self._unified:
             required = {"memory.max": memory, "cpu.max": f"{quota} {_PERIOD}"}
             swap = {"memory.swap.max": 0}
@@ -75,8 +76,8 @@ class Cgroup:
         remaining = " || ".join(f"[ -d {folder} ]" for folder in folders)
         members = " ".join(f"{folder}/cgroup.procs" for folder in folders)
         return (
-            f"while rmdir {' '.join(folders)}; {{ {remaining}; }} && [ $((tries += 1)) -lt 1000 ]; "
-            f"do kill -9 $(cat {members}); sleep 0.005; done"
+            f"tries=0; while rmdir {' '.join(folders)}; {{ {remaining}; }} && "
+            f"[ $((tries += 1)) -lt 500 ]; do kill -9 $(cat {members}); sleep 0.005; done"
         )
 
 

@@ -11,19 +11,25 @@ from contextlib import suppress
 
 from hitl.errors import SandboxError
 from hitl.sandbox import squid
-from hitl.sandbox.bounds import START_SECONDS
+from hitl.sandbox.bounds import Bounds
+from hitl.sandbox.cgroups import Cgroup
 from hitl.sandbox.hosts import Host
 from hitl.sandbox.janitor import Janitor, hand_over, program, unprivileged
 
 _MOST_REFUSALS = 100
 _MOST_CONNECTIONS = 64
 _LAST_WORD_SECONDS = 2
+_MEMORY_MB = 128
 
 
 class Proxy:
-    def __init__(self, janitor: Janitor, hosts: list[Host]) -> None:
+    def __init__(self, janitor: Janitor, bounds: Bounds) -> None:
         self._janitor = janitor
-        self._port = _free_port()
+        self._confined = unprivileged()
+        if not bounds.has_engine:
+            cgroup = Cgroup(janitor, "proxy", bounds.cpus, _MEMORY_MB, 2 * _MOST_CONNECTIONS)
+            self._confined = [*cgroup.entering(), *self._confined]
+        self._port = 0
         self._last_word = f"{janitor.name}.invalid"
         self._refused: dict[str, None] = {}
         self._complaints: deque[str] = deque(maxlen=5)
@@ -31,7 +37,9 @@ class Proxy:
         self._settled, self._heard_all = threading.Event(), threading.Event()
         self.folder = janitor.folder / "egress"
         """Holds the socket."""
-        self._start_squid(hosts)
+        # A port that was free may be taken before squid has it.
+        if not any(self._start_squid(bounds.hosts) for _ in range(3)):
+            raise SandboxError(f"squid did not start: {' '.join(self._complaints)}")
         self._start_socat()
 
     def refused(self) -> tuple[str, ...]:
@@ -41,8 +49,9 @@ class Proxy:
             self._heard_all.wait(_LAST_WORD_SECONDS)
         return tuple(self._refused)
 
-    def _start_squid(self, hosts: list[Host]) -> None:
-        name = self._janitor.name
+    def _start_squid(self, hosts: list[Host]) -> bool:
+        name, self._port = self._janitor.name, _free_port()
+        self._settled.clear()
         config = self._janitor.folder / "squid.conf"
         config.write_text(squid.configuration(self._port, hosts))
         hand_over(config)
@@ -52,13 +61,12 @@ class Proxy:
         hand_over(its_end)  # It opens /dev/stdout anew.
         threading.Thread(target=self._follow, args=[log], daemon=True).start()
         try:
-            self._janitor.start([*unprivileged(), *command], stdout=its_end, stderr=its_end)
+            self._janitor.start([*self._confined, *command], stdout=its_end, stderr=its_end)
         finally:
             os.close(its_end)
         # Its own word, not a connection: the port may have gone to another run's proxy.
-        self._settled.wait(START_SECONDS)
-        if not self._listening:
-            raise SandboxError(f"squid did not start: {' '.join(self._complaints)}")
+        self._settled.wait(self._janitor.seconds_to_start)
+        return self._listening
 
     def _start_socat(self) -> None:
         self.folder.mkdir()
@@ -67,13 +75,12 @@ class Proxy:
         door = self.folder / "socket"
         listen = f"UNIX-LISTEN:{door},fork,mode=666,backlog=128,max-children={_MOST_CONNECTIONS}"
         self._janitor.start(
-            [*unprivileged(), program("socat", "socat"), listen, f"TCP:127.0.0.1:{self._port}"],
+            [*self._confined, program("socat", "socat"), listen, f"TCP:127.0.0.1:{self._port}"],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        deadline = time.monotonic() + START_SECONDS
         while not door.exists():
-            if time.monotonic() > deadline:
+            if not self._janitor.seconds_to_start:
                 raise SandboxError(f"socat did not make {door}. Set TMPDIR to a short, plain path.")
             time.sleep(0.002)
 
@@ -91,7 +98,6 @@ class Proxy:
                 elif verdict.startswith("TCP_DENIED") and len(self._refused) < _MOST_REFUSALS:
                     self._refused[place] = None
         self._settled.set()
-        self._heard_all.set()
 
 
 def _free_port() -> int:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -15,7 +16,7 @@ from typing import Self
 import psutil
 
 from hitl.errors import SandboxError
-from hitl.sandbox.bounds import NOBODY
+from hitl.sandbox.bounds import NOBODY, START_SECONDS
 
 _NAME = "hitl-sandbox-janitor"
 # An empty line or the end of the pipe sets it off. The last chore is done first.
@@ -31,6 +32,7 @@ class Janitor:
     def __init__(self) -> None:
         self.name = f"hitl{secrets.token_hex(8)}"
         """For whatever the run makes."""
+        self._ready_by = time.monotonic() + START_SECONDS
         self._started = ExitStack()
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _SCRIPT, _NAME],
@@ -49,6 +51,11 @@ class Janitor:
         self._process.communicate(b"\n")
         # Reaped only now, so that no id was free for reuse when the janitor killed by it.
         self._started.close()
+
+    @property
+    def seconds_to_start(self) -> float:
+        """What is left of the time that all the run's preparations share."""
+        return max(self._ready_by - time.monotonic(), 0)
 
     def afterwards(self, chore: str) -> None:
         """`chore` is a line of shell. Give it before making what it removes."""

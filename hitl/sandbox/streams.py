@@ -7,11 +7,12 @@ import time
 from contextlib import suppress
 
 from hitl import limits
-from hitl.sandbox.bounds import START_SECONDS, Bounds
+from hitl.sandbox.bounds import Bounds
 from hitl.sandbox.entry import Entry
 
 _CHUNK = 1 << 16
 _COMPLAINT_BYTES = 2000
+_COLLECTING_SECONDS = 5
 
 
 class Kept:
@@ -61,7 +62,7 @@ class _Divided:
 
 
 class Exchange:
-    def __init__(self, bounds: Bounds, entry: Entry) -> None:
+    def __init__(self, bounds: Bounds, entry: Entry, seconds_to_start: float) -> None:
         self.stdout = Kept(limits.SANDBOX_STREAM_BYTES)
         self.stderr = Kept(limits.SANDBOX_STREAM_BYTES)
         self.complaints = Kept(_COMPLAINT_BYTES)
@@ -69,10 +70,10 @@ class Exchange:
         self.started = False
         """If not, the program certainly did not run."""
         self._timeout = bounds.timeout
-        self._unsent = memoryview(entry.archive)
+        self._unsent = memoryview(entry.stdin)
         self._out = _Divided(entry.mark, self.stdout, self.report)
         self._err = _Divided(entry.mark, self.complaints, self.stderr)
-        self._deadline = time.monotonic() + START_SECONDS
+        self._deadline = time.monotonic() + seconds_to_start
 
     def carry_out(self, process: subprocess.Popen[bytes]) -> int | None:
         """Its exit status, or None if it is out of time and has yet to be killed."""
@@ -81,24 +82,23 @@ class Exchange:
         assert process.stderr
         stdin = process.stdin.fileno()
         os.set_blocking(stdin, False)
-        with selectors.DefaultSelector() as selector, suppress(TimeoutError):
+        with selectors.DefaultSelector() as selector:
             selector.register(stdin, selectors.EVENT_WRITE, self._send)
             selector.register(process.stdout, selectors.EVENT_READ, self._out.receive)
             selector.register(process.stderr, selectors.EVENT_READ, self._err.receive)
-            while selector.get_map():
-                for key, _ in selector.select(self._seconds_left()):
+            while selector.get_map() and (left := self._seconds_left()) > 0:
+                for key, _ in selector.select(left):
                     if not key.data(key.fd):
                         selector.unregister(key.fd)
                 if self._err.is_past_mark and not self.started:
                     self._let_it_start(stdin)
         self._out.end()
         self._err.end()
-        return _status(process, self._deadline - time.monotonic())
+        return _status(process, self._seconds_left())
 
     def _seconds_left(self) -> float:
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise TimeoutError
-        return left
+        """A program that ended in time is not failed for how long its outputs take."""
+        return self._deadline + _COLLECTING_SECONDS * self._out.is_past_mark - time.monotonic()
 
     def _let_it_start(self, stdin: int) -> None:
         self.started = True

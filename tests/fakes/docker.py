@@ -82,7 +82,7 @@ class _Api(BaseHTTPRequestHandler):
         """Plays the part of the sandbox's first process."""
         self.wfile.write(b"HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
         script = fake.created["Cmd"][1]
-        mark = re.search(r"printf (\w{32})", script)[1].encode()
+        mark = self.rfile.readline().strip()
         if size := re.search(r"head -c (\d+) \| tar", script):
             fake.stdin = self.rfile.read(int(size[1]))
         self.frame(2, mark)

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import tempfile
 import textwrap
 from contextlib import suppress
@@ -12,8 +13,9 @@ import pytest
 
 from hitl import Sandbox, SandboxError
 from hitl.sandbox import cgroups
+from hitl.sandbox.entry import ENVIRONMENT
 from hitl.sandbox.janitor import is_janitor
-from tests.programs import require
+from tests.programs import from_apt, require
 from tests.waiting import wait_until
 
 
@@ -21,7 +23,8 @@ from tests.waiting import wait_until
 def confinement(runtime="bubblewrap"):
     """Where the machine allows no sandbox the test is skipped, or in CI it fails."""
     require({"bubblewrap": "bwrap"}.get(runtime, runtime))
-    require("python3")
+    if not shutil.which("python3", path=ENVIRONMENT["PATH"]):
+        from_apt("python3")
     try:
         Sandbox(runtime).run(["true"])
     except SandboxError as error:
@@ -46,7 +49,7 @@ class Run:
             with suppress(OSError, psutil.Error):
                 family = psutil.Process(pid).children(recursive=True)
                 groups = "".join(Path(f"/proc/{each.pid}/cgroup").read_text() for each in family)
-                if name := re.search(r"hitl[0-9a-f]{16}", groups):
+                if name := re.search(r"hitl[0-9a-f]{16}(?=-box)", groups):
                     return cls(name[0], _belonging(family, name[0]))
 
         return wait_until(found, 60)

@@ -14,10 +14,11 @@ from tests.sandbox.support import Run
 from tests.waiting import wait_until
 
 LINGERING = """
-import os, time, urllib.request
+import os, socket, time
 if not os.fork():
     os.setsid()
-    urllib.request.urlopen("http://localhost:{port}/begun")
+    proxy = socket.create_connection(("127.0.0.1", 3128))
+    proxy.sendall(b"GET http://localhost:{port}/begun HTTP/1.0\\r\\n\\r\\n")
 time.sleep(600)
 """
 
@@ -31,9 +32,10 @@ def server(runtime, serve):
 
 
 def test_after_a_timeout(runtime, server):
-    box = Sandbox(runtime, allow_hosts=[f"localhost:{server.port}"], timeout=3)
+    box = Sandbox(runtime, allow_hosts=[f"localhost:{server.port}"], timeout=4)
     with ThreadPoolExecutor() as pool:
         future = pool.submit(box.run, ["python3", "-c", LINGERING.format(port=server.port)])
+        wait_until(lambda: server.visits, 60)
         run = Run.made_by(os.getpid())
         assert future.result().timed_out
     assert run.files() == []

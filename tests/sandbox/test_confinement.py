@@ -124,3 +124,9 @@ def test_only_regular_files_come_out_and_no_link_is_followed(box, public):
     """
     names = ["outside", "inside", "linked/file", "pipe", "real", "real/file"]
     assert python(box(), code, outputs=names).files == {"real/file": b"x"}
+
+
+def test_listing_the_processes_does_not_disturb_the_result(box):
+    script = "cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ; set; echo end | tee out"
+    done = box().run(["sh", "-c", script], outputs=["out"])
+    assert (done.stdout.endswith("end\n"), done.files) == (True, {"out": b"end\n"})

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from hitl.sandbox import squid
+from hitl import Sandbox
+from hitl.sandbox import egress, squid
 from tests.programs import require
-from tests.sandbox.support import python
+from tests.sandbox.support import confinement, python
 
 CLIENT = """
     import http.client, json, os, socket
@@ -94,3 +95,13 @@ def test_the_internal_ranges_cover_private_and_link_local_addresses():
     assert not any(map(is_internal, ["203.0.113.7", "172.32.0.1", "2001:db8::1"]))
     near = [is_internal(f"10.0.0.{last}", but=["10.0.0.5", "::1"]) for last in (4, 5, 6)]
     assert near == [True, False, True]
+
+
+def test_a_port_that_is_taken_meanwhile_is_given_up_for_another(serve, monkeypatch):
+    confinement()
+    squatter, allowed = serve(), serve()
+    ports = [egress._free_port(), squatter.port]
+    monkeypatch.setattr(egress, "_free_port", ports.pop)
+    place = f"localhost:{allowed.port}"
+    visit(Sandbox(allow_hosts=[place]), {("plain", place): 200})
+    assert (ports, squatter.visits) == ([], [])

@@ -3,6 +3,7 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -63,11 +64,14 @@ def test_processor_time_is_limited(runtime):
     if runtime in ENGINES:
         pytest.skip("An engine's cgroups are its own, perhaps on another machine.")
     with ThreadPoolExecutor() as pool:
-        pool.submit(Sandbox(runtime, cpus=0.1).run, ["sh", "-c", "while :; do :; done"])
+        pool.submit(Sandbox(runtime, cpus=0.2).run, ["sh", "-c", "while :; do :; done"])
         run = Run.made_by(os.getpid())
         (stat,) = [each / "cpu.stat" for each in run.files() if (each / "cpu.stat").exists()]
         wait_until(lambda: re.search(r"nr_throttled [1-9]", stat.read_text()))
+        (quota,) = filter(Path.exists, map(stat.with_name, ["cpu.max", "cpu.cfs_quota_us"]))
+        microseconds_of_each_tenth = quota.read_text().split()[0]
         run.kill()
+    assert microseconds_of_each_tenth == "20000"
 
 
 def test_time_is_limited_and_what_was_printed_is_kept(box):

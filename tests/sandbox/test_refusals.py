@@ -100,3 +100,13 @@ def test_the_workers_own_folder_is_never_shared(monkeypatch, tmp_path):
         monkeypatch.chdir(folder)
         with pytest.raises(SandboxError, match="the worker's own folder"):
             Sandbox(read_only=shared).run(["true"])
+
+
+def test_a_failure_before_the_start_is_always_a_sandbox_error(monkeypatch, tmp_path):
+    confinement()
+    with pytest.raises(SandboxError, match="Raise `memory_mb`"):
+        Sandbox(memory_mb=32).run(["true"], files={"large": bytes(40 * 2**20)})
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    with pytest.raises(SandboxError, match="could not be started"):
+        Sandbox().run(["true"])

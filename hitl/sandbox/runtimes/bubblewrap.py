@@ -30,5 +30,6 @@ def prepare(bounds: Bounds, command: list[str], mounts: Mounts, janitor: Janitor
     options += ["--size", bounds.disk_mb * MB, "--tmpfs", WORK, "--chdir", WORK]
     options += ["--remount-ro", "/"]
     bwrap = [*unprivileged(), program("bwrap", "bubblewrap"), *map(str, options)]
-    cgroup = Cgroup(janitor, bounds, tasks=bounds.processes + 1)  # One is bwrap itself.
+    tasks = bounds.processes + 1  # One is bwrap itself.
+    cgroup = Cgroup(janitor, "box", bounds.cpus, bounds.memory_mb, tasks)
     return Launch([*cgroup.entering(), *bwrap, "--", *command], cgroup.exceeded, _REMEDY)

@@ -7,7 +7,7 @@ import subprocess
 from typing import Any
 
 from hitl.errors import SandboxError
-from hitl.sandbox.bounds import NOBODY, START_SECONDS, WORK, Bounds
+from hitl.sandbox.bounds import NOBODY, WORK, Bounds
 from hitl.sandbox.entry import ENVIRONMENT
 from hitl.sandbox.janitor import Janitor, program
 from hitl.sandbox.result import Limit
@@ -17,20 +17,23 @@ _PACKAGES = {"docker": "docker.io", "podman": "podman"}
 _CLIENTS_VARIABLES = ("PATH", "HOME", "DOCKER_", "CONTAINER", "XDG_", "DBUS_", "SSH_AUTH_SOCK")
 # Both clients pass on the worker's proxies, which may hold passwords.
 _PROXIES = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "no", "all")]
+_LATE_SECONDS = 3
+"""For each request after the run."""
 _REMEDY = "The image needs sh, head and tar, and the engine must know `oci_runtime`."
 
 
 def prepare(bounds: Bounds, command: list[str], mounts: Mounts, janitor: Janitor) -> Launch:
-    client = _Client(bounds.runtime)
+    client = _Client(bounds.runtime, janitor)
     _require_limits(client)
     _require_image(client, str(bounds.image))
-    janitor.afterwards(client.line("rm", "--force", "--volumes", janitor.name))
+    removal = client.line("rm", "--force", "--volumes", janitor.name)
+    janitor.afterwards(f"{removal} || {removal}")
     # Apart from starting it, so that no container appears and runs after the janitor has been.
     client.ask("create", f"--name={janitor.name}", *_options(bounds, mounts), *_of(bounds, command))
 
     def exceeded() -> set[Limit]:
         try:
-            [container] = json.loads(client.ask("container", "inspect", janitor.name))
+            [container] = json.loads(client.ask("container", "inspect", janitor.name, late=True))
         except SandboxError:  # That would say that the program did not run.
             return set()
         return {"memory"} if container["State"]["OOMKilled"] else set()
@@ -40,14 +43,15 @@ def prepare(bounds: Bounds, command: list[str], mounts: Mounts, janitor: Janitor
 
 
 class _Client:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, janitor: Janitor) -> None:
+        self._janitor = janitor
         self.name = name
         self.path = program(name, _PACKAGES[name])
         self.env = {
             key: value for key, value in os.environ.items() if key.startswith(_CLIENTS_VARIABLES)
         }
 
-    def ask(self, *arguments: str, remedy: str = "") -> str:
+    def ask(self, *arguments: str, remedy: str = "", late: bool = False) -> str:
         try:
             done = subprocess.run(
                 [self.path, *arguments],
@@ -56,10 +60,10 @@ class _Client:
                 env=self.env,
                 encoding="utf-8",
                 errors="replace",
-                timeout=START_SECONDS,
+                timeout=_LATE_SECONDS if late else self._janitor.seconds_to_start,
             )
         except subprocess.TimeoutExpired:
-            why = f"no answer in {START_SECONDS} s"
+            why = "it did not answer in time"
         else:
             if not done.returncode:
                 return done.stdout
@@ -68,7 +72,7 @@ class _Client:
 
     def line(self, *arguments: str) -> str:
         settings = [f"{key}={value}" for key, value in self.env.items()]
-        return shlex.join(["timeout", str(START_SECONDS), "env", *settings, self.path, *arguments])
+        return shlex.join(["timeout", str(_LATE_SECONDS), "env", *settings, self.path, *arguments])
 
 
 def _require_limits(client: _Client) -> None:

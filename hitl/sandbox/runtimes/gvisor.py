@@ -26,7 +26,7 @@ def prepare(bounds: Bounds, command: list[str], mounts: Mounts, janitor: Janitor
     bundle = janitor.folder
     write_bundle(bundle, bounds, command, mounts)
     tasks = _OWN_THREADS + _THREADS_PER_PROCESS * bounds.processes
-    cgroup = Cgroup(janitor, bounds, tasks=tasks)
+    cgroup = Cgroup(janitor, "box", bounds.cpus, bounds.memory_mb, tasks)
     return Launch(
         [*cgroup.entering(), *runsc, *arguments(bundle, bounds), janitor.name],
         cgroup.exceeded,
