@@ -1,0 +1,1 @@
+"""What runs in each contender's own processes."""

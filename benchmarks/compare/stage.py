@@ -1,0 +1,90 @@
+"""What a contender is given: a folder, a database, and ways to start processes that end with it."""
+
+import os
+import signal
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+import psycopg2
+
+from benchmarks.compare.remote import Remote
+from hitl.embedded.tether import tether
+
+ROOT = Path(__file__).parents[2]
+
+# Nothing else is inherited, so no key, proxy or collector of this machine's reaches a contender.
+ENVIRONMENT = {
+    "PATH": os.environ["PATH"],
+    "PYTHONPATH": str(ROOT),
+    "DO_NOT_TRACK": "1",
+    "LANGSMITH_TRACING": "false",
+    "OTEL_SDK_DISABLED": "true",
+    "TEMPORAL_VERSION_CHECK_DISABLED": "1",
+}
+
+
+class Stage:
+    def __init__(self, stack, folder, database_url):
+        self.stack, self.folder, self.database_url = stack, folder, database_url
+        self._connection = stack.enter_context(_connected(database_url))
+        self._options = {"cwd": folder, "env": ENVIRONMENT | {"HOME": str(folder)}}
+
+    def remote(self, python, target, *arguments):
+        """`target` is `module:Class` within `apps`."""
+        log = self.folder / f"{target}.log"
+        remote = Remote(python, f"{__package__}.apps.{target}", arguments, log, **self._options)
+        self.stack.callback(remote.close)
+        return remote
+
+    def spawn(self, *command, **variables):
+        """Returns a server's process, and the path of its log."""
+        log = self.folder / f"{Path(command[0]).name}.log"
+        options = self._options | {"env": self._options["env"] | variables}
+        with log.open("ab") as output:
+            child = tether(command, signal.SIGKILL, stdout=output, stderr=output, **options)
+
+        @self.stack.callback
+        def stop():
+            with suppress(ProcessLookupError):
+                os.killpg(child.process.pid, signal.SIGKILL)
+            child.process.wait()
+            child.release()
+
+        return child.process, log
+
+    def sql(self, statement, *bound):
+        with self._connection.cursor() as cursor:
+            cursor.execute(statement, bound or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def table_bytes(self):
+        """Of each table with its indexes and TOAST, once dead rows are gone."""
+        tables = [name for (name,) in self.sql("SELECT relid::regclass FROM pg_stat_user_tables")]
+        self.sql(f"VACUUM FULL {', '.join(tables)}")
+        sizes = "SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables"
+        return dict(self.sql(sizes))
+
+
+@contextmanager
+def stage_on(server, name):
+    """Its database is dropped afterwards, so that nothing of it is vacuumed in another's time."""
+    with _connected(server.url) as connection, connection.cursor() as cursor:
+        cursor.execute(f"CREATE DATABASE {name}")
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix=f"compare-{name}-")))
+            yield Stage(stack, folder, f"{server.url.rpartition('/')[0]}/{name}")
+        cursor.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def families(*pids):
+    """The processes and all their descendants."""
+    roots = map(psutil.Process, pids)
+    return [process for root in roots for process in (root, *root.children(recursive=True))]
+
+
+def _connected(url):
+    connection = psycopg2.connect(url)
+    connection.autocommit = True
+    return closing(connection)
