@@ -98,7 +98,7 @@ services:
 
   beat:
     <<: *hitl
-    command: [hitl, beat]
+    command: [hitl, beat] # It seals the audit trail with HITL_AUDIT_KEY, or else HITL_SECRET_KEY.
     healthcheck: *heartbeat
 
 volumes:

@@ -1,0 +1,55 @@
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from hitl.cli.doctor import sealing
+from hitl.settings import Settings
+from tests.audit.trail import KEY, OTHER_SECRET, SECRET
+
+
+@pytest.fixture
+def found(database):
+    def examine(check, **settings):
+        deployment = SimpleNamespace(settings=Settings(**{"hitl_audit_key": SECRET} | settings))
+        with database.snapshot() as tx:
+            return "\n".join(f"{each.status} {each.message}" for each in check(deployment, tx))
+
+    return examine
+
+
+def test_it_says_when_sealing_has_stopped(trail, shop, found):
+    trail.add()
+    assert found(sealing.sealing) == "OK Sealing is up to date."
+    shop.advance("3m")
+    assert found(sealing.sealing).startswith("FAIL An event has waited 3m")
+    trail.seal()
+    assert found(sealing.sealing).startswith("OK")
+
+
+def test_it_warns_of_a_key_that_is_missing_short_or_forgotten(trail, found):
+    trail.fill()
+    assert "Nothing is sealed" in found(sealing.sealing, hitl_audit_key=None, hitl_secret_key=None)
+    assert "guessed" in found(sealing.sealing, hitl_audit_key="short")
+    assert f"WARN Some are signed by {KEY}" in found(sealing.sealing, hitl_audit_key=OTHER_SECRET)
+    rotated = {"hitl_audit_key": OTHER_SECRET, "hitl_audit_public_keys": KEY}
+    assert "WARN" not in found(sealing.sealing, **rotated)
+
+
+def test_it_says_how_the_copy_stands(trail, found, tmp_path, monkeypatch):
+    place = tmp_path / "copy"
+
+    def copy():
+        return found(sealing.copies, hitl_audit_copy=str(place))
+
+    trail.fill().copy_to(place)
+    assert copy().startswith("WARN The last try failed")
+    monkeypatch.setattr(sealing, "_COPY_OVERDUE", timedelta(0))
+    assert copy().startswith("FAIL Seal 1, made")
+
+    place.mkdir()
+    trail.sql("UPDATE hitl.jobs SET due_at = hitl.now()")
+    trail.copy_to(place)
+    assert copy() == f"OK 3 seals in {place}."
+    trail.sql("DELETE FROM hitl.audit_seals WHERE number = 3")
+    assert copy().startswith("FAIL Seal 3 was copied, and is gone")
