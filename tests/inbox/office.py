@@ -57,6 +57,9 @@ class Office(Harness):
         with self.engine.database.snapshot() as tx:
             return tx.value(sa.select(CallRow.resolution_id).filter_by(call_id=call_id))
 
+    def script(self, workflow_id, *replies):
+        self._script.extend(workflow_id, replies)
+
     def work(self):
         """Does what the workers would, and returns all that has run."""
         self.advance("0s")

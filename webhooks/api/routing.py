@@ -25,7 +25,7 @@ View = Callable[..., Any]
 def blueprint(name: str) -> APIBlueprint:
     """No route of it can be reached without a token."""
     routes = APIBlueprint(name, __name__, url_prefix=PREFIX)
-    routes.before_request(_authenticate)
+    routes.before_request(authenticate)
     routes.before_request(_refuse_what_cannot_be_read)
     return routes
 
@@ -52,7 +52,7 @@ def snapshot() -> AbstractContextManager[Tx]:
     return service().engine.database.snapshot()
 
 
-def _authenticate() -> None:
+def authenticate() -> None:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthenticated
