@@ -4,6 +4,8 @@ import argparse
 import json
 import os
 import platform
+import signal
+import subprocess
 import sys
 import time
 from dataclasses import asdict
@@ -14,13 +16,17 @@ from pkgutil import resolve_name
 from rich.console import Console
 from rich.markdown import Markdown
 
-from benchmarks.compare import report, targets
+from benchmarks.compare import peers, report, targets
 from benchmarks.compare.measuring import Plan, measure
 from benchmarks.compare.stage import ROOT, stage_on
 from hitl.embedded.postgres import postgres
 
 CONTENDERS = {
     "hitl": "Hitl",
+    "langgraph": "LangGraph",
+    "dbos": "Dbos",
+    "temporal": "Temporal",
+    "bare": "Bare",
 }
 
 
@@ -37,11 +43,13 @@ def parse_options():
     parser = argparse.ArgumentParser(
         "scripts/compare",
         description=__doc__,
-        epilog="It exits with 1 if a target is missed.",
+        epilog="It exits with 1 if a target, other than an aim, is missed.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     option = parser.add_argument
-    option("--paused", type=at_least(1), default=10_000, help="workflows that wait throughout")
+    option(
+        "--paused", type=at_least(1), default=targets.PAUSED, help="workflows that wait throughout"
+    )
     option("--samples", type=at_least(2), default=300, help="resumes timed in each repeat")
     option("--burst", type=at_least(2), default=500, help="decisions in each burst")
     option("--repeats", type=at_least(1), default=3, help="of the resumes and the bursts")
@@ -69,6 +77,8 @@ def progress_of(name, began):
 def main():
     options = parse_options()
     plan = Plan(options.paused, options.samples, options.burst, options.repeats)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that its servers end too.
+    python = peers.python()
     began = time.monotonic()
     run = {
         "date": datetime.now(UTC).date().isoformat(),
@@ -96,8 +106,10 @@ def main():
             (options.out / "compare.md").write_text(report.markdown(run))
 
     Console().print(Markdown(report.summary(run)))
+    files = (options.out.absolute() / f"compare.{kind}" for kind in ("json", "svg"))
+    subprocess.run([python, "-m", f"{__package__}.chart", *files], cwd=ROOT, check=True)
     print(f"The table, its method and the chart are in {options.out}.")
-    return int(any(target["met"] is False for target in run["targets"]))
+    return int(targets.any_missed(run["targets"]))
 
 
 if __name__ == "__main__":

@@ -45,9 +45,9 @@ class Contender(ABC):
     def finish_walks(self, tickets):
         self.sender.burst(tickets)
 
-    def extras(self, burst):
-        """Figures that only this contender has, taken last."""
-        return {}
+    def extras(self, plan, show):
+        """Each repeat of the figures that only this contender has. They are taken last."""
+        return []
 
     def tickets(self, seeds):
         return [{"id": f"workflow-{next(self._numbers)}", "seed": seed} for seed in seeds]

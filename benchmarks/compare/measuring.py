@@ -81,9 +81,8 @@ def measure(contender, plan, postgres_pid, show):
         show("burst", repeat, plan.repeats)
         elapsed, _ = contender.sender.burst(draw(plan.burst))
         note(resume_p50=p50, resume_p99=p99, burst=plan.burst / elapsed)
-    for repeat in range(plan.repeats):
-        show("its own figures", repeat, plan.repeats)
-        note(**contender.extras(plan.burst))
+    for extra in contender.extras(plan, show):
+        note(**extra)
     return dict(figures)
 
 

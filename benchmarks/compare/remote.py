@@ -10,10 +10,10 @@ from functools import partial
 
 
 class Remote:
-    """`target` is `module:Class`. Arguments and results are JSON."""
+    """`target` is `module:callable`, which makes it. Arguments and results are JSON."""
 
     def __init__(self, python, target, arguments, log, **options):
-        self._log = log
+        self._target = target
         with log.open("ab") as errors:
             self._process = subprocess.Popen(
                 [python, "-m", __name__, target],
@@ -37,7 +37,7 @@ class Remote:
         print(json.dumps([method, arguments]), file=self._process.stdin, flush=True)
         if answer := self._process.stdout.readline():
             return json.loads(answer)
-        raise RuntimeError(f"`{method}` failed. Its log ends:\n{self._log.read_text()[-4000:]}")
+        raise RuntimeError(f"{self._target} failed in `{method}`.")
 
 
 def _serve(target):

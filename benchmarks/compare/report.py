@@ -3,7 +3,7 @@
 from statistics import median
 
 from benchmarks.compare.sender import SENDERS
-from benchmarks.compare.targets import number
+from benchmarks.compare.targets import PAUSED, number
 
 ROWS = {
     "resume_p50": "Resume p50, ms",
@@ -51,6 +51,8 @@ def summary(run):
             rows.append([label, *cells])
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     verdicts = "".join(f"- {each['name']}: {each['verdict']}\n" for each in run["targets"])
+    if verdicts and run["plan"]["paused"] < PAUSED:
+        verdicts += f"\nThis is a trial run: the targets are for {PAUSED:,} paused workflows.\n"
     return f"{table}\n{verdicts}"
 
 

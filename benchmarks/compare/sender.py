@@ -3,7 +3,6 @@
 A ticket is a paused workflow: its `id`, and whatever else its contender needs to decide it.
 """
 
-import socket
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -71,11 +70,6 @@ class Http(threading.local):
         content = answer.read()
         if answer.status >= 300:
             raise RuntimeError(f"{path} answered {answer.status}: {content[:500]!r}")
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def poll(condition, what, pause=0.005):

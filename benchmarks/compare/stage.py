@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,12 +11,14 @@ import psutil
 import psycopg2
 
 from benchmarks.compare.remote import Remote
+from benchmarks.compare.sender import poll
+from hitl.embedded.ports import LOOPBACK
 from hitl.embedded.tether import tether
 
 ROOT = Path(__file__).parents[2]
 
 # Nothing else is inherited, so no key, proxy or collector of this machine's reaches a contender.
-ENVIRONMENT = {
+_ENVIRONMENT = {
     "PATH": os.environ["PATH"],
     "PYTHONPATH": str(ROOT),
     "DO_NOT_TRACK": "1",
@@ -29,21 +32,20 @@ class Stage:
     def __init__(self, stack, folder, database_url):
         self.stack, self.folder, self.database_url = stack, folder, database_url
         self._connection = stack.enter_context(_connected(database_url))
-        self._options = {"cwd": folder, "env": ENVIRONMENT | {"HOME": str(folder)}}
+        own = {"HOME": str(folder), "DATABASE_URL": database_url}
+        self._options = {"cwd": folder, "env": _ENVIRONMENT | own}
 
     def remote(self, python, target, *arguments):
-        """`target` is `module:Class` within `apps`."""
+        """`target` is `module:callable` within `apps`."""
         log = self.folder / f"{target}.log"
         remote = Remote(python, f"{__package__}.apps.{target}", arguments, log, **self._options)
         self.stack.callback(remote.close)
         return remote
 
-    def spawn(self, *command, **variables):
-        """Returns a server's process, and the path of its log."""
-        log = self.folder / f"{Path(command[0]).name}.log"
-        options = self._options | {"env": self._options["env"] | variables}
-        with log.open("ab") as output:
-            child = tether(command, signal.SIGKILL, stdout=output, stderr=output, **options)
+    def serve(self, port, *command):
+        """Returns a server's process, once it listens."""
+        with (self.folder / f"{Path(command[0]).name}.log").open("ab") as output:
+            child = tether(command, signal.SIGKILL, stdout=output, stderr=output, **self._options)
 
         @self.stack.callback
         def stop():
@@ -52,7 +54,10 @@ class Stage:
             child.process.wait()
             child.release()
 
-        return child.process, log
+        poll(lambda: _listens(port) or child.process.poll() is not None, command[0], pause=0.1)
+        if child.process.poll() is not None:
+            raise RuntimeError(f"{command[0]} exited.")
+        return child.process
 
     def sql(self, statement, *bound):
         with self._connection.cursor() as cursor:
@@ -74,7 +79,13 @@ def stage_on(server, name):
         cursor.execute(f"CREATE DATABASE {name}")
         with ExitStack() as stack:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix=f"compare-{name}-")))
-            yield Stage(stack, folder, f"{server.url.rpartition('/')[0]}/{name}")
+            try:
+                yield Stage(stack, folder, f"{server.url.rpartition('/')[0]}/{name}")
+            except Exception as error:
+                for log in sorted(folder.glob("*.log")):
+                    if ending := log.read_text(errors="replace")[-3000:]:
+                        error.add_note(f"--- {log.name} ends:\n{ending}")
+                raise
         cursor.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
@@ -82,6 +93,11 @@ def families(*pids):
     """The processes and all their descendants."""
     roots = map(psutil.Process, pids)
     return [process for root in roots for process in (root, *root.children(recursive=True))]
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
 
 
 def _connected(url):

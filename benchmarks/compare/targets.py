@@ -3,6 +3,8 @@
 from statistics import median
 
 PEERS = ("langgraph", "dbos", "temporal")
+PAUSED = 10_000
+"""The pool for which the targets are set."""
 
 
 def judge(run):
@@ -36,12 +38,16 @@ def judge(run):
             *(ours["conversation_kb"], 1.2 * ours["blob_kb"], "KB"),
         ),
         against_best("Rows and indexes below every peer's", "stored_kb", "KB"),
-        _held("Idle under 1% of a core", ours["idle_cpu"], 1, "% of a core"),
+        _held("Idle under 1% of a core", ours["idle_cpu"], 1, "percent"),
         _held(
             "Idle memory no higher than with none, to the megabyte",
             *(round(ours["idle_mb"]), round(ours["empty_mb"]), "MB"),
         ),
     ]
+
+
+def any_missed(verdicts):
+    return any(each["met"] is False and not each["name"].startswith("Aim:") for each in verdicts)
 
 
 def number(value):

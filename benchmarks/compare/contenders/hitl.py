@@ -151,14 +151,14 @@ class Hitl(Contender):
     def pause(self, number):
         return list(map(self._by_api, self._pool.add(number)))
 
-    def extras(self, burst):
-        """A burst of clicks in Slack."""
-        copies = self._carded_pool.add(burst)
-        posts = dict(self.stage.sql("SELECT review_id, ts FROM hitl.slack_posts"))
-        seconds, answers = self.sender.burst(
-            [self._by_click(c, posts[c.review_id]) for c in copies]
-        )
-        return {"slack_p99": p50_and_p99_ms(answers)[1], "slack_burst": burst / seconds}
+    def extras(self, plan, show):
+        for repeat in range(plan.repeats):
+            show("burst of clicks in Slack", repeat, plan.repeats)
+            copies = self._carded_pool.add(plan.burst)
+            posts = dict(self.stage.sql("SELECT review_id, ts FROM hitl.slack_posts"))
+            clicks = [self._by_click(copy, posts[copy.review_id]) for copy in copies]
+            seconds, answers = self.sender.burst(clicks)
+            yield {"slack_p99": p50_and_p99_ms(answers)[1], "slack_burst": plan.burst / seconds}
 
     def _seal(self):
         """Now, not at beat's next turn."""
