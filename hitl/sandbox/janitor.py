@@ -85,6 +85,8 @@ class Janitor:
         self._started.enter_context(process)
         self._started.callback(process.kill)
         self.afterwards(f"kill -9 -{process.pid}")
+        for pipe in filter(None, (process.stdout, process.stderr)):
+            hand_over(pipe.fileno())  # Or it could not open /dev/stdout.
         return process
 
     @cached_property

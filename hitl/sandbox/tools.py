@@ -1,18 +1,24 @@
 """Ready-made tools that run the model's own code."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from hitl.app import App, Preview
 from hitl.app.tool import Tool
 from hitl.errors import DefinitionError, InvalidInput, NotExecuted, SandboxError, TooLarge
-from hitl.sandbox import wording
-from hitl.sandbox.bounds import START_SECONDS
+from hitl.sandbox import parcel, wording
+from hitl.sandbox.bounds import START_SECONDS, Bounds
 from hitl.sandbox.box import Sandbox, bounds_of
 from hitl.sandbox.parcel import Files
+from hitl.sandbox.runtimes import system
+from hitl.text import digest_of
 
 Result = dict[str, Any]
 CodeTool = Tool[[str], Result]
+
+_EXAMPLES = {"Python": "print(6 * 7)", "POSIX shell": "echo $((6 * 7))"}
 
 
 def run_python(
@@ -40,13 +46,15 @@ def _add(
 ) -> CodeTool:
     if not (isinstance(app, App) and isinstance(box, Sandbox)):
         raise DefinitionError(f"Tool `{name}`: give it your App, then a Sandbox.")
-    if (script := command[-1]) in files:
-        raise DefinitionError(f"Tool `{name}`: {script} is the model's program. Rename your file.")
-    bounds = bounds_of(box)
+    bounds, (interpreter, script) = bounds_of(box), command
+    try:
+        _check(bounds, files, interpreter, script)
+    except (InvalidInput, TooLarge) as error:
+        raise DefinitionError(f"Tool `{name}`: {error}") from None
     beside = f" It is given {', '.join(files)}." if files else ""
     limits, runtime = wording.limits_of(bounds), wording.runtime_of(bounds)
 
-    def run(code: str) -> Result:
+    def run(code: Annotated[str, Field(examples=[_EXAMPLES[language]])]) -> Result:
         try:
             done = box.run(command, files={**files, script: code})
         except (SandboxError, InvalidInput, TooLarge) as error:
@@ -55,7 +63,7 @@ def _add(
 
     def preview(code: str) -> Preview:
         # In `before`, so that a deploy which loosens the limits asks the reviewers again.
-        same = {"sandbox": f"{runtime}: {limits}"}
+        same = {"sandbox": runtime, "limits": digest_of(limits)[-12:]}
         return Preview(f"Runs this {language} code in a sandbox: {limits}.{beside}", same, same)
 
     run.__name__ = name
@@ -76,3 +84,12 @@ def _add(
     tool = register(run)
     tool.preview(preview)
     return tool
+
+
+def _check(bounds: Bounds, files: Files, interpreter: str, script: str) -> None:
+    """What would fail every run is said now, before anybody is asked to approve one."""
+    if script in files:
+        raise InvalidInput(f"{script} is the model's program. Rename your file.")
+    parcel.packed({**files, script: ""}, bounds.disk_mb)
+    if not (bounds.has_engine or system.shows(interpreter, bounds.read_only)):
+        raise InvalidInput(f"The sandbox cannot see {interpreter}. Put its folder in `read_only`.")

@@ -130,3 +130,8 @@ def test_listing_the_processes_does_not_disturb_the_result(box):
     script = "cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ; set; echo end | tee out"
     done = box().run(["sh", "-c", script], outputs=["out"])
     assert (done.stdout.endswith("end\n"), done.files) == (True, {"out": b"end\n"})
+
+
+def test_its_streams_can_be_opened_by_name(box):
+    done = box().run(["sh", "-c", "echo out > /dev/stdout; echo err > /dev/stderr"])
+    assert (done.exit_code, done.stdout, done.stderr) == (0, "out\n", "err\n")

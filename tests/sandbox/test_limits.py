@@ -29,7 +29,8 @@ def test_memory_is_limited_for_all_processes_together(box):
     assert not done.timed_out
 
 
-def test_processes_are_limited(box):
+@pytest.mark.parametrize("most", [12, 64])
+def test_processes_are_limited(box, most):
     code = """
         import os, time
         for made in range(200):
@@ -40,8 +41,8 @@ def test_processes_are_limited(box):
                 break
         print(made)
     """
-    done = python(box(processes=12), code)
-    assert (done.stdout, done.exceeded) == ("10\n", ("processes",))
+    done = python(box(processes=most), code)
+    assert (done.stdout, done.exceeded) == (f"{most - 2}\n", ("processes",))
 
 
 def test_the_disk_is_limited(box):

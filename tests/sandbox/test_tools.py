@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import pytest
 
 from hitl import App, Sandbox, run_python, run_shell
+from hitl.errors import DefinitionError
 from hitl.testing import call, say
 from tests.docs.pages import ROOT, blocks, read
 from tests.fakes.anthropic import reply, text, tool_use
@@ -115,10 +117,33 @@ def test_only_a_run_with_no_way_out_is_repeated_unasked():
     assert [coder(box).tools["run_python"].idempotent for box in boxes] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"files": {"main.py": ""}}, "is the model's program"),
+        ({"files": {"../a": ""}}, "is not a path inside /work"),
+        ({"files": {"a": ANALYST}}, "as str or bytes"),
+        ({"files": {"a": b"x" * 2**21}}, "`disk_mb` is 1"),
+        ({"python": "/opt/analysis/bin/python"}, "Put its folder in `read_only`"),
+    ],
+)
+def test_a_tool_that_could_never_run_is_refused_as_the_app_loads(options, words):
+    with pytest.raises(DefinitionError, match=words):
+        run_python(App(), Sandbox(disk_mb=1), risk_tier="high", **options)
+
+
+def test_an_interpreter_may_be_in_a_shared_folder():
+    box = Sandbox(read_only=["/opt/analysis"])
+    tool = run_python(App(), box, risk_tier="high", python="/opt/analysis/bin/python")
+    assert tool.name == "run_python"
+
+
 def test_the_doctor_tries_each_sandbox_of_the_app(tmp_path):
+    (tmp_path / "locked").mkdir(mode=0)
     (tmp_path / "boxed.py").write_text(
         "import hitl\napp = hitl.App()\n"
         "good, bad = hitl.Sandbox(cpus=2), hitl.Sandbox(read_only=['missing'])\n"
+        "locked = hitl.Sandbox(read_only=['locked'])\n"
     )
     nowhere = f"{tmp_path}/nothing"
     env = {
@@ -128,13 +153,14 @@ def test_the_doctor_tries_each_sandbox_of_the_app(tmp_path):
     }
     command = [sys.executable, "-m", "hitl", "doctor", "--json"]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    found = {
-        each["status"]: each["message"]
+    locked, missing, good = (
+        f"{each['status']} {each['message']}"
         for each in json.loads(done.stdout)
         if each["check"] == "sandbox"
-    }
-    assert found["OK"].startswith("bubblewrap ran a program with 2 CPU")
-    assert "missing, which does not exist" in found["FAIL"]
+    )
+    assert good.startswith("OK bubblewrap ran a program with 2 CPU")
+    assert re.match("FAIL .*missing, which does not exist", missing)
+    assert re.match("FAIL .*(cannot read .*locked|locked.*Permission denied)", locked)
 
 
 def test_the_examples_in_the_docs(tmp_path, capsys):

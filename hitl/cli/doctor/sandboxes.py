@@ -8,6 +8,9 @@ from hitl.sandbox.box import bounds_of
 _PROBE = """
 echo > written || { echo "/work cannot be written to"; exit 1; }
 if (echo > /written) 2>/dev/null; then echo "/ can be written to"; exit 1; fi
+for shared; do
+    [ -r "$shared" ] || { echo "its user cannot read $shared. Allow that with chmod"; exit 1; }
+done
 """
 
 
@@ -24,7 +27,8 @@ def tried(boxes: set[Sandbox]) -> Findings:
 def _try(box: Sandbox) -> Finding:
     runtime, limits = wording.runtime_of(bounds_of(box)), wording.limits_of(bounds_of(box))
     try:
-        done = box.run(["/bin/sh", "probe.sh"], files={"probe.sh": _PROBE})
+        shared = map(str, bounds_of(box).read_only)
+        done = box.run(["/bin/sh", "probe.sh", *shared], files={"probe.sh": _PROBE})
     except SandboxError as error:
         return fail(str(error))
     if done.exit_code:

@@ -16,16 +16,17 @@ _REMEDY = (
     "container's seccomp profile. `memory_mb` must leave about 64 for gVisor itself. Under root, "
     "runsc and `read_only` must be readable by the user nobody."
 )
-# gVisor counts the program's processes itself. On the host each takes a few threads.
-_THREADS_PER_PROCESS = 4
+# gVisor counts the program's processes itself. On the host each takes about thirty threads.
+_THREADS_PER_PROCESS = 100
 _OWN_THREADS = 256
+_KERNELS_MOST = 2**22
 
 
 def prepare(bounds: Bounds, command: list[str], mounts: Mounts, janitor: Janitor) -> Launch:
     runsc = [*unprivileged(), program("runsc", "runsc")]
     bundle = janitor.folder
     write_bundle(bundle, bounds, command, mounts)
-    tasks = _OWN_THREADS + _THREADS_PER_PROCESS * bounds.processes
+    tasks = min(_OWN_THREADS + _THREADS_PER_PROCESS * bounds.processes, _KERNELS_MOST)
     cgroup = Cgroup(janitor, "box", bounds.cpus, bounds.memory_mb, tasks)
     return Launch(
         [*cgroup.entering(), *runsc, *arguments(bundle, bounds), janitor.name],

@@ -1,5 +1,6 @@
 """The part of this machine that stands in for an image: its programs and libraries."""
 
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from hitl.errors import SandboxError
@@ -27,6 +28,11 @@ def mounts() -> dict[PurePath, Path]:
 def links() -> dict[PurePath, Path]:
     """Like /bin, on systems that keep everything in /usr."""
     return {path: path.readlink() for name in _FOLDERS if (path := Path("/", name)).is_symlink()}
+
+
+def shows(program: str, read_only: Iterable[Path]) -> bool:
+    path = Path(program)
+    return not path.is_absolute() or any(map(path.is_relative_to, (*_SHARED, *read_only)))
 
 
 def check(shared: Mounts) -> None:
