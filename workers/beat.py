@@ -38,10 +38,13 @@ def serve(settings: Settings) -> int:
             log.info("sweep.published", jobs=rung)
         heartbeat.beat()
 
-    chores = {"sweep": sweep_once, "tidy": lambda: tidy(engine)}
-    chores["reports"] = lambda: start_reports(engine)
-    chores["metrics"] = lambda: count(engine)
-    chores["seal"] = sealing(engine.database, settings)
+    chores: dict[str, Callable[[], object]] = {
+        "sweep": sweep_once,
+        "tidy": lambda: tidy(engine),
+        "reports": lambda: start_reports(engine),
+        "metrics": lambda: count(engine),
+        "seal": sealing(engine.database, settings),
+    }
     app = celery_app(settings.require_redis_url())
     app.conf.result_expires = None  # Or beat would add a clean-up task of its own.
     app.conf.beat_schedule = {

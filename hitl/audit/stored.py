@@ -19,7 +19,7 @@ Stored = sa.Row[*tuple[Any, ...]]
 From `page`, also `values_salt`, `content` and, if those are gone, the seq of the `purge`.
 """
 
-_COLUMNS = {name: getattr(AuditEventRow, name) for name in (*FIELDS, "data")} | {
+_COLUMNS: dict[str, Any] = {name: getattr(AuditEventRow, name) for name in (*FIELDS, "data")} | {
     "via": sa.type_coerce(AuditEventRow.via, sa.Text).label("via"),  # Whatever it was changed to.
     "salt": sa.func.uuid_send(AuditEventRow.salt, type_=sa.LargeBinary).label("salt"),
     "values_digest": AuditEventRow.values_digest,
