@@ -73,7 +73,7 @@ def serve(settings: Settings) -> int:
     return 0
 
 
-def _do(chore: Callable[[], None]) -> None:
+def _do(chore: Callable[[], object]) -> None:
     try:
         chore()
     except DatabaseUnavailable as error:
