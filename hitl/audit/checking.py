@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from itertools import zip_longest
 from typing import Any
 
@@ -13,6 +13,9 @@ from hitl.audit import copies
 from hitl.audit.chain import NO_SEAL, Seal, Tampered
 from hitl.audit.copies import Copied, Copy
 from hitl.audit.keys import is_signed
+
+LATE = timedelta(hours=1)
+"""For an event to get its seal, or a seal to reach the copy."""
 
 
 @dataclass
@@ -31,6 +34,9 @@ class Report:
     keys: list[str] = field(default_factory=list)
     longest_wait_seconds: float = 0
     copied: int | None = None
+    uncopied: int = 0
+    """Seals that the copy should have by now, and lacks."""
+    first_uncopied: int | None = None
     filters: dict[str, Any] = field(default_factory=dict)
 
 
@@ -58,6 +64,7 @@ class Check:
         self._trusted, self._copy, self._expected = trusted, copy, expected
         self._listed: Iterator[Copied] = copies.listed(copy) if copy else iter(())
         self._next_copied = next(self._listed, None)
+        self._copied_by = datetime.now(UTC) - LATE
         self._awaited: deque[tuple[int, str]] = deque()
         self._sealed_to: int | None = None
         self._sealed_at: str | None = None
@@ -73,13 +80,16 @@ class Check:
         follows = seal.number == self.number + 1
         if seal.number <= self.number or not (follows or self.report.filters):
             raise self.missing_seal()
-        self._compare_with_copy(seal)
+        is_copied = self._compare_with_copy(seal)
         what = f"Seal {seal.number}, of events {seal.first_seq} to {seal.last_seq},"
         self.require_signed(
             what, seal.key, seal.signature, bytes.fromhex(seal.hash), seal.first_seq
         )
         if follows and seal.previous != (self.report.head or NO_SEAL):
             raise Tampered("seal", seal.first_seq, f"{what} follows another seal than is here.")
+        if self._copy and not is_copied and datetime.fromisoformat(seal.at) < self._copied_by:
+            self.report.uncopied += 1
+            self.report.first_uncopied = self.report.first_uncopied or seal.number
         self.number, self._sealed_to, self._sealed_at = seal.number, seal.last_seq, seal.at
         self._awaited = deque(seal.events)
         self.report.seals += 1
@@ -159,13 +169,17 @@ class Check:
         if self._awaited and not self.report.filters:
             raise removed(self._awaited[0][0])
 
-    def _compare_with_copy(self, seal: Seal) -> None:
+    def _compare_with_copy(self, seal: Seal) -> bool:
+        """Whether the copy has it."""
+        found = False
         while (copied := self._next_copied) and copied.number <= seal.number:
             if copied.number == seal.number:
                 if copied.hash != seal.hash:
                     raise _difference(self._read(copied), seal)
                 self.report.copied = (self.report.copied or 0) + 1
+                found = True
             self._next_copied = next(self._listed, None)
+        return found
 
     def _read(self, copied: Copied) -> Seal:
         assert self._copy

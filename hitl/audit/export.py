@@ -125,11 +125,12 @@ def _line(row: stored.Stored, shown: dict[str, Any], without_values: bool) -> Li
     proof = {"data": _proof(row.salt, row.data, data)}
     if row.content is not None and not without_values:
         values = {name: shown[name] for name in row.content}
-        proof["values"] = {"names": list(values), **_proof(row.values_salt, row.content, values)}
+        salt = row.values_salt or b""  # If it was taken away, `verify` will name the event.
+        proof["values"] = {"names": list(values), **_proof(salt, row.content, values)}
         data |= values
     elif row.values_digest:
         proof["values"] = {"names": [], "digest": row.values_digest.hex()}
-        if row.content is None:
+        if row.erased:
             proof["values"]["purge"] = row.purge
     return dict(zip(FIELDS, stored.fields_of(row), strict=True), data=data, proof=proof)
 

@@ -108,15 +108,20 @@ def numbered(tx: Tx, number: int) -> Seal | None:
     return _parsed(row) if row else None
 
 
-def between(database: Database, first: int, last: int) -> Iterator[Seal]:
-    """By number, a page to a transaction."""
+def between(database: Database, first: int, last: int, *, strict: bool = False) -> Iterator[Seal]:
+    """By number, a page to a transaction. `strict` checks `last_seq`, which is not signed."""
     in_order = sa.select(AuditSealRow).order_by(AuditSealRow.number).limit(_SEALS_A_PAGE)
     while True:
         with database.transaction() as tx:
             rows = tx.all(in_order.where(AuditSealRow.number.between(first, last)))
         if not rows:
             return
-        yield from map(_parsed, rows)
+        for row in rows:
+            seal = _parsed(row)
+            if strict and row.last_seq != seal.last_seq:
+                message = f"Seal {seal.number} was altered: its last_seq is not its last event's."
+                raise Tampered("seal", seal.first_seq, message)
+            yield seal
         first = rows[-1].number + 1
 
 
@@ -127,7 +132,10 @@ def number_covering(tx: Tx, seq: int) -> int | None:
 
 def unsealed_since(tx: Tx) -> datetime | None:
     """The time of the oldest event that has no seal."""
-    sealed_to = tx.value(sa.select(sa.func.max(AuditSealRow.last_seq))) or 0
+    try:
+        sealed_to = last.last_seq if (last := head(tx)) else 0  # As the sealer reckons it.
+    except Tampered:  # Sealing has stopped, and a gauge must show that rather than fail.
+        sealed_to = 0
     unsealed = sa.select(AuditEventRow.at).where(AuditEventRow.seq > sealed_to)
     return tx.value(unsealed.order_by(AuditEventRow.seq).limit(1))
 

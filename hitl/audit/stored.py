@@ -16,7 +16,8 @@ PAGE = 500
 Stored = sa.Row[*tuple[Any, ...]]
 """`FIELDS`, `data`, `salt` and `values_digest`.
 
-From `page`, also `values_salt`, `content` and, if those are gone, the seq of the `purge`.
+From `page`, also `values_salt`, `content`, whether their row is `erased`, and if so the seq of
+the `purge`.
 """
 
 _COLUMNS: dict[str, Any] = {name: getattr(AuditEventRow, name) for name in (*FIELDS, "data")} | {
@@ -34,11 +35,11 @@ _PURGE = (
     .limit(1)
     .scalar_subquery()
 )
-_IS_ERASED = AuditEventRow.values_digest.is_not(None) & AuditValuesRow.salt.is_(None)
+_IS_ERASED = AuditEventRow.values_digest.is_not(None) & AuditValuesRow.digest.is_(None)
 # With ties, or a second event with the same seq could hide at the end of a page.
 _PAGE = (
     EVENTS.add_columns(AuditValuesRow.salt.label("values_salt"), AuditValuesRow.content)
-    .add_columns(sa.case((_IS_ERASED, _PURGE)).label("purge"))
+    .add_columns(_IS_ERASED.label("erased"), sa.case((_IS_ERASED, _PURGE)).label("purge"))
     .outerjoin(AuditValuesRow, AuditValuesRow.digest == AuditEventRow.values_digest)
     .fetch(PAGE, with_ties=True)
 )

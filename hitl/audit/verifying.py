@@ -29,7 +29,7 @@ def verify_database(database: Database, check: Check) -> Report:
         with database.transaction() as tx:
             head, newest = seals.head(tx), stored.newest_seq(tx)
         last = head.number if head else 0
-        upcoming = seals.between(database, 1, last)
+        upcoming = seals.between(database, 1, last, strict=True)
         for row in stored.events(database, AuditEventRow.seq <= newest):
             seq = row[0]
             while not check.covers(seq) and (seal := next(upcoming, None)):
@@ -51,15 +51,14 @@ def verify_database(database: Database, check: Check) -> Report:
 
 
 def _check_stored(row: stored.Stored, check: Check) -> None:
-    *_, data, salt, values_digest, values_salt, content, purge = row
+    *_, data, salt, values_digest, values_salt, content, erased, purge = row
     fields, claimed = stored.fields_of(row), values_digest and values_digest.hex()
     seq, at = fields[:2]
     check.event(seq, at, event_hash(fields, salted(salt, data), claimed))
-    if values_salt is not None:
-        if salted(values_salt, content) != claimed:
-            raise altered(seq, ": its params, reasoning or result do not match their digest")
-    elif claimed:
+    if erased:
         check.erased(seq, purge)
+    elif values_digest is not None and salted(values_salt, content) != claimed:
+        raise altered(seq, ": its params, reasoning or result do not match their digest")
 
 
 def verify_export(lines: Iterable[str], check: Check) -> Report:

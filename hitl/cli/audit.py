@@ -9,7 +9,7 @@ from typing import Any, TextIO
 import click
 
 from hitl.audit import Event, copies, keys, seals
-from hitl.audit.checking import Check, Report
+from hitl.audit.checking import LATE, Check, Report
 from hitl.audit.export import Filters, csv_lines, json_lines
 from hitl.audit.verifying import verify_database, verify_export
 from hitl.cli import output
@@ -20,7 +20,6 @@ from hitl.errors import ConfigError, HitlError, InvalidInput
 from hitl.text import person
 
 _NO_KEY = "Neither HITL_AUDIT_KEY nor HITL_SECRET_KEY is set"
-_LATE = timedelta(hours=1)
 
 
 def _moment(ctx: click.Context, param: click.Parameter, text: str | None) -> datetime | None:
@@ -142,10 +141,14 @@ def _describe(report: Report, *, is_export: bool) -> None:
         "OK", f"{events(report.sealed)} intact, in {output.count(report.seals, 'seal')}."
     )
     masked = "with masked text, for which only the export's signature vouches"
+    erased = (
+        "which cannot be checked. Compare the purges with your own records: "
+        "`hitl audit export --format csv --event workflow.purged`"
+    )
     output.fields(
         {
             "unsealed": f"{events(report.unsealed)} at the end",
-            "erased": report.erased and f"the values of {events(report.erased)}",
+            "erased": report.erased and f"the values of {events(report.erased)}, {erased}",
             "masked": report.masked and f"{events(report.masked)} {masked}",
             "copy": report.copied is not None and f"has {report.copied or 0:,} of those seals",
             "keys": " ".join(report.keys),
@@ -163,7 +166,7 @@ def _describe(report: Report, *, is_export: bool) -> None:
         if datetime.now(UTC) - since > seals.OVERDUE:
             age = output.from_now(since)
             output.verdict("WARN", f"The oldest unsealed event is from {age}. Run `hitl doctor`.")
-    if (wait := timedelta(seconds=report.longest_wait_seconds)) > _LATE:
+    if (wait := timedelta(seconds=report.longest_wait_seconds)) > LATE:
         output.verdict(
             "WARN",
             f"An event waited {output.span(wait)} for its seal. Either sealing had stopped, or "
@@ -171,3 +174,10 @@ def _describe(report: Report, *, is_export: bool) -> None:
         )
     if report.seals and report.copied == 0:
         output.verdict("WARN", "The copy has none of these seals. Is it the right place?")
+    elif report.uncopied:
+        output.verdict(
+            "WARN",
+            f"The copy lacks {output.count(report.uncopied, 'seal')} made over an hour ago, the "
+            f"first being seal {report.first_uncopied}. It cannot show whether those were "
+            "rewritten. Find out why copying stopped: run `hitl doctor`.",
+        )

@@ -24,7 +24,7 @@ def copied_to(tx: Tx, place: str) -> int:
 
 
 def schedule(tx: Tx, place: str) -> None:
-    if _is_behind(tx, place):
+    if _is_out_of_step(tx, place):
         jobs.ensure(tx, jobs.Kind.COPY_SEALS, digest_of(place))
 
 
@@ -33,10 +33,9 @@ def copy_seals(database: Database, copy: Copy | None, job: JobRow) -> None:
         with database.transaction() as tx:
             jobs.finish(tx, job)
         return
-    with database.transaction() as tx:
-        done = copied_to(tx, copy.place)
     try:
         copy.require_write_once()
+        done = _resume_from(database, copy)
         # The last one again, to notice if the trail has been rewritten since.
         for seal in seals.between(database, done, done + _SEALS_A_JOB):
             _copy(database, copy, seal)
@@ -46,14 +45,38 @@ def copy_seals(database: Database, copy: Copy | None, job: JobRow) -> None:
     with database.transaction() as tx:
         progress = insert(AuditCopyRow).values(place=copy.place, number=done)
         tx.execute(progress.on_conflict_do_update(index_elements=["place"], set_={"number": done}))
-        if _is_behind(tx, copy.place):
+        if _is_out_of_step(tx, copy.place):
             jobs.release(tx, job, timedelta(0), failures=0, delays=0, error=None)
         else:
             jobs.finish(tx, job)
 
 
-def _is_behind(tx: Tx, place: str) -> bool:
-    return (tx.value(sa.select(sa.func.max(AuditSealRow.number))) or 0) > copied_to(tx, place)
+def _newest(tx: Tx) -> int:
+    return tx.value(sa.select(sa.func.max(AuditSealRow.number))) or 0
+
+
+def _is_out_of_step(tx: Tx, place: str) -> bool:
+    return _newest(tx) != copied_to(tx, place)
+
+
+def _resume_from(database: Database, copy: Copy) -> int:
+    """The cursor is in the database, so it counts only if the trail and the copy bear it out."""
+    with database.transaction() as tx:
+        claimed, newest = copied_to(tx, copy.place), _newest(tx)
+    if claimed == 0 or (0 < claimed <= newest and any(copies.listed(copy, claimed))):
+        return claimed
+    unbroken = 0
+    for each in copies.listed(copy):
+        if each.number == unbroken + 1:
+            unbroken = each.number
+    with database.transaction() as tx:
+        detail = (
+            f"The database says that the trail was copied up to seal {claimed}, but it has "
+            f"{newest} seals, and {copy.place} has the first {unbroken}. One of them was changed "
+            "or restored. Copying goes on from what the copy has. Run `hitl audit verify`."
+        )
+        raise_alert(tx, DEFAULT_TENANT, "The audit trail's copy is not as recorded", detail)
+    return min(unbroken, newest)
 
 
 def _copy(database: Database, copy: Copy, seal: Seal) -> None:

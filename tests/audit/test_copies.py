@@ -127,3 +127,34 @@ def test_s3_with_object_lock(trail, cli, tmp_path):
         s3.put_object(**third, Body=b"{}")
         s3.delete_object(**third)
         catches_a_changed_tail(trail, place)
+
+
+@pytest.mark.parametrize("cursor", [10**9, 5, -(10**9)])
+def test_a_false_cursor_alerts_and_copying_goes_on_from_what_is_there(trail, folder, cursor):
+    trail.fill().copy_to(folder)
+    for _ in range(3):
+        trail.add()
+        trail.seal()
+    trail.sql(f"UPDATE hitl.audit_copies SET number = {cursor}")
+
+    assert trail.copy_to(folder) is None
+
+    assert trail.verify("--copy", folder)["copied"] == 6
+    assert trail.sql("SELECT number FROM hitl.audit_copies") == [(6,)]
+    ((detail,),) = trail.sql("SELECT detail FROM hitl.alerts")
+    assert f"up to seal {cursor}" in detail
+
+
+def test_verify_warns_of_old_seals_that_the_copy_lacks(trail, folder, cli, monkeypatch):
+    trail.fill().copy_to(folder)
+    for _ in range(2):
+        trail.add()
+        trail.seal()
+    assert "WARN" not in cli("audit", "verify", "--copy", folder)
+
+    monkeypatch.setattr("hitl.audit.checking.LATE", timedelta(0))
+
+    said = cli("audit", "verify", "--copy", folder)
+    assert "WARN  The copy lacks 2 seals made over an hour ago, the first being seal 4." in said
+    assert trail.verify_file(trail.export(), "--copy", folder)["uncopied"] == 2
+    assert trail.verify()["uncopied"] == 0

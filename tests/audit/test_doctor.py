@@ -53,3 +53,15 @@ def test_it_says_how_the_copy_stands(trail, found, tmp_path, monkeypatch):
     assert copy() == f"OK 3 seals in {place}."
     trail.sql("DELETE FROM hitl.audit_seals WHERE number = 3")
     assert copy().startswith("FAIL Seal 3 was copied, and is gone")
+
+
+@pytest.mark.parametrize("change", ["last_seq = 1000000000", "events = '[]'"])
+def test_a_changed_seal_does_not_hide_that_sealing_has_stopped(trail, shop, database, change):
+    trail.fill().add()
+    trail.sql(f"UPDATE hitl.audit_seals SET {change} WHERE number = 3")
+    shop.advance("3m")
+
+    with database.snapshot() as tx:
+        first = next(sealing.sealing(SimpleNamespace(settings=Settings(hitl_audit_key=SECRET)), tx))
+
+    assert first.message.startswith("An event has waited 3m")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from hitl import audit
+from hitl.store.tables import WorkflowRow
 from tests.audit.trail import OTHER_KEY, OTHER_SECRET, fault, forged
 
 EVENTS, SEALS, VALUES = "hitl.audit_events", "hitl.audit_seals", "hitl.audit_values"
@@ -123,3 +125,42 @@ def test_a_head_that_was_written_down_shows_a_cut_tail(trail):
     assert trail.verify()["ok"]
     assert not trail.verify("--expect", head)["ok"]
     assert not trail.verify_file(trail.export(), "--expect", head)["ok"]
+
+
+def claim_a_purge(trail):
+    """Event 1 has values, and event 2 says that its workflow was purged."""
+    workflow = WorkflowRow(tenant="default", workflow_id="w", trace_id="a" * 32, secrets=[])
+    with trail.database.transaction() as tx:
+        audit.record(tx, audit.Event.CALL_REQUESTED, audit.SYSTEM, workflow, params={"cents": 900})
+        audit.record(tx, audit.Event.WORKFLOW_PURGED, audit.SYSTEM, workflow)
+    trail.seal()
+
+
+def test_a_purge_does_not_excuse_values_that_were_changed_and_lost_their_salt(trail):
+    claim_a_purge(trail)
+    trail.sql(
+        f"ALTER TABLE {VALUES} ALTER salt DROP NOT NULL",
+        f"""UPDATE {VALUES} SET salt = NULL, content = '{{"params": {{"cents": 5}}}}'""",
+    )
+
+    assert fault(trail.verify()) == ("altered", 1)
+    assert fault(trail.verify_file(trail.export())) == ("altered", 1)
+
+
+def test_an_erasure_is_counted_with_the_way_to_check_its_purge(trail, cli):
+    claim_a_purge(trail)
+    assert "erased" not in cli("audit", "verify")
+    trail.sql(f"DELETE FROM {VALUES}")
+
+    said = cli("audit", "verify")
+
+    assert "the values of 1 event, which cannot be checked" in said
+    command = said.split("`")[1].split()
+    assert '"workflow.purged","hitl"' in cli(*command[1:])
+
+
+@pytest.mark.parametrize(("number", "last_seq", "first"), [(3, 10**9, 10), (2, 8, 5)])
+def test_a_seals_last_seq_must_be_that_of_its_last_event(trail, number, last_seq, first):
+    trail.fill().sql(f"UPDATE {SEALS} SET last_seq = {last_seq} WHERE number = {number}")
+
+    assert fault(trail.verify()) == ("seal", first)
