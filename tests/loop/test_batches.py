@@ -15,7 +15,8 @@ from hitl.store.tables import BatchedTurnRow, JobRow
 from hitl.testing.inline import InlineJobs
 from tests.docs import pages
 from tests.fakes.anthropic import Dropped, reply
-from tests.fakes.anthropic_batches import Unanswered
+from tests.fakes.anthropic_batches import Batch, Unanswered
+from tests.fakes.anthropic_rules import require
 from tests.fakes.faults import HttpError
 from tests.loop.support import approve, costing, events, lookup, refund, start
 
@@ -168,6 +169,49 @@ def test_a_busy_api_is_waited_for_and_a_refusal_fails_the_turns(h, claude):
     h.advance("2s")
 
     assert "authentication_error" in now(h, workflow).error
+
+
+@pytest.fixture
+def refusing(monkeypatch):
+    """Has the API refuse any batch with a certain text in it, and quote that."""
+
+    def refuse(text, status):
+        def of(body, accept=Batch.of):
+            require(text not in repr(body), f"cannot take {text}", status)
+            return accept(body)
+
+        monkeypatch.setattr(Batch, "of", of)
+
+    return refuse
+
+
+@pytest.mark.parametrize("status", [400, 413])
+def test_a_request_that_spoils_a_submission_fails_alone(h, claude, refusing, status):
+    refusing("Order 3", status)
+    claude.respond = lambda request: reply("Done")
+    workflows = [h.start("support", f"Order {number}") for number in range(5)]
+
+    submit(h)
+    for batch in claude.batches:
+        claude.end(batch)
+    h.advance("1m")
+
+    assert "cannot take Order 3" in now(h, workflows.pop(3)).error
+    assert [now(h, each).output for each in workflows] == ["Done"] * 4
+    assert sum(len(batch.items) for batch in claude.batches) == 4
+    claude.refused.clear()
+
+
+def test_a_refusal_of_many_turns_quotes_none_of_them(h, claude, refusing):
+    refusing("Order 0", 403)
+    workflows = [h.start("support", f"Order {number}") for number in range(2)]
+
+    submit(h)
+
+    for error in (now(h, each).error for each in workflows):
+        assert "permission_error" in error and "Order 0" not in error
+    assert len(claude.refused) == 1
+    claude.refused.clear()
 
 
 def test_a_batch_whose_answer_was_lost_is_sent_again_and_only_one_counts(h, claude, shop):
