@@ -155,3 +155,17 @@ def test_a_fork_has_a_trace_of_its_own(desk, monkeypatch, exporting):
 
     (theirs,), (ours,) = ({e.trace_id for e in h.audit(w)} for w in (parent.workflow_id, made))
     assert theirs != ours
+
+
+@pytest.mark.parametrize("learner", ["parent", "fork"])
+def test_a_comparison_is_masked_with_what_either_side_has_learnt(payments, learner):
+    h, _ = payments("quorum = 2")
+    replies = {"parent": [say(CARD)], "fork": [say(CARD)]} | {learner: [transfer()]}
+    parent = h.start("clerk", f"Use {CARD}", replies=[say("Shall I?")])
+    child = h.fork(parent.workflow_id, 1, input="Go", replies=replies["fork"])
+    h.send(parent.workflow_id, "Do", replies=replies["parent"])
+
+    found = h.divergence(child.workflow_id)
+
+    for side in found.parent, found.fork:
+        assert f"Use {MASK}" in repr(side) and CARD not in repr(side)

@@ -27,10 +27,13 @@ def divergence(tx: Tx, tenant: str, workflow_id: str) -> Divergence:
         raise Conflict("This fork was purged: its messages are erased.", code="purged")
     parent = workflow_row(tx, tenant, fork.parent_id)
     shared = _shared(tx, parent, fork)
+    # Side by side, one would show what the other has since learnt to hide.
+    secrets = [*parent.secrets, *fork.secrets]
 
     def around(workflow: WorkflowRow) -> list[Message]:
         """Two shared messages, since a result names no tool without the reply before it."""
-        return conversation(tx, workflow, shared + _AFTER)[shared - 2 :]
+        unsaved = WorkflowRow(key=workflow.key, copied_masks=workflow.copied_masks, secrets=secrets)
+        return conversation(tx, unsaved, shared + _AFTER)[shared - 2 :]
 
     return Divergence(
         shared=shared, parent=None if parent.purged_at else around(parent), fork=around(fork)
