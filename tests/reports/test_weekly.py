@@ -174,10 +174,9 @@ def test_a_week_ends_once_when_the_clocks_change(now, since, until):
     assert list(wanted.last_week(now, ZoneInfo("Europe/Berlin"))) == week
 
 
-@pytest.mark.parametrize("status", [429, 500])
-def test_a_send_that_fails_is_tried_again(open_office, slack, smtp, weeks, status):
+def test_a_send_that_fails_is_tried_again(open_office, slack, smtp, weeks):
     office = open_office()
-    slack.fail("chat.postMessage", status, times=2)
+    slack.fail("chat.postMessage", 429, times=2)
     smtp.refusals[MIA] = "451 Try later"
     office.beat()
     assert smtp.mails == []
@@ -185,7 +184,16 @@ def test_a_send_that_fails_is_tried_again(open_office, slack, smtp, weeks, statu
     office.advance("1h")
     office.beat()
     assert len(weeks()) == 1
-    assert ("may be a repeat" in slack.messages("C0LEADS")[0].shown) == (status == 500)
+
+
+def test_a_post_that_meets_a_server_error_may_have_been_made_so_is_not_repeated(open_office, slack):
+    office = open_office()
+    slack.fail("chat.postMessage", 500)
+    office.beat()
+    office.advance("1h")
+    office.beat()
+    assert slack.messages("C0LEADS") == []
+    assert [each.title for each in office.alerts()] == ["A weekly summary may be missing"]
 
 
 def test_it_waits_for_a_slack_that_cannot_be_reached(open_office, slack, weeks, monkeypatch):

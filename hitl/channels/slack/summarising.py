@@ -1,9 +1,8 @@
-"""The SUMMARY job. A post that Slack never answered is not repeated: the default group is told."""
+"""The SUMMARY job. A post that Slack may have made is not repeated: the default group is told."""
 
 from typing import Any
 from urllib.error import URLError
 
-from slack_sdk.errors import SlackApiError
 from slack_sdk.models.blocks import Block, ContextBlock, HeaderBlock
 
 from hitl.alerts import raise_alert
@@ -39,11 +38,10 @@ def _posted(slack: Slack, job: JobRow, address: str, message: dict[str, Any]) ->
         slack.post(address, message)
     except (NoAnswer, Refused, Throttled) as error:
         # urllib wraps only what goes wrong before the whole request has left.
-        unsent = isinstance(error.__cause__, URLError) or not isinstance(error, NoAnswer)
-        if not (unsent or isinstance(error.__cause__, SlackApiError)):
+        if isinstance(error, NoAnswer) and not isinstance(error.__cause__, URLError):
             return False
         with slack.engine.database.transaction() as tx:
-            summaries.mark(tx, job, posting=False, **({} if unsent else {"repeated": True}))
+            summaries.mark(tx, job, posting=False)
         raise
     return True
 
@@ -54,11 +52,8 @@ def _message(slack: Slack, summary: SummaryRow) -> dict[str, Any]:
     blocks += paragraphs(summary.wording["lead"])
     for title, lines in summary.wording["sections"].items():
         blocks += [label(title), *paragraphs("\n".join(lines))]
-    notes = ["Slack failed on an earlier try, so this may be a repeat."] * summary.repeated
     if url := summaries.page(slack.settings, summary.tenant):
-        notes.append(link(url, "Charts, for admins"))
-    if notes:
-        blocks.append(ContextBlock(elements=[markup(each) for each in notes]))
+        blocks.append(ContextBlock(elements=[markup(link(url, "Charts, for admins"))]))
     return layout.content(summaries.TITLE, blocks)
 
 
