@@ -12,7 +12,12 @@ import pytest
 from hitl.embedded.programs import cache, installed
 from hitl.errors import ConfigError
 
-FROM_CONDA_FORGE = {"docker-compose": "docker-compose", "uv": "uv", "weed": "seaweedfs=4.18"}
+FROM_CONDA_FORGE = {
+    "docker-compose": "docker-compose",
+    "kustomize": "kustomize",
+    "uv": "uv",
+    "weed": "seaweedfs=4.18",
+}
 DEBIAN_PACKAGES = {"bwrap": "bubblewrap", "docker": "docker.io"}
 """Any other program comes from the Debian package of its own name."""
 INSIDE_A_SERVER = {"promtool": "prometheus"}

@@ -23,12 +23,6 @@ def dashboard_queries():
     return [each.replace("$window", "1h").replace("$job", "hitl") for each in queries]
 
 
-def manual_queries():
-    (scaler,) = (yaml.safe_load(each) for each in blocks(MANUAL, "yaml") if "keda.sh" in each)
-    scaling = [trigger["metadata"]["query"] for trigger in scaler["spec"]["triggers"]]
-    return [*blocks(MANUAL, "promql"), *scaling]
-
-
 @pytest.fixture
 def figures(site):
     return scraped(site.engine)
@@ -51,7 +45,7 @@ def test_every_alert_is_in_the_manual_and_leads_to_the_runbook():
 
 
 def test_every_query_of_the_dashboard_and_the_manual_parses(tmp_path):
-    queries = [*dashboard_queries(), *manual_queries()]
+    queries = [*dashboard_queries(), *blocks(MANUAL, "promql")]
     rules = [{"record": f"query:n{n}", "expr": each} for n, each in enumerate(queries)]
     path = tmp_path / "queries.yml"
     path.write_text(yaml.safe_dump({"groups": [{"name": "queries", "rules": rules}]}))
@@ -60,7 +54,11 @@ def test_every_query_of_the_dashboard_and_the_manual_parses(tmp_path):
 
 
 def test_every_series_label_and_value_that_a_query_names_exists(figures):
-    queries = [*dashboard_queries(), *manual_queries(), *(rule["expr"] for rule in GROUP["rules"])]
+    queries = [
+        *dashboard_queries(),
+        *blocks(MANUAL, "promql"),
+        *(rule["expr"] for rule in GROUP["rules"]),
+    ]
     recorded = {rule.get("record") for rule in GROUP["rules"]}
     for query in queries:
         assert set(re.findall(r"hitl:[\w:]+", query)) <= recorded, query
