@@ -6,8 +6,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl import jobs
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, AlertRow, JobRow
+from hitl.store.tx import Tx
 from hitl.text import cut, digest_of
 
 QUIET_PERIOD = timedelta(minutes=15)

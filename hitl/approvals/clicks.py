@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl import jobs
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, ClickRow
+from hitl.store.tx import Tx
 
 # Far longer than a signed request can be replayed.
 _REMEMBERED_FOR = timedelta(days=1)

@@ -2,15 +2,17 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import cast
 
 import sqlalchemy as sa
 
 from hitl.audit import Actor
 from hitl.schemas.enums import ApprovalStatus, Vote
-from hitl.store.database import Tx
+from hitl.store.compiled import row_type
 from hitl.store.tables import ApprovalRow, DecisionRow, WorkflowRow
+from hitl.store.tx import Tx
 
-_ADD = sa.insert(DecisionRow).returning(DecisionRow)
+_ADD = sa.insert(DecisionRow)
 _ON = (
     sa.select(DecisionRow)
     .where(DecisionRow.approval_id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text))))
@@ -42,7 +44,8 @@ def add(
         "do_not_retry": do_not_retry,
         "decided_at": at,
     }
-    return tx.write(_ADD, values)
+    tx.tell(_ADD, **values)
+    return cast(DecisionRow, row_type(tuple(values))(**values))
 
 
 def on(tx: Tx, approval_ids: Collection[str]) -> list[DecisionRow]:

@@ -10,8 +10,8 @@ from hitl import masks
 from hitl.approvals import decisions, previews
 from hitl.previews import Change, compare
 from hitl.schemas.enums import ApprovalStatus, Vote
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, DecisionRow, ResolutionRow
+from hitl.store.tx import Tx
 from hitl.text import brief, same_json
 
 _VALUE_CHARS = 120

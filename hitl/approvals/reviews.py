@@ -4,12 +4,11 @@ from functools import cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.sql.dml import ReturningUpdate
 
 from hitl.policy import Requirement
-from hitl.store.database import Tx
 from hitl.store.ids import new_id
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
+from hitl.store.tx import Tx
 
 Review = ApprovalRow | ResolutionRow
 R = TypeVar("R", ApprovalRow, ResolutionRow)
@@ -66,7 +65,7 @@ def of_same_call(tx: Tx, approval: ApprovalRow) -> list[ApprovalRow]:
 
 
 def change_if_open(tx: Tx, table: type[R], review: R, **values: Any) -> R:
-    changed: R = tx.write(_changing(table), values, id=review.review_id)
+    changed: R = tx.amend(review, _changing(table), values, id=review.review_id)
     return changed
 
 
@@ -95,6 +94,6 @@ def _getting(table: type[R]) -> sa.Select[Any]:
 
 
 @cache
-def _changing(table: type[R]) -> ReturningUpdate[Any]:
+def _changing(table: type[R]) -> sa.Update:
     still_open = table.review_id == sa.bindparam("id"), table.closed_at.is_(None)
-    return sa.update(table).where(*still_open).returning(table)
+    return sa.update(table).where(*still_open)

@@ -4,8 +4,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.text import to_json
 
 

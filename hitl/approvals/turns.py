@@ -8,15 +8,8 @@ import sqlalchemy as sa
 from hitl import masks
 from hitl.schemas.enums import NOT_STARTED, RiskTier
 from hitl.schemas.resources import Sibling
-from hitl.store.database import Tx
 from hitl.store.tables import CallRow
-
-_OTHERS = (
-    sa.select(CallRow)
-    .filter_by(workflow_key=sa.bindparam("key"), checkpoint_id=sa.bindparam("checkpoint"))
-    .where(CallRow.call_id != sa.bindparam("id"))
-    .order_by(CallRow.position)
-)
+from hitl.store.tx import Tx
 
 
 def siblings(tx: Tx, calls: Collection[CallRow]) -> dict[str, list[Sibling]]:
@@ -36,16 +29,6 @@ def siblings(tx: Tx, calls: Collection[CallRow]) -> dict[str, list[Sibling]]:
         call_id: [each for each in turns[turn] if each.call_id != call_id]
         for call_id, turn in turn_of.items()
     }
-
-
-def other_approvals(tx: Tx, call: CallRow) -> list[str]:
-    """The latest of each other call in its turn that has yet to start."""
-    waiting = (each for each in others(tx, call) if each.status in NOT_STARTED)
-    return [each.approval_id for each in waiting if each.approval_id]
-
-
-def others(tx: Tx, call: CallRow) -> list[CallRow]:
-    return tx.all(_OTHERS, key=call.workflow_key, checkpoint=call.checkpoint_id, id=call.call_id)
 
 
 def _sibling(call: CallRow) -> Sibling:

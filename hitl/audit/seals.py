@@ -11,8 +11,9 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl.audit import stored
 from hitl.audit.chain import NO_SEAL, Seal, Tampered, timestamp
 from hitl.audit.keys import Signer
-from hitl.store.database import Database, Tx
+from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow, AuditSealRow
+from hitl.store.tx import Tx
 
 BATCH = 1000
 """Events in one seal, at most."""
@@ -95,7 +96,7 @@ def append(tx: Tx, signer: Signer, settled: int) -> int:
     )
     seal.signature = signer.sign(bytes.fromhex(seal.hash))
     added = insert(AuditSealRow).on_conflict_do_nothing().returning(AuditSealRow.number)
-    return len(rows) if tx.value(added, **seal.model_dump(), last_seq=seal.last_seq) else 0
+    return len(rows) if tx.value(added.values(**seal.model_dump(), last_seq=seal.last_seq)) else 0
 
 
 def head(tx: Tx) -> Seal | None:

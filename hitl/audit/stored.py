@@ -8,8 +8,9 @@ from sqlalchemy.orm import aliased
 
 from hitl.audit.chain import FIELDS, event_hash, salted, timestamp
 from hitl.audit.events import Event
-from hitl.store.database import Database, Tx
+from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow, AuditValuesRow
+from hitl.store.tx import Tx
 
 PAGE = 500
 

@@ -13,8 +13,8 @@ from hitl import masks
 from hitl.audit.events import Event
 from hitl.schemas.enums import ReasonCode, Via
 from hitl.schemas.resources import AuditEvent
-from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, AuditValuesRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.telemetry import new_trace_id
 from hitl.text import sendable_json
 

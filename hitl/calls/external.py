@@ -5,8 +5,8 @@ import sqlalchemy as sa
 from hitl import limits
 from hitl.calls import records
 from hitl.schemas.enums import CallStatus
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, CallRow, WorkflowRow
+from hitl.store.tx import Tx
 
 _OPEN = (CallStatus.WAITING, CallStatus.READY, CallStatus.STARTED, CallStatus.UNKNOWN)
 
@@ -14,6 +14,7 @@ _EXTERNAL = sa.select(CallRow).where(CallRow.checkpoint_id.is_(None))
 _THEIRS = _EXTERNAL.where(CallRow.workflow_key == sa.bindparam("key"))
 _IS_OPEN = CallRow.status.in_([sa.literal_column(f"'{each}'") for each in _OPEN])
 _ALL_OPEN = _THEIRS.where(_IS_OPEN)
+_OPEN_IN_ORDER = _ALL_OPEN.order_by(CallRow.seq)
 _NAMED = _THEIRS.with_only_columns(CallRow.call_id).where(
     CallRow.tool_use_id == sa.bindparam("use_id")
 )
@@ -44,7 +45,7 @@ def most_telling(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
 
 
 def all_open(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
-    return tx.all(_ALL_OPEN.order_by(CallRow.seq), key=workflow.key)
+    return tx.all(_OPEN_IN_ORDER, key=workflow.key)
 
 
 def open_and_latest(tx: Tx, keys: list[int]) -> list[CallRow]:

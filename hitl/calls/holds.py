@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl.schemas.enums import CallStatus
-from hitl.store.database import Tx
 from hitl.store.tables import CallRow, HoldRow
+from hitl.store.tx import Tx
 
 # This mode waits for locking reads only. A stronger one would wait for a whole pg_dump.
 _LOCK = sa.text("LOCK TABLE hitl.holds IN EXCLUSIVE MODE")

@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 import zstandard
 
-from hitl.store.database import Tx
 from hitl.store.tables import CallRow, ParcelRow
+from hitl.store.tx import Tx
 from hitl.text import to_json
 
 _ITS = ParcelRow.call_id == sa.bindparam("id")

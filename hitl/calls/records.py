@@ -1,4 +1,7 @@
-"""Each change of a call's status is one guarded statement."""
+"""Each change of a call's status is one guarded statement.
+
+A transaction remembers the last turn that it read, which cannot change under its workflow's lock.
+"""
 
 import uuid
 from datetime import timedelta
@@ -7,9 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from hitl.schemas.enums import CallStatus
-from hitl.store.database import Tx
 from hitl.store.ids import new_id
 from hitl.store.tables import NOW, CallRow, WorkflowRow
+from hitl.store.tx import Tx
 
 WAITING, READY, STARTED, SUCCEEDED, FAILED, UNKNOWN, SKIPPED = CallStatus
 
@@ -21,23 +24,26 @@ _NEXT = {
     UNKNOWN: {SUCCEEDED, FAILED, UNKNOWN, WAITING, READY},
 }
 
-_GET = sa.select(CallRow).where(CallRow.call_id == sa.bindparam("id"))
+_ASKED = sa.alias(CallRow.__table__).c
+_WITH_ITS_TURN = sa.union_all(
+    sa.select(CallRow).filter_by(call_id=sa.bindparam("id"), checkpoint_id=None),
+    sa.select(CallRow)
+    .filter_by(workflow_key=_ASKED.workflow_key, checkpoint_id=_ASKED.checkpoint_id)
+    .where(_ASKED.call_id == sa.bindparam("id")),
+).order_by("position")
 _OF_TURN = (
     sa.select(CallRow)
     .filter_by(workflow_key=sa.bindparam("key"), checkpoint_id=sa.bindparam("checkpoint"))
     .order_by(CallRow.position)
 )
 _CREATE = sa.insert(CallRow).returning(CallRow)
-_CHANGE = (
-    sa.update(CallRow)
-    .where(
-        CallRow.call_id == sa.bindparam("id"),
-        CallRow.status == sa.bindparam("was"),
-        CallRow.attempt == sa.bindparam("at_attempt"),
-    )
-    .returning(CallRow)
+_CHANGE = sa.update(CallRow).where(
+    CallRow.call_id == sa.bindparam("id"),
+    CallRow.status == sa.bindparam("was"),
+    CallRow.attempt == sa.bindparam("at_attempt"),
 )
 _START = _CHANGE.values(deadline=NOW + sa.bindparam("timeout", type_=sa.Interval))
+_START_AND_READ = _START.returning(CallRow)
 
 
 def create(tx: Tx, workflow: WorkflowRow, **values: Any) -> CallRow:
@@ -49,16 +55,30 @@ def create(tx: Tx, workflow: WorkflowRow, **values: Any) -> CallRow:
         "workflow_id": workflow.workflow_id,
         "checkpoint_id": None if workflow.external else workflow.checkpoint_id,
     }
+    tx.turn = {}
     return tx.write(_CREATE, ours | values)
 
 
 def get(tx: Tx, call_id: str) -> CallRow:
-    return tx.one(_GET, id=call_id)
+    if call_id not in tx.turn:
+        tx.turn = {each.call_id: each for each in tx.all(_WITH_ITS_TURN, id=call_id)}
+    if not tx.turn:
+        raise sa.exc.NoResultFound
+    return tx.turn[call_id]
 
 
 def of_turn(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
     """The calls that the latest reply asked for, in order."""
-    return tx.all(_OF_TURN, key=workflow.key, checkpoint=workflow.checkpoint_id)
+    key, checkpoint = workflow.key, workflow.checkpoint_id
+    known = {(each.workflow_key, each.checkpoint_id) for each in tx.turn.values()}
+    if known != {(key, checkpoint)}:
+        tx.turn = {each.call_id: each for each in tx.all(_OF_TURN, key=key, checkpoint=checkpoint)}
+    return list(tx.turn.values())
+
+
+def others_in_turn(tx: Tx, call: CallRow) -> list[CallRow]:
+    get(tx, call.call_id)
+    return [each for each in tx.turn.values() if each.call_id != call.call_id]
 
 
 def succeeded_since(tx: Tx, call: CallRow) -> bool:
@@ -86,12 +106,16 @@ def move(tx: Tx, call: CallRow, status: CallStatus, **values: Any) -> CallRow:
 
 def start(tx: Tx, call: CallRow, timeout: timedelta) -> CallRow:
     values = {"status": _next(call, STARTED), "attempt": call.attempt + 1, "reason": None}
-    return tx.write(_START, values, timeout=timeout, **_as_read(call))
+    tx.turn = {}
+    return tx.write(_START_AND_READ, values, timeout=timeout, **_as_read(call))
 
 
 def change(tx: Tx, call: CallRow, **values: Any) -> CallRow:
     """Applies only if the status and the attempt are still those that were read."""
-    return tx.write(_CHANGE, values, **_as_read(call))
+    call = tx.amend(tx.turn.get(call.call_id, call), _CHANGE, values, **_as_read(call))
+    if call.call_id in tx.turn:
+        tx.turn[call.call_id] = call
+    return call
 
 
 def _next(call: CallRow, status: CallStatus) -> CallStatus:

@@ -10,8 +10,9 @@ from sqlalchemy.dialects.postgresql import ARRAY, insert
 from hitl.policy import Policy, Proposal, Share, Total
 from hitl.policy.totals import EXACT
 from hitl.schemas.enums import NOT_STARTED, CallStatus
-from hitl.store.database import Tx
+from hitl.store.cursors import in_batches
 from hitl.store.tables import CallRow, ShareRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.text import digest_of
 
 # A new rule may have a long window of calls to measure, and its transaction must not sit idle.
@@ -91,7 +92,7 @@ def _measure_new_calls(
     tx: Tx, total: Total, tenant: str, *counted: Condition
 ) -> Iterator[tuple[str, Share | None]]:
     """Done on reading, so that a new rule also counts the calls made before it."""
-    unmeasured = tx.execute(
+    unmeasured = (
         sa.select(
             CallRow.call_id,
             CallRow.edits,
@@ -104,9 +105,8 @@ def _measure_new_calls(
         )
         .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
         .where(*counted, ~sa.exists().where(_shares_of(total)))
-        .execution_options(yield_per=BATCH)
     )
-    for batch in unmeasured.partitions(BATCH):
+    for batch in in_batches(tx, unmeasured, BATCH):
         rows = []
         for call_id, edits, tool, params, tier, agent, requester, labels in batch:
             share = total.share(Proposal(tool, params, tier, agent, tenant, requester, labels))

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from hitl import jobs
 from hitl.policy import Group, Policies
 from hitl.settings import Settings
-from hitl.store.database import Tx
 from hitl.store.tables import JobRow, SummaryRow
+from hitl.store.tx import Tx
 from hitl.telemetry import log
 
 TITLE = "Weekly summary"

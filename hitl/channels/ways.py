@@ -8,7 +8,7 @@ from hitl.channels.cards import Card
 from hitl.engine import Engine, assurance
 from hitl.schemas.enums import RiskTier
 from hitl.settings import Settings
-from hitl.store.database import Tx
+from hitl.store.tx import Tx
 
 
 @dataclass(frozen=True)

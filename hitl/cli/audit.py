@@ -1,5 +1,6 @@
 """`hitl audit`."""
 
+import re
 import secrets
 import sys
 from datetime import UTC, datetime, timedelta
@@ -35,6 +36,12 @@ def _moment(ctx: click.Context, param: click.Parameter, text: str | None) -> dat
             raise click.BadParameter("Write it like 2026-03-31, 2026-03-31T09:00Z or 7d.") from None
 
 
+def _hash(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not re.fullmatch("[0-9a-f]{64}", text := text.strip().lower()):
+        raise click.BadParameter("Give all 64 characters of the head.")
+    return text
+
+
 @click.group()
 def audit() -> None:
     """Verify and export the audit trail."""
@@ -44,7 +51,9 @@ def audit() -> None:
 @click.argument("file", required=False, type=click.File(encoding="utf-8-sig", errors="replace"))
 @click.option("--key", "given", multiple=True, help="Trust only this public key, or file of keys.")
 @click.option("--copy", "place", metavar="PLACE", help="A write-once copy: s3://... or a folder.")
-@click.option("--expect", metavar="HASH", help="The head that an earlier run printed.")
+@click.option(
+    "--expect", callback=_hash, metavar="HASH", help="The head that an earlier run printed."
+)
 @output.json_option
 def verify(
     file: TextIO | None,
@@ -59,7 +68,7 @@ def verify(
         raise ConfigError("Give the public key with --key. `hitl audit key` prints it.")
     place = place or (None if file else load_settings().hitl_audit_copy)
     copy = copies.open_copy(place) if place else None
-    check = Check(trusted, copy, expect and expect.strip().lower())
+    check = Check(trusted, copy, expect)
     report = verify_export(file, check) if file else verify_database(connect(), check)
     if as_json:
         output.print_json(report)
@@ -67,6 +76,12 @@ def verify(
         raise HitlError(report.problem["message"])
     if not as_json:
         _describe(report, is_export=file is not None)
+    if report.uncopied:
+        raise HitlError(
+            f"The copy lacks {output.count(report.uncopied, 'seal')} made over an hour ago, the "
+            f"first being seal {report.first_uncopied}. It cannot show whether those were "
+            "rewritten. Find out why copying stopped: run `hitl doctor`."
+        )
 
 
 @audit.command()
@@ -122,9 +137,10 @@ def _keys_in(given: str) -> list[str]:
     is_key = given.strip().lower().startswith(keys.PREFIX)
     try:
         text = given if is_key else Path(given).read_text("utf-8-sig")
-    except OSError:  # It may be the secret, so it is not quoted.
+    except OSError as error:  # It may be the secret, so it is not quoted.
         raise InvalidInput(
-            f"--key takes a public key, which starts with {keys.PREFIX}, or a file of them."
+            f"--key takes a public key, which starts with {keys.PREFIX}, or a file of them. "
+            f"There is no file of that name to read: {error.strerror}."
         ) from None
     except UnicodeDecodeError:
         raise InvalidInput(f"{given} is not UTF-8 text. Save it as UTF-8.") from None
@@ -174,10 +190,3 @@ def _describe(report: Report, *, is_export: bool) -> None:
         )
     if report.seals and report.copied == 0:
         output.verdict("WARN", "The copy has none of these seals. Is it the right place?")
-    elif report.uncopied:
-        output.verdict(
-            "WARN",
-            f"The copy lacks {output.count(report.uncopied, 'seal')} made over an hour ago, the "
-            f"first being seal {report.first_uncopied}. It cannot show whether those were "
-            "rewritten. Find out why copying stopped: run `hitl doctor`.",
-        )

@@ -48,6 +48,11 @@ def purge(
     purging = Purge(connect(settings), Policies(settings.hitl_policy), operator(), dry_run)
     purging.require_rights()
     _require_policy_in_force(purging, settings.lease)
+    if age and not as_json:  # `1m` is a minute, which someone who meant a month should see.
+        with purging.database.transaction() as tx:
+            click.echo(
+                f"Looking at workflows idle since {tx.now - age:%Y-%m-%d %H:%M} UTC.", err=True
+            )
     if not (yes or dry_run) and sys.stdin.isatty():
         click.confirm(_QUESTION, abort=True, err=True)
     try:

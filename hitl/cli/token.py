@@ -12,8 +12,8 @@ from hitl.cli.options import Duration, one_of
 from hitl.identity import tokens
 from hitl.masks import hide
 from hitl.schemas.enums import NOT_STARTED, Role
-from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, CallRow, TokenRow
+from hitl.store.tx import Tx
 
 _PUBLIC = ("token_id", "role", "email", "tenant", "created_at", "expires_at", "revoked_at")
 

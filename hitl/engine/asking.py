@@ -6,9 +6,10 @@ from typing import Any
 from hitl import jobs, masks
 from hitl.alerts import raise_alert
 from hitl.app import Part
-from hitl.approvals import previews, reviews, search_text, turns
+from hitl.approvals import previews, reviews, search_text
 from hitl.audit import SYSTEM, Actor, Event
 from hitl.calls import records as calls
+from hitl.engine import cards
 from hitl.engine.core import Locked
 from hitl.policy import Requirement, Schedule, Verdict, unreachable
 from hitl.policy.quorum import without
@@ -107,7 +108,7 @@ def ask(
     jobs.enqueue(tx, jobs.Kind.PREVIEW if preview_by else jobs.Kind.CARD, approval.review_id)
     # In a new turn, no card is drawn until all of its calls are there.
     if call.approval_id or call.status is not CallStatus.WAITING:
-        refresh_siblings(locked, call)
+        cards.refresh_siblings(locked, call)
     set_approval_timer(locked, approval)
     return approval
 
@@ -135,7 +136,7 @@ def close(
     locked.record(Event(f"approval.{status.lower()}"), approval, actor=actor, **details)
     locked.end_wait(approval, status.value)
     jobs.drop(tx, approval.review_id, jobs.Kind.TIMER, jobs.Kind.REMINDER, jobs.Kind.PREVIEW)
-    show_card(locked, approval.review_id)
+    cards.redraw(locked, approval.review_id)
     return approval
 
 
@@ -157,25 +158,6 @@ def set_timer(locked: Locked, review_id: str, *times: datetime | None) -> None:
     """One job serves all of a review's timers: it is due at the first."""
     if first := min(filter(None, times), default=None):
         jobs.enqueue(locked.tx, jobs.Kind.TIMER, review_id, due_at=first)
-
-
-def show_card(locked: Locked, review_id: str) -> None:
-    jobs.enqueue(locked.tx, jobs.Kind.CARD, review_id)
-
-
-def refresh_cards(locked: Locked, call: CallRow) -> None:
-    """So that they say how the call ended."""
-    if call.approval_id:
-        show_card(locked, call.approval_id)
-    # The rest of the turn is held up by this call, or has been until now.
-    if call.status in (CallStatus.READY, CallStatus.UNKNOWN) or call.resolution_id:
-        refresh_siblings(locked, call)
-
-
-def refresh_siblings(locked: Locked, call: CallRow) -> None:
-    """Their cards speak of this call. A refusal needs none of this: it ends them all."""
-    for approval_id in turns.other_approvals(locked.tx, call):
-        show_card(locked, approval_id)
 
 
 def _preview_so_far(

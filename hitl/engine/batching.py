@@ -6,8 +6,8 @@ from hitl import jobs
 from hitl.engine.converse import Question
 from hitl.engine.core import Engine
 from hitl.jobs.queueing import FRESH
-from hitl.store.database import Tx
 from hitl.store.tables import JobRow
+from hitl.store.tx import Tx
 from hitl.workflows import batched
 from hitl.workflows import records as workflows
 

@@ -6,7 +6,7 @@ from typing import Any
 from hitl.approvals import clicks, reviews
 from hitl.audit import Actor
 from hitl.calls import records as calls
-from hitl.engine import asking, voting
+from hitl.engine import cards, voting
 from hitl.engine.core import Engine, Locked, of_review
 from hitl.engine.decide import apply_decision
 from hitl.engine.edit import edited_params, require_change
@@ -37,7 +37,7 @@ def apply_click(engine: Engine, click: ClickRow, sender: Actor, answer: Answer |
             clicks.note_refusal(locked.tx, click, str(refusal))
         if reviews.is_approval(click.review_id):
             tend_approval(locked, click.review_id)
-        asking.show_card(locked, click.review_id)
+        cards.show(locked, click.review_id)
         return
     with engine.database.transaction() as tx:
         if clicks.mark_handled(tx, click):

@@ -16,9 +16,10 @@ from hitl.approvals import reviews, search_text
 from hitl.errors import NotFound, PolicyError
 from hitl.identity import roster
 from hitl.policy import Policies, Policy
-from hitl.store.database import Database, Tx
+from hitl.store.database import Database
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
 from hitl.store.tables.base import Prose
+from hitl.store.tx import Tx
 from hitl.telemetry import log
 from hitl.workflows import records as workflows
 

@@ -16,8 +16,8 @@ from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
 from hitl.schemas.enums import ApprovalStatus, ReasonCode, Vote, WorkflowStatus
 from hitl.schemas.requests import DecisionRequest
 from hitl.schemas.resources import Receipt
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, DecisionRow
+from hitl.store.tx import Tx
 
 
 def decide(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hitl.app import AnyTool
 from hitl.approvals import reviews
 from hitl.audit import Event
-from hitl.engine import asking
+from hitl.engine import asking, cards
 from hitl.engine.core import Locked
 from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
 from hitl.engine.outcomes import Outcome
@@ -63,7 +63,7 @@ def holds(locked: Locked, call: CallRow, approval: ApprovalRow, outcome: Outcome
     elif verdict.action is Action.DENY:
         skip(locked, call, ReasonCode.DENIED, denial(verdict))
     else:
-        asking.refresh_cards(locked, call)
+        cards.refresh(locked, call)
         asking.ask(
             locked,
             call,

@@ -20,8 +20,8 @@ from hitl.masks import MASK
 from hitl.policy import Action, Verdict
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.requests import DecisionRequest
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.text import same_json, to_json
 
 

@@ -14,8 +14,8 @@ from hitl.errors import NotFound, PolicyError
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.jobs import Kind
 from hitl.schemas.enums import WorkflowStatus
-from hitl.store.database import Tx
 from hitl.store.tables import ClickRow, DeliveryRow, JobRow, MailRow, SummaryRow
+from hitl.store.tx import Tx
 from hitl.workflows import records as workflows
 
 

@@ -7,7 +7,7 @@ from hitl import jobs
 from hitl.alerts import raise_alert
 from hitl.audit import SYSTEM, Actor, Event
 from hitl.calls import records as calls
-from hitl.engine import asking
+from hitl.engine import cards
 from hitl.engine.core import Engine, Locked, of_call
 from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned
 from hitl.engine.settle import settle
@@ -80,7 +80,7 @@ def succeed(
     locked.record(
         Event.CALL_SUCCEEDED, call, actor=actor, attempt=call.attempt, result=result, reason=note
     )
-    asking.refresh_cards(locked, call)
+    cards.refresh(locked, call)
 
 
 def fail(
@@ -88,7 +88,7 @@ def fail(
 ) -> None:
     call = calls.move(locked.tx, call, CallStatus.FAILED, reason=reason, **changes)
     locked.record(Event.CALL_FAILED, call, actor=actor, attempt=call.attempt, error=reason)
-    asking.refresh_cards(locked, call)
+    cards.refresh(locked, call)
 
 
 def _without_result(

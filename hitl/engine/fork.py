@@ -16,8 +16,8 @@ from hitl.engine.settle import settle
 from hitl.errors import Conflict, NotFound
 from hitl.schemas.enums import NOT_STARTED, CallStatus
 from hitl.schemas.requests import ForkRequest
-from hitl.store.database import Tx
 from hitl.store.tables import Awaits, CallRow, CheckpointRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.text import edit_notice, same_json, sendable
 from hitl.workflows import forks
 from hitl.workflows import records as workflows

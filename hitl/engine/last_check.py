@@ -4,7 +4,7 @@ from hitl.approvals import reviews
 from hitl.audit import Event
 from hitl.calls import records as calls
 from hitl.calls import totals
-from hitl.engine import asking, assurance
+from hitl.engine import asking, assurance, cards
 from hitl.engine.core import Locked
 from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
 from hitl.engine.skip import skip
@@ -33,7 +33,7 @@ def note_hold(locked: Locked, call: CallRow, hold: HoldRow) -> str:
     if call.reason != reason:
         calls.change(locked.tx, call, reason=reason)
         locked.record(Event.CALL_HELD, call, reason=reason)
-        asking.refresh_cards(locked, call)
+        cards.refresh(locked, call)
     return reason
 
 
@@ -63,6 +63,6 @@ def _passes_todays_policy(locked: Locked, call: CallRow, proposal: Proposal) -> 
         return False
     if approved:
         verdict = on_top_of(locked, approved, verdict)
-        asking.refresh_cards(locked, call)
+        cards.refresh(locked, call)
     asking.ask(locked, call, verdict, follows=call.approval_id, risk_tier=proposal.risk_tier)
     return False

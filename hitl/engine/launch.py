@@ -14,7 +14,7 @@ from hitl.app import AnyTool, Part
 from hitl.audit import Event
 from hitl.calls import holds
 from hitl.calls import records as calls
-from hitl.engine import asking, drift, last_check
+from hitl.engine import cards, drift, last_check
 from hitl.engine.core import Engine, Locked
 from hitl.engine.finish import LOST_WORKER, end_attempt, is_overdue
 from hitl.engine.outcomes import NoResult, Outcome
@@ -105,7 +105,7 @@ def _launch(
             _move_on(locked, job)
             return None
     if call.reason:  # Its cards may still say that it is held.
-        asking.refresh_cards(locked, call)
+        cards.refresh(locked, call)
     run = run_of(locked.workflow, call, tool, Part.TOOL)
     call = calls.start(tx, call, timeout)
     locked.record(

@@ -12,7 +12,7 @@ from hitl.engine.settle import settle
 from hitl.errors import Conflict, Forbidden, InvalidInput, PolicyError
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import StartRequest
-from hitl.store.database import Tx
+from hitl.store.tx import Tx
 from hitl.workflows import batched, transcript
 from hitl.workflows import records as workflows
 

@@ -6,7 +6,7 @@ from hitl import jobs
 from hitl.app import Part
 from hitl.approvals import decisions, previews, reviews, search_text
 from hitl.calls import records as calls
-from hitl.engine import asking
+from hitl.engine import asking, cards
 from hitl.engine.core import Engine, Locked, of_review
 from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned
 from hitl.engine.runs import Run, run_of
@@ -51,7 +51,7 @@ def keep(locked: Locked, approval: ApprovalRow, outcome: Outcome) -> ApprovalRow
     )
     asking.record_preview(locked, approval)
     calls.change(tx, calls.get(tx, approval.call_id), previewing=False)
-    asking.show_card(locked, approval.review_id)
+    cards.show(locked, approval.review_id)
     settle(locked)
     return approval
 

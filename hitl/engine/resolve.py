@@ -3,7 +3,7 @@
 from hitl.approvals import clicks, reviews
 from hitl.audit import Actor, Event
 from hitl.calls import records as calls
-from hitl.engine import asking, assurance, voting
+from hitl.engine import asking, assurance, cards, voting
 from hitl.engine.core import Engine, Locked, of_call
 from hitl.engine.finish import fail, succeed
 from hitl.engine.judge import denial, judge_again, on_top_of, propose_again
@@ -73,7 +73,7 @@ def apply_answer(
     )
     if takes_effect_at > tx.now:
         asking.set_timer(locked, resolution_id, takes_effect_at)
-        asking.show_card(locked, resolution_id)
+        cards.show(locked, resolution_id)
     else:
         take_effect(locked, resolution)
 

@@ -11,6 +11,7 @@ from hitl.engine.plan import Plan, Step, plan
 from hitl.engine.skip import skip
 from hitl.schemas.enums import CallStatus, WorkflowStatus
 from hitl.store.tables import Awaits, CallRow
+from hitl.workflows import records as workflows
 
 _JOBS = {Step.ASK_MODEL: jobs.Kind.ASK_MODEL, Step.RUN_CALL: jobs.Kind.RUN_CALL}
 _STATUSES = {
@@ -40,7 +41,7 @@ def settle(
     if next_up.step in _STATUSES:
         status, event = _STATUSES[next_up.step]
         if status is not locked.workflow.status:
-            locked.change(status=status)
+            locked.workflow = workflows.move(locked.tx, locked.workflow, status)
             locked.record(event, status=status)
     if kind := _JOBS.get(next_up.step):
         jobs.ensure(locked.tx, kind, str(locked.workflow.key), due_at=not_before)

@@ -3,7 +3,7 @@
 from hitl.approvals import reviews
 from hitl.audit import Event
 from hitl.calls import records as calls
-from hitl.engine import asking
+from hitl.engine import asking, cards
 from hitl.engine.core import Locked
 from hitl.engine.unknown import lose_track
 from hitl.schemas.enums import ApprovalStatus, CallStatus, ReasonCode, RiskTier
@@ -17,7 +17,7 @@ def skip(locked: Locked, call: CallRow, code: ReasonCode, reason: str) -> CallRo
         return lose_track(locked, call, f"An attempt left no result, and is not retried. {reason}")
     call = calls.move(locked.tx, call, CallStatus.SKIPPED, reason_code=code, reason=reason)
     locked.record(Event.CALL_SKIPPED, call, reason_code=code, reason=reason)
-    asking.refresh_cards(locked, call)
+    cards.refresh(locked, call)
     return call
 
 

@@ -7,7 +7,7 @@ from hitl.app import Part
 from hitl.approvals import reviews
 from hitl.audit import Event
 from hitl.calls import records as calls
-from hitl.engine import asking
+from hitl.engine import asking, cards
 from hitl.engine.core import Locked
 from hitl.policy import Requirement
 from hitl.schemas.enums import CallStatus
@@ -21,7 +21,7 @@ def lose_track(
         locked.tx, call, CallStatus.UNKNOWN, reason=cause, resolution_id=None, retries=0, **changes
     )
     locked.record(Event.CALL_UNKNOWN, call, attempt=call.attempt, error=cause)
-    asking.refresh_cards(locked, call)
+    cards.refresh(locked, call)
     tool = locked.engine.tool(locked.workflow, call.tool)
     if reconcile and tool and tool.has(Part.RECONCILE):
         jobs.enqueue(locked.tx, jobs.Kind.RECONCILE, call.call_id)
@@ -47,7 +47,7 @@ def ask_reviewers(locked: Locked, call: CallRow, cause: str) -> CallRow:
     )
     groups = sorted({each.group for each in requirements})
     locked.record(Event.RESOLUTION_REQUESTED, call, attempt=call.attempt, groups=groups)
-    asking.show_card(locked, resolution.review_id)
+    cards.show(locked, resolution.review_id)
     asking.set_timer(locked, resolution.review_id, resolution.remind_at, resolution.escalate_at)
     return calls.change(tx, call, resolution_id=resolution.review_id, reason=cause)
 
@@ -66,7 +66,7 @@ def close_resolution(locked: Locked, resolution: ResolutionRow, **changes: Any) 
     reviews.change_if_open(tx, ResolutionRow, resolution, closed_at=tx.now, **changes)
     locked.end_wait(resolution, "OVERTAKEN" if "overtaken_by" in changes else "ANSWERED")
     jobs.drop(tx, resolution.review_id, jobs.Kind.TIMER, jobs.Kind.REMINDER)
-    asking.show_card(locked, resolution.review_id)
+    cards.show(locked, resolution.review_id)
 
 
 def stop_asking(locked: Locked, call: CallRow, why: str) -> None:

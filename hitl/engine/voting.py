@@ -8,7 +8,7 @@ from typing import Any
 from hitl.approvals import clicks, decisions, reviews
 from hitl.audit import Actor, Event
 from hitl.calls import records as calls
-from hitl.engine import asking
+from hitl.engine import asking, cards
 from hitl.engine.core import Engine, Locked
 from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.identity.roster import Roster
@@ -135,7 +135,7 @@ def cast(
     record_vote(locked, approval, voter, decision)
     approval = conclude(locked, approval, [*earlier, decision], voter)
     if approval.status is ApprovalStatus.PENDING:
-        asking.show_card(locked, approval.review_id)
+        cards.show(locked, approval.review_id)
     return approval
 
 
@@ -171,7 +171,7 @@ def conclude(
     call = calls.get(locked.tx, approval.call_id)
     # From the vote, not from now: a click that waited out an outage is no fresher for it.
     calls.move(locked.tx, call, CallStatus.READY, start_by=last.decided_at + approval.start_within)
-    asking.refresh_siblings(locked, call)
+    cards.refresh_siblings(locked, call)
     return approval
 
 

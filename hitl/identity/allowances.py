@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl.errors import HitlError, RateLimited
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, AllowanceRow
+from hitl.store.tx import Tx
 from hitl.text import digest_of
 
 

@@ -14,8 +14,8 @@ from itsdangerous import Signer
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl.identity.tokens import fingerprint
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, ApprovalRow, ResolutionRow, ReviewLinkRow
+from hitl.store.tx import Tx
 
 LIFETIME = timedelta(hours=1)
 REMEMBERED_FOR = timedelta(days=30)

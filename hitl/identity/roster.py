@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl.policy import Policy, Shift, on_call
-from hitl.store.database import Tx
 from hitl.store.tables import RotationRow
+from hitl.store.tx import Tx
 from hitl.text import digest_of
 
 Roster = Mapping[str, frozenset[str]]

@@ -13,8 +13,8 @@ from hitl.identity.links import State
 from hitl.identity.tokens import DEFAULT_TENANT, fingerprint
 from hitl.policy import Policies
 from hitl.schemas.enums import Via
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, SessionRow, SignInLinkRow
+from hitl.store.tx import Tx
 from hitl.text import person
 
 LIFETIME = timedelta(hours=12)

@@ -12,17 +12,17 @@ from hitl import audit
 from hitl.errors import Forbidden, InvalidInput, NotFound, Unauthenticated
 from hitl.schemas.enums import Role, Via
 from hitl.schemas.requests import ID_PATTERN
-from hitl.store.database import Database, Tx
+from hitl.store.database import Database
 from hitl.store.ids import new_id
 from hitl.store.tables import NOW, TokenRow
+from hitl.store.tx import Tx
 from hitl.text import person
 
 DEFAULT_TENANT = "default"
 
 _LONGEST_LIFETIME = timedelta(days=36_525)
-_BY_DIGEST = (
-    "SELECT token_id, tenant, role, email, revoked_at, expires_at <= hitl.now() AS expired "
-    "FROM hitl.tokens WHERE digest = %(digest)s"
+_BY_DIGEST = sa.select(TokenRow, (TokenRow.expires_at <= NOW).label("expired")).where(
+    TokenRow.digest == sa.bindparam("digest")
 )
 
 

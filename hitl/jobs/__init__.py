@@ -16,7 +16,16 @@ from hitl.jobs.leases import (
     renew,
     retry_later,
 )
-from hitl.jobs.queueing import drop, drop_advancing, enqueue, ensure, failed, ring_overdue, wake
+from hitl.jobs.queueing import (
+    drop,
+    drop_advancing,
+    enqueue,
+    enqueue_if,
+    ensure,
+    failed,
+    ring_overdue,
+    wake,
+)
 
 __all__ = [
     "ADVANCING",
@@ -31,6 +40,7 @@ __all__ = [
     "drop",
     "drop_advancing",
     "enqueue",
+    "enqueue_if",
     "ensure",
     "extend",
     "failed",

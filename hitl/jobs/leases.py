@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from hitl.errors import HitlError
 from hitl.jobs.kinds import Kind
 from hitl.jobs.queueing import FRESH
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, JobRow
+from hitl.store.tx import Tx
 
 MAX_FAILURES = 5
 MAX_DELAYS = 60

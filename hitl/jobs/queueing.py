@@ -1,14 +1,16 @@
 """Adds and removes jobs, in the transaction of the change that causes them."""
 
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.sql.dml import ReturningInsert
 
 from hitl.jobs.kinds import ADVANCING, Kind
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, JobRow
+from hitl.store.tx import Tx
 
 FRESH = {"rings": 0, "delays": 0, "failures": 0, "error": None, "failed_at": None}
 
@@ -30,20 +32,20 @@ _RING_OVERDUE = (
     .returning(JobRow.job_id)
 )
 _NEW = insert(JobRow)
-_ENQUEUE = _NEW.on_conflict_do_update(
-    index_elements=["kind", "key"],
-    set_={
-        "again": JobRow.leased_until.is_not(None),
-        "due_at": sa.func.least(JobRow.due_at, _NEW.excluded.due_at),
-        "ring_at": sa.func.coalesce(
-            JobRow.leased_until, sa.func.least(JobRow.ring_at, _NEW.excluded.ring_at)
-        ),
-        **{
-            name: sa.case((JobRow.failed_at.is_(None), getattr(JobRow, name)), else_=fresh)
-            for name, fresh in FRESH.items()
-        },
+_MERGING = {
+    "again": JobRow.leased_until.is_not(None),
+    "due_at": sa.func.least(JobRow.due_at, _NEW.excluded.due_at),
+    "ring_at": sa.func.coalesce(
+        JobRow.leased_until, sa.func.least(JobRow.ring_at, _NEW.excluded.ring_at)
+    ),
+    **{
+        name: sa.case((JobRow.failed_at.is_(None), getattr(JobRow, name)), else_=fresh)
+        for name, fresh in FRESH.items()
     },
-).returning(JobRow.job_id)
+}
+_ENQUEUE = _NEW.on_conflict_do_update(index_elements=["kind", "key"], set_=_MERGING).returning(
+    JobRow.job_id
+)
 _ENSURE = _NEW.on_conflict_do_nothing().returning(JobRow.job_id)
 _DROP = sa.delete(JobRow).where(
     JobRow.kind == sa.any_(sa.bindparam("kinds", type_=sa.ARRAY(sa.Text))),
@@ -61,9 +63,14 @@ def ensure(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> N
     _ring_if_due(tx, tx.value(_ENSURE, **_new_job(tx, kind, key, due_at)), kind, due_at)
 
 
+def enqueue_if(tx: Tx, kind: Kind, key: str, wanted: sa.Exists) -> None:
+    """Like `enqueue`, if `wanted` holds for the bound `key`, or an equal job has yet to finish."""
+    _ring_if_due(tx, tx.value(_enqueuing_if(wanted), **_new_job(tx, kind, key, None)), kind, None)
+
+
 def drop(tx: Tx, key: str, *kinds: Kind) -> None:
     """A worker that holds the job finds that it has lost its lease."""
-    tx.execute(_DROP, {"kinds": list(kinds), "key": key})
+    tx.tell(_DROP, kinds=list(kinds), key=key)
 
 
 def drop_advancing(tx: Tx, workflow_key: int) -> None:
@@ -93,6 +100,14 @@ def ring_overdue(tx: Tx, kind: Kind, limit: int) -> int:
     rings = [(job_id, kind.value) for job_id in sorted(rung)]
     tx.rings += rings
     return len(rings)
+
+
+@cache
+def _enqueuing_if(wanted: sa.Exists) -> ReturningInsert[int]:
+    names = ("kind", "key", "due_at", "ring_at")
+    new = {name: sa.bindparam(name, type_=getattr(JobRow, name).type) for name in names}
+    unfinished = sa.exists().where(JobRow.kind == new["kind"], JobRow.key == new["key"])
+    return _ENQUEUE.from_select(names, sa.select(*new.values()).where(wanted | unfinished))
 
 
 def _new_job(tx: Tx, kind: Kind, key: str, due_at: datetime | None) -> dict[str, Any]:

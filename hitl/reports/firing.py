@@ -14,8 +14,8 @@ from hitl.reports import reading, rounds
 from hitl.reports.queries import FIRED
 from hitl.reports.shifts import LEAST_CALLS, Count, Record, Shift
 from hitl.reports.wording import percent
-from hitl.store.database import Tx
 from hitl.store.tables import EpisodeRow, JobRow
+from hitl.store.tx import Tx
 from hitl.text import brief
 
 EVERY = timedelta(minutes=15)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from hitl.errors import InvalidInput
 from hitl.reports import queries
 from hitl.reports.model import Report
-from hitl.store.database import Tx
+from hitl.store.tx import Tx
 
 LONGEST_PERIOD = timedelta(days=366)
 MOST_TOOLS = 100

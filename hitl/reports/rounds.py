@@ -6,8 +6,8 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from hitl.store.database import Tx
 from hitl.store.tables import RoundRow
+from hitl.store.tx import Tx
 
 
 def latest(tx: Tx, names: Collection[str]) -> dict[str, datetime]:

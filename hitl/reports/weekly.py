@@ -12,9 +12,9 @@ from hitl.engine import Engine
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
 from hitl.reports import reading, rounds, wording
-from hitl.store.database import Tx
 from hitl.store.ids import new_id
 from hitl.store.tables import JobRow, SummaryRow
+from hitl.store.tx import Tx
 
 # After a change of day or time, the next one comes this long after the last, and covers the gap.
 _SOONEST, _LATEST = timedelta(days=6), timedelta(days=13, hours=2)

@@ -97,10 +97,11 @@ def summary(report: Report) -> dict[str, Any]:
 
 
 def _answers(tally: Tally) -> str:
-    names = ("approved", "rejected", "expired", "cancelled", "pending", "edited")
+    names = ("approved", "rejected", "expired", "cancelled", "pending")
     counts = {name: getattr(tally, name) for name in names}
     parts = [f"{share(count, tally.asked)} {name}" for name, count in counts.items() if count]
-    return f"{tally.asked:,}, of which {', '.join(parts)}" if parts else "0"
+    edited = f"; {share(tally.edited, tally.asked)} edited on the way" * bool(tally.edited)
+    return f"{tally.asked:,}, of which {', '.join(parts)}{edited}" if parts else "0"
 
 
 def _waits(tally: Tally) -> str:

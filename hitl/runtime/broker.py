@@ -1,9 +1,14 @@
 """Redis, through Celery. It carries job ids and nothing else, so losing it loses nothing."""
 
+import json
 import re
 import ssl
 import time
-from contextlib import suppress
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from operator import attrgetter
 from typing import Any, cast
 from urllib.parse import SplitResult, urlsplit
 
@@ -42,7 +47,6 @@ def celery_app(url: str, **transport: Any) -> Celery:
         broker_write_url=url,
         broker_transport_options=_TRANSPORT | transport,
         task_ignore_result=True,
-        task_publish_retry=False,
     )
     if address.scheme == "rediss" and "ssl_" not in address.query:
         # Left alone, kombu would accept any certificate.
@@ -77,39 +81,57 @@ class Broker:
         """After a failure it rests, so that a frozen Redis slows few requests."""
         if time.monotonic() < self._resting_until:
             return
+        messages: dict[Kind, list[str]] = defaultdict(list)
+        for job_id, name in dict(rings).items():
+            messages[Kind(name)].append(_message(job_id, Kind(name)))
         try:
-            # An approved tool should not wait for its card's update to be published.
-            for job_id, name in sorted(
-                dict(rings).items(), key=lambda ring: Kind(ring[1]).priority
-            ):
-                kind = Kind(name)
-                self._app.send_task(
-                    TASK,
-                    (job_id, kind.value),
-                    queue=queue_name(kind.queue),
-                    priority=kind.priority,
-                    ignore_result=True,
-                )
+            with self._channel() as channel:
+                # An approved tool should not wait for its card's update to be published.
+                for kind in sorted(messages, key=attrgetter("priority")):
+                    channel.client.lpush(_list_of(channel, kind), *messages[kind])
         except Exception as error:  # The commit stands whatever happened here.
             self._resting_until = time.monotonic() + _REST_SECONDS
             log.warning("redis.unreachable", error=str(error), remedy="The sweep will republish.")
 
     def warm_up(self) -> None:
-        """Pays for the first connection and Celery's imports before a request has to."""
-        self._app.amqp  # noqa: B018
+        """Pays for the first connection before a request has to."""
         with suppress(BrokerUnavailable):
             self.depths()
 
     def depths(self) -> dict[Kind, int]:
         """How many messages wait in the list that each kind of job joins."""
         try:
-            with self._app.pool.acquire(block=True, timeout=_PATIENCE_SECONDS) as connection:
-                channel = cast(Any, connection).default_channel
-                lists = {
-                    kind: channel._q_for_pri(queue_name(kind.queue), kind.priority) for kind in Kind
-                }
-                depths = {kind: channel.client.llen(name) for kind, name in lists.items()}
+            with self._channel() as channel:
+                lists = {kind: _list_of(channel, kind) for kind in Kind}
+                lengths = {name: channel.client.llen(name) for name in set(lists.values())}
         except Exception as error:
             raise BrokerUnavailable(f"Redis did not answer: {error}") from error
         self._resting_until = 0.0  # Or the sweep would back off from jobs that it never published.
-        return depths
+        return {kind: lengths[name] for kind, name in lists.items()}
+
+    @contextmanager
+    def _channel(self) -> Iterator[Any]:
+        with self._app.pool.acquire(block=True, timeout=_PATIENCE_SECONDS) as connection:
+            yield cast(Any, connection).default_channel
+
+
+def _list_of(channel: Any, kind: Kind) -> str:
+    return str(channel._q_for_pri(queue_name(kind.queue), kind.priority))
+
+
+def _message(job_id: int, kind: Kind) -> str:
+    """Celery's task message, version 2. `send_task` takes ten times as long to make one."""
+    tag = str(uuid.uuid4())
+    return json.dumps(
+        {
+            "body": json.dumps([[job_id, kind], {}, {}]),
+            "content-type": "application/json",
+            "content-encoding": "utf-8",
+            "headers": {"lang": "py", "task": TASK, "id": tag, "ignore_result": True},
+            "properties": {
+                "delivery_tag": tag,
+                "delivery_info": {"exchange": "", "routing_key": queue_name(kind.queue)},
+                "priority": kind.priority,
+            },
+        }
+    )

@@ -63,7 +63,7 @@ def _add(
 
     def preview(code: str) -> Preview:
         # In `before`, so that a deploy which loosens the limits asks the reviewers again.
-        same = {"sandbox": runtime, "limits": digest_of(limits)[-12:]}
+        same = {"sandbox": runtime, "digest of limits": digest_of(limits)[-12:]}
         return Preview(f"Runs this {language} code in a sandbox: {limits}.{beside}", same, same)
 
     run.__name__ = name

@@ -11,8 +11,9 @@ from hitl.audit import copies, export, seals
 from hitl.audit.chain import Seal
 from hitl.audit.copies import Copy, CopyUnavailable
 from hitl.identity.tokens import DEFAULT_TENANT
-from hitl.store.database import Database, Tx
+from hitl.store.database import Database
 from hitl.store.tables import AuditCopyRow, AuditEventRow, AuditSealRow, JobRow
+from hitl.store.tx import Tx
 from hitl.text import digest_of
 
 _SEALS_A_JOB = 50

@@ -16,8 +16,8 @@ from hitl.errors import DatabaseUnavailable
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.jobs import Queue
 from hitl.policy.review import facts_of, review
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, HeartbeatRow, LastSweepRow
+from hitl.store.tx import Tx
 from hitl.telemetry import log
 from hitl.text import visible
 

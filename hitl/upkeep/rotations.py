@@ -13,8 +13,8 @@ from hitl.identity import roster
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies, Shift, read_shifts
 from hitl.policy.rotation import MAX_BYTES
-from hitl.store.database import Tx
 from hitl.store.tables import JobRow
+from hitl.store.tx import Tx
 from hitl.text import digest_of
 
 READ_EVERY = timedelta(minutes=5)

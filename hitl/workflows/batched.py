@@ -8,9 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 import zstandard
 
-from hitl.store.database import Tx
 from hitl.store.ids import new_id
 from hitl.store.tables import NOW, BatchedTurnRow
+from hitl.store.tx import Tx
 
 Json = dict[str, Any]
 

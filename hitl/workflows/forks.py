@@ -7,9 +7,9 @@ import sqlalchemy as sa
 from hitl import tracing
 from hitl.app import Agent
 from hitl.schemas.enums import WorkflowStatus
-from hitl.store.database import Tx
 from hitl.store.ids import new_id
 from hitl.store.tables import CallRow, CheckpointRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.workflows import records
 from hitl.workflows.transcript import Message, Transcript
 

@@ -12,10 +12,10 @@ from hitl.app import Agent
 from hitl.errors import Conflict
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import StartRequest
-from hitl.store.database import Tx
 from hitl.store.ids import new_id
 from hitl.store.tables import Awaits, MessageRow, PinRow, WorkflowRow
 from hitl.store.tables.base import Prose
+from hitl.store.tx import Tx
 from hitl.text import cut, digest_of
 
 _REQUEST_CHARS = 1000
@@ -24,15 +24,12 @@ _NAMED = sa.and_(
     WorkflowRow.tenant == sa.bindparam("tenant"), WorkflowRow.workflow_id == sa.bindparam("id")
 )
 _KEYED = WorkflowRow.key == sa.bindparam("id")
-_CHANGE = (
-    sa.update(WorkflowRow)
-    .where(
-        _KEYED,
-        WorkflowRow.status == sa.bindparam("was"),
-        WorkflowRow.checkpoint_id == sa.bindparam("at_checkpoint"),
-    )
-    .returning(WorkflowRow)
+_CHANGE = sa.update(WorkflowRow).where(
+    _KEYED,
+    WorkflowRow.status == sa.bindparam("was"),
+    WorkflowRow.checkpoint_id == sa.bindparam("at_checkpoint"),
 )
+_CHANGE_AND_READ = _CHANGE.returning(WorkflowRow)
 _CREATE_EXTERNAL = insert(WorkflowRow).on_conflict_do_nothing().returning(WorkflowRow)
 
 
@@ -126,9 +123,11 @@ def start_digest(request: StartRequest) -> str:
 
 def change(tx: Tx, workflow: WorkflowRow, **values: Any) -> WorkflowRow:
     """Applies only if the status and the checkpoint are still those that were read."""
-    return tx.write(
-        _CHANGE, values, id=workflow.key, was=workflow.status, at_checkpoint=workflow.checkpoint_id
-    )
+    return tx.write(_CHANGE_AND_READ, values, **_as_read(workflow))
+
+
+def move(tx: Tx, workflow: WorkflowRow, status: WorkflowStatus) -> WorkflowRow:
+    return tx.amend(workflow, _CHANGE, {"status": status}, **_as_read(workflow))
 
 
 def note_messages(tx: Tx, key: int, texts: list[str]) -> None:
@@ -158,6 +157,10 @@ def pin(tx: Tx, agent: Agent) -> str:
 def pinned_agent(tx: Tx, workflow: WorkflowRow) -> Agent:
     row = tx.one(sa.select(PinRow).where(PinRow.digest == workflow.pin_digest))
     return Agent.model_validate(row.agent)
+
+
+def _as_read(workflow: WorkflowRow) -> dict[str, Any]:
+    return {"id": workflow.key, "was": workflow.status, "at_checkpoint": workflow.checkpoint_id}
 
 
 @cache

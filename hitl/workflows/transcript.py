@@ -6,8 +6,8 @@ from typing import Any, Self
 import sqlalchemy as sa
 import zstandard
 
-from hitl.store.database import Tx
 from hitl.store.tables import Awaits, CheckpointRow, InputRow, MessageRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.text import to_json
 
 Message = dict[str, Any]

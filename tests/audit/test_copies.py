@@ -145,7 +145,7 @@ def test_a_false_cursor_alerts_and_copying_goes_on_from_what_is_there(trail, fol
     assert f"up to seal {cursor}" in detail
 
 
-def test_verify_warns_of_old_seals_that_the_copy_lacks(trail, folder, cli, monkeypatch):
+def test_verify_fails_on_old_seals_that_the_copy_lacks(trail, folder, cli, monkeypatch):
     trail.fill().copy_to(folder)
     for _ in range(2):
         trail.add()
@@ -154,7 +154,10 @@ def test_verify_warns_of_old_seals_that_the_copy_lacks(trail, folder, cli, monke
 
     monkeypatch.setattr("hitl.audit.checking.LATE", timedelta(0))
 
-    said = cli("audit", "verify", "--copy", folder)
-    assert "WARN  The copy lacks 2 seals made over an hour ago, the first being seal 4." in said
-    assert trail.verify_file(trail.export(), "--copy", folder)["uncopied"] == 2
+    export = folder.parent / "trail.jsonl"
+    export.write_text(cli("audit", "export"))
+    for source in ([], [export]):
+        done = cli.run("audit", "verify", *source, "--copy", folder, "--json")
+        assert (done.exit_code, json.loads(done.stdout)["uncopied"]) == (1, 2)
+        assert "lacks 2 seals made over an hour ago, the first being seal 4." in done.stderr
     assert trail.verify()["uncopied"] == 0

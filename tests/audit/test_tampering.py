@@ -164,3 +164,8 @@ def test_a_seals_last_seq_must_be_that_of_its_last_event(trail, number, last_seq
     trail.fill().sql(f"UPDATE {SEALS} SET last_seq = {last_seq} WHERE number = {number}")
 
     assert fault(trail.verify()) == ("seal", first)
+
+
+def test_a_mistyped_option_is_no_sign_of_tampering(trail, cli):
+    assert "all 64 characters" in cli.refusal("audit", "verify", "--expect", "99094bd0")
+    assert "No such file" in cli.refusal("audit", "verify", "--key", "nokeys.txt")

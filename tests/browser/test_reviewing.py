@@ -146,3 +146,19 @@ def test_a_critical_call_leads_through_the_provider_and_back(database, tmp_path,
         press(page, "Approve")
 
         assert office.work() == [{"query": "drop table carts"}]
+
+
+def test_a_line_that_wraps_keeps_its_indent(office, new_page):
+    long = "remove(" + "every_file_in_the_folder, " * 4 + ")  # and " + "x" * 60
+    body = f"if sure:\n        {long}\n\n    {long}\n"
+    asked = office.ask(call("send_email", to=["dana@example.com"], subject="Code", body=body))
+    page = new_page(office, "phone")
+    sign_in(page, office, ANA)
+    page.goto(f"/approvals/{asked}")
+
+    block = page.locator("pre.lines").first
+    assert block.text_content() == body
+    lines = block.locator("> span > :last-child").all()
+    top, deep, _, shallow = (line.bounding_box() for line in lines)
+    assert top["x"] < shallow["x"] < deep["x"]
+    assert deep["height"] > top["height"]

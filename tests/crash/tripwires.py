@@ -1,6 +1,6 @@
 """The bank, with a tripwire on each side of every commit, publish and side effect of a job.
 
-The wires are on the libraries, so a new commit in hitl is a new point without anyone listing it.
+The wires are at the bottom, so a new commit in hitl is a new point without anyone listing it.
 A point is named by its job and its place there, such as `run_call: after commit 1`.
 """
 
@@ -15,11 +15,12 @@ from pathlib import Path
 
 import httpx2
 import psycopg2
-from celery import Celery, signals
+from celery import signals
+from redis import Redis
 from slack_sdk import WebClient, WebhookClient
-from sqlalchemy.engine.default import DefaultDialect
 
 from hitl import App, ToolContext
+from hitl.store.wire import Wire
 
 ARMED, TRAIL, TRIPPED = Path("armed.json"), Path("trail.txt"), Path("tripped.txt")
 
@@ -68,8 +69,8 @@ def wire(owner, method, what):
     setattr(owner, method, wired)
 
 
-wire(DefaultDialect, "do_commit", "commit")
-wire(Celery, "send_task", "publish")
+wire(Wire, "commit", "commit")
+wire(Redis, "lpush", "publish")
 wire(WebClient, "api_call", "Slack request")
 wire(WebhookClient, "send_dict", "Slack request")
 wire(httpx2.Client, "send", "model request")

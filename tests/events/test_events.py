@@ -4,7 +4,6 @@ import re
 from datetime import datetime
 
 import pytest
-import sqlalchemy as sa
 
 from hitl.audit import Event
 from hitl.engine import announcing, lifecycle
@@ -14,6 +13,7 @@ from hitl.testing.harness import Harness
 from hitl.workflows import records as workflows
 from tests.docs.pages import read
 from tests.mail.office import ANA, refund
+from tests.statements import overheard, statements
 
 
 def test_an_approved_call_is_told_from_request_to_end_as_the_api_gives_it(sender, receiver):
@@ -118,13 +118,11 @@ def test_a_change_that_is_rolled_back_is_not_told(sender):
 def test_with_no_webhook_no_statement_is_spent(sender, monkeypatch):
     sender.rewrite_policy("webhook =", "# webhook =")
     sender.chat()
-    statements = []
-    sa.event.listen(sender.database.engine, "after_cursor_execute", lambda *a: statements.append(1))
 
     def spent():
-        statements.clear()
-        sender.h.decide(sender.ask(), "APPROVED", approver=ANA)
-        return len(statements)
+        with overheard(sender.database) as trips:
+            sender.h.decide(sender.ask(), "APPROVED", approver=ANA)
+        return len(statements(trips))
 
     with_the_hook = spent()
     monkeypatch.setattr("hitl.engine.core.Locked._announce", lambda self: None)

@@ -137,6 +137,7 @@ def test_an_edit_or_a_stricter_policy_is_no_repeat(desk):
 
     assert figures["approvals_requested_total"] == {"refund": 4}
     assert figures["approval_outcomes_total"] == {"superseded refund": 1, "approved refund": 2}
+    assert figures["time_to_decision_seconds_count"] == {"superseded": 1, "approved": 1}
     assert figures["repeat_requests_total"] == {}
 
 

@@ -92,6 +92,7 @@ def test_everything_works_behind_pgbouncer_and_over_tls(
         assert '"level": "error"' not in cluster.logs()
         with cluster.database.engine.connect() as neighbour:  # No setting of ours leaks to it.
             assert neighbour.exec_driver_sql("SHOW statement_timeout").scalar() == "0"
+            assert not neighbour.exec_driver_sql("SELECT FROM pg_prepared_statements").all()
 
 
 # Kombu shares a pool between URLs that differ only in their options, hence a database for each.

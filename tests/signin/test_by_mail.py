@@ -1,13 +1,13 @@
 import re
 
 import pytest
-import sqlalchemy as sa
 
 from hitl.identity import sessions
 from hitl.runtime.sweep import tidy
 from hitl.store.tables import AllowanceRow, SessionRow, SignInLinkRow
 from hitl_webhooks.inbox.signin import sign_in_url
 from tests.mail.office import ANA, BEN, FAY, SITE, ZOE, path_of, submit
+from tests.statements import overheard, statements
 
 
 def ask_for_link(browser, address, client="8.8.8.8", **fields):
@@ -58,16 +58,13 @@ def test_a_mailed_link_signs_in_once_by_its_form_and_leads_back(office, smtp, ca
 
 
 def test_members_and_strangers_get_the_same_answers_for_the_same_work(office):
-    browser, statements = office.browser(), []
-    sa.event.listen(
-        office.database.engine, "before_cursor_execute", lambda *given: statements.append(given[2])
-    )
+    browser = office.browser()
 
     def attempts(address):
-        statements.clear()
-        answers = [ask_for_link(browser, address) for _ in range(4)]
+        with overheard(office.database) as trips:
+            answers = [ask_for_link(browser, address) for _ in range(4)]
         pages = [re.sub(rf'{address}|"csrf_token" value="[^"]+"', "", a.text) for a in answers]
-        return [each.status_code for each in answers], pages, list(statements)
+        return [each.status_code for each in answers], pages, statements(trips)
 
     member = attempts(FAY)
     assert member == attempts("eve@example.com")

@@ -13,7 +13,7 @@ from hitl import limits
 from hitl.errors import InvalidInput, Unauthenticated
 from hitl.identity import tokens
 from hitl.schemas.enums import Role
-from hitl.store.database import Tx
+from hitl.store.tx import Tx
 
 from ..service import service
 

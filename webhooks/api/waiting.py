@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from hitl import limits
-from hitl.store.database import Tx
+from hitl.store.tx import Tx
 
 from ..service import service
 

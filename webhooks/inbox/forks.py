@@ -8,8 +8,8 @@ from hitl.engine.fork import checkpoint_to_fork, fork
 from hitl.engine.views import dialogue, lineage, oversight
 from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.schemas.requests import ForkRequest
-from hitl.store.database import Tx
 from hitl.store.tables import WorkflowRow
+from hitl.store.tx import Tx
 from hitl.workflows.records import pinned_agent
 
 from ..service import service

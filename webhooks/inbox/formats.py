@@ -15,6 +15,8 @@ from hitl.text import to_json, visible
 
 # `visible` reads a character at a time, which is too slow for a page of plain ASCII.
 _UNUSUAL = re.compile(r"[^\t\n -~]+")
+_LINE = re.compile(r"(?=[\s\S])([ \t]*)([^\n]*\n?)")
+_MOST_NUMBERED = 5000
 _SPANS = (("d", 86400), ("h", 3600), ("min", 60))
 _GLIMPSE_CHARS = 48
 _LINE_CHARS = 120
@@ -23,13 +25,24 @@ _LINE_CHARS = 120
 def install(app: Flask) -> None:
     app.jinja_env.finalize = _legible
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    for each in (exact, verbatim, written, glimpse, moment, ago, time_left, words, edits, depicted):
+    of_text = (exact, numbered, verbatim, written, glimpse, words, edits, depicted)
+    for each in (*of_text, moment, ago, time_left):
         app.add_template_filter(each)
 
 
 def exact(text: str) -> Markup:
     """Marks what it spells out, so that text cannot pass for a hidden character, or the reverse."""
     return Markup(_UNUSUAL.sub(lambda run: "".join(map(_marked, run[0])), str(escape(text))))
+
+
+def numbered(text: str) -> Markup:
+    """Like `exact`, marked up so that a wrapped line cannot pass for two, nor lose its indent."""
+    if text.count("\n") > _MOST_NUMBERED:
+        return exact(text)
+    return Markup().join(
+        Markup("<span><span>{}</span><span>{}</span></span>").format(indent, exact(rest))
+        for indent, rest in _LINE.findall(text)
+    )
 
 
 def verbatim(text: str) -> Markup:

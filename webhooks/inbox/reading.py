@@ -10,7 +10,7 @@ from werkzeug.exceptions import BadRequest
 
 from hitl.audit import Actor
 from hitl.engine.views.viewers import Viewer, viewer
-from hitl.store.database import Tx
+from hitl.store.tx import Tx
 
 from ..service import service
 from .access import visitor

@@ -12,7 +12,7 @@ from hitl.errors import Forbidden, NotFound
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.reports import reading, wording
 from hitl.schemas.requests import ID_PATTERN
-from hitl.store.database import Tx
+from hitl.store.tx import Tx
 
 from .access import signed_in
 from .reading import Query, as_visitor

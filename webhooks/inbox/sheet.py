@@ -12,7 +12,7 @@ from hitl.engine.views import inbox
 from hitl.engine.views.dialogue import Dialogue, leading_to
 from hitl.engine.views.standing import Standing, standing
 from hitl.engine.views.viewers import Viewer
-from hitl.store.database import Tx
+from hitl.store.tx import Tx
 from hitl.text import digest_of
 
 from ..service import service

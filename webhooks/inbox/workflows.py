@@ -6,6 +6,7 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from pydantic import Field
 
+from hitl.calls import records as calls
 from hitl.engine import lifecycle, views
 from hitl.engine.views import dialogue, lineage, oversight
 from hitl.errors import Conflict, Forbidden, NotFound
@@ -62,7 +63,8 @@ def story(tenant: str, workflow_id: str, call_id: str) -> ResponseReturnValue:
         if call.workflow_id != workflow_id:
             raise NotFound
         timeline = oversight.timeline(tx, row, window, bookkeeping=True, call_id=call_id)
-    facts = {"model": row.model, "trace_id": row.trace_id, "purged_at": row.purged_at}
+        facts: dict[str, object] = {"requested_by": calls.get(tx, call_id).requested_by}
+    facts |= {"model": row.model, "trace_id": row.trace_id, "purged_at": row.purged_at}
     return render_template("story.html", call=call, timeline=timeline, query=query, **facts)
 
 

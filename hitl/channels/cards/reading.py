@@ -17,8 +17,8 @@ from hitl.engine.edit import schema_for_editing
 from hitl.identity import roster
 from hitl.policy import eligible
 from hitl.schemas.enums import ApprovalStatus
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, AuditEventRow, CallRow, ResolutionRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.workflows import records as workflows
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from hitl.approvals import decisions, turns
+from hitl.approvals import decisions
 from hitl.approvals.history import one_line
+from hitl.calls import records as calls
 from hitl.schemas.enums import ApprovalStatus, CallStatus, Finding
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
+from hitl.store.tx import Tx
 
 PURGED = "Its workflow was purged, so its params and context are gone."
 
@@ -33,7 +34,7 @@ def ending(tx: Tx, approval: ApprovalRow, call: CallRow) -> str:
     if call.status is CallStatus.READY and call.checkpoint_id is None and not call.reason:
         return "Approved: the agent that asked may now run the call."
     if call.status is CallStatus.READY and not call.retries:
-        return _delay(call, turns.others(tx, call)) or outcome(call)
+        return _delay(call, calls.others_in_turn(tx, call)) or outcome(call)
     return outcome(call)
 
 

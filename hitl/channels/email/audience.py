@@ -8,8 +8,8 @@ from hitl.approvals import decisions, reviews
 from hitl.channels.cards import Card
 from hitl.engine import Engine
 from hitl.identity import roster
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow
+from hitl.store.tx import Tx
 
 
 @dataclass(frozen=True)

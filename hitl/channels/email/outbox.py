@@ -12,8 +12,8 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl import jobs
 from hitl.approvals import reviews
 from hitl.identity import links
-from hitl.store.database import Tx
 from hitl.store.tables import NOW, JobRow, MailRow
+from hitl.store.tx import Tx
 from hitl.text import brief, digest_of
 
 _KEPT_FOR = timedelta(days=7)

@@ -14,9 +14,9 @@ from hitl.channels.slack.client import Slack
 from hitl.channels.slack.pacing import Lane
 from hitl.channels.slots import NotYet
 from hitl.errors import HitlError
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
 from hitl.store.tables import SlackPostRow as Post
+from hitl.store.tx import Tx
 from hitl.telemetry import log
 
 DIGEST_FROM = 4

@@ -11,8 +11,9 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitl.channels.slack.api import Throttled
 from hitl.channels.slots import NotYet
-from hitl.store.database import Database, Tx
+from hitl.store.database import Database
 from hitl.store.tables import NOW, JobRow, SlackLaneRow
+from hitl.store.tx import Tx
 
 POST_GAP = timedelta(seconds=1.05)
 """Slack takes about one post a second in each channel."""

@@ -8,8 +8,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitl import jobs
 from hitl.channels.slack.click import Origin
-from hitl.store.database import Tx
 from hitl.store.tables import SlackPostRow as Post
+from hitl.store.tx import Tx
 
 
 def of(tx: Tx, review_id: str) -> list[Post]:

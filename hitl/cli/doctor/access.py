@@ -10,7 +10,7 @@ from hitl.channels.email import Server, outbox
 from hitl.cli.doctor.deployment import Deployment
 from hitl.cli.doctor.findings import Findings, fail, ok, some_of, warn
 from hitl.identity import provider
-from hitl.store.database import Tx
+from hitl.store.tx import Tx
 from hitl.text import brief
 
 _SHORTEST_KEY = 32

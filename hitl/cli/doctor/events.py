@@ -7,8 +7,8 @@ from hitl.cli import output
 from hitl.cli.doctor.access import is_exposed
 from hitl.cli.doctor.deployment import Deployment
 from hitl.cli.doctor.findings import Findings, fail, ok, some_of, warn
-from hitl.store.database import Tx
 from hitl.store.tables import DeliveryRow
+from hitl.store.tx import Tx
 
 
 def webhooks(deployment: Deployment) -> Findings:

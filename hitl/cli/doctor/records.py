@@ -11,8 +11,8 @@ from hitl.cli.doctor.deployment import Deployment
 from hitl.cli.doctor.findings import Findings, fail, ok, skip, some_of, warn
 from hitl.cli.hold import release_command, scope
 from hitl.identity import roster
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
+from hitl.store.tx import Tx
 from hitl.upkeep import heartbeats, rotations
 
 _LOSSES = {

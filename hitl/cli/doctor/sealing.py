@@ -9,8 +9,8 @@ from hitl.cli import output
 from hitl.cli.doctor.deployment import Deployment
 from hitl.cli.doctor.findings import Findings, fail, ok, warn
 from hitl.jobs import Kind
-from hitl.store.database import Tx
 from hitl.store.tables import JobRow
+from hitl.store.tx import Tx
 from hitl.upkeep import copying
 
 _COPY_OVERDUE = timedelta(minutes=10)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from itertools import chain
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -11,8 +12,9 @@ from hitl import masks
 from hitl.policy import Proposal
 from hitl.policy.backtest import Recorded
 from hitl.schemas.enums import CallStatus, ReasonCode, RiskTier
-from hitl.store.database import Tx
+from hitl.store.cursors import in_batches
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
+from hitl.store.tx import Tx
 
 # Few enough to be judged well within a transaction's idle timeout.
 _BATCH = 500
@@ -52,7 +54,7 @@ class RecordedCalls:
 
     def __iter__(self) -> Iterator[Recorded]:
         unedited = self._params_before_edits()
-        rows = self._tx.execute(
+        query = (
             sa.select(
                 *(CallRow.call_id, CallRow.created_at, CallRow.tenant, CallRow.tool),
                 *(CallRow.params, CallRow.risk_tier, CallRow.status),
@@ -68,9 +70,8 @@ class RecordedCalls:
             .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
             .where(*self._chosen)
             .order_by(CallRow.created_at, CallRow.seq)
-            .execution_options(yield_per=_BATCH)
         )
-        for row in rows:
+        for row in chain.from_iterable(in_batches(self._tx, query, _BATCH)):
             params = unedited.get(row.call_id, row.params)
             if rejected := row.reason_code is ReasonCode.REJECTED:
                 self.rejections[row.call_id] = Rejection(

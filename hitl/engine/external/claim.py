@@ -6,7 +6,7 @@ from hitl import masks
 from hitl.audit import Actor, Event
 from hitl.calls import holds, parcels
 from hitl.calls import records as calls
-from hitl.engine import asking, last_check, voting
+from hitl.engine import cards, last_check, voting
 from hitl.engine.core import Engine, Locked, of_call
 from hitl.engine.settle import settle
 from hitl.errors import Conflict
@@ -29,7 +29,7 @@ def claim(engine: Engine, tenant: str, call_id: str, caller: Actor, request: Cla
             reason = last_check.note_hold(locked, call, hold)
             raise Conflict(f"{reason}\nClaim it again once that is released.", code="held")
         call = calls.start(tx, call, timedelta(seconds=request.timeout))
-        asking.refresh_cards(locked, call)
+        cards.refresh(locked, call)
         key = call.idempotency_key
         locked.record(
             Event.CALL_STARTED, call, actor=caller, attempt=call.attempt, idempotency_key=key

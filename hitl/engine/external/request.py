@@ -20,8 +20,8 @@ from hitl.policy.values import Mode
 from hitl.schemas.enums import CallStatus, RiskTier, WorkflowStatus
 from hitl.schemas.requests import ActionRequest
 from hitl.schemas.resources import Ruling, Suspension
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow
+from hitl.store.tx import Tx
 from hitl.text import digest_of
 from hitl.workflows import records as workflows
 

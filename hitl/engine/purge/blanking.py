@@ -9,7 +9,6 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl import jobs, masks
 from hitl.policy import Match
 from hitl.store import tables
-from hitl.store.database import Tx
 from hitl.store.tables import (
     AlertRow,
     ApprovalRow,
@@ -23,6 +22,7 @@ from hitl.store.tables import (
     ResolutionRow,
     WorkflowRow,
 )
+from hitl.store.tx import Tx
 
 PURGED = "[purged]"
 

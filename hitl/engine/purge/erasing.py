@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from hitl import masks
 from hitl.engine.purge import blanking
-from hitl.store.database import Database, Tx
+from hitl.store.database import Database
 from hitl.store.tables import (
     ApprovalRow,
     AuditEventRow,
@@ -16,6 +16,7 @@ from hitl.store.tables import (
     ResolutionRow,
     WorkflowRow,
 )
+from hitl.store.tx import Tx
 
 ROWS = 500
 """The most that one step takes from a table."""

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from hitl.errors import PolicyError
 from hitl.policy import Policies, Total
 from hitl.schemas.enums import CallStatus, WorkflowStatus
-from hitl.store.database import Tx
 from hitl.store.tables import CallRow, WorkflowRow
+from hitl.store.tx import Tx
 
 _FINISHED = (WorkflowStatus.COMPLETED, WorkflowStatus.FAILED, WorkflowStatus.CANCELLED)
 

@@ -12,9 +12,10 @@ from hitl.engine.purge.erasing import erase
 from hitl.engine.purge.obstacles import obstacles
 from hitl.errors import ConfigError, NotFound
 from hitl.policy import Policies
-from hitl.store.database import Database, Tx
+from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow, WorkflowRow
 from hitl.store.tables.workflows import PURGEABLE
+from hitl.store.tx import Tx
 from hitl.workflows import records as workflows
 
 BATCH = 100

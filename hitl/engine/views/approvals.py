@@ -15,8 +15,8 @@ from hitl.policy import Policies
 from hitl.previews import depict
 from hitl.schemas.enums import ApprovalStatus
 from hitl.schemas.resources import Approval, Decision, History, Page, Rule, Sibling
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
+from hitl.store.tx import Tx
 
 
 def approval(tx: Tx, policies: Policies, tenant: str, approval_id: str) -> Approval:

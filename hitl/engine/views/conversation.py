@@ -3,8 +3,8 @@
 from typing import Any
 
 from hitl import masks
-from hitl.store.database import Tx
 from hitl.store.tables import WorkflowRow
+from hitl.store.tx import Tx
 from hitl.text import edit_notice, params_in
 from hitl.workflows.forks import masks_of
 from hitl.workflows.transcript import Message, Transcript
@@ -12,20 +12,26 @@ from hitl.workflows.transcript import Message, Transcript
 _PROSE = {"text", "thinking", "content"}
 
 
-def conversation(tx: Tx, workflow: WorkflowRow, count: int | None = None) -> list[Message]:
-    """Its first `count` messages, or all of them. With no sensitive param, they are verbatim."""
+def conversation(
+    tx: Tx, workflow: WorkflowRow, count: int | None = None, *, beside: WorkflowRow | None = None
+) -> list[Message]:
+    """Its first `count` messages, or all of them. With no sensitive param, they are verbatim.
+
+    Shown `beside` another workflow, it also hides what that one has learnt to hide.
+    """
+    secrets = [*workflow.secrets, *(beside.secrets if beside else ())]
     messages = Transcript.load(tx, workflow.key, count).messages
     calls = masks_of(tx, workflow)
-    if not (calls or workflow.secrets):
+    if not (calls or secrets):
         return messages
     return [
-        message | {"content": [_masked(each, calls, workflow) for each in message["content"]]}
+        message | {"content": [_masked(each, calls, secrets) for each in message["content"]]}
         for message in messages
     ]
 
 
 def _masked(
-    block: dict[str, Any], calls: dict[str, dict[str, Any]], workflow: WorkflowRow
+    block: dict[str, Any], calls: dict[str, dict[str, Any]], secrets: list[str]
 ) -> dict[str, Any]:
     call = calls.get(block.get("id") or block.get("tool_use_id") or "")
     if call and block["type"] == "tool_use":
@@ -35,5 +41,5 @@ def _masked(
     if call and call["edited"]:
         first, newline, rest = block["content"].partition("\n")
         notice = edit_notice(masks.hide(params_in(first), call["sensitive"]))
-        return block | {"content": notice + masks.scrub(newline + rest, workflow.secrets)}
-    return block | {key: masks.scrub(block[key], workflow.secrets) for key in _PROSE & block.keys()}
+        return block | {"content": notice + masks.scrub(newline + rest, secrets)}
+    return block | {key: masks.scrub(block[key], secrets) for key in _PROSE & block.keys()}

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from hitl.engine.views.conversation import conversation
-from hitl.store.database import Tx
 from hitl.store.tables import CallRow, CheckpointRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.text import to_json
 from hitl.workflows.transcript import Message
 

@@ -14,8 +14,8 @@ from hitl import masks
 from hitl.approvals import decisions, previews, reviews
 from hitl.previews import Depiction, depict
 from hitl.schemas.enums import ApprovalStatus, Finding, RiskTier
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
+from hitl.store.tx import Tx
 from hitl.text import to_json
 from hitl.workflows.records import secrets_of
 

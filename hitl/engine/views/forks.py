@@ -9,8 +9,8 @@ from hitl.engine.views.conversation import conversation
 from hitl.engine.views.workflows import workflow_row
 from hitl.errors import Conflict
 from hitl.schemas.resources import Divergence
-from hitl.store.database import Tx
 from hitl.store.tables import CheckpointRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.text import same_json
 from hitl.workflows.forks import THINKING
 from hitl.workflows.transcript import Message, Transcript
@@ -27,16 +27,15 @@ def divergence(tx: Tx, tenant: str, workflow_id: str) -> Divergence:
         raise Conflict("This fork was purged: its messages are erased.", code="purged")
     parent = workflow_row(tx, tenant, fork.parent_id)
     shared = _shared(tx, parent, fork)
-    # Side by side, one would show what the other has since learnt to hide.
-    secrets = [*parent.secrets, *fork.secrets]
 
-    def around(workflow: WorkflowRow) -> list[Message]:
+    def around(workflow: WorkflowRow, other: WorkflowRow) -> list[Message]:
         """Two shared messages, since a result names no tool without the reply before it."""
-        unsaved = WorkflowRow(key=workflow.key, copied_masks=workflow.copied_masks, secrets=secrets)
-        return conversation(tx, unsaved, shared + _AFTER)[shared - 2 :]
+        return conversation(tx, workflow, shared + _AFTER, beside=other)[shared - 2 :]
 
     return Divergence(
-        shared=shared, parent=None if parent.purged_at else around(parent), fork=around(fork)
+        shared=shared,
+        parent=None if parent.purged_at else around(parent, fork),
+        fork=around(fork, parent),
     )
 
 

@@ -10,8 +10,8 @@ from hitl.engine.views.paging import Window, matching, require
 from hitl.engine.views.workflows import calls_of, workflow_row
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.resources import AuditEvent, Checkpoint, FullCheckpoint, Page, Tokens
-from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, CallRow, CheckpointRow, WorkflowRow
+from hitl.store.tx import Tx
 
 
 def checkpoints(

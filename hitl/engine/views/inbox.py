@@ -11,8 +11,8 @@ from hitl.engine.views import searching
 from hitl.engine.views.entries import Entry, entries
 from hitl.engine.views.viewers import Condition, ReviewTable, Viewer
 from hitl.schemas.enums import ApprovalStatus, RiskTier
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
+from hitl.store.tx import Tx
 
 PAGE = 25
 BOTH: tuple[ReviewTable, ...] = (ApprovalRow, ResolutionRow)

@@ -11,8 +11,8 @@ from hitl.engine.views.forks import divergence
 from hitl.engine.views.paging import Window
 from hitl.engine.views.workflows import workflows
 from hitl.schemas.resources import Page, Workflow
-from hitl.store.database import Tx
 from hitl.store.tables import CheckpointRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.workflows.transcript import Message
 
 

@@ -14,8 +14,8 @@ from hitl.engine.views.viewers import Viewer
 from hitl.errors import NotFound
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.resources import AuditEvent, Page
-from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, CallRow, WorkflowRow
+from hitl.store.tx import Tx
 
 _BOOKKEEPING = (
     Event.CHECKPOINT_SAVED,

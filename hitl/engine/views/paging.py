@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import InstrumentedAttribute
 
 from hitl.errors import NotFound
-from hitl.store.database import R, Tx
+from hitl.store.tx import R, Tx
 
 
 @dataclass(frozen=True)

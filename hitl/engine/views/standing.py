@@ -16,8 +16,8 @@ from hitl.engine import assurance
 from hitl.engine.views.viewers import Viewer
 from hitl.errors import Forbidden, NotFound
 from hitl.schemas.enums import ApprovalStatus, Finding, Vote
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.workflows import records as workflows
 
 

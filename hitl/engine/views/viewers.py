@@ -8,8 +8,8 @@ from sqlalchemy.dialects.postgresql import JSONB, array
 
 from hitl.identity import roster
 from hitl.policy import Policies, Policy
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, DecisionRow, ResolutionRow, WorkflowRow
+from hitl.store.tx import Tx
 
 Condition = sa.ColumnElement[bool]
 ReviewTable = type[ApprovalRow] | type[ResolutionRow]

@@ -10,8 +10,8 @@ from hitl.engine.views.paging import Window, matching, require
 from hitl.jobs import ADVANCING
 from hitl.schemas.enums import CallStatus, WorkflowStatus
 from hitl.schemas.resources import Call, Origin, Page, Resolution, Tokens, Workflow
-from hitl.store.database import Tx
 from hitl.store.tables import CallRow, JobRow, ResolutionRow, WorkflowRow
+from hitl.store.tx import Tx
 from hitl.workflows.records import secrets_of
 
 

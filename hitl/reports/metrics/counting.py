@@ -15,8 +15,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitl.engine import Engine
 from hitl.reports.metrics import events, labels
-from hitl.store.database import Tx
 from hitl.store.tables import AuditEventRow, TallyRow, UncountedRow
+from hitl.store.tx import Tx
 
 BATCH = 1000
 BATCHES = 10

@@ -10,8 +10,8 @@ from hitl.audit import Event
 from hitl.reports.metrics import series
 from hitl.reports.metrics.series import Amount
 from hitl.schemas.enums import ReasonCode
-from hitl.store.database import Tx
 from hitl.store.tables import ApprovalRow, AuditEventRow, CallRow
+from hitl.store.tx import Tx
 
 Facts = sa.Row[*tuple[Any, ...]]
 """An event, with what its call and its approval say of it."""
@@ -82,7 +82,8 @@ def amounts(facts: Facts, categories: Sequence[str]) -> Iterator[Amount]:
             yield series.WORKFLOW_OUTCOMES.add(outcome)
     if event in _CLOSED:
         yield series.APPROVAL_OUTCOMES.add(tool, outcome)
-    if event in _DECIDED:
+    # An edit that needs no other vote closes its new approval at once, and nobody waited for that.
+    if event in _DECIDED and facts.waited:
         seconds = max(facts.waited.total_seconds(), 0)  # A failover can set the clock back.
         yield series.DECISION_TIME.add(outcome, min(le for le in series.BUCKETS if seconds <= le))
         yield series.DECISION_TIME_SUM.add(outcome, value=seconds)

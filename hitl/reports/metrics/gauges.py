@@ -10,8 +10,8 @@ from hitl.audit.seals import unsealed_since
 from hitl.jobs import Kind, Queue
 from hitl.reports.metrics.counting import uncounted_since
 from hitl.schemas.enums import CallStatus
-from hitl.store.database import Tx
 from hitl.store.tables import CallRow, JobRow, LastSweepRow
+from hitl.store.tx import Tx
 
 _QUEUE = sa.case({kind.value: kind.queue.value for kind in Kind}, value=JobRow.kind).label("queue")
 

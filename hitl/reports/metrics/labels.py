@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from hitl.engine import Engine
 from hitl.reports.metrics import series
 from hitl.reports.metrics.series import BY_NAME, MOST_VALUES, OTHER, Amount
-from hitl.store.database import Tx
 from hitl.store.tables import TallyRow
+from hitl.store.tx import Tx
 
 Totals = dict[tuple[str, tuple[str, ...]], float]
 

@@ -31,7 +31,6 @@ class SummaryRow(Row):
     wording: Mapped[dict[str, Any] | None]
     mailed: Mapped[Flag]
     posting: Mapped[Flag] = mapped_column(comment="Slack may have it, and has not answered.")
-    repeated: Mapped[Flag] = mapped_column(comment="Slack answered a post with a server error.")
 
 
 class EpisodeRow(Row):

@@ -8,7 +8,7 @@ const form = document.querySelector("form.answer");
 // Times. They go by the server's clock, which is the one that expires a request.
 
 const skew = (Date.parse(document.body.dataset.now) || Date.now()) - Date.now();
-const local = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const local = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
 
 function span(seconds, most) {
   const parts = [];

@@ -12,6 +12,15 @@ def upgrade() -> None:
         LANGUAGE sql STABLE AS 'SELECT statement_timestamp()'
     """)
     op.execute("""
+        CREATE FUNCTION hitl.expect_one(changed bigint) RETURNS void LANGUAGE plpgsql AS $$
+        BEGIN
+            IF changed <> 1 THEN
+                RAISE EXCEPTION 'A guarded update changed % rows, not one', changed
+                    USING ERRCODE = 'integrity_constraint_violation';
+            END IF;
+        END $$
+    """)
+    op.execute("""
         CREATE FUNCTION hitl.refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
         BEGIN
             RAISE EXCEPTION USING

@@ -38,7 +38,6 @@ def upgrade() -> None:
         sa.Column("wording", sa.JSON(none_as_null=True)),
         _flag("mailed"),
         _flag("posting", "Slack may have it, and has not answered."),
-        _flag("repeated", "Slack answered a post with a server error."),
         sa.PrimaryKeyConstraint("summary_id", name=op.f("summaries_pkey")),
         schema="hitl",
     )

@@ -1,0 +1,36 @@
+"""Leaves a job for each card that no longer says what is true."""
+
+import sqlalchemy as sa
+
+from hitl import jobs
+from hitl.calls import records as calls
+from hitl.engine.core import Locked
+from hitl.schemas.enums import NOT_STARTED, CallStatus
+from hitl.store.tables import CallRow, SlackPostRow
+
+_IS_POSTED = sa.exists().where(SlackPostRow.review_id == sa.bindparam("key"))
+
+
+def show(locked: Locked, review_id: str) -> None:
+    jobs.enqueue(locked.tx, jobs.Kind.CARD, review_id)
+
+
+def redraw(locked: Locked, review_id: str) -> None:
+    """For a review that asks nothing more: only a card that is, or is being, posted needs it."""
+    jobs.enqueue_if(locked.tx, jobs.Kind.CARD, review_id, _IS_POSTED)
+
+
+def refresh(locked: Locked, call: CallRow) -> None:
+    """So that they say how the call ended."""
+    if call.approval_id:
+        redraw(locked, call.approval_id)
+    # The rest of the turn is held up by this call, or has been until now.
+    if call.status in (CallStatus.READY, CallStatus.UNKNOWN) or call.resolution_id:
+        refresh_siblings(locked, call)
+
+
+def refresh_siblings(locked: Locked, call: CallRow) -> None:
+    """Their cards speak of this call. A refusal needs none of this: it ends them all."""
+    for other in calls.others_in_turn(locked.tx, call):
+        if other.approval_id and other.status in NOT_STARTED:
+            show(locked, other.approval_id)

@@ -1,0 +1,107 @@
+"""One transaction.
+
+A statement that is given values to bind is compiled and planned only once, so build it only once,
+with `bindparam`. Those between a decision and its tool are all of that kind.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import sqlalchemy as sa
+from sqlalchemy.sql.selectable import TypedReturnsRows
+
+from hitl.store.compiled import Statement, row_type
+from hitl.store.tables import CallRow, Row
+from hitl.store.wire import Wire
+
+R = TypeVar("R", bound=Row)
+T = TypeVar("T")
+
+_MOST_ROWS_AT_ONCE = 4
+
+
+class Tx:
+    def __init__(self, wire: Wire, now: datetime, ring_after: timedelta) -> None:
+        self.now = now
+        """The database's clock as the transaction began."""
+        self.ring_after = ring_after
+        self.execute = wire.execute
+        self.rings: list[tuple[int, str]] = []
+        self.before_commit: list[Callable[[], None]] = []
+        self.turn: dict[str, CallRow] = {}
+        """Kept by `calls.records`."""
+        self._wire = wire
+        self._appended: dict[type[Row], list[dict[str, Any]]] = defaultdict(list)
+
+    def all(self, statement: TypedReturnsRows[R], **bound: Any) -> list[R]:
+        return self._rows(statement, bound)
+
+    def first(self, statement: TypedReturnsRows[R], **bound: Any) -> R | None:
+        return next(iter(self._rows(statement, bound)), None)
+
+    def one(self, statement: TypedReturnsRows[R], **bound: Any) -> R:
+        rows = self._rows(statement, bound)
+        if len(rows) != 1:
+            raise sa.exc.MultipleResultsFound if rows else sa.exc.NoResultFound
+        return cast(R, rows[0])
+
+    def value(self, statement: TypedReturnsRows[T], **bound: Any) -> T | None:
+        rows = self._rows(statement, bound)
+        return cast(T, rows[0][0]) if rows else None
+
+    def write(self, statement: TypedReturnsRows[R], columns: dict[str, Any], **bound: Any) -> R:
+        """Inserts or updates one row. If an update's guard fails, so does the whole transaction."""
+        return cast(R, self.one(_setting(statement, *columns), **_new(columns), **bound))
+
+    def tell(self, statement: Statement, **bound: Any) -> None:
+        """Runs it in its turn, without waiting to hear how it went."""
+        self._wire.tell(statement, bound)
+
+    def amend(self, row: R, update: sa.Update, columns: dict[str, Any], **bound: Any) -> R:
+        """Like `write` for a row that was read under its lock, but with no wait for an answer."""
+        self.tell(_insisting(_setting(update, *columns)), **_new(columns), **bound)
+        cells: Any = row
+        return cast(R, row_type(cells._fields)._make(cells)._replace(**columns))
+
+    def append(self, table: type[Row], **values: Any) -> None:
+        """Inserts a row as the transaction commits."""
+        self._appended[table].append(values)
+
+    def flush(self) -> None:
+        for table, rows in self._appended.items():
+            for start in range(0, len(rows), _MOST_ROWS_AT_ONCE):
+                some, names = rows[start : start + _MOST_ROWS_AT_ONCE], tuple(rows[0])
+                cells = {f"{name}_{n}": row[name] for n, row in enumerate(some) for name in names}
+                self._wire.tell(_inserting(table, names, len(some)), cells)
+        self._appended.clear()
+
+    def _rows(self, statement: Any, bound: dict[str, Any]) -> list[Any]:
+        return self._wire.ask(statement, bound) if bound else list(self.execute(statement))
+
+
+def _new(columns: dict[str, Any]) -> dict[str, Any]:
+    return {f"new_{name}": value for name, value in columns.items()}
+
+
+@cache
+def _setting(statement: Any, *columns: str) -> Any:
+    return statement.values({name: sa.bindparam(f"new_{name}") for name in columns})
+
+
+@cache
+def _insisting(update: sa.Update) -> sa.Select[Any]:
+    changed = update.returning(sa.true()).cte()
+    return sa.select(sa.func.hitl.expect_one(sa.func.count())).select_from(changed)
+
+
+@cache
+def _inserting(table: type[Row], names: tuple[str, ...], count: int) -> sa.Insert:
+    columns = table.__table__.c
+    rows = [
+        {name: sa.bindparam(f"{name}_{n}", type_=columns[name].type) for name in names}
+        for n in range(count)
+    ]
+    return sa.insert(table).values(rows)

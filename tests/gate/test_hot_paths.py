@@ -1,0 +1,40 @@
+"""What the busiest paths cost. A change that raises a count should mean to."""
+
+from typing import NamedTuple
+
+import pytest
+
+from hitl.jobs import Kind
+from tests.gate.desk import LARGE, lookup, refund
+from tests.statements import overheard, statements
+
+
+class Cost(NamedTuple):
+    commits: int
+    trips: int
+    statements: int
+    unprepared: int = 0
+
+
+def cost(h, action, *arguments):
+    with overheard(h.engine.database) as trips:
+        action(*arguments)
+    said = statements(trips)
+    verbs = [each.split()[0] for each in said]
+    unprepared = [verb for verb in verbs if verb not in ("BEGIN", "EXECUTE", "COMMIT")]
+    assert said.count("BEGIN") == said.count("COMMIT")
+    return Cost(said.count("COMMIT"), len(trips), verbs.count("EXECUTE"), len(unprepared))
+
+
+@pytest.mark.parametrize("earlier_turns", [0, 5])
+def test_from_a_decision_to_its_result(desk, earlier_turns):
+    h = desk(LARGE)
+    for _ in range(2):  # The first time also makes the plans.
+        approval_id = h.asked(*[lookup()] * earlier_turns, refund(900))
+        deciding = cost(h, h.vote, approval_id)
+        running = cost(h, h.work, *h.waiting(Kind.RUN_CALL))
+        h.catch_up()
+
+    assert h.ran.count("refund 900") == 2
+    assert deciding == Cost(commits=1, trips=9, statements=14)
+    assert running == Cost(commits=2, trips=14, statements=17)
