@@ -94,6 +94,10 @@ class IdInUse(ApiError):
     """The id was used for something else."""
 
 
+class Purged(ApiError):
+    """The workflow was purged, and nothing more runs under its id."""
+
+
 class TooManyMessages(ApiError):
     """Too many messages already wait."""
 
