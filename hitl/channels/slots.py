@@ -16,6 +16,7 @@ from hitl.channels.alarm import Alarm
 from hitl.errors import HitlError
 from hitl.store.database import Database
 from hitl.store.tables import JobRow
+from hitl.store.tx import Ring
 
 _MOMENT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 5
@@ -69,4 +70,4 @@ class Share:
 
     def _ring(self, job: JobRow) -> None:
         with self._database.transaction() as tx:
-            tx.rings.append((job.job_id, job.kind))
+            tx.rings.append(Ring(job.job_id, job.kind))

@@ -60,7 +60,9 @@ def announce(locked: Locked, recorded: list[Recorded]) -> None:
                     policy_keys=keys,
                     body=body,
                 )
-                jobs.enqueue(locked.tx, jobs.Kind.WEBHOOK, delivery_id)
+                jobs.enqueue(
+                    locked.tx, jobs.Kind.WEBHOOK, delivery_id, tenant=locked.workflow.tenant
+                )
 
 
 def _news(locked: Locked, recorded: list[Recorded]) -> Iterator[_News]:

@@ -105,7 +105,8 @@ def ask(
         detail = f"{approval.review_id} in workflow {call.workflow_id}: {approval.warning}"
         raise_alert(tx, call.tenant, "An approval cannot reach its quorum", detail)
     record_preview(locked, approval)
-    jobs.enqueue(tx, jobs.Kind.PREVIEW if preview_by else jobs.Kind.CARD, approval.review_id)
+    first = jobs.Kind.PREVIEW if preview_by else jobs.Kind.CARD
+    jobs.enqueue(tx, first, approval.review_id, tenant=approval.tenant)
     # In a new turn, no card is drawn until all of its calls are there.
     if call.approval_id or call.status is not CallStatus.WAITING:
         cards.refresh_siblings(locked, call)
@@ -157,7 +158,9 @@ def set_approval_timer(locked: Locked, approval: ApprovalRow) -> None:
 def set_timer(locked: Locked, review_id: str, *times: datetime | None) -> None:
     """One job serves all of a review's timers: it is due at the first."""
     if first := min(filter(None, times), default=None):
-        jobs.enqueue(locked.tx, jobs.Kind.TIMER, review_id, due_at=first)
+        jobs.enqueue(
+            locked.tx, jobs.Kind.TIMER, review_id, tenant=locked.workflow.tenant, due_at=first
+        )
 
 
 def _preview_so_far(

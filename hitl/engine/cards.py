@@ -12,12 +12,12 @@ _IS_POSTED = sa.exists().where(SlackPostRow.review_id == sa.bindparam("key"))
 
 
 def show(locked: Locked, review_id: str) -> None:
-    jobs.enqueue(locked.tx, jobs.Kind.CARD, review_id)
+    jobs.enqueue(locked.tx, jobs.Kind.CARD, review_id, tenant=locked.workflow.tenant)
 
 
 def redraw(locked: Locked, review_id: str) -> None:
     """For a review that asks nothing more: only a card that is, or is being, posted needs it."""
-    jobs.enqueue_if(locked.tx, jobs.Kind.CARD, review_id, _IS_POSTED)
+    jobs.enqueue_if(locked.tx, jobs.Kind.CARD, review_id, _IS_POSTED, tenant=locked.workflow.tenant)
 
 
 def refresh(locked: Locked, call: CallRow) -> None:

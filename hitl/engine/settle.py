@@ -43,12 +43,13 @@ def settle(
         if status is not locked.workflow.status:
             locked.workflow = workflows.move(locked.tx, locked.workflow, status)
             locked.record(event, status=status)
+    key, tenant = str(locked.workflow.key), locked.workflow.tenant
     if kind := _JOBS.get(next_up.step):
-        jobs.ensure(locked.tx, kind, str(locked.workflow.key), due_at=not_before)
+        jobs.ensure(locked.tx, kind, key, tenant=tenant, due_at=not_before)
     elif next_up.call and next_up.call.status is CallStatus.STARTED:
         # The runner's own job, unless that was withdrawn. It wakes when the result is overdue.
         overdue_at = next_up.call.deadline and next_up.call.deadline + locked.engine.grace
-        jobs.ensure(locked.tx, jobs.Kind.RUN_CALL, str(locked.workflow.key), due_at=overdue_at)
+        jobs.ensure(locked.tx, jobs.Kind.RUN_CALL, key, tenant=tenant, due_at=overdue_at)
     return next_up.step
 
 

@@ -77,12 +77,12 @@ def _nudge(
         groups = {each.escalate_to for each in reviews.requirements_of(review) if each.escalate_to}
         locked.record(Event(f"{subject}.escalated"), review, groups=sorted(groups))
         jobs.drop(tx, review.review_id, jobs.Kind.REMINDER)
-        jobs.enqueue(tx, jobs.Kind.ESCALATION, review.review_id)
+        jobs.enqueue(tx, jobs.Kind.ESCALATION, review.review_id, tenant=review.tenant)
         return reviews.change_if_open(
             tx, table, review, remind_at=None, escalate_at=None, **escalation
         )
     if review.remind_at and review.remind_at <= tx.now:
         locked.record(Event(f"{subject}.reminded"), review)
-        jobs.enqueue(tx, jobs.Kind.REMINDER, review.review_id)
+        jobs.enqueue(tx, jobs.Kind.REMINDER, review.review_id, tenant=review.tenant)
         review = reviews.change_if_open(tx, table, review, remind_at=None)
     return review

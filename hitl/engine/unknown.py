@@ -24,7 +24,7 @@ def lose_track(
     cards.refresh(locked, call)
     tool = locked.engine.tool(locked.workflow, call.tool)
     if reconcile and tool and tool.has(Part.RECONCILE):
-        jobs.enqueue(locked.tx, jobs.Kind.RECONCILE, call.call_id)
+        jobs.enqueue(locked.tx, jobs.Kind.RECONCILE, call.call_id, tenant=call.tenant)
         return call
     return ask_reviewers(locked, call, cause)
 

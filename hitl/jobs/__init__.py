@@ -1,5 +1,6 @@
 """Rows that say what work is due, and when. Redis only rings the bell for them."""
 
+from hitl.jobs.crowds import LANES, Lane, crowding
 from hitl.jobs.kinds import ADVANCING, Kind, Queue
 from hitl.jobs.leases import (
     MAX_DELAYS,
@@ -29,14 +30,17 @@ from hitl.jobs.queueing import (
 
 __all__ = [
     "ADVANCING",
+    "LANES",
     "MAX_DELAYS",
     "MAX_FAILURES",
     "Kind",
+    "Lane",
     "LeaseLost",
     "Postponed",
     "Queue",
     "check",
     "claim",
+    "crowding",
     "drop",
     "drop_advancing",
     "enqueue",

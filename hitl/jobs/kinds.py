@@ -65,3 +65,4 @@ _PRIORITIES = {
     Kind.COPY_SEALS: 4,
     Kind.WEBHOOK: 5,
 }
+PRIORITIES = max(_PRIORITIES.values()) + 1

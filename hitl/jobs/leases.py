@@ -10,7 +10,7 @@ from hitl.errors import HitlError
 from hitl.jobs.kinds import Kind
 from hitl.jobs.queueing import FRESH
 from hitl.store.tables import NOW, JobRow
-from hitl.store.tx import Tx
+from hitl.store.tx import Ring, Tx
 
 MAX_FAILURES = 5
 MAX_DELAYS = 60
@@ -106,7 +106,7 @@ def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> None:
     if tx.value(given_back.returning(JobRow.job_id)) is None:
         raise LeaseLost
     if not delay:
-        tx.rings.append((job.job_id, job.kind))
+        tx.rings.append(Ring(job.job_id, job.kind))
 
 
 def postpone(tx: Tx, job: JobRow, why: Postponed) -> None:

@@ -8,16 +8,20 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.sql.dml import ReturningInsert
 
+from hitl.jobs.crowds import CROWD, JOINS_A_CROWD, Lane, crowding
 from hitl.jobs.kinds import ADVANCING, Kind
 from hitl.store.tables import NOW, JobRow
-from hitl.store.tx import Tx
+from hitl.store.tx import Ring, Tx
 
 FRESH = {"rings": 0, "delays": 0, "failures": 0, "error": None, "failed_at": None}
 
+_IS_CROWDED = sa.func.coalesce(
+    JobRow.tenant == sa.any_(sa.bindparam("crowding", type_=sa.ARRAY(sa.Text))), False
+)
 _OVERDUE = (
     sa.select(JobRow.job_id)
     .where(JobRow.kind == sa.bindparam("of_kind"), JobRow.ring_at <= NOW)
-    .where(JobRow.failed_at.is_(None))
+    .where(JobRow.failed_at.is_(None), sa.bindparam("behind", type_=sa.Boolean) == _IS_CROWDED)
     .order_by(JobRow.ring_at)
     .limit(sa.bindparam("most"))
     .with_for_update(skip_locked=True)
@@ -29,9 +33,10 @@ _RING_OVERDUE = (
     sa.update(JobRow)
     .where(JobRow.job_id == _OVERDUE.c.job_id)
     .values(ring_at=NOW + _BACK_OFF, rings=JobRow.rings + 1)
-    .returning(JobRow.job_id)
+    .returning(JobRow)
 )
 _NEW = insert(JobRow)
+_PLACE = JobRow.job_id, JOINS_A_CROWD.label("is_behind")
 _MERGING = {
     "again": JobRow.leased_until.is_not(None),
     "due_at": sa.func.least(JobRow.due_at, _NEW.excluded.due_at),
@@ -44,28 +49,32 @@ _MERGING = {
     },
 }
 _ENQUEUE = _NEW.on_conflict_do_update(index_elements=["kind", "key"], set_=_MERGING).returning(
-    JobRow.job_id
+    *_PLACE
 )
-_ENSURE = _NEW.on_conflict_do_nothing().returning(JobRow.job_id)
+_ENSURE = _NEW.on_conflict_do_nothing().returning(*_PLACE)
 _DROP = sa.delete(JobRow).where(
     JobRow.kind == sa.any_(sa.bindparam("kinds", type_=sa.ARRAY(sa.Text))),
     JobRow.key == sa.bindparam("key"),
 )
 
 
-def enqueue(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> None:
+def enqueue(
+    tx: Tx, kind: Kind, key: str, *, tenant: str | None = None, due_at: datetime | None = None
+) -> None:
     """Merges with an equal job. If that one is running it runs once more; if failed, afresh."""
-    _ring_if_due(tx, tx.value(_ENQUEUE, **_new_job(tx, kind, key, due_at)), kind, due_at)
+    _add(tx, _ENQUEUE, kind, key, tenant, due_at or tx.now)
 
 
-def ensure(tx: Tx, kind: Kind, key: str, *, due_at: datetime | None = None) -> None:
+def ensure(
+    tx: Tx, kind: Kind, key: str, *, tenant: str | None = None, due_at: datetime | None = None
+) -> None:
     """Leaves an equal job as it is, with its lease and its back-off."""
-    _ring_if_due(tx, tx.value(_ENSURE, **_new_job(tx, kind, key, due_at)), kind, due_at)
+    _add(tx, _ENSURE, kind, key, tenant, due_at or tx.now)
 
 
-def enqueue_if(tx: Tx, kind: Kind, key: str, wanted: sa.Exists) -> None:
+def enqueue_if(tx: Tx, kind: Kind, key: str, wanted: sa.Exists, *, tenant: str) -> None:
     """Like `enqueue`, if `wanted` holds for the bound `key`, or an equal job has yet to finish."""
-    _ring_if_due(tx, tx.value(_enqueuing_if(wanted), **_new_job(tx, kind, key, None)), kind, None)
+    _add(tx, _enqueuing_if(wanted), kind, key, tenant, tx.now)
 
 
 def drop(tx: Tx, key: str, *kinds: Kind) -> None:
@@ -85,7 +94,10 @@ def wake(tx: Tx, *conditions: sa.ColumnElement[bool]) -> int:
         .values(due_at=NOW, ring_at=NOW + tx.ring_after, **FRESH)
         .returning(JobRow)
     )
-    tx.rings += [(job.job_id, job.kind) for job in woken]
+    crowds = crowding(tx) if len(woken) > CROWD else {}
+    tx.rings += [
+        Ring(job.job_id, job.kind, job.tenant in crowds.get(job.kind, ())) for job in woken
+    ]
     return len(woken)
 
 
@@ -93,32 +105,35 @@ def failed(tx: Tx) -> list[JobRow]:
     return tx.all(sa.select(JobRow).where(JobRow.failed_at.is_not(None)).order_by(JobRow.job_id))
 
 
-def ring_overdue(tx: Tx, kind: Kind, limit: int) -> int:
-    """Rings for timers that fell due, leases that lapsed, and jobs that no worker took."""
-    values = {"of_kind": kind, "most": limit, "step": tx.ring_after}
-    rung = tx.execute(_RING_OVERDUE, values).scalars()
-    rings = [(job_id, kind.value) for job_id in sorted(rung)]
+def ring_overdue(tx: Tx, lane: Lane, crowds: list[str], limit: int) -> int:
+    """Rings for timers that fell due, leases that lapsed, and jobs that no worker took.
+
+    `crowds` are the tenants whose jobs of this kind belong behind.
+    """
+    if lane.is_behind and not crowds:
+        return 0
+    which = {"of_kind": lane.kind, "behind": lane.is_behind, "crowding": crowds}
+    rung = tx.all(_RING_OVERDUE, **which, most=limit, step=tx.ring_after)
+    rings = [Ring(job_id, *lane) for job_id in sorted(job.job_id for job in rung)]
     tx.rings += rings
     return len(rings)
 
 
 @cache
-def _enqueuing_if(wanted: sa.Exists) -> ReturningInsert[int]:
-    names = ("kind", "key", "due_at", "ring_at")
+def _enqueuing_if(wanted: sa.Exists) -> ReturningInsert[int, bool]:
+    names = ("kind", "key", "tenant", "due_at", "ring_at")
     new = {name: sa.bindparam(name, type_=getattr(JobRow, name).type) for name in names}
     unfinished = sa.exists().where(JobRow.kind == new["kind"], JobRow.key == new["key"])
     return _ENQUEUE.from_select(names, sa.select(*new.values()).where(wanted | unfinished))
 
 
-def _new_job(tx: Tx, kind: Kind, key: str, due_at: datetime | None) -> dict[str, Any]:
-    return {
-        "kind": kind,
-        "key": key,
-        "due_at": due_at or tx.now,
-        "ring_at": due_at if due_at and due_at > tx.now else tx.now + tx.ring_after,
-    }
-
-
-def _ring_if_due(tx: Tx, job_id: int | None, kind: Kind, due_at: datetime | None) -> None:
-    if job_id is not None and (due_at is None or due_at <= tx.now):
-        tx.rings.append((job_id, kind))
+def _add(
+    tx: Tx, statement: Any, kind: Kind, key: str, tenant: str | None, due_at: datetime
+) -> None:
+    is_due = due_at <= tx.now
+    ring_at = tx.now + tx.ring_after if is_due else due_at
+    job = {"kind": kind, "key": key, "tenant": tenant, "due_at": due_at, "ring_at": ring_at}
+    if not is_due:
+        tx.tell(statement, **job, of_kind=kind, whose=None)
+    elif added := tx.first(statement, **job, of_kind=kind, whose=tenant):
+        tx.rings.append(Ring(added.job_id, kind, added.is_behind))

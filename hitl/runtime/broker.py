@@ -16,7 +16,8 @@ from celery import Celery
 from kombu import Connection
 
 from hitl.errors import ConfigError, HitlError
-from hitl.jobs import Kind, Queue
+from hitl.jobs import LANES, Kind, Lane, Queue
+from hitl.store.tx import Ring
 from hitl.telemetry import log
 
 TASK = "hitl.run_job"
@@ -25,7 +26,7 @@ _PATIENCE_SECONDS = 0.5
 _REST_SECONDS = 1.0
 _TRANSPORT = {
     "global_keyprefix": "hitl:",
-    "priority_steps": sorted({kind.priority for kind in Kind}),
+    "priority_steps": sorted({lane.priority for lane in LANES}),
     "sep": ":",
 }
 
@@ -77,18 +78,19 @@ class Broker:
         self._app.conf.update(broker_pool_acquire_timeout=_PATIENCE_SECONDS, broker_pool_limit=64)
         self._resting_until = 0.0
 
-    def ring(self, rings: list[tuple[int, str]]) -> None:
+    def ring(self, rings: list[Ring]) -> None:
         """After a failure it rests, so that a frozen Redis slows few requests."""
         if time.monotonic() < self._resting_until:
             return
-        messages: dict[Kind, list[str]] = defaultdict(list)
-        for job_id, name in dict(rings).items():
-            messages[Kind(name)].append(_message(job_id, Kind(name)))
+        messages: dict[Lane, list[str]] = defaultdict(list)
+        for job_id, kind, is_behind in {ring.job_id: ring for ring in rings}.values():
+            lane = Lane(Kind(kind), is_behind)
+            messages[lane].append(_message(job_id, lane))
         try:
             with self._channel() as channel:
                 # An approved tool should not wait for its card's update to be published.
-                for kind in sorted(messages, key=attrgetter("priority")):
-                    channel.client.lpush(_list_of(channel, kind), *messages[kind])
+                for lane in sorted(messages, key=attrgetter("priority")):
+                    channel.client.lpush(_list_of(channel, lane), *messages[lane])
         except Exception as error:  # The commit stands whatever happened here.
             self._resting_until = time.monotonic() + _REST_SECONDS
             log.warning("redis.unreachable", error=str(error), remedy="The sweep will republish.")
@@ -98,16 +100,16 @@ class Broker:
         with suppress(BrokerUnavailable):
             self.depths()
 
-    def depths(self) -> dict[Kind, int]:
-        """How many messages wait in the list that each kind of job joins."""
+    def depths(self) -> dict[Lane, int]:
+        """How many messages wait in each lane's list."""
         try:
             with self._channel() as channel:
-                lists = {kind: _list_of(channel, kind) for kind in Kind}
+                lists = {lane: _list_of(channel, lane) for lane in LANES}
                 lengths = {name: channel.client.llen(name) for name in set(lists.values())}
         except Exception as error:
             raise BrokerUnavailable(f"Redis did not answer: {error}") from error
         self._resting_until = 0.0  # Or the sweep would back off from jobs that it never published.
-        return {kind: lengths[name] for kind, name in lists.items()}
+        return {lane: lengths[name] for lane, name in lists.items()}
 
     @contextmanager
     def _channel(self) -> Iterator[Any]:
@@ -115,23 +117,23 @@ class Broker:
             yield cast(Any, connection).default_channel
 
 
-def _list_of(channel: Any, kind: Kind) -> str:
-    return str(channel._q_for_pri(queue_name(kind.queue), kind.priority))
+def _list_of(channel: Any, lane: Lane) -> str:
+    return str(channel._q_for_pri(queue_name(lane.kind.queue), lane.priority))
 
 
-def _message(job_id: int, kind: Kind) -> str:
+def _message(job_id: int, lane: Lane) -> str:
     """Celery's task message, version 2. `send_task` takes ten times as long to make one."""
     tag = str(uuid.uuid4())
     return json.dumps(
         {
-            "body": json.dumps([[job_id, kind], {}, {}]),
+            "body": json.dumps([[job_id, lane.kind], {}, {}]),
             "content-type": "application/json",
             "content-encoding": "utf-8",
             "headers": {"lang": "py", "task": TASK, "id": tag, "ignore_result": True},
             "properties": {
                 "delivery_tag": tag,
-                "delivery_info": {"exchange": "", "routing_key": queue_name(kind.queue)},
-                "priority": kind.priority,
+                "delivery_info": {"exchange": "", "routing_key": queue_name(lane.kind.queue)},
+                "priority": lane.priority,
             },
         }
     )

@@ -25,17 +25,18 @@ BATCH = 500
 _LAPSES = 100
 
 
-def sweep(engine: Engine, depths: Mapping[jobs.Kind, int]) -> int:
-    """Rings for the kinds in `depths` whose lists have room. Returns how many it rang for."""
+def sweep(engine: Engine, depths: Mapping[jobs.Lane, int]) -> int:
+    """Rings for the lanes in `depths` whose lists have room. Returns how many it rang for."""
     _end_overdue_calls(engine)
     with engine.database.transaction() as tx:
         rotations.schedule(tx, engine.policies)
         batching.schedule(tx)
         rung: Counter[tuple[jobs.Queue, int]] = Counter()
-        for kind, depth in depths.items():
-            shared_list = kind.queue, kind.priority
+        crowds = jobs.crowding(tx)
+        for lane, depth in depths.items():
+            shared_list = lane.kind.queue, lane.priority
             if (room := BATCH - depth - rung[shared_list]) > 0:
-                rung[shared_list] += jobs.ring_overdue(tx, kind, room)
+                rung[shared_list] += jobs.ring_overdue(tx, lane, crowds.get(lane.kind, []), room)
         return rung.total()
 
 

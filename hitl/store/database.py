@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from hitl.errors import ConfigError, DatabaseUnavailable
 from hitl.store.compiled import Statement
 from hitl.store.tables import NOW
-from hitl.store.tx import Tx
+from hitl.store.tx import Ring, Tx
 from hitl.store.wire import TIMEOUTS, Wire
 
-Doorbell = Callable[[list[tuple[int, str]]], None]
+Doorbell = Callable[[list[Ring]], None]
 """Tells workers the ids and kinds of due jobs. It may fail, silently and quickly."""
 
 DEFAULT_LEASE = timedelta(seconds=30)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import sqlalchemy as sa
 from sqlalchemy.sql.selectable import TypedReturnsRows
@@ -23,13 +23,21 @@ T = TypeVar("T")
 _MOST_ROWS_AT_ONCE = 4
 
 
+class Ring(NamedTuple):
+    """Tells the workers of a job, once its transaction has committed."""
+
+    job_id: int
+    kind: str
+    is_behind: bool = False
+
+
 class Tx:
     def __init__(self, wire: Wire, now: datetime, ring_after: timedelta) -> None:
         self.now = now
         """The database's clock as the transaction began."""
         self.ring_after = ring_after
         self.execute = wire.execute
-        self.rings: list[tuple[int, str]] = []
+        self.rings: list[Ring] = []
         self.before_commit: list[Callable[[], None]] = []
         self.turn: dict[str, CallRow] = {}
         """Kept by `calls.records`."""

@@ -43,7 +43,7 @@ def test_a_release_rings_for_the_held_calls(cli, shop):
     shop.ask(order_id="A", cents=1)
     with redis() as server:
         cli("release", REDIS_URL=server.url)
-        assert Broker(server.url).depths()[jobs.Kind.RUN_CALL] == 1
+        assert Broker(server.url).depths()[jobs.Lane(jobs.Kind.RUN_CALL)] == 1
 
 
 def test_a_release_stands_while_redis_is_frozen(cli, shop, frozen):

@@ -17,7 +17,7 @@ from hitl.engine.decide import decide
 from hitl.engine.recover import recover
 from hitl.engine.resolve import resolve
 from hitl.engine.runs import uptime
-from hitl.jobs import Kind
+from hitl.jobs import LANES, Kind
 from hitl.loop import Reply
 from hitl.policy import Policies
 from hitl.runtime.execution import execute
@@ -45,13 +45,14 @@ class Rig:
     def __init__(self, url, folder, bank=None):
         self.bank = bank or Bank()
         self.queue = []
+        self.rung = []
         self.told = []
         """The kind of each job that reached the channel."""
         self.tasks = []
         self.model = self.follow_script
         self.channel = lambda job: LogChannel(self.engine)(job)
         self.on_start = lambda run: None
-        self.database = SteppedDatabase(url, doorbell=self.queue.extend)
+        self.database = SteppedDatabase(url, doorbell=self._hear)
         # Reads and the clock, which must not count as a task's steps.
         self._observer = sa.create_engine(self.database.engine.url, isolation_level="AUTOCOMMIT")
         self._policy = folder / "policy.toml"
@@ -60,6 +61,10 @@ class Rig:
         self.engine = Engine(self.database, self.bank.app(), policies, timedelta(seconds=LEASE))
         self.now = datetime(2027, 3, 2, 10, tzinfo=UTC)
         self.pass_time(0)
+
+    def _hear(self, rings):
+        self.rung += rings
+        self.queue += [(ring.job_id, ring.kind) for ring in rings]
 
     def close(self):
         for task in self.tasks:
@@ -103,7 +108,7 @@ class Rig:
         )
 
     def sweep(self):
-        return sweep(self.engine, dict.fromkeys(Kind, 0))
+        return sweep(self.engine, dict.fromkeys(LANES, 0))
 
     def advance(self, *spans):
         """After each span of seconds there is a sweep, and every job that is published runs."""

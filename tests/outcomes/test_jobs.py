@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.errors import DatabaseUnavailable
-from hitl.jobs import Kind
+from hitl.jobs import Kind, Lane
 from hitl.runtime.sweep import BATCH, sweep
 from hitl.workflows.records import Which
 from tests.outcomes.bank import SMALL
@@ -167,8 +167,8 @@ def test_the_sweep_republishes_the_oldest_first_and_not_into_a_deep_queue(rig, d
     a, b, c, timer = rig.queue
     rig.queue.clear()
     rig.pass_time(LEASE)
-    sweep(rig.engine, {Kind.CARD: BATCH, Kind.TIMER: 0})
-    sweep(rig.engine, {Kind.CARD: BATCH - 2})
+    sweep(rig.engine, {Lane(Kind.CARD): BATCH, Lane(Kind.TIMER): 0})
+    sweep(rig.engine, {Lane(Kind.CARD): BATCH - 2})
     assert rig.queue == [timer, a, b]
     rig.sweep()
     assert rig.queue[3:] == [c]

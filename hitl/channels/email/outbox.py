@@ -57,7 +57,7 @@ def add(
         for mail in tx.all(
             insert(MailRow).values(rows).on_conflict_do_nothing().returning(MailRow)
         ):
-            jobs.enqueue(tx, jobs.Kind.MAIL, mail.mail_id)
+            jobs.enqueue(tx, jobs.Kind.MAIL, mail.mail_id, tenant=tenant)
 
 
 def get(tx: Tx, mail_id: str) -> MailRow:

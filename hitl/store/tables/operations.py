@@ -16,6 +16,13 @@ class JobRow(Row):
         sa.UniqueConstraint("kind", "key"),
         sa.Index(None, "kind", "ring_at", **only("failed_at IS NULL")),
         sa.Index("jobs_due", "due_at", **only("failed_at IS NULL")),
+        sa.Index(
+            "jobs_waiting",
+            "tenant",
+            "kind",
+            "due_at",
+            **only("failed_at IS NULL AND leased_until IS NULL"),
+        ),
         sa.Index("jobs_failed", "failed_at", **only("failed_at IS NOT NULL")),
         sa.Index(
             "jobs_one_advancing", "key", unique=True, **only("kind IN ('ask_model', 'run_call')")
@@ -25,6 +32,7 @@ class JobRow(Row):
     job_id: Mapped[Serial] = mapped_column(primary_key=True)
     kind: Mapped[str]
     key: Mapped[str] = mapped_column(comment="What it is about. Equal jobs merge.")
+    tenant: Mapped[str | None] = mapped_column(comment="With none, it never waits behind others.")
     due_at: Mapped[datetime]
     ring_at: Mapped[datetime] = mapped_column(comment="When the sweep should publish it.")
     rings: Mapped[Counter] = mapped_column(comment="Sweeps that published it to no effect.")

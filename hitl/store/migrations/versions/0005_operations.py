@@ -34,6 +34,7 @@ def upgrade() -> None:
         sa.Column("job_id", sa.BigInteger(), sa.Identity(always=True), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False, comment="What it is about. Equal jobs merge."),
+        sa.Column("tenant", sa.Text(), comment="With none, it never waits behind others."),
         sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column(
             "ring_at",
@@ -96,6 +97,13 @@ def upgrade() -> None:
         unique=False,
         schema="hitl",
         postgresql_where=sa.text("failed_at IS NULL"),
+    )
+    op.create_index(
+        "jobs_waiting",
+        "jobs",
+        ["tenant", "kind", "due_at"],
+        schema="hitl",
+        postgresql_where=sa.text("failed_at IS NULL AND leased_until IS NULL"),
     )
     op.create_index(
         "jobs_one_advancing",

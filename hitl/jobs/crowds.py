@@ -1,0 +1,50 @@
+"""A tenant with a crowd of jobs waiting has them rung behind everybody else's."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hitl.jobs.kinds import PRIORITIES, Kind
+from hitl.store.tables import NOW, JobRow
+from hitl.store.tx import Tx
+
+CROWD = 10
+"""Of one kind. So another tenant's job waits for about this many, however great the flood."""
+
+_other = sa.alias(JobRow.__table__).c
+_WAITS = sa.and_(_other.due_at <= NOW, _other.leased_until.is_(None), _other.failed_at.is_(None))
+_CROWDS = (
+    sa.select(_other.kind, _other.tenant)
+    .where(_WAITS, _other.tenant.is_not(None))
+    .group_by(_other.kind, _other.tenant)
+    .having(sa.func.count() > sa.bindparam("most"))
+)
+JOINS_A_CROWD = (
+    sa.select(_other.due_at)
+    .where(_WAITS, _other.kind == sa.bindparam("of_kind"), _other.tenant == sa.bindparam("whose"))
+    .offset(CROWD - 1)
+    .exists()
+)
+
+
+class Lane(NamedTuple):
+    """Where a job is rung. Lanes with the same queue and priority share a list."""
+
+    kind: Kind
+    is_behind: bool = False
+
+    @property
+    def priority(self) -> int:
+        return self.kind.priority + PRIORITIES * self.is_behind
+
+
+LANES = [Lane(kind, is_behind) for is_behind in (False, True) for kind in Kind]
+
+
+def crowding(tx: Tx) -> dict[str, list[str]]:
+    """The tenants that have a crowd of each kind."""
+    tenants = defaultdict(list)
+    for kind, tenant in tx.execute(_CROWDS, {"most": CROWD}):
+        tenants[kind].append(tenant)
+    return tenants

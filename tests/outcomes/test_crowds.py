@@ -1,0 +1,67 @@
+"""One tenant's flood does not hold up another's jobs."""
+
+from datetime import timedelta
+
+from hitl import jobs
+from hitl.jobs import LANES, Kind, Lane
+from hitl.jobs.crowds import CROWD
+from hitl.runtime.sweep import BATCH, sweep
+from tests.outcomes.bank import SMALL
+from tests.outcomes.rig import LEASE
+
+
+def flood(rig, kind=Kind.CARD, tenant="loud", **options):
+    with rig.database.transaction() as tx:
+        for key in range(CROWD + 2):
+            jobs.enqueue(tx, kind, f"{tenant} {key}", tenant=tenant, **options)
+
+
+def behind(rig):
+    rung = [ring.is_behind for ring in rig.rung]
+    rig.rung.clear()
+    return rung
+
+
+def test_a_flood_of_workflows_waits_behind_another_tenants(rig):
+    for _ in range(CROWD + 1):
+        rig.start(("pay", SMALL), tenant="loud")
+    rig.start(("pay", SMALL))
+    assert behind(rig) == [False] * CROWD + [True, False]
+
+    rig.work()
+    behind(rig)
+    rig.start(("pay", SMALL), tenant="loud")
+    assert behind(rig) == [False]
+
+
+def test_jobs_that_are_not_due_or_are_no_tenants_make_no_crowd(rig):
+    flood(rig, Kind.TIMER, due_at=rig.now + timedelta(hours=1))
+    flood(rig, Kind.CLICK, tenant=None)
+    with rig.database.transaction() as tx:
+        jobs.enqueue(tx, Kind.TIMER, "now", tenant="loud")
+    assert not any(behind(rig))
+
+    rig.pass_time(LEASE)
+    assert rig.sweep() == CROWD + 3
+    assert not any(behind(rig))
+
+
+def test_the_sweep_keeps_a_crowd_behind_and_a_full_list_of_it_delays_nobody(rig):
+    soon = rig.now + timedelta(minutes=1)
+    flood(rig, Kind.TIMER, due_at=soon)
+    with rig.database.transaction() as tx:
+        jobs.enqueue(tx, Kind.TIMER, "quiet", tenant="default", due_at=soon + timedelta(seconds=1))
+    rig.pass_time(61)
+
+    sweep(rig.engine, dict.fromkeys(LANES, 0) | {Lane(Kind.TIMER, is_behind=True): BATCH})
+    assert behind(rig) == [False]
+    rig.sweep()
+    assert behind(rig) == [True] * (CROWD + 2)
+
+
+def test_many_jobs_woken_at_once_are_a_crowd(rig):
+    flood(rig, due_at=rig.now + timedelta(hours=1))
+    with rig.database.transaction() as tx:
+        jobs.enqueue(tx, Kind.CARD, "quiet", tenant="default", due_at=rig.now + timedelta(hours=1))
+        jobs.wake(tx)
+    assert sorted(behind(rig)) == [False] + [True] * (CROWD + 2)
