@@ -1,7 +1,5 @@
 """A long history and many paused workflows, made quickly."""
 
-import time
-
 import sqlalchemy as sa
 
 from hitl.reports.metrics.counting import count
@@ -29,10 +27,8 @@ class Deployment:
         self.copy("finished", -(-missing // self.events(workflow_id="finished")))
         with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as bare:
             bare.exec_driver_sql("VACUUM ANALYZE")  # As autovacuum would, over such a history.
-        began = time.perf_counter()
         while self.count():
             pass
-        self.events_a_second = self.events() / (time.perf_counter() - began)
         assert Reading(self.scrape()).value("approvals_pending") == paused
 
     def events(self, **which):

@@ -1,4 +1,4 @@
-"""By rows read, which no busy machine can change. benchmarks/metrics.py has the times."""
+"""By rows read, which no busy machine can change. `scripts/growth size` has the times."""
 
 from contextlib import contextmanager
 

@@ -63,9 +63,11 @@ class Cluster:
         return self._start(CeleryTestNode, ["web"], lambda process: self._answers())
 
     def worker(self, queues="control,tools,model", concurrency=2):
+        """With `concurrency=None`, each queue has its default slots."""
+        slots = ["--concurrency", str(concurrency)] if concurrency else []
         return self._start(
             CeleryTestWorker,
-            ["worker", "--queues", queues, "--concurrency", str(concurrency)],
+            ["worker", "--queues", queues, *slots],
             lambda process: process.logs().count("worker.ready") > queues.count(","),
         )
 
