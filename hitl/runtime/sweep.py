@@ -19,7 +19,7 @@ from hitl.reports import firing, weekly
 from hitl.telemetry import log
 from hitl.upkeep import heartbeats, rotations
 
-BATCH = 500
+BATCH = 1000
 """The sweep fills no list in Redis beyond this."""
 # Timers wait behind these. A claim refuses a lapsed call whether or not it has been swept.
 _LAPSES = 100

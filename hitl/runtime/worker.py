@@ -1,8 +1,9 @@
 """Does one job. A task may arrive twice, late or never, so the job's row decides."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -31,6 +32,9 @@ from hitl.upkeep import copying, rotations
 # A result exists only in this process, so it waits out a database restart or failover.
 _REPORT_FOR_SECONDS = 300
 _TRY_EVERY_SECONDS = 0.5
+# Timers fall due in thousands, and a click would share the interpreter with each that was running.
+_timers_turn = threading.Lock()
+_TIMERS_PATIENCE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Worker:
     def run(self, job_id: int, kind: Kind, *, patience: float = 0) -> None:
         """`patience` is how many seconds to go on trying for, if the database is out of reach."""
         give_up_at = time.monotonic() + patience
-        with _working_on(job_id, kind):
+        with _working_on(job_id, kind), _in_turn() if kind is Kind.TIMER else nullcontext():
             while True:
                 try:
                     return self._run(job_id, kind)
@@ -208,6 +212,17 @@ def _working_on(job_id: int, kind: Kind) -> Iterator[None]:
         log.warning("job.interrupted", error=str(error), remedy="The sweep will republish it.")
     finally:
         clear_contextvars()
+
+
+@contextmanager
+def _in_turn() -> Iterator[None]:
+    """One that is stuck, as on a workflow's lock, is not waited for."""
+    is_ours = _timers_turn.acquire(timeout=_TIMERS_PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        if is_ours:
+            _timers_turn.release()
 
 
 def _describe(error: Exception) -> str:

@@ -71,6 +71,18 @@ def test_pages_leave_nothing_out_and_keep_the_filters(office, ana, monkeypatch):
     assert [ana.listed("/history", page=page) for page in (1, 2)] == [asked[:0:-1], asked[:1]]
 
 
+def test_a_long_list_is_not_counted_to_its_end_but_can_be_read_to_it(office, ana, monkeypatch):
+    monkeypatch.setattr(inbox, "PAGE", 1)
+    monkeypatch.setattr(inbox, "COUNTED", 2)
+    asked = [office.ask(mail()) for _ in range(4)]
+
+    first = ana.get("/approvals")
+    assert "2+ waiting for you" in first and "Page 1 of" not in first
+    assert [ana.listed(page=page) for page in range(1, 5)] == [[each] for each in asked]
+    assert 'rel="next"' in ana.get("/approvals", page=3).html
+    assert "Page 4 of 4" in ana.get("/approvals", page=4)
+
+
 def test_search_takes_words_literally_and_in_any_case(office, ana):
     odd = office.ask(mail("Grüße, 100% off", 'Say "hi"\0 to C:\\temp'), requested_by="dana@x.org")
     plain = office.ask(refund(), input="The parcel was late")

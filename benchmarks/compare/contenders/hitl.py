@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import zstandard
-from pytest_celery import CeleryTestWorker
 
 from benchmarks.compare import apps, conversation, pool
 from benchmarks.compare.contender import Contender
@@ -52,16 +51,6 @@ reviewers = "slack"
 """
 
 
-class _Deployment(Cluster):
-    def default_worker(self):
-        """With as many slots as `hitl worker` gives each queue."""
-        return self._start(
-            CeleryTestWorker,
-            ["worker", "--queues", "control,tools"],
-            lambda process: process.logs().count("worker.ready") == 2,
-        )
-
-
 class Hitl(Contender):
     title = "hitl"
     setup = (
@@ -80,14 +69,14 @@ class Hitl(Contender):
         self._clicker = self._slack.add_user(_REVIEWER)
         env = {"PYTHONPATH": str(ROOT), "HITL_AUDIT_KEY": secrets.token_hex(32)}
         env |= claude.env | self._slack.env
-        self._cluster = cluster = _Deployment(stage.stack, stage.folder, stage.database_url, env)
+        self._cluster = cluster = Cluster(stage.stack, stage.folder, stage.database_url, env)
         for setting in ("HITL_SWEEP_SECONDS", "HITL_LEASE_SECONDS", "WEB_CONCURRENCY"):
             del cluster.env[setting]
         cluster.cold = True
         cluster.use_app(Path(apps.__file__).with_name("hitl.py"))
         (stage.folder / "policy.toml").write_text(_POLICY)
         schema.migrate(cluster.database)
-        nodes = cluster.web(), cluster.default_worker(), cluster.beat()
+        nodes = cluster.web(), cluster.worker("control,tools", None), cluster.beat()
         self._model_worker = cluster.worker("model", 4)
         for node in cluster.nodes:
             node.container.ready()

@@ -15,7 +15,7 @@ from benchmarks.growth.deployment import API, deployed
 from benchmarks.growth.figures import Figure, ratio
 from benchmarks.growth.script import ADMIN, BYSTANDER, REVIEWER
 from hitl.engine import Engine
-from hitl.jobs import Kind
+from hitl.jobs import LANES
 from hitl.reports.metrics import counting
 from hitl.runtime.sweep import sweep
 from hitl.store.database import DEFAULT_LEASE
@@ -66,7 +66,7 @@ class _Filled:
         return self._get(path, self.deployment.bearer(role, email))
 
     def sweep(self):
-        return _seconds(sweep, self._engine, dict.fromkeys(Kind, 0))
+        return _seconds(sweep, self._engine, dict.fromkeys(LANES, 0))
 
     def count(self, new=0):
         self._pool.add(new)

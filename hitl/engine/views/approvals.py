@@ -50,7 +50,8 @@ def approvals(
         )
     if reviewer and status is ApprovalStatus.PENDING:
         theirs = DecisionRow.approval_id == ApprovalRow.review_id, DecisionRow.approver == reviewer
-        chosen = chosen.where(~sa.exists().where(*theirs))
+        # `closed_at` says no more than the status, but is what the index of deciders goes by.
+        chosen = chosen.where(ApprovalRow.closed_at.is_(None), ~sa.exists().where(*theirs))
     rows, cursor = window.read(tx, chosen, ApprovalRow.seq, newest_first=True)
     return Page(items=approvals_of(tx, members, rows), next=cursor)
 

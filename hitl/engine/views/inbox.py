@@ -15,6 +15,8 @@ from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
 from hitl.store.tx import Tx
 
 PAGE = 25
+COUNTED = 1000
+"""Beyond this many, counting them would cost more than the page."""
 BOTH: tuple[ReviewTable, ...] = (ApprovalRow, ResolutionRow)
 
 
@@ -34,26 +36,30 @@ class Listing:
     entries: list[Entry]
     has_more: bool
     total: int | None = None
+    is_cut: bool = False
+    """There are more than `total`."""
 
     @property
     def pages(self) -> int | None:
-        return self.total and -(-self.total // PAGE)
+        return None if self.is_cut else self.total and -(-self.total // PAGE)
 
 
 def pending(tx: Tx, viewer: Viewer, wanted: Filter) -> Listing:
     """Unknown outcomes first, oldest first, since they never expire. Then by time left."""
-    parts = []
+    parts, most = [], max(COUNTED, wanted.page * PAGE)
     for table in wanted.tables:
         due = ApprovalRow.expires_at if table is ApprovalRow else table.created_at
         chosen = _matching(table, wanted, due.label("at"), sa.literal(table is ApprovalRow))
         whose = _awaiting(viewer, table, tx.now) if wanted.mine else viewer.sees(table)
-        parts.append(chosen.where(_is_open(table), whose))
+        soonest = chosen.where(_is_open(table), whose).order_by(due, table.review_id)
+        parts.append(soonest.limit(most + 1))
     found = sa.union_all(*parts).subquery()
     review_id, at, expires = found.c
     counted = sa.select(review_id, sa.func.count().over()).order_by(expires, at, review_id)
     rows = tx.execute(counted.offset(_skipped(wanted)).limit(PAGE)).all()
     total = rows[0][1] if rows else 0
-    return Listing(entries(tx, [row[0] for row in rows]), total > wanted.page * PAGE, total)
+    shown = entries(tx, [row[0] for row in rows])
+    return Listing(shown, total > wanted.page * PAGE, min(total, most), total > most)
 
 
 def history(tx: Tx, viewer: Viewer, wanted: Filter) -> Listing:

@@ -14,3 +14,20 @@ def upgrade() -> None:
     op.create_index(op.f("approvals_closed_at_idx"), "approvals", ["closed_at"], schema="hitl")
     op.create_index(op.f("decisions_approver_idx"), "decisions", ["approver"], schema="hitl")
     op.create_index(op.f("workflows_status_key_idx"), "workflows", ["status", "key"], schema="hitl")
+    is_open = sa.text("closed_at IS NULL")
+    op.create_index(
+        "approvals_soonest",
+        "approvals",
+        ["expires_at", "review_id"],
+        schema="hitl",
+        postgresql_where=is_open,
+    )
+    op.create_index(
+        "approvals_deciders",
+        "approvals",
+        ["deciders"],
+        schema="hitl",
+        postgresql_using="gin",
+        postgresql_with={"fastupdate": "off"},
+        postgresql_where=is_open,
+    )
