@@ -46,7 +46,7 @@ _LARGEST_INTEGER_BITS = 14_000
 
 def sendable(text: str) -> str:
     """Replaces lone surrogates, which UTF-8 cannot carry."""
-    return _SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def sendable_json(value: Any) -> Any:

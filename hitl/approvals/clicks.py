@@ -16,6 +16,14 @@ _REMEMBERED_FOR = timedelta(days=1)
 _FORGOTTEN = ("answer", "occurrence")
 
 _RECEIVE = insert(ClickRow).on_conflict_do_nothing().returning(ClickRow.click_id)
+_NAMED = ClickRow.click_id == sa.bindparam("id")
+_FIND = sa.select(ClickRow).where(_NAMED)
+_MARK = (
+    sa.update(ClickRow)
+    .where(_NAMED, ClickRow.handled_at.is_(None))
+    .values(handled_at=NOW, payload=sa.bindparam("sender"))
+    .returning(ClickRow.click_id)
+)
 _UNHANDLED = (
     sa.select(ClickRow)
     .where(ClickRow.review_id == sa.bindparam("id"), ClickRow.handled_at.is_(None))
@@ -32,7 +40,7 @@ def receive(tx: Tx, click_id: str, review_id: str, payload: dict[str, Any]) -> b
 
 
 def find(tx: Tx, click_id: str) -> ClickRow | None:
-    return tx.first(sa.select(ClickRow).where(ClickRow.click_id == click_id))
+    return tx.first(_FIND, id=click_id)
 
 
 def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list[ClickRow]:
@@ -44,12 +52,7 @@ def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list
 def mark_handled(tx: Tx, click: ClickRow) -> bool:
     """False if it already was. What was typed goes, since an edit may hold a sensitive value."""
     sender = {name: value for name, value in click.payload.items() if name not in _FORGOTTEN}
-    marked = (
-        sa.update(ClickRow)
-        .where(ClickRow.click_id == click.click_id, ClickRow.handled_at.is_(None))
-        .values(handled_at=NOW, payload=sender)
-    )
-    return tx.value(marked.returning(ClickRow.click_id)) is not None
+    return tx.value(_MARK, id=click.click_id, sender=sender) is not None
 
 
 def note_refusal(tx: Tx, click: ClickRow, refusal: str) -> None:
@@ -59,7 +62,8 @@ def note_refusal(tx: Tx, click: ClickRow, refusal: str) -> None:
 
 
 def refusal_of(tx: Tx, click: ClickRow) -> str | None:
-    return tx.value(sa.select(ClickRow.refusal).where(ClickRow.click_id == click.click_id))
+    found = find(tx, click.click_id)
+    return found.refusal if found else None
 
 
 def forget_old(tx: Tx) -> None:

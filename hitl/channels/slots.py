@@ -66,8 +66,5 @@ class Share:
             with self._database.transaction() as tx:
                 jobs.release(tx, job, wait.delay, error=str(wait))
             # Left to the sweep, a wait of a moment would last five seconds.
-            self._alarm.set(wait.delay.total_seconds(), partial(self._ring, job))
-
-    def _ring(self, job: JobRow) -> None:
-        with self._database.transaction() as tx:
-            tx.rings.append(Ring(job.job_id, job.kind))
+            ring = partial(self._database.ring, [Ring(job.job_id, job.kind)])
+            self._alarm.set(wait.delay.total_seconds(), ring)

@@ -38,6 +38,13 @@ _CLAIM = (
     )
     .returning(JobRow)
 )
+_HELD = sa.and_(
+    JobRow.job_id == sa.bindparam("id"),
+    JobRow.fence == sa.bindparam("at_fence"),
+    JobRow.leased_until.is_not(None),
+)
+_CHECK = sa.select(JobRow.job_id).where(_HELD).with_for_update()
+_FINISH = sa.delete(JobRow).where(_HELD, ~JobRow.again).returning(JobRow.job_id)
 
 
 class LeaseLost(HitlError):
@@ -62,7 +69,7 @@ def claim(tx: Tx, job_id: int, lease: timedelta, kind: Kind | None = None) -> Jo
 
 def check(tx: Tx, job: JobRow) -> None:
     """Raises `LeaseLost`, or keeps the job ours until this transaction ends."""
-    if tx.value(sa.select(JobRow.job_id).where(_held(job)).with_for_update()) is None:
+    if tx.value(_CHECK, id=job.job_id, at_fence=job.fence) is None:
         raise LeaseLost
 
 
@@ -85,8 +92,7 @@ def renew(tx: Tx, jobs: Collection[JobRow], lease: timedelta) -> None:
 
 
 def finish(tx: Tx, job: JobRow) -> None:
-    done = sa.delete(JobRow).where(_held(job), ~JobRow.again).returning(JobRow.job_id)
-    if tx.value(done) is None:
+    if tx.value(_FINISH, id=job.job_id, at_fence=job.fence) is None:
         release(tx, job, timedelta(0), **FRESH)
 
 
@@ -123,9 +129,7 @@ def mark_failed(tx: Tx, job: JobRow, error: str) -> None:
 
 
 def _held(job: JobRow) -> sa.ColumnElement[bool]:
-    return sa.and_(
-        JobRow.job_id == job.job_id, JobRow.fence == job.fence, JobRow.leased_until.is_not(None)
-    )
+    return _HELD.unique_params(id=job.job_id, at_fence=job.fence)
 
 
 def _back_off(job: JobRow, times: int) -> timedelta:

@@ -84,6 +84,11 @@ class Database:
         with self._opened(TIMEOUTS, query, bound) as (_, rows):
             return rows[0] if rows else None
 
+    def ring(self, rings: list[Ring]) -> None:
+        """Tells the workers of jobs that have been committed."""
+        if rings and self._doorbell:
+            self._doorbell(rings)
+
     def close(self) -> None:
         self.engine.dispose()
 
@@ -92,12 +97,8 @@ class Database:
         with self._opened(begin, _OPENING, {"idle_ms": self._idle_ms}) as (wire, [opening]):
             tx = Tx(wire, opening[0], self._ring_after)
             yield tx
-            while tx.before_commit:
-                tx.before_commit.pop(0)()
-            tx.flush()
-            wire.commit()
-        if tx.rings and self._doorbell:
-            self._doorbell(tx.rings)
+            tx.commit()
+        self.ring(tx.rings)
 
     @contextmanager
     def _opened(

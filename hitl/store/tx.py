@@ -79,6 +79,18 @@ class Tx:
         self._appended[table].append(values)
 
     def flush(self) -> None:
+        """Sends all that has been waiting."""
+        self._insert_appended()
+        self._wire.send()
+
+    def commit(self) -> None:
+        while self.before_commit:
+            self.before_commit.pop(0)()
+        self._insert_appended()
+        self._wire.say("COMMIT")
+        self._wire.send()
+
+    def _insert_appended(self) -> None:
         for table, rows in self._appended.items():
             for start in range(0, len(rows), _MOST_ROWS_AT_ONCE):
                 some, names = rows[start : start + _MOST_ROWS_AT_ONCE], tuple(rows[0])

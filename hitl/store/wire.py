@@ -71,10 +71,6 @@ class Wire:
         self.send()
         return self._connection.execute(statement, bound)
 
-    def commit(self) -> None:
-        self.say("COMMIT")
-        self.send()
-
     def send(self) -> None:
         if self._waiting:
             sql, self._waiting = b"; ".join(self._waiting), []

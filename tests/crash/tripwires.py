@@ -20,7 +20,7 @@ from redis import Redis
 from slack_sdk import WebClient, WebhookClient
 
 from hitl import App, ToolContext
-from hitl.store.wire import Wire
+from hitl.store.tx import Tx
 
 ARMED, TRAIL, TRIPPED = Path("armed.json"), Path("trail.txt"), Path("tripped.txt")
 
@@ -69,7 +69,7 @@ def wire(owner, method, what):
     setattr(owner, method, wired)
 
 
-wire(Wire, "commit", "commit")
+wire(Tx, "commit", "commit")
 wire(Redis, "lpush", "publish")
 wire(WebClient, "api_call", "Slack request")
 wire(WebhookClient, "send_dict", "Slack request")

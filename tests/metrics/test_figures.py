@@ -206,7 +206,7 @@ def test_a_queue_holds_only_what_one_more_worker_could_take(desk):
     approval_id = h.asked(pay(2))
     h.queue()
     h.outage("4m")
-    h.queue(), h.queue(), h.vote(approval_id)
+    h.queue(), h.queue(), h.vote(approval_id), h.click(approval_id)
     h.outage("4m")
     figures = scraped(h.engine)
     assert figures["queue_depth"] == {"model": 3, "tools": 1, "control": 1}

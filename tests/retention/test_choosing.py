@@ -39,9 +39,10 @@ def test_the_pages_commands_purge_by_the_last_event_and_then_by_id(office, cli):
 
     dry, by_age, by_id = (cli(*shlex.split(line)[1:]).split() for line in lines)
 
-    assert dry == ["Would", "purge", "1", "workflow.", "WORKFLOW", "TENANT", "old", "default"]
-    assert (by_age[:2], by_age[-2], by_id[-2]) == (["Purged", "1"], "old", "order-1042")
-    assert cli("purge", "--older-than", "90d") == "Purged 0 workflows.\n"
+    assert dry[:5] == ["Looking", "at", "workflows", "idle", "since"]
+    assert dry[8:] == ["Would", "purge", "1", "workflow.", "WORKFLOW", "TENANT", "old", "default"]
+    assert (by_age[8:10], by_age[-2], by_id[-2]) == (["Purged", "1"], "old", "order-1042")
+    assert cli("purge", "--older-than", "90d").endswith("UTC.\nPurged 0 workflows.\n")
     assert not office.workflow("open").purged_at
 
 

@@ -14,7 +14,6 @@ from hitl.channels.slack.people import People
 from hitl.engine import Engine
 from hitl.identity import roster
 from hitl.settings import Settings
-from hitl.store.tx import Ring
 from hitl.text import cut
 
 
@@ -55,11 +54,6 @@ class Slack:
                 )
                 return
         self.api.write("chat.postEphemeral", channel=origin.channel, user=user_id, **content)
-
-    def ring(self, rings: list[Ring]) -> None:
-        """Tells the workers of jobs that an earlier transaction has left."""
-        with self.engine.database.transaction() as tx:
-            tx.rings += rings
 
     def addresses(self, tenant: str, groups: Iterable[str]) -> list[str]:
         """The channels of these groups, in that tenant's policy as it is today."""

@@ -49,24 +49,24 @@ def _apply(slack: Slack, row: ClickRow) -> None:
     click = Click.model_validate(row.payload)
     with slack.engine.database.transaction() as tx:
         posts.adopt(tx, click.origin)
+        is_twin = posts.is_twin(tx, click.origin)
     name = click.user_id
     answer: Answer | Forbidden = click.answer
     try:
         name = slack.people.address_of(click)
-        _refuse_outdated_twin(slack, click)
+        if is_twin:
+            _refuse_if_outdated(slack, click)
     except Forbidden as objection:
         answer = objection
     apply_click(slack.engine, row, Actor(name, Via.SLACK, account=click.user_id), answer)
 
 
-def _refuse_outdated_twin(slack: Slack, click: Click) -> None:
+def _refuse_if_outdated(slack: Slack, click: Click) -> None:
     """A post whose reply was lost cannot be updated, so it is live only while it is still true."""
     origin, answer = click.origin, click.answer
     if not isinstance(answer, DecisionRequest) or answer.decision is Vote.REJECTED:
         return
     with slack.engine.database.snapshot() as tx:
-        if not posts.is_twin(tx, origin):
-            return
         card = read_card(tx, slack.engine, origin.review_id)
     if card.is_open and card.edition != origin.edition:
         raise Forbidden(

@@ -11,16 +11,18 @@ from hitl.channels.slack.click import Origin
 from hitl.store.tables import SlackPostRow as Post
 from hitl.store.tx import Tx
 
+_OF = sa.select(Post).where(Post.review_id == sa.bindparam("id")).order_by(Post.seq)
+_ADD = insert(Post).on_conflict_do_nothing()
+
 
 def of(tx: Tx, review_id: str) -> list[Post]:
     """Oldest first, with those that Slack has not confirmed."""
-    return tx.all(sa.select(Post).where(Post.review_id == review_id).order_by(Post.seq))
+    return tx.all(_OF, id=review_id)
 
 
 def intend(tx: Tx, review_id: str, address: str) -> None:
     """Committed before posting, so that a lost reply or a crash leaves a trace."""
-    new = insert(Post).values(review_id=review_id, address=address, channel=address)
-    tx.execute(new.on_conflict_do_nothing())
+    tx.tell(_ADD, review_id=review_id, address=address, channel=address)
 
 
 def drop_intent(tx: Tx, review_id: str, address: str) -> None:
@@ -44,10 +46,7 @@ def confirm(tx: Tx, review_id: str, address: str, channel: str, ts: str, **value
 def adopt(tx: Tx, pressed: Origin) -> None:
     """A card whose post was never confirmed makes itself known when someone presses it."""
     if (channel := pressed.channel) and pressed.ts:
-        new = insert(Post).values(
-            review_id=pressed.review_id, address=channel, channel=channel, ts=pressed.ts
-        )
-        tx.execute(new.on_conflict_do_nothing())
+        tx.tell(_ADD, review_id=pressed.review_id, address=channel, channel=channel, ts=pressed.ts)
 
 
 def is_twin(tx: Tx, pressed: Origin) -> bool:

@@ -32,6 +32,8 @@ PATIENCE_SECONDS = 2.0
 
 # A worker has usually shown the decision itself by then, and nothing more is needed.
 _SHOW_PROCESSING_AFTER_SECONDS = 0.3
+# In a burst, drawing every card would take the time in which clicks must be acknowledged.
+_MOST_TO_SHOW = 10
 THREADS = 32
 
 _NOT_RECORDED = "That was not recorded, because of trouble on hitl's side. Try again."
@@ -107,7 +109,8 @@ class Receiver:
             # The commit is all that Slack's answer waits for. Redis comes after.
             rings, tx.rings = tx.rings, []
         if is_new:
-            self._work.submit(self._slack.ring, rings)
+            self._work.submit(self._database.ring, rings)
+        if is_new and self._alarm.pending < _MOST_TO_SHOW:
             show = partial(processing.show, self._slack, click.origin)
             self._alarm.set(_SHOW_PROCESSING_AFTER_SECONDS, show)
 
