@@ -60,7 +60,8 @@ class Interaction(BaseModel, frozen=True):
 def read(payload: Any) -> Interaction | None:
     """None if it is not a press or a submission. Raises `InvalidInput` if it is not Slack's."""
     try:
-        payload = sendable_json(payload)
+        # The card itself is most of it, and is not read.
+        payload = sendable_json({name: part for name, part in payload.items() if name != "message"})
         reader = {"block_actions": _press, "view_submission": _submission}.get(payload["type"])
         if reader is None or (parts := reader(payload)) is None:
             return None

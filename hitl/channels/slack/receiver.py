@@ -33,7 +33,7 @@ PATIENCE_SECONDS = 2.0
 # A worker has usually shown the decision itself by then, and nothing more is needed.
 _SHOW_PROCESSING_AFTER_SECONDS = 0.3
 # In a burst, drawing every card would take the time in which clicks must be acknowledged.
-_MOST_TO_SHOW = 10
+_MOST_TO_SHOW = 3
 THREADS = 32
 
 _NOT_RECORDED = "That was not recorded, because of trouble on hitl's side. Try again."
