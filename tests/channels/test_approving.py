@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from hitl.approvals import clicks
 from hitl.audit import SYSTEM, Actor
+from hitl.channels.alarm import Alarm
 from hitl.engine.hold import hold, release
 from hitl.engine.launch import launch
 from hitl.errors import Conflict
@@ -58,6 +59,22 @@ def test_the_card_shows_processing_even_when_no_worker_is_running(office):
     assert "Processing a click" in card.shown
     office.work()
     assert "Processing" not in card.shown
+
+
+def test_in_a_burst_few_cards_show_processing_and_every_click_counts(office, monkeypatch):
+    for cents in range(8000, 8005):
+        office.ask(refund(cents))
+    office.alarms.clear()
+    monkeypatch.setattr(Alarm, "pending", property(lambda _: len(office.alarms)))
+    for card in office.cards():
+        office.send(office.slack.click(card, "Approve", office.users.ana))
+
+    for show in office.alarms:
+        show()
+
+    assert sum("Processing a click" in card.shown for card in office.cards()) == 3
+    office.work()
+    assert sum("The call succeeded." in card.shown for card in office.cards()) == 5
 
 
 def test_a_slow_processing_notice_does_not_outlive_the_decision(office):

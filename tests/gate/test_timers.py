@@ -1,11 +1,15 @@
 """Reminders, escalation and expiry fire once, and clicks count as of their receipt."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
+import sqlalchemy as sa
 
 from hitl.jobs import Kind
+from hitl.store.tables import WorkflowRow
 from tests.gate.desk import ANA, BEN, CAT, ZED, pay, policy, refund, refused, together
+from tests.waiting import wait_until
 
 ESCALATES = 'escalate_to = "managers"'
 STAGES = ("approval.reminded", "approval.escalated", "approval.expired")
@@ -54,6 +58,26 @@ def test_each_stage_fires_once_when_its_task_arrives_many_times_at_once_and_agai
         h.catch_up()
     assert fired(h) == ["reminded", "escalated", "expired"]
     assert h.nudges() == ["reminder", "escalation"]
+
+
+def test_a_timer_that_waits_for_its_workflows_lock_does_not_stop_another(desk):
+    h = desk()
+    locked, free = h.asked(pay(1)), h.asked(pay(2))
+    h.outage("5h")
+    timers = {job.key: job for job in h.waiting(Kind.TIMER)}
+    theirs = WorkflowRow.workflow_id == h.approval(locked).workflow_id
+    blocked = sa.text(
+        "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+    )
+
+    with ThreadPoolExecutor() as threads, h.engine.database.transaction() as tx:
+        tx.one(sa.select(WorkflowRow).where(theirs).with_for_update())
+        stuck = threads.submit(h.work, timers[locked])
+        wait_until(lambda: tx.execute(blocked).scalar_one())
+        h.work(timers[free])
+        assert (h.approval(free).status, stuck.done()) == ("EXPIRED", False)
+
+    assert h.approval(locked).status == "EXPIRED"
 
 
 @pytest.mark.parametrize(
