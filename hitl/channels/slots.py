@@ -16,7 +16,6 @@ from hitl.channels.alarm import Alarm
 from hitl.errors import HitlError
 from hitl.store.database import Database
 from hitl.store.tables import JobRow
-from hitl.store.tx import Ring
 
 _MOMENT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 5
@@ -64,7 +63,6 @@ class Share:
             yield
         except NotYet as wait:
             with self._database.transaction() as tx:
-                jobs.release(tx, job, wait.delay, error=str(wait))
+                ring = jobs.release(tx, job, wait.delay, error=str(wait))
             # Left to the sweep, a wait of a moment would last five seconds.
-            ring = partial(self._database.ring, [Ring(job.job_id, job.kind)])
-            self._alarm.set(wait.delay.total_seconds(), ring)
+            self._alarm.set(wait.delay.total_seconds(), partial(self._database.ring, [ring]))

@@ -137,7 +137,8 @@ def close(
     locked.record(Event(f"approval.{status.lower()}"), approval, actor=actor, **details)
     locked.end_wait(approval, status.value)
     jobs.drop(tx, approval.review_id, jobs.Kind.TIMER, jobs.Kind.REMINDER, jobs.Kind.PREVIEW)
-    cards.redraw(locked, approval.review_id)
+    # The card that it replaced promised a new one, which its preview may have held back.
+    (cards.show if approval.follows else cards.redraw)(locked, approval.review_id)
     return approval
 
 

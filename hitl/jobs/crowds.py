@@ -1,6 +1,7 @@
 """A tenant with a crowd of jobs waiting has them rung behind everybody else's."""
 
 from collections import defaultdict
+from datetime import datetime
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -13,18 +14,12 @@ CROWD = 10
 """Of one kind. So another tenant's job waits for about this many, however great the flood."""
 
 _other = sa.alias(JobRow.__table__).c
-_WAITS = sa.and_(_other.due_at <= NOW, _other.leased_until.is_(None), _other.failed_at.is_(None))
+_WAITS = sa.and_(_other.leased_until.is_(None), _other.failed_at.is_(None))
 _CROWDS = (
     sa.select(_other.kind, _other.tenant)
-    .where(_WAITS, _other.tenant.is_not(None))
+    .where(_WAITS, _other.due_at <= NOW, _other.tenant.is_not(None))
     .group_by(_other.kind, _other.tenant)
     .having(sa.func.count() > sa.bindparam("most"))
-)
-JOINS_A_CROWD = (
-    sa.select(_other.due_at)
-    .where(_WAITS, _other.kind == sa.bindparam("of_kind"), _other.tenant == sa.bindparam("whose"))
-    .offset(CROWD - 1)
-    .exists()
 )
 
 
@@ -40,6 +35,15 @@ class Lane(NamedTuple):
 
 
 LANES = [Lane(kind, is_behind) for is_behind in (False, True) for kind in Kind]
+
+
+def joins_a_crowd(
+    tenant: sa.ColumnElement[str], kind: sa.ColumnElement[str], due_at: sa.ColumnElement[datetime]
+) -> sa.Label[bool]:
+    """Whether the tenant has a crowd of that kind that is due by then."""
+    theirs = _other.kind == kind, _other.tenant == tenant
+    ahead = sa.select(_other.due_at).where(_WAITS, _other.due_at <= due_at, *theirs)
+    return ahead.offset(CROWD - 1).exists().label("is_behind")
 
 
 def crowding(tx: Tx) -> dict[str, list[str]]:

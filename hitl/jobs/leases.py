@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hitl.errors import HitlError
+from hitl.jobs.crowds import joins_a_crowd
 from hitl.jobs.kinds import Kind
 from hitl.jobs.queueing import FRESH
 from hitl.store.tables import NOW, JobRow
@@ -38,11 +39,13 @@ _CLAIM = (
     )
     .returning(JobRow)
 )
-_HELD = sa.and_(
-    JobRow.job_id == sa.bindparam("id"),
-    JobRow.fence == sa.bindparam("at_fence"),
-    JobRow.leased_until.is_not(None),
-)
+
+
+def _held(job_id: Any, fence: Any) -> sa.ColumnElement[bool]:
+    return sa.and_(JobRow.job_id == job_id, JobRow.fence == fence, JobRow.leased_until.is_not(None))
+
+
+_HELD = _held(sa.bindparam("id"), sa.bindparam("at_fence"))
 _CHECK = sa.select(JobRow.job_id).where(_HELD).with_for_update()
 _FINISH = sa.delete(JobRow).where(_HELD, ~JobRow.again).returning(JobRow.job_id)
 
@@ -81,7 +84,7 @@ def extend(tx: Tx, job: JobRow, lease: timedelta) -> JobRow:
 
 
 def renew(tx: Tx, jobs: Collection[JobRow], lease: timedelta) -> None:
-    ours = sa.or_(sa.false(), *map(_held, jobs))
+    ours = sa.or_(sa.false(), *(_held(job.job_id, job.fence) for job in jobs))
     # A locked row is being finished, and waiting for it could deadlock.
     free = sa.select(JobRow.job_id).where(ours).with_for_update(skip_locked=True)
     tx.execute(
@@ -96,11 +99,11 @@ def finish(tx: Tx, job: JobRow) -> None:
         release(tx, job, timedelta(0), **FRESH)
 
 
-def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> None:
-    """Gives the job back, to run after `delay`."""
+def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> Ring:
+    """Gives the job back, to run after `delay`. Unless that is none, it is left to be rung."""
     given_back = (
         sa.update(JobRow)
-        .where(_held(job))
+        .where(_held(job.job_id, job.fence))
         .values(
             leased_until=None,
             again=False,
@@ -109,10 +112,13 @@ def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> None:
             **changes,
         )
     )
-    if tx.value(given_back.returning(JobRow.job_id)) is None:
+    place = joins_a_crowd(sa.literal(job.tenant, sa.Text), sa.literal(job.kind), NOW + delay)
+    if (is_behind := tx.value(given_back.returning(place))) is None:
         raise LeaseLost
+    ring = Ring(job.job_id, job.kind, is_behind)
     if not delay:
-        tx.rings.append(Ring(job.job_id, job.kind))
+        tx.rings.append(ring)
+    return ring
 
 
 def postpone(tx: Tx, job: JobRow, why: Postponed) -> None:
@@ -126,10 +132,6 @@ def retry_later(tx: Tx, job: JobRow, error: str) -> None:
 
 def mark_failed(tx: Tx, job: JobRow, error: str) -> None:
     release(tx, job, tx.ring_after, failed_at=NOW, error=error)
-
-
-def _held(job: JobRow) -> sa.ColumnElement[bool]:
-    return _HELD.unique_params(id=job.job_id, at_fence=job.fence)
 
 
 def _back_off(job: JobRow, times: int) -> timedelta:

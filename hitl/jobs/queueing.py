@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.sql.dml import ReturningInsert
 
-from hitl.jobs.crowds import CROWD, JOINS_A_CROWD, Lane, crowding
+from hitl.jobs.crowds import CROWD, Lane, crowding, joins_a_crowd
 from hitl.jobs.kinds import ADVANCING, Kind
 from hitl.store.tables import NOW, JobRow
 from hitl.store.tx import Ring, Tx
@@ -36,7 +36,7 @@ _RING_OVERDUE = (
     .returning(JobRow)
 )
 _NEW = insert(JobRow)
-_PLACE = JobRow.job_id, JOINS_A_CROWD.label("is_behind")
+_PLACE = JobRow.job_id, joins_a_crowd(sa.bindparam("whose"), sa.bindparam("of_kind"), NOW)
 _MERGING = {
     "again": JobRow.leased_until.is_not(None),
     "due_at": sa.func.least(JobRow.due_at, _NEW.excluded.due_at),

@@ -99,6 +99,9 @@ class Wire:
                 # When SQLAlchemy sees that for itself, it distrusts the pool's others too.
                 with suppress(sa.exc.DBAPIError):
                     self._connection.exec_driver_sql("SELECT 1")
+            elif lost := error.diag.source_function == "RevalidateCachedQuery":
+                # A migration has changed what a plan returns, and it would fail for good.
+                self._connection.invalidate()
             raise sa.exc.DBAPIError.instance(
                 None, None, error, psycopg2.Error, connection_invalidated=lost
             ) from error

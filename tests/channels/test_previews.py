@@ -161,6 +161,17 @@ def test_a_rule_that_demands_a_sign_in_leaves_reject_and_the_way_to_the_inbox(op
     assert f"the last 5m. *<{INBOX}/approvals/{approval_id}|Approve it there>*" in card.shown
 
 
+def test_an_edit_that_runs_before_its_preview_is_made_still_gets_its_card(open_bank):
+    office = open_bank()
+    office.ask(call("pay", cents=8000))
+
+    office.submit(office.press(office.cards()[0], "Edit", "ana"), {"cents": "200"})
+
+    old, new = office.cards()
+    assert "Edited by ana@example.com" in old.shown
+    assert in_order(new.shown, "8000 → 200", "The call succeeded.")
+
+
 def test_nobody_is_nudged_until_the_preview_is_there(open_bank):
     office = open_bank('escalate_to = "managers"\nremind_after = "10s"\nescalate_after = "20s"')
     office.ask(call("pay", cents=500))

@@ -33,7 +33,13 @@ GUARDS = {
     ),
     "fencing-token": Guard(
         ["tests/outcomes/test_jobs.py", MODEL],
-        [("hitl/jobs/leases.py", "JobRow.fence == job.fence, ", "")],
+        [
+            (
+                "hitl/jobs/leases.py",
+                'JobRow.fence == sa.bindparam("at_fence"),',
+                'sa.bindparam("at_fence") > 0,',
+            )
+        ],
     ),
     # STARTED is written only with the result, as an engine that records finished steps does.
     "commit-before-run": Guard(

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from hitl import jobs
 from hitl.jobs import LANES, Kind, Lane
 from hitl.jobs.crowds import CROWD
@@ -65,3 +67,14 @@ def test_many_jobs_woken_at_once_are_a_crowd(rig):
         jobs.enqueue(tx, Kind.CARD, "quiet", tenant="default", due_at=rig.now + timedelta(hours=1))
         jobs.wake(tx)
     assert sorted(behind(rig)) == [False] + [True] * (CROWD + 2)
+
+
+@pytest.mark.parametrize("delay", [timedelta(0), timedelta(seconds=5)])
+def test_a_job_that_is_given_back_rejoins_its_crowd(rig, delay):
+    flood(rig)
+    flood(rig, tenant=None)
+    with rig.database.transaction() as tx:
+        jobs.enqueue(tx, Kind.CARD, "quiet", tenant="default")
+        taken = [jobs.claim(tx, ring.job_id, LEASE) for ring in rig.rung + tx.rings]
+        rings = [jobs.release(tx, job, delay) for job in taken]
+    assert [ring.is_behind for ring in rings] == [False] * CROWD + [True] * 2 + [False] * 13

@@ -4,6 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import jobs
+from hitl.errors import DatabaseUnavailable
 from hitl.store.cursors import in_batches
 from hitl.store.tables import JobRow
 
@@ -56,3 +57,23 @@ def test_a_long_result_comes_in_batches(database):
     with database.snapshot() as tx:
         batches = [[row.n for row in batch] for batch in in_batches(tx, numbers, 2)]
     assert batches == [[1, 2], [3, 4], [5]]
+
+
+def test_a_plan_that_a_migration_has_outdated_is_dropped(database):
+    read = sa.select(sa.column("n")).select_from(sa.table("widened")).where(sa.bindparam("all"))
+
+    def value():
+        with database.snapshot() as tx:
+            return tx.value(read, all=True)
+
+    with database.transaction() as tx:
+        tx.execute(sa.text("CREATE TABLE widened AS SELECT 1 AS n"))
+    assert value() == 1
+    with database.transaction() as tx:
+        tx.execute(sa.text("ALTER TABLE widened ALTER n TYPE bigint"))
+
+    with pytest.raises(DatabaseUnavailable, match="cached plan"):
+        value()
+    assert value() == 1
+    with database.transaction() as tx:
+        tx.execute(sa.text("DROP TABLE widened"))
