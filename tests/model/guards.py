@@ -33,13 +33,7 @@ GUARDS = {
     ),
     "fencing-token": Guard(
         ["tests/outcomes/test_jobs.py", MODEL],
-        [
-            (
-                "hitl/jobs/leases.py",
-                'JobRow.fence == sa.bindparam("at_fence"),',
-                'sa.bindparam("at_fence") > 0,',
-            )
-        ],
+        [("hitl/jobs/leases.py", "JobRow.fence == fence,", "sa.cast(fence, sa.BigInteger) >= 0,")],
     ),
     # STARTED is written only with the result, as an engine that records finished steps does.
     "commit-before-run": Guard(

@@ -75,6 +75,6 @@ def test_a_job_that_is_given_back_rejoins_its_crowd(rig, delay):
     flood(rig, tenant=None)
     with rig.database.transaction() as tx:
         jobs.enqueue(tx, Kind.CARD, "quiet", tenant="default")
-        taken = [jobs.claim(tx, ring.job_id, LEASE) for ring in rig.rung + tx.rings]
+        taken = [jobs.claim(tx, ring.job_id, rig.engine.lease) for ring in rig.rung + tx.rings]
         rings = [jobs.release(tx, job, delay) for job in taken]
     assert [ring.is_behind for ring in rings] == [False] * CROWD + [True] * 2 + [False] * 13
