@@ -58,6 +58,10 @@ def serve(settings: Settings) -> int:
     class InProcess(Scheduler):
         producer: Any = None
 
+        def adjust(self, n: Any, drift: float = 0) -> Any:
+            """Celery wakes 10 ms early for each entry, and spins until it is due."""
+            return n
+
         def apply_entry(self, entry: Any, producer: Any = None) -> None:
             _do(chores[entry.task])
 

@@ -24,6 +24,8 @@ OVERDUE = timedelta(minutes=2)
 
 _BATCHES_A_TURN = 25  # Timers wait behind these.
 _SEALS_A_PAGE = 50
+_MARKS = sa.select(AuditEventRow.seq, AuditEventRow.at)
+_NEWEST = _MARKS.order_by(AuditEventRow.seq.desc()).limit(1)
 # An INSERT takes this lock before it draws its seq, and keeps it until its commit can be seen.
 _WRITERS = sa.text("""
     SELECT virtualtransaction FROM pg_locks
@@ -46,11 +48,15 @@ class Sealer:
     def __init__(self, database: Database, signer: Signer) -> None:
         self._database, self._signer = database, signer
         self._mark: _Mark | None = None
+        self._all_sealed_at: tuple[int, datetime] | None = None
 
     def seal(self) -> int:
         """Takes one bounded turn. Returns how many events it sealed."""
         with self._database.transaction() as tx:
-            settled = self._settled(tx)
+            newest = tx.execute(_NEWEST).first()
+            if newest == self._all_sealed_at:
+                return 0
+            settled = self._settled(tx, newest)
         total = 0
         for _ in range(_BATCHES_A_TURN if settled else 0):
             with self._database.transaction() as tx:
@@ -58,12 +64,12 @@ class Sealer:
             total += sealed
             if sealed < BATCH:
                 break
+        if newest and settled == newest.seq and not total:
+            self._all_sealed_at = newest.seq, newest.at
         return total
 
-    def _settled(self, tx: Tx) -> int:
+    def _settled(self, tx: Tx, newest: sa.Row[int, datetime] | None) -> int:
         """A seq up to which every event is committed or rolled back."""
-        marks = sa.select(AuditEventRow.seq, AuditEventRow.at)
-        newest = tx.execute(marks.order_by(AuditEventRow.seq.desc()).limit(1)).first()
         writers = set(tx.execute(_WRITERS).scalars())  # Only after reading the newest.
         earlier = self._mark
         if newest is None or not writers:
@@ -73,7 +79,7 @@ class Sealer:
             return 0
         self._mark = _Mark(newest.seq, newest.at, writers)
         # After a restore or a failover, that seq may be another event's.
-        if earlier and tx.execute(marks.filter_by(seq=earlier.seq, at=earlier.at)).first():
+        if earlier and tx.execute(_MARKS.filter_by(seq=earlier.seq, at=earlier.at)).first():
             return earlier.seq
         return 0
 

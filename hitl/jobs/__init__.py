@@ -24,6 +24,7 @@ from hitl.jobs.queueing import (
     enqueue_if,
     ensure,
     failed,
+    overdue_kinds,
     ring_overdue,
     wake,
 )
@@ -50,6 +51,7 @@ __all__ = [
     "failed",
     "finish",
     "mark_failed",
+    "overdue_kinds",
     "postpone",
     "release",
     "renew",

@@ -28,6 +28,11 @@ _OVERDUE = (
     .cte()
     .prefix_with("MATERIALIZED")
 )
+_KINDS = sa.func.unnest(sa.bindparam("kinds", type_=sa.ARRAY(sa.Text))).column_valued("each_kind")
+_FIRST_RING = sa.select(sa.func.min(JobRow.ring_at)).where(
+    JobRow.kind == _KINDS, JobRow.failed_at.is_(None)
+)
+_OVERDUE_KINDS = sa.select(_KINDS).where(_FIRST_RING.scalar_subquery() <= NOW)
 _BACK_OFF = sa.func.least(JobRow.rings + 1, 4) * sa.bindparam("step", type_=sa.Interval)
 _RING_OVERDUE = (
     sa.update(JobRow)
@@ -103,6 +108,11 @@ def wake(tx: Tx, *conditions: sa.ColumnElement[bool]) -> int:
 
 def failed(tx: Tx) -> list[JobRow]:
     return tx.all(sa.select(JobRow).where(JobRow.failed_at.is_not(None)).order_by(JobRow.job_id))
+
+
+def overdue_kinds(tx: Tx) -> set[Kind]:
+    """One question, so that a sweep with nothing to do need ask no other."""
+    return {Kind(kind) for (kind,) in tx.execute(_OVERDUE_KINDS, {"kinds": list(Kind)})}
 
 
 def ring_overdue(tx: Tx, lane: Lane, crowds: list[str], limit: int) -> int:

@@ -105,7 +105,10 @@ class Broker:
         try:
             with self._channel() as channel:
                 lists = {lane: _list_of(channel, lane) for lane in LANES}
-                lengths = {name: channel.client.llen(name) for name in set(lists.values())}
+                names, questions = set(lists.values()), channel.client.pipeline(transaction=False)
+                for name in names:
+                    questions.llen(name)
+                lengths = dict(zip(names, questions.execute(), strict=True))
         except Exception as error:
             raise BrokerUnavailable(f"Redis did not answer: {error}") from error
         self._resting_until = 0.0  # Or the sweep would back off from jobs that it never published.

@@ -32,10 +32,11 @@ def sweep(engine: Engine, depths: Mapping[jobs.Lane, int]) -> int:
         rotations.schedule(tx, engine.policies)
         batching.schedule(tx)
         rung: Counter[tuple[jobs.Queue, int]] = Counter()
-        crowds = jobs.crowding(tx)
+        overdue = jobs.overdue_kinds(tx)
+        crowds = jobs.crowding(tx) if overdue else {}
         for lane, depth in depths.items():
             shared_list = lane.kind.queue, lane.priority
-            if (room := BATCH - depth - rung[shared_list]) > 0:
+            if lane.kind in overdue and (room := BATCH - depth - rung[shared_list]) > 0:
                 rung[shared_list] += jobs.ring_overdue(tx, lane, crowds.get(lane.kind, []), room)
         return rung.total()
 
