@@ -94,7 +94,7 @@ def main():
             approval_id = a_busy_morning(office)["refund"]
         multiply(database)
         ana, ola = office.person(ANA), office.person(OLA)
-        assert f"{PENDING + 6:,} waiting for you" in ana.get("/approvals")
+        assert "1,000+ waiting for you" in ana.get("/approvals")
         with database.transaction() as tx:  # The pool gives out its latest connection again.
             backend = psutil.Process(tx.value(sa.select(sa.func.pg_backend_pid())))
         pages = {
