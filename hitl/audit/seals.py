@@ -65,7 +65,10 @@ class Sealer:
             if sealed < BATCH:
                 break
         if newest and settled == newest.seq and not total:
-            self._all_sealed_at = newest.seq, newest.at
+            # Not taken for granted: another sealer may have won with a shorter seal.
+            with self._database.transaction() as tx:
+                if unsealed_since(tx) is None:
+                    self._all_sealed_at = newest.seq, newest.at
         return total
 
     def _settled(self, tx: Tx, newest: sa.Row[int, datetime] | None) -> int:

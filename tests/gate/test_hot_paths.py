@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import pytest
 
-from hitl.jobs import Kind
+from hitl.audit.keys import Signer
+from hitl.audit.seals import Sealer
+from hitl.jobs import LANES, Kind
+from hitl.runtime.sweep import sweep
 from tests.gate.desk import LARGE, lookup, refund
 from tests.statements import overheard, statements
 
@@ -38,3 +41,18 @@ def test_from_a_decision_to_its_result(desk, earlier_turns):
     assert h.ran.count("refund 900") == 2
     assert deciding == Cost(commits=1, trips=9, statements=14)
     assert running == Cost(commits=2, trips=14, statements=17)
+
+
+def test_beat_with_nothing_to_do(desk):
+    h = desk(LARGE)
+    h.asked(refund(900))
+    sealer = Sealer(h.engine.database, Signer("k" * 64))
+    assert sealer.seal()
+    for _ in range(2):  # The first time also makes the plans.
+        sweeping = cost(h, sweep, h.engine, dict.fromkeys(LANES, 0))
+        sealing = cost(h, sealer.seal)
+
+    assert sweeping == Cost(commits=2, trips=8, statements=2, unprepared=4)
+    assert sealing == Cost(commits=1, trips=3, statements=1, unprepared=1)
+    h.asked(refund(901))
+    assert sealer.seal()
