@@ -24,6 +24,8 @@ Answer = TypeVar("Answer", bound=BaseModel)
 
 Refused = errors.ApiError
 
+_RESTARTING = "Is `hitl dev` running? After a file is saved, it takes a moment to restart."
+
 
 @dataclass(frozen=True)
 class Api:
@@ -58,7 +60,7 @@ class Api:
         try:
             yield
         except errors.Unreachable as error:
-            remedy = "Is `hitl dev` running?" if self.server.dev else "Is `hitl web` running there?"
+            remedy = _RESTARTING if self.server.dev else "Is `hitl web` running there?"
             raise errors.Unreachable(f"{error} {remedy}") from None
 
 

@@ -83,7 +83,7 @@ def create(
 def authenticate(database: Database, secret: str) -> Caller:
     token = database.glance(_BY_DIGEST, digest=fingerprint(secret))
     if token is None:
-        raise Unauthenticated
+        raise Unauthenticated("This token is not known here. `hitl token create` makes one.")
     if token.revoked_at:
         raise Unauthenticated("This token was revoked. `hitl token create` makes a new one.")
     if token.expired:

@@ -72,3 +72,8 @@ def test_a_damaged_dev_file_says_how_to_mend_it(cli):
 @pytest.mark.parametrize("word", ["", "..", "a/cancel", "a?status=x", "a\x1b[2J"])
 def test_an_id_cannot_change_the_route(cli, word):
     assert "is not an id" in cli.refusal("workflows", "show", word)
+
+
+def test_a_token_that_the_server_does_not_know_is_said_to_be_unknown(cli, shop, dev):
+    message = cli.refusal("approvals", "list", HITL_TOKEN="hitl_wrong")
+    assert message.startswith("This token is not known here.")

@@ -193,3 +193,7 @@ def test_an_outage_of_claude_is_named_wherever_an_operator_looks(
 
     shop.advance("1m")
     assert shop.workflow(workflow_id).delay_reason is None
+
+
+def test_a_variable_with_a_word_too_many_is_pointed_out(doctor):
+    assert "Did you mean HITL_AUDIT_COPY?" in doctor(HITL_AUDIT_COPY_URL="x")["settings"]

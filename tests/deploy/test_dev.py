@@ -89,8 +89,11 @@ def test_it_follows_edits_and_outlasts_broken_ones_and_crashes(shell, folder, en
 
     with Running(["hitl", "dev"], folder, env | {"ANTHROPIC_BASE_URL": claude.url}) as dev:
         assert "did you mean 'when'?" in dev.expect("Nothing is running")
-        policy.write_text(rules.replace("ben@", "bea@"))
-        assert "bea@example.com" in dev.expect(READY)
+        policy.write_text(rules.replace("ben@", "bea@").replace('"refund"', '"refnud"'))
+        welcome = dev.expect(READY)
+        assert "bea@example.com" in welcome
+        assert re.search(r"Warning: .*refnud", welcome)
+        assert "hitl start support refund\n" in welcome
 
         agent.write_text(f"{code}\nprint('No newline', end='')\n1 / 0\n")
         report = dev.expect("The last working code is still running")
@@ -103,9 +106,14 @@ def test_it_follows_edits_and_outlasts_broken_ones_and_crashes(shell, folder, en
         assert "`hitl beat` ended" in dev.expect("Nothing is running")
 
         (folder / ".env").write_text(f"HITL_APP=agent:app\nANTHROPIC_API_KEY={claude.api_key}\n")
-        agent.write_text(code.replace('"support"', '"helpdesk"') + "print('Hi', end='')\n")
+        renamed = re.sub(
+            r"examples=\[.*?\]", "examples=None", code.replace('"support"', '"helpdesk"')
+        )
+        agent.write_text(renamed + "print('Hi', end='')\n")
         dev.expect("helpdesk")
-        assert "Claude, on your API key" in dev.expect(READY)
+        welcome = dev.expect(READY)
+        assert "Claude, on your API key" in welcome
+        assert "hitl start helpdesk 'refund order_id=VALUE cents=VALUE'" in welcome
         assert "I am Claude." in shell("hitl start helpdesk Hello")
 
         (folder / ".env").write_text("")

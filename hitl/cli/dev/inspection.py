@@ -7,11 +7,12 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel
 
-from hitl.app import load_app
+from hitl.app import AnyTool, load_app
 from hitl.embedded.tether import tether
 from hitl.errors import ConfigError, HitlError
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
+from hitl.policy.review import facts_of, review
 from hitl.settings import Settings
 
 _MARK = "\0project "
@@ -19,8 +20,10 @@ _MARK = "\0project "
 
 
 class Project(BaseModel):
-    agents: dict[str, list[str]]
-    """The tools of each, the riskiest first."""
+    agents: dict[str, str]
+    """For each, a message that makes the stand-in call its riskiest tool."""
+    warnings: list[str]
+    """Where the policy does not fit the app."""
     reviewers: list[str]
     admins: list[str]
     has_webhooks: bool
@@ -53,13 +56,23 @@ def _load() -> Project:
     app = load_app(settings.hitl_app)
     return Project(
         agents={
-            name: sorted(agent.tool_names, key=lambda tool: -app.tools[tool].risk_tier.rank)
+            name: _trial([app.tools[tool] for tool in agent.tool_names])
             for name, agent in app.agents.items()
         },
+        warnings=list(review(policy, facts_of(app)).warnings) if app.agents else [],
         reviewers=sorted({member for group in policy.groups.values() for member in group.members}),
         admins=sorted(policy.admins),
         has_webhooks=bool(policy.webhooks.keys),
     )
+
+
+def _trial(tools: list[AnyTool]) -> str:
+    if not tools:
+        return "Hello"
+    tool = max(tools, key=lambda each: each.risk_tier.rank)
+    schema = tool.params.schema
+    needed = [n for n in schema.get("required", ()) if not schema["properties"][n].get("examples")]
+    return " ".join([tool.name, *(f"{name}=VALUE" for name in needed)])
 
 
 if __name__ == "__main__":

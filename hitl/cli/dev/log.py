@@ -72,11 +72,13 @@ def welcome(project: Project, url: str, env: Mapping[str, str]) -> str:
         textwrap.fill(visible(text), 80, initial_indent=f"  {label:11}", subsequent_indent=" " * 13)
         for label, text in facts.items()
     ]
-    for agent, tools in list(project.agents.items())[:1]:
-        message = shlex.quote(tools[0] if tools else "Hello")
+    lines += [
+        click.style(f"\n  Warning: {visible(each)}", fg="yellow") for each in project.warnings
+    ]
+    for agent, message in list(project.agents.items())[:1]:
         lines += [
             "\n  Try this, in another terminal in this folder:",
-            f"    hitl start {agent} {message}",
+            f"    hitl start {agent} {shlex.quote(message)}",
             "    hitl approvals list",
             "    hitl approvals approve APPROVAL_ID",
             "    hitl workflows show WORKFLOW_ID",

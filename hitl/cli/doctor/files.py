@@ -19,7 +19,8 @@ def settings() -> Findings:
     """Only near misses are reported: an application may have HITL_ variables of its own."""
     missing = [name for name in VARIABLES if name not in os.environ]
     for name in sorted(os.environ):
-        if name.upper() not in VARIABLES and (meant := get_close_matches(name, missing, 1, 0.9)):
+        alike = 0.8 if name.startswith("HITL_") else 0.9
+        if name.upper() not in VARIABLES and (meant := get_close_matches(name, missing, 1, alike)):
             yield warn(f"hitl does not read {name}. Did you mean {meant[0]}?")
 
 
