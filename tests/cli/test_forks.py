@@ -9,7 +9,8 @@ from hitl.workflows import forks, records
 from tests.docs import pages
 from tests.docs.conftest import run_example  # noqa: F401
 
-PAGE = "docs/debugging.md"
+PAGE = "docs/guides/agents.md#debugging"
+EXAMPLE = "docs/guides/agents.md#a-complete-example"
 
 
 @pytest.fixture
@@ -44,10 +45,7 @@ def test_the_commands_in_the_docs_run_as_written(cli, shop, forking):
 
 
 def test_the_test_in_the_docs_passes(run_example):  # noqa: F811
-    (agent,), (policy,) = (
-        pages.blocks("docs/tools.md", "python"),
-        pages.blocks("docs/testing.md", "toml"),
-    )
+    (agent,), (policy,) = pages.blocks(EXAMPLE, "python"), pages.blocks(EXAMPLE, "toml")
     assert run_example(agent, policy, *pages.blocks(PAGE, "python")) == 1
 
 

@@ -34,7 +34,7 @@ def shell(folder, env):
 def test_the_quickstart_works_when_installed_from_a_git_url(
     repository, install, shell, folder, env
 ):
-    init, run, start, approve, check, small = blocks("docs/quickstart.md", "sh")
+    init, run, start, approve, check, small = blocks("docs/start/quickstart.md", "sh")
     install(f"git+{repository.as_uri()}", "pytest")
     dev_file = folder / ".hitl" / "dev.json"
     shell(init)

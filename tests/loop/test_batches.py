@@ -335,7 +335,8 @@ def test_the_harness_answers_a_batch_agent_at_once(deploy, claude):
 
 
 def test_the_pages_example_is_batched_and_its_figures_are_those_in_force(deploy_batching, claude):
-    (example,) = pages.blocks("docs/batches.md", "python")
+    section = "docs/guides/agents.md#message-batches"
+    (example,) = pages.blocks(section, "python")
     names = {}
     exec(example, names)
     h = deploy_batching(app=names["app"])
@@ -344,7 +345,7 @@ def test_the_pages_example_is_batched_and_its_figures_are_those_in_force(deploy_
     answer(h, claude, reply("In order"))
 
     assert now(h, workflow).output == "In order"
-    page = " ".join(pages.read("docs/batches.md").split())
+    page = " ".join(pages.read(section).split())
     assert f"{batches.MOST_TURNS:,} turns or {batches.MOST_BYTES >> 20} MB" in page
     assert f"{MAX_BATCH_TRIES} batches in all" in page
 

@@ -1,20 +1,32 @@
 import inspect
 from typing import get_args
 
+import pytest
 from anthropic.types import StopReason
 
 from hitl import App, limits
 from hitl.jobs import MAX_DELAYS
 from hitl.loop.turn import MAX_CONTINUATIONS, MAX_DISCARDS
+from hitl.policy import Policies
 from tests.docs import pages
 from tests.fakes.anthropic import reply, tool_use
 from tests.loop.support import approve, start
 
-PAGE = "docs/agents.md"
+PAGE = "docs/guides/agents.md"
+EXAMPLE = f"{PAGE}#a-complete-example"
+
+
+@pytest.fixture
+def policies(tmp_path):
+    """The example's own policy, which `deploy` then uses."""
+    (policy,) = pages.blocks(EXAMPLE, "toml")
+    path = tmp_path / "policy.toml"
+    path.write_text(policy)
+    return Policies(path)
 
 
 def test_the_example_agent_pauses_and_refunds(deploy, claude):
-    (example,) = pages.blocks(PAGE, "python")
+    (example,) = pages.blocks(EXAMPLE, "python")
     names = {}
     exec(example, names)
     claude.script(reply(tool_use("refund", order_id="A-100", cents=8000)), reply("Done"))

@@ -1,7 +1,7 @@
 from tests.docs.conftest import run_example  # noqa: F401
 from tests.docs.pages import blocks
 
-PAGE = "docs/unknown-outcomes.md"
+PAGE = "docs/guides/unknown-outcomes.md"
 
 
 def test_the_pages_examples_pass(run_example):  # noqa: F811

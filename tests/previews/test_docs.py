@@ -3,17 +3,19 @@ from hitl.previews import depict
 from tests.docs.conftest import run_example  # noqa: F401
 from tests.docs.pages import blocks
 
-PAGE = "docs/previews.md"
+HOOKS = "docs/guides/previews.md#adding-a-preview"
+MIGRATIONS = "docs/guides/previews.md#previewing-a-migration"
 
 
 def test_the_hooks_example_passes(run_example):  # noqa: F811
-    agent, tests, _ = blocks(PAGE, "python")
+    agent, tests = blocks(HOOKS, "python")
     assert run_example(agent, '[groups.billing]\nmembers = ["ana@example.com"]', tests) == 1
 
 
 def test_the_migrations_example_shows_what_the_page_says(database_url, monkeypatch):
     monkeypatch.setenv("SHOP_DATABASE_URL", database_url)
-    exec(blocks(PAGE, "python")[-1], names := {})
+    (example,) = blocks(MIGRATIONS, "python")
+    exec(example, names := {})
     names["migrate"]("CREATE TABLE orders (id int, note text)")
     params = {"sql": "ALTER TABLE orders ADD paid bool NOT NULL DEFAULT false, DROP note"}
 
@@ -24,4 +26,4 @@ def test_the_migrations_example_shows_what_the_page_says(database_url, monkeypat
         for each in shown.changes
         if not each.is_same
     ]
-    assert [*shown.warnings, shown.summary, *changes] == blocks(PAGE, "text")[0].splitlines()
+    assert [*shown.warnings, shown.summary, *changes] == blocks(MIGRATIONS, "text")[0].splitlines()

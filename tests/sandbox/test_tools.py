@@ -164,7 +164,7 @@ def test_the_doctor_tries_each_sandbox_of_the_app(tmp_path):
 
 
 def test_the_examples_in_the_docs(tmp_path, capsys):
-    agent, own = blocks("docs/sandbox.md", "python")
+    agent, own = blocks("docs/guides/sandbox.md", "python")
     assert agent in read("examples/analyst/agent.py")
     (tmp_path / "example.py").write_text(own)
     runpy.run_path(str(tmp_path / "example.py"))
