@@ -1,4 +1,4 @@
-"""How events and seals are hashed. Auditors rely on docs/verifying.md for this: it is permanent."""
+"""Hashes events and seals. The format is permanent: auditors follow docs/reference/audit.md."""
 
 import json
 from collections.abc import Sequence

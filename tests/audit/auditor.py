@@ -1,4 +1,4 @@
-"""Checks an export by the format in docs/verifying.md. It imports nothing of hitl's."""
+"""Checks an export by the format in docs/reference/audit.md. It imports nothing of hitl's."""
 
 import json
 from hashlib import sha256

@@ -236,7 +236,9 @@ def test_memory_does_not_grow_with_the_trail(trail, database, monkeypatch):
 def test_the_commands_in_the_docs_run(trail, cli):
     trail.fill()
     ran = []
-    for line in "".join(blocks("docs/verifying.md", "sh")).splitlines():
+    (verify,) = blocks("docs/guides/audit.md#verify-the-trail", "sh")
+    (export,) = blocks("docs/guides/audit.md#export-events", "sh")
+    for line in (verify + export).splitlines():
         command, _, file = line.partition("#")[0].partition(" > ")
         result = cli.run(*shlex.split(command)[1:])
         assert result.exit_code == 0, result.output

@@ -35,7 +35,7 @@ def test_the_pages_commands_purge_by_the_last_event_and_then_by_id(office, cli):
     office.lose(wire(), workflow_id="open")
     office.advance("91d")
     office.send("order-1042", "More", replies=[say("Done")])
-    lines = blocks("docs/retention.md", "sh")[0].splitlines()
+    lines = blocks("docs/guides/audit.md#erase-old-workflows", "sh")[0].splitlines()
 
     dry, by_age, by_id = (cli(*shlex.split(line)[1:]).split() for line in lines)
 

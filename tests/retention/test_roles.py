@@ -1,4 +1,4 @@
-"""The roles of docs/retention.md, made by its own SQL."""
+"""The roles of docs/guides/audit.md, made by its own SQL."""
 
 import secrets
 from contextlib import closing
@@ -53,7 +53,7 @@ def urls(database_url):
     def sql(page):
         return blocks(page, "sql")[0].replace("hitl_", f"{name}_")
 
-    creating, granting = sql("docs/deploying.md").split("\\connect hitl")
+    creating, granting = sql("docs/guides/deploying.md#least-rights").split("\\connect hitl")
     admin = {"username": f"{name}_admin", "password": "admin-secret"}
     run(url(), f"CREATE ROLE {name}_admin {ADMINISTRATOR}")
     run(url(**admin), *creating.replace("DATABASE hitl", f"DATABASE {name}").split(";")[:-1])
@@ -61,7 +61,7 @@ def urls(database_url):
     found = {r: url(database=name, username=f"{name}_{r}", password=f"{r}-secret") for r in ROLES}
     with closing(Database(found["owner"])) as database:
         schema.migrate(database)
-    run(url(database=name, **admin), sql("docs/retention.md"))
+    run(url(database=name, **admin), sql("docs/guides/audit.md#database-roles"))
     yield found
     roles = (f"DROP ROLE {name}_{role}" for role in (*ROLES, "admin"))
     run(url(), f"DROP DATABASE {name} WITH (FORCE)", *roles)

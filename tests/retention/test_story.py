@@ -85,7 +85,8 @@ def test_one_query_tells_the_whole_story(office, refunded, story):
 
 
 def test_the_story_has_every_field_that_the_page_promises(refunded, story):
-    rows = re.findall(r"(?m)^\| [^|]+\? \| `(.+?)` \| (.+) \|$", read("docs/audit.md"))
+    table = read("docs/reference/audit.md#the-events-of-one-call")
+    rows = re.findall(r"(?m)^\| [^|]+\? \| `(.+?)` \| (.+) \|$", table)
     events = story(refunded.call_id)
 
     assert len(rows) > 10

@@ -12,13 +12,14 @@ from tests.external.client.hosting import hosted
 from tests.external.client.support import meanwhile
 from tests.programs import require
 
-CLIENT, EXISTING = "docs/client.md", "docs/existing-agents.md"
-(SHADOW,) = blocks(EXISTING, "toml")
+PAGE = "docs/guides/existing-agents.md"
+(SHADOW,) = blocks(PAGE, "toml")
 ENFORCED = SHADOW.replace('mode = "shadow"', "")
 
 
 def test_the_decorators_examples(gate, capsys):
-    suspend, resume, target, for_model, _ = blocks(CLIENT, "python")
+    suspend, resume, for_model = blocks(f"{PAGE}#gate-a-function", "python")
+    (target,) = blocks(f"{PAGE}#targets", "python")
     names = {}
 
     exec(suspend, names)
@@ -44,20 +45,20 @@ def test_the_clients_example(database, tmp_path, monkeypatch):
     with hosted(database, tmp_path) as (site, url):
         monkeypatch.setenv("HITL_URL", url)
         monkeypatch.setenv("HITL_TOKEN", site.agent.token)
-        exec(blocks(CLIENT, "python")[-1], {})
+        exec(blocks(f"{PAGE}#the-python-client", "python")[0], {})
 
     assert site.agent.read("/workflows/ticket-7")["pending_approvals"]
 
 
 def test_the_page_has_every_public_name_method_and_option():
     methods = [name for name in vars(Client) if not name.startswith("_") and name != "close"]
-    named = set(re.findall(r"`@?(\w+)", read(CLIENT)))
+    named = set(re.findall(r"`@?(\w+)", read(PAGE)))
 
     assert {*hitl.client.__all__, *methods, *Options.__annotations__} - named == set()
 
 
 def test_an_agent_goes_from_shadow_to_enforced_unchanged(gate, capsys):
-    (example,) = blocks(EXISTING, "python")
+    (example,) = blocks(f"{PAGE}#start-in-shadow-mode", "python")
 
     def printed():
         exec(example, {})
@@ -84,7 +85,7 @@ def test_the_curl_example_runs_the_tool_at_most_once(gate, decision, more, print
     for program in ("curl", "jq"):
         require(program)
     gate.write_policy(ENFORCED)
-    command = ["sh", "-ec", "\n".join(blocks(EXISTING, "sh"))]
+    command = ["sh", "-ec", blocks(f"{PAGE}#from-any-language", "sh")[0]]
     env = {"PATH": os.environ["PATH"], **gate.env}
 
     with meanwhile(gate, decision, **more):

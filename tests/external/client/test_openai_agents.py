@@ -11,7 +11,7 @@ def test_the_recipe_asks_edits_rejects_and_keeps_targets_apart(gate, monkeypatch
     from agents.testing import ScriptedModel, assistant_message, function_call
 
     names, config = {}, RunConfig(tracing_disabled=True)
-    exec(blocks("docs/openai-agents.md", "python")[0], names)
+    exec(blocks("docs/guides/frameworks.md#openai-agents-sdk", "python")[0], names)
 
     def run(call_id, cents=900, shop_id="staging"):
         """Returns what the model is told."""

@@ -16,7 +16,7 @@ from tests.programs import require
 def test_a_gate_only_service_runs_the_manual_and_notices_a_silent_caller(tmp_path, database_url):
     for program in ("curl", "jq"):
         require(program)
-    script = "\n".join(pages.blocks("docs/external-calls.md", "sh"))
+    (script,) = pages.blocks("docs/guides/existing-agents.md#exit-while-reviewers-decide", "sh")
     with running_cluster(tmp_path, database_url, {}) as cluster:
         del cluster.env["HITL_APP"]
         (tmp_path / "policy.toml").write_text(POLICY)

@@ -23,21 +23,21 @@ def approve_the_printed_request(gate, capsys):
 @pytest.fixture
 def paused_graph(gate):
     names = {"model": graph.Scripted(turns=[[graph.call(order="A1", cents=900)]])}
-    exec(blocks("docs/langgraph.md", "python")[0], names)
+    exec(blocks("docs/guides/frameworks.md#langgraph", "python")[0], names)
     return names
 
 
 def test_a_poll_resumes_the_graph(gate, capsys, paused_graph):
     approve_the_printed_request(gate, capsys)
 
-    exec(blocks("docs/langgraph.md", "python")[1], paused_graph)
+    exec(blocks("docs/guides/frameworks.md#langgraph", "python")[1], paused_graph)
 
     assert paused_graph["state"]["messages"][-1].text == "Refunded 900 cents on A1."
 
 
 def test_a_webhook_resumes_the_graph(gate, capsys, paused_graph, monkeypatch):
     monkeypatch.setenv("HITL_WEBHOOK_SECRET", SECRET)
-    exec(blocks("docs/langgraph.md", "python")[2], paused_graph)
+    exec(blocks("docs/guides/frameworks.md#langgraph", "python")[2], paused_graph)
     asked, now = approve_the_printed_request(gate, capsys), datetime.now(UTC)
     body = json.dumps({"type": "approval.approved", "data": asked})
     headers = {
@@ -54,7 +54,7 @@ def test_a_webhook_resumes_the_graph(gate, capsys, paused_graph, monkeypatch):
 
 
 def test_the_pydantic_ai_example_pauses_and_goes_on(gate, capsys):
-    start, resume = blocks("docs/pydantic-ai.md", "python")
+    start, resume = blocks("docs/guides/frameworks.md#pydanticai", "python")
     names = {"model": agent.scripted([agent.call(order="A1", cents=900)])}
 
     # `run_sync` leaves an event loop behind in its thread.

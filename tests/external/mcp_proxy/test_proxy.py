@@ -219,7 +219,8 @@ async def test_an_http_server_gets_its_headers_in_both_protocols(connect, gatewa
 
 async def test_the_pages_example_gates_the_reference_git_server(gateway, tmp_path):
     server = from_pypi("mcp-server-git", "mcp-server-git==2026.10.19", "mcp==2.4.1")
-    (settings,), (tiers,) = (blocks("docs/mcp.md", kind) for kind in ("json", "toml"))
+    section = "docs/guides/frameworks.md#mcp"
+    (settings,), (tiers,) = (blocks(section, kind) for kind in ("json", "toml"))
     gateway.write_policy(POLICY.replace("[tools]", tiers))
     subprocess.run([require("git"), "init", "--quiet", tmp_path], check=True)
     (tmp_path / "a.txt").touch()
