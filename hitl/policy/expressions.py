@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hitl.people import person_key
 from hitl.policy.checked_comparisons import FUNCTION, Comparer, rewrite
 from hitl.policy.comparisons import largest, smallest
+from hitl.policy.misspelt_params import find_misspelling
 from hitl.policy.param_schemas import ParamSchema
 from hitl.policy.sql import check_sql_writes, sql_writes
 from hitl.policy.syntax import ParamPath, parse, spell_path, with_plain_spaces
@@ -96,7 +97,7 @@ class Scope:
 
     def __init__(self, proposal: Proposal, schema: ParamSchema | None = None) -> None:
         """`schema` is that of the app's tool. It may say that negative numbers are expected."""
-        self._proposal = proposal
+        self._proposal, self._schema = proposal, schema
         self._comparer = Comparer(vars(proposal), schema)
 
     def value(self, source: str) -> Any:
@@ -115,6 +116,11 @@ class Scope:
             except Unevaluable:
                 raise NegativeAmount(path) from None
         return value
+
+    def require_no_misspelling(self, sources: tuple[str, ...]) -> None:
+        """Raises Unevaluable if these expressions read a param that the call spells differently."""
+        if problem := find_misspelling(sources, self._proposal.params, self._schema):
+            raise Unevaluable(problem)
 
     def require_not_negative(self, path: ParamPath) -> None:
         if self._comparer.has_negative(path):

@@ -44,6 +44,7 @@ class Rule:
         self.enforced = (spec.mode or policy.mode) is Mode.ENFORCE
         self.total = Total(spec, spec.total) if spec.total else None
         self._requirement, self._timers = resolve(policy, spec)
+        self._sources = tuple(spec.expressions.values())
 
     def covers(self, tool: str) -> bool:
         return any(fnmatchcase(tool, pattern) for pattern in self.spec.tool)
@@ -70,6 +71,7 @@ class Rule:
         return None
 
     def _match(self, scope: Scope, earlier: Decimal) -> Match | None:
+        scope.require_no_misspelling(self._sources)
         reason = self._reason(scope, earlier, quoting=False)
         if reason is None:
             return None
