@@ -1,4 +1,4 @@
-# The whole system on one host. See docs/deploying.md.
+# The whole system on one host. See docs/guides/deploying.md.
 name: hitl
 
 x-hitl: &hitl
@@ -9,7 +9,7 @@ x-hitl: &hitl
     - path: .env
       required: false
   environment:
-    DATABASE_URL: postgresql://hitl:${POSTGRES_PASSWORD:?Add it to .env, as docs/deploying.md shows}@postgres/hitl
+    DATABASE_URL: postgresql://hitl:${POSTGRES_PASSWORD:?Add it to .env, as docs/guides/deploying.md shows}@postgres/hitl
     REDIS_URL: redis://redis:6379/0
     PORT: "8000"
     # The inbox opens once .env has HITL_SECRET_KEY too. Behind a proxy, give its address there.
@@ -45,7 +45,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: hitl
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Add it to .env, as docs/deploying.md shows}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Add it to .env, as docs/guides/deploying.md shows}
     volumes:
       - postgres:/var/lib/postgresql/data
     healthcheck:

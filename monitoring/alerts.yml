@@ -1,4 +1,4 @@
-# Prometheus rules for hitl. See docs/monitoring.md.
+# Prometheus rules for hitl. See docs/guides/monitoring.md.
 #
 # Every web process gives the same figures, so these take the `max` over a job's targets.
 # `runbook` is a path in hitl's repository.
@@ -26,7 +26,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: No hitl web process gives metrics. It or PostgreSQL is down, or the token is refused.
-          runbook: docs/runbook.md#a-service-is-down
+          runbook: docs/guides/runbook.md#a-service-is-down
 
       - alert: HitlSweepStopped
         expr: min by (job) (hitl_last_sweep_age_seconds) > 120
@@ -34,7 +34,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: hitl beat has not swept for {{ $value | humanizeDuration }}, so no timer fires.
-          runbook: docs/runbook.md#a-service-is-down
+          runbook: docs/guides/runbook.md#a-service-is-down
 
       - alert: HitlRecoveryNeeded
         expr: max by (job) (hitl_recovery_needed) > 0
@@ -42,7 +42,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: The database was restored or failed over. Calls are held until `hitl recover`.
-          runbook: docs/runbook.md#the-database-was-restored-or-failed-over
+          runbook: docs/guides/runbook.md#the-database-was-restored-or-failed-over
 
       - alert: HitlQueueStalled
         expr: >-
@@ -52,7 +52,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: Work on the {{ $labels.queue }} queue has waited {{ $value | humanizeDuration }}.
-          runbook: docs/runbook.md#a-queue-is-behind
+          runbook: docs/guides/runbook.md#a-queue-is-behind
 
       - alert: HitlJobsFailed
         expr: max by (job, queue) (hitl_failed_jobs) > 0
@@ -60,7 +60,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "Jobs given up on the {{ $labels.queue }} queue: {{ $value }}."
-          runbook: docs/runbook.md#a-job-keeps-failing
+          runbook: docs/guides/runbook.md#a-job-keeps-failing
 
       - alert: HitlOutcomeUnknown
         expr: max by (job) (hitl_unknown_outcomes_open) > 0
@@ -68,7 +68,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "Calls that may or may not have happened: {{ $value }}."
-          runbook: docs/runbook.md#a-calls-outcome-is-unknown
+          runbook: docs/guides/runbook.md#a-calls-outcome-is-unknown
 
       - alert: HitlWorkflowsFailing
         expr: >-
@@ -79,7 +79,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $value | humanizePercentage }} of workflows fail."
-          runbook: docs/runbook.md#workflows-fail
+          runbook: docs/guides/runbook.md#workflows-fail
 
       - alert: HitlGateSilent
         # At last week's rate, the last six hours' calls would have been stopped ten times or more.
@@ -92,7 +92,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: The gate has stopped no call of {{ $labels.tool }} for six hours, as it used to.
-          runbook: docs/runbook.md#the-gate-has-gone-quiet
+          runbook: docs/guides/runbook.md#the-gate-has-gone-quiet
 
       - alert: HitlApprovalsExpiring
         expr: >-
@@ -103,7 +103,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $value | humanizePercentage }} of approvals expire unanswered."
-          runbook: docs/runbook.md#approvals-expire-or-are-asked-again
+          runbook: docs/guides/runbook.md#approvals-expire-or-are-asked-again
 
       - alert: HitlAgentInsists
         expr: >-
@@ -114,7 +114,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Agents keep asking for {{ $labels.tool }} after a rejection.
-          runbook: docs/runbook.md#approvals-expire-or-are-asked-again
+          runbook: docs/guides/runbook.md#approvals-expire-or-are-asked-again
 
       - alert: HitlAuditUnsealed
         expr: min by (job) (hitl_oldest_unsealed_event_age_seconds) > 900
@@ -122,7 +122,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: An audit event has gone unsealed for {{ $value | humanizeDuration }}.
-          runbook: docs/runbook.md#seals-or-metrics-are-behind
+          runbook: docs/guides/runbook.md#seals-or-metrics-are-behind
 
       - alert: HitlMetricsBehind
         expr: >-
@@ -132,4 +132,4 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: The totals are {{ $value | humanizeDuration }} behind the audit trail.
-          runbook: docs/runbook.md#seals-or-metrics-are-behind
+          runbook: docs/guides/runbook.md#seals-or-metrics-are-behind

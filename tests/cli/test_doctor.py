@@ -213,7 +213,7 @@ def test_a_hosted_redis_passes_only_once_jobs_can_go_through_it(doctor, tmp_path
 
 
 def test_each_kubernetes_pod_passes_with_its_own_secrets_and_misses_them(doctor):
-    page = pages.read("docs/kubernetes.md")
+    page = pages.read("docs/guides/deploying.md#kubernetes")
     processes = re.search(r"for process in (.*); do", page)[1].split()
     options = re.search(r"hitl-\$process -- hitl doctor (.*)", page)[1]
     secrets = {

@@ -75,7 +75,7 @@ def test_the_docs_give_every_setting(variable):
 
 
 def test_every_command_in_the_runbook_is_one_that_parses():
-    lines = "".join(pages.blocks("docs/runbook.md", "sh")).splitlines()
+    lines = "".join(pages.blocks("docs/guides/runbook.md", "sh")).splitlines()
     assert lines
     for line in lines:
         ((name, command),) = [each for each in commands() if f"{line} ".startswith(f"{each[0]} ")]

@@ -20,7 +20,7 @@ from tests.platforms import ADMINISTRATOR, hosted_redis
 from tests.programs import require
 from tests.waiting import wait_until
 
-PAGE = "docs/deploying.md"
+PAGE = "docs/guides/deploying.md"
 PROCFILE = dict(line.split(": ") for line in read("Procfile").splitlines())
 
 
@@ -101,7 +101,7 @@ def test_the_procfile_runs_an_approval_on_hosted_servers_and_passes_the_health_c
         _, *command = services[name]["healthcheck"]["test"]
         return subprocess.run(command, env=env, capture_output=True).returncode == 0
 
-    _, heroku, local = blocks(PAGE, "sh")
+    heroku, local = blocks(f"{PAGE}#heroku", "sh")
     release, serve = local.splitlines()
     owner, service = least_rights
     claude.script(reply(tool_use("refund", order_id="A-100", cents=8000)), reply("All done."))

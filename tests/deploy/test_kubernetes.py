@@ -27,7 +27,7 @@ from tests.http.site import Site
 from tests.metrics.support import promtool, scraped
 from tests.programs import from_pypi, require
 
-PAGE = "docs/kubernetes.md"
+PAGE = "docs/guides/deploying.md#kubernetes"
 BASE = ROOT / "deploy/kubernetes"
 VALIDATORS = ("kubernetes-validate==1.37.0", "cloudcoil.models.keda==2.16.1.0", "cloudcoil==0.6.0")
 

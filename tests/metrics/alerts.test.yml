@@ -15,7 +15,7 @@ tests:
           - exp_labels: {job: hitl, severity: page}
             exp_annotations: &not_scraped
               summary: No hitl web process gives metrics. It or PostgreSQL is down, or the token is refused.
-              runbook: docs/runbook.md#a-service-is-down
+              runbook: docs/guides/runbook.md#a-service-is-down
 
   - name: There is no target at all
     interval: 1m
@@ -39,7 +39,7 @@ tests:
           - exp_labels: {job: hitl, severity: page}
             exp_annotations:
               summary: hitl beat has not swept for 5m 0s, so no timer fires.
-              runbook: docs/runbook.md#a-service-is-down
+              runbook: docs/guides/runbook.md#a-service-is-down
       - {alertname: HitlMetricsBehind, eval_time: 35m}
 
   - name: Beat sweeps, but neither seals nor counts
@@ -57,14 +57,14 @@ tests:
           - exp_labels: {job: hitl, severity: ticket}
             exp_annotations:
               summary: The totals are 17m 0s behind the audit trail.
-              runbook: docs/runbook.md#seals-or-metrics-are-behind
+              runbook: docs/guides/runbook.md#seals-or-metrics-are-behind
       - alertname: HitlAuditUnsealed
         eval_time: 25m
         exp_alerts:
           - exp_labels: {job: hitl, severity: ticket}
             exp_annotations:
               summary: An audit event has gone unsealed for 25m 0s.
-              runbook: docs/runbook.md#seals-or-metrics-are-behind
+              runbook: docs/guides/runbook.md#seals-or-metrics-are-behind
 
   - name: Clicks may wait less long than tools
     interval: 1m
@@ -78,14 +78,14 @@ tests:
           - exp_labels: {job: hitl, queue: control, severity: page}
             exp_annotations:
               summary: Work on the control queue has waited 1m 30s.
-              runbook: docs/runbook.md#a-queue-is-behind
+              runbook: docs/guides/runbook.md#a-queue-is-behind
       - alertname: HitlQueueStalled
         eval_time: 10m
         exp_alerts:
           - exp_labels: {job: hitl, queue: tools, severity: page}
             exp_annotations:
               summary: Work on the tools queue has waited 6m 0s.
-              runbook: docs/runbook.md#a-queue-is-behind
+              runbook: docs/guides/runbook.md#a-queue-is-behind
 
   - name: A failover that clears itself pages nobody, and a restore does
     interval: 1m
@@ -100,7 +100,7 @@ tests:
           - exp_labels: {job: hitl, severity: page}
             exp_annotations:
               summary: The database was restored or failed over. Calls are held until `hitl recover`.
-              runbook: docs/runbook.md#the-database-was-restored-or-failed-over
+              runbook: docs/guides/runbook.md#the-database-was-restored-or-failed-over
 
   - name: Two targets tell of the same failed jobs and the same unknown outcome
     interval: 1m
@@ -118,14 +118,14 @@ tests:
           - exp_labels: {job: hitl, queue: control, severity: ticket}
             exp_annotations:
               summary: "Jobs given up on the control queue: 2."
-              runbook: docs/runbook.md#a-job-keeps-failing
+              runbook: docs/guides/runbook.md#a-job-keeps-failing
       - alertname: HitlOutcomeUnknown
         eval_time: 35m
         exp_alerts:
           - exp_labels: {job: hitl, severity: ticket}
             exp_annotations:
               summary: "Calls that may or may not have happened: 1."
-              runbook: docs/runbook.md#a-calls-outcome-is-unknown
+              runbook: docs/guides/runbook.md#a-calls-outcome-is-unknown
 
   - name: Failures and expiries count when they are both many and a large share
     interval: 1m
@@ -147,14 +147,14 @@ tests:
           - exp_labels: {job: hitl, severity: ticket}
             exp_annotations:
               summary: 50% of workflows fail.
-              runbook: docs/runbook.md#workflows-fail
+              runbook: docs/guides/runbook.md#workflows-fail
       - alertname: HitlApprovalsExpiring
         eval_time: 50m
         exp_alerts:
           - exp_labels: {job: hitl, severity: ticket}
             exp_annotations:
               summary: 50% of approvals expire unanswered.
-              runbook: docs/runbook.md#approvals-expire-or-are-asked-again
+              runbook: docs/guides/runbook.md#approvals-expire-or-are-asked-again
 
   - name: Asking again counts only after a rejection
     interval: 1m
@@ -169,7 +169,7 @@ tests:
           - exp_labels: {job: hitl, tool: pay, severity: ticket}
             exp_annotations:
               summary: Agents keep asking for pay after a rejection.
-              runbook: docs/runbook.md#approvals-expire-or-are-asked-again
+              runbook: docs/guides/runbook.md#approvals-expire-or-are-asked-again
 
   - name: After ten hours refunds go unasked. Lookups always did, and payments have merely stopped
     interval: 5m
@@ -188,4 +188,4 @@ tests:
           - exp_labels: {job: hitl, tool: refund, severity: ticket}
             exp_annotations:
               summary: The gate has stopped no call of refund for six hours, as it used to.
-              runbook: docs/runbook.md#the-gate-has-gone-quiet
+              runbook: docs/guides/runbook.md#the-gate-has-gone-quiet

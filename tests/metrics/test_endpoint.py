@@ -71,7 +71,7 @@ def test_what_is_declared_starts_at_zero_so_that_its_first_event_is_an_increase(
 
 def test_a_flood_of_names_adds_no_series_and_crowds_out_no_declared_tool(site, monkeypatch):
     assert "the first {tool} tools and {model} models".format(**MOST_VALUES) in read(
-        "docs/monitoring.md"
+        "docs/guides/monitoring.md"
     )
     monkeypatch.setitem(MOST_VALUES, "tool", 3)
     for number in range(5):

@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.docs.pages import ROOT, blocks, read
-from tests.docs.test_pages import anchors
+from tests.docs.pages import anchors, blocks, read
 from tests.metrics.support import promtool, scraped
 
-MANUAL = "docs/monitoring.md"
+MANUAL = "docs/guides/monitoring.md"
 CASES = Path(__file__).with_name("alerts.test.yml")
 (GROUP,) = yaml.safe_load(read("monitoring/alerts.yml"))["groups"]
 ALERTS = {rule["alert"]: rule for rule in GROUP["rules"] if "alert" in rule}
@@ -41,7 +40,7 @@ def test_every_alert_is_in_the_manual_and_leads_to_the_runbook():
     assert set(re.findall(r"`(Hitl\w+)`", read(MANUAL))) == ALERTS.keys()
     for rule in ALERTS.values():
         page, _, anchor = rule["annotations"]["runbook"].partition("#")
-        assert anchor in anchors(ROOT / page), rule["alert"]
+        assert anchor in anchors(page), rule["alert"]
 
 
 def test_every_query_of_the_dashboard_and_the_manual_parses(tmp_path):

@@ -12,6 +12,7 @@ from tests.docs import pages
 from tests.processes.support import assert_paid_once, pay_then_finish
 from tests.waiting import wait_until
 
+PAGE = "docs/guides/monitoring.md#tracing"
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 HEADER = f"00-{TRACE}-{CALLER}-01"
 TELLS_ITS_SPAN = """
@@ -41,7 +42,7 @@ def test_one_trace_follows_a_workflow_through_every_process(collector, cluster, 
     claude.respond = pay_then_finish
     with (cluster.folder / "app.py").open("a") as app:
         app.write(TELLS_ITS_SPAN)
-    (settings,) = pages.blocks("docs/tracing.md", "dotenv")
+    (settings,) = pages.blocks(PAGE, "dotenv")
     (cluster.folder / ".env").write_text(settings.replace("http://localhost:4318", collector.url))
     cluster.env["OTEL_BSP_SCHEDULE_DELAY"] = "50"
     cluster.start_all()
@@ -77,7 +78,7 @@ def test_one_trace_follows_a_workflow_through_every_process(collector, cluster, 
     )
     assert audited == [(TRACE,)]
     assert "A-100" not in str(collector.spans)
-    promised = set(re.findall(r"`((?:hitl|gen_ai)\.[\w.]+)`", pages.read("docs/tracing.md")))
+    promised = set(re.findall(r"`((?:hitl|gen_ai)\.[\w.]+)`", pages.read(PAGE)))
     sent = {each.key for span in collector.spans for each in span.attributes}
     assert promised - sent == {"hitl.resolution_id"}
 

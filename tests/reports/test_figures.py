@@ -110,7 +110,7 @@ class TestAKnownHistory:
         def without_waits(text):
             return re.sub(r" +[\d.]+m\b", " T", text)
 
-        shown = pages.blocks("docs/reports.md", "text")[0]
+        shown = pages.blocks("docs/guides/monitoring.md#reports", "text")[0]
         assert without_waits(known[1]("report", *WEEK)) == without_waits(shown)
 
     def test_the_page_has_the_same_figures_and_draws_them_to_scale(self, known):
@@ -210,7 +210,7 @@ def test_only_none_is_0_percent_and_only_all_is_100():
 
 
 def test_the_manual_names_every_field():
-    manual = pages.read("docs/reports.md")
+    manual = pages.read("docs/guides/monitoring.md#reports")
     shapes = model.Report, model.ToolTally, model.Day, model.Approver, model.Reason
     fields = {
         name

@@ -312,5 +312,6 @@ def test_a_mistake_in_the_policy_is_named(text, problem):
 
 
 def test_the_manuals_policy_loads():
-    wanted = parse_policy(pages.blocks("docs/reports.md", "toml")[0]).spec.weekly_summary
+    (policy,) = pages.blocks("docs/guides/monitoring.md#reports", "toml")
+    wanted = parse_policy(policy).spec.weekly_summary
     assert (wanted.group, wanted.day, wanted.at.hour) == ("leads", 4, 16)
