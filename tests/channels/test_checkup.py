@@ -63,8 +63,8 @@ def test_a_slack_that_does_not_answer_is_a_problem_not_a_crash(slack):
 
 
 def test_the_manifest_asks_for_exactly_the_scopes_that_the_tests_run_with(office):
-    (text,) = pages.blocks("docs/slack.md", "yaml")
-    assert text == pages.read("docs/slack-manifest.yaml")
+    (text,) = pages.blocks("docs/guides/channels.md#slack", "yaml")
+    assert text == pages.read("docs/guides/slack-manifest.yaml")
     manifest = yaml.safe_load(text)
 
     assert manifest["oauth_config"]["scopes"] == {"bot": list(LEAST_SCOPES)}
@@ -76,7 +76,7 @@ def test_the_manifest_asks_for_exactly_the_scopes_that_the_tests_run_with(office
 
 
 def test_the_policy_in_the_docs_sends_a_card_to_its_channel(open_office):
-    (policy,) = pages.blocks("docs/slack.md", "toml")
+    (policy,) = pages.blocks("docs/guides/channels.md#slack", "toml")
     office = open_office(policy)
     office.slack.add_channel("C0123456789")
     office.ask(call("close_shop"))

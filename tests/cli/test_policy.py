@@ -106,7 +106,7 @@ def test_each_example_meets_its_own_tenants_policy(cli):
 
 
 def test_the_examples_in_the_docs_pass(cli):
-    policy, examples = pages.blocks("docs/policy-testing.md", "toml")[:2]
+    policy, examples = pages.blocks("docs/guides/policy.md#example-calls", "toml")
     Path("policy.toml").write_text(policy)
     Path("policy-tests.toml").write_text(examples)
     assert "passed" in cli("policy", "test")

@@ -138,7 +138,7 @@ def test_the_users_test_harness_sends_nothing(sender, receiver):
 
 
 def test_the_page_lists_exactly_the_events():
-    rows = re.findall(r"(?m)^\| (`\w+\.\w+`.*?) \|", read("docs/webhooks.md"))
+    rows = re.findall(r"(?m)^\| (`\w+\.\w+`.*?) \|", read("docs/guides/channels.md#events"))
 
     assert sorted(re.findall(r"`(.+?)`", " ".join(rows))) == sorted(announcing.ANNOUNCED)
 

@@ -16,7 +16,7 @@ from tests.fakes.anthropic import reply, tool_use
 from tests.mail.office import ANA
 from tests.waiting import wait_until
 
-PAGE = "docs/webhooks.md"
+PAGE = "docs/guides/channels.md#webhooks"
 
 
 @pytest.fixture

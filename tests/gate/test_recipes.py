@@ -6,7 +6,8 @@ from tests.gate.desk import ANA, FAY, GUS
 
 
 def recipe(rule):
-    (text,) = [each for each in blocks("docs/policy.md", "toml") if f'name = "{rule}"' in each]
+    recipes = blocks("docs/guides/policy.md#recipes", "toml")
+    (text,) = [each for each in recipes if f'name = "{rule}"' in each]
     return text
 
 

@@ -75,10 +75,10 @@ def test_people_get_a_page_for_each_error_and_programs_a_problem(office, ana, mo
 
 
 def test_the_manuals_policy_loads_and_its_pages_exist(office):
-    (policy,) = blocks("docs/inbox.md", "toml")
+    (policy,) = blocks("docs/guides/reviewing.md#set-up-the-inbox", "toml")
     office.change_policy(policy)
     routes = {re.sub(r"<[^>]+>", "*", rule.rule) for rule in office.app.url_map.iter_rules()}
-    named = re.findall(r"(?m)^\| `(/\S*)`", read("docs/inbox.md"))
+    named = re.findall(r"(?m)^\| `(/\S*)`", read("docs/guides/reviewing.md#set-up-the-inbox"))
 
     assert office.engine.policies.problems() == []
     assert office.person("mia@example.com").get("/workflows").status == 200

@@ -8,11 +8,13 @@ from hitl.testing import call
 from tests.docs.pages import blocks
 from tests.mail.office import ANA, BEN
 
+REVIEWING, EMAIL = "docs/guides/reviewing.md", "docs/guides/channels.md#email"
+
 
 def test_the_pages_settings_start_the_inbox_and_their_policy_is_mailed(office, smtp, tmp_path):
-    subprocess.run(["sh", "-ec", *blocks("docs/sign-in.md", "sh")], cwd=tmp_path, check=True)
+    subprocess.run(["sh", "-ec", *blocks(REVIEWING, "sh")], cwd=tmp_path, check=True)
     examples = [(tmp_path / ".env").read_text()]
-    examples += blocks("docs/sign-in.md", "dotenv") + blocks("docs/email.md", "dotenv")
+    examples += blocks(REVIEWING, "dotenv") + blocks(EMAIL, "dotenv")
     settings = {
         k.lower(): v for k, v in dotenv_values(stream=StringIO("\n".join(examples))).items()
     }
@@ -21,7 +23,7 @@ def test_the_pages_settings_start_the_inbox_and_their_policy_is_mailed(office, s
     assert Server.of(office.settings).user == "hitl@example.com"
 
     office.restart(**{k: v for k, v in settings.items() if not k.startswith("smtp_")})
-    office.rewrite_policy(office.policy_path.read_text(), *blocks("docs/email.md", "toml"))
+    office.rewrite_policy(office.policy_path.read_text(), *blocks(EMAIL, "toml"))
     office.ask(call("run_sql", query="SELECT 1"))
     assert office.recipients() == [ANA, BEN]
     assert smtp.mails[0].links[0].startswith("https://hitl.example.com/m/")
