@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl import jobs
+from hitl.schemas.enums import Vote
 from hitl.store.tables import NOW, ClickRow, JobRow
 from hitl.store.tx import Tx
 
@@ -47,6 +48,12 @@ def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list
     """Oldest first."""
     waiting = tx.all(_UNHANDLED, id=review_id)
     return [each for each in waiting if before is None or each.received_at < before]
+
+
+def is_rejection(click: ClickRow) -> bool:
+    """Returns whether an unhandled click pressed Reject, whoever it turns out to be from."""
+    answer = click.payload.get("answer")
+    return isinstance(answer, dict) and answer.get("decision") == Vote.REJECTED
 
 
 def was_tried(tx: Tx, click: ClickRow) -> bool:

@@ -155,7 +155,7 @@ def conclude(
     if not votes or missing_votes(approval, locked.roster, votes):
         return approval
     last = max(votes, key=lambda vote: vote.decided_at)
-    if awaits_clicks(locked, approval, before=last.decided_at):
+    if awaits_clicks(locked, approval, before=last.decided_at, to_approve=True):
         return approval
     members = reviewers(approval, locked.roster)
     approvers = [vote.approver for vote in votes if vote.approver in members]
@@ -176,14 +176,20 @@ def conclude(
     return approval
 
 
-def awaits_clicks(locked: Locked, approval: ApprovalRow, *, before: datetime) -> bool:
-    """The wait is timed from its start, not from the click, so that no outage uses it up."""
+def awaits_clicks(
+    locked: Locked, approval: ApprovalRow, *, before: datetime, to_approve: bool = False
+) -> bool:
+    """The wait is timed from its start, not from the click, so that no outage uses it up.
+
+    An approval never overtakes a click on Reject: it waits for that click until it expires.
+    """
     tx = locked.tx
-    if not clicks.unhandled(tx, approval.review_id, before=before):
+    earlier = clicks.unhandled(tx, approval.review_id, before=before)
+    if not earlier:
         return False
     since = approval.clicks_awaited_since or tx.now
     if tx.now >= since + CLICK_PATIENCE:
-        return False
+        return to_approve and any(map(clicks.is_rejection, earlier))
     reviews.change_if_open(tx, ApprovalRow, approval, clicks_awaited_since=since)
     asking.set_timer(locked, approval.review_id, since + CLICK_PATIENCE)
     return True
@@ -193,7 +199,8 @@ def require_no_earlier_click(locked: Locked, approval: ApprovalRow, *, before: d
     """Passes over only an old click that a worker has failed to judge, so no outage reorders."""
     tx = locked.tx
     for click in clicks.unhandled(tx, approval.review_id, before=before):
-        if tx.now < click.received_at + CLICK_PATIENCE or not clicks.was_tried(tx, click):
+        is_recent = tx.now < click.received_at + CLICK_PATIENCE
+        if is_recent or clicks.is_rejection(click) or not clicks.was_tried(tx, click):
             raise Conflict("An earlier click on this is being processed. Try again.", code="busy")
 
 

@@ -53,3 +53,31 @@ def test_the_most_and_longest_templates_that_a_policy_may_have_fit(open_office):
     dialog = office.press(office.cards()[0], "Reject", "ana", "x" * 3000)
     assert office.submit(dialog, {"Reason": templates[-1]}) == {}
     assert office.events("approval.rejected")[0].data["reason"].startswith(templates[-1])
+
+
+def approve_behind_a_rejection(office, *, slack_is_down_for):
+    """Ben rejects in Slack, which cannot say who he is, and Ana then approves by API."""
+    (approval_id,) = office.ask().pending_approvals
+    dialog = office.press(office.cards()[0], "Reject", "ben", "Fraud")
+    office.slack.fail("users.info", 429, retry_after=slack_is_down_for)
+    office.submit(dialog)
+    office.h.decide(approval_id, "APPROVED", approver="ana@example.com")
+    office.h.advance("20m")
+    return approval_id
+
+
+def test_an_approval_does_not_overtake_a_rejection_while_slack_is_down(office):
+    approval_id = approve_behind_a_rejection(office, slack_is_down_for=1800)
+    assert office.effects == []
+
+    office.h.advance("20m")
+
+    assert (office.h.approval(approval_id).status, office.effects) == ("REJECTED", [])
+
+
+def test_a_rejection_that_can_never_be_judged_lets_the_request_expire(office):
+    approval_id = approve_behind_a_rejection(office, slack_is_down_for=86400)
+
+    office.h.advance("4h")
+
+    assert (office.h.approval(approval_id).status, office.effects) == ("EXPIRED", [])
