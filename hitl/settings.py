@@ -88,48 +88,102 @@ BaseUrl = Annotated[str, AfterValidator(_web_address), AfterValidator(lambda url
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_ignore_empty=True, str_strip_whitespace=True, frozen=True)
+    """Each field is an environment variable. Its docstring goes into the manual's reference."""
+
+    model_config = SettingsConfigDict(
+        env_ignore_empty=True, str_strip_whitespace=True, frozen=True, use_attribute_docstrings=True
+    )
 
     database_url: str | None = Field(None, repr=False)
+    """The address of PostgreSQL 15 or later, such as
+    `postgresql://user:password@host:5432/name`. The service requires it. It may start with
+    `postgres://` and may list several hosts. Add `?sslmode=verify-full` for TLS."""
     redis_url: str | None = Field(None, repr=False)
+    """The address of Redis, such as `redis://host:6379/0`. The service requires it. Use
+    `rediss://` for TLS."""
     hitl_redis_verify_tls: bool = True
+    """With `false`, hitl accepts any certificate from Redis, such as Heroku's self-signed one."""
     port: int = Field(8000, ge=1, le=65535)
+    """The port that `hitl web` listens on."""
     web_concurrency: int = Field(2, ge=1, le=1000)
+    """The number of processes that `hitl web` runs."""
 
     hitl_app: str | None = None
+    """Your `App`, as `module:attribute`. The module is imported from the working directory."""
     hitl_policy: Path = Path("policy.toml")
+    """The policy file, or a folder with one `TENANT.toml` for each tenant."""
     hitl_sweep_seconds: Seconds = 5
+    """How often `hitl beat` looks for due timers and lost work. The value may be a fraction, and
+    is at most 3600."""
     hitl_lease_seconds: Seconds = 30
+    """How long a silent worker keeps its job before another worker may take it. This is also the
+    grace: how long hitl waits for a result after a call's deadline. The value may be a fraction,
+    and is at most 3600."""
     hitl_requests_per_minute: int = Field(12_000, gt=0)
+    """The most API requests that one token may send to each web process in a minute."""
     hitl_url: BaseUrl | None = None
+    """Where commands and the Python client find the API, such as `https://hitl.example.com`."""
     hitl_token: SecretStr | None = None
+    """The API token that commands and the Python client use."""
     hitl_metrics_token: Annotated[SecretStr, Field(min_length=32)] | None = None
+    """A token of at least 32 characters that lets Prometheus read `/metrics` and nothing else."""
 
     hitl_public_url: Annotated[BaseUrl, AfterValidator(_plain)] | None = None
+    """Where reviewers reach `hitl web`, such as `https://hitl.example.com`. Every link that hitl
+    sends starts with this address."""
     hitl_secret_key: SecretStr | None = None
+    """The key that signs links and forms. The inbox is closed without it. Create one with
+    `openssl rand -hex 32`."""
     hitl_oidc_issuer: (
         Annotated[str, AfterValidator(_web_address), AfterValidator(_plain)] | None
     ) = None
+    """The OpenID Connect provider that reviewers sign in with, such as
+    `https://accounts.google.com`."""
     hitl_oidc_client_id: str | None = None
+    """The client id that the OpenID Connect provider gave this application."""
     hitl_oidc_client_secret: SecretStr | None = None
+    """The client secret that the OpenID Connect provider gave this application."""
     smtp_url: SecretStr | None = None
+    """The mail server, such as `smtp+starttls://user:password@host:587`. The schemes `smtps://`
+    and `smtp://` work too."""
     smtp_oauth_token_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    """The token endpoint, for a mail server that takes OAuth instead of a password, such as
+    Microsoft 365."""
     smtp_oauth_client_id: str | None = None
+    """The id of the OAuth application that may send mail."""
     smtp_oauth_client_secret: SecretStr | None = None
+    """The secret of the OAuth application that may send mail."""
     smtp_oauth_scope: str = "https://outlook.office365.com/.default"
+    """The scope to request for the mail server's OAuth token."""
     hitl_mail_from: str | None = None
+    """The sender of hitl's mail, such as `hitl@example.com` or `Name <hitl@example.com>`."""
     hitl_webhook_secret: Annotated[SecretStr, AfterValidator(_signing_keys)] | None = None
+    """The secret that signs webhook events: `whsec_` followed by at least 16 bytes in base64. It
+    is required if the policy has a `webhook`. If you give several, separated by spaces, each
+    event is signed with all of them."""
 
     hitl_audit_key: Annotated[SecretStr, AfterValidator(_not_public)] | None = None
+    """The secret that signs audit seals and exports. Only `hitl beat` and `hitl audit export`
+    need it. Create one with `hitl audit key --new`. By default, it is derived from
+    `HITL_SECRET_KEY`. If neither is set, nothing is sealed."""
     hitl_audit_public_keys: str | None = None
+    """Other public keys to trust when verifying the audit trail, such as retired keys. Separate
+    them with spaces or commas."""
     hitl_audit_copy: str | None = None
+    """Write-once storage for a copy of the sealed audit trail: `s3://BUCKET/PREFIX` or a folder."""
 
     slack_bot_token: SecretStr | None = None
+    """The Slack bot's `xoxb-` token. Without it, nothing is posted to Slack."""
     slack_signing_secret: SecretStr | None = None
+    """The secret that proves a click came from Slack. Without it, every click sent over HTTP is
+    refused."""
     slack_app_token: SecretStr | None = None
+    """An `xapp-` token, which turns on Socket Mode. Socket Mode needs no public URL and no
+    signing secret."""
     slack_api_url: Annotated[BaseUrl, AfterValidator(lambda url: f"{url}/")] = (
         "https://slack.com/api/"
     )
+    """The address of Slack's API. Change it for GovSlack."""
 
     @classmethod
     def load(cls) -> Self:
@@ -181,6 +235,20 @@ class Settings(BaseSettings):
 
 
 VARIABLES = (*map(str.upper, Settings.model_fields), "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
+
+# Variables that a library or another module reads, described here for the manual's reference.
+OTHER_VARIABLES = {
+    "ANTHROPIC_API_KEY": "The key for Claude. Workers that serve the `model` queue need it.",
+    "ANTHROPIC_BASE_URL": "The address of a gateway to use instead of Anthropic's own API.",
+    "OTEL_EXPORTER_OTLP_ENDPOINT": "Where to send traces, over HTTP. OpenTelemetry's other "
+    "variables apply too.",
+    "OTEL_SERVICE_NAME": "The service's name in traces. The default is `hitl`.",
+    "OTEL_TRACES_EXPORTER": "With `none`, no traces are sent.",
+    "HITL_TEST_DATABASE_URL": "The PostgreSQL server on which `hitl.testing` creates its temporary "
+    "databases. By default, it starts an embedded server. This variable is not read from `.env`.",
+    "XDG_CACHE_HOME": "The embedded PostgreSQL and Valkey are kept in the `hitl` folder under this "
+    "path. The default is `~/.cache`.",
+}
 
 
 def environment_warnings() -> Iterator[str]:

@@ -14,11 +14,16 @@ from .api.routing import PREFIX
 from .problems import MEDIA_TYPE, STATUSES
 
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+_TOKEN = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "A token from `hitl token create`. Each route lists the roles that may call it.",
+}
 
 
 def complete(app: APIFlask, spec: Any) -> Any:
     spec = _with_each_schema_once(spec)
-    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    spec["components"]["securitySchemes"] = {"token": _TOKEN}
     for model in (Problem, Ruling):  # No route has these as its main answer.
         spec["components"]["schemas"][model.__name__] = model.model_json_schema(
             mode="serialization"

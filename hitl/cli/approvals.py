@@ -27,14 +27,21 @@ _approval_argument = click.argument("approval_id", metavar="APPROVAL", type=Id()
 
 @click.group()
 def approvals() -> None:
-    """Read, approve, reject and edit what is waiting."""
+    """Read, approve, reject and edit calls that await approval."""
 
 
 @approvals.command("list")
-@click.option("--status", type=one_of(ApprovalStatus), help="Unless set, pending.")
-@click.option("--all", "everything", is_flag=True, help="Whatever their status.")
-@click.option("--mine", is_flag=True, help="Only those that you may vote on.")
-@click.option("--as", "address", metavar="ADDRESS", help="With `hitl dev`: --mine for this person.")
+@click.option(
+    "--status", type=one_of(ApprovalStatus), help="List the approvals with this status instead."
+)
+@click.option("--all", "everything", is_flag=True, help="List approvals of every status.")
+@click.option("--mine", is_flag=True, help="List only the approvals that you may vote on.")
+@click.option(
+    "--as",
+    "address",
+    metavar="ADDRESS",
+    help="List what this reviewer may vote on, under `hitl dev` only.",
+)
 @limit_option
 @output.json_option
 def every(
@@ -45,7 +52,10 @@ def every(
     limit: int,
     as_json: bool,
 ) -> None:
-    """List the approvals that are waiting."""
+    """List the pending approvals.
+
+    Any messages that a user has sent during a review are printed first.
+    """
     mine = mine or address is not None
     if everything and (status or mine):
         raise click.UsageError("--all goes with neither --status nor --mine.")
@@ -72,7 +82,10 @@ def every(
 @_approval_argument
 @output.json_option
 def show(approval_id: str, as_json: bool) -> None:
-    """Show what would run, and why it was stopped."""
+    """Show the call that would run, and why it needs approval.
+
+    The output has everything that a reviewer's card shows, with the params in full.
+    """
     api = Server.find().reader()
     approval = _read(api, approval_id)
     if as_json:
@@ -125,41 +138,56 @@ def show(approval_id: str, as_json: bool) -> None:
 
 @approvals.command()
 @_approval_argument
-@click.option("--reason", help="For the audit trail. Some rules require it.")
+@click.option(
+    "--reason", help="Your reason, which the audit trail keeps. Some rules require a reason."
+)
 @messages_seen_option
 @as_option
 @wait_option(10)
 @output.json_option
 def approve(approval_id: str, **options: Any) -> None:
-    """Approve a call. With enough votes, it runs."""
+    """Vote to approve a call.
+
+    The call runs once it has enough votes. The command needs a reviewer token.
+    """
     _decide(approval_id, Vote.APPROVED, **options)
 
 
 @approvals.command()
 @_approval_argument
-@click.option("--reason", help="The agent is told, and the audit trail keeps it.")
-@click.option("--do-not-retry", is_flag=True, help="Refuse this tool until the next user message.")
+@click.option("--reason", help="Your reason, which the model is told and the audit trail keeps.")
+@click.option(
+    "--do-not-retry",
+    is_flag=True,
+    help="Refuse further calls of this tool until the next user message.",
+)
 @as_option
 @wait_option(10)
 @output.json_option
 def reject(approval_id: str, **options: Any) -> None:
-    """Reject a call. One rejection is enough."""
+    """Reject a call.
+
+    One rejection is enough to stop the call. The command needs a reviewer token.
+    """
     _decide(approval_id, Vote.REJECTED, **options)
 
 
 @approvals.command()
 @_approval_argument
 @click.argument("changes", metavar="NAME=VALUE...", nargs=-1, required=True, callback=assignments)
-@click.option("--reason", help="For the audit trail. Some rules require it.")
+@click.option(
+    "--reason", help="Your reason, which the audit trail keeps. Some rules require a reason."
+)
 @messages_seen_option
 @as_option
 @wait_option(10)
 @output.json_option
 def edit(approval_id: str, **options: Any) -> None:
-    """Change params, and approve the changed call.
+    """Change a call's params, and vote to approve the changed call.
 
-    A param that is text takes VALUE as it is. Any other takes JSON. A masked one takes
-    whichever suits it.
+    A text param takes VALUE as it is. Any other param takes JSON, as in `cents=2000` or
+    `'tags=["a"]'`. For a masked param, VALUE is tried as text and then as JSON. The command needs a
+    reviewer token.
     """
     _decide(approval_id, Vote.EDITED, **options)
 

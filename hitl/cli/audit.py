@@ -52,10 +52,25 @@ def audit() -> None:
 
 @audit.command()
 @click.argument("file", required=False, type=click.File(encoding="utf-8-sig", errors="replace"))
-@click.option("--key", "given", multiple=True, help="Trust only this public key, or file of keys.")
-@click.option("--copy", "place", metavar="PLACE", help="A write-once copy: s3://... or a folder.")
 @click.option(
-    "--expect", callback=_hash, metavar="HASH", help="The head that an earlier run printed."
+    "--key",
+    "given",
+    multiple=True,
+    metavar="KEY",
+    help="Trust only this public key, or the keys in this file. This option may be repeated.",
+)
+@click.option(
+    "--copy",
+    "place",
+    metavar="PLACE",
+    help="Compare the trail with the write-once copy at `s3://BUCKET/PREFIX` or in a folder.",
+)
+@click.option(
+    "--expect",
+    callback=_hash,
+    metavar="HASH",
+    help="The `head` that an earlier run printed. The check fails if anything up to that "
+    "point has changed.",
 )
 @output.json_option
 def verify(
@@ -65,7 +80,12 @@ def verify(
     expect: str | None,
     as_json: bool,
 ) -> None:
-    """Check the database, or the export in FILE, and name the first event that was changed."""
+    """Check that the audit trail has not been changed.
+
+    The command checks the database, or the export in FILE, and names the first event that was
+    changed. Checking an export needs no database. If FILE is `-`, the export is read from standard
+    input.
+    """
     texts = [_read_keys(each) for each in given]
     trusted = [key for text in texts for key in keys.public_keys(text, "--key")]
     last_seals = _last_seals_in("\n".join(texts))
@@ -111,23 +131,40 @@ def _verify_database(check: Check) -> Report:
 
 
 @audit.command()
-@click.option("--format", "form", type=click.Choice(["jsonl", "csv"], False), default="jsonl")
-@click.option("--tenant", type=Id(), metavar="NAME")
-@click.option("--workflow", "workflow_id", type=Id())
-@click.option("--call", "call_id", type=Id())
-@click.option("--approval", "approval_id", type=Id())
-@click.option("--actor", metavar="NAME", help="An address, or a token's id.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["jsonl", "csv"], False),
+    show_default=True,
+    default="jsonl",
+    help="The format of the output.",
+)
+@click.option("--tenant", type=Id(), metavar="NAME", help="Print only this tenant's events.")
+@click.option("--workflow", "workflow_id", type=Id(), help="Print only this workflow's events.")
+@click.option("--call", "call_id", type=Id(), help="Print only this call's events.")
+@click.option("--approval", "approval_id", type=Id(), help="Print only this approval's events.")
+@click.option(
+    "--actor", metavar="NAME", help="Print only the events caused by this address or token id."
+)
 @click.option(
     "--event",
     multiple=True,
     type=click.Choice([each.value for each in Event], case_sensitive=False),
     metavar="NAME",
-    help="Like approval.approved. It may be repeated.",
+    help="Print only events of this kind, such as `approval.approved`. This option may be "
+    "repeated.",
 )
-@click.option("--since", callback=_moment, metavar="TIME", help="A date, a time or an age (7d).")
-@click.option("--until", callback=_moment, metavar="TIME", help="Up to, and not including.")
+@click.option(
+    "--since", callback=_moment, metavar="TIME", help="Print only the events from this time on."
+)
+@click.option(
+    "--until", callback=_moment, metavar="TIME", help="Print only the events before this time."
+)
 def export(form: str, actor: str | None, **others: Any) -> None:
-    """Print events, oldest first. Times are in UTC unless they say otherwise."""
+    """Print audit events, oldest first.
+
+    A TIME is a date, a time or an age such as `7d`. Times are in UTC unless they give an offset.
+    """
     filters = Filters(actor=person(actor) if actor and "@" in actor else actor, **others)
     if filters.since and filters.until and filters.since >= filters.until:
         raise click.UsageError("--since must be before --until.")
@@ -148,7 +185,10 @@ def export(form: str, actor: str | None, **others: Any) -> None:
 @audit.command()
 @click.option("--new", is_flag=True, help="Print a new secret for HITL_AUDIT_KEY instead.")
 def key(new: bool) -> None:
-    """Print the public keys to give an auditor: today's, then the retired ones."""
+    """Print the public keys to give an auditor.
+
+    The current key comes first, and the retired keys follow.
+    """
     if new:
         secret = secrets.token_hex(32)
         output.say(secret)

@@ -37,15 +37,20 @@ _call_argument = click.argument("call_id", metavar="CALL", type=Id())
 
 @click.group()
 def calls() -> None:
-    """Read and cancel tool calls, and settle unknown outcomes."""
+    """Read and cancel tool calls, and resolve unknown outcomes."""
 
 
 @calls.command("list")
-@click.option("--status", type=one_of(CallStatus))
+@click.option(
+    "--status",
+    type=one_of(CallStatus),
+    help="List only the calls with this status. `unknown` finds the calls that started and "
+    "left no result.",
+)
 @limit_option
 @output.json_option
 def every(status: CallStatus | None, limit: int, as_json: bool) -> None:
-    """List calls. `--status unknown` finds those that left no result."""
+    """List tool calls."""
     found = Server.find().reader().first(limit, Call, "/calls", status=status)
     if as_json:
         output.print_json(found)
@@ -62,7 +67,7 @@ def every(status: CallStatus | None, limit: int, as_json: bool) -> None:
 @_call_argument
 @output.json_option
 def show(call_id: str, as_json: bool) -> None:
-    """Show a call, and all that is known of its outcome."""
+    """Show a call's params, attempt, idempotency key, result and traceback."""
     api = Server.find().reader()
     call = api.get(Call, f"/calls/{call_id}")
     if as_json:
@@ -106,7 +111,10 @@ def show(call_id: str, as_json: bool) -> None:
 @_call_argument
 @output.json_option
 def cancel(call_id: str, as_json: bool) -> None:
-    """Withdraw a call that has not started. Its workflow goes on."""
+    """Cancel a call that has not started.
+
+    The call's workflow continues. The command needs an agent or an admin token.
+    """
     call = Server.find().admin().post(Call, f"/calls/{call_id}/cancel")
     if as_json:
         output.print_json(call)
@@ -117,15 +125,18 @@ def cancel(call_id: str, as_json: bool) -> None:
 @calls.command()
 @_call_argument
 @click.argument("finding", type=click.Choice(_FINDINGS, case_sensitive=False))
-@click.option("--reason", required=True, help="How you know. The audit trail keeps it.")
-@click.option("--result", help="If it happened: what to tell the agent, as JSON or text.")
+@click.option(
+    "--reason", required=True, help="How you know what happened. The audit trail keeps this."
+)
+@click.option("--result", help="With `happened`, the result to give the model, as JSON or text.")
 @click.option(
     "--attempt",
     type=click.IntRange(min=1),
     default=1,
     show_default=True,
     metavar="N",
-    help="The attempt that you looked into.",
+    help="The attempt that you investigated. It must be the call's latest attempt, so that an "
+    "old finding cannot settle a newer run.",
 )
 @messages_seen_option
 @as_option
@@ -142,7 +153,10 @@ def resolve(
     wait: int,
     as_json: bool,
 ) -> None:
-    """Say what became of a call whose outcome is unknown."""
+    """Say what became of a call whose outcome is unknown.
+
+    The command needs a reviewer token.
+    """
     outcome = _FINDINGS[finding]
     if result is not None and outcome is not Finding.SUCCEEDED:
         raise click.UsageError("--result goes with `happened` only.")

@@ -31,14 +31,22 @@ _NARROWEST = 24
     "message",
     metavar="TEXT",
     callback=text_or_stdin,
-    help="A user message to add after the checkpoint, or - for standard input.",
+    help="A user message to add after the checkpoint. With `-`, it is read from standard input.",
 )
-@click.option("--system", metavar="TEXT", help="Another system prompt.")
 @click.option(
-    "--system-file", type=click.File(encoding="utf-8-sig"), help="A file with another, in UTF-8."
+    "--system", metavar="TEXT", help="A system prompt to use instead of the parent workflow's."
 )
-@click.option("--model", metavar="NAME", help="Another model.")
-@click.option("--current-tools", is_flag=True, help="Offer the tools that the agent has today.")
+@click.option(
+    "--system-file",
+    type=click.File(encoding="utf-8-sig"),
+    help="A UTF-8 file that holds the system prompt to use.",
+)
+@click.option("--model", metavar="NAME", help="A model to use instead of the parent workflow's.")
+@click.option(
+    "--current-tools",
+    is_flag=True,
+    help="Offer the tools that the agent has today, instead of those that the parent had.",
+)
 @idempotency_key_option
 @wait_option(60)
 @output.json_option
@@ -54,7 +62,10 @@ def fork(
     wait: int,
     as_json: bool,
 ) -> None:
-    """Start a new workflow from a checkpoint. In it, every call above low asks."""
+    """Start a new workflow from checkpoint NUMBER of WORKFLOW.
+
+    In a fork, every call above the low risk tier needs approval. The command needs an admin token.
+    """
     if system_file and system is not None:
         raise click.UsageError("Give --system or --system-file, not both.")
     api = Server.find().admin()

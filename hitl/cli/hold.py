@@ -16,18 +16,28 @@ from hitl.text import cut, sendable
 
 _PUBLIC = ("tool", "tenant", "reason", "placed_by", "created_at")
 
-_tool_option = click.option("--tool", type=Id(), metavar="NAME", help="Unless set, every tool.")
+_tool_option = click.option(
+    "--tool",
+    type=Id(),
+    metavar="NAME",
+    help="The tool that the hold covers. By default, it covers every tool.",
+)
 _tenant_option = click.option(
-    "--tenant", type=Id(), metavar="NAME", help="Unless set, every tenant."
+    "--tenant",
+    type=Id(),
+    metavar="NAME",
+    help="The tenant that the hold covers. By default, it covers every tenant.",
 )
 
 
 @click.command()
 @_tool_option
 @_tenant_option
-@click.option("--reason", help="Shown on each held call, and kept in the audit trail.")
-@click.option("--force", is_flag=True, help="Hold a tool or tenant that is not known yet.")
-@click.option("--list", "only_list", is_flag=True, help="List the holds, and place none.")
+@click.option("--reason", help="Your reason, which each held call shows and the audit trail keeps.")
+@click.option("--force", is_flag=True, help="Accept a tool or tenant that hitl does not know yet.")
+@click.option(
+    "--list", "only_list", is_flag=True, help="List the holds in force instead of placing a hold."
+)
 @output.json_option
 def hold(
     tool: str | None,
@@ -37,7 +47,11 @@ def hold(
     only_list: bool,
     as_json: bool,
 ) -> None:
-    """Stop calls from starting. Decisions are still taken meanwhile."""
+    """Stop calls from starting, until `hitl release`.
+
+    Reviewers can still decide during a hold. Calls that have already started are not stopped, and
+    the command lists them.
+    """
     if only_list and (tool or tenant or reason):
         raise click.UsageError("--list takes no --tool, --tenant or --reason.")
     if as_json and not only_list:
@@ -65,7 +79,10 @@ def hold(
 @_tool_option
 @_tenant_option
 def release(tool: str | None, tenant: str | None) -> None:
-    """Lift the hold with exactly this scope. Each call is checked again before it starts."""
+    """Lift the hold that has exactly this tool and tenant.
+
+    Each held call is checked again before it starts.
+    """
     database = connect()
     lifted = holding.release(database, operator(), tenant=tenant, tool=tool)
     output.say(f"Released the hold on {scope(lifted)}.")

@@ -47,7 +47,10 @@ _FILES = (
 
 @click.command()
 def init() -> None:
-    """Write a working agent, policy and test into this folder. No file is overwritten."""
+    """Write a working agent, policy, test and `.env` file into this folder.
+
+    No existing file is overwritten.
+    """
     for file in _FILES:
         if file.write():
             click.echo(f"{click.style('Wrote', fg='green')} {file.name:14} {file.purpose}")

@@ -20,7 +20,7 @@ def jobs() -> None:
 @jobs.command("list")
 @output.json_option
 def every(as_json: bool) -> None:
-    """List the jobs that were given up, with their last errors."""
+    """List the jobs that hitl stopped retrying, with their last errors."""
     with connect().transaction() as tx:
         rows = failed(tx)
     if as_json:
@@ -36,7 +36,7 @@ def every(as_json: bool) -> None:
 @click.argument("job_ids", metavar="[JOB]...", nargs=-1, type=click.IntRange(1, 2**63 - 1))
 @click.option("--all", "everything", is_flag=True, help="Retry every failed job.")
 def retry(job_ids: tuple[int, ...], everything: bool) -> None:
-    """Give failed jobs a fresh start."""
+    """Retry failed jobs, given their ids."""
     if bool(job_ids) == everything:
         raise click.UsageError("Name the jobs, or add --all. `hitl jobs list` shows them.")
     opened, actor = engine(), operator()

@@ -55,17 +55,25 @@ def _headers(ctx: click.Context, param: click.Parameter, lines: tuple[str, ...])
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
-@click.option("--url", metavar="URL", help="A streamable HTTP server, in place of COMMAND.")
+@click.option(
+    "--url",
+    metavar="URL",
+    help="The address of a streamable HTTP server to use instead of COMMAND.",
+)
 @click.option(
     "--header",
     "headers",
     metavar="'NAME: VALUE'",
     multiple=True,
     callback=_headers,
-    help="Sent to --url. ${NAME} is read from the environment. May be repeated.",
+    help="A header to send to `--url`. `${NAME}` is replaced by that environment variable. "
+    "This option may be repeated.",
 )
 @click.option(
-    "--prefix", metavar="TEXT", default="", help="Put before each tool's name, for the policy."
+    "--prefix",
+    metavar="TEXT",
+    default="",
+    help="Text to put before each tool's name when the policy checks a call.",
 )
 @click.option(
     "--risk-tier",
@@ -73,37 +81,53 @@ def _headers(ctx: click.Context, param: click.Parameter, lines: tuple[str, ...])
     metavar="TOOL=TIER",
     multiple=True,
     callback=_tiers,
-    help="Raises the policy's tier for a tool. May be repeated.",
+    help="Raise a tool's risk tier above the tier that the policy gives it. This option may "
+    "be repeated.",
 )
 @click.option(
     "--sensitive",
     metavar="TOOL=PARAM,...",
     multiple=True,
     callback=_params,
-    help="Masks those params of a tool. May be repeated.",
+    help="Mask these params of a tool wherever people read them. This option may be repeated.",
 )
 @click.option(
     "--target",
     metavar="TEXT",
-    help="What the server acts on. Unless set, its command, folder and environment, or its URL.",
+    help="What the server acts on, as reviewers see it. By default, the target is the "
+    "server's command, folder and environment, or its URL.",
 )
-@click.option("--agent", type=Id(), metavar="NAME", help="Unless set, the MCP client's own name.")
+@click.option(
+    "--agent",
+    type=Id(),
+    metavar="NAME",
+    help="The agent's name. By default, it is the MCP client's own name.",
+)
 @click.option(
     "--metadata",
     metavar="KEY=VALUE",
     multiple=True,
     callback=assignments,
-    help="For rules and reviewers. May be repeated.",
+    help="A value that rules and reviewers can read. This option may be repeated.",
 )
-@click.option("--requested-by", metavar="ADDRESS", help="Who asked. They cannot approve.")
-@click.option("--workflow-id", type=Id(), help="Unless set, one for this server, user and folder.")
+@click.option(
+    "--requested-by",
+    metavar="ADDRESS",
+    help="The person who asked for the work. That person cannot approve its calls.",
+)
+@click.option(
+    "--workflow-id",
+    type=Id(),
+    help="The workflow that the calls belong to. By default, there is one workflow for each "
+    "server, user and folder.",
+)
 @click.option(
     "--wait",
     type=click.IntRange(min=0),
     default=45,
     show_default=True,
     metavar="SECONDS",
-    help="How long a call waits before the client is told that approval is pending.",
+    help="How long a call waits before the MCP client is told that approval is pending.",
 )
 @click.option(
     "--timeout",
@@ -111,7 +135,7 @@ def _headers(ctx: click.Context, param: click.Parameter, lines: tuple[str, ...])
     default=300,
     show_default=True,
     metavar="SECONDS",
-    help="How long a tool may run before its outcome is unknown.",
+    help="How long a tool may run before its outcome counts as unknown.",
 )
 def mcp(
     command: tuple[str, ...],
@@ -128,7 +152,11 @@ def mcp(
     wait: int,
     timeout: int,
 ) -> None:
-    """Serve MCP on standard input and output, gating the server that COMMAND starts."""
+    """Apply the policy to an MCP server's tools.
+
+    The command serves MCP on standard input and output, and passes permitted calls to the server
+    that COMMAND starts, as in `hitl mcp -- python server.py`. It needs an agent token.
+    """
     if bool(command) == bool(url):
         raise click.UsageError("Give one server: `hitl mcp -- COMMAND…` or `hitl mcp --url URL`.")
     if headers and not url:

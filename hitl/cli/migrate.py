@@ -11,7 +11,10 @@ from hitl.store.database import Database
 
 @click.command()
 def migrate() -> None:
-    """Create or update hitl's tables. Two at once are safe."""
+    """Create or update hitl's tables.
+
+    It is safe to run two migrations at the same time.
+    """
     with closing(Database(load_settings().require_database_url())) as database:
         changed = schema.migrate(database)
     click.echo("Migrated the database." if changed else "The database is up to date.")

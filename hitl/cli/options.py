@@ -57,7 +57,8 @@ def wait_option(seconds: int) -> Callable[[Command], Command]:
         default=seconds,
         show_default=True,
         metavar="SECONDS",
-        help="How long to wait for the workflow to pause or end.",
+        help="How long to wait for the workflow to pause or end. With 0, the command returns at "
+        "once.",
     )
 
 
@@ -92,23 +93,26 @@ limit_option = click.option(
     default=50,
     show_default=True,
     metavar="N",
-    help="How many to list, newest first.",
+    help="The most items to list. The newest come first.",
 )
 as_option = click.option(
     "--as",
     "address",
     metavar="ADDRESS",
-    help="With `hitl dev`: the reviewer to act as. Unless set, one who may.",
+    help="The reviewer to act as, under `hitl dev` only. By default, the command picks a "
+    "reviewer who may answer.",
 )
 idempotency_key_option = click.option(
     "--idempotency-key",
     metavar="KEY",
-    help="Running the same command with the same key again does nothing more.",
+    help="Makes the command safe to repeat. A repeat with the same key and arguments changes "
+    "nothing.",
 )
 messages_seen_option = click.option(
     "--messages-seen",
     type=click.IntRange(min=0),
     default=0,
     metavar="N",
-    help="How many of the user's waiting messages you have read.",
+    help="The number of waiting user messages that you have read. If the user has sent more "
+    "since the call was made, an answer that would let the call run is refused.",
 )

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 
 from hitl.text import visible
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 _CELL_CHARS = 60
 _COLOURS = {

@@ -40,12 +40,25 @@ class _Age(Duration):
 
 @click.command()
 @click.argument("workflows", nargs=-1, type=Id(), metavar="[WORKFLOW]...")
-@click.option("--older-than", "age", type=_Age(), help="Like 90d, since a workflow's last event.")
 @click.option(
-    "--tenant", type=Id(), metavar="NAME", help="Unless set: `default` by id, every tenant by age."
+    "--older-than",
+    "age",
+    type=_Age(),
+    help="Purge the workflows whose last event is older than this, such as `90d`.",
+)
+@click.option(
+    "--tenant",
+    type=Id(),
+    metavar="NAME",
+    help="The tenant to purge in. By default, ids are looked up in the tenant `default`, and "
+    "`--older-than` covers every tenant.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be purged, and change nothing.")
-@click.option("--yes", is_flag=True, help="Do not ask first. Needed when not on a terminal.")
+@click.option(
+    "--yes",
+    is_flag=True,
+    help="Do not ask for confirmation. This is required when there is no terminal.",
+)
 @output.json_option
 def purge(
     workflows: tuple[str, ...],
@@ -57,7 +70,8 @@ def purge(
 ) -> None:
     """Erase the contents of finished workflows and of their forks.
 
-    Who decided what and when stays in the audit trail. Run it with the workers' policy.
+    Choose the workflows by id or by age. The audit trail keeps who decided what, and when. Run the
+    command with the same HITL_POLICY as the workers.
     """
     if bool(workflows) == bool(age):
         raise click.UsageError("Give either the ids of workflows, or an age like --older-than 90d.")

@@ -32,15 +32,21 @@ _REPEAT = (
 @click.option(
     "--nothing-lost",
     is_flag=True,
-    help="Only lift the hold, because you know that the database lost no commit.",
+    help="Only lift the hold, and send no call to reviewers. Use this when you know that the "
+    "database lost no commit.",
 )
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option(
+    "--yes",
+    is_flag=True,
+    help="Do not ask for confirmation. Without a terminal, `--nothing-lost` requires this if "
+    "hitl has found that commits are missing.",
+)
 @output.json_option
 def recover(nothing_lost: bool, yes: bool, as_json: bool) -> None:
-    """Lift the hold that a restore or a failover placed.
+    """Lift the hold that a database restore or failover placed.
 
-    Every call that might have run since the backup goes to a person first. Workers may keep
-    running meanwhile.
+    First, every call that might have run since the backup is sent to its reviewers as an unknown
+    outcome. Workers may keep running meanwhile. On a terminal, the command asks for confirmation.
     """
     should_ask = not yes and sys.stdin.isatty()
     if nothing_lost:

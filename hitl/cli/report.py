@@ -40,10 +40,23 @@ def _moment(
     "--since",
     callback=_moment,
     metavar="WHEN",
-    help="Like 30d, or 2027-01-31 (UTC). Unless set, a week before the end.",
+    help="The start of the period: a date or time in UTC, or an age such as `30d`. By "
+    "default, the period is one week long.",
 )
-@click.option("--until", callback=_moment, metavar="WHEN", help="Left out itself. Unless set, now.")
-@click.option("--tenant", type=Id(), default=DEFAULT_TENANT, show_default=True, metavar="NAME")
+@click.option(
+    "--until",
+    callback=_moment,
+    metavar="WHEN",
+    help="The end of the period, which is not included. By default, the period ends now.",
+)
+@click.option(
+    "--tenant",
+    type=Id(),
+    default=DEFAULT_TENANT,
+    show_default=True,
+    metavar="NAME",
+    help="The tenant to report on.",
+)
 @output.json_option
 def report(
     since: datetime | timedelta | None,
@@ -51,7 +64,7 @@ def report(
     tenant: str,
     as_json: bool,
 ) -> None:
-    """Sum up what the gate stopped, and what people decided."""
+    """Summarise the calls that the policy stopped, and what reviewers decided."""
     settings = load_settings()
     database, choices = connect(settings), _choices(settings, tenant)
     with database.snapshot() as tx:

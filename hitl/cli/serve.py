@@ -17,7 +17,10 @@ from hitl.telemetry import configure_logging, log
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 def web(host: str) -> None:
-    """Serve the API and receive Slack's clicks, on PORT."""
+    """Serve the API and the inbox, and receive Slack's clicks.
+
+    The server listens on the port in the PORT setting.
+    """
     _serve("hitl_webhooks.serve", host)
 
 
@@ -32,9 +35,15 @@ def _queues(ctx: click.Context, option: click.Parameter, text: str) -> list[Queu
     default=",".join(Queue),
     show_default=True,
     callback=_queues,
-    help="The queues to serve, with commas between.",
+    help="The queues to serve, separated by commas.",
 )
-@click.option("--concurrency", type=click.IntRange(1, 1000), help="Slots for each queue.")
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="How many jobs of each queue run at once. By default, 8 `control` jobs, 4 `tools` "
+    "jobs and 32 `model` jobs do.",
+)
 def worker(queues: list[Queue], concurrency: int | None) -> None:
     """Call the model, run tools, and handle clicks and timers."""
     _serve("hitl_workers.serve", queues, concurrency)
@@ -42,7 +51,7 @@ def worker(queues: list[Queue], concurrency: int | None) -> None:
 
 @click.command()
 def beat() -> None:
-    """Sweep for due timers and lost work."""
+    """Find due timers and lost work, and seal the audit trail."""
     _serve("hitl_workers.beat")
 
 

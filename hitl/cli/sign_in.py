@@ -13,7 +13,10 @@ from hitl.text import person
 @click.command("sign-in")
 @click.argument("address")
 def sign_in(address: str) -> None:
-    """Print a link that signs a reviewer or an admin in to the inbox, once, within 15 minutes."""
+    """Print a link that signs a reviewer or an admin in to the inbox.
+
+    The link works once, within 15 minutes.
+    """
     settings = load_settings()
     database, policies = connect(settings), Policies(settings.hitl_policy)
     if not (settings.hitl_public_url and settings.hitl_secret_key):

@@ -13,15 +13,22 @@ from hitl.schemas.resources import Workflow
 @click.argument("agent")
 @click.argument("message", callback=text_or_stdin)
 @click.option(
-    "--id", "workflow_id", type=Id(), help="Your own id. Repeating it starts nothing new."
+    "--id",
+    "workflow_id",
+    type=Id(),
+    help="Your own id for the workflow. A repeat with the same id and message starts nothing new.",
 )
-@click.option("--requested-by", metavar="ADDRESS", help="Who asked. They cannot approve.")
+@click.option(
+    "--requested-by",
+    metavar="ADDRESS",
+    help="The person who asked for the work. That person cannot approve its calls.",
+)
 @click.option(
     "--metadata",
     metavar="NAME=VALUE",
     multiple=True,
     callback=assignments,
-    help="For the policy and the tools. May be repeated.",
+    help="A value that the policy and the tools can read. This option may be repeated.",
 )
 @wait_option(60)
 @output.json_option
@@ -34,7 +41,10 @@ def start(
     wait: int,
     as_json: bool,
 ) -> None:
-    """Start a workflow: give AGENT a MESSAGE, or - to read it from standard input."""
+    """Start a workflow by sending MESSAGE to AGENT.
+
+    If MESSAGE is `-`, the command reads the message from standard input. It needs an agent token.
+    """
     api = Server.find().agent()
     workflow = api.post(
         Workflow,

@@ -21,7 +21,7 @@ _OF_AGENTS = ("caller", "agents", "tools")
 
 @click.group()
 def token() -> None:
-    """Make, list and revoke API tokens."""
+    """Create, list and revoke API tokens."""
 
 
 @token.command()
@@ -29,22 +29,51 @@ def token() -> None:
     "--role",
     type=one_of(Role),
     required=True,
-    help="An agent starts workflows, a reviewer decides, an admin cancels and retries.",
+    help="An agent token starts workflows and requests calls. A reviewer token decides. An "
+    "admin token reads everything, and cancels, retries and forks.",
 )
 @click.option(
     "--name",
     metavar="NAME",
-    help="An agent token's caller. Tokens with one name share their work, and no others see it.",
+    help="The caller that an agent token acts as. Tokens with the same name share their "
+    "workflows, and other agent tokens cannot see those. By default, the name is the token's "
+    "id.",
 )
 @click.option(
     "--email",
     metavar="ADDRESS",
-    help="A reviewer's address, as the policy has it. For an agent, the person who asks.",
+    help="For a reviewer token, the reviewer's address as the policy lists it (required). For "
+    "an agent token, the person who is always `requested_by` and so cannot approve its "
+    "calls. Such a token can send messages only to that person's workflows.",
 )
-@click.option("--agents", metavar="A,B", multiple=True, help="The only agents that it may start.")
-@click.option("--tools", metavar="GLOB,GLOB", multiple=True, help="The only tools that it may use.")
-@click.option("--tenant", metavar="NAME", default=tokens.DEFAULT_TENANT, show_default=True)
-@click.option("--expires", type=Duration(), help="Like 90d. Unless set, it lasts until revoked.")
+@click.option(
+    "--agents",
+    metavar="A,B",
+    multiple=True,
+    help="Limit an agent token to starting and messaging these agents, and to requesting and "
+    "claiming their external calls. If you name one agent, external calls default to it. If "
+    "you name several, each call must name its agent.",
+)
+@click.option(
+    "--tools",
+    metavar="GLOB,GLOB",
+    multiple=True,
+    help="Limit an agent token to requesting and claiming these tools. Workflows that it "
+    "starts, and their forks, are offered only these tools. It cannot send messages to a "
+    "workflow that has other tools.",
+)
+@click.option(
+    "--tenant",
+    metavar="NAME",
+    default=tokens.DEFAULT_TENANT,
+    show_default=True,
+    help="The tenant that the token belongs to.",
+)
+@click.option(
+    "--expires",
+    type=Duration(),
+    help="How long the token lasts, such as `90d`. By default, it lasts until it is revoked.",
+)
 def create(
     role: Role,
     name: str | None,
@@ -54,7 +83,10 @@ def create(
     tenant: str,
     expires: timedelta | None,
 ) -> None:
-    """Print a new token, which cannot be read again."""
+    """Create a token, and print it.
+
+    The token cannot be shown again, because only its SHA-256 digest is stored.
+    """
     with connect().transaction() as tx:
         secret = tokens.create(
             tx,
@@ -73,7 +105,7 @@ def create(
 @token.command("list")
 @output.json_option
 def every(as_json: bool) -> None:
-    """List tokens, without their secrets."""
+    """List every token with its caller and limits, but without its secret."""
     with connect().transaction() as tx:
         rows = tokens.every(tx)
     if as_json:
@@ -91,7 +123,11 @@ def every(as_json: bool) -> None:
 @token.command()
 @click.argument("id_or_secret", metavar="TOKEN")
 def revoke(id_or_secret: str) -> None:
-    """Revoke a token, by its id or its secret."""
+    """Revoke a token, given its id or its secret.
+
+    Votes cast with the token no longer count for calls that have not started. The command lists
+    those calls.
+    """
     with connect().transaction() as tx:
         revoked = tokens.revoke(tx, operator(), id_or_secret.strip())
         voted_on = _unstarted_calls_voted_on(tx, revoked)

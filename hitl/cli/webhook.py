@@ -19,9 +19,19 @@ def webhook() -> None:
 
 
 @webhook.command()
-@click.option("--tenant", type=Id(), metavar="NAME", default=DEFAULT_TENANT, show_default=True)
+@click.option(
+    "--tenant",
+    type=Id(),
+    metavar="NAME",
+    default=DEFAULT_TENANT,
+    show_default=True,
+    help="The tenant whose secret to print.",
+)
 def secret(tenant: str) -> None:
-    """Print the secret that signs a tenant's events. During a rotation, it is the new one."""
+    """Print the secret that signs a tenant's webhook events.
+
+    While the secret is being rotated, the command prints the new secret.
+    """
     settings = load_settings()
     if not settings.webhook_secrets:
         raise ConfigError(f"HITL_WEBHOOK_SECRET is not set. {NEW_WEBHOOK_SECRET}.")

@@ -34,8 +34,12 @@ workflows.add_command(forks.diff)
 
 
 @workflows.command("list")
-@click.option("--status", type=one_of(WorkflowStatus))
-@click.option("--forked-from", metavar="WORKFLOW", type=Id(), help="Only the forks of this one.")
+@click.option(
+    "--status", type=one_of(WorkflowStatus), help="List only the workflows with this status."
+)
+@click.option(
+    "--forked-from", metavar="WORKFLOW", type=Id(), help="List only the forks of this workflow."
+)
 @limit_option
 @output.json_option
 def every(
@@ -65,7 +69,11 @@ def every(
 @_workflow_argument
 @output.json_option
 def show(workflow_id: str, as_json: bool) -> None:
-    """Show a workflow, with its conversation, calls and tracebacks."""
+    """Show a workflow's conversation, calls and tracebacks.
+
+    The conversation is shown as of the last checkpoint. Tool results are cut at 2,000 characters,
+    but `--json` prints them whole, under `messages`.
+    """
     api = Server.find().reader()
     workflow = api.get(Workflow, f"/workflows/{workflow_id}")
     messages: list[dict[str, Any]] = []
@@ -114,7 +122,11 @@ def show(workflow_id: str, as_json: bool) -> None:
 def send(
     workflow_id: str, message: str, idempotency_key: str | None, wait: int, as_json: bool
 ) -> None:
-    """Send a workflow another user message, or - for standard input."""
+    """Send another user message to a workflow.
+
+    A paused workflow reads the message when the pause ends. If MESSAGE is `-`, the command reads
+    the message from standard input. It needs an agent token.
+    """
     api = Server.find().agent()
     workflow = api.post_once(
         Workflow, f"/workflows/{workflow_id}/messages", idempotency_key, input=message
@@ -126,7 +138,10 @@ def send(
 @workflows.command()
 @_workflow_argument
 def cancel(workflow_id: str) -> None:
-    """Cancel a workflow. Calls that have not started never will."""
+    """Cancel a workflow.
+
+    The command skips every call that has not started. It needs an agent or an admin token.
+    """
     workflow = Server.find().admin().post(Workflow, f"/workflows/{workflow_id}/cancel")
     output.say(f"Cancelled {workflow_id}.")
     for call in workflow.calls:
@@ -140,12 +155,16 @@ def cancel(workflow_id: str) -> None:
 @click.option(
     "--cause",
     metavar="TEXT",
-    help="Every failed workflow with this in its error's first sentence. None is waited for.",
+    help="Retry every failed workflow that has this text in the first sentence of its error, "
+    "instead of one WORKFLOW. The command does not wait for them.",
 )
 @wait_option(60)
 @output.json_option
 def retry(workflow_id: str | None, cause: str | None, wait: int, as_json: bool) -> None:
-    """Continue a failed workflow, or all that failed for one cause. No call runs again."""
+    """Continue a failed workflow from its last checkpoint.
+
+    The command runs no call a second time. It needs an admin token.
+    """
     cause = (cause or "").strip()
     if bool(workflow_id) == bool(cause):
         raise click.UsageError("Give either WORKFLOW or --cause TEXT.")
@@ -186,7 +205,7 @@ def _retry_all(api: Api, cause: str) -> list[Workflow]:
 @click.argument("number", type=click.IntRange(1, 2**31 - 1), required=False)
 @output.json_option
 def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
-    """List a workflow's checkpoints, or show the conversation at one."""
+    """List a workflow's checkpoints, or show the conversation at checkpoint NUMBER."""
     api = Server.find().reader()
     if number:
         checkpoint = _checkpoint(api, workflow_id, number)

@@ -1,4 +1,4 @@
-"""The policy file's tables. The docstrings of their keys are what editors show."""
+"""The policy file's tables. Editors and the manual show the docstrings of their keys."""
 
 import re
 from contextlib import suppress
@@ -67,81 +67,98 @@ RuleAction = Annotated[Action, one_of(Action.ASK, Action.DENY), choices(Action.A
 
 
 class Group(Table):
-    """People who review together."""
+    """A group is a set of people who review calls together."""
 
     members: Annotated[tuple[Email, ...], Field(min_length=1), AfterValidator(distinct)]
-    """Email addresses. With on_call, they stand in whenever the rotation names nobody."""
+    """The members' email addresses, in any letter case. A pattern such as `*@example.com` is
+    refused. With `on_call`, the members review only when the rotation names nobody or cannot be
+    read."""
     slack_channel: Name | None = None
-    """The id of the channel that gets this group's requests."""
+    """The id of the Slack channel that gets this group's requests."""
     email: StrictBool = False
-    """Whether each member is mailed too."""
+    """If true, each member also gets requests by email. The default is false."""
     on_call: Annotated[Text, AfterValidator(_calendar_source)] | None = None
-    """An iCalendar rotation: a path relative to this file, or an http(s) or webcal feed."""
+    """An iCalendar rotation that says who reviews for the group. Give a path relative to the
+    policy file, or the `https://` or `webcal://` address of a feed."""
     webhook: Receiver | None = Field(None, repr=False)
-    """An http(s) address that gets the signed events of this group's approvals."""
+    """An HTTP or HTTPS address that gets the signed events of this group's approvals."""
 
 
 class Terms(Table):
-    """Who decides, and by when."""
+    """These keys say who decides, and by when. They go in `[defaults]` or in a rule."""
 
     reviewers: Name | None = None
-    """The group that decides."""
+    """The group that decides. If the policy has one group, that group is the default. If it has
+    several, `[defaults]` must name one."""
     quorum: Annotated[StrictInt, Field(ge=1)] | None = None
-    """How many of its members must approve. 1 unless set."""
+    """How many members of the group must approve. The default is 1."""
     require_reason: StrictBool | None = None
-    """Whether an approval needs a written reason."""
+    """If true, each approval or edit needs a written reason. The default is false."""
     sign_in_within: Duration | None = None
-    """An approval must be given in the inbox, by someone who signed in this recently."""
+    """Approvals must be given in the inbox, by someone who signed in at most this long ago."""
     require_mfa: StrictBool | None = None
-    """An approval must be given in the inbox, after a sign-in with more than one factor."""
+    """If true, approvals must be given in the inbox, after a sign-in that the OpenID Connect
+    provider reports as multi-factor. The default is false."""
     escalate_to: Name | None = None
-    """The group that is told when nobody has decided by escalate_after."""
+    """The group that is told when nobody has decided by `escalate_after`. Without this key,
+    nothing escalates."""
     escalation_decides: StrictBool | None = None
-    """Whether that group may then decide too."""
+    """If true, members of the `escalate_to` group count toward the quorum once the request has
+    escalated. The default is false."""
     remind_after: Duration | None = None
-    """When to remind the reviewers. 15m unless set."""
+    """How long to wait before reminding the reviewers. The reminder is sent only if it comes
+    before escalation and expiry. The default is `15m`."""
     escalate_after: Duration | None = None
-    """When to escalate. 1h unless set."""
+    """How long to wait before escalating. The request escalates only if this comes before
+    expiry. The default is `1h`."""
     expire_after: Duration | None = None
-    """When an undecided request expires. 4h unless set."""
+    """How long reviewers have to decide. After that, the request expires and the call does not
+    run. The default is `4h`."""
     start_within: Duration | None = None
-    """An approved call that has not started by then is revoked. 24h unless set."""
+    """How long an approved call has to start, counted from the last vote. After that, the
+    approval is revoked. The default is `24h`."""
 
 
 class TotalSpec(Table):
-    """A limit on a sum over recent calls."""
+    """A total is a limit on a sum over recent calls."""
 
     of: Expression
-    """CEL: what this call adds. "1" counts calls."""
+    """A CEL expression for the amount that each call adds. Use `"1"` to count calls."""
     per: Expression | None = None
-    """CEL: calls with the same value are added together. Unless set, all are."""
+    """A CEL expression that groups the calls. Calls with the same value share a sum. By default,
+    the tenant has a single sum."""
     within: Duration
-    """How far back the sum reaches."""
+    """How far back in time the sum reaches."""
     over: Amount
-    """The rule matches when the sum, with this call, is greater than this."""
+    """The rule matches when the sum, including the new call, is greater than this number."""
 
 
 class RuleSpec(Terms):
-    """Calls that need approval, or are denied."""
+    """A rule picks out calls that need approval or are denied."""
 
     name: Name
-    """Unique. Shown to reviewers and kept in the audit."""
+    """A unique name, which reviewers see and the audit trail keeps. The names `high-risk`,
+    `critical-risk`, `forked` and `recovered` are reserved."""
     tool: Annotated[
         tuple[ToolPattern, ...],
         Field(min_length=1),
         BeforeValidator(listed, json_schema_input_type=str | list[str]),
     ]
-    """A name, a glob, or a list of them. Each must match a tool of the app or of [tools]."""
+    """A tool's name, a glob, or a list of them. Each must match a tool of the app or an entry in
+    `[tools]`. `"*"` matches every tool."""
     when: Expression | None = None
-    """CEL over params, tool, risk_tier, agent, caller, tenant, requested_by and metadata."""
+    """A CEL condition over `params`, `tool`, `risk_tier`, `agent`, `caller`, `tenant`,
+    `requested_by` and `metadata`. Without one, the rule matches every call of its tools."""
     total: TotalSpec | None = None
-    """Match only when a sum over recent calls passes a limit."""
+    """With a total, the rule matches only when a sum over recent calls passes a limit."""
     action: RuleAction = Action.ASK
-    """Whether to ask people (the default) or to deny the call outright."""
+    """`ask` sends a matching call to reviewers, and `deny` refuses it. The default is `ask`."""
     reason: Annotated[Text, Field(max_length=500)] | None = None
-    """Shown to reviewers, and to the model on a denial."""
+    """An explanation of up to 500 characters. Reviewers see it, and so does the model if the
+    call is denied."""
     mode: AnyMode | None = None
-    """Overrides the policy's mode for this rule."""
+    """Overrides the policy's `mode` for this rule, in either direction. A shadow rule never
+    loosens a rule that is enforced."""
 
     @property
     def expressions(self) -> dict[str, str]:
@@ -153,30 +170,35 @@ class RuleSpec(Terms):
 
 
 class PolicySpec(Table, title="hitl policy"):
-    """Which tool calls need approval, from whom, and by when."""
+    """A policy says which tool calls need approval, from whom, and by when."""
 
     mode: AnyMode = Mode.ENFORCE
-    """enforce (the default), or shadow: record what would have been stopped, and let it run."""
+    """`shadow` records which calls would have needed approval or been denied, and lets them run.
+    A `critical` call still needs approval. The default is `enforce`."""
     admins: Annotated[tuple[Email, ...], AfterValidator(distinct)] = ()
-    """Who gets the admin pages of the inbox."""
+    """The addresses of the people who get the inbox's admin pages. This gives them no vote."""
     webhook: Receiver | None = Field(None, repr=False)
-    """An http(s) address that gets every signed event."""
+    """An HTTP or HTTPS address that gets every signed event."""
     tools: dict[ToolPattern, Tier] = Field(default_factory=dict)
-    """Risk tiers by tool name or glob. List outside tools here. An app's tier can only rise."""
+    """Risk tiers by tool name or glob. The highest matching tier wins. An entry can raise the
+    tier that the app declares, but cannot lower it. An external tool that is not listed is
+    `high`."""
     groups: Annotated[dict[Name, Group], Field(min_length=1)]
-    """The reviewers, by group name."""
+    """The groups of reviewers, by name. A policy needs at least one group."""
     defaults: Terms = Terms()
-    """Fills what a rule leaves out, and governs high and critical calls that no rule matches."""
+    """Values for the keys that a rule leaves out. They also apply to `high` and `critical` calls
+    that no rule matches."""
     rules: tuple[RuleSpec, ...] = ()
-    """Their order does not matter."""
+    """The rules. Their order does not matter."""
     calendar: Calendar | None = None
-    """Working hours, which reminders, escalation and expiry then keep to."""
+    """The reviewers' working hours. Reminders, escalation and expiry move into these hours."""
     weekly_summary: WeeklySummary | None = None
-    """Sends a group the past week's report."""
+    """Sends a group a report on the past week."""
     # Slack takes 100 options of 75 characters in a select. One is left for "another reason".
     rejection_reasons: Annotated[
         tuple[Annotated[Text, Field(max_length=75)], ...],
         Field(min_length=1, max_length=99),
         AfterValidator(distinct),
     ] = REJECTION_REASONS
-    """What a reviewer can pick from when rejecting."""
+    """The reasons that a reviewer can pick from when rejecting: up to 99 reasons of up to 75
+    characters each. By default, there are six general reasons."""

@@ -85,8 +85,8 @@ MessagesSeen = Annotated[
     Field(
         ge=0,
         strict=True,
-        description="How many `waiting_messages` the reviewer was shown. If more have come, "
-        "an answer that would let the call run is refused.",
+        description="The number of `waiting_messages` that the reviewer was shown. If more have "
+        "arrived, an answer that would let the call run is refused with a 409.",
     ),
 ]
 Message = Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
@@ -104,7 +104,8 @@ class RequestHeaders(BaseModel):
     idempotency_key: Annotated[Name, AfterValidator(_ascii)] | None = Field(
         None,
         alias="Idempotency-Key",
-        description="The same key and body again do nothing more. Another body is a 409.",
+        description="This header makes the request safe to repeat. A repeat with the same key and "
+        "body changes nothing. The same key with another body is a 409.",
     )
 
 
@@ -132,36 +133,66 @@ class Request(BaseModel):
 
 
 class StartRequest(Request):
-    agent: Id
-    input: Message
-    workflow_id: Id | None = None
-    requested_by: Requester | None = None
-    metadata: Metadata = Field(default_factory=dict)
+    agent: Id = Field(description="The name of one of the app's agents.")
+    input: Message = Field(description="The user's first message.")
+    workflow_id: Id | None = Field(
+        None,
+        description="Your own id for the workflow. A repeat with the same id and body starts "
+        "nothing. The same id with another body is a 409.",
+    )
+    requested_by: Requester | None = Field(
+        None,
+        description="The email address of the person who asked. That person cannot approve the "
+        "workflow's calls. `Ana <ana@example.com>` is read as its address.",
+    )
+    metadata: Metadata = Field(
+        default_factory=dict, description="Values that the policy and the tools can read."
+    )
 
 
 class MessageRequest(Request):
-    input: Message
+    input: Message = Field(description="The user's message.")
 
 
 class ForkRequest(Request):
-    checkpoint_id: Annotated[int, Field(ge=1, lt=2**31, strict=True)]
+    checkpoint_id: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = Field(
+        description="The fork starts with the parent's messages up to this checkpoint."
+    )
     input: Message | None = Field(None, description="A user message to add after the checkpoint.")
-    system: str | None = Field(None, description="Another system prompt. Empty for none.")
-    model: Name | None = None
+    system: str | None = Field(
+        None,
+        description="A system prompt to use instead of the parent's. Send an empty string for no "
+        "prompt.",
+    )
+    model: Name | None = Field(None, description="A model to use instead of the parent's.")
     current_tools: bool = Field(
-        False, strict=True, description="Offer the tools that the agent has today."
+        False,
+        strict=True,
+        description="If true, the fork is offered the tools that the agent has today.",
     )
 
 
 class DecisionRequest(Request):
-    decision: Vote
-    reason: Reason | None = None
-    params: dict[str, Any] | None = Field(None, description="For `EDITED`: the changed ones.")
-    approver: Person | None = Field(None, description="If sent, the token's own address.")
+    decision: Vote = Field(description="The reviewer's answer.")
+    reason: Reason | None = Field(
+        None,
+        description="The audit trail keeps the reason, and the model is told the reason for a "
+        "rejection. An approval with `reason_required` cannot be approved or edited without one.",
+    )
+    params: dict[str, Any] | None = Field(
+        None,
+        description="With `EDITED`, the params that change. The changed call is validated and "
+        "checked against the policy again. A new approval replaces this one, and the edit counts "
+        "as the editor's vote on it.",
+    )
+    approver: Person | None = Field(
+        None, description="If sent, this must be the token's own address."
+    )
     do_not_retry: bool = Field(
         False,
         strict=True,
-        description="For `REJECTED`: refuse this tool until the next user message.",
+        description="With `REJECTED`, true refuses further calls of this tool until the next user "
+        "message.",
     )
     messages_seen: MessagesSeen = None
 
@@ -175,73 +206,129 @@ class DecisionRequest(Request):
 
 
 class ResolutionRequest(Request):
-    attempt: Attempt
-    outcome: Finding
-    reason: Annotated[Reason, AfterValidator(_not_blank)]
-    result: Any = Field(None, description="For `SUCCEEDED`: what the model is told.")
+    attempt: Attempt = Field(description="The attempt that the reviewer investigated.")
+    outcome: Finding = Field(
+        description="`SUCCEEDED` means that the action happened, and `FAILED` that it did not. "
+        "`RETRY` runs the call again, which needs a full quorum again if the call needed "
+        "approval."
+    )
+    reason: Annotated[Reason, AfterValidator(_not_blank)] = Field(
+        description="How the reviewer knows what happened."
+    )
+    result: Any = Field(None, description="With `SUCCEEDED`, the result to give the model.")
     messages_seen: MessagesSeen = None
 
 
 class GivenPreview(Request):
-    """What the call would change, as its caller sees it."""
+    """The caller's description of what a call would change."""
 
-    summary: str = ""
-    before: Any = None
-    after: Any = None
+    summary: str = Field("", description="A short description of the change.")
+    before: Any = Field(None, description="The affected data as it is now.")
+    after: Any = Field(None, description="The affected data as it would be after the call.")
 
 
 class ActionRequest(Request):
-    """A call that somebody else's agent wants to make."""
+    """A call that an external agent wants to make."""
 
-    workflow_id: Id
+    workflow_id: Id = Field(
+        description="An id of your choice for the conversation or job. The first request creates "
+        "the workflow."
+    )
     per_caller: bool = Field(
         False,
         strict=True,
-        description="Other callers may send the same `workflow_id`: give each its own workflow.",
+        description="Set this if other callers may send the same `workflow_id`. Each caller then "
+        "gets its own workflow instead of a 403. The id gets a suffix, except for the caller "
+        "`default`.",
     )
-    tool: Name
-    params: Annotated[dict[str, Any], _at_most(limits.PARAMS_BYTES)]
+    tool: Name = Field(description="The tool's name.")
+    params: Annotated[dict[str, Any], _at_most(limits.PARAMS_BYTES)] = Field(
+        description="The call's params. hitl does not convert them or fill in defaults."
+    )
     target: Target | None = Field(
-        None, description="What the call acts on. Reviewers see it, and the claim must name it."
+        None,
+        description="What the call acts on, such as `staging`. Reviewers see it, and the claim "
+        "must give the same target.",
     )
     target_digest: Sha256 | None = Field(
-        None, description="A SHA-256 of the target's details. It is compared, and never shown."
+        None,
+        description="A SHA-256 digest, in lower-case hex, of details of the target that reviewers "
+        "should not see. The claim must give the same digest.",
     )
-    risk_tier: RiskTier | None = Field(None, description="It can only raise the policy's.")
-    tool_use_id: Name | None = Field(None, description="The same id again is the same call.")
-    agent: Id | None = Field(None, description="Unless given, the workflow's first request's.")
+    risk_tier: RiskTier | None = Field(
+        None,
+        description="This can raise the tier that the policy gives the tool, but cannot lower it.",
+    )
+    tool_use_id: Name | None = Field(
+        None,
+        description="Your id for the call. Within a workflow, the same id always means the same "
+        "call.",
+    )
+    agent: Id | None = Field(
+        None,
+        description="The agent's name. By default, it is taken from the workflow's first request.",
+    )
     metadata: Metadata | None = Field(
-        None, description="For rules and reviewers. Unless given, the workflow's first request's."
+        None,
+        description="Values that rules and reviewers can read. By default, they are taken from "
+        "the workflow's first request.",
     )
-    request: str | None = Field(None, description="What the user asked for, in their words.")
+    request: str | None = Field(
+        None, description="What the user asked for, in the user's own words."
+    )
     latest_message: str | None = Field(
-        None, description="The user's last message before the call, if it is not `request`."
+        None, description="The user's last message before the call, if it differs from `request`."
     )
-    reasoning: str | None = None
-    requested_by: Requester | None = None
-    preview: GivenPreview | None = None
-    state: Any = Field(None, description="The caller's own. It comes back with the claim.")
-    sensitive: list[Name] = Field(default_factory=list, description="The params to mask.")
+    reasoning: str | None = Field(
+        None, description="The model's explanation of the call, for reviewers."
+    )
+    requested_by: Requester | None = Field(
+        None,
+        description="The email address of the person who asked. That person cannot approve the "
+        "call. By default, it is taken from the workflow's first request.",
+    )
+    preview: GivenPreview | None = Field(
+        None, description="What the call would change, for reviewers."
+    )
+    state: Any = Field(
+        None, description="Any data of your own. hitl stores it, and returns it with the claim."
+    )
+    sensitive: list[Name] = Field(
+        default_factory=list, description="The names of the params to mask."
+    )
     sensitive_result: list[Name] | StrictBool = Field(
-        False, description="The keys of its result to mask, or true for all of it."
+        False, description="The keys of the result to mask, or true to mask the whole result."
     )
     params_schema: Annotated[dict[str, Any], _at_most(limits.SCHEMA_BYTES)] | None = Field(
-        None, alias="schema", description="A JSON Schema that the params and any edit must fit."
+        None,
+        alias="schema",
+        description="A JSON Schema that the params, and any edit of them, must fit.",
     )
 
 
 class ClaimRequest(Request):
     timeout: float = Field(
-        25, gt=0, le=limits.TOOL_SECONDS, strict=True, description="Seconds that the run may take."
+        25,
+        gt=0,
+        le=limits.TOOL_SECONDS,
+        strict=True,
+        description="How many seconds the call may take to run.",
     )
-    target: Target | None = Field(None, description="It must be the same as the request's.")
-    target_digest: Sha256 | None = Field(None, description="It must be the same as the request's.")
+    target: Target | None = Field(
+        None, description="This must equal the action request's `target`."
+    )
+    target_digest: Sha256 | None = Field(
+        None, description="This must equal the action request's `target_digest`."
+    )
 
 
 class ResultRequest(Request):
-    attempt: Attempt
-    outcome: Ending
-    result: Any = Field(None, description="What the tool returned, or else what went wrong.")
+    attempt: Attempt = Field(description="The `attempt` that the claim returned.")
+    outcome: Ending = Field(
+        description="Send `FAILED` only if the action certainly did not happen. Send `UNKNOWN` if "
+        "you cannot tell."
+    )
+    result: Any = Field(None, description="What the tool returned, or what went wrong.")
 
 
 def problems_of(error: ValidationError, *, whole: str) -> dict[str, str]:

@@ -27,80 +27,136 @@ class Resource(BaseModel):
 
 class Page(Resource, Generic[Item]):
     items: list[Item]
-    next: str | None = Field(description="Pass it back as `?cursor=` for the next page.")
+    next: str | None = Field(
+        description="Send this as `?cursor=` to get the next page. It is null on the last page."
+    )
 
 
 class Tokens(Resource):
+    """The number of model tokens used. Cached tokens count as input."""
+
     input: int
     output: int
 
 
 class Resolution(Resource):
-    """The question put to reviewers about one attempt whose outcome is unknown."""
+    """A request for reviewers to say what became of an attempt whose outcome is unknown."""
 
     attempt: int
-    outcome: Finding | None = Field(description="Null until someone answers.")
-    resolver: str | None
-    reason: str | None
-    takes_effect_at: datetime | None
-    delivery_error: str | None
+    outcome: Finding | None = Field(
+        description="The reviewer's answer. It is null until someone answers."
+    )
+    resolver: str | None = Field(description="The reviewer who answered.")
+    reason: str | None = Field(description="The reviewer's reason.")
+    takes_effect_at: datetime | None = Field(
+        description="When the answer takes effect. The call stays `UNKNOWN` until then."
+    )
+    delivery_error: str | None = Field(
+        description="Why the request could not be delivered to reviewers."
+    )
 
 
 class Call(Resource):
+    """One use of a tool."""
+
     call_id: str
     workflow_id: str
     tenant: str
     tool: str
-    params: dict[str, Any]
+    params: dict[str, Any] = Field(
+        description="The validated params, with defaults filled in and any edit applied."
+    )
     target: str | None = Field(None, description="What an external call acts on.")
     agent: str | None = Field(None, description="The agent that made an external call.")
-    tool_use_id: str | None = Field(None, description="The model's or the caller's id for it.")
+    tool_use_id: str | None = Field(
+        None, description="The id that the model or the caller gave the call."
+    )
     edited: bool = Field(False, description="Whether a reviewer changed the params.")
     risk_tier: RiskTier
     status: CallStatus
-    attempt: int
-    approval_id: str | None
-    idempotency_key: str
-    result: Any
-    reason: str | None = Field(description="Why it was skipped, failed, is unknown or is held.")
-    reason_code: ReasonCode | None
-    traceback: str | None = Field(description="Of the tool's last exception.")
-    resolution: Resolution | None = None
+    attempt: int = Field(description="How many times the call has started.")
+    approval_id: str | None = Field(description="The call's latest approval.")
+    idempotency_key: str = Field(
+        description="A key to pass to the tool's provider. It is the same for every attempt."
+    )
+    result: Any = Field(description="What the tool returned.")
+    reason: str | None = Field(
+        description="Why the call was skipped, failed, has an unknown outcome or is held."
+    )
+    reason_code: ReasonCode | None = Field(
+        description="Why the call was skipped. `REVOKED` means that its approval no longer held "
+        "when it was due to start. `SIBLING` means that another call of the same turn stopped "
+        "it."
+    )
+    traceback: str | None = Field(description="The traceback of the tool's last exception.")
+    resolution: Resolution | None = Field(
+        None, description="This is set once reviewers have been asked what happened."
+    )
     created_at: datetime
 
 
 class Origin(Resource):
-    """The checkpoint at which a fork began."""
+    """The workflow and checkpoint that a fork started from."""
 
     workflow_id: str
     checkpoint_id: int
-    changed: list[str] = Field(description="Any of `input`, `system`, `model` and `tools`.")
+    changed: list[str] = Field(
+        description="What the fork changed: any of `input`, `system`, `model` and `tools`."
+    )
 
 
 class Workflow(Resource):
+    """One conversation with an agent."""
+
     workflow_id: str
-    agent: str | None = Field(description="Null if an external workflow's caller named none.")
-    external: bool = Field(False, description="Whether its caller runs the loop and the tools.")
-    status: WorkflowStatus
-    output: str | None
-    error: str | None
-    delay_reason: str | None = Field(description="While it runs, why its last try did not work.")
-    checkpoint_id: int
-    pending_approvals: list[str]
-    waiting_messages: list[str] = Field(
-        default_factory=list, description="The user's messages that the model has not been given."
+    agent: str | None = Field(
+        description="The agent's name. It is null if the caller of an external workflow named no "
+        "agent."
     )
-    calls: list[Call]
+    external: bool = Field(
+        False,
+        description="Whether the caller runs the agent and its tools, instead of hitl's workers.",
+    )
+    status: WorkflowStatus
+    output: str | None = Field(
+        description="The text of the model's last reply, once the workflow has completed."
+    )
+    error: str | None = Field(description="Why the workflow failed.")
+    delay_reason: str | None = Field(
+        description="Why a running workflow's next step is being retried, such as an outage of "
+        "Claude."
+    )
+    checkpoint_id: int = Field(
+        description="The latest checkpoint. It is 0 before the model's first reply."
+    )
+    pending_approvals: list[str] = Field(
+        description="The ids of the approvals that the workflow is waiting for."
+    )
+    waiting_messages: list[str] = Field(
+        default_factory=list,
+        description="The user's messages that the model has not been given yet, oldest first. "
+        "Cancelling the workflow keeps them.",
+    )
+    calls: list[Call] = Field(
+        description="The workflow's calls, oldest first. An external workflow shows only its open "
+        "calls and its latest 20."
+    )
     cumulative_tokens: Tokens
     tenant: str
-    caller: str = Field(description="The name of the agent token that started it.")
-    requested_by: str | None
-    purged_at: datetime | None = Field(None, description="When its contents were erased.")
-    forked_from: Origin | None = None
+    caller: str = Field(description="The name of the agent token that started the workflow.")
+    requested_by: str | None = Field(description="The person who asked for the work.")
+    purged_at: datetime | None = Field(
+        None,
+        description="When the workflow was purged. After a purge, its calls and approvals have "
+        "empty `params`, and its checkpoints have no `messages`.",
+    )
+    forked_from: Origin | None = Field(None, description="This is set if the workflow is a fork.")
     created_at: datetime
 
 
 class Decision(Resource):
+    """One reviewer's vote on an approval."""
+
     decision: Vote
     approver: str
     via: Via
@@ -109,17 +165,22 @@ class Decision(Resource):
 
 
 class Rule(Resource):
+    """A rule of the policy that matched a call."""
+
     name: str
     reason: str
 
 
 class Sibling(Resource):
-    """Another call in the same turn as the one that an approval is about."""
+    """Another call in the same turn as the call under review."""
 
     call_id: str
     tool: str
     params: dict[str, Any]
-    status: CallStatus = Field(description="`WAITING` for its own approval, or else `READY`.")
+    status: CallStatus = Field(
+        description="The status is `WAITING` if this call needs its own approval first, and "
+        "`READY` otherwise."
+    )
     approval_id: str | None
 
     @property
@@ -130,9 +191,11 @@ class Sibling(Resource):
 
 
 class Quorum(Resource):
+    """The votes that an approval needs from one group."""
+
     group: str
-    quorum: int
-    votes: int = Field(description="How many count toward it so far.")
+    quorum: int = Field(description="How many votes are needed.")
+    votes: int = Field(description="How many votes count so far.")
 
     @property
     def progress(self) -> str:
@@ -140,7 +203,7 @@ class Quorum(Resource):
 
 
 class History(Resource):
-    """The earlier approval that one follows, and what has changed since. For people to read."""
+    """An earlier approval, and what has changed since it. The text is written for people."""
 
     approval_id: str
     title: str
@@ -148,10 +211,12 @@ class History(Resource):
 
 
 class ForkStep(Resource):
-    """An admin's forking of a workflow."""
+    """A record of an admin forking a workflow."""
 
-    admin: str = Field(description="Their address, or the id of a token that has none.")
-    input: str | None = Field(description="The start of the message that they added, if any.")
+    admin: str = Field(
+        description="The admin's address, or the token's id if the token has no address."
+    )
+    input: str | None = Field(description="The start of the message that the admin added, if any.")
 
     @property
     def summary(self) -> str:
@@ -160,47 +225,72 @@ class ForkStep(Resource):
 
 
 class Approval(Resource):
+    """A request for people to review one call with exact params."""
+
     approval_id: str
     workflow_id: str
     tenant: str
     call_id: str
     tool: str
-    params: dict[str, Any]
+    params: dict[str, Any] = Field(description="The exact params that the call would run with.")
     target: str | None = Field(None, description="What an external call acts on.")
     risk_tier: RiskTier
     status: ApprovalStatus
-    rules: list[Rule]
-    agent: str | None = None
-    metadata: dict[str, Any] = Field(default_factory=dict, description="An external call's.")
-    request: str = Field(description="The start of the message that began the workflow.")
+    rules: list[Rule] = Field(description="The rules that made the call need approval.")
+    agent: str | None = Field(None, description="The agent that made the call.")
+    metadata: dict[str, Any] = Field(
+        default_factory=dict, description="The metadata of an external call."
+    )
+    request: str = Field(description="The start of the workflow's first message.")
     latest_message: str | None = Field(
-        description="The start of the last user message before the call, unless that is `request`."
+        description="The start of the last user message before the call. It is null if that "
+        "message is the first."
     )
     waiting_messages: list[str] = Field(
-        default_factory=list, description="What the user has sent since the call was made."
+        default_factory=list,
+        description="The messages that the user has sent since the call was made, oldest first. "
+        "They are listed until the call's turn ends.",
     )
     forks: list[ForkStep] = Field(
         default_factory=list,
-        description="In a fork: who made it and each fork that it descends from, oldest first.",
+        description="In a fork, who made it and each fork that it descends from, oldest first.",
     )
-    history: History | None
+    history: History | None = Field(
+        description="The rejected, edited or approved request that this approval follows."
+    )
     siblings: list[Sibling] = Field(
-        description="While pending: the turn's other calls above `LOW` that have not started."
+        description="The turn's other calls above `LOW` that would run with this call. The list "
+        "is empty unless the approval is `PENDING`."
     )
-    reasoning: str
-    requested_by: str | None
+    reasoning: str = Field(
+        description="What the model wrote beside the call, or else the model's thinking."
+    )
+    requested_by: str | None = Field(
+        description="The person who asked for the work, and so cannot approve it."
+    )
     sensitive: list[str] = Field(description="The names of the params that are masked.")
     preview: dict[str, Any] | None = Field(
-        description="`summary`, `before` and `after`: from the tool's hook, or else the params."
+        description="The `summary`, `before` and `after` from the tool's preview hook. Without "
+        "those, it may hold only a summary made from the params. For dangerous SQL, it also has "
+        "`warnings`."
     )
-    preview_error: str | None = Field(description="Why the tool's hook gave no preview.")
-    votes_needed: int = Field(description="How many are still missing.")
-    quorums: list[Quorum] = Field(description="While pending: how far each has come.")
-    reason_required: bool
+    preview_error: str | None = Field(description="Why the tool's preview hook gave no preview.")
+    votes_needed: int = Field(description="How many votes are still missing.")
+    quorums: list[Quorum] = Field(
+        description="The progress of each quorum. The list is empty unless the approval is "
+        "`PENDING`."
+    )
+    reason_required: bool = Field(description="Whether approving or editing needs a `reason`.")
     decisions: list[Decision]
-    policy_digest: str
-    warning: str | None = Field(description="Set when too few people may vote to reach the quorum.")
-    delivery_error: str | None = Field(description="Why its card could not be delivered.")
+    policy_digest: str = Field(
+        description="The digest of the policy that the call was checked against."
+    )
+    warning: str | None = Field(
+        description="This is set when too few people may vote to reach the quorum."
+    )
+    delivery_error: str | None = Field(
+        description="Why the request could not be delivered to reviewers."
+    )
     created_at: datetime
     expires_at: datetime
 
@@ -208,85 +298,118 @@ class Approval(Resource):
 class Receipt(Resource):
     """The answer to a decision."""
 
-    status: Literal["RESUMED", "RECORDED"]
-    workflow_status: WorkflowStatus
-    approval_id: str
+    status: Literal["RESUMED", "RECORDED"] = Field(
+        description="`RESUMED` means that the workflow is running again. `RECORDED` means that it "
+        "still waits, for example for more votes or other approvals."
+    )
+    workflow_status: WorkflowStatus = Field(description="The workflow's status after the decision.")
+    approval_id: str = Field(description="After an edit, this is the id of the new approval.")
 
 
 class Suspension(Resource):
-    """The answer to an action request that waits for people."""
+    """The answer to an action request that needs approval."""
 
     status: Literal["SUSPENDED"]
     call_id: str
     approval_id: str
-    approval_url: str
+    approval_url: str = Field(description="The approval's page in the inbox.")
     expires_at: datetime
 
 
 class Ruling(Resource):
-    """The answer to an action request that is decided. An allowed call must still be claimed."""
+    """The answer to an action request that is allowed or denied."""
 
-    status: Literal["ALLOWED", "DENIED"]
+    status: Literal["ALLOWED", "DENIED"] = Field(
+        description="An `ALLOWED` call must still be claimed before it runs."
+    )
     call_id: str
-    reason: str | None
+    reason: str | None = Field(description="Why the call was denied. Give this to the model.")
 
 
 class Claim(Resource):
-    """The right to run a call once, with exactly these params."""
+    """The right to run a call once."""
 
-    attempt: int
-    params: dict[str, Any]
-    state: Any
-    idempotency_key: str
+    attempt: int = Field(description="Send this number with the result.")
+    params: dict[str, Any] = Field(
+        description="The exact params to run the call with. They include any edit, and are not "
+        "masked."
+    )
+    state: Any = Field(description="The `state` of the action request.")
+    idempotency_key: str = Field(
+        description="A key to pass to the tool's provider. It is the same for every attempt."
+    )
 
 
 class Checkpoint(Resource):
+    """A workflow as it was after a model reply or a turn of tool results."""
+
     workflow_id: str
-    checkpoint_id: int
-    status: WorkflowStatus
+    checkpoint_id: int = Field(description="The model's first reply is checkpoint 1.")
+    status: WorkflowStatus = Field(description="The workflow's status at that point.")
     tenant: str
     created_at: datetime
-    pending_tool_calls: list[Call]
+    pending_tool_calls: list[Call] = Field(
+        description="The calls that this reply asked for, in their present state."
+    )
     cumulative_tokens: Tokens
 
 
 class FullCheckpoint(Checkpoint):
-    messages: list[dict[str, Any]]
+    """A checkpoint with its conversation."""
+
+    messages: list[dict[str, Any]] = Field(
+        description="The conversation up to that point, in the format of the Messages API. Text "
+        'from a reviewer is marked `"reviewer": true`.'
+    )
 
 
 class Divergence(Resource):
     """Where a fork's conversation first differs from its parent's."""
 
-    shared: int = Field(description="How many messages are the same, apart from thinking and ids.")
-    parent: list[dict[str, Any]] | None = Field(description="Like `fork`. Null if it was purged.")
-    fork: list[dict[str, Any]] = Field(description="The last two shared, and up to four more.")
+    shared: int = Field(
+        description="How many messages the fork and its parent have in common, ignoring thinking "
+        "and the ids of calls."
+    )
+    parent: list[dict[str, Any]] | None = Field(
+        description="The last two shared messages, and up to four of the parent's after them. It "
+        "is null if the parent was purged."
+    )
+    fork: list[dict[str, Any]] = Field(
+        description="The last two shared messages, and up to four of the fork's after them."
+    )
 
 
 class AuditEvent(Resource):
-    seq: int
-    at: datetime
-    event: str
-    actor: str
-    via: Via
+    """One entry in the audit trail."""
+
+    seq: int = Field(description="The event's position in the trail.")
+    at: datetime = Field(description="When the event happened, by the database's clock.")
+    event: str = Field(description="The kind of event, such as `approval.approved`.")
+    actor: str = Field(description="A person's address, a token's id, or `hitl`.")
+    via: Via = Field(description="How the actor reached hitl.")
     tenant: str
     workflow_id: str | None
     call_id: str | None
     approval_id: str | None
-    model: str | None
-    trace_id: str
-    data: dict[str, Any]
-    erased: bool = Field(False, description="Whether part of `data` has been erased.")
+    model: str | None = Field(description="The workflow's model.")
+    trace_id: str = Field(description="The id that the workflow's log lines carry too.")
+    data: dict[str, Any] = Field(
+        description="The event's details, such as the reason for a decision."
+    )
+    erased: bool = Field(False, description="Whether a purge has erased part of `data`.")
 
 
 class Health(Resource):
+    """The answer to a health check that passes."""
+
     status: Literal["ok"]
 
 
 class Problem(Resource):
-    """An RFC 9457 problem document."""
+    """An error, as an RFC 9457 problem document."""
 
     type: str = "about:blank"
-    title: str
-    status: int
-    detail: str
-    code: str
+    title: str = Field(description="The name of the HTTP status.")
+    status: int = Field(description="The HTTP status.")
+    detail: str = Field(description="An explanation for people. Its wording may change.")
+    code: str = Field(description="A stable name for the error. Programs should test this field.")

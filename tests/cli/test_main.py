@@ -60,18 +60,16 @@ def test_a_worker_refuses_a_queue_that_does_not_exist(cli):
 
 
 def test_the_docs_give_every_command_with_each_of_its_options():
-    lines = pages.read("docs/cli.md").splitlines()
     for name, command in commands():
-        usage = [line for line in lines if line.startswith((f"| `{name} ", f"| `{name}`"))]
-        assert usage, name
-        if name not in ("hitl demo", "hitl init", "hitl dev"):
-            options = [each.opts[0] for each in command.params if isinstance(each, click.Option)]
-            assert [option for option in options if option not in usage[0]] == [], name
+        section = pages.read(f"docs/reference/commands.md#{name.replace(' ', '-')}")
+        options = [each for each in command.params if isinstance(each, click.Option)]
+        assert [each.name for each in options if each.opts[0] not in section] == [], name
+        assert [each.name for each in options if not each.help] == [], name
 
 
 @pytest.mark.parametrize("variable", [*VARIABLES, "HITL_TEST_DATABASE_URL"])
 def test_the_docs_give_every_setting(variable):
-    assert f"| `{variable}` |" in pages.read("docs/configuration.md")
+    assert f"| `{variable}` |" in pages.read("docs/reference/settings.md")
 
 
 def test_every_command_in_the_runbook_is_one_that_parses():

@@ -123,8 +123,9 @@ def test_addresses_work_with_or_without_a_last_slash(load):
 
 
 def test_the_file_in_the_docs_loads_and_the_defaults_there_are_the_real_ones(load):
-    settings, _ = load(pages.blocks("docs/configuration.md", "dotenv")[0])
+    settings, _ = load(pages.blocks("docs/reference/settings.md", "dotenv")[0])
     assert settings.database_url == "postgresql://hitl@db.example.com/shop"
-    page = pages.read("docs/configuration.md").replace("`", "")
+    page = pages.read("docs/reference/settings.md").replace("`", "")
     for name, field in Settings.model_fields.items():
-        assert field.default is None or f"| {name.upper()} | {field.default} |" in page
+        default = str(field.default).lower() if isinstance(field.default, bool) else field.default
+        assert default is None or f"| {name.upper()} | {default} |" in page

@@ -18,7 +18,7 @@ HOSTILE = "\x1b[2J\x9b31m[bold red]x[/]\u202e\rgone\nStatus  APPROVED"
 def test_the_session_in_the_docs_runs_as_written(cli, shop):
     shop.script("ticket-7", call("refund", order_id="A-100", cents=8000), say("Refunded"))
     approval_id = "APPROVAL"
-    for line in pages.blocks("docs/cli.md", "sh")[0].splitlines():
+    for line in pages.blocks("docs/reference/commands.md", "sh")[0].splitlines():
         shown = cli(*shlex.split(line.replace("APPROVAL", approval_id), comments=True)[1:])
         approval_id = next(iter(re.findall(r"apr_\w+", shown)), approval_id)
     assert shop.effects == [("A-100", 2000)]

@@ -15,7 +15,7 @@ from tests.docs import pages
 from tests.http import bank
 
 PREFIX = "/v1/agent"
-MANUAL = pages.read("docs/api.md")
+MANUAL = pages.read("docs/reference/api.md")
 
 BODIES = {
     "start_workflow": {"agent": "support", "input": "Hello"},

@@ -20,7 +20,7 @@ from tests.programs import require
 
 
 def section(title):
-    return re.search(rf"^#+ {title}\n(.*?)(?=^#+ |\Z)", MANUAL, re.DOTALL | re.MULTILINE)[1]
+    return re.search(rf"(?ms)^#+ {re.escape(title)}\n(.*?)(?=^#+ |\Z)", MANUAL)[1]
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def served(site):
 def test_the_examples_print_what_their_comments_say(site):
     for program in ("curl", "jq"):
         require(program)
-    script = "\n".join(pages.blocks("docs/api.md", "sh"))
+    script = "\n".join(pages.blocks("docs/reference/api.md", "sh"))
     tokens = {"AGENT_TOKEN": site.agent.token, "REVIEWER_TOKEN": site.ana.token}
 
     with served(site) as url:
@@ -83,16 +83,18 @@ def test_the_manual_has_every_problem_code_that_the_api_can_raise():
 
 
 def test_the_manual_has_exactly_the_fields_of_each_object():
-    for title, model in {
+    for titles, model in {
         "Workflow": resources.Workflow,
         "Call": resources.Call,
         "Approval": resources.Approval,
         "Receipt": resources.Receipt,
-        "Checkpoint": resources.FullCheckpoint,
-        "Audit event": resources.AuditEvent,
-        "Deciding": requests.DecisionRequest,
+        "Checkpoint": resources.Checkpoint,
+        "Checkpoint, FullCheckpoint": resources.FullCheckpoint,
+        "AuditEvent": resources.AuditEvent,
+        "`POST /approvals/{approval_id}/decision`": requests.DecisionRequest,
     }.items():
-        first_column = " ".join(re.findall(r"^\| (.*?) \|", section(title), re.MULTILINE))
+        tables = "".join(map(section, titles.split(", ")))
+        first_column = " ".join(re.findall(r"^\| (.*?) \|", tables, re.MULTILINE))
         assert set(re.findall(r"`(\w+)`", first_column)) == model.model_fields.keys()
 
 

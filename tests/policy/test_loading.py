@@ -172,6 +172,4 @@ print(*sys.modules)""")
 
 def test_the_published_schema_is_current():
     published = Path(__file__).parents[2] / "policy.schema.json"
-    assert json.loads(published.read_text()) == json_schema(), (
-        "Run: python -m hitl.policy.editor_schema > policy.schema.json"
-    )
+    assert json.loads(published.read_text()) == json_schema(), "Run scripts/reference."

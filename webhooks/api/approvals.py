@@ -46,5 +46,8 @@ def get_approval(approval_id: str) -> Approval:
 @routes.input(DecisionRequest, arg_name="body")
 @routes.output(Receipt)
 def decide_approval(approval_id: str, body: DecisionRequest) -> Receipt:
-    """Approve, reject or edit."""
+    """Approve, reject or edit a call.
+
+    The policy must name the token's reviewer.
+    """
     return decide(service().engine, caller().tenant, approval_id, caller().actor, body)

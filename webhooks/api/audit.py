@@ -19,7 +19,10 @@ class AuditPage(Page[AuditEvent]):
 @routes.input(AuditFilter, "query", arg_name="query")
 @routes.output(AuditPage)
 def list_audit_events(query: AuditFilter) -> Page[AuditEvent]:
-    """List audit events, oldest first."""
+    """List audit events, oldest first.
+
+    A reviewer token works only if its person is one of the policy's `admins`.
+    """
     with snapshot() as tx:
         # In the inbox, only the policy's admins see events.
         if not viewer(tx, service().engine.policies, caller().actor.name).is_admin:

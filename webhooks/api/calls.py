@@ -56,7 +56,12 @@ def get_call(call_id: str, query: CallWait) -> Call:
 @only(Role.ADMIN, Role.AGENT)
 @routes.output(Call)
 def cancel_call(call_id: str) -> Call:
-    """Withdraw a call that has not started."""
+    """Cancel a call that has not started.
+
+    The call is skipped, its approval is withdrawn, and the workflow continues. In a hosted
+    workflow, the turn's other unstarted calls are skipped too, and the model is told. A call that
+    has started answers 409. A call that is already skipped does not change.
+    """
     cancel(service().engine, caller().tenant, call_id, caller().actor)
     return _read(call_id)
 
@@ -66,7 +71,12 @@ def cancel_call(call_id: str) -> Call:
 @routes.input(ResolutionRequest, arg_name="body")
 @routes.output(Call)
 def resolve_call(call_id: str, body: ResolutionRequest) -> Call:
-    """Say what became of a call whose outcome is unknown."""
+    """Say what became of a call whose outcome is unknown.
+
+    `SUCCEEDED` takes effect at once. `FAILED` and `RETRY` take effect no sooner than
+    `HITL_LEASE_SECONDS` after the attempt's deadline, in case its result is still on the way. The
+    policy must name the token's reviewer.
+    """
     try:
         resolve(service().engine, caller().tenant, call_id, caller().actor, body)
     except Conflict as refusal:

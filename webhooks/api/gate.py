@@ -15,7 +15,7 @@ from .routing import blueprint, caller, only, snapshot
 routes = blueprint("gate")
 
 _DECIDED: Any = {
-    "description": "The call is allowed, and may be claimed; or it is denied",
+    "description": "The call is denied, or it is allowed and may be claimed.",
     "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Ruling"}}},
 }
 
@@ -27,7 +27,10 @@ _DECIDED: Any = {
 @routes.output(Suspension, 202)
 @routes.doc(responses={200: _DECIDED})
 def request_action(body: ActionRequest, headers: RequestHeaders) -> Suspension | Response:
-    """Ask whether a call may be made."""
+    """Ask whether an external agent may make a call.
+
+    The answer is 202 if the call needs approval, and 200 if it is allowed or denied.
+    """
     who = caller()
     body = body.model_copy(update={"tool_use_id": body.tool_use_id or headers.idempotency_key})
     answer = external.request_action(
@@ -41,7 +44,11 @@ def request_action(body: ActionRequest, headers: RequestHeaders) -> Suspension |
 @routes.input(ClaimRequest, arg_name="body")
 @routes.output(Claim)
 def claim_call(call_id: str, body: ClaimRequest) -> Claim:
-    """Take the one right to run a call that is ready."""
+    """Claim the right to run an external call once.
+
+    Only one claim of an attempt succeeds. A claim is not safe to repeat, so do not run the call if
+    the answer is lost.
+    """
     scope = caller().scope
     if scope.tools or scope.agents:  # Another token of this caller may have requested it.
         with snapshot() as tx:
@@ -56,7 +63,10 @@ def claim_call(call_id: str, body: ClaimRequest) -> Claim:
 @routes.input(ResultRequest, arg_name="body")
 @routes.output(Call)
 def report_result(call_id: str, body: ResultRequest) -> Call:
-    """Say how a claimed attempt ended."""
+    """Report how a claimed attempt ended.
+
+    Sending the same result again changes nothing.
+    """
     external.report(service().engine, caller().tenant, call_id, body)
     with snapshot() as tx:
         return views.call(tx, caller().tenant, call_id)

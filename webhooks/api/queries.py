@@ -13,8 +13,12 @@ from .routing import caller
 
 
 class Paged(BaseModel):
-    cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}$", description="A list's `next`.")
-    limit: int = Field(50, ge=1, le=limits.PAGE_ITEMS)
+    cursor: str | None = Field(
+        None, pattern=r"^[0-9]{1,18}$", description="The `next` value of the previous page."
+    )
+    limit: int = Field(
+        50, ge=1, le=limits.PAGE_ITEMS, description="The most items to return in one page."
+    )
 
     @property
     def window(self) -> Window:
@@ -24,28 +28,45 @@ class Paged(BaseModel):
 
 
 class WorkflowFilter(Paged):
-    status: WorkflowStatus | None = None
+    status: WorkflowStatus | None = Field(
+        None, description="Lists only the items with this status."
+    )
 
 
 class WorkflowListFilter(WorkflowFilter):
-    forked_from: str | None = Field(None, description="Only the forks of this workflow.")
+    forked_from: str | None = Field(None, description="Lists only the forks of this workflow.")
 
 
 class CallFilter(Paged):
-    status: CallStatus | None = None
-    workflow_id: str | None = None
-    tool_use_id: str | None = None
+    status: CallStatus | None = Field(None, description="Lists only the items with this status.")
+    workflow_id: str | None = Field(
+        None, description="Lists only the items that belong to this workflow."
+    )
+    tool_use_id: str | None = Field(
+        None, description="Lists only the calls with this `tool_use_id`."
+    )
 
 
 class ApprovalFilter(Paged):
-    status: ApprovalStatus | None = None
-    mine: bool = Field(False, description="Only those that this token's reviewer may vote on.")
+    status: ApprovalStatus | None = Field(
+        None, description="Lists only the items with this status."
+    )
+    mine: bool = Field(
+        False,
+        description="Lists only the pending approvals that the token's reviewer may vote on and "
+        "has not voted on. With another `status`, it lists those that the reviewer could have "
+        "voted on.",
+    )
 
 
 class AuditFilter(Paged):
-    workflow_id: str | None = None
-    call_id: str | None = None
-    approval_id: str | None = None
+    workflow_id: str | None = Field(
+        None, description="Lists only the items that belong to this workflow."
+    )
+    call_id: str | None = Field(
+        None, description="Lists every event of this call, including the events of its approvals."
+    )
+    approval_id: str | None = Field(None, description="Lists only the events of this approval.")
 
 
 class Wait(BaseModel):
@@ -53,17 +74,24 @@ class Wait(BaseModel):
         0,
         ge=0,
         allow_inf_nan=False,
-        description=f"Seconds to wait for news, of which {limits.WAIT_SECONDS} at most are used.",
+        description="How many seconds to wait for the workflow or call to pause or end. The "
+        f"server waits {limits.WAIT_SECONDS} seconds at most.",
     )
 
 
 class WorkflowWait(Wait):
     while_: WorkflowStatus | None = Field(
-        None, alias="while", description="Wait only while it has this status."
+        None,
+        alias="while",
+        description="With `wait`, the request waits only while the workflow or call has this "
+        "status.",
     )
 
 
 class CallWait(Wait):
     while_: CallStatus | None = Field(
-        None, alias="while", description="Wait only while it has this status."
+        None,
+        alias="while",
+        description="With `wait`, the request waits only while the workflow or call has this "
+        "status.",
     )

@@ -16,7 +16,7 @@ routes = blueprint("workflows")
 
 _FINISHED = (WorkflowStatus.COMPLETED, WorkflowStatus.FAILED, WorkflowStatus.CANCELLED)
 _REPEATED: Any = {
-    "description": "The same request was made before, so nothing more was done",
+    "description": "The request repeats an earlier one, so nothing changed.",
     "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Workflow"}}},
 }
 
@@ -81,7 +81,12 @@ def get_workflow(workflow_id: str, query: WorkflowWait) -> Workflow:
 def send_message(
     workflow_id: str, body: MessageRequest, headers: RequestHeaders
 ) -> tuple[Workflow, int]:
-    """Send a workflow another user message."""
+    """Send another user message to a workflow.
+
+    A running or paused workflow reads the message once its current turn has results. Until then,
+    reviewers are shown the message, and their earlier votes are dropped. A `COMPLETED` workflow
+    starts running again. A `FAILED` or `CANCELLED` workflow answers 409.
+    """
     who = caller()
     engine, key = service().engine, headers.idempotency_key
     new = lifecycle.send_message(
@@ -94,7 +99,12 @@ def send_message(
 @only(Role.ADMIN, Role.AGENT)
 @routes.output(Workflow)
 def cancel_workflow(workflow_id: str) -> Workflow:
-    """Cancel a workflow."""
+    """Cancel a workflow.
+
+    Calls that have not started are skipped. A call that has started is not stopped, and its result
+    is recorded. A `FAILED` workflow can be cancelled, and cancelling twice changes nothing. A
+    `COMPLETED` workflow answers 409, unless it is external.
+    """
     lifecycle.cancel(service().engine, caller().tenant, workflow_id, caller().actor)
     return _read(workflow_id)
 
@@ -103,7 +113,10 @@ def cancel_workflow(workflow_id: str) -> Workflow:
 @only(Role.ADMIN)
 @routes.output(Workflow)
 def retry_workflow(workflow_id: str) -> Workflow:
-    """Continue a failed workflow from its last checkpoint."""
+    """Continue a failed workflow from its last checkpoint.
+
+    No call runs a second time. A workflow that is not `FAILED` answers 409.
+    """
     lifecycle.retry(service().engine, caller().tenant, workflow_id, caller().actor)
     return _read(workflow_id)
 
@@ -136,7 +149,11 @@ def get_checkpoint(workflow_id: str, checkpoint_id: int) -> FullCheckpoint:
 def fork_workflow(
     workflow_id: str, body: ForkRequest, headers: RequestHeaders
 ) -> tuple[Workflow, int]:
-    """Start a new workflow from one of this one's checkpoints."""
+    """Start a new workflow from a checkpoint.
+
+    In the fork, every call above `LOW` needs approval. A purged or external workflow cannot be
+    forked, and answers 409.
+    """
     who, key = caller(), headers.idempotency_key
     made, new = fork(service().engine, who.tenant, workflow_id, who.actor, body, key)
     return _read(made), 202 if new else 200
@@ -145,7 +162,10 @@ def fork_workflow(
 @routes.get("/workflows/<workflow_id>/divergence")
 @routes.output(Divergence)
 def get_divergence(workflow_id: str) -> Divergence:
-    """Read where a fork first differs from its parent."""
+    """Read where a fork first differs from its parent.
+
+    A workflow that is not a fork answers 409.
+    """
     with snapshot() as tx:
         return views.divergence(tx, caller().tenant, workflow_id)
 

@@ -9,9 +9,9 @@ _INTERRUPTED = 130
 def demo() -> None:
     """Watch an agent pause for approval, with nothing to set up.
 
-    It runs the real processes on throwaway servers, and touches none of yours. With
-    ANTHROPIC_API_KEY the agent is Claude; without, a script. On a terminal you are the reviewer,
-    at the prompt or in the inbox.
+    The demo runs the real processes on temporary servers, and touches none of your servers. The
+    agent is Claude if ANTHROPIC_API_KEY is set, and a script otherwise. On a terminal you are the
+    reviewer, at the prompt or in the inbox.
     """
     try:
         from hitl.cli.demo.story import run

@@ -7,10 +7,10 @@ import click
 
 @click.command()
 def dev() -> None:
-    """Run everything on this machine, restarting when your code changes.
+    """Run everything on this machine, and restart when your code changes.
 
-    It brings its own PostgreSQL and Redis, and keeps its data in .hitl. While it runs, other hitl
-    commands in this folder need no settings and no tokens. It is not for production.
+    The command starts its own PostgreSQL and Redis, and keeps their data in `.hitl`. While it runs,
+    other hitl commands in this folder need no settings and no tokens. It is not for production.
     """
     with suppress(KeyboardInterrupt):
         from hitl.cli.dev.session import run

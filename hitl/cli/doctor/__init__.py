@@ -15,14 +15,15 @@ _NAME_WIDTH = 17
 @click.option(
     "--process",
     type=click.Choice([str(each) for each in PROCESSES]),
-    help="Check only the settings that this process, or this queue's worker, needs.",
+    help="Check only the settings that this process, or this queue's worker, needs. If each "
+    "process has its own settings, run the command beside each process with this option.",
 )
 @output.json_option
 def doctor(process: str | None, as_json: bool) -> None:
-    """Check everything, and say how to mend what fails.
+    """Check the deployment, and say how to fix each problem.
 
-    Run it with the environment that the workers have. Where each process has settings of its own,
-    run it beside each, with --process.
+    Run the command with the same environment as the workers. It waits at most 15 seconds for
+    servers, and exits with 1 if any check fails.
     """
     found = []
     for check, finding in examine(load_settings(), process):

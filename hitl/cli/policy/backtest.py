@@ -20,11 +20,22 @@ from hitl.policy.backtest import Backtest, Comparison, Recorded
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--since", type=Duration(), help="Like 30d. Unless set, every recorded call.")
-@click.option("--tenant", type=Id(), metavar="NAME", help="Only this tenant's calls.")
+@click.option(
+    "--since", type=Duration(), help="Replay only the calls of this recent period, such as `30d`."
+)
+@click.option(
+    "--tenant",
+    type=Id(),
+    metavar="NAME",
+    help="Replay only this tenant's calls. This is required with a folder of policies.",
+)
 @output.json_option
 def backtest(file: Path, since: timedelta | None, tenant: str | None, as_json: bool) -> None:
-    """Replay recorded calls under the policy in FILE, against today's."""
+    """Compare the policy in FILE with HITL_POLICY, on recorded calls.
+
+    The command reads the calls from the database, and replays each as the model asked for it,
+    before any edit.
+    """
     settings = load_settings()
     app = load_app(settings.hitl_app)
     # Today's policy may name a tool that has just been renamed, which the candidate puts right.

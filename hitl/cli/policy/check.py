@@ -22,7 +22,10 @@ from hitl.upkeep import rotations
 def check(file: Path | None, strict: bool, as_json: bool) -> None:
     """Load a policy, and show what it means for each tool.
 
-    FILE is a file or a folder. Unless given, it is HITL_POLICY.
+    FILE is a policy file or a folder of them, and defaults to HITL_POLICY. A tool is red if its
+    calls are always stopped, yellow if some are, and green if none are. The check fails on a name
+    that matches nothing in HITL_APP or `[tools]`. It warns of doubtful rules and unreadable
+    calendar files.
     """
     settings = Settings.load()
     path = file or settings.hitl_policy

@@ -21,13 +21,13 @@ from hitl.settings import Settings
     "file",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="A file or a folder. Unless set, HITL_POLICY.",
+    help="The policy file or folder to test, instead of HITL_POLICY.",
 )
 @output.json_option
 def test(examples: Path, file: Path | None, as_json: bool) -> None:
     """Check that example calls get the verdicts you expect.
 
-    Unless given, EXAMPLES is policy-tests.toml. It has entries like this:
+    EXAMPLES defaults to `policy-tests.toml`. The file has entries like this:
 
     \b
         [[examples]]
