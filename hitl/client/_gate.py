@@ -49,7 +49,7 @@ from hitl.client._results import ending_of, recordable
 from hitl.client._routes import Routes
 from hitl.client._stops import AlreadyRan, Blocked, Pending, Refused
 from hitl.client._target import Target
-from hitl.client._visit import Look, ToolUse, Visit
+from hitl.client._visit import Look, ReadTarget, ToolUse, Visit
 from hitl.client._waiting import is_outage
 from hitl.client._wire import Wire, finish
 from hitl.schemas.enums import NOT_STARTED, CallStatus, Ending
@@ -71,6 +71,7 @@ class Resumed(NamedTuple):
 
     tool: str
     target: Binding | None
+    read_target: ReadTarget
     timeout: float | None
 
 
@@ -229,7 +230,7 @@ class Gate:
         return lambda api: self._visit(api, use, wait).enter(use, look)
 
     def _visit(self, api: Routes, use: Resumed | ToolUse, wait: float) -> Visit[Go]:
-        return Visit(api, wait, use.timeout, use.target, partial(self._go, use.target))
+        return Visit(api, wait, use.timeout, use.target, use.read_target, self._go)
 
     def _go(
         self, target: Binding | None, call_id: str, claim: Claim, edit: dict[str, Any] | None

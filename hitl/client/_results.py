@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from hitl import limits
 from hitl.errors import NotExecuted
 from hitl.schemas.enums import Ending
-from hitl.text import cut, sendable, sendable_json, to_json, too_deep
+from hitl.text import is_too_deep, json_safe, replace_surrogates, to_json, truncate
 
 # The server would cut the mark of a longer cut.
 _KEPT_CHARS = limits.RESULT_CHARS - 100
@@ -23,18 +23,22 @@ _ERROR_CHARS = 2000
 def recordable(value: Any) -> Any:
     """As JSON of a size that the server takes."""
     try:
-        result = sendable_json(json.loads(json.dumps(value, default=_one_level)))
+        result = json_safe(json.loads(json.dumps(value, default=_one_level)))
     except Exception:
-        result = sendable(f"[not JSON] {reprlib.repr(value)}")
+        result = replace_surrogates(f"[not JSON] {reprlib.repr(value)}")
     text = result if isinstance(result, str) else to_json(result)
-    return cut(text, _KEPT_CHARS) if len(text) > limits.RESULT_CHARS or too_deep(result) else result
+    return (
+        truncate(text, _KEPT_CHARS)
+        if len(text) > limits.RESULT_CHARS or is_too_deep(result)
+        else result
+    )
 
 
 def ending_of(error: BaseException) -> tuple[str, Ending]:
     if isinstance(error, NotExecuted):
-        return cut(str(error), _ERROR_CHARS), Ending.FAILED
+        return truncate(str(error), _ERROR_CHARS), Ending.FAILED
     summary = "".join(traceback.format_exception_only(error)).strip()
-    return f"It raised {cut(summary, _ERROR_CHARS)}", Ending.UNKNOWN
+    return f"It raised {truncate(summary, _ERROR_CHARS)}", Ending.UNKNOWN
 
 
 def _one_level(value: Any) -> Any:

@@ -13,7 +13,7 @@ from hitl.schemas import resources
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import ID_PATTERN
 from hitl.schemas.resources import Approval, Call, Claim, Page, Ruling, Suspension, Workflow
-from hitl.text import cut
+from hitl.text import truncate
 
 Json = Mapping[str, Any]
 
@@ -279,7 +279,7 @@ def _id(text: str) -> str:
 
 def _start_of(text: str | None) -> str | None:
     """A pasted document must not make the request too large to ask at all."""
-    return cut(text, _PROSE_CHARS) if isinstance(text, str) else text
+    return truncate(text, _PROSE_CHARS) if isinstance(text, str) else text
 
 
 def _waiting(seconds: float, while_: str | None) -> Json:

@@ -13,14 +13,16 @@ from hitl.app.preview import Preview
 from hitl.client import _binding
 from hitl.client._clients import AsyncClient, Client
 from hitl.client._function import Asked, Function, LocalArguments
-from hitl.client._gate import Blocked, Gate, Go, Resumed, Step, ToolUse
+from hitl.client._gate import Gate, Go, Resumed, Step
 from hitl.client._names import as_id, identity, take_name
 from hitl.client._once import Once
 from hitl.client._results import recordable
+from hitl.client._stops import Blocked
+from hitl.client._visit import ToolUse
 from hitl.errors import ConfigError, DefinitionError, HitlError, InvalidParams, NotExecuted
-from hitl.masks import hide
+from hitl.masks import mask_params
 from hitl.schemas.enums import RiskTier
-from hitl.text import digest_of, sentence, suggest, to_json
+from hitl.text import digest_of, suggest, to_json, with_full_stop
 
 R_co = TypeVar("R_co", covariant=True)
 Text = str | Callable[..., str | None] | None
@@ -83,7 +85,7 @@ class Tool:
             if not options.get("name"):
                 take_name(self.name, function)
         except ConfigError as error:
-            why = sentence(str(error))
+            why = with_full_stop(str(error))
             raise DefinitionError(f"Gated function `{self.name or function}`: {why}") from None
 
     def preview(self, asked: Asked) -> Any:
@@ -112,6 +114,7 @@ class Tool:
             tool=self.name,
             params=asked.params,
             target=self._target(asked.local),
+            read_target=partial(self._target, asked.local),
             schema=self.function.params.schema,
             tool_use_id=now("tool_use_id"),
             risk_tier=options.get("risk_tier"),
@@ -136,7 +139,7 @@ class Tool:
                 f"`resume` has no arguments to check the preview of `{self.name}` with. Call it "
                 "again with the same ones, or skip the check with `.using(preview=None)`."
             )
-        return Resumed(self.name, self._target(local), self.timeout)
+        return Resumed(self.name, self._target(local), partial(self._target, local), self.timeout)
 
     def call(self, go: Go, local: LocalArguments, once: Once) -> Any:
         try:
@@ -158,7 +161,7 @@ class Tool:
 
     def _own_workflow(self, asked: Asked, requester: str | None) -> str:
         """The same in every process, so that calling again finds the call."""
-        shown = hide(asked.params, self._options.get("sensitive", ()))
+        shown = mask_params(asked.params, self._options.get("sensitive", ()))
         which = identity(self._callee, asked.local.receiver)
         return f"gated-{digest_of([self.name, which, shown, requester])[:24]}"
 

@@ -10,18 +10,19 @@ from typing import Any, Generic, TypeVar
 
 from hitl.app.preview import Preview
 from hitl.client import errors
-from hitl.client._binding import Binding
+from hitl.client._binding import Binding, OwnRun
 from hitl.client._routes import Routes
 from hitl.client._stops import AlreadyRan, Pending, Refused
 from hitl.client._waiting import Deadline, wait_while
 from hitl.client._wire import encode
-from hitl.masks import hide
+from hitl.masks import mask_params
 from hitl.schemas.enums import NOT_STARTED, CallStatus, RiskTier
 from hitl.schemas.resources import Call, Claim, Ruling, Suspension
 from hitl.text import digest_of, same_json
 
 Won = TypeVar("Won")
 Look = Callable[[], Awaitable[Preview | None]]
+ReadTarget = Callable[[], Binding | None]
 
 _log = logging.getLogger("hitl.client")
 
@@ -31,6 +32,14 @@ _MOST_REMEMBERED = 1000
 _last_asked: OrderedDict[str, tuple[str, dict[str, str]]] = OrderedDict()
 """For each request with no id: its call, and a digest of each part of its context."""
 _warned_of_context: set[str] = set()
+
+
+class TargetChanged(errors.WrongTarget):
+    """The call's target changed while it waited, so its approval was not used. If the change does
+    not affect what the call acts on, give a `target=` that stays the same."""
+
+    def __init__(self, message: str | None = None) -> None:
+        super().__init__(message or " ".join(str(self.__doc__).split()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +52,8 @@ class ToolUse:
     params: Mapping[str, Any] = field(repr=False)
     schema: Mapping[str, Any] | None = None
     target: Binding | None = None
+    read_target: ReadTarget | None = None
+    """Reads the target again, just before a claim that follows a wait."""
     tool_use_id: str | None = None
     risk_tier: str | None = None
     sensitive: Sequence[str] = ()
@@ -68,10 +79,11 @@ class Visit(Generic[Won]):
         wait: float,
         timeout: float | None,
         target: Binding | None,
-        go: Callable[[str, Claim, dict[str, Any] | None], Won],
+        read_target: ReadTarget | None,
+        go: Callable[[Binding, str, Claim, dict[str, Any] | None], Won],
     ) -> None:
         self._api, self._timeout, self._go = api, timeout, go
-        self._target = target or Binding(None)
+        self._target, self._read_target = target or Binding(None), read_target
         self._deadline = Deadline(wait)
         self._inbox = f"{api._wire.target.url}/approvals"
         self._previewed: tuple[ToolUse, Look] | None = None
@@ -80,6 +92,18 @@ class Visit(Generic[Won]):
     async def enter(
         self, use: ToolUse, look: Look | None = None
     ) -> Won | Pending | Refused | AlreadyRan:
+        try:
+            return await self._enter(use, look)
+        except TargetChanged:
+            # Only once, or a value that is always changing would ask reviewers without end.
+            use = replace(use, preview=await look()) if look else use
+            self._target, self._has_waited = self._current_target(), False
+            return await self._enter(use, look)
+
+    def _current_target(self) -> Binding:
+        return (self._read_target() or Binding(None)) if self._read_target else self._target
+
+    async def _enter(self, use: ToolUse, look: Look | None) -> Won | Pending | Refused | AlreadyRan:
         self._previewed = (use, look) if look and use.preview else None
         answer = await self._request(use)
         if isinstance(answer, Suspension):
@@ -97,8 +121,8 @@ class Visit(Generic[Won]):
                 pass
             else:
                 edited = not same_json(claim.params, json.loads(encode(use.params)))
-                shown = hide(claim.params, use.sensitive)
-                return self._go(answer.call_id, claim, shown if edited else None)
+                shown = mask_params(claim.params, use.sensitive)
+                return self._go(self._target, answer.call_id, claim, shown if edited else None)
         return await self._follow(await self._api.call(answer.call_id))
 
     async def resume(self, call_id: str, tool: str) -> Won | Pending | Refused | AlreadyRan:
@@ -110,7 +134,7 @@ class Visit(Generic[Won]):
     async def _request(self, use: ToolUse) -> Suspension | Ruling:
         target = {"target": self._target.line, "target_digest": self._target.digest}
         asked: dict[str, Any] = vars(use) | target
-        del asked["timeout"]
+        del asked["timeout"], asked["read_target"]
         return await self._api.request(**asked)
 
     async def _warn_if_context_changed(self, use: ToolUse, request: str, call_id: str) -> None:
@@ -164,6 +188,10 @@ class Visit(Generic[Won]):
 
     async def _follow(self, call: Call) -> Won | Pending | Refused | AlreadyRan:
         while True:
+            if call.status is CallStatus.READY:
+                now = self._current_target()
+                if (now.line, now.digest) != (self._target.line, self._target.digest):
+                    raise TargetChanged
             match call.status:
                 case CallStatus.WAITING | CallStatus.STARTED if self._deadline.left:
                     call = await self._next(call)
@@ -183,7 +211,12 @@ class Visit(Generic[Won]):
     async def _look_again(self, call_id: str, use: ToolUse, look: Look) -> Call:
         """The server compares `before` with what was approved when the request is repeated."""
         self._has_waited = False
-        fresh = replace(use, preview=await look())
+        # What the hook itself changes counts as the object's own work, as in a run.
+        hook = OwnRun(self._target, "")
+        try:
+            fresh = replace(use, preview=await look())
+        finally:
+            hook.end()
         # Had another caller finished it meanwhile, a repeat would be a new call.
         if (call := await self._api.call(call_id)).status is not CallStatus.READY:
             return call
@@ -213,7 +246,7 @@ class Visit(Generic[Won]):
             self._has_waited = True
             await self._api._wire.pause(min(_HOLD_PAUSE, self._deadline.left))
             return None
-        return self._go(call.call_id, claim, call.params if call.edited else None)
+        return self._go(self._target, call.call_id, claim, call.params if call.edited else None)
 
     def _pending(self, call: Call, hold: str | None = None) -> Pending:
         url = call.approval_id and f"{self._inbox}/{call.approval_id}"

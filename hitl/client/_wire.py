@@ -19,7 +19,7 @@ from hitl.client import errors
 from hitl.client._target import Target
 from hitl.schemas.requests import RequestHeaders
 from hitl.schemas.resources import Page, Problem
-from hitl.text import sendable
+from hitl.text import replace_surrogates
 
 T = TypeVar("T")
 
@@ -200,7 +200,7 @@ def encode(value: Any) -> bytes:
         )
     except (TypeError, ValueError, RecursionError) as error:
         raise errors.Invalid(f"The request cannot be written as JSON: {error}.") from None
-    return sendable(text).encode()
+    return replace_surrogates(text).encode()
 
 
 def _plain(value: Any) -> Any:

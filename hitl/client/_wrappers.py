@@ -8,9 +8,9 @@ from typing import Any
 
 from hitl.app.preview import Preview
 from hitl.client._function import LocalArguments
-from hitl.client._gate import Blocked, Go, Step
+from hitl.client._gate import Go, Step
 from hitl.client._running import Options, Ran, Tool, cleared, running, told
-from hitl.client._stops import Stop
+from hitl.client._stops import Blocked, Stop
 from hitl.client.errors import InvalidParams
 from hitl.errors import NotExecuted
 

@@ -8,7 +8,10 @@ from typing import Any, cast
 
 from hitl import limits
 from hitl.client import AsyncClient, Client, errors
-from hitl.client._gate import AlreadyRan, Blocked, Gate, Go, Pending, Refused, Step, ToolUse
+from hitl.client._gate import Gate, Go, Step
+from hitl.client._stops import AlreadyRan, Blocked, Pending, Refused
+from hitl.client._visit import TargetChanged, ToolUse
+from hitl.client._waiting import Deadline
 from hitl.schemas.enums import CallStatus, RiskTier
 from hitl.schemas.resources import Call
 from hitl.text import digest_of
@@ -27,11 +30,23 @@ class PatientGate:
         self._gate = Gate(client, on_report=self._reported)
         self._waiting: dict[str, str] = {}
         self._known_use_ids: set[str] = set()
+        self._moved: dict[str | None, str] = {}  # By id, the key of a call on its second target.
         self._unreported: dict[str, list[str]] = {}  # The keys of each call that we have claimed.
 
     async def enter(
         self, use: ToolUse, wait: float, on_wait: Callable[[str], object] = lambda words: None
     ) -> Step:
+        deadline = Deadline(wait)
+        step = await self._enter(use, wait, on_wait)
+        if isinstance(step, Blocked) and isinstance(step.error, TargetChanged) and use.read_target:
+            moved = replace(use, target=use.read_target())
+            self._moved[use.tool_use_id] = _exact_key(moved, moved.params)
+            step = await self._enter(moved, deadline.left, on_wait)
+            if isinstance(step, Go):  # The server has cancelled the first, since they share an id.
+                self._waiting.pop(_exact_key(use, use.params), None)
+        return step
+
+    async def _enter(self, use: ToolUse, wait: float, on_wait: Callable[[str], object]) -> Step:
         key = _key(use, use.params)
         # An approval is for the very same target. A call that may have run holds back any repeat
         # that looks the same to a reviewer, since that run may have changed the details.
@@ -67,9 +82,9 @@ class PatientGate:
 
     async def withdraw(self, use: ToolUse) -> None:
         """Cancels the call if it is pending. The same call again is then a new request."""
-        key = _exact_key(use, use.params)
-        if (call_id := self._waiting.get(key)) and await self._gate.acancel(call_id):
-            self._waiting.pop(key, None)
+        for key in (self._moved.pop(use.tool_use_id, ""), _exact_key(use, use.params)):
+            if (call_id := self._waiting.get(key)) and await self._gate.acancel(call_id):
+                self._waiting.pop(key, None)
 
     async def withdraw_forgotten(self, tool_use_ids: Iterable[str]) -> None:
         """Cancels those that an earlier gate left pending, since no repeat can join them."""

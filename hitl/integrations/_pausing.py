@@ -3,7 +3,8 @@
 from typing import Any
 
 from hitl.client import errors
-from hitl.client._gate import AlreadyRan, Blocked, Pending, Refused, ToolUse
+from hitl.client._stops import AlreadyRan, Blocked, Pending, Refused
+from hitl.client._visit import ToolUse
 from hitl.schemas.enums import CallStatus
 
 Stop = Pending | Refused | AlreadyRan | Blocked

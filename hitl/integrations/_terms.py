@@ -9,11 +9,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from hitl import limits
 from hitl.client import _binding, errors
 from hitl.client._binding import Binding
-from hitl.client._gate import ToolUse
 from hitl.client._names import as_id
+from hitl.client._visit import ToolUse
 from hitl.schemas.enums import RiskTier
 from hitl.schemas.requests import ID_PATTERN
-from hitl.text import sentence, suggest
+from hitl.text import suggest, with_full_stop
 
 Context = TypeVar("Context")
 Metadata = Mapping[str, Any] | None
@@ -79,7 +79,7 @@ class Terms(Generic[Context]):
 
     def no_such_tool(self, name: str, tools: Iterable[str]) -> errors.ConfigError:
         problem = f"`{self._options[name]}` names {name!r}, and there is no such tool"
-        return errors.ConfigError(sentence(f"{problem}; {suggest(name, tools)}"))
+        return errors.ConfigError(with_full_stop(f"{problem}; {suggest(name, tools)}"))
 
     def use(
         self,
@@ -100,7 +100,15 @@ class Terms(Generic[Context]):
         if stray := [name for name in sensitive if name not in known]:
             problem = f"`sensitive` names {stray[0]!r}, no param of {tool!r}"
             advice = "" if "properties" in schema else " If it is optional, give the tool a schema."
-            raise errors.ConfigError(sentence(f"{problem}; {suggest(stray[0], known)}") + advice)
+            raise errors.ConfigError(
+                with_full_stop(f"{problem}; {suggest(stray[0], known)}") + advice
+            )
+
+        def read_target() -> Binding | None:
+            if target is None:
+                return detect_target()
+            return _binding.named(target(context) if callable(target) else target)
+
         agent = self._agent(context) if callable(self._agent) else self._agent
         messages = [text for text in background.user_messages if text.strip()]
         return ToolUse(
@@ -108,11 +116,8 @@ class Terms(Generic[Context]):
             tool_use_id=tool_use_id(conversation, identity),
             tool=tool,
             params=params,
-            target=(
-                detect_target()
-                if target is None
-                else _binding.named(target(context) if callable(target) else target)
-            ),
+            target=read_target(),
+            read_target=read_target,
             schema=schema,
             agent=agent or _as_agent(background.agent or ""),
             metadata=self._metadata(context) if callable(self._metadata) else self._metadata,
@@ -136,7 +141,9 @@ class Terms(Generic[Context]):
         for tool, tier in self._risk_tiers.items():
             if str(tier).upper() not in RiskTier.__members__:
                 meant = suggest(str(tier), map(str.lower, RiskTier.__members__))
-                raise errors.ConfigError(sentence(f"{tier!r}, for {tool!r}, is no tier; {meant}"))
+                raise errors.ConfigError(
+                    with_full_stop(f"{tier!r}, for {tool!r}, is no tier; {meant}")
+                )
         for tool in self.ungated:
             if option := self._options.get(tool):
                 raise errors.ConfigError(

@@ -45,12 +45,14 @@ from pydantic_ai.toolsets import (
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 from hitl.client import AsyncClient, Client, _binding, _gate
-from hitl.client._gate import AlreadyRan, Blocked, Go, Refused, Step, ToolUse
+from hitl.client._gate import Go, Step
+from hitl.client._stops import AlreadyRan, Blocked, Refused
+from hitl.client._visit import ToolUse
 from hitl.errors import NotExecuted
 from hitl.integrations._pausing import KEY, Stop, awaited, fault
 from hitl.integrations._terms import Background, Metadata, Terms, tool_use_id
 from hitl.schemas.enums import Ending
-from hitl.schemas.requests import problems_of
+from hitl.schemas.requests import validation_problems
 from hitl.text import to_json
 
 __all__ = ["Gate", "ask_again"]
@@ -364,7 +366,11 @@ async def _validated(ctx: RunContext[Any], call: ToolCallPart, run: _Run) -> dic
             wrap_validation_errors=False,
         )
     except (ValidationError, ModelRetry, ToolFailed) as error:
-        why = problems_of(error, whole="params") if isinstance(error, ValidationError) else error
+        why = (
+            validation_problems(error, whole="params")
+            if isinstance(error, ValidationError)
+            else error
+        )
     else:
         if checked.validated_args is not None and not checked.deferral:
             return checked.validated_args
@@ -385,7 +391,7 @@ def _unchanged(
             validate = tool.args_validator.validate_json
             return dict(validate(to_json(go.params), context=ctx.validation_context))
         except ValidationError as error:
-            _refuse(f"The tool refused its params: {problems_of(error, whole='params')}")
+            _refuse(f"The tool refused its params: {validation_problems(error, whole='params')}")
 
     cleared, again = typed(), typed()
     # A default such as a new UUID differs by itself.

@@ -9,7 +9,9 @@ from typing import Any
 import anyio
 from claude_agent_sdk import PreToolUseHookInput
 
-from hitl.client._gate import Blocked, Go, Pending, Step, ToolUse
+from hitl.client._gate import Go, Step
+from hitl.client._stops import Blocked, Pending
+from hitl.client._visit import ToolUse
 from hitl.errors import HitlError
 from hitl.integrations._patient_gate import PatientGate
 from hitl.integrations._terms import Terms, tool_use_id

@@ -19,7 +19,9 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from hitl.client._gate import Gate, Pending, Step, ToolUse
+from hitl.client._gate import Gate, Step
+from hitl.client._stops import Pending
+from hitl.client._visit import ToolUse
 from hitl.integrations._terms import tool_use_id
 from hitl.integrations.langgraph._uses import Turn, identity_of, lists_in, turn_of
 

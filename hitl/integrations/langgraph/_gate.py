@@ -9,7 +9,8 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from hitl.client import AsyncClient, Client, _gate
-from hitl.client._gate import Go, ToolUse, wait_after
+from hitl.client._gate import Go, wait_after
+from hitl.client._visit import ToolUse
 from hitl.integrations._pausing import Stop, awaited, fault
 from hitl.integrations._terms import Metadata, Terms
 from hitl.integrations.langgraph._abandoned import PausedCalls, note_gate_reached

@@ -18,11 +18,12 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 from pydantic import ValidationError
 
-from hitl.client._gate import Go, ToolUse
+from hitl.client._gate import Go
 from hitl.client._results import ending_of
+from hitl.client._visit import ToolUse
 from hitl.errors import HitlError, NotExecuted
 from hitl.schemas.enums import Ending
-from hitl.schemas.requests import problems_of
+from hitl.schemas.requests import validation_problems
 
 Output = ToolMessage | Command[Any]
 
@@ -116,7 +117,7 @@ class Run(BaseCallbackHandler):
             return why, Ending.FAILED
         error = self._error or error
         if isinstance(error, ValidationError) and _while_parsing(error):
-            problems = problems_of(error, whole="params")
+            problems = validation_problems(error, whole="params")
             return f"The tool refused its params: {problems}", Ending.FAILED
         return ending_of(error)
 

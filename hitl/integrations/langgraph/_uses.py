@@ -10,7 +10,7 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from hitl.client import _binding
-from hitl.client._gate import ToolUse
+from hitl.client._visit import ToolUse
 from hitl.errors import ConfigError
 from hitl.integrations._terms import Background, Terms
 

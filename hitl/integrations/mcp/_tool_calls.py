@@ -9,7 +9,8 @@ import anyio
 from mcp import types
 
 from hitl.client._binding import Binding
-from hitl.client._gate import Go, ToolUse
+from hitl.client._gate import Go
+from hitl.client._visit import ToolUse
 from hitl.errors import ConfigError, HitlError
 from hitl.integrations._patient_gate import PatientGate
 from hitl.integrations._terms import Background, Terms

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,6 +15,7 @@ from claude_agent_sdk import (
     tool,
 )
 
+from hitl.client import _visit, _waiting
 from hitl.errors import ConfigError
 from hitl.integrations.claude_agent_sdk import Gate, _gate, _tools
 from tests.docs.pages import blocks
@@ -190,6 +192,41 @@ def test_an_approval_is_not_spent_in_another_folder(agent, gateway, reviewer):
     assert {each["name"] for each in agent.requests[0]["tools"]} <= set(_tools.BUILT_IN)
 
 
+@pytest.mark.parametrize("given", [False, True], ids=["detected", "given"])
+@pytest.mark.parametrize("then", ["approved", "interrupted"])
+def test_a_target_that_changes_during_the_wait_is_asked_about(
+    agent, gateway, reviewer, monkeypatch, given, then
+):
+    monkeypatch.setenv("SHOP_DB", "staging")
+    gate = Gate(target=(lambda event: os.environ["SHOP_DB"]) if given else None, wait=30)
+    (before,) = gate.apply(agent.options()).hooks["PreToolUse"][0].hooks
+    event = {"session_id": "s", "tool_use_id": "u", "cwd": "/", "tool_name": "Bash"}
+
+    def move_and_approve():
+        wait_until(lambda: waits)
+        os.environ["SHOP_DB"] = "production"
+        reviewer()()
+        wait_until(lambda: statuses(gateway) != ["READY"])
+        assert statuses(gateway) == ["READY", "WAITING"]
+        assert "production" in gateway.pending()[0]["target"]
+
+    async def call():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(before, event | {"tool_input": {"command": "ls"}})
+            await anyio.to_thread.run_sync(move_and_approve)
+            if then == "approved":
+                await anyio.to_thread.run_sync(reviewer())
+            else:
+                await anyio.to_thread.run_sync(wait_until, lambda: len(waits) == 2)
+                tasks.cancel_scope.cancel()
+
+    waits, wait_while = [], _waiting.wait_while
+    monkeypatch.setattr(_visit, "wait_while", lambda *args: waits.append(1) or wait_while(*args))
+    anyio.run(call)
+
+    assert statuses(gateway) == ["SKIPPED", "STARTED" if then == "approved" else "SKIPPED"]
+
+
 @pytest.mark.parametrize(
     ("named", "meant"),
     [
@@ -346,7 +383,7 @@ def test_a_wait_that_claude_code_could_not_keep_is_refused():
 
 
 def test_the_pages_example_runs(agent, gateway, reviewer):
-    (example,) = blocks("docs/claude-agent-sdk.md", "python")
+    (example,) = blocks("docs/guides/frameworks.md#claude-agent-sdk", "python")
     agent.replies.append(bash("touch a"))
 
     with subprocess.Popen([sys.executable, "-c", example], cwd=agent.folder) as process:

@@ -20,7 +20,18 @@ import sqlalchemy as sa
 from pydantic import BaseModel, SecretStr
 from sqlalchemy.orm import Session
 
-from hitl.client import AlreadyRan, Client, Pending, Refused, _binding, errors, gated
+from hitl import Preview
+from hitl.client import (
+    AlreadyRan,
+    Client,
+    Pending,
+    Refused,
+    _binding,
+    _visit,
+    _waiting,
+    errors,
+    gated,
+)
 from tests.external.client.test_gated import pending_of
 
 DATABASE, MODE = "staging", "test"
@@ -503,3 +514,108 @@ def test_only_the_session_variables_of_ssh_are_left_out(name, counts):
     one, other = (_binding.of_process(["shop"], "/srv", {name: each}) for each in "ab")
 
     assert (one != other) == counts
+
+
+class Cluster:
+    def __init__(self):
+        self.url, self.token, self.hit_count, self.cache = "staging", "t-0", 0, {}
+
+    def drop(self, table):
+        return self.url
+
+
+@pytest.fixture
+def reviews(gate, monkeypatch):
+    """A list of changes. Each wait takes the next, makes it, and approves what is pending."""
+    changes, wait_while = [], _waiting.wait_while
+
+    def change_and_approve(*args):
+        if changes:
+            changes.pop(0)()
+            gate.decide(gate.pending()[0]["approval_id"])
+        else:
+            monkeypatch.setattr(_waiting.Deadline, "left", 0)
+        return wait_while(*args)
+
+    monkeypatch.setattr(_visit, "wait_while", change_and_approve)
+    return changes
+
+
+def statuses(gate):
+    return [call["status"] for call in gate.calls()]
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["detected", "given"])
+def test_a_target_that_changes_during_a_wait_does_not_spend_the_approval(
+    style, gate, reviews, given
+):
+    db = Cluster()
+    options = {"target": lambda: db.url} if given else {}
+    drop = style.gated(name="drop", wait=30, **options)(lambda table: db.drop(table))
+    reviews.append(lambda: setattr(db, "url", "production"))
+
+    pending_of(drop, "users")
+
+    assert statuses(gate) == ["READY", "WAITING"]
+    assert "production" in gate.pending()[0]["target"]
+    db.url = "staging"
+    assert drop("users") == "staging"
+
+
+@pytest.mark.parametrize("tool_use_id", [None, "u-1"])
+def test_the_new_target_is_previewed_and_runs_once_approved(gate, reviews, tool_use_id):
+    db, shown = Cluster(), []
+    reviews.append(lambda: setattr(db, "url", "production"))
+    reviews.append(lambda: shown.append(gate.pending()[0]["preview"]["summary"]))
+
+    def preview(table):
+        return Preview(f"Drop it on {db.url}", before={"url": db.url}, after={})
+
+    assert gated(db.drop, wait=30, preview=preview, tool_use_id=tool_use_id)("users") == db.url
+
+    assert shown == ["Drop it on production"]
+    assert statuses(gate) == ["SKIPPED" if tool_use_id else "READY", "SUCCEEDED"]
+
+
+def test_a_resume_whose_target_changes_during_its_wait_is_refused(style, gate, reviews):
+    db = Cluster()
+    drop = style.gated(name="drop")(lambda table: db.drop(table))
+    asked = pending_of(drop, "users")
+    reviews.append(lambda: setattr(db, "url", "production"))
+
+    with pytest.raises(errors.WrongTarget):
+        drop.using(wait=30).resume(asked.call_id)
+
+    assert statuses(gate) == ["READY"]
+
+
+def test_bookkeeping_during_a_wait_and_a_previews_own_changes_do_not_ask_again(gate, reviews):
+    db = Cluster()
+    reviews.append(lambda: vars(db).update(hit_count=7, cache={"a": 1}, last_token="t-1"))
+
+    def preview(table):
+        db.rows = getattr(db, "rows", 0) + 1
+        return Preview("Drop it")
+
+    assert gated(db.drop, wait=30, preview=preview)("users") == "staging"
+    assert statuses(gate) == ["SUCCEEDED"]
+
+
+def test_a_new_token_asks_once_more_since_it_may_be_another_accounts(gate, reviews, caplog):
+    db = Cluster()
+    reviews += [lambda: setattr(db, "token", "t-1"), lambda: None]
+
+    assert gated(db.drop, wait=30)("users") == "staging"
+
+    assert statuses(gate) == ["READY", "SUCCEEDED"]
+    assert "`token` changed" in caplog.text
+
+
+def test_a_target_that_changes_during_every_wait_is_asked_about_only_twice(gate, reviews):
+    db = Cluster()
+    reviews += [lambda: setattr(db, "token", db.token + "0")] * 5
+
+    with pytest.raises(errors.WrongTarget, match="`target=`"):
+        gated(db.drop, wait=30)("users")
+
+    assert statuses(gate) == ["READY", "READY"]
