@@ -19,9 +19,9 @@ from rich.console import Console
 from rich.table import Table
 
 from hitl.audit import seals
-from hitl.audit.chain import canonical
+from hitl.audit.chain import canonical_json
 from hitl.audit.keys import Signer
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.policy import Policies
 from hitl.store import schema
 from hitl.store.database import Database
@@ -79,7 +79,7 @@ def fill(database, policy, size):
         ).all()
         for seq, content in made:
             spelled = sa.text("UPDATE originals SET canonical = :text WHERE seq = :seq")
-            tx.execute(spelled, {"seq": seq, "text": content and canonical(content)})
+            tx.execute(spelled, {"seq": seq, "text": content and canonical_json(content)})
 
     def in_chunks(statement, start, stop):
         for first in range(start, stop, _CHUNK):
@@ -97,7 +97,7 @@ def fill(database, policy, size):
 def measure(folder, size, per_seal):
     """Seconds, and the peak of memory in MB, by task."""
     (policy := folder / "policy.toml").write_text(POLICY)
-    with postgres(durable=False) as server, closing(Database(server.url)) as database:
+    with run_postgres(durable=False) as server, closing(Database(server.url)) as database:
         schema.migrate(database)
         fill(database, policy, size)
         sealer, began = seals.Sealer(database, Signer(_SECRET)), time.perf_counter()

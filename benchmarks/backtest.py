@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import sqlalchemy as sa
 
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.engine import Engine
 from hitl.policy import Policies
 from hitl.store import schema
@@ -56,7 +56,7 @@ def record_calls(database):
 
 
 def main():
-    with TemporaryDirectory() as folder, postgres(durable=False) as server:
+    with TemporaryDirectory() as folder, run_postgres(durable=False) as server:
         os.chdir(folder)
         with closing(Database(server.url)) as database:
             schema.migrate(database)

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.paused import p50_and_p99_ms
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.store import schema
 from tests.external.gateway import POLICY
 from tests.processes.cluster import running_cluster
@@ -55,7 +55,7 @@ def main():
     with (
         redirect_stdout(StringIO()),  # The cluster prints its logs.
         TemporaryDirectory() as folder,
-        postgres(durable=True) as server,
+        run_postgres(durable=True) as server,
         running_cluster(Path(folder), server.url, {}) as cluster,
     ):
         schema.migrate(cluster.database)

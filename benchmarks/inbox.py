@@ -16,11 +16,11 @@ import sqlalchemy as sa
 from rich.console import Console
 from rich.table import Table
 
-from hitl.embedded.postgres import postgres
-from hitl.engine.views import entries
+from hitl.embedded.servers import run_postgres
 from hitl.store import schema
 from hitl.store.database import Database
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
+from hitl.views import inbox
 from tests.inbox.office import Office
 from tests.inbox.shop import ANA, OLA, a_busy_morning
 
@@ -74,7 +74,7 @@ def measure(person, path, backend):
     person.client.get(path)
     times, cpu_before = [], cpu()
     for _ in range(SAMPLES):
-        entries._depicted.cache_clear()
+        inbox._depicted.cache_clear()
         began = time.perf_counter()
         answer = person.client.get(path)
         times.append(1000 * (time.perf_counter() - began))
@@ -85,7 +85,7 @@ def measure(person, path, backend):
 def main():
     with (
         TemporaryDirectory() as folder,
-        postgres(durable=False) as server,
+        run_postgres(durable=False) as server,
         closing(Database(server.url)) as database,
     ):
         schema.migrate(database)

@@ -20,7 +20,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.store import schema
 from tests.fakes.anthropic import FakeAnthropic, reply, tool_use
 from tests.fakes.slack import FakeSlack
@@ -64,7 +64,7 @@ class Bench:
         for channel in CHANNELS:
             self.slack.add_channel(channel)
         folder = Path(stack.enter_context(TemporaryDirectory()))
-        url = stack.enter_context(postgres(durable=True)).url
+        url = stack.enter_context(run_postgres(durable=True)).url
         self.cluster = cluster = stack.enter_context(
             running_cluster(folder, url, claude.env | self.slack.env)
         )

@@ -7,7 +7,7 @@ import statistics
 import sys
 import time
 
-from hitl.policy import Policy, Proposal, parse_policy
+from hitl.policy import Policy, ProposedCall, parse_policy
 from hitl.schemas.enums import RiskTier
 
 RULES = 100
@@ -34,7 +34,7 @@ def judge(policy: Policy, cents: int) -> tuple[float, int]:
     params = {"order_id": f"A-{cents}", "cents": cents, "note": "The parcel arrived damaged"}
     began = time.perf_counter()
     tier = policy.tier("refund", RiskTier.MEDIUM)
-    verdict = policy.judge(Proposal("refund", params, tier, agent="support"))
+    verdict = policy.judge(ProposedCall("refund", params, tier, agent="support"))
     return (time.perf_counter() - began) * 1e6, len(verdict.matches)
 
 

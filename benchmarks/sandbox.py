@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 
 from hitl import Sandbox
-from hitl.sandbox.box import bounds_of
-from hitl.sandbox.janitor import Janitor, program, unprivileged
-from hitl.sandbox.runtimes import gvisor
+from hitl.sandbox import runtimes
+from hitl.sandbox.cleanup import CleanupProcess, require_program, unprivileged_prefix
+from hitl.sandbox.runner import config_of
 
 PROGRAM = ["/usr/bin/python3", "-c", "print(6 * 7)"]
 ROUNDS = 60
@@ -44,10 +44,10 @@ def main() -> bool:
     print(f"bubblewrap adds {bubblewrap - alone:.1f} ms (target: {MOST_ADDED_MS})")
     print(f"A proxy adds another {with_proxy - bubblewrap:.0f} ms")
     box = Sandbox("runsc")
-    with Janitor() as janitor:
-        gvisor.write_bundle(janitor.folder, bounds_of(box), PROGRAM, {})
-        arguments = gvisor.arguments(janitor.folder, bounds_of(box))
-        command = [*unprivileged(), program("runsc", "runsc"), *arguments, "bare"]
+    with CleanupProcess() as janitor:
+        runtimes.write_bundle(janitor.folder, config_of(box), PROGRAM, {})
+        arguments = runtimes.runsc_arguments(janitor.folder, config_of(box))
+        command = [*unprivileged_prefix(), require_program("runsc", "runsc"), *arguments, "bare"]
         runsc, ours = medians(bare(command), boxed(box))
     print(f"Bare runsc: {runsc:.0f} ms. Ours: {ours:.0f} ms")
     print(f"That is {ours / runsc:.2f} times (target: {MOST_TIMES_RUNSC})")

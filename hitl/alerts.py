@@ -9,8 +9,8 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl import jobs
 from hitl.store.ids import new_id
 from hitl.store.tables import NOW, AlertRow, JobRow
-from hitl.store.tx import Tx
-from hitl.text import cut, digest_of
+from hitl.store.transaction import Tx
+from hitl.text import digest_of, truncate
 
 QUIET_PERIOD = timedelta(minutes=15)
 
@@ -20,7 +20,7 @@ def raise_alert(tx: Tx, tenant: str, title: str, detail: str) -> None:
 
     A detail that may quote a workflow must start with its id and a colon, or no purge finds it.
     """
-    detail = cut(detail, 1500)
+    detail = truncate(detail, 1500)
     alert = tx.one(
         insert(AlertRow)
         .values(
@@ -57,7 +57,7 @@ def get(tx: Tx, alert_id: str) -> AlertRow:
     return tx.one(sa.select(AlertRow).where(AlertRow.alert_id == alert_id))
 
 
-def mark_told(tx: Tx, job: JobRow, told: AlertRow) -> None:
+def mark_sent(tx: Tx, job: JobRow, told: AlertRow) -> None:
     """Finishes the alert's job. What was raised meanwhile waits out the quiet period."""
     alert = tx.one(
         sa.update(AlertRow)

@@ -106,3 +106,7 @@ class NotExecuted(HitlError):
     """The action certainly did not happen."""
 
     code = "not_executed"
+
+
+class CopyUnavailable(HitlError):
+    """The storage is busy or down."""

@@ -46,3 +46,8 @@ def is_among(address: str, people: Iterable[str | None]) -> bool:
         for each in people
         if each
     )
+
+
+def normalize_address(address: str) -> str:
+    """One person is one address, however it was typed."""
+    return address.strip().casefold()

@@ -46,20 +46,20 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _LARGEST_INTEGER_BITS = 14_000
 
 
-def sendable(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Replaces lone surrogates, which UTF-8 cannot carry."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def sendable_json(value: Any) -> Any:
+def json_safe(value: Any) -> Any:
     """Applies `sendable` throughout, and spells out the numbers that JSON cannot carry."""
     match value:
         case str():
-            return sendable(value)
+            return replace_surrogates(value)
         case dict():
-            return {sendable_json(key): sendable_json(item) for key, item in value.items()}
+            return {json_safe(key): json_safe(item) for key, item in value.items()}
         case list():
-            return [sendable_json(item) for item in value]
+            return [json_safe(item) for item in value]
         case float() if not math.isfinite(value):
             return str(value)
         case int() if value.bit_length() > _LARGEST_INTEGER_BITS:
@@ -81,7 +81,7 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def too_deep(value: Any) -> bool:
+def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(limits.JSON_DEPTH):
         level = [
@@ -93,19 +93,19 @@ def too_deep(value: Any) -> bool:
     return any(isinstance(item, dict | list) for item in level)
 
 
-def cut(text: str, limit: int) -> str:
+def truncate(text: str, limit: int) -> str:
     """Keeps the first `limit` characters, and says how many more there were."""
     if len(text) <= limit:
         return text
     return f"{text[:limit]}\n[cut: {len(text) - limit:,} of {len(text):,} characters left out]"
 
 
-def brief(text: str, limit: int) -> str:
+def shorten(text: str, limit: int) -> str:
     """Like `cut`, for the middle of a sentence."""
     return text if len(text) <= limit else f"{text[:limit]}… [cut]"
 
 
-def visible(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """Spells out control and invisible characters, which could hide or reorder what is read."""
     # Compiled on first use, since it would slow every command's start.
     return re.sub(_HIDDEN, lambda found: found["ordinary"] or f"\\u{{{ord(found[0]):x}}}", text)
@@ -119,7 +119,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"expected one of: {', '.join(by_folded.values())}" if by_folded else "there are none"
 
 
-def sentence(text: str) -> str:
+def with_full_stop(text: str) -> str:
     """Ends the text with a full stop, unless it is a question."""
     return text if text.endswith((".", "?")) else f"{text}."
 
@@ -129,15 +129,10 @@ def edit_notice(params: dict[str, Any]) -> str:
     return f"{_EDITED}{to_json(params)}"
 
 
-def params_in(notice: str) -> dict[str, Any]:
+def parse_edit_notice(notice: str) -> dict[str, Any]:
     """The reverse of `edit_notice`."""
     params: dict[str, Any] = json.loads(notice.removeprefix(_EDITED))
     return params
-
-
-def person(address: str) -> str:
-    """One person is one address, however it was typed."""
-    return address.strip().casefold()
 
 
 def parse_duration(text: str) -> timedelta:
@@ -145,3 +140,8 @@ def parse_duration(text: str) -> timedelta:
     if not found:
         raise InvalidInput(f"{text!r} is not a duration. Write it like 30s, 15m, 4h or 90d.")
     return timedelta(seconds=float(found[1]) * _UNIT_SECONDS[found[2]])
+
+
+def single_line(text: str) -> str:
+    """So that a comment cannot pass for the next line of the card."""
+    return " ".join(text.split())

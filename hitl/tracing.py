@@ -6,6 +6,7 @@ is dated back. Spans hold names and ids, never what a user, a model or a tool wr
 
 import os
 import re
+import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -17,7 +18,6 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from hitl.errors import ConfigError
-from hitl.telemetry import new_trace_id
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -32,7 +32,7 @@ _FLUSH_SECONDS = 2
 
 
 @dataclass
-class Step:
+class ChildSpan:
     attributes: Attributes
     traceparent: str | None = None
     error: str | None = None
@@ -87,7 +87,7 @@ def flush() -> None:
 
 
 @contextmanager
-def work(name: str, incoming: str | None = None) -> Iterator[None]:
+def root_span(name: str, incoming: str | None = None) -> Iterator[None]:
     """`incoming` is the caller's `traceparent` header."""
     unit = _Work(name, incoming if _TRACEPARENT.fullmatch(incoming or "") else None)
     token = _work.set(unit)
@@ -109,7 +109,7 @@ def begin_trace() -> dict[str, str | None]:
     return {"trace_id": unit.parent.split("-")[1], "traceparent": unit.parent}
 
 
-def join(trace_id: str, traceparent: str | None, attributes: Attributes) -> None:
+def join_trace(trace_id: str, traceparent: str | None, attributes: Attributes) -> None:
     """Makes the present work a part of this workflow's trace."""
     if _provider and (unit := _work.get()):
         parent = traceparent or f"00-{trace_id}-{trace_id[16:]}-01"
@@ -118,15 +118,15 @@ def join(trace_id: str, traceparent: str | None, attributes: Attributes) -> None
         span.set_attributes(attributes)
 
 
-def note(event: str, attributes: Attributes) -> None:
+def add_event(event: str, attributes: Attributes) -> None:
     if (unit := _work.get()) and unit.span:
         unit.span.add_event(event, attributes)
 
 
 @contextmanager
-def step(name: str, attributes: Attributes) -> Iterator[Step]:
+def child_span(name: str, attributes: Attributes) -> Iterator[ChildSpan]:
     """A part of the present work."""
-    taken, unit = Step(dict(attributes)), _work.get()
+    taken, unit = ChildSpan(dict(attributes)), _work.get()
     if not (unit and unit.span):
         yield taken
         return
@@ -147,7 +147,7 @@ def step(name: str, attributes: Attributes) -> Iterator[Step]:
         span.end()
 
 
-def past(name: str, began: datetime, ended: datetime, attributes: Attributes) -> None:
+def record_past_span(name: str, began: datetime, ended: datetime, attributes: Attributes) -> None:
     """A wait that no process sat through, told once it is over."""
     if (unit := _work.get()) and unit.span:
         span = _start(name, unit.parent, int(began.timestamp() * 1e9))
@@ -156,7 +156,7 @@ def past(name: str, began: datetime, ended: datetime, attributes: Attributes) ->
 
 
 @contextmanager
-def continued(traceparent: str | None) -> Iterator[None]:
+def continue_trace(traceparent: str | None) -> Iterator[None]:
     """In a tool's process: spans that the tool makes itself go under ours."""
     if traceparent is None:
         yield
@@ -192,3 +192,8 @@ def _context_of(traceparent: str | None) -> "Context":
 def _traceparent_of(span: "Span") -> str:
     ids = span.get_span_context()
     return f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}"
+
+
+def new_trace_id() -> str:
+    """In the form of a W3C trace id."""
+    return secrets.token_hex(16)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from redis import Redis
 
 from hitl.embedded.ports import LOOPBACK, free_port
-from hitl.embedded.redis import redis
+from hitl.embedded.servers import run_redis
 from tests.programs import require
 from tests.waiting import wait_until
 
@@ -27,7 +27,7 @@ def hosted_redis(folder):
     self_sign(folder)
     port = free_port()
     with (
-        redis(
+        run_redis(
             *("cluster-enabled yes", f"cluster-port {free_port()}"),
             *(f"tls-port {port}", "tls-auth-clients no"),
             *(f"tls-cert-file {folder}/certificate", f"tls-key-file {folder}/key"),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hitl.embedded.programs import cache, installed
+from hitl.embedded.binaries import cache_dir, ensure_installed
 from hitl.errors import ConfigError
 
 FROM_CONDA_FORGE = {
@@ -45,7 +45,7 @@ def require(name):
 def from_pypi(name, *pins):
     """A program, in its own environment. Failing that the test is skipped, or in CI it fails."""
     __tracebackhide__ = True
-    home = cache() / "-".join(pins).replace("==", "-")
+    home = cache_dir() / "-".join(pins).replace("==", "-")
     program, finished = home / "bin" / name, home / "installed"
     home.parent.mkdir(parents=True, exist_ok=True)
     with home.with_name(f"{home.name}.lock").open("w") as lock:  # Other test processes may be here.
@@ -71,7 +71,7 @@ def from_pypi(name, *pins):
 def from_npm(name, version):
     """A package's folder. Failing that the test is skipped, or in CI it fails."""
     __tracebackhide__ = True
-    home = cache() / f"npm-{name}-{version}"
+    home = cache_dir() / f"npm-{name}-{version}"
     finished = home / "installed"
     home.mkdir(parents=True, exist_ok=True)
     with (home / "lock").open("w") as lock:  # Other test processes may be here.
@@ -101,11 +101,11 @@ def _find(name):
 
 
 def _from_conda_forge(name):
-    return installed(cache() / name, FROM_CONDA_FORGE[name]) / name
+    return ensure_installed(cache_dir() / name, FROM_CONDA_FORGE[name]) / name
 
 
 def _unpacked(name):
-    home = cache() / f"{name}-unpacked"
+    home = cache_dir() / f"{name}-unpacked"
     program, finished = home / "usr/bin" / name, home / "finished"
     if not finished.exists():
         home.mkdir(parents=True, exist_ok=True)

@@ -1,29 +1,49 @@
-"""The Flask application."""
+"""Makes each request a piece of traced work.
+
+JOINED: The Flask application.
+"""
 
 import json
 import math
+from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 from apiflask import APIFlask
+from flask import Flask, g, request
 from flask.json.provider import DefaultJSONProvider
 from structlog.contextvars import clear_contextvars
 from werkzeug.routing import BaseConverter, IntegerConverter
 
-from hitl import limits
+from hitl import limits, tracing
 from hitl.engine import Engine
 from hitl.errors import InvalidInput
 from hitl.settings import Settings
 
-from . import api, health, metrics, slack
-from .admission import discard_refused_bodies, limit_database_waits, shed_excess_requests
-from .inbox import pages
-from .openapi import complete
-from .problems import answer_errors_as_problems
+from . import api, inbox, monitoring, slack
+from .error_handlers import register_error_handlers
+from .openapi import complete_spec
+from .request_limits import (
+    RateLimiter,
+    discard_refused_bodies,
+    limit_database_waits,
+    shed_excess_requests,
+)
 from .service import Service
-from .throttle import Throttle
-from .traces import trace_requests
+
+
+def trace_requests(app: Flask) -> None:
+    @app.before_request
+    def begin() -> None:
+        name = f"{request.method} {request.url_rule}"
+        g.traced = ExitStack()
+        g.traced.enter_context(tracing.root_span(name, request.headers.get("traceparent")))
+
+    @app.teardown_request
+    def end(error: BaseException | None) -> None:
+        if traced := g.pop("traced", None):
+            traced.close()
 
 
 def create_app(settings: Settings, engine: Engine) -> APIFlask:
@@ -46,17 +66,24 @@ def create_app(settings: Settings, engine: Engine) -> APIFlask:
     app.url_map.merge_slashes = False
     app.url_map.converters |= {"default": _Id, "int": _Number}
     app.json = _StrictJson(app)
-    app.extensions["hitl"] = Service(settings, engine, Throttle(settings.hitl_requests_per_minute))
+    app.extensions["hitl"] = Service(
+        settings, engine, RateLimiter(settings.hitl_requests_per_minute)
+    )
     app.before_request(clear_contextvars)
     trace_requests(app)
     shed_excess_requests(app)
     limit_database_waits(app)
     discard_refused_bodies(app)
-    app.spec_processor(partial(complete, app))
-    answer_errors_as_problems(app)
-    for blueprint in (*api.BLUEPRINTS, health.blueprint, metrics.blueprint, slack.blueprint):
+    app.spec_processor(partial(complete_spec, app))
+    register_error_handlers(app)
+    for blueprint in (
+        *api.BLUEPRINTS,
+        monitoring.health_blueprint,
+        monitoring.metrics_blueprint,
+        slack.blueprint,
+    ):
         app.register_blueprint(blueprint)
-    pages.install(app, settings)
+    inbox.install(app, settings)
     return app
 
 

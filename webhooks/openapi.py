@@ -10,8 +10,8 @@ from apiflask import APIFlask
 from hitl.schemas.enums import Role
 from hitl.schemas.resources import Problem, Ruling
 
-from .api.routing import PREFIX
-from .problems import MEDIA_TYPE, STATUSES
+from .api.auth import PREFIX
+from .error_handlers import MEDIA_TYPE, STATUSES
 
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 _TOKEN = {
@@ -21,7 +21,7 @@ _TOKEN = {
 }
 
 
-def complete(app: APIFlask, spec: Any) -> Any:
+def complete_spec(app: APIFlask, spec: Any) -> Any:
     spec = _with_each_schema_once(spec)
     spec["components"]["securitySchemes"] = {"token": _TOKEN}
     for model in (Problem, Ruling):  # No route has these as its main answer.

@@ -8,13 +8,13 @@ from flask import Flask
 from gunicorn.app.base import BaseApplication
 
 from hitl.channels.slack.socket_mode import SocketMode
+from hitl.maintenance.heartbeats import WEB, Heartbeat
 from hitl.runtime.broker import Broker
-from hitl.runtime.wiring import open_engine
+from hitl.runtime.startup import open_engine
 from hitl.settings import Settings
-from hitl.upkeep.heartbeats import WEB, Heartbeat
 
-from .admission import THREADS
 from .app import create_app
+from .request_limits import THREADS
 
 _CONNECTIONS = 10
 
@@ -31,7 +31,7 @@ def serve(settings: Settings, host: str) -> None:
     def begin(worker: object) -> None:
         broker.warm_up()
         gc.freeze()  # Or each full collection would stall a click while it walked the libraries.
-        duties.enter_context(Heartbeat(engine, WEB).beating())
+        duties.enter_context(Heartbeat(engine, WEB).in_background())
         if socket:
             duties.enter_context(socket.serving())
 

@@ -8,15 +8,14 @@ from flask import current_app
 from hitl.engine import Engine
 from hitl.settings import Settings
 
-from .admission import WAITERS
-from .throttle import Throttle
+from .request_limits import WAITERS, RateLimiter
 
 
 @dataclass(frozen=True)
 class Service:
     settings: Settings
     engine: Engine
-    throttle: Throttle
+    throttle: RateLimiter
     waiters: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(WAITERS))
 
 

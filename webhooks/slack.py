@@ -7,9 +7,9 @@ from flask import Response, current_app, jsonify, request
 from flask.sansio.blueprints import BlueprintSetupState
 from slack_sdk.signature import SignatureVerifier
 
-from hitl.channels.slack.receiver import Receiver
+from hitl.channels.slack.receiver import SlackReceiver
 from hitl.errors import InvalidInput, Unauthenticated
-from hitl.telemetry import log
+from hitl.logs import log
 
 from .service import service
 
@@ -19,7 +19,7 @@ blueprint = APIBlueprint("slack", __name__, enable_openapi=False)
 @blueprint.record_once
 def _open_receiver(state: BlueprintSetupState) -> None:
     ours = state.app.extensions["hitl"]
-    state.app.extensions["hitl.slack"] = Receiver(ours.engine, ours.settings)
+    state.app.extensions["hitl.slack"] = SlackReceiver(ours.engine, ours.settings)
 
 
 @blueprint.post("/slack/interactions")
@@ -38,7 +38,7 @@ def interactions() -> Response:
         payload = json.loads(request.form.get("payload", ""))
     except (ValueError, RecursionError):
         raise InvalidInput("The form field `payload` must be JSON.") from None
-    receiver: Receiver = current_app.extensions["hitl.slack"]
+    receiver: SlackReceiver = current_app.extensions["hitl.slack"]
     reply = receiver.receive(payload)
     return jsonify(reply.body) if reply.body else Response(status=reply.status)
 

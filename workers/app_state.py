@@ -17,7 +17,7 @@ from celery.utils.dispatch import Signal
 from kombu.transport.redis import Channel as RedisChannel
 from structlog.contextvars import clear_contextvars
 
-from hitl.telemetry import use_app_logging
+from hitl.logs import use_app_logging
 
 # Celery has no public way to leave a worker's state. The tests of tools fail if this moves.
 _state = import_module("celery._state")

@@ -14,16 +14,16 @@ from celery.beat import Scheduler, Service
 from hitl.audit import seals
 from hitl.engine import restores
 from hitl.errors import BrokerUnavailable
-from hitl.policy.policies import LOOK_EVERY_SECONDS
-from hitl.reports.metrics.counting import count
+from hitl.logs import log
+from hitl.maintenance.heartbeats import SWEEP, Heartbeat
+from hitl.maintenance.seal_audit import make_seal_task
+from hitl.policy.reloader import POLL_SECONDS
+from hitl.reports.metrics.aggregator import count_new_events
 from hitl.runtime.broker import Broker, celery_app
-from hitl.runtime.chores import Chores
-from hitl.runtime.sweep import Sweeper, start_reports, tidy
-from hitl.runtime.wiring import open_engine
+from hitl.runtime.periodic import PeriodicTasks
+from hitl.runtime.startup import open_engine
+from hitl.runtime.sweep import Sweeper, delete_expired_rows, start_reports
 from hitl.settings import Settings
-from hitl.telemetry import log
-from hitl.upkeep.heartbeats import SWEEP, Heartbeat
-from hitl.upkeep.sealing import sealing
 
 STALLED_SECONDS = 120
 """Beat exits if one chore takes this long, or if it starts none for this long."""
@@ -54,15 +54,15 @@ def serve(settings: Settings) -> int:
         with reporting:
             heartbeat.beat_if_policy_changed()
 
-    chores = Chores(
+    chores = PeriodicTasks(
         {
             "sweep": sweep_once,
             "restores": lambda: restores.monitor(engine.database, engine.lease),
             "policy": report_policy,
-            "tidy": lambda: tidy(engine),
+            "tidy": lambda: delete_expired_rows(engine),
             "reports": lambda: start_reports(engine),
-            "metrics": lambda: count(engine),
-            "seal": sealing(engine.database, settings, broker),
+            "metrics": lambda: count_new_events(engine),
+            "seal": make_seal_task(engine.database, settings, broker),
         },
         STALLED_SECONDS,
     )
@@ -71,7 +71,7 @@ def serve(settings: Settings) -> int:
     app.conf.beat_schedule = {
         "sweep": {"task": "sweep", "schedule": settings.sweep},
         "restores": {"task": "restores", "schedule": settings.sweep},
-        "policy": {"task": "policy", "schedule": timedelta(seconds=LOOK_EVERY_SECONDS)},
+        "policy": {"task": "policy", "schedule": timedelta(seconds=POLL_SECONDS)},
         "reports": {"task": "reports", "schedule": 12 * settings.sweep},
         "metrics": {"task": "metrics", "schedule": settings.sweep},
         "seal": {"task": "seal", "schedule": min(settings.sweep, seals.LONGEST_PAUSE)},

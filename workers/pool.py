@@ -26,15 +26,15 @@ from hitl.audit.copies import open_copy
 from hitl.channels import open_channel
 from hitl.engine import Engine
 from hitl.jobs import Kind, Queue
-from hitl.loop import Batches, Claude
+from hitl.logs import log
+from hitl.loop import BatchesClient, ClaudeClient
 from hitl.runtime.broker import TASK, Broker, celery_app, queue_name
-from hitl.runtime.isolation import IsolatedRunner
-from hitl.runtime.keeping import Leases
-from hitl.runtime.progress import Progress
-from hitl.runtime.wiring import open_database
+from hitl.runtime.lease_renewal import LeaseRenewer
+from hitl.runtime.startup import open_database
+from hitl.runtime.tool_supervisor import IsolatedRunner
+from hitl.runtime.watchdog import Progress
 from hitl.runtime.worker import Worker
 from hitl.settings import Settings
-from hitl.telemetry import log
 
 from .app_state import AppState
 
@@ -88,7 +88,9 @@ def serve_queue(
     def count_lost_child(exception: Exception, args: tuple[int, str], **details: Any) -> None:
         if isinstance(exception, WorkerLostError):
             with closing(open_database(settings)) as database:
-                mourner = Worker(replace(engine, database=database), Leases(database, engine.lease))
+                mourner = Worker(
+                    replace(engine, database=database), LeaseRenewer(database, engine.lease)
+                )
                 mourner.count_crash(args[0], Kind(args[1]))
 
     gc.disable()  # Start-up makes many objects and no garbage.
@@ -152,13 +154,13 @@ def _worker(
     database = open_database(settings, broker=broker, connections=min(slots + 1, _MOST_CONNECTIONS))
     engine = replace(engine, database=database)
     place = settings.hitl_audit_copy
-    claude = Claude() if queue is Queue.MODEL else None
+    claude = ClaudeClient() if queue is Queue.MODEL else None
     return Worker(
         engine,
-        Leases(database, engine.lease),
+        LeaseRenewer(database, engine.lease),
         runner=IsolatedRunner(engine.app, app_state.restore) if queue is Queue.TOOLS else None,
         model=claude,
-        batches=Batches(claude) if claude else None,
+        batches=BatchesClient(claude) if claude else None,
         channel=open_channel(engine, settings, slots) if queue is Queue.CONTROL else None,
         audit_copy=open_copy(place) if place and queue is Queue.CONTROL else None,
     )
@@ -192,7 +194,7 @@ def _on(event: Any, action: Callable[[], object]) -> None:
     event.connect(lambda **details: action(), weak=False)
 
 
-def _hand_back_after(seconds: float, leases: Leases) -> None:
+def _hand_back_after(seconds: float, leases: LeaseRenewer) -> None:
     def leave() -> None:
         leases.hand_back()
         os._exit(0)

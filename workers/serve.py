@@ -16,12 +16,12 @@ from celery import platforms
 from hitl.channels import open_channel
 from hitl.engine import Engine
 from hitl.jobs import Queue
+from hitl.logs import log
+from hitl.maintenance.heartbeats import Heartbeat
 from hitl.runtime.broker import celery_app
-from hitl.runtime.progress import Progress
-from hitl.runtime.wiring import open_engine
+from hitl.runtime.startup import open_engine
+from hitl.runtime.watchdog import Progress
 from hitl.settings import Settings
-from hitl.telemetry import log
-from hitl.upkeep.heartbeats import Heartbeat
 
 from .app_state import AppState
 from .pool import DEFAULT_SLOTS, serve_queue
@@ -69,7 +69,7 @@ def serve(settings: Settings, queues: Sequence[Queue], concurrency: int | None =
     # Not in the pools: a child forked while a thread holds a lock would find it held for ever.
     with ExitStack() as heartbeats:
         for pool in pools:
-            heartbeats.enter_context(Heartbeat(engine, pool.name).beating())
+            heartbeats.enter_context(Heartbeat(engine, pool.name).in_background())
         stalled = _wait_for_exit_or_stall(pools)
         asked_to_stop = stopping
         remedy = "Stopping, for the supervisor to start us afresh."

@@ -19,7 +19,7 @@ from rich.markdown import Markdown
 from benchmarks.compare import peers, report, targets
 from benchmarks.compare.measuring import Plan, measure
 from benchmarks.compare.stage import ROOT, stage_on
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 
 CONTENDERS = {
     "hitl": "Hitl",
@@ -87,7 +87,7 @@ def main():
         "plan": asdict(plan) | {"walks": plan.walks, "idle_seconds": plan.idle_seconds},
         "contenders": {},
     }
-    with postgres(durable=True) as server:
+    with run_postgres(durable=True) as server:
         for name in dict.fromkeys(options.only):
             show = progress_of(name, began)
             show("starting")

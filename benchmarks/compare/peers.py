@@ -6,7 +6,7 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
-from hitl.embedded.programs import cache
+from hitl.embedded.binaries import cache_dir
 from tests.programs import require
 
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
@@ -14,7 +14,7 @@ VERSIONS = dict(line.split()[0].split("==") for line in _REQUIREMENTS.read_text(
 
 
 def python():
-    home = cache() / f"peers-{sha256(_REQUIREMENTS.read_bytes()).hexdigest()[:12]}"
+    home = cache_dir() / f"peers-{sha256(_REQUIREMENTS.read_bytes()).hexdigest()[:12]}"
     program, finished = home / "bin/python", home / "installed"
     home.parent.mkdir(parents=True, exist_ok=True)
     with home.with_suffix(".lock").open("w") as lock:

@@ -12,8 +12,8 @@ import psycopg2
 
 from benchmarks.compare.remote import Remote
 from benchmarks.compare.sender import poll
+from hitl.embedded.die_with_parent import spawn_child
 from hitl.embedded.ports import LOOPBACK
-from hitl.embedded.tether import tether
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,7 +45,9 @@ class Stage:
     def serve(self, port, *command):
         """Returns a server's process, once it listens."""
         with (self.folder / f"{Path(command[0]).name}.log").open("ab") as output:
-            child = tether(command, signal.SIGKILL, stdout=output, stderr=output, **self._options)
+            child = spawn_child(
+                command, signal.SIGKILL, stdout=output, stderr=output, **self._options
+            )
 
         @self.stack.callback
         def stop():

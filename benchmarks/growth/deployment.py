@@ -20,10 +20,10 @@ from benchmarks.growth import script
 from benchmarks.growth.script import Fate
 from hitl.audit import SignIn
 from hitl.audit.seals import unsealed_since
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.identity import sessions
 from hitl.policy import Policies
-from hitl.reports.metrics.counting import uncounted_since
+from hitl.reports.metrics.aggregator import uncounted_since
 from hitl.store import schema
 from tests.fakes.anthropic import FakeAnthropic
 from tests.fakes.slack import FakeSlack
@@ -36,7 +36,7 @@ PATIENCE_SECONDS = 1800
 
 @contextmanager
 def deployed(*, refund_seconds=0):
-    with postgres(durable=True) as server, stage_on(server, "growth") as stage:
+    with run_postgres(durable=True) as server, stage_on(server, "growth") as stage:
         yield Deployment(stage, refund_seconds)
 
 
@@ -159,7 +159,7 @@ class Deployment:
 
     def _cookie(self, email):
         with self.cluster.database.transaction() as tx:
-            secret = sessions.start(tx, self.policies, sessions.Visitor(email, SignIn(tx.now)))
+            secret = sessions.start(tx, self.policies, sessions.SignedInUser(email, SignIn(tx.now)))
         return {"Cookie": f"hitl_session={secret}"}
 
 

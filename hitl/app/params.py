@@ -11,8 +11,8 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from hitl import limits
 from hitl.errors import DefinitionError, InvalidParams
-from hitl.schemas.requests import problems_of
-from hitl.text import to_json, too_deep
+from hitl.schemas.requests import validation_problems
+from hitl.text import is_too_deep, to_json
 
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
 
@@ -53,13 +53,13 @@ class Params:
         try:
             return self._model.model_validate(params, extra="forbid")
         except ValidationError as error:
-            raise InvalidParams(problems_of(error, whole="params")) from None
+            raise InvalidParams(validation_problems(error, whole="params")) from None
         except Exception as error:  # pydantic lets a validator's own mistakes through
             raise InvalidParams({"params": f"Checking them raised {error!r}"}) from error
 
 
 def check_size(params: Any) -> None:
-    if too_deep(params):
+    if is_too_deep(params):
         raise InvalidParams({"params": f"Must be nested at most {limits.JSON_DEPTH} levels deep"})
     if len(to_json(params).encode()) > limits.PARAMS_BYTES:
         raise InvalidParams({"params": f"Must be at most {limits.PARAMS_BYTES:,} bytes of JSON"})

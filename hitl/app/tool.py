@@ -8,6 +8,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -15,18 +16,31 @@ import docstring_parser
 from pydantic import PydanticUserError
 
 from hitl import limits
-from hitl.app.context import ToolContext
 from hitl.app.params import Params, parameters_of
 from hitl.app.preview import Preview
 from hitl.errors import DefinitionError
 from hitl.schemas.enums import RiskTier
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """Given to a tool that has a parameter of this type. The model never sees it."""
+
+    idempotency_key: str
+    """The same for every attempt of one call. Pass it to the provider that you call."""
+    workflow_id: str
+    call_id: str
+    tenant: str = "default"
+    requested_by: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 
 
-class Part(StrEnum):
+class ToolPart(StrEnum):
     """The functions that make up a tool."""
 
     TOOL = auto()
@@ -56,7 +70,7 @@ class Tool(Generic[P, R]):
             self.risk_tier = _risk_tier(risk_tier)
             self._check_options()
             callee = _Callee(function)
-            self._parts = {Part.TOOL: callee}
+            self._parts = {ToolPart.TOOL: callee}
             self._description, descriptions = _read_docstring(function)
             self.params = Params(callee.parameters, descriptions)
             self.sensitive = _sensitive(sensitive, self.params.names)
@@ -78,20 +92,22 @@ class Tool(Generic[P, R]):
         It takes the tool's parameters. It returns a result if the call happened, raises
         `NotExecuted` if it did not, and returns None if it cannot tell.
         """
-        return self._add(Part.RECONCILE, hook)
+        return self._add(ToolPart.RECONCILE, hook)
 
     def preview(self, hook: Hook) -> Hook:
         """Registers the function that shows reviewers what a call would change.
 
         It takes the tool's parameters, changes nothing, and returns a `Preview`.
         """
-        return self._add(Part.PREVIEW, hook)
+        return self._add(ToolPart.PREVIEW, hook)
 
-    def has(self, part: Part) -> bool:
+    def has(self, part: ToolPart) -> bool:
         return part in self._parts
 
-    def timeout_of(self, part: Part) -> float:
-        return min(self.timeout, limits.PREVIEW_SECONDS) if part is Part.PREVIEW else self.timeout
+    def timeout_of(self, part: ToolPart) -> float:
+        return (
+            min(self.timeout, limits.PREVIEW_SECONDS) if part is ToolPart.PREVIEW else self.timeout
+        )
 
     @property
     def definition(self) -> dict[str, Any]:
@@ -102,15 +118,15 @@ class Tool(Generic[P, R]):
             "input_schema": self.params.schema,
         }
 
-    def invoke(self, context: ToolContext, params: Mapping[str, Any], part: Part) -> Any:
+    def invoke(self, context: ToolContext, params: Mapping[str, Any], part: ToolPart) -> Any:
         result = self._parts[part](context, self.params.arguments(params))
-        if part is not Part.PREVIEW:
+        if part is not ToolPart.PREVIEW:
             return result
         if not (isinstance(result, Preview) and isinstance(result.summary, str)):
             raise TypeError("A preview hook must return hitl.Preview(summary=TEXT, ...).")
         return {"summary": result.summary, "before": result.before, "after": result.after}
 
-    def _add(self, part: Part, hook: Hook) -> Hook:
+    def _add(self, part: ToolPart, hook: Hook) -> Hook:
         try:
             callee = _Callee(hook)
             if {parameter.name for parameter in callee.parameters} != set(self.params.names):

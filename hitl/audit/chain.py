@@ -20,7 +20,7 @@ NO_SEAL = "0" * 64
 """What the first seal follows."""
 EXPORT_PREFIX = b"hitl export 1"
 
-canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+canonical_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 class Seal(BaseModel):
@@ -35,7 +35,7 @@ class Seal(BaseModel):
     @cached_property
     def hash(self) -> str:
         signed = ["hitl seal 1", self.number, self.at, self.previous, self.key, self.events]
-        return sha256(canonical(signed).encode()).hexdigest()
+        return sha256(canonical_json(signed).encode()).hexdigest()
 
     @property
     def first_seq(self) -> int:
@@ -58,10 +58,10 @@ def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
-def salted(salt: bytes, content: Any) -> str:
+def salted_digest(salt: bytes, content: Any) -> str:
     """With its salt withheld, it gives no way to guess at the content."""
-    return sha256(salt + canonical(content).encode()).hexdigest()
+    return sha256(salt + canonical_json(content).encode()).hexdigest()
 
 
 def event_hash(fields: Sequence[Any], data_digest: str, values_digest: str | None) -> str:
-    return sha256(canonical([*fields, data_digest, values_digest]).encode()).hexdigest()
+    return sha256(canonical_json([*fields, data_digest, values_digest]).encode()).hexdigest()

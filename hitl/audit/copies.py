@@ -14,16 +14,12 @@ from tempfile import NamedTemporaryFile
 from typing import NamedTuple, Protocol
 
 from hitl.audit.chain import Seal
-from hitl.errors import ConfigError, HitlError
+from hitl.errors import ConfigError
 
 _NAME = re.compile(r"\d{9}/(\d{12})-([0-9a-f]{64})\.jsonl")
 
 
-class CopyUnavailable(HitlError):
-    """The storage is busy or down."""
-
-
-class Copy(Protocol):
+class CopyStorage(Protocol):
     place: str
 
     def require_write_once(self) -> None: ...
@@ -36,38 +32,38 @@ class Copy(Protocol):
     def first_line(self, name: str) -> bytes: ...
 
 
-class Copied(NamedTuple):
+class CopiedSeal(NamedTuple):
     number: int
     hash: str
     name: str
 
 
-def open_copy(place: str) -> Copy:
+def open_copy(place: str) -> CopyStorage:
     if place.lower().startswith("s3://"):
-        from hitl.audit.bucket import Bucket
+        from hitl.audit.s3 import S3Storage
 
-        return Bucket(place)
+        return S3Storage(place)
     if "://" in place:
         raise ConfigError("The audit trail's copy must be s3://BUCKET/PREFIX, or a folder.")
-    return Folder(place)
+    return FolderStorage(place)
 
 
-def name_of(seal: Seal) -> str:
+def file_name(seal: Seal) -> str:
     return f"{_stem(seal.number)}{seal.hash}.jsonl"
 
 
-def listed(copy: Copy, number: int | None = None) -> Iterator[Copied]:
+def list_seals(copy: CopyStorage, number: int | None = None) -> Iterator[CopiedSeal]:
     """Every batch in order, or those with one number."""
     for name, _ in groupby(copy.names("" if number is None else _stem(number))):
         if found := _NAME.fullmatch(name):
-            yield Copied(int(found[1]), found[2], name)
+            yield CopiedSeal(int(found[1]), found[2], name)
 
 
 def _stem(number: int) -> str:
     return f"{number // 1000:09}/{number:012}-"
 
 
-class Folder:
+class FolderStorage:
     """Never created here: if it is missing, a volume is probably not mounted."""
 
     def __init__(self, place: str) -> None:

@@ -14,17 +14,17 @@ from typing import Any, cast
 import sqlalchemy as sa
 from pydantic import ValidationError
 
-from hitl.audit import seals, stored
-from hitl.audit.chain import EXPORT_PREFIX, FIELDS, Seal, Tampered, salted, timestamp
+from hitl.audit import seals, trail
+from hitl.audit.chain import EXPORT_PREFIX, FIELDS, Seal, Tampered, salted_digest, timestamp
 from hitl.audit.keys import Signer
-from hitl.audit.trail import with_values
+from hitl.audit.trail import load_values
 from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow
-from hitl.text import to_json, visible
+from hitl.text import escape_invisible, to_json
 
-Line = dict[str, Any]
+ExportLine = dict[str, Any]
 
-compact = json.JSONEncoder(separators=(",", ":")).encode
+compact_json = json.JSONEncoder(separators=(",", ":")).encode
 """ASCII only, which spells out whatever a terminal might obey."""
 
 # Where commas are decimal points, a spreadsheet starts a new cell at each semicolon.
@@ -34,7 +34,7 @@ _IN_JSON = re.compile(f";{_FORMULA}")
 
 
 @dataclass(frozen=True)
-class Filters:
+class ExportFilters:
     tenant: str | None = None
     workflow_id: str | None = None
     call_id: str | None = None
@@ -63,14 +63,14 @@ class Filters:
             yield AuditEventRow.at < self.until
 
 
-def json_lines(database: Database, filters: Filters, signer: Signer | None) -> Iterator[str]:
+def json_lines(database: Database, filters: ExportFilters, signer: Signer | None) -> Iterator[str]:
     """The first line says what was asked for, and the last signs them all."""
     began = timestamp(datetime.now(UTC))
     with database.transaction() as tx:
         # Later seals are left out: one may hold an event that came too late for its page.
-        head, newest = seals.head(tx), stored.newest_seq(tx)
+        head, newest = seals.head(tx), trail.newest_seq(tx)
     header = {"at": began, "filters": filters.given(), "seals": head.number if head else 0}
-    found = lines(database, AuditEventRow.seq <= newest, *filters.conditions())
+    found = iter_lines(database, AuditEventRow.seq <= newest, *filters.conditions())
     digest = sha256()
     for line, following in pairwise(chain(_with_seals(database, found, head), [None])):
         assert line
@@ -80,35 +80,35 @@ def json_lines(database: Database, filters: Filters, signer: Signer | None) -> I
             proof["export"], header = header, {}
         if signer and not following:
             proof["end"] = {"key": signer.key, "signature": ""}
-            digest.update(f"{compact(line)}\n".encode())
+            digest.update(f"{compact_json(line)}\n".encode())
             proof["end"]["signature"] = signer.sign(EXPORT_PREFIX + digest.digest())
-        text = f"{compact(line)}\n"
+        text = f"{compact_json(line)}\n"
         digest.update(text.encode())
         yield text
 
 
-def csv_lines(database: Database, filters: Filters) -> Iterator[str]:
+def csv_lines(database: Database, filters: ExportFilters) -> Iterator[str]:
     with database.transaction() as tx:
-        newest = stored.newest_seq(tx)
+        newest = trail.newest_seq(tx)
     yield _csv_row([*FIELDS, "data", "erased"])
-    for line in lines(database, AuditEventRow.seq <= newest, *filters.conditions()):
-        texts = ("" if line[name] is None else visible(str(line[name])) for name in FIELDS)
+    for line in iter_lines(database, AuditEventRow.seq <= newest, *filters.conditions()):
+        texts = ("" if line[name] is None else escape_invisible(str(line[name])) for name in FIELDS)
         data = to_json(line["data"])
-        data = data if visible(data) == data else compact(line["data"])
+        data = data if escape_invisible(data) == data else compact_json(line["data"])
         cells = [*(_IN_TEXT.sub(r"\1'", text) for text in texts), _IN_JSON.sub(r"\\u003b", data)]
-        yield _csv_row([*cells, compact("purge" in line["proof"].get("values", ()))])
+        yield _csv_row([*cells, compact_json("purge" in line["proof"].get("values", ()))])
 
 
-def lines(
+def iter_lines(
     database: Database, *conditions: sa.ColumnElement[bool], without_values: bool = False
-) -> Iterator[Line]:
+) -> Iterator[ExportLine]:
     """No transaction is open while the reader reads."""
     after = None
     while True:
         with database.snapshot() as tx:
-            rows = stored.page(tx, after, *conditions)
+            rows = trail.read_page(tx, after, *conditions)
             try:
-                shown = with_values(tx, cast(list[AuditEventRow], rows))
+                shown = load_values(tx, cast(list[AuditEventRow], rows))
                 pairs = zip(rows, shown, strict=True)
                 page = [_line(row, event.data, without_values) for row, event in pairs]
             except (ValidationError, TypeError, AttributeError):
@@ -120,7 +120,7 @@ def lines(
         after = rows[-1].seq
 
 
-def _line(row: stored.Stored, shown: dict[str, Any], without_values: bool) -> Line:
+def _line(row: trail.StoredEvent, shown: dict[str, Any], without_values: bool) -> ExportLine:
     data = {name: shown[name] for name in row.data}
     proof = {"data": _proof(row.salt, row.data, data)}
     if row.content is not None and not without_values:
@@ -132,17 +132,19 @@ def _line(row: stored.Stored, shown: dict[str, Any], without_values: bool) -> Li
         proof["values"] = {"names": [], "digest": row.values_digest.hex()}
         if row.erased:
             proof["values"]["purge"] = row.purge
-    return dict(zip(FIELDS, stored.fields_of(row), strict=True), data=data, proof=proof)
+    return dict(zip(FIELDS, trail.fields_of(row), strict=True), data=data, proof=proof)
 
 
 def _proof(salt: bytes, content: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
     """Where masking has changed the content, its salt would let the masked part be guessed."""
     if shown == content:
         return {"salt": salt.hex()}
-    return {"digest": salted(salt, content)}
+    return {"digest": salted_digest(salt, content)}
 
 
-def _with_seals(database: Database, found: Iterable[Line], head: Seal | None) -> Iterator[Line]:
+def _with_seals(
+    database: Database, found: Iterable[ExportLine], head: Seal | None
+) -> Iterator[ExportLine]:
     """Each seal goes on the first line that it covers."""
     upcoming: Iterator[Seal] | None = None
     seal = None
@@ -152,7 +154,7 @@ def _with_seals(database: Database, found: Iterable[Line], head: Seal | None) ->
             if upcoming is None:
                 with database.transaction() as tx:
                     first = seals.number_covering(tx, seq) or 1
-                upcoming = seals.between(database, first, head.number)
+                upcoming = seals.iter_seals(database, first, head.number)
             seal = next((each for each in upcoming if each.last_seq >= seq), head)
             line["proof"]["seal"] = seal.model_dump()
         yield line

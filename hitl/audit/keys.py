@@ -25,19 +25,19 @@ class Signer:
         return self._private.sign(message).hex()
 
 
-def signer(settings: Settings) -> Signer | None:
+def load_signer(settings: Settings) -> Signer | None:
     secret = settings.hitl_audit_key or settings.hitl_secret_key
     return Signer(secret.get_secret_value()) if secret else None
 
 
-def trusted(settings: Settings) -> list[str]:
+def trusted_keys(settings: Settings) -> list[str]:
     """Today's public key, then the retired ones."""
-    today = signer(settings)
-    retired = public_keys(settings.hitl_audit_public_keys or "", "HITL_AUDIT_PUBLIC_KEYS")
+    today = load_signer(settings)
+    retired = parse_public_keys(settings.hitl_audit_public_keys or "", "HITL_AUDIT_PUBLIC_KEYS")
     return list(dict.fromkeys([today.key, *retired] if today else retired))
 
 
-def public_keys(text: str, source: str) -> list[str]:
+def parse_public_keys(text: str, source: str) -> list[str]:
     keys = []
     for number, line in enumerate(text.lower().splitlines(), 1):
         for word in line.partition("#")[0].replace(",", " ").split():
@@ -50,7 +50,7 @@ def public_keys(text: str, source: str) -> list[str]:
     return keys
 
 
-def is_signed(key: str, signature: str, message: bytes) -> bool:
+def is_valid_signature(key: str, signature: str, message: bytes) -> bool:
     try:
         _loaded(key).verify(bytes.fromhex(signature), message)
     except (InvalidSignature, ValueError):

@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 from sqlalchemy.dialects.postgresql import insert
 
-from hitl.audit import stored
+from hitl.audit import trail
 from hitl.audit.chain import NO_SEAL, Seal, Tampered, timestamp
 from hitl.audit.keys import Signer
 from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow, AuditSealRow
-from hitl.store.tx import Tx
+from hitl.store.transaction import Tx
 
 BATCH = 1000
 """Events in one seal, at most."""
@@ -68,7 +68,7 @@ class Sealer:
                     tx.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(_LOCK)))
                     if not self._may_seal(tx):
                         break
-                sealed = append(tx, self._signer, settled)
+                sealed = append_seal(tx, self._signer, settled)
             total += sealed
             if sealed < BATCH:
                 break
@@ -95,16 +95,16 @@ class Sealer:
         return 0
 
 
-def pause(tx: Tx) -> None:
+def pause_sealers(tx: Tx) -> None:
     """Holds back every sealer that has a `may_seal`, until this transaction ends."""
     tx.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
 
 
-def append(tx: Tx, signer: Signer, settled: int) -> int:
+def append_seal(tx: Tx, signer: Signer, settled: int) -> int:
     """Adds the next seal, unless another sealer just has. Returns how many events are in it."""
     last = head(tx)
     waiting = AuditEventRow.seq > (last.last_seq if last else 0), AuditEventRow.seq <= settled
-    rows = tx.execute(stored.EVENTS.where(*waiting).limit(BATCH)).all()
+    rows = tx.execute(trail.SELECT_EVENTS.where(*waiting).limit(BATCH)).all()
     if not rows:
         return 0
     seal = Seal(
@@ -113,7 +113,7 @@ def append(tx: Tx, signer: Signer, settled: int) -> int:
         at=timestamp(datetime.now(UTC)),
         previous=last.hash if last else NO_SEAL,
         key=signer.key,
-        events=[(row.seq, stored.hash_of(row)) for row in rows],
+        events=[(row.seq, trail.hash_of(row)) for row in rows],
         signature="",
     )
     seal.signature = signer.sign(bytes.fromhex(seal.hash))
@@ -126,12 +126,14 @@ def head(tx: Tx) -> Seal | None:
     return _parsed(row) if row else None
 
 
-def numbered(tx: Tx, number: int) -> Seal | None:
+def get_seal(tx: Tx, number: int) -> Seal | None:
     row = tx.first(sa.select(AuditSealRow).filter_by(number=number))
     return _parsed(row) if row else None
 
 
-def between(database: Database, first: int, last: int, *, strict: bool = False) -> Iterator[Seal]:
+def iter_seals(
+    database: Database, first: int, last: int, *, strict: bool = False
+) -> Iterator[Seal]:
     """By number, a page to a transaction. `strict` checks `last_seq`, which is not signed."""
     in_order = sa.select(AuditSealRow).order_by(AuditSealRow.number).limit(_SEALS_A_PAGE)
     while True:

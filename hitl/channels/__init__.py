@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hitl.channels.email.channel import EmailChannel
-from hitl.channels.logged import LogChannel
+from hitl.channels.log_channel import LogChannel
 from hitl.channels.webhook.channel import WebhookChannel
 from hitl.engine import Engine
 from hitl.settings import Settings

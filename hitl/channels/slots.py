@@ -12,7 +12,7 @@ from datetime import timedelta
 from functools import partial
 
 from hitl import jobs
-from hitl.channels.alarm import Alarm
+from hitl.channels.timer_thread import TimerThread
 from hitl.errors import HitlError
 from hitl.store.database import Database
 from hitl.store.tables import JobRow
@@ -23,7 +23,7 @@ _LONGEST_WAIT_SECONDS = 5
 _SECONDS_PER_JOB_AHEAD = 0.05
 
 
-class NotYet(HitlError):
+class WaitForTurn(HitlError):
     """The job is to come back later, and that is neither a failure nor a delay to count."""
 
     def __init__(self, why: str, delay: timedelta) -> None:
@@ -31,14 +31,14 @@ class NotYet(HitlError):
         self.delay = delay
 
 
-class Share:
+class SlotLimit:
     """One service's part of a process's slots. A job waits for its turn as a row."""
 
     def __init__(self, database: Database, slots: int, service: str) -> None:
         self._database, self._service = database, service
         self._free = threading.Semaphore(max(slots, 1))
         self._last_admitted = time.monotonic()
-        self._alarm = Alarm()
+        self._alarm = TimerThread()
 
     @contextmanager
     def slot(self) -> Iterator[None]:
@@ -49,7 +49,7 @@ class Share:
             stuck_for = time.monotonic() - self._last_admitted
             ahead = self._alarm.pending * _SECONDS_PER_JOB_AHEAD
             seconds = min(_MOMENT_SECONDS + stuck_for + ahead, _LONGEST_WAIT_SECONDS)
-            raise NotYet(f"{self._service} is slow to answer.", timedelta(seconds=seconds))
+            raise WaitForTurn(f"{self._service} is slow to answer.", timedelta(seconds=seconds))
         self._last_admitted = time.monotonic()
         try:
             yield
@@ -61,8 +61,8 @@ class Share:
         """On `NotYet`, gives the job back until its time."""
         try:
             yield
-        except NotYet as wait:
+        except WaitForTurn as wait:
             with self._database.transaction() as tx:
                 ring = jobs.release(tx, job, wait.delay, error=str(wait))
             # Left to the sweep, a wait of a moment would last five seconds.
-            self._alarm.set(wait.delay.total_seconds(), partial(self._database.ring, [ring]))
+            self._alarm.set(wait.delay.total_seconds(), partial(self._database.publish, [ring]))

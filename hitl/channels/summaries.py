@@ -5,12 +5,12 @@ from urllib.parse import urlencode
 import sqlalchemy as sa
 
 from hitl import jobs
+from hitl.logs import log
 from hitl.policy import Group, Policies
 from hitl.schemas.enums import ApprovalStatus
 from hitl.settings import Settings
 from hitl.store.tables import ApprovalRow, CallRow, JobRow, SummaryRow, WorkflowRow
-from hitl.store.tx import Tx
-from hitl.telemetry import log
+from hitl.store.transaction import Tx
 
 TITLE = "Weekly summary"
 
@@ -19,16 +19,16 @@ def get(tx: Tx, job: JobRow) -> SummaryRow:
     return tx.one(sa.select(SummaryRow).filter_by(summary_id=job.key))
 
 
-def audience(policies: Policies, summary: SummaryRow) -> Group | None:
+def recipient_group(policies: Policies, summary: SummaryRow) -> Group | None:
     return policies.for_tenant(summary.tenant).groups.get(summary.audience)
 
 
-def page(settings: Settings, tenant: str) -> str | None:
+def report_url(settings: Settings, tenant: str) -> str | None:
     url = settings.hitl_public_url
     return url and f"{url}/reports?{urlencode({'tenant': tenant})}"
 
 
-def workflows_quoted(tx: Tx, summary: SummaryRow) -> list[str]:
+def quoted_workflow_ids(tx: Tx, summary: SummaryRow) -> list[str]:
     """The ids of those whose rejection reasons it may quote."""
     made = CallRow.created_at >= summary.since, CallRow.created_at < summary.until
     rejected = (

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hitl.errors import HitlError
-from hitl.text import visible
+from hitl.text import escape_invisible
 
 # By section: each command, its module, and its line in the help.
 _SECTIONS = {
@@ -18,7 +18,7 @@ _SECTIONS = {
         ("dev", "dev", "Run everything on this machine."),
     ],
     "Agents and approvals": [
-        ("start", "start", "Start a workflow."),
+        ("start", "workflows", "Start a workflow."),
         ("workflows", "workflows", "Read, continue, cancel, retry and fork workflows."),
         ("approvals", "approvals", "Read, approve, reject and edit calls that await approval."),
         ("calls", "calls", "Read and cancel tool calls, and resolve unknown outcomes."),
@@ -74,7 +74,7 @@ class _Commands(click.Group):
         except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
             raise
         except Exception as error:
-            raise click.ClickException(visible(explain(error))) from error
+            raise click.ClickException(escape_invisible(explain(error))) from error
 
 
 def explain(error: Exception) -> str:

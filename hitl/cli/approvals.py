@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from hitl import limits
-from hitl.cli import display, output, previews
-from hitl.cli.api import Api, Refused, Server
+from hitl.cli import display, output
+from hitl.cli.api_client import ApiClient, ApiServer, Refused
 from hitl.cli.options import (
     Id,
     as_option,
@@ -44,7 +44,7 @@ def approvals() -> None:
 )
 @limit_option
 @output.json_option
-def every(
+def list_approvals(
     status: ApprovalStatus | None,
     everything: bool,
     mine: bool,
@@ -60,7 +60,7 @@ def every(
     if everything and (status or mine):
         raise click.UsageError("--all goes with neither --status nor --mine.")
     status = None if everything else status or ApprovalStatus.PENDING
-    server = Server.find()
+    server = ApiServer.find()
     api, *others = server.reviewers(address) if mine else [server.reader()]
     if others:
         raise click.UsageError("`hitl dev` has several reviewers. Say which with --as ADDRESS.")
@@ -86,7 +86,7 @@ def show(approval_id: str, as_json: bool) -> None:
 
     The output has everything that a reviewer's card shows, with the params in full.
     """
-    api = Server.find().reader()
+    api = ApiServer.find().reader()
     approval = _read(api, approval_id)
     if as_json:
         output.print_json(approval)
@@ -116,8 +116,8 @@ def show(approval_id: str, as_json: bool) -> None:
             "No card": approval.delivery_error,
         }
     )
-    previews.show(approval)
-    display.params_unless_purged(approval.params, api, approval.workflow_id)
+    display.show_preview(approval)
+    display.show_params_unless_purged(approval.params, api, approval.workflow_id)
     if approval.siblings:
         output.say()
         output.heading("Other calls that run with it")
@@ -202,7 +202,7 @@ def _decide(
     changes: dict[str, str] | None = None,
     **body: Any,
 ) -> None:
-    server = Server.find()
+    server = ApiServer.find()
     candidates = server.reviewers(address)
     approval = _read(candidates[0], approval_id)
     api = _one_who_may(candidates, approval)
@@ -236,10 +236,10 @@ def _decide(
         output.say(f"It still needs {_needs(approval)}.")
         output.suggest(f"hitl approvals approve {approval.approval_id}  # by another reviewer")
     else:
-        display.consequence(api.for_reading(), approval.workflow_id, approval.call_id, wait)
+        display.show_answer_result(api.for_reading(), approval.workflow_id, approval.call_id, wait)
 
 
-def _post(api: Api, approval: Approval, vote: Vote, body: dict[str, Any]) -> Receipt:
+def _post(api: ApiClient, approval: Approval, vote: Vote, body: dict[str, Any]) -> Receipt:
     """A mask does not tell a param's type. So its value goes as text, and if refused, as JSON."""
     path = f"/approvals/{approval.approval_id}/decision"
     try:
@@ -257,7 +257,7 @@ def _post(api: Api, approval: Approval, vote: Vote, body: dict[str, Any]) -> Rec
     return api.post(Receipt, path, decision=vote, **body | {"params": body["params"] | as_json})
 
 
-def _one_who_may(candidates: list[Api], approval: Approval) -> Api:
+def _one_who_may(candidates: list[ApiClient], approval: Approval) -> ApiClient:
     """Asks before voting, since a refused vote would stay in the audit trail."""
     if len(candidates) == 1:
         return candidates[0]
@@ -269,7 +269,7 @@ def _one_who_may(candidates: list[Api], approval: Approval) -> Api:
     raise Forbidden(f"None of `hitl dev`'s reviewers may vote on this. {approval.warning or ''}")
 
 
-def _read(api: Api, approval_id: str) -> Approval:
+def _read(api: ApiClient, approval_id: str) -> Approval:
     return api.for_reading().get(Approval, f"/approvals/{approval_id}")
 
 

@@ -9,18 +9,23 @@ from typing import Any, TextIO
 
 import click
 
-from hitl.audit import Event, copies, former_keys, keys, seals
-from hitl.audit.checking import LATE, Check, Report
-from hitl.audit.export import Filters, csv_lines, json_lines
-from hitl.audit.former_keys import FormerKey
-from hitl.audit.verifying import verify_database, verify_export
+from hitl.audit import Event, copies, key_rotation, keys, seals
+from hitl.audit.export import ExportFilters, csv_lines, json_lines
+from hitl.audit.key_rotation import FormerKey
+from hitl.audit.verify import (
+    MAX_SEAL_DELAY,
+    VerificationReport,
+    Verifier,
+    verify_database,
+    verify_export,
+)
 from hitl.cli import output
+from hitl.cli.database import connect
 from hitl.cli.environment import load_settings
-from hitl.cli.operator import connect
 from hitl.cli.options import Duration, Id
 from hitl.engine import restores
 from hitl.errors import ConfigError, DatabaseUnavailable, HitlError, InvalidInput
-from hitl.text import person
+from hitl.people import normalize_address
 
 _NO_KEY = "Neither HITL_AUDIT_KEY nor HITL_SECRET_KEY is set"
 _LAST_SEAL = re.compile(rf"({keys.PREFIX}[0-9a-f]{{64}}) +# until seal (\d{{1,18}})\b")
@@ -87,7 +92,7 @@ def verify(
     input.
     """
     texts = [_read_keys(each) for each in given]
-    trusted = [key for text in texts for key in keys.public_keys(text, "--key")]
+    trusted = [key for text in texts for key in keys.parse_public_keys(text, "--key")]
     last_seals = _last_seals_in("\n".join(texts))
     former: list[FormerKey] = []
     if not trusted:
@@ -99,7 +104,7 @@ def verify(
     expected = [expect] if expect else []
     if not file:  # An export may be older than a change of key.
         expected += [each.head for each in former]
-    check = Check(trusted, copy, expected, last_seals)
+    check = Verifier(trusted, copy, expected, last_seals)
     report = verify_export(file, check) if file else _verify_database(check)
     if as_json:
         output.print_json(report)
@@ -117,7 +122,7 @@ def verify(
         )
 
 
-def _verify_database(check: Check) -> Report:
+def _verify_database(check: Verifier) -> VerificationReport:
     """Seals cannot show that their own newest ones are gone, so this also looks for a restore."""
     database = connect()
     report = verify_database(database, check)
@@ -165,11 +170,13 @@ def export(form: str, actor: str | None, **others: Any) -> None:
 
     A TIME is a date, a time or an age such as `7d`. Times are in UTC unless they give an offset.
     """
-    filters = Filters(actor=person(actor) if actor and "@" in actor else actor, **others)
+    filters = ExportFilters(
+        actor=normalize_address(actor) if actor and "@" in actor else actor, **others
+    )
     if filters.since and filters.until and filters.since >= filters.until:
         raise click.UsageError("--since must be before --until.")
     settings = load_settings()
-    database, signer = connect(settings), keys.signer(settings)
+    database, signer = connect(settings), keys.load_signer(settings)
     lines = csv_lines(database, filters) if form == "csv" else json_lines(database, filters, signer)
     events = -1 if form == "csv" else 0
     for line in lines:
@@ -204,14 +211,14 @@ def key(new: bool) -> None:
 def _our_keys(*, need_database: bool = False) -> tuple[list[str], dict[str, int], list[FormerKey]]:
     """Returns every key to trust, the last seal of each replaced one, and the recorded changes."""
     settings = load_settings()
-    trusted, former = keys.trusted(settings), []
+    trusted, former = keys.trusted_keys(settings), []
     last_seals = _last_seals_in(settings.hitl_audit_public_keys or "")
-    if signer := keys.signer(settings):
+    if signer := keys.load_signer(settings):
         last_seals.pop(signer.key, None)
     if trusted and settings.database_url and not settings.hitl_audit_key:
         try:
             with connect(settings).transaction() as tx:
-                former = former_keys.vouched_for(tx, trusted, last_seals)
+                former = key_rotation.trusted_former_keys(tx, trusted, last_seals)
         except (ConfigError, DatabaseUnavailable):
             if need_database:
                 raise
@@ -239,12 +246,12 @@ def _read_keys(given: str) -> str:
         ) from None
     except UnicodeDecodeError:
         raise InvalidInput(f"{given} is not UTF-8 text. Save it as UTF-8.") from None
-    if keys.public_keys(text, "--key" if is_key else given):
+    if keys.parse_public_keys(text, "--key" if is_key else given):
         return text
     raise InvalidInput(f"{given} has no key. `hitl audit key` prints them.")
 
 
-def _describe(report: Report, *, is_export: bool) -> None:
+def _describe(report: VerificationReport, *, is_export: bool) -> None:
     def events(number: int) -> str:
         return output.count(number, "event")
 
@@ -277,7 +284,7 @@ def _describe(report: Report, *, is_export: bool) -> None:
         if datetime.now(UTC) - since > seals.OVERDUE:
             age = output.from_now(since)
             output.verdict("WARN", f"The oldest unsealed event is from {age}. Run `hitl doctor`.")
-    if (wait := timedelta(seconds=report.longest_wait_seconds)) > LATE:
+    if (wait := timedelta(seconds=report.longest_wait_seconds)) > MAX_SEAL_DELAY:
         output.verdict(
             "WARN",
             f"An event waited {output.span(wait)} for its seal. Either sealing had stopped, or "

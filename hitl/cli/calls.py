@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from hitl.cli import display, output
-from hitl.cli.api import Api, Refused, Server
+from hitl.cli.api_client import ApiClient, ApiServer, Refused
 from hitl.cli.options import (
     Id,
     as_option,
@@ -49,15 +49,15 @@ def calls() -> None:
 )
 @limit_option
 @output.json_option
-def every(status: CallStatus | None, limit: int, as_json: bool) -> None:
+def list_calls(status: CallStatus | None, limit: int, as_json: bool) -> None:
     """List tool calls."""
-    found = Server.find().reader().first(limit, Call, "/calls", status=status)
+    found = ApiServer.find().reader().first(limit, Call, "/calls", status=status)
     if as_json:
         output.print_json(found)
     elif found:
         output.table(("call", "status", "asked", "what"), map(_row, found))
         output.suggest(
-            f"hitl calls show {next(filter(display.unanswered, found), found[0]).call_id}"
+            f"hitl calls show {next(filter(display.needs_resolution, found), found[0]).call_id}"
         )
     else:
         output.say(f"No call is {status.lower()}." if status else "There are no calls.")
@@ -68,7 +68,7 @@ def every(status: CallStatus | None, limit: int, as_json: bool) -> None:
 @output.json_option
 def show(call_id: str, as_json: bool) -> None:
     """Show a call's params, attempt, idempotency key, result and traceback."""
-    api = Server.find().reader()
+    api = ApiServer.find().reader()
     call = api.get(Call, f"/calls/{call_id}")
     if as_json:
         output.print_json(call)
@@ -91,9 +91,9 @@ def show(call_id: str, as_json: bool) -> None:
             "Result": call.result is not None and output.as_text(call.result),
         }
     )
-    display.params_unless_purged(call.params, api, call.workflow_id)
-    display.traceback(call)
-    if display.unanswered(call):
+    display.show_params_unless_purged(call.params, api, call.workflow_id)
+    display.show_traceback(call)
+    if display.needs_resolution(call):
         output.note(
             "\nLook it up at the provider, by its idempotency key. Then say what you found."
         )
@@ -115,7 +115,7 @@ def cancel(call_id: str, as_json: bool) -> None:
 
     The call's workflow continues. The command needs an agent or an admin token.
     """
-    call = Server.find().admin().post(Call, f"/calls/{call_id}/cancel")
+    call = ApiServer.find().admin().post(Call, f"/calls/{call_id}/cancel")
     if as_json:
         output.print_json(call)
     else:
@@ -161,7 +161,7 @@ def resolve(
     if result is not None and outcome is not Finding.SUCCEEDED:
         raise click.UsageError("--result goes with `happened` only.")
     api, call = _answer_as_one_who_may(
-        _approvers_first(Server.find().reviewers(address), call_id),
+        _approvers_first(ApiServer.find().reviewers(address), call_id),
         call_id,
         attempt=attempt,
         messages_seen=messages_seen,
@@ -178,10 +178,12 @@ def resolve(
         output.say(f"That takes effect {later}, in case the attempt's result is still on its way.")
         output.suggest(f"hitl calls show {call_id}")
     else:
-        display.consequence(api.for_reading(), call.workflow_id, call_id, wait)
+        display.show_answer_result(api.for_reading(), call.workflow_id, call_id, wait)
 
 
-def _answer_as_one_who_may(candidates: list[Api], call_id: str, **body: Any) -> tuple[Api, Call]:
+def _answer_as_one_who_may(
+    candidates: list[ApiClient], call_id: str, **body: Any
+) -> tuple[ApiClient, Call]:
     api, *others = candidates
     try:
         return api, api.post(Call, f"/calls/{call_id}/resolution", **body)
@@ -195,7 +197,7 @@ def _answer_as_one_who_may(candidates: list[Api], call_id: str, **body: Any) -> 
         raise
 
 
-def _approvers_first(candidates: list[Api], call_id: str) -> list[Api]:
+def _approvers_first(candidates: list[ApiClient], call_id: str) -> list[ApiClient]:
     """The API does not list who may answer, but those who approved the call may."""
     reader, approvers = candidates[0].for_reading(), set()
     if len(candidates) > 1 and (approval_id := reader.get(Call, f"/calls/{call_id}").approval_id):

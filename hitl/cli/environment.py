@@ -17,16 +17,16 @@ class DevTokens(BaseModel):
     reviewers: dict[str, str]
 
 
-class Dev(BaseModel):
+class DevFile(BaseModel):
     """What `hitl dev` leaves in the working directory while it runs."""
 
     env: dict[str, str]
     tokens: DevTokens
 
 
-def running_dev() -> Dev | None:
+def read_dev_file() -> DevFile | None:
     try:
-        return Dev.model_validate_json(DEV_FILE.read_bytes())
+        return DevFile.model_validate_json(DEV_FILE.read_bytes())
     except FileNotFoundError:
         return None
     except (OSError, ValidationError):
@@ -38,7 +38,7 @@ def running_dev() -> Dev | None:
 def load_settings() -> Settings:
     """Takes all of `hitl dev`'s settings or none, so as never to pair it with another database."""
     settings = Settings.load()
-    dev = running_dev()
+    dev = read_dev_file()
     if dev is None or settings.database_url not in (None, dev.env.get("DATABASE_URL")):
         return settings
     os.environ.update({name: value for name, value in dev.env.items() if not os.getenv(name)})

@@ -14,7 +14,7 @@ _STARTER = Path(__file__).with_name("starter")
 
 
 @dataclass(frozen=True)
-class _File:
+class _StarterFile:
     name: str
     purpose: str
     if_kept: str = ""
@@ -37,11 +37,15 @@ class _File:
 
 
 _FILES = (
-    _File("agent.py", "two tools, and an agent that uses them", "It needs `app = hitl.App()`."),
-    _File("policy.toml", "refunds over $50 wait for a person"),
-    _File("test_agent.py", "tests of both, on the real engine"),
-    _File(".env", "settings and secrets", "It needs the line HITL_APP=agent:app", mode=0o600),
-    _File(".gitignore", "keeps secrets and local data out of git", "It should list .env"),
+    _StarterFile(
+        "agent.py", "two tools, and an agent that uses them", "It needs `app = hitl.App()`."
+    ),
+    _StarterFile("policy.toml", "refunds over $50 wait for a person"),
+    _StarterFile("test_agent.py", "tests of both, on the real engine"),
+    _StarterFile(
+        ".env", "settings and secrets", "It needs the line HITL_APP=agent:app", mode=0o600
+    ),
+    _StarterFile(".gitignore", "keeps secrets and local data out of git", "It should list .env"),
 )
 
 

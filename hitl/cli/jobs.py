@@ -3,7 +3,7 @@
 import click
 
 from hitl.cli import output
-from hitl.cli.operator import connect, engine, operator
+from hitl.cli.database import connect, connect_engine, current_operator
 from hitl.engine import failed_jobs
 from hitl.errors import Conflict, HitlError, NotFound
 from hitl.jobs import failed
@@ -19,7 +19,7 @@ def jobs() -> None:
 
 @jobs.command("list")
 @output.json_option
-def every(as_json: bool) -> None:
+def list_jobs(as_json: bool) -> None:
     """List the jobs that hitl stopped retrying, with their last errors."""
     with connect().transaction() as tx:
         rows = failed(tx)
@@ -39,7 +39,7 @@ def retry(job_ids: tuple[int, ...], everything: bool) -> None:
     """Retry failed jobs, given their ids."""
     if bool(job_ids) == everything:
         raise click.UsageError("Name the jobs, or add --all. `hitl jobs list` shows them.")
-    opened, actor = engine(), operator()
+    opened, actor = connect_engine(), current_operator()
     if everything:
         with opened.database.transaction() as tx:
             job_ids = tuple(job.job_id for job in failed(tx))

@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from hitl import limits
-from hitl.cli.api import Server
+from hitl.cli.api_client import ApiServer
 from hitl.cli.options import Id, assignments, json_or_text, one_of
 from hitl.client import AsyncClient, _binding
 from hitl.errors import ConfigError
@@ -165,7 +165,7 @@ def mcp(
         raise click.UsageError("--url must start with http:// or https://.")
     if not find_spec("mcp"):
         raise ConfigError("`hitl mcp` needs its extra: pip install 'hitl-engine[mcp]'")
-    gate = Server.find().agent().client._wire.target
+    gate = ApiServer.find().agent().client._wire.target
 
     from hitl.integrations.mcp import _proxy, _upstream
     from hitl.integrations.mcp._tool_calls import Options

@@ -10,7 +10,7 @@ import click
 from pydantic_core import to_jsonable_python
 from rich.cells import cell_len
 
-from hitl.text import visible
+from hitl.text import escape_invisible
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
@@ -27,7 +27,7 @@ _COLOURS = {
 
 
 def say(text: str = "") -> None:
-    click.echo(visible(text))
+    click.echo(escape_invisible(text))
 
 
 def heading(text: str) -> None:
@@ -36,7 +36,7 @@ def heading(text: str) -> None:
 
 def note(text: str) -> None:
     """On standard error, so that it stays out of pipes."""
-    click.echo(visible(text), err=True)
+    click.echo(escape_invisible(text), err=True)
 
 
 def suggest(*commands: str) -> None:
@@ -51,12 +51,12 @@ def print_json(value: Any) -> None:
 
 def quote(text: str) -> None:
     """Behind a bar, so that no line of it can pass for one of ours."""
-    click.echo(textwrap.indent(visible(text).rstrip(), "  | ", lambda line: True))
+    click.echo(textwrap.indent(escape_invisible(text).rstrip(), "  | ", lambda line: True))
 
 
 def fields(values: Mapping[str, object]) -> None:
     """A label and its value a line. Those with no value are left out."""
-    shown = {label: visible(str(value)) for label, value in values.items() if value}
+    shown = {label: escape_invisible(str(value)) for label, value in values.items() if value}
     width = max(map(len, shown), default=0)
     for label, text in shown.items():
         text = text.rstrip().replace("\n", f"\n{'':{width}}  | ")
@@ -127,4 +127,4 @@ def when(moment: datetime) -> str:
 
 
 def one_line(text: str) -> str:
-    return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+    return escape_invisible(text).replace("\n", "\\n").replace("\t", "\\t")

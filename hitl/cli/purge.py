@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from hitl.cli import output
+from hitl.cli.database import connect, current_operator
 from hitl.cli.environment import load_settings
-from hitl.cli.operator import connect, operator
 from hitl.cli.options import Duration, Id
-from hitl.engine.purge import Fate, Purge
+from hitl.engine.purge import Purge, PurgeResult
 from hitl.errors import ConfigError, DatabaseUnavailable
 from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.maintenance import heartbeats
 from hitl.policy import Policies
-from hitl.upkeep import heartbeats
 
 _LISTED = 20
 _QUESTION = "Their contents, and those of their forks, cannot be brought back. Erase them?"
@@ -76,7 +76,7 @@ def purge(
     if bool(workflows) == bool(age):
         raise click.UsageError("Give either the ids of workflows, or an age like --older-than 90d.")
     settings = load_settings()
-    purging = Purge(connect(settings), Policies(settings.hitl_policy), operator(), dry_run)
+    purging = Purge(connect(settings), Policies(settings.hitl_policy), current_operator(), dry_run)
     purging.require_rights()
     _require_policy_in_force(purging, settings.lease)
     if age and not as_json:
@@ -122,7 +122,7 @@ def purge(
 def _require_policy_in_force(purging: Purge, lease: timedelta) -> None:
     """Under another policy, it could erase calls that a running total still counts."""
     with purging.database.transaction() as tx:
-        in_force = {each.policy_digest for each in heartbeats.alive(tx, lease)}
+        in_force = {each.policy_digest for each in heartbeats.list_alive(tx, lease)}
     if in_force - {purging.policies.digest}:
         raise ConfigError(
             "A running process has another policy than the one here, so nothing was purged. "
@@ -130,11 +130,11 @@ def _require_policy_in_force(purging: Purge, lease: timedelta) -> None:
         )
 
 
-def _name(fate: Fate) -> dict[str, str | None]:
+def _name(fate: PurgeResult) -> dict[str, str | None]:
     return {"tenant": fate.tenant, "workflow_id": fate.workflow_id}
 
 
-def _show(purged: list[Fate], kept: list[Fate], dry_run: bool) -> None:
+def _show(purged: list[PurgeResult], kept: list[PurgeResult], dry_run: bool) -> None:
     did, left = ("Would purge", "Would keep") if dry_run else ("Purged", "Kept")
     forks = sum(bool(each.fork_of) for each in purged)
     including = f", including {output.count(forks, 'fork')}" if forks else ""

@@ -5,9 +5,9 @@ import sys
 import click
 
 from hitl.cli import output
-from hitl.cli.operator import connect, engine, operator
-from hitl.engine import recover as recovery
+from hitl.cli.database import connect, connect_engine, current_operator
 from hitl.engine import restores
+from hitl.engine.execution import recover as recovery
 from hitl.errors import Conflict
 
 _QUESTION = (
@@ -52,10 +52,10 @@ def recover(nothing_lost: bool, yes: bool, as_json: bool) -> None:
     if nothing_lost:
         _lift_only(should_ask, yes, as_json)
         return
-    opened = engine()
+    opened = connect_engine()
     if should_ask:
         click.confirm(_QUESTION, abort=True, err=True)
-    recovered = recovery.recover(opened, operator())
+    recovered = recovery.recover(opened, current_operator())
     if as_json:
         output.print_json(recovered)
         return
@@ -85,7 +85,7 @@ def _lift_only(should_ask: bool, yes: bool, as_json: bool) -> None:
             click.confirm(_NOTHING_LOST_QUESTION, abort=True, err=True)
         elif hold.reason == restores.Cause.LOST_COMMITS and not yes:
             raise Conflict(_SOMETHING_WAS_LOST)
-        recovery.confirm_nothing_lost(database, hold, operator())
+        recovery.confirm_nothing_lost(database, hold, current_operator())
     if as_json:
         output.print_json([])
     elif hold:

@@ -7,15 +7,15 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from hitl.cli import output
+from hitl.cli.database import connect
 from hitl.cli.environment import load_settings
-from hitl.cli.operator import connect
 from hitl.cli.options import Duration, Id
 from hitl.errors import PolicyError
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
 from hitl.policy.spec import REJECTION_REASONS
-from hitl.reports import reading, wording
-from hitl.reports.model import Report, ToolTally
+from hitl.reports import formats, queries
+from hitl.reports.model import Report, ToolCounts
 from hitl.settings import Settings
 
 _USUAL = timedelta(days=7)
@@ -70,12 +70,12 @@ def report(
     with database.snapshot() as tx:
         end = tx.now - until if isinstance(until, timedelta) else until or tx.now
         start = tx.now - since if isinstance(since, timedelta) else since or end - _USUAL
-        found = reading.read(tx, tenant, start, end, choices=choices)
-        others = [] if found.totals.calls else reading.tenants(tx, start, end)
+        found = queries.build_report(tx, tenant, start, end, choices=choices)
+        others = [] if found.totals.calls else queries.active_tenants(tx, start, end)
     if as_json:
         output.print_json(found)
         return
-    output.heading(f"Tenant {tenant}, {wording.period(found)}")
+    output.heading(f"Tenant {tenant}, {formats.period(found)}")
     if found.totals.calls:
         _show(found)
     else:
@@ -92,25 +92,25 @@ def _choices(settings: Settings, tenant: str) -> Sequence[str]:
 
 
 def _show(report: Report) -> None:
-    output.fields(wording.overview(report.totals))
+    output.fields(formats.overview(report.totals))
     answers = ("approved", "rejected", "edited")
     headers = ("tool", "calls", "fired", "asked", *answers, "expired", "p50", "p95")
     _section("Tools", headers, [_tool(each) for each in report.tools])
     if report.tools_left_out:
         output.say(f"And {output.count(report.tools_left_out, 'more tool')}.")
     votes = [
-        (a.approver, a.votes, wording.percent(a.share), a.approved, a.rejected, a.edited)
+        (a.approver, a.votes, formats.percent(a.share), a.approved, a.rejected, a.edited)
         for a in report.approvers
     ]
     _section("Approvers", ("approver", "votes", "share", *answers), votes)
-    reasons = [(each.count, wording.reason(each)) for each in report.rejection_reasons]
+    reasons = [(each.count, formats.reason(each)) for each in report.rejection_reasons]
     _section("Top rejection reasons", ("times", "reason"), reasons)
     shadow = [(each.rule, each.matched) for each in report.shadow_rules]
     _section("Rules in shadow", ("rule", "matched"), shadow)
-    stamps = [(each.rule, wording.stamp(each)) for each in report.rubber_stamps]
+    stamps = [(each.rule, formats.stamp(each)) for each in report.rubber_stamps]
     _section("Rubber stamps", ("rule", "requests"), stamps)
     if stamps:
-        output.say(wording.STAMP_RULE)
+        output.say(formats.STAMP_RULE)
 
 
 def _section(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -120,12 +120,12 @@ def _section(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]
         output.table(headers, rows)
 
 
-def _tool(tally: ToolTally) -> Sequence[object]:
+def _tool(tally: ToolCounts) -> Sequence[object]:
     answers = tally.approved, tally.rejected, tally.edited, tally.expired
     return (
         output.brief(tally.tool),
         f"{tally.calls:,}",
-        *(wording.share(count, tally.judged) for count in (tally.fired, tally.asked)),
-        *(wording.share(count, tally.asked) for count in answers),
-        *map(wording.duration, (tally.p50_seconds, tally.p95_seconds)),
+        *(formats.share(count, tally.judged) for count in (tally.fired, tally.asked)),
+        *(formats.share(count, tally.asked) for count in answers),
+        *map(formats.duration, (tally.p50_seconds, tally.p95_seconds)),
     )

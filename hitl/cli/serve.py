@@ -10,8 +10,8 @@ import click
 from hitl import tracing
 from hitl.cli.environment import load_settings
 from hitl.jobs import Queue
+from hitl.logs import configure_logging, log
 from hitl.settings import environment_warnings
-from hitl.telemetry import configure_logging, log
 
 
 @click.command()

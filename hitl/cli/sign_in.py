@@ -2,12 +2,12 @@
 
 import click
 
+from hitl.cli.database import connect
 from hitl.cli.environment import load_settings
-from hitl.cli.operator import connect
 from hitl.errors import ConfigError, InvalidInput
 from hitl.identity import sessions
+from hitl.people import normalize_address
 from hitl.policy import Policies
-from hitl.text import person
 
 
 @click.command("sign-in")
@@ -22,9 +22,9 @@ def sign_in(address: str) -> None:
     if not (settings.hitl_public_url and settings.hitl_secret_key):
         raise ConfigError("The inbox needs HITL_PUBLIC_URL and HITL_SECRET_KEY. See `hitl doctor`.")
     with database.transaction() as tx:
-        if not sessions.tenants_of(tx, policies, person(address)):
+        if not sessions.tenants_of(tx, policies, normalize_address(address)):
             raise InvalidInput(
                 f"{address} is in no group today, and is no admin. Add them to the policy."
             )
-        path = sessions.sign_in_path(tx, address)
+        path = sessions.create_link(tx, address)
     click.echo(f"{settings.hitl_public_url}{path}")

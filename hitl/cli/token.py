@@ -7,13 +7,13 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.cli import output
-from hitl.cli.operator import connect, operator
+from hitl.cli.database import connect, current_operator
 from hitl.cli.options import Duration, one_of
 from hitl.identity import tokens
-from hitl.masks import hide
+from hitl.masks import mask_params
 from hitl.schemas.enums import NOT_STARTED, CallStatus, Role
 from hitl.store.tables import CallRow, DecisionRow, TokenRow
-from hitl.store.tx import Tx
+from hitl.store.transaction import Tx
 
 _PUBLIC = ("token_id", "role", "email", "tenant", "created_at", "expires_at", "revoked_at")
 _OF_AGENTS = ("caller", "agents", "tools")
@@ -90,7 +90,7 @@ def create(
     with connect().transaction() as tx:
         secret = tokens.create(
             tx,
-            operator(),
+            current_operator(),
             role,
             email=email,
             tenant=tenant,
@@ -104,10 +104,10 @@ def create(
 
 @token.command("list")
 @output.json_option
-def every(as_json: bool) -> None:
+def list_tokens(as_json: bool) -> None:
     """List every token with its caller and limits, but without its secret."""
     with connect().transaction() as tx:
-        rows = tokens.every(tx)
+        rows = tokens.list_all(tx)
     if as_json:
         output.print_json([_public(row) for row in rows])
     elif rows:
@@ -129,7 +129,7 @@ def revoke(id_or_secret: str) -> None:
     those calls.
     """
     with connect().transaction() as tx:
-        revoked = tokens.revoke(tx, operator(), id_or_secret.strip())
+        revoked = tokens.revoke(tx, current_operator(), id_or_secret.strip())
         voted_on = _unstarted_calls_voted_on(tx, revoked)
         for call in voted_on:
             if call.approval_id and call.status is CallStatus.WAITING:  # Its card counts the vote.
@@ -143,7 +143,7 @@ def revoke(id_or_secret: str) -> None:
             (
                 (
                     call.workflow_id,
-                    output.invocation(call.tool, hide(call.params, call.sensitive)),
+                    output.invocation(call.tool, mask_params(call.params, call.sensitive)),
                     call.status,
                 )
                 for call in voted_on

@@ -4,8 +4,8 @@ import click
 
 from hitl.channels.webhook import tenant_secrets
 from hitl.cli import output
+from hitl.cli.database import connect
 from hitl.cli.environment import load_settings
-from hitl.cli.operator import connect
 from hitl.cli.options import Id
 from hitl.errors import ConfigError
 from hitl.identity.tokens import DEFAULT_TENANT

@@ -1,25 +1,167 @@
-"""`hitl workflows`."""
+"""`hitl workflows fork` and `diff`.
+
+JOINED: `hitl workflows`.
+
+JOINED: `hitl start`.
+"""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
+from io import TextIOWrapper
+from itertools import zip_longest
 from typing import Any
 
 import click
+from rich.cells import set_cell_size
+from rich.console import Console
+from rich.text import Text
 
-from hitl.cli import display, forks, output
-from hitl.cli.api import Api, Server
+from hitl.cli import display, output
+from hitl.cli.api_client import ApiClient, ApiServer
+from hitl.cli.display import wait_and_show
 from hitl.cli.options import (
     Id,
+    assignments,
     idempotency_key_option,
+    json_or_text,
     limit_option,
     one_of,
     text_or_stdin,
     wait_option,
 )
 from hitl.client import errors
-from hitl.errors import NotFound
+from hitl.errors import InvalidInput, NotFound
 from hitl.schemas.enums import CallStatus, WorkflowStatus
-from hitl.schemas.resources import Call, Checkpoint, FullCheckpoint, Tokens, Workflow
+from hitl.schemas.resources import Call, Checkpoint, Divergence, FullCheckpoint, Tokens, Workflow
+from hitl.text import escape_invisible
+
+_GAP = "   "
+_BAR = "  | "
+_NARROWEST = 24
+
+
+@click.command()
+@click.argument("workflow_id", metavar="WORKFLOW", type=Id())
+@click.argument("number", type=click.IntRange(1, 2**31 - 1))
+@click.option(
+    "--input",
+    "message",
+    metavar="TEXT",
+    callback=text_or_stdin,
+    help="A user message to add after the checkpoint. With `-`, it is read from standard input.",
+)
+@click.option(
+    "--system", metavar="TEXT", help="A system prompt to use instead of the parent workflow's."
+)
+@click.option(
+    "--system-file",
+    type=click.File(encoding="utf-8-sig"),
+    help="A UTF-8 file that holds the system prompt to use.",
+)
+@click.option("--model", metavar="NAME", help="A model to use instead of the parent workflow's.")
+@click.option(
+    "--current-tools",
+    is_flag=True,
+    help="Offer the tools that the agent has today, instead of those that the parent had.",
+)
+@idempotency_key_option
+@wait_option(60)
+@output.json_option
+def fork(
+    workflow_id: str,
+    number: int,
+    message: str | None,
+    system: str | None,
+    system_file: TextIOWrapper | None,
+    model: str | None,
+    current_tools: bool,
+    idempotency_key: str | None,
+    wait: int,
+    as_json: bool,
+) -> None:
+    """Start a new workflow from checkpoint NUMBER of WORKFLOW.
+
+    In a fork, every call above the low risk tier needs approval. The command needs an admin token.
+    """
+    if system_file and system is not None:
+        raise click.UsageError("Give --system or --system-file, not both.")
+    api = ApiServer.find().admin()
+    made = api.post_once(
+        Workflow,
+        f"/workflows/{workflow_id}/fork",
+        idempotency_key,
+        checkpoint_id=number,
+        input=message,
+        system=_prompt_in(system_file) if system_file else system,
+        model=model,
+        current_tools=current_tools,
+    )
+    done = f"Forked {workflow_id} at checkpoint {number}, as {made.workflow_id}."
+    if made.status is WorkflowStatus.COMPLETED and made.checkpoint_id == number:
+        done += "\nThat checkpoint is an answer, so the model was not asked. Add --input"
+        done += f", or fork from checkpoint {number - 1}." if number > 1 else "."
+    display.wait_and_show(api, done, made.workflow_id, wait, as_json)
+
+
+@click.command()
+@click.argument("workflow_id", metavar="FORK", type=Id())
+@output.json_option
+def diff(workflow_id: str, as_json: bool) -> None:
+    """Show where a fork first differs from its parent, side by side."""
+    api = ApiServer.find().reader()
+    found = api.get(Divergence, f"/workflows/{workflow_id}/divergence")
+    if as_json:
+        output.print_json(found)
+        return
+    output.fields(display.fork_fields(api.get(Workflow, f"/workflows/{workflow_id}")))
+    if found.parent is None:
+        output.say("\nThe parent was purged, so there is nothing to compare.")
+        output.suggest(f"hitl workflows show {workflow_id}")
+    elif len(found.parent) == len(found.fork) == 2:
+        output.say("\nThe two are the same so far.")
+    else:
+        output.say(f"\nThey share {output.count(found.shared, 'message')}. The last is:")
+        display.show_conversation(found.fork[:2], start=1)
+        output.say()
+        _side_by_side(found.parent, found.fork)
+
+
+def _prompt_in(file: TextIOWrapper) -> str:
+    try:
+        text = file.read().strip()
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InvalidInput(f"{file.name} is not UTF-8 text. Save it as that.")
+    if not text:
+        raise InvalidInput(f'{file.name} is empty. For no system prompt, give --system "".')
+    return text
+
+
+def _side_by_side(parent: list[dict[str, Any]], fork: list[dict[str, Any]]) -> None:
+    console = Console()
+    width = max((console.width - len(_GAP)) // 2, _NARROWEST)
+    output.heading(f"{'PARENT':{width}}{_GAP}FORK")
+    no_lines: list[str] = []
+    columns = (_column(each, console, width) for each in (parent, fork))
+    for left, right in zip_longest(*columns, fillvalue=no_lines):
+        for one, other in zip_longest(left, right, fillvalue=""):
+            output.say(f"{set_cell_size(one, width)}{_GAP}{other}".rstrip())
+
+
+def _column(messages: list[dict[str, Any]], console: Console, width: int) -> Iterator[list[str]]:
+    """The lines of each message after the two that both have."""
+    _, _, *later = display.message_sections(messages)
+    if not later:
+        yield ["", "(nothing more)"]
+    for passages in later:
+        lines = []
+        for title, text in passages:
+            wrapped = Text(escape_invisible(text).rstrip()).wrap(console, width - len(_BAR))
+            lines += ["", output.one_line(title), *(_BAR + line.plain for line in wrapped)]
+        yield lines
+
 
 _workflow_argument = click.argument("workflow_id", metavar="WORKFLOW", type=Id())
 
@@ -29,8 +171,8 @@ def workflows() -> None:
     """Read, continue, cancel, retry and fork workflows."""
 
 
-workflows.add_command(forks.fork)
-workflows.add_command(forks.diff)
+workflows.add_command(fork)
+workflows.add_command(diff)
 
 
 @workflows.command("list")
@@ -42,12 +184,12 @@ workflows.add_command(forks.diff)
 )
 @limit_option
 @output.json_option
-def every(
+def list_workflows(
     status: WorkflowStatus | None, forked_from: str | None, limit: int, as_json: bool
 ) -> None:
     """List workflows."""
     found = (
-        Server.find()
+        ApiServer.find()
         .reader()
         .first(limit, Workflow, "/workflows", status=status, forked_from=forked_from)
     )
@@ -74,7 +216,7 @@ def show(workflow_id: str, as_json: bool) -> None:
     The conversation is shown as of the last checkpoint. Tool results are cut at 2,000 characters,
     but `--json` prints them whole, under `messages`.
     """
-    api = Server.find().reader()
+    api = ApiServer.find().reader()
     workflow = api.get(Workflow, f"/workflows/{workflow_id}")
     messages: list[dict[str, Any]] = []
     if workflow.checkpoint_id:
@@ -87,19 +229,19 @@ def show(workflow_id: str, as_json: bool) -> None:
         {
             "Workflow": workflow.workflow_id,
             "Status": workflow.status,
-            "Purged": display.purged(workflow),
+            "Purged": display.purge_note(workflow),
             "Error": workflow.error,
-            "Delayed": display.hindrance(workflow),
+            "Delayed": display.delay_reason(workflow),
             "Agent": _agent(workflow),
             "Caller": workflow.caller,
             "Asked by": workflow.requested_by,
             "Started": output.when(workflow.created_at),
             "Tokens": not workflow.external and _tokens(workflow.cumulative_tokens),
-            **display.origin(workflow),
+            **display.fork_fields(workflow),
             "Forks": ", ".join(each.workflow_id for each in its_forks),
         }
     )
-    display.conversation(messages)
+    display.show_conversation(messages)
     for text in workflow.waiting_messages:
         output.say()
         output.heading("User (the agent has not read this)")
@@ -109,7 +251,7 @@ def show(workflow_id: str, as_json: bool) -> None:
         rows = (_call_row(call, with_params=not messages) for call in workflow.calls)
         output.table(("call", "tool", "status", "why"), rows)
     for call in workflow.calls:
-        display.traceback(call)
+        display.show_traceback(call)
     output.suggest(*display.next_steps(workflow))
 
 
@@ -127,12 +269,12 @@ def send(
     A paused workflow reads the message when the pause ends. If MESSAGE is `-`, the command reads
     the message from standard input. It needs an agent token.
     """
-    api = Server.find().agent()
+    api = ApiServer.find().agent()
     workflow = api.post_once(
         Workflow, f"/workflows/{workflow_id}/messages", idempotency_key, input=message
     )
     later = "" if workflow.status is WorkflowStatus.RUNNING else " It is read when the pause ends."
-    display.see_through(api, f"Sent.{later}", workflow_id, wait, as_json)
+    display.wait_and_show(api, f"Sent.{later}", workflow_id, wait, as_json)
 
 
 @workflows.command()
@@ -142,7 +284,7 @@ def cancel(workflow_id: str) -> None:
 
     The command skips every call that has not started. It needs an agent or an admin token.
     """
-    workflow = Server.find().admin().post(Workflow, f"/workflows/{workflow_id}/cancel")
+    workflow = ApiServer.find().admin().post(Workflow, f"/workflows/{workflow_id}/cancel")
     output.say(f"Cancelled {workflow_id}.")
     for call in workflow.calls:
         if call.status in (CallStatus.STARTED, CallStatus.UNKNOWN):
@@ -168,10 +310,10 @@ def retry(workflow_id: str | None, cause: str | None, wait: int, as_json: bool) 
     cause = (cause or "").strip()
     if bool(workflow_id) == bool(cause):
         raise click.UsageError("Give either WORKFLOW or --cause TEXT.")
-    api = Server.find().admin()
+    api = ApiServer.find().admin()
     if workflow_id:
         api.post(Workflow, f"/workflows/{workflow_id}/retry")
-        display.see_through(api, f"Retrying {workflow_id}.", workflow_id, wait, as_json)
+        display.wait_and_show(api, f"Retrying {workflow_id}.", workflow_id, wait, as_json)
         return
     retried = _retry_all(api, cause)
     if as_json:
@@ -181,7 +323,7 @@ def retry(workflow_id: str | None, cause: str | None, wait: int, as_json: bool) 
         output.suggest("hitl workflows list --status failed")
 
 
-def _retry_all(api: Api, cause: str) -> list[Workflow]:
+def _retry_all(api: ApiClient, cause: str) -> list[Workflow]:
     """Only the first sentence is searched, because the rest can quote a user or a model."""
     causes = {
         each.workflow_id: (each.error or "").partition(". ")[0]
@@ -206,7 +348,7 @@ def _retry_all(api: Api, cause: str) -> list[Workflow]:
 @output.json_option
 def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
     """List a workflow's checkpoints, or show the conversation at checkpoint NUMBER."""
-    api = Server.find().reader()
+    api = ApiServer.find().reader()
     if number:
         checkpoint = _checkpoint(api, workflow_id, number)
         if as_json:
@@ -216,7 +358,7 @@ def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
                 {"Status": checkpoint.status, "Saved": output.when(checkpoint.created_at)}
             )
             if checkpoint.messages:
-                display.conversation(checkpoint.messages)
+                display.show_conversation(checkpoint.messages)
                 output.suggest(f'hitl workflows fork {workflow_id} {number} --input "..."')
             else:
                 output.say("\nThe workflow was purged, so its messages are erased.")
@@ -233,7 +375,7 @@ def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
         output.say("An external workflow has no checkpoints: its caller has the conversation.")
 
 
-def _checkpoint(api: Api, workflow_id: str, number: int) -> FullCheckpoint:
+def _checkpoint(api: ApiClient, workflow_id: str, number: int) -> FullCheckpoint:
     return api.get(FullCheckpoint, f"/workflows/{workflow_id}/checkpoints/{number}")
 
 
@@ -242,7 +384,7 @@ def _agent(workflow: Workflow) -> str:
 
 
 def _row(workflow: Workflow) -> tuple[object, ...]:
-    latest = workflow.error or display.hindrance(workflow) or workflow.output
+    latest = workflow.error or display.delay_reason(workflow) or workflow.output
     if not latest and workflow.calls:
         latest = output.invocation(workflow.calls[-1].tool, workflow.calls[-1].params)
     started = output.from_now(workflow.created_at)
@@ -267,3 +409,52 @@ def _checkpoint_row(checkpoint: Checkpoint) -> tuple[object, ...]:
 
 def _tokens(tokens: Tokens) -> str:
     return f"{tokens.input:,} in, {tokens.output:,} out"
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("message", callback=text_or_stdin)
+@click.option(
+    "--id",
+    "workflow_id",
+    type=Id(),
+    help="Your own id for the workflow. A repeat with the same id and message starts nothing new.",
+)
+@click.option(
+    "--requested-by",
+    metavar="ADDRESS",
+    help="The person who asked for the work. That person cannot approve its calls.",
+)
+@click.option(
+    "--metadata",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=assignments,
+    help="A value that the policy and the tools can read. This option may be repeated.",
+)
+@wait_option(60)
+@output.json_option
+def start(
+    agent: str,
+    message: str,
+    workflow_id: str | None,
+    requested_by: str | None,
+    metadata: dict[str, str],
+    wait: int,
+    as_json: bool,
+) -> None:
+    """Start a workflow by sending MESSAGE to AGENT.
+
+    If MESSAGE is `-`, the command reads the message from standard input. It needs an agent token.
+    """
+    api = ApiServer.find().agent()
+    workflow = api.post(
+        Workflow,
+        "/workflows",
+        agent=agent,
+        input=message,
+        workflow_id=workflow_id,
+        requested_by=requested_by,
+        metadata={name: json_or_text(text) for name, text in metadata.items()},
+    )
+    wait_and_show(api, f"Started {workflow.workflow_id}.", workflow.workflow_id, wait, as_json)

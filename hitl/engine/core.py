@@ -12,29 +12,28 @@ from structlog.contextvars import bind_contextvars
 
 from hitl import audit, jobs, masks, tracing
 from hitl.app import AnyTool, App
-from hitl.approvals import posted, reviews, search_text
 from hitl.engine import restores
-from hitl.errors import NotFound, PolicyError
-from hitl.identity import roster
+from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound, PolicyError
+from hitl.identity import roster as roster_identity
+from hitl.logs import log
 from hitl.policy import Policies, Policy
+from hitl.records import forks, reviews, search_text, workflows
+from hitl.records.workflows import _ID
 from hitl.store.database import Database
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
-from hitl.store.tables.base import Prose
-from hitl.store.tx import Tx
-from hitl.telemetry import log
-from hitl.workflows import family
-from hitl.workflows import records as workflows
+from hitl.store.tables.base import SafeText
+from hitl.store.transaction import Tx
 
-_ID = sa.bindparam("id", type_=Prose)
-_OWNS_CALL = workflows.owning(sa.select(CallRow.workflow_key).where(CallRow.call_id == _ID))
 _OWNS_REVIEW = {
-    table: workflows.owning(sa.select(table.workflow_key).where(table.review_id == _ID))
+    table: workflows.key_equals(sa.select(table.workflow_key).where(table.review_id == _ID))
     for table in (ApprovalRow, ResolutionRow)
 }
-_JOB_KEY = sa.cast(sa.bindparam("key", type_=Prose), sa.BigInteger)
+_JOB_KEY = sa.cast(sa.bindparam("key", type_=SafeText), sa.BigInteger)
 _SHOWN_ELSEWHERE = sa.exists().where(
     WorkflowRow.key == _JOB_KEY,
-    WorkflowRow.parent_id.is_not(None) | family.HAS_FORKS | posted.reviews_of([_JOB_KEY]).exists(),
+    WorkflowRow.parent_id.is_not(None)
+    | forks.HAS_FORKS
+    | reviews.posted_review_ids([_JOB_KEY]).exists(),
 )
 
 
@@ -54,13 +53,15 @@ class Engine:
         return self.lease
 
     @contextmanager
-    def lock(self, which: workflows.Which, missing: str | None = None) -> Iterator["Locked"]:
+    def lock(
+        self, which: workflows.WorkflowKey, missing: str | None = None
+    ) -> Iterator["WorkflowTx"]:
         """A transaction that holds one workflow's lock. `missing` names what was looked for."""
         with self.database.transaction() as tx:
             workflow = workflows.lock(tx, which)
             if workflow is None:
                 raise NotFound(missing and f"There is no {missing}.")
-            locked = Locked(self, tx, workflow)
+            locked = WorkflowTx(self, tx, workflow)
             yield locked
         locked.log_events()
 
@@ -70,35 +71,35 @@ class Engine:
         return self.app.tools[name] if agent and name in agent.tool_names else None
 
 
-class Recorded(NamedTuple):
+class RecordedEvent(NamedTuple):
     event: audit.Event
     call_id: str | None
     approval_id: str | None
 
 
-class Locked:
+class WorkflowTx:
     """One workflow, under its lock."""
 
     def __init__(self, engine: Engine, tx: Tx, workflow: WorkflowRow) -> None:
         self.engine = engine
         self.tx = tx
         self.workflow = workflow
-        self.audit_refusal: Callable[[Locked], None] | None = None
+        self.audit_refusal: Callable[[WorkflowTx], None] | None = None
         """Records the refusal that rolled this transaction back, in the one that it is given."""
-        self._events: list[Recorded] = []
+        self._events: list[RecordedEvent] = []
         self._waits: list[tuple[str, datetime, tracing.Attributes]] = []
         tx.before_commit.append(self._announce)
         bind_contextvars(workflow_id=workflow.workflow_id, trace_id=workflow.trace_id)
         about = {"hitl.workflow_id": workflow.workflow_id, "hitl.tenant": workflow.tenant}
-        tracing.join(workflow.trace_id, workflow.traceparent, about)
+        tracing.join_trace(workflow.trace_id, workflow.traceparent, about)
 
     @cached_property
     def policy(self) -> Policy:
         return self.engine.policies.for_tenant(self.workflow.tenant)
 
     @cached_property
-    def roster(self) -> roster.Roster:
-        return roster.read(self.tx, self.policy)
+    def roster(self) -> roster_identity.Roster:
+        return roster_identity.read(self.tx, self.policy)
 
     @property
     def claim_by(self) -> datetime | None:
@@ -140,7 +141,9 @@ class Locked:
         if call is not None:
             details = {"call_id": call.call_id, "approval_id": _approval_id(call)} | details
         audit.record(self.tx, event, actor, self.workflow, **details)
-        self._events.append(Recorded(event, details.get("call_id"), details.get("approval_id")))
+        self._events.append(
+            RecordedEvent(event, details.get("call_id"), details.get("approval_id"))
+        )
 
     def end_wait(self, review: reviews.Review, outcome: str) -> None:
         """The pause becomes a span, once this has committed."""
@@ -151,9 +154,9 @@ class Locked:
     def log_events(self) -> None:
         for event, call_id, _ in self._events:
             log.info(event.value, **({"call_id": call_id} if call_id else {}))
-            tracing.note(event.value, {"hitl.call_id": call_id} if call_id else {})
+            tracing.add_event(event.value, {"hitl.call_id": call_id} if call_id else {})
         for name, since, about in self._waits:
-            tracing.past(name, since, self.tx.now, about)
+            tracing.record_past_span(name, since, self.tx.now, about)
 
     def _announce(self) -> None:
         try:
@@ -161,17 +164,15 @@ class Locked:
         except PolicyError:  # A tenant with no policy may still cancel, and its calls still end.
             return
         if has_webhooks:
-            from hitl.engine.announcing import announce  # Its views import this module.
+            from hitl.channels.webhook.events import (
+                queue_deliveries,  # Its views import this module.
+            )
 
-            announce(self, self._events)
-
-
-def of_call(call_id: str, tenant: str | None = None) -> workflows.Which:
-    return workflows.Which(_OWNS_CALL, call_id, tenant)
+            queue_deliveries(self, self._events)
 
 
-def of_review(review_id: str, tenant: str | None = None) -> workflows.Which:
-    return workflows.Which(_OWNS_REVIEW[reviews.table_of(review_id)], review_id, tenant)
+def by_review(review_id: str, tenant: str | None = None) -> workflows.WorkflowKey:
+    return workflows.WorkflowKey(_OWNS_REVIEW[reviews.table_of(review_id)], review_id, tenant)
 
 
 def _approval_id(subject: CallRow | reviews.Review) -> str | None:
@@ -179,3 +180,6 @@ def _approval_id(subject: CallRow | reviews.Review) -> str | None:
     if review_id is None:
         return getattr(subject, "approval_id", None)
     return review_id if reviews.is_approval(review_id) else None
+
+
+REFUSALS = (Forbidden, Conflict, InvalidInput)

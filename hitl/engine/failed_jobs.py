@@ -5,22 +5,24 @@ from typing import Any
 import sqlalchemy as sa
 
 from hitl import alerts, audit, jobs
-from hitl.calls import records as calls
-from hitl.engine import lifecycle, preview, reconcile
-from hitl.engine.core import Engine, of_call, of_review
+from hitl.engine.admission import previews
+from hitl.engine.core import Engine, by_review
+from hitl.engine.execution import reconcile
 from hitl.engine.outcomes import NoResult
+from hitl.engine.workflows import lifecycle
 from hitl.errors import NotFound, PolicyError
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.jobs import Kind
+from hitl.records import calls, workflows
+from hitl.records.workflows import by_call
 from hitl.schemas.enums import WorkflowStatus
 from hitl.store.tables import ClickRow, DeliveryRow, JobRow, MailRow, SummaryRow, WorkflowRow
-from hitl.store.tx import Tx
-from hitl.workflows import records as workflows
+from hitl.store.transaction import Tx
 
 
 def give_up(engine: Engine, job: JobRow, error: str) -> None:
     if job.kind in jobs.ADVANCING:
-        with engine.lock(workflows.keyed(int(job.key))) as locked:
+        with engine.lock(workflows.by_key(int(job.key))) as locked:
             if locked.workflow.status is not WorkflowStatus.RUNNING:
                 jobs.finish(locked.tx, job)  # Left failed, it would block the workflow's next job.
                 return
@@ -28,7 +30,7 @@ def give_up(engine: Engine, job: JobRow, error: str) -> None:
             locked.record(audit.Event.JOB_FAILED, kind=job.kind, job_id=job.job_id, error=error)
             lifecycle.fail(locked, f"Its {job.kind} job keeps failing", error)
     elif job.kind == Kind.PREVIEW:
-        preview.conclude(engine, job, NoResult(error))
+        previews.finish_hook(engine, job, NoResult(error))
     elif not (job.kind == Kind.RECONCILE and _handed_to_reviewers(engine, job, error)):
         with engine.database.transaction() as tx:
             jobs.mark_failed(tx, job, error)
@@ -59,14 +61,14 @@ def retry(engine: Engine, job_id: int, actor: audit.Actor) -> None:
             )
             jobs.wake(tx, this_job)
             return
-    with engine.lock(workflows.keyed(int(job.key))) as locked:
+    with engine.lock(workflows.by_key(int(job.key))) as locked:
         locked.record(audit.Event.JOB_RETRIED, actor=actor, **facts)
-        lifecycle.revive(locked, actor)
+        lifecycle.resume_failed(locked, actor)
 
 
 def _handed_to_reviewers(engine: Engine, job: JobRow, error: str) -> bool:
     try:
-        with engine.lock(of_call(job.key)) as locked:
+        with engine.lock(by_call(job.key)) as locked:
             jobs.finish(locked.tx, job)
             call = calls.get(locked.tx, job.key)
             reconcile.give_up(locked, call, f"Its reconcile hook could not be asked. {error}")
@@ -81,7 +83,7 @@ def _workflow_of(tx: Tx, job: JobRow) -> WorkflowRow | None:
         case Kind.SPREAD_MASKS:
             return workflows.get(tx, int(job.key))
         case Kind.RECONCILE:
-            return workflows.find(tx, of_call(job.key))
+            return workflows.find(tx, by_call(job.key))
         case Kind.WEBHOOK:
             key = tx.value(sa.select(DeliveryRow.workflow_key).filter_by(delivery_id=job.key))
             return workflows.get(tx, key) if key else None
@@ -91,7 +93,7 @@ def _workflow_of(tx: Tx, job: JobRow) -> WorkflowRow | None:
             review_id = job.key.partition(":")[0]
         case Kind.CLICK:
             review_id = tx.value(sa.select(ClickRow.review_id).filter_by(click_id=job.key))
-    return workflows.find(tx, of_review(review_id)) if review_id else None
+    return workflows.find(tx, by_review(review_id)) if review_id else None
 
 
 def _tenant_of(tx: Tx, job: JobRow) -> str:

@@ -1,6 +1,10 @@
-"""How a run of a tool or a hook can end."""
+"""What a tools slot is asked to run.
+
+JOINED: How a run of a tool or a hook can end.
+"""
 
 import reprlib
+import time
 import traceback
 from collections import deque
 from collections.abc import Mapping
@@ -11,7 +15,46 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from hitl import limits, masks
-from hitl.text import cut, sendable, sendable_json, to_json, too_deep
+from hitl.app import AnyTool, ToolContext, ToolPart
+from hitl.store.tables import CallRow, WorkflowRow
+from hitl.text import is_too_deep, json_safe, replace_surrogates, to_json, truncate
+
+# Linux's monotonic clock stands still while the machine sleeps.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def uptime() -> float:
+    return time.clock_gettime(_CLOCK)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run of a tool, or of one of its hooks."""
+
+    tool: str
+    params: dict[str, Any]
+    context: ToolContext
+    attempt: int
+    timeout: float
+    deadline: float
+    """By `uptime`, and never later than the database's deadline."""
+    part: ToolPart = ToolPart.TOOL
+    traceparent: str | None = None
+
+
+def run_of(workflow: WorkflowRow, call: CallRow, tool: AnyTool, part: ToolPart) -> Run:
+    context = ToolContext(
+        idempotency_key=call.idempotency_key,
+        workflow_id=workflow.workflow_id,
+        call_id=call.call_id,
+        tenant=workflow.tenant,
+        requested_by=workflow.requested_by,
+        metadata=workflow.labels,
+    )
+    attempt = call.attempt if part is ToolPart.RECONCILE else call.attempt + 1
+    timeout = tool.timeout_of(part)
+    return Run(tool.name, call.params, context, attempt, timeout, uptime() + timeout, part)
+
 
 ERROR_CHARS = 2000
 _TRACEBACK_CHARS = 20_000
@@ -36,7 +79,7 @@ class DidNotHappen:
 
     @classmethod
     def raised(cls, error: BaseException) -> Self:
-        return cls(cut(str(error), ERROR_CHARS))
+        return cls(truncate(str(error), ERROR_CHARS))
 
 
 @dataclass(frozen=True)
@@ -50,7 +93,7 @@ class NoResult:
     def raised(cls, error: BaseException) -> Self:
         summary = "".join(traceback.format_exception_only(error)).strip()
         lines = "".join(traceback.format_exception(error))
-        return cls(f"It raised {cut(summary, ERROR_CHARS)}", lines[-_TRACEBACK_CHARS:])
+        return cls(f"It raised {truncate(summary, ERROR_CHARS)}", lines[-_TRACEBACK_CHARS:])
 
 
 Outcome = Returned | DidNotHappen | NoResult
@@ -68,18 +111,18 @@ def _whole_result(value: Any) -> Any:
         except (TypeError, ValueError):
             return _as_json(_well_formed(value))
     except Exception:
-        return sendable(f"[not JSON] {reprlib.repr(value)}")
+        return replace_surrogates(f"[not JSON] {reprlib.repr(value)}")
 
 
 def _bounded(result: Any) -> Any:
     text = result if isinstance(result, str) else to_json(result)
-    if len(text) > limits.RESULT_CHARS or too_deep(result):
-        return cut(text, limits.RESULT_CHARS)
+    if len(text) > limits.RESULT_CHARS or is_too_deep(result):
+        return truncate(text, limits.RESULT_CHARS)
     return result
 
 
 def _as_json(value: Any) -> Any:
-    return sendable_json(to_jsonable_python(sendable_json(value), fallback=_as_text))
+    return json_safe(to_jsonable_python(json_safe(value), fallback=_as_text))
 
 
 def _well_formed(value: Any) -> Any:
@@ -107,4 +150,4 @@ def _well_formed_key(key: Any) -> str:
 def _as_text(value: Any) -> str:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value).decode(errors="backslashreplace")
-    return sendable(str(value))
+    return replace_surrogates(str(value))

@@ -13,10 +13,11 @@ import sqlalchemy as sa
 
 from hitl import audit
 from hitl.alerts import raise_alert
-from hitl.calls import holds
 from hitl.identity.tokens import DEFAULT_TENANT
-from hitl.store import commits
-from hitl.store.commits import Evidence
+from hitl.logs import log
+from hitl.records import holds
+from hitl.store import commit_log
+from hitl.store.commit_log import KnownCommits
 from hitl.store.database import Database
 from hitl.store.tables import (
     AuditEventRow,
@@ -25,8 +26,7 @@ from hitl.store.tables import (
     HoldRow,
     LastSweepRow,
 )
-from hitl.store.tx import Tx
-from hitl.telemetry import log
+from hitl.store.transaction import Tx
 
 
 class Cause(StrEnum):
@@ -38,26 +38,26 @@ class Cause(StrEnum):
     DECLARED = "The database was restored, and `hitl recover` has not finished."
 
 
-class Ending(StrEnum):
+class RecoveryOutcome(StrEnum):
     RECOVERED = "recovered"
     NOTHING_LOST = "nothing_lost"
     PROVEN = "proven"
 
 
 # A process that could not reach Redis has this long to send its commits after all.
-_TIME_TO_SEND = timedelta(seconds=3 * commits.RETRY_SECONDS)
+_TIME_TO_SEND = timedelta(seconds=3 * commit_log.RETRY_SECONDS)
 
 _COPY_ID = sa.func.concat_ws(
     "/",
     sa.func.hitl.system_identifier(),
     sa.literal_column("(SELECT oid FROM pg_database WHERE datname = current_database())"),
-    commits.EVENTS_TABLE_OID,
+    commit_log.EVENTS_TABLE_OID,
 )
 _IDENTITY = sa.select(
     *DatabaseIdentityRow.__table__.c,
     _COPY_ID.label("actual_copy_id"),
     sa.func.hitl.timeline().label("actual_timeline"),
-    commits.INSTANCE.label("actual_instance"),
+    commit_log.INSTANCE.label("actual_instance"),
 )
 _HAS_WORKFLOWS = sa.select(sa.exists().where(AuditEventRow.workflow_id.is_not(None)))
 # A replica lags by design, and an auditor's role may read only the trail.
@@ -68,7 +68,7 @@ _CAN_TELL = sa.select(
 _SERVER_TIME = sa.func.clock_timestamp()
 
 
-def check(tx: Tx, evidence: Evidence) -> bool:
+def check(tx: Tx, evidence: KnownCommits) -> bool:
     """Places the hold if there is a new sign of loss. Returns whether anything was written."""
     identity = tx.execute(_IDENTITY).one()
     has_news = not _is_same_server(identity) or _has_restarted(identity, evidence)
@@ -98,7 +98,7 @@ def advice(cause: str) -> str:
 
 def monitor(database: Database, lease: timedelta) -> None:
     """Beat's periodic check. It also lifts the hold after a failover that provably lost nothing."""
-    with database.transaction_with_evidence() as (tx, evidence):
+    with database.transaction_with_known_commits() as (tx, evidence):
         check(tx, evidence)
         identity = tx.execute(_IDENTITY).one()
         if identity.failed_over_at:
@@ -110,7 +110,7 @@ def monitor(database: Database, lease: timedelta) -> None:
 
 def concern(database: Database) -> str | None:
     """Why `hitl recover` is needed, even if no process has noticed yet. It writes nothing."""
-    evidence = database.evidence()
+    evidence = database.known_commits()
     with database.snapshot() as tx:
         if not tx.value(_CAN_TELL):
             return None
@@ -120,23 +120,23 @@ def concern(database: Database) -> str | None:
 
 def current_hold(database: Database) -> HoldRow | None:
     """Checks now, and returns the hold that awaits `hitl recover`, if there is one."""
-    with database.transaction_with_evidence() as (tx, evidence):
+    with database.transaction_with_known_commits() as (tx, evidence):
         check(tx, evidence)
         return holds.for_recovery(tx)
 
 
 def declare(database: Database, actor: audit.Actor) -> HoldRow:
     """Holds on a person's word, for a restore that may have left no sign."""
-    with database.transaction_with_evidence() as (tx, evidence):
+    with database.transaction_with_known_commits() as (tx, evidence):
         check(tx, evidence)
         _lock(tx)
         _update(tx, failed_over_at=None, check_from=_SERVER_TIME)
         return _lasting_hold(tx) or _hold(tx, Cause.DECLARED, actor)
 
 
-def lift(database: Database, hold: HoldRow, actor: audit.Actor, ending: Ending) -> bool:
+def lift(database: Database, hold: HoldRow, actor: audit.Actor, ending: RecoveryOutcome) -> bool:
     """Lifts that hold. Returns False, and lifts nothing, if a newer sign of loss has renewed it."""
-    with database.transaction_with_evidence() as (tx, evidence):
+    with database.transaction_with_known_commits() as (tx, evidence):
         check(tx, evidence)
         _lock(tx)
         current = holds.for_recovery(tx)
@@ -152,19 +152,19 @@ def _is_same_server(identity: Any) -> bool:
     return bool(stored == (identity.actual_copy_id, identity.actual_timeline))
 
 
-def _has_restarted(identity: Any, evidence: Evidence) -> bool:
+def _has_restarted(identity: Any, evidence: KnownCommits) -> bool:
     """Since the last check with Redis. A process with no Redis leaves the question to others."""
     uses_redis = evidence.is_complete or evidence.is_partial
     return uses_redis and bool(identity.instance != identity.actual_instance)
 
 
-def _judge_restart(tx: Tx, identity: Any, evidence: Evidence) -> None:
+def _judge_restart(tx: Tx, identity: Any, evidence: KnownCommits) -> None:
     """A restored snapshot looks like a restart, and Redis may be alone in knowing what it lacks."""
     hold = holds.for_recovery(tx)
     if evidence.is_complete:
         _update(tx, instance=identity.actual_instance)
         if hold and hold.reason == Cause.UNCHECKED:
-            _lift(tx, audit.SYSTEM, Ending.PROVEN)
+            _lift(tx, audit.SYSTEM, RecoveryOutcome.PROVEN)
     elif identity.instance and not hold:
         _hold(tx, Cause.UNCHECKED)
 
@@ -175,7 +175,7 @@ def _lasting_hold(tx: Tx) -> HoldRow | None:
     return hold if hold and hold.reason != Cause.UNCHECKED else None
 
 
-def _cause(tx: Tx, identity: Any, evidence: Evidence) -> Cause | None:
+def _cause(tx: Tx, identity: Any, evidence: KnownCommits) -> Cause | None:
     if evidence.has_missing(tx, since=identity.check_from):
         return Cause.LOST_COMMITS
     is_first_use = identity.copy_id is None
@@ -197,7 +197,7 @@ def _begin_failover(tx: Tx, identity: Any) -> None:
         _hold(tx, Cause.CHECKING)
 
 
-def _judge_failover(tx: Tx, evidence: Evidence, lease: timedelta) -> None:
+def _judge_failover(tx: Tx, evidence: KnownCommits, lease: timedelta) -> None:
     """No known commit is missing. That is a proof only if no commit can have gone unrecorded.
 
     Redis must have kept its list throughout. And each process that was running must have reported
@@ -212,7 +212,7 @@ def _judge_failover(tx: Tx, evidence: Evidence, lease: timedelta) -> None:
         HeartbeatRow.seen_at.between(identity.last_swept_at - lease, identity.failed_over_at)
     )
     if is_log_whole and waited >= _TIME_TO_SEND and not tx.value(sa.select(silent)):
-        _lift(tx, audit.SYSTEM, Ending.PROVEN)
+        _lift(tx, audit.SYSTEM, RecoveryOutcome.PROVEN)
     elif waited > lease + _TIME_TO_SEND or not (is_log_whole or evidence.is_partial):
         _update(tx, failed_over_at=None, check_from=_SERVER_TIME)
         holds.explain_recovery(tx, Cause.FAILED_OVER)
@@ -237,8 +237,8 @@ def _alert(tx: Tx, cause: str) -> None:
     raise_alert(tx, DEFAULT_TENANT, title, f"{cause} No call above low risk starts. {remedy}")
 
 
-def _lift(tx: Tx, actor: audit.Actor, ending: Ending) -> None:
-    _update(tx, failed_over_at=None, instance=commits.INSTANCE)
+def _lift(tx: Tx, actor: audit.Actor, ending: RecoveryOutcome) -> None:
+    _update(tx, failed_over_at=None, instance=commit_log.INSTANCE)
     holds.lift_for_recovery(tx)
     audit.record(tx, audit.Event.RECOVERY_FINISHED, actor, DEFAULT_TENANT, outcome=ending.value)
     log.info("recovery.finished", outcome=ending.value)

@@ -4,14 +4,12 @@ from datetime import datetime
 
 from hitl import jobs
 from hitl.audit import Event
-from hitl.calls import external
-from hitl.calls import records as calls
-from hitl.engine.core import Locked
+from hitl.engine.core import WorkflowTx
 from hitl.engine.plan import Plan, Step, plan
-from hitl.engine.skip import skip
+from hitl.engine.transitions import skip
+from hitl.records import calls, external_calls, workflows
 from hitl.schemas.enums import CallStatus, WorkflowStatus
 from hitl.store.tables import Awaits, CallRow
-from hitl.workflows import records as workflows
 
 _JOBS = {Step.ASK_MODEL: jobs.Kind.ASK_MODEL, Step.RUN_CALL: jobs.Kind.RUN_CALL}
 _STATUSES = {
@@ -26,7 +24,7 @@ _STATUSES = {
 
 
 def settle(
-    locked: Locked, *, not_before: datetime | None = None, turn: list[CallRow] | None = None
+    locked: WorkflowTx, *, not_before: datetime | None = None, turn: list[CallRow] | None = None
 ) -> Step:
     """Skips what must not run, sets the workflow's status, and leaves a job if there is work.
 
@@ -53,15 +51,15 @@ def settle(
     return next_up.step
 
 
-def current_plan(locked: Locked) -> Plan:
+def current_plan(locked: WorkflowTx) -> Plan:
     workflow = locked.workflow
     if workflow.external and workflow.status is not WorkflowStatus.CANCELLED:
-        return plan(workflow, external.most_telling(locked.tx, workflow))
+        return plan(workflow, external_calls.status_defining_calls(locked.tx, workflow))
     return plan(workflow, open_turn(locked))
 
 
-def open_turn(locked: Locked) -> list[CallRow]:
+def open_turn(locked: WorkflowTx) -> list[CallRow]:
     if locked.workflow.external:
-        return external.all_open(locked.tx, locked.workflow)
+        return external_calls.all_open(locked.tx, locked.workflow)
     awaited = locked.workflow.awaits is Awaits.RESULTS
     return calls.of_turn(locked.tx, locked.workflow) if awaited else []

@@ -6,32 +6,34 @@ from datetime import timedelta
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from hitl.policy import Policy, Shift, on_call
+from hitl.policy import Policy, Shift, people_on_call
 from hitl.store.tables import RotationRow
-from hitl.store.tx import Tx
+from hitl.store.transaction import Tx
 from hitl.text import digest_of
 
 Roster = Mapping[str, frozenset[str]]
 
 # A calendar that has not been read for this long may name people who have since been removed.
-TRUSTED_FOR = timedelta(hours=1)
+MAX_CALENDAR_AGE = timedelta(hours=1)
 
 
 def read(tx: Tx, policy: Policy) -> Roster:
     sources = {group.on_call for group in policy.groups.values() if group.on_call}
-    on_duty = {source: on_call_now(tx, rotation(tx, source)) for source in sources}
+    on_duty = {source: on_call_now(tx, get_rotation(tx, source)) for source in sources}
     return {
         name: on_duty.get(group.on_call or "") or frozenset(group.members)
         for name, group in policy.groups.items()
     }
 
 
-def everyone(tx: Tx, policy: Policy) -> frozenset[str]:
+def all_members(tx: Tx, policy: Policy) -> frozenset[str]:
     """Who may sign in."""
     return policy.admins.union(*read(tx, policy).values())
 
 
-def on_shift(policy: Policy, today: Roster, people: Collection[str]) -> dict[str, list[str]]:
+def members_by_rotation(
+    policy: Policy, today: Roster, people: Collection[str]
+) -> dict[str, list[str]]:
     """Returns those of these people whom only a rotation makes reviewers, by that rotation."""
     found = {
         _rotation_key(policy, name): sorted(today[name].intersection(people) - set(group.members))
@@ -54,14 +56,14 @@ def _rotation_key(policy: Policy, group: str) -> str:
     return f"{group} {digest_of(source)}" if source else ""
 
 
-def rotation(tx: Tx, source: str) -> RotationRow | None:
+def get_rotation(tx: Tx, source: str) -> RotationRow | None:
     return tx.first(sa.select(RotationRow).where(RotationRow.source_digest == digest_of(source)))
 
 
 def on_call_now(tx: Tx, cached: RotationRow | None) -> frozenset[str]:
-    if not (cached and cached.read_at and tx.now - cached.read_at < TRUSTED_FOR):
+    if not (cached and cached.read_at and tx.now - cached.read_at < MAX_CALENDAR_AGE):
         return frozenset()
-    return on_call((Shift(**each) for each in cached.shifts), tx.now)
+    return people_on_call((Shift(**each) for each in cached.shifts), tx.now)
 
 
 def store_shifts(tx: Tx, source: str, shifts: list[Shift]) -> RotationRow:

@@ -9,13 +9,13 @@ import sqlalchemy as sa
 from hitl import audit
 from hitl.errors import Forbidden
 from hitl.identity import roster
-from hitl.identity.links import State
-from hitl.identity.tokens import DEFAULT_TENANT, fingerprint
+from hitl.identity.review_links import LinkState
+from hitl.identity.tokens import DEFAULT_TENANT, hash_secret
+from hitl.people import normalize_address
 from hitl.policy import Policies
 from hitl.schemas.enums import Via
 from hitl.store.tables import NOW, SessionRow, SignInLinkRow
-from hitl.store.tx import Tx
-from hitl.text import person
+from hitl.store.transaction import Tx
 
 LIFETIME = timedelta(hours=12)
 LINK_LIFETIME = timedelta(minutes=15)
@@ -28,7 +28,7 @@ _LIVE = sa.select(SessionRow).where(
 
 
 @dataclass(frozen=True)
-class Visitor:
+class SignedInUser:
     email: str
     sign_in: audit.SignIn
 
@@ -41,7 +41,7 @@ class Visitor:
 class SignInLink:
     email: str
     destination: str
-    state: State
+    state: LinkState
 
 
 def tenants_of(tx: Tx, policies: Policies, email: str) -> list[str]:
@@ -49,11 +49,11 @@ def tenants_of(tx: Tx, policies: Policies, email: str) -> list[str]:
     return [
         tenant or DEFAULT_TENANT
         for tenant, policy in policies.all().items()
-        if email in roster.everyone(tx, policy)
+        if email in roster.all_members(tx, policy)
     ]
 
 
-def start(tx: Tx, policies: Policies, visitor: Visitor) -> str:
+def start(tx: Tx, policies: Policies, visitor: SignedInUser) -> str:
     """Returns the secret for their cookie."""
     tenants = tenants_of(tx, policies, visitor.email)
     if not tenants:
@@ -65,7 +65,7 @@ def start(tx: Tx, policies: Policies, visitor: Visitor) -> str:
     secret = secrets.token_urlsafe(32)
     tx.execute(
         sa.insert(SessionRow).values(
-            digest=fingerprint(secret),
+            digest=hash_secret(secret),
             email=visitor.email,
             proved_at=visitor.sign_in.at,
             by_provider=visitor.sign_in.by_provider,
@@ -78,26 +78,26 @@ def start(tx: Tx, policies: Policies, visitor: Visitor) -> str:
     return secret
 
 
-def find(tx: Tx, policies: Policies, secret: str) -> Visitor | None:
+def find(tx: Tx, policies: Policies, secret: str) -> SignedInUser | None:
     """Someone who has left the policy is signed in no longer."""
-    row = tx.first(_LIVE, digest=fingerprint(secret))
+    row = tx.first(_LIVE, digest=hash_secret(secret))
     return _visitor(row) if row and tenants_of(tx, policies, row.email) else None
 
 
 def end(tx: Tx, policies: Policies, secret: str) -> None:
-    ended = sa.delete(SessionRow).filter_by(digest=fingerprint(secret)).returning(SessionRow)
+    ended = sa.delete(SessionRow).filter_by(digest=hash_secret(secret)).returning(SessionRow)
     if (row := tx.first(ended)) and tx.now < row.expires_at:
         for tenant in tenants_of(tx, policies, row.email) or [DEFAULT_TENANT]:
             audit.record(tx, audit.Event.SESSION_ENDED, _visitor(row).actor, tenant)
 
 
-def sign_in_path(tx: Tx, email: str, destination: str = HOME) -> str:
+def create_link(tx: Tx, email: str, destination: str = HOME) -> str:
     """A page whose form signs them in, once, if they are a member by then."""
     token = secrets.token_urlsafe(32)
     tx.execute(
         sa.insert(SignInLinkRow).values(
-            digest=fingerprint(token),
-            email=person(email),
+            digest=hash_secret(token),
+            email=normalize_address(email),
             destination=destination,
             expires_at=NOW + LINK_LIFETIME,
         )
@@ -106,29 +106,29 @@ def sign_in_path(tx: Tx, email: str, destination: str = HOME) -> str:
 
 
 def read_link(tx: Tx, token: str) -> SignInLink | None:
-    row = tx.first(sa.select(SignInLinkRow).filter_by(digest=fingerprint(token)))
+    row = tx.first(sa.select(SignInLinkRow).filter_by(digest=hash_secret(token)))
     if row is None:
         return None
-    state = State.of(row.used_at, in_time=tx.now < row.expires_at)
+    state = LinkState.of(row.used_at, in_time=tx.now < row.expires_at)
     return SignInLink(row.email, row.destination, state)
 
 
-def spend_link(tx: Tx, token: str) -> Visitor | None:
+def use_link(tx: Tx, token: str) -> SignedInUser | None:
     email = tx.value(
         sa.update(SignInLinkRow)
-        .where(SignInLinkRow.digest == fingerprint(token))
+        .where(SignInLinkRow.digest == hash_secret(token))
         .where(SignInLinkRow.used_at.is_(None), SignInLinkRow.expires_at > NOW)
         .values(used_at=NOW)
         .returning(SignInLinkRow.email)
     )
-    return Visitor(email, audit.SignIn(tx.now)) if email else None
+    return SignedInUser(email, audit.SignIn(tx.now)) if email else None
 
 
-def forget_old(tx: Tx) -> None:
+def delete_expired(tx: Tx) -> None:
     tx.execute(sa.delete(SessionRow).where(SessionRow.expires_at < NOW))
     old = SignInLinkRow.expires_at < NOW - _LINKS_REMEMBERED_FOR
     tx.execute(sa.delete(SignInLinkRow).where(old))
 
 
-def _visitor(row: SessionRow) -> Visitor:
-    return Visitor(row.email, audit.SignIn(row.proved_at, row.by_provider, row.multi_factor))
+def _visitor(row: SessionRow) -> SignedInUser:
+    return SignedInUser(row.email, audit.SignIn(row.proved_at, row.by_provider, row.multi_factor))

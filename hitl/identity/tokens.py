@@ -1,4 +1,7 @@
-"""API tokens. Only their digests are stored."""
+"""What an agent token may do. Its name is its caller, which owns the workflows that it starts.
+
+JOINED: API tokens. Only their digests are stored.
+"""
 
 import hashlib
 import re
@@ -6,20 +9,99 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from typing import Any
 
 import sqlalchemy as sa
 
 from hitl import audit
+from hitl.app import Agent
 from hitl.errors import Forbidden, InvalidInput, NotFound, Unauthenticated
-from hitl.identity.callers import CallerScope
-from hitl.people import parse_address
+from hitl.people import is_among, parse_address
 from hitl.schemas.enums import Role, Via
 from hitl.schemas.requests import ID_PATTERN
 from hitl.store.database import Database
 from hitl.store.ids import new_id
 from hitl.store.tables import NOW, TokenRow
-from hitl.store.tx import Tx
+from hitl.store.transaction import Tx
+
+DEFAULT_CALLER = "default"
+
+
+@dataclass(frozen=True)
+class CallerScope:
+    """The name and the limits of one agent token. An empty limit allows everything."""
+
+    name: str = DEFAULT_CALLER
+    email: str | None = None
+    agents: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    """Globs."""
+
+    def require_owner(self, owner: str, what: str) -> None:
+        if owner != self.name:
+            raise Forbidden(
+                f"The {what} belongs to the caller `{owner}`, and this token is the caller "
+                f"`{self.name}`. Tokens share their work if they have the same name: "
+                f"`hitl token create --role agent --name {owner}` makes one.",
+                code="wrong_caller",
+            )
+
+    def require_agent(self, agent: str | None) -> None:
+        if self.agents and agent not in self.agents:
+            problem = f"may not use the agent `{agent}`" if agent else "needs a call's `agent`"
+            raise Forbidden(
+                f"This token {problem}. It was made with `--agents {','.join(self.agents)}`.",
+                code="agent_not_allowed",
+            )
+
+    def agent(self, given: str | None) -> str | None:
+        """Returns an external call's agent. Leaving it out does not get round the token's limit."""
+        agent = given or (self.agents[0] if len(self.agents) == 1 else None)
+        self.require_agent(agent)
+        return agent
+
+    def require_tool(self, tool: str) -> None:
+        if not self.allows_tool(tool):
+            raise Forbidden(
+                f"This token may not use the tool `{tool}`. "
+                f"It was made with `--tools {','.join(self.tools)}`.",
+                code="tool_not_allowed",
+            )
+
+    def allows_tool(self, tool: str) -> bool:
+        return not self.tools or any(fnmatchcase(tool, glob) for glob in self.tools)
+
+    def with_allowed_tools(self, agent: Agent) -> Agent:
+        """Returns the agent without the tools that this token may not use."""
+        allowed = [tool for tool in agent.tools if self.allows_tool(tool["name"])]
+        return agent.model_copy(update={"tools": allowed})
+
+    def requester(self, given: str | None) -> str | None:
+        """Returns who is asking: the token's owner if it has one, or else whoever the body says."""
+        if self.email and given and not is_among(self.email, [given]):
+            raise Forbidden(
+                f"This token asks as {self.email}, not as {given}. Leave out `requested_by`, "
+                "or use a token that was made without --email.",
+                code="wrong_requester",
+            )
+        return self.email or given
+
+    def require_may_message(self, agent: Agent, requested_by: str | None) -> None:
+        """A message makes the agent act, so it is held to the same limits as a start."""
+        self.require_agent(agent.name)
+        for tool in agent.tool_names:
+            self.require_tool(tool)
+        if self.email and not is_among(self.email, [requested_by]):
+            raise Forbidden(
+                f"This token asks as {self.email}, who did not ask for this workflow. "
+                "Start a new one.",
+                code="wrong_requester",
+            )
+
+
+DEFAULT_SCOPE = CallerScope()
+
 
 DEFAULT_TENANT = "default"
 
@@ -30,7 +112,7 @@ _BY_DIGEST = sa.select(TokenRow, (TokenRow.expires_at <= NOW).label("expired")).
 
 
 @dataclass(frozen=True)
-class Caller:
+class ApiToken:
     token_id: str
     tenant: str
     role: Role
@@ -86,7 +168,7 @@ def create(
         facts |= {"caller": name or token_id, "agents": list(agents), "tools": list(tools)}
     tx.execute(
         sa.insert(TokenRow).values(
-            digest=fingerprint(secret),
+            digest=hash_secret(secret),
             tenant=tenant,
             expires_at=None if lifetime is None else NOW + lifetime,
             **facts,
@@ -111,8 +193,8 @@ def _check_scope(role: Role, name: str | None, agents: Sequence[str], tools: Seq
             )
 
 
-def authenticate(database: Database, secret: str) -> Caller:
-    token = database.glance(_BY_DIGEST, digest=fingerprint(secret))
+def authenticate(database: Database, secret: str) -> ApiToken:
+    token = database.fetch_first(_BY_DIGEST, digest=hash_secret(secret))
     if token is None:
         raise Unauthenticated("This token is not known here. `hitl token create` makes one.")
     if token.revoked_at:
@@ -120,10 +202,10 @@ def authenticate(database: Database, secret: str) -> Caller:
     if token.expired:
         raise Unauthenticated("This token has expired. `hitl token create` makes a new one.")
     scope = CallerScope(token.caller, token.email, tuple(token.agents), tuple(token.tools))
-    return Caller(token.token_id, token.tenant, Role(token.role), token.email, scope)
+    return ApiToken(token.token_id, token.tenant, Role(token.role), token.email, scope)
 
 
-def every(tx: Tx) -> list[TokenRow]:
+def list_all(tx: Tx) -> list[TokenRow]:
     return tx.all(sa.select(TokenRow).order_by(TokenRow.created_at))
 
 
@@ -131,7 +213,7 @@ def revoke(tx: Tx, revoker: audit.Actor, id_or_secret: str) -> TokenRow:
     """The secret will do, since that is all that whoever finds a leaked token has."""
     token = tx.first(
         sa.update(TokenRow)
-        .where((TokenRow.token_id == id_or_secret) | (TokenRow.digest == fingerprint(id_or_secret)))
+        .where((TokenRow.token_id == id_or_secret) | (TokenRow.digest == hash_secret(id_or_secret)))
         .where(TokenRow.revoked_at.is_(None))
         .values(revoked_at=NOW)
         .returning(TokenRow)
@@ -142,6 +224,6 @@ def revoke(tx: Tx, revoker: audit.Actor, id_or_secret: str) -> TokenRow:
     return token
 
 
-def fingerprint(secret: str) -> str:
+def hash_secret(secret: str) -> str:
     # The secret is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

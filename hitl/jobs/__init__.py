@@ -1,23 +1,23 @@
 """Rows that say what work is due, and when. Redis only rings the bell for them."""
 
-from hitl.jobs.crowds import LANES, Lane, crowding
+from hitl.jobs.fairness import LANES, Lane, busy_tenants
 from hitl.jobs.kinds import ADVANCING, Kind, Queue
 from hitl.jobs.leases import (
     MAX_DELAYS,
     MAX_FAILURES,
     LeaseLost,
-    Postponed,
+    RetryLater,
     check,
     claim,
     extend,
     finish,
     mark_failed,
     postpone,
+    record_failure,
     release,
     renew,
-    retry_later,
 )
-from hitl.jobs.queueing import (
+from hitl.jobs.queue import (
     drop,
     drop_advancing,
     enqueue,
@@ -25,7 +25,7 @@ from hitl.jobs.queueing import (
     ensure,
     failed,
     overdue_kinds,
-    ring_overdue,
+    publish_overdue,
     wake,
 )
 
@@ -37,11 +37,11 @@ __all__ = [
     "Kind",
     "Lane",
     "LeaseLost",
-    "Postponed",
     "Queue",
+    "RetryLater",
+    "busy_tenants",
     "check",
     "claim",
-    "crowding",
     "drop",
     "drop_advancing",
     "enqueue",
@@ -53,9 +53,9 @@ __all__ = [
     "mark_failed",
     "overdue_kinds",
     "postpone",
+    "publish_overdue",
+    "record_failure",
     "release",
     "renew",
-    "retry_later",
-    "ring_overdue",
     "wake",
 ]

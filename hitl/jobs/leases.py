@@ -7,11 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from hitl.errors import HitlError
-from hitl.jobs.crowds import joins_a_crowd
+from hitl.jobs.fairness import is_tenant_busy
 from hitl.jobs.kinds import Kind
-from hitl.jobs.queueing import FRESH
+from hitl.jobs.queue import FRESH
 from hitl.store.tables import NOW, JobRow
-from hitl.store.tx import Ring, Tx
+from hitl.store.transaction import JobMessage, Tx
 
 MAX_FAILURES = 5
 MAX_DELAYS = 60
@@ -59,7 +59,7 @@ class LeaseLost(HitlError):
     """The job was withdrawn, or another worker has taken it over."""
 
 
-class Postponed(HitlError):
+class RetryLater(HitlError):
     """Another service is busy or down. The job waits, and that is not a failure."""
 
     def __init__(self, reason: str, *, at_least: float = 0) -> None:
@@ -104,7 +104,7 @@ def finish(tx: Tx, job: JobRow) -> None:
         release(tx, job, timedelta(0), **FRESH)
 
 
-def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> Ring:
+def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> JobMessage:
     """Gives the job back, to run after `delay`. Unless that is none, it is left to be rung."""
     given_back = (
         sa.update(JobRow)
@@ -113,30 +113,30 @@ def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> Ring:
             leased_until=None,
             again=False,
             due_at=NOW + delay,
-            ring_at=NOW + (delay or tx.ring_after),
+            ring_at=NOW + (delay or tx.republish_after),
             **changes,
         )
     )
-    place = joins_a_crowd(sa.literal(job.tenant, sa.Text), sa.literal(job.kind), NOW + delay)
+    place = is_tenant_busy(sa.literal(job.tenant, sa.Text), sa.literal(job.kind), NOW + delay)
     if (is_behind := tx.value(given_back.returning(place))) is None:
         raise LeaseLost
-    ring = Ring(job.job_id, job.kind, is_behind)
+    ring = JobMessage(job.job_id, job.kind, is_behind)
     if not delay:
-        tx.rings.append(ring)
+        tx.to_publish.append(ring)
     return ring
 
 
-def postpone(tx: Tx, job: JobRow, why: Postponed) -> None:
+def postpone(tx: Tx, job: JobRow, why: RetryLater) -> None:
     delay = max(why.at_least, _back_off(job, job.delays))
     release(tx, job, delay, delays=job.delays + 1, error=str(why))
 
 
-def retry_later(tx: Tx, job: JobRow, error: str) -> None:
+def record_failure(tx: Tx, job: JobRow, error: str) -> None:
     release(tx, job, _back_off(job, job.failures), failures=job.failures + 1, error=error)
 
 
 def mark_failed(tx: Tx, job: JobRow, error: str) -> None:
-    release(tx, job, tx.ring_after, failed_at=NOW, error=error)
+    release(tx, job, tx.republish_after, failed_at=NOW, error=error)
 
 
 def _back_off(job: JobRow, times: int) -> timedelta:

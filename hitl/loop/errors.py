@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hitl.errors import HitlError
-from hitl.jobs import Postponed
-from hitl.text import cut
+from hitl.jobs import RetryLater
+from hitl.text import truncate
 
 if TYPE_CHECKING:
     import anthropic
@@ -28,7 +28,7 @@ _RAISE_IT = (
 )
 
 
-class Unanswerable(HitlError):
+class PermanentModelError(HitlError):
     """Asking again would not help. If it `is_about_thinking`, asking without thinking might."""
 
     def __init__(self, cause: str, detail: str, *, is_about_thinking: bool = False) -> None:
@@ -36,16 +36,16 @@ class Unanswerable(HitlError):
         self.cause, self.detail, self.is_about_thinking = cause, detail, is_about_thinking
 
 
-class RequestRefused(Unanswerable):
+class RequestRefused(PermanentModelError):
     """The API's own refusal."""
 
-    def __init__(self, cause: str, detail: str, error: "ApiError") -> None:
+    def __init__(self, cause: str, detail: str, error: "ErrorBody") -> None:
         super().__init__(cause, detail, is_about_thinking=error.is_about_thinking)
         self.error = error
 
 
 @dataclass(frozen=True)
-class ApiError:
+class ErrorBody:
     """An error's body, from a response, a stream or a batch's results."""
 
     type: str | None
@@ -80,7 +80,7 @@ class ApiError:
         return self.status == 413 or bool(_FIELD.search(self.message))
 
 
-def error_in(body: object, status: int | None = None, fallback: str = "") -> ApiError:
+def parse_error_body(body: object, status: int | None = None, fallback: str = "") -> ErrorBody:
     error = body.get("error") if isinstance(body, dict) else None
     fields = error if isinstance(error, dict) else {}
     details = fields.get("details")
@@ -89,40 +89,40 @@ def error_in(body: object, status: int | None = None, fallback: str = "") -> Api
         each if isinstance(each, str) else None
         for each in (fields.get("type"), fields.get("message"), code)
     )
-    return ApiError(kind, cut(message or fallback, 1000), code, status)
+    return ErrorBody(kind, truncate(message or fallback, 1000), code, status)
 
 
-def meaning_of(
-    error: ApiError, source: str | None, should_retry: bool | None = None, retry_after: float = 0
-) -> Postponed | Unanswerable:
+def classify_error(
+    error: ErrorBody, source: str | None, should_retry: bool | None = None, retry_after: float = 0
+) -> RetryLater | PermanentModelError:
     """`source` names the request or the batch, for Anthropic's support."""
     said = f"{error.message} ({source})" if source else error.message
     if error.is_spend_limit:
         return RequestRefused(_SPEND_LIMIT, f"{said} {_RAISE_IT}", error)
     kind = ", ".join(filter(None, [error.type or f"status {error.status}", error.code]))
     if error.is_passing if should_retry is None else should_retry:
-        return Postponed(f"The Messages API is busy ({kind}): {said}", at_least=retry_after)
+        return RetryLater(f"The Messages API is busy ({kind}): {said}", at_least=retry_after)
     return RequestRefused(f"The Messages API refused the request ({kind})", said, error)
 
 
-def meaning_of_response(error: "anthropic.APIStatusError") -> Postponed | Unanswerable:
+def classify_response(error: "anthropic.APIStatusError") -> RetryLater | PermanentModelError:
     status, headers = error.status_code, error.response.headers
     # The header is advice for the next few seconds. We can outwait a server's fault regardless.
     advice = headers.get("x-should-retry", "") if 400 <= status < 500 else ""
-    return meaning_of(
-        error_in(error.body, status, error.message),
+    return classify_error(
+        parse_error_body(error.body, status, error.message),
         error.request_id and f"request {error.request_id}",
         should_retry={"true": True, "false": False}.get(advice),
         retry_after=_seconds(headers.get("retry-after", "0")),
     )
 
 
-def meaning_of_credentials_error(error: Exception) -> Postponed | Unanswerable:
+def classify_credentials_error(error: Exception) -> RetryLater | PermanentModelError:
     """For a profile or an identity token that cannot be read, or exchanged for an access token."""
-    said = cut(str(error), 1000)
+    said = truncate(str(error), 1000)
     if _is_passing(getattr(error, "status_code", None)):
-        return Postponed(f"Anthropic's token service is busy: {said}")
-    return Unanswerable("The credentials for the Messages API cannot be used", said)
+        return RetryLater(f"Anthropic's token service is busy: {said}")
+    return PermanentModelError("The credentials for the Messages API cannot be used", said)
 
 
 def _is_passing(status: int | None) -> bool:

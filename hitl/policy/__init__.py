@@ -1,35 +1,40 @@
 """What needs approval, from whom, and by when. Pure: no database, no network, no clock."""
 
-from hitl.policy.loading import load_policy, parse_policy
-from hitl.policy.policies import Policies
+from hitl.policy.loader import load_policy, parse_policy
 from hitl.policy.policy import Policy
-from hitl.policy.quorum import covers, eligible, unreachable, votes_needed
-from hitl.policy.rotation import Shift, on_call, read_shifts
+from hitl.policy.quorum import (
+    eligible_voters,
+    requirements_cover,
+    unreachable_requirements,
+    votes_needed,
+)
+from hitl.policy.reloader import Policies
+from hitl.policy.rotation import Shift, parse_shifts, people_on_call
 from hitl.policy.schedule import Schedule
 from hitl.policy.spec import Group
-from hitl.policy.totals import Share, Total
-from hitl.policy.verdicts import Action, Match, Proposal, Requirement, Timers, Verdict
+from hitl.policy.totals import Contribution, TotalRule
+from hitl.policy.verdicts import Action, ProposedCall, Requirement, RuleMatch, Timers, Verdict
 
 __all__ = [
     "Action",
+    "Contribution",
     "Group",
-    "Match",
     "Policies",
     "Policy",
-    "Proposal",
+    "ProposedCall",
     "Requirement",
+    "RuleMatch",
     "Schedule",
-    "Share",
     "Shift",
     "Timers",
-    "Total",
+    "TotalRule",
     "Verdict",
-    "covers",
-    "eligible",
+    "eligible_voters",
     "load_policy",
-    "on_call",
     "parse_policy",
-    "read_shifts",
-    "unreachable",
+    "parse_shifts",
+    "people_on_call",
+    "requirements_cover",
+    "unreachable_requirements",
     "votes_needed",
 ]

@@ -8,8 +8,8 @@ from decimal import Decimal
 
 from hitl.errors import InvalidInput
 from hitl.policy.policy import Policy
-from hitl.policy.totals import EXACT, Share
-from hitl.policy.verdicts import Action, Proposal, Verdict
+from hitl.policy.totals import EXACT, Contribution
+from hitl.policy.verdicts import Action, ProposedCall, Verdict
 
 BUSY_WEEK = 50
 # A few minutes of calls say nothing about a week, so rates assume at least this long.
@@ -19,10 +19,10 @@ _LONGEST_TURN = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedCall:
     call_id: str
     at: datetime
-    proposal: Proposal
+    proposal: ProposedCall
     """Each policy raises its tier afresh, so give the declared tier where it is known."""
     counts: bool = True
     """Whether it adds to totals: it was neither skipped nor failed."""
@@ -43,26 +43,30 @@ class Rates:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RateComparison:
     today: Rates
     candidate: Rates
 
 
 @dataclass(frozen=True)
-class Backtest:
+class BacktestReport:
     calls: int
     period: timedelta
-    overall: Comparison
+    overall: RateComparison
     """A call that several rules match counts once here."""
-    rules: dict[str, Comparison]
-    let_through: tuple[Recorded, ...]
+    rules: dict[str, RateComparison]
+    let_through: tuple[RecordedCall, ...]
     """The calls that a person rejected and that the candidate would run without asking."""
     warnings: tuple[str, ...]
 
 
-def backtest(
-    calls: Iterable[Recorded], today: Policy, candidate: Policy, *, period: timedelta | None = None
-) -> Backtest:
+def run_backtest(
+    calls: Iterable[RecordedCall],
+    today: Policy,
+    candidate: Policy,
+    *,
+    period: timedelta | None = None,
+) -> BacktestReport:
     """`calls` come oldest first. `period` is how long they cover: first to last, unless given."""
     old, new = _Replay(today), _Replay(candidate)
     let_through = []
@@ -78,8 +82,8 @@ def backtest(
     period = period or (last - first if first and last else timedelta())
     weeks = max(period, _SHORTEST_PERIOD) / timedelta(weeks=1)
 
-    def compare(rule: str | None) -> Comparison:
-        return Comparison(old.rates(rule, weeks), new.rates(rule, weeks))
+    def compare(rule: str | None) -> RateComparison:
+        return RateComparison(old.rates(rule, weeks), new.rates(rule, weeks))
 
     overall = compare(None)
     rules = {name: compare(name) for name in sorted(old.names() | new.names())}
@@ -96,7 +100,7 @@ def backtest(
     ]
     if count and period < _SHORTEST_PERIOD:
         warnings.append("The calls cover less than a day, so they are counted as one day's.")
-    return Backtest(count, period, overall, rules, tuple(let_through), tuple(warnings))
+    return BacktestReport(count, period, overall, rules, tuple(let_through), tuple(warnings))
 
 
 class _Window:
@@ -104,7 +108,7 @@ class _Window:
 
     def __init__(self, within: timedelta) -> None:
         self._within = within
-        self._shares: deque[tuple[datetime, Share]] = deque()
+        self._shares: deque[tuple[datetime, Contribution]] = deque()
         self._sums: dict[str, Decimal] = {}
 
     def sum(self, key: str, now: datetime) -> Decimal:
@@ -113,7 +117,7 @@ class _Window:
             self._change(share.key, share.amount.copy_negate())
         return self._sums.get(key, Decimal(0))
 
-    def add(self, share: Share, now: datetime) -> None:
+    def add(self, share: Contribution, now: datetime) -> None:
         self._shares.append((now, share))
         self._change(share.key, share.amount)
 
@@ -130,13 +134,13 @@ class _Replay:
         # By rule (None for all together) and action (None for in shadow).
         self._counts: Counter[tuple[str | None, Action | None]] = Counter()
 
-    def judge(self, call: Recorded) -> Verdict:
+    def judge(self, call: RecordedCall) -> Verdict:
         tier_of = self._policy.external_tier if call.external else self._policy.tier
         tier = tier_of(call.proposal.tool, call.proposal.risk_tier)
         proposal = replace(call.proposal, risk_tier=tier)
         earlier = {}
         for total in self._policy.totals(proposal.tool):
-            if share := total.share(proposal):
+            if share := total.contribution(proposal):
                 key = proposal.tenant, total.rule
                 window = self._windows.setdefault(key, _Window(total.within))
                 in_turn = repr((call.turn, total.rule, share.key))
@@ -145,7 +149,7 @@ class _Replay:
                 if call.counts:
                     window.add(share, call.at)
                 elif call.turn:
-                    self._unspent.add(Share(in_turn, share.amount), call.at)
+                    self._unspent.add(Contribution(in_turn, share.amount), call.at)
         verdict = self._policy.judge(proposal, earlier)
         for action, matches in ((verdict.action, verdict.matches), (None, verdict.shadowed)):
             if matches:

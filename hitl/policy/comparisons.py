@@ -39,7 +39,7 @@ _TIME = re.compile(r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?")
 _DIGIT = re.compile(r"\d")
 
 
-class Incomparable(Exception):
+class ComparisonError(Exception):
     """The message names the kinds of the two values, and never the values."""
 
     def __init__(self, left: str, right: str) -> None:
@@ -69,21 +69,21 @@ def equal(left: Any, right: Any) -> bool:
     if left is None or right is None:
         return left is right
     if kind_of(left) != kind_of(right):
-        raise Incomparable(kind_of(left), kind_of(right))
+        raise ComparisonError(kind_of(left), kind_of(right))
     if isinstance(left, list):
         return len(left) == len(right) and all(map(equal, left, right))
     if isinstance(left, dict):
         return left.keys() == right.keys() and all(equal(left[key], right[key]) for key in left)
     if isinstance(left, str) and left != right and _is_same_number(left, right):
         # As amounts, "8000.00" and "8000" are equal. As identifiers, "007" and "7" are not.
-        raise Incomparable("a number in text", "another spelling of it")
+        raise ComparisonError("a number in text", "another spelling of it")
     return bool(left == right)
 
 
 def is_in(value: Any, items: Any, *, written_in_rule: bool) -> bool:
     """A list that the rule spells out may mix kinds on purpose, as `["all", 0]` does."""
     if not isinstance(items, list | dict):
-        raise Incomparable(kind_of(value), f"the items of {kind_of(items)}")
+        raise ComparisonError(kind_of(value), f"the items of {kind_of(items)}")
     if written_in_rule and any(kind_of(item) == kind_of(value) for item in items):
         items = [item for item in items if kind_of(item) == kind_of(value) or _alike(item, value)]
     mismatch = None
@@ -91,19 +91,19 @@ def is_in(value: Any, items: Any, *, written_in_rule: bool) -> bool:
         try:
             if equal(value, item):
                 return True
-        except Incomparable as error:
+        except ComparisonError as error:
             mismatch = error
     if mismatch:
         raise mismatch
     return False
 
 
-def ordered(left: Any, sign: str, right: Any) -> bool:
+def compare_ordered(left: Any, sign: str, right: Any) -> bool:
     kind = kind_of(left)
     if kind != kind_of(right) or kind in ("null", "a list", "a map"):
-        raise Incomparable(kind, kind_of(right))
+        raise ComparisonError(kind, kind_of(right))
     if left != left or right != right:
-        raise Incomparable("a number", "NaN")
+        raise ComparisonError("a number", "NaN")
     if kind == "text":
         numbers = as_number(left), as_number(right)
         if None not in numbers:
@@ -111,7 +111,7 @@ def ordered(left: Any, sign: str, right: Any) -> bool:
         elif None not in (moments := (_as_moment(left), _as_moment(right))):
             left, right = moments
         elif not _sort_as_text(left, right):
-            raise Incomparable("text that holds a number", "text of another form")
+            raise ComparisonError("text that holds a number", "text of another form")
     return _ORDERINGS[sign](left, right)
 
 
@@ -126,7 +126,7 @@ def smallest(*values: Any) -> Any:
 
 def _extreme(sign: str, values: tuple[Any, ...]) -> Any:
     items = values[0] if len(values) == 1 and isinstance(values[0], list) else values
-    return reduce(lambda best, item: item if ordered(item, sign, best) else best, items)
+    return reduce(lambda best, item: item if compare_ordered(item, sign, best) else best, items)
 
 
 def _as_moment(text: str) -> datetime | None:

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
-from hitl.policy.documents import Table, parse, read_text
+from hitl.policy.field_types import Amount, Name, Text, Tier, as_list, one_of
 from hitl.policy.policy import Policy
-from hitl.policy.values import Amount, Name, Text, Tier, listed, one_of
-from hitl.policy.verdicts import Action, Proposal, Verdict
+from hitl.policy.toml_parser import TomlTable, parse_document, read_text
+from hitl.policy.verdicts import Action, ProposedCall, Verdict
 from hitl.schemas.enums import RiskTier
 from hitl.text import suggest
 
@@ -25,10 +25,10 @@ def _json_only(table: dict[str, Any]) -> dict[str, Any]:
 
 
 JsonObject = Annotated[dict[str, Any], AfterValidator(_json_only)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
 
 
-class Example(Table):
+class Example(TomlTable):
     name: Text
     tool: Text
     params: JsonObject = Field(default_factory=dict)
@@ -51,12 +51,12 @@ class Example(Table):
     """The rules that this call is meant to make fail, as a missing param does."""
 
 
-class _Examples(Table):
+class _Examples(TomlTable):
     examples: Annotated[tuple[Example, ...], Field(min_length=1)]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ExampleResult:
     example: Example
     verdict: Verdict
     failure: str | None
@@ -68,18 +68,18 @@ def load_examples(path: Path) -> tuple[Example, ...]:
 
 
 def parse_examples(text: str, *, origin: str = "examples") -> tuple[Example, ...]:
-    return parse(_Examples, text, origin).examples
+    return parse_document(_Examples, text, origin).examples
 
 
 def run_examples(
     policy: Policy, examples: Iterable[Example], tiers: Mapping[str, RiskTier] | None = None
-) -> list[Outcome]:
+) -> list[ExampleResult]:
     """`tiers` has the declared tier of each of the app's tools."""
     return [_run(policy, example, (tiers or {}).get(example.tool)) for example in examples]
 
 
-def _run(policy: Policy, example: Example, declared: RiskTier | None) -> Outcome:
-    proposal = Proposal(
+def _run(policy: Policy, example: Example, declared: RiskTier | None) -> ExampleResult:
+    proposal = ProposedCall(
         tool=example.tool,
         params=example.params,
         risk_tier=policy.tier(example.tool, example.risk_tier or declared),
@@ -97,7 +97,7 @@ def _run(policy: Policy, example: Example, declared: RiskTier | None) -> Outcome
         lines += [f"matched in shadow {match.name}: {match.reason}" for match in verdict.shadowed]
         if not verdict.matches:
             lines.append(_why_none(policy, proposal))
-    return Outcome(example, verdict, "\n".join(lines) or None)
+    return ExampleResult(example, verdict, "\n".join(lines) or None)
 
 
 def _differences(policy: Policy, example: Example, verdict: Verdict) -> Iterator[str]:
@@ -122,7 +122,7 @@ def _differences(policy: Policy, example: Example, verdict: Verdict) -> Iterator
 
 
 def _unexpected_errors(
-    policy: Policy, example: Example, proposal: Proposal, *, passed: bool
+    policy: Policy, example: Example, proposal: ProposedCall, *, passed: bool
 ) -> Iterator[str]:
     """A broken rule stops every call, so an example that expects a stop would hide the fault."""
     errors = policy.errors(proposal)
@@ -138,7 +138,7 @@ def _unexpected_errors(
             yield f"correct the rule or the call; if that is the point, add errors = {[*errors]}"
 
 
-def _why_none(policy: Policy, proposal: Proposal) -> str:
+def _why_none(policy: Policy, proposal: ProposedCall) -> str:
     tried = [rule.name for rule in policy.rules_for(proposal.tool) if rule.enforced]
     rules = f"tried {', '.join(tried)}" if tried else f"none names {proposal.tool}"
     return f"no enforced rule matched ({rules}), and the tier is {proposal.risk_tier.lower()}"

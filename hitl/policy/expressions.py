@@ -1,21 +1,173 @@
-"""CEL expressions: checked when the policy loads, evaluated when a call is judged."""
+"""Has CEL hand each comparison to Python, since the library cannot overload an operator.
+
+`a > b` is rewritten as `hitl_compare(0, a, b).hitl_result`. A comparison that has no trustworthy
+result returns a map without that key. CEL treats this like any other error, so `error || true` is
+still true, and nothing is logged, as it would be if the function raised.
+
+JOINED: The `sql_writes` function of rules.
+
+JOINED: CEL expressions: checked when the policy loads, evaluated when a call is judged.
+"""
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from hitl.people import person_key
-from hitl.policy.checked_comparisons import FUNCTION, Comparer, rewrite
-from hitl.policy.comparisons import largest, smallest
+from hitl.policy.amounts import Threshold, signed_beside, signed_paths, thresholds_of, values_at
+from hitl.policy.cel_parser import Node, ParamPath, format_path, normalize_spaces, parse
+from hitl.policy.comparisons import (
+    ComparisonError,
+    as_float,
+    as_number,
+    compare_ordered,
+    equal,
+    is_in,
+    largest,
+    smallest,
+)
 from hitl.policy.misspelt_params import find_misspelling
 from hitl.policy.param_schemas import ParamSchema
-from hitl.policy.sql import check_sql_writes, sql_writes
-from hitl.policy.syntax import ParamPath, parse, spell_path, with_plain_spaces
-from hitl.policy.verdicts import Proposal
+from hitl.policy.verdicts import ProposedCall
+from hitl.previews.sql.dialects import DIALECTS
+from hitl.previews.sql.read_only import tables_read
 from hitl.schemas.enums import RiskTier
 from hitl.text import suggest
+
+COMPARE_FUNCTION = "hitl_compare"
+COMPARE_RESULT = "hitl_result"
+
+
+@dataclass(frozen=True)
+class CheckedComparison:
+    sign: str
+    has_written_list: bool
+    thresholds: tuple[Threshold, ...]
+
+
+@dataclass(frozen=True)
+class RewrittenExpression:
+    source: str
+    comparisons: tuple[CheckedComparison, ...]
+
+
+@lru_cache(maxsize=16384)
+def rewrite_comparisons(source: str) -> RewrittenExpression:
+    comparisons: list[CheckedComparison] = []
+
+    def render(node: Node, signed: set[ParamPath]) -> str:
+        if node.is_comparison:
+            left, right = (render(child, signed) for child in node.children)
+            is_written = node.children[1].kind == "list"
+            thresholds = thresholds_of(node, signed | signed_paths(node))
+            comparisons.append(CheckedComparison(node.name, is_written, thresholds))
+            return f" {COMPARE_FUNCTION}({len(comparisons) - 1}, {left}, {right}).{COMPARE_RESULT} "
+        parts, position = [], node.start
+        for child in node.children:
+            rendered = render(child, signed | signed_beside(node, child))
+            parts += [source[position : child.start], rendered]
+            position = child.end
+        return "".join([*parts, source[position : node.end]])
+
+    return RewrittenExpression(render(parse(source), set()), tuple(comparisons))
+
+
+class Comparator:
+    """The function that CEL calls. It serves one tool call, and one expression at a time."""
+
+    def __init__(self, variables: Mapping[str, Any], schema: ParamSchema | None) -> None:
+        self._variables, self._schema = variables, schema
+        self.begin((), doubt_negatives=False)
+
+    def begin(self, comparisons: tuple[CheckedComparison, ...], *, doubt_negatives: bool) -> None:
+        """With `doubt_negatives`, a threshold that meets a negative amount has no result."""
+        self._comparisons, self._doubt_negatives = comparisons, doubt_negatives
+        self.mismatch: ComparisonError | None = None
+        self.negative: ParamPath | None = None
+
+    def __call__(self, number: int, left: Any, right: Any) -> dict[str, bool]:
+        comparison = self._comparisons[number]
+        try:
+            result = _compare(comparison, left, right)
+        except ComparisonError as error:
+            self.mismatch = error
+            return {}
+        for threshold in comparison.thresholds:
+            if path := self._negative(threshold, left, right):
+                self.negative = path
+                if self._doubt_negatives:
+                    return {}
+        return {COMPARE_RESULT: result}
+
+    def _negative(self, threshold: Threshold, *operands: Any) -> ParamPath | None:
+        bound = as_number(operands[1 - threshold.side])
+        if bound is None or bound < 0:
+            return None
+        for path in threshold.paths:
+            # Inside a loop, the operand is the one item in question, while the path is all of them.
+            own = [operands[threshold.side]]
+            values = own if threshold.is_plain else values_at(self._variables, path)
+            if self._is_unexpected(values, path):
+                return path
+        return None
+
+    def has_negative(self, path: ParamPath) -> bool:
+        """Whether the call has a negative number there, which the tool's schema does not expect."""
+        return self._is_unexpected(values_at(self._variables, path), path)
+
+    def _is_unexpected(self, values: Iterable[Any], path: ParamPath) -> bool:
+        numbers = (as_number(each) or as_float(each) for each in values)
+        return any(each and each < 0 and each < self._lowest(path) for each in numbers)
+
+    def _lowest(self, path: ParamPath) -> float:
+        return self._schema.lowest_expected(path) if self._schema and path[0] == "params" else 0
+
+
+def _compare(comparison: CheckedComparison, left: Any, right: Any) -> bool:
+    match comparison.sign:
+        case "==":
+            return equal(left, right)
+        case "!=":
+            return not equal(left, right)
+        case "in":
+            return is_in(left, right, written_in_rule=comparison.has_written_list)
+        case sign:
+            return compare_ordered(left, sign, right)
+
+
+def sql_writes(text: str, dialect: str | None = None) -> bool:
+    """False only for one query in which the database would find no way to change anything.
+
+    With no dialect, that must hold for every common database.
+    """
+    if not isinstance(text, str):
+        raise TypeError("sql_writes takes text")
+    known = None if dialect is None else _dialect(dialect)
+    try:
+        return tables_read(text, known) is None
+    except Exception:  # What cannot be parsed, for whatever reason, counts as a write.
+        return True
+
+
+def check_sql_writes(tree: Node) -> None:
+    """Raises ValueError if the expression calls `sql_writes` in a way that could never work."""
+    for node in tree.walk():
+        if node.kind == "call" and node.name == "sql_writes":
+            if len(node.children) not in (1, 2):
+                raise ValueError("write sql_writes(text) or sql_writes(text, dialect)")
+            for dialect in node.children[1:]:
+                if dialect.kind == "literal":
+                    _dialect(dialect.value)
+
+
+def _dialect(name: object) -> str:
+    if isinstance(name, str) and name.lower() in DIALECTS:
+        return DIALECTS[name.lower()]
+    raise ValueError(f"unknown SQL dialect {name!r}; {suggest(str(name), DIALECTS)}")
+
 
 if TYPE_CHECKING:
     import cel
@@ -45,15 +197,15 @@ _CASELESS_COMPARISON = re.compile(
 _LOOP_VARIABLE = re.compile(rf"\.\s*(?:{'|'.join(_MACROS)})\s*\(\s*(\w+)\s*,")
 
 
-class Unevaluable(Exception):
+class EvaluationError(Exception):
     """An expression has no usable value for a call. The message never quotes a param's value."""
 
 
-class NegativeAmount(Unevaluable):
+class NegativeAmount(EvaluationError):
     """A limit met a negative number. That asks, even under a rule that denies."""
 
     def __init__(self, path: ParamPath | None = None) -> None:
-        super().__init__(f"`{spell_path(path)}` is negative" if path else "the amount is negative")
+        super().__init__(f"`{format_path(path)}` is negative" if path else "the amount is negative")
 
 
 def check_expression(source: str) -> str:
@@ -66,7 +218,7 @@ def check_expression(source: str) -> str:
             "spelling. Type that word again. To match that very form, write the accent as an "
             "escape, such as \\u0308, in a TOML string in single quotes"
         )
-    source = _CASELESS_COMPARISON.sub(_fold_comparison, with_plain_spaces(source).strip())
+    source = _CASELESS_COMPARISON.sub(_fold_comparison, normalize_spaces(source).strip())
     program = _compile(source)
     if re.search(r"(?<![\w.])risk_tier\s*[<>]|[<>]=?\s*risk_tier\b", source):
         raise ValueError("tiers would compare alphabetically; use risk_tier in ['high', ...]")
@@ -85,20 +237,20 @@ def check_expression(source: str) -> str:
     if problems:
         raise ValueError(" Also: ".join(problems))
     try:
-        _compile(rewrite(source).source)
+        _compile(rewrite_comparisons(source).source)
     except (RecursionError, ValueError):
         raise ValueError("is too deeply nested to be checked; simplify it") from None
     check_sql_writes(parse(source))
     return source
 
 
-class Scope:
+class EvaluationContext:
     """One call's variables, converted for CEL once and only if an expression needs them."""
 
-    def __init__(self, proposal: Proposal, schema: ParamSchema | None = None) -> None:
+    def __init__(self, proposal: ProposedCall, schema: ParamSchema | None = None) -> None:
         """`schema` is that of the app's tool. It may say that negative numbers are expected."""
         self._proposal, self._schema = proposal, schema
-        self._comparer = Comparer(vars(proposal), schema)
+        self._comparer = Comparator(vars(proposal), schema)
 
     def value(self, source: str) -> Any:
         return self._evaluate(source, doubt_negatives=False)
@@ -108,32 +260,32 @@ class Scope:
             return True
         value: object = self.value(condition)
         if not isinstance(value, bool):
-            raise Unevaluable("its condition gave something other than true or false")
+            raise EvaluationError("its condition gave something other than true or false")
         if not value and (path := self._comparer.negative):
             # It stands only if it is false whatever the thresholds make of the negative number.
             try:
                 self._evaluate(condition, doubt_negatives=True)
-            except Unevaluable:
+            except EvaluationError:
                 raise NegativeAmount(path) from None
         return value
 
     def require_no_misspelling(self, sources: tuple[str, ...]) -> None:
         """Raises Unevaluable if these expressions read a param that the call spells differently."""
         if problem := find_misspelling(sources, self._proposal.params, self._schema):
-            raise Unevaluable(problem)
+            raise EvaluationError(problem)
 
     def require_not_negative(self, path: ParamPath) -> None:
         if self._comparer.has_negative(path):
             raise NegativeAmount(path)
 
     def _evaluate(self, source: str, *, doubt_negatives: bool) -> Any:
-        rewritten = rewrite(source)
+        rewritten = rewrite_comparisons(source)
         self._comparer.begin(rewritten.comparisons, doubt_negatives=doubt_negatives)
         try:
             return _compile(rewritten.source).execute(self._context)
         except Exception as error:
             mismatch = self._comparer.mismatch
-            raise Unevaluable(str(mismatch or _cause(error, source))) from error
+            raise EvaluationError(str(mismatch or _cause(error, source))) from error
 
     @cached_property
     def _context(self) -> "cel.Context":
@@ -145,7 +297,7 @@ class Scope:
             "caller": call.caller.casefold(),
             "requested_by": call.requested_by and person_key(call.requested_by),
         }
-        return cel.Context(variables, {**_functions(), FUNCTION: self._comparer})
+        return cel.Context(variables, {**_functions(), COMPARE_FUNCTION: self._comparer})
 
 
 def _fold_comparison(comparison: re.Match[str]) -> str:

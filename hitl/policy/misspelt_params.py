@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from hitl.policy.amounts import values_at
+from hitl.policy.cel_parser import ParamPath, format_path, parse, paths_read
+from hitl.policy.name_check import is_param_typo
 from hitl.policy.param_schemas import ParamSchema
-from hitl.policy.spelling import is_param_typo
-from hitl.policy.syntax import ParamPath, parse, paths_read, spell_path
-from hitl.policy.thresholds import values_at
 
 # The caller chooses a param's name, and the reason is kept in the audit trail for good.
 _SAFE_TO_QUOTE = re.compile(r"[\w .$@-]+")
@@ -50,8 +50,8 @@ def _keys_read(sources: tuple[str, ...]) -> tuple[tuple[ParamPath, tuple[str, ..
 
 def _describe(parent: ParamPath, missing: str, given: str) -> str:
     is_safe = _SAFE_TO_QUOTE.fullmatch(given)
-    other = f"`{spell_path((*parent, given))}`" if is_safe else "a param with nearly that name"
+    other = f"`{format_path((*parent, given))}`" if is_safe else "a param with nearly that name"
     return (
-        f"it reads `{spell_path((*parent, missing))}`, but the call has {other}; "
+        f"it reads `{format_path((*parent, missing))}`, but the call has {other}; "
         "one of the two is probably misspelt"
     )

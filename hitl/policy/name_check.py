@@ -1,15 +1,110 @@
-"""Finds the names in a policy that match nothing, and so would let calls through."""
+"""Tells a misspelling of a known name from a different name.
 
+JOINED: Finds the names in a policy that match nothing, and so would let calls through.
+"""
+
+import re
 from collections.abc import Callable, Collection, Iterator
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import zip_longest
 
 from hitl.app import App
-from hitl.policy.documents import Problem
+from hitl.policy.cel_parser import (
+    Node,
+    ParamPath,
+    compared_literals,
+    format_path,
+    parse,
+    paths_read,
+)
 from hitl.policy.param_schemas import ParamSchema
 from hitl.policy.spec import PolicySpec, RuleSpec
-from hitl.policy.spelling import misspells, typos_of
-from hitl.policy.syntax import Node, ParamPath, compared_literals, parse, paths_read, spell_path
+from hitl.policy.toml_parser import KeyProblem
 from hitl.text import suggest
+
+# Two swapped letters in a word of six are this alike.
+_ALIKE = 0.83
+# Each of these common param names is one letter away from another, and is no typo of it.
+_COMMON_PARAMS = frozenset(
+    {
+        *("amount", "mount", "chart", "chat", "cart", "content", "context", "country", "county"),
+        *("mode", "model", "phase", "phrase", "scope", "score", "store", "shard", "share", "shape"),
+        *("stage", "state", "thread", "threat", "trace", "track"),
+    }
+)
+
+
+def typos_of(pattern: str, known: Collection[str]) -> list[str]:
+    """The known names that a name or glob would match, but for one slip of the hand."""
+    stem = _words(pattern.rstrip("*"))
+
+    def is_meant(name: str) -> bool:
+        words = _words(name)[: len(stem)] if pattern.endswith("*") else _words(name)
+        return fnmatchcase(name.casefold(), pattern.casefold()) or _is_one_slip(
+            "".join(stem), "".join(words)
+        )
+
+    return [name for name in known if is_meant(name)]
+
+
+def looks_misspelt(pattern: str, known: Collection[str]) -> bool:
+    """Looser than `typos_of`, for a name that nothing else in the policy vouches for."""
+    word = pattern.strip("*")
+    # A longer name that starts alike, such as `refund_v2`, is usually meant.
+    others = [name.casefold() for name in known if not word.startswith(f"{name}_")]
+    return bool(typos_of(pattern, known) or get_close_matches(word.casefold(), others, 1, _ALIKE))
+
+
+def is_param_typo(read: str, given: str) -> bool:
+    """Whether two param names differ only in letter case, in separators or by one typing slip.
+
+    This is stricter than `typos_of`, because a false alarm stops a call instead of a policy's load.
+    """
+    # The caller chooses `given`, so a long one must not reach the cache.
+    return len(given) <= 2 * len(read) + 2 and _is_param_typo(read, given)
+
+
+@lru_cache(maxsize=16384)
+def _is_param_typo(read: str, given: str) -> bool:
+    one, other = (_words(re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name)) for name in (read, given))
+    if re.findall(r"\d", read) != re.findall(r"\d", given):
+        return False
+    if not _is_one_slip("".join(one), "".join(other)):
+        return False
+    if len(one) != len(other) or "".join(one) == "".join(other):
+        return True
+    return not any(_are_different_words(a, b) for a, b in zip(one, other, strict=True) if a != b)
+
+
+def _are_different_words(one: str, other: str) -> bool:
+    """Tells `ip` from `id`, `cc` from `bcc` and `mode` from `model`, but not `usr` from `user`."""
+    if {one, other} <= _COMMON_PARAMS:
+        return True
+    short, long = sorted((one, other), key=len)
+    is_replaced = len(short) == len(long) and sorted(short) != sorted(long)
+    return len(short) <= 3 and (is_replaced or short in long)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.casefold())
+
+
+def _is_one_slip(one: str, other: str) -> bool:
+    """Short words, first letters and digits often tell real names apart: `get_user`, `set_user`."""
+    if one == other:
+        return True
+    same = next(at for at, (a, b) in enumerate(zip_longest(one, other)) if a != b)
+    short, long = sorted((one[same:], other[same:]), key=len)
+    if long[0].isdigit():
+        return False
+    length = max(len(one), len(other))
+    is_swap = length > 2 and short == long[1:2] + long[0] + long[2:]
+    is_dropped = short == long[1:]
+    is_replaced = same > 0 and len(short) == len(long) and short[1:] == long[1:]
+    return is_swap or (length > 4 and (is_dropped or is_replaced))
+
 
 _TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
     "==": str.__eq__,
@@ -26,20 +121,20 @@ _TEXT_CHANGES: dict[str, Callable[[str], str]] = {
 }
 
 
-def unknown_names(policy: PolicySpec, app: App) -> Iterator[Problem]:
+def name_problems(policy: PolicySpec, app: App) -> Iterator[KeyProblem]:
     for pattern in policy.tools:
         if problem := _misspelt_entry(pattern, policy, app):
             yield ("tools", pattern), problem
     for index, rule in enumerate(policy.rules):
         for pattern in rule.tool:
-            if problem := unknown_tool(pattern, policy, app):
+            if problem := check_tool_name(pattern, policy, app):
                 yield ("rules", index, "tool"), problem
         for key, source in rule.expressions.items():
             for problem in dict.fromkeys(_RuleNames(rule, policy, app).problems(source)):
                 yield ("rules", index, *key.split(".")), problem
 
 
-def unknown_tool(pattern: str, policy: PolicySpec, app: App) -> str | None:
+def check_tool_name(pattern: str, policy: PolicySpec, app: App) -> str | None:
     """What is wrong with a tool's name or glob, if it matches neither the app nor [tools]."""
     known = [*app.tools, *policy.tools]
     if pattern == "*" or any(pattern == name or fnmatchcase(name, pattern) for name in known):
@@ -125,7 +220,7 @@ class _RuleNames:
         if key and any(s.has(parent) for s in schemas) and not any(s.has(path) for s in schemas):
             known = sorted({name for schema in schemas for name in schema.keys(parent)})
             if self._is_mistake(key, known):
-                name, tools = spell_path(path[1:]), ", ".join(self._schemas)
+                name, tools = format_path(path[1:]), ", ".join(self._schemas)
                 yield f"{name!r} is not a param of {tools}; {suggest(key, known)}"
 
     def _check_subject(self, subject: Node, test: str, text: str) -> Iterator[str]:
@@ -146,7 +241,7 @@ class _RuleNames:
     ) -> Iterator[str]:
         is_whole = test in ("==", "!=", "in")
         if path == ("tool",) and is_whole:
-            if problem := unknown_tool(text, self._policy, self._app):
+            if problem := check_tool_name(text, self._policy, self._app):
                 yield problem
             elif test != "!=" and not any(fnmatchcase(text, each) for each in self._rule.tool):
                 yield f"the rule never sees {text!r}; add it to the rule's `tool`"
@@ -160,15 +255,15 @@ class _RuleNames:
                 self._covers_outside_agents if path == ("agent",) else self._covers_outside_tools
             )
             if is_recased or not (is_outside or path == ("tool",)):
-                yield f"{spell_path(path)}.{test}({text!r}) is never true; {suggest(text, known)}"
+                yield f"{format_path(path)}.{test}({text!r}) is never true; {suggest(text, known)}"
         elif path == ("agent",):
             yield from self._check_agent(text, known)
         elif self._is_mistake(text, known):
-            yield f"{spell_path(path)} is never {text!r}; {suggest(text, known)}"
+            yield f"{format_path(path)} is never {text!r}; {suggest(text, known)}"
 
     def _check_agent(self, name: str, known: list[str]) -> Iterator[str]:
         problem = f"{name!r} is not an agent of the app; {suggest(name, known)}"
-        if misspells(name, known):
+        if looks_misspelt(name, known):
             yield problem
         elif not self._covers_outside_agents:
             yield f"{problem} (If it runs elsewhere, list the rule's tool in [tools].)"
@@ -192,7 +287,7 @@ class _RuleNames:
 
     def _is_mistake(self, word: str, known: Collection[str]) -> bool:
         """A tool that runs elsewhere has params and agents that the app does not know."""
-        return word not in known and (not self._covers_outside_tools or misspells(word, known))
+        return word not in known and (not self._covers_outside_tools or looks_misspelt(word, known))
 
 
 def _check_letter_case(subject: Node, text: str) -> Iterator[str]:

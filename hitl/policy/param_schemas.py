@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from hitl.policy.syntax import ParamPath
+from hitl.policy.cel_parser import ParamPath
 
 Schema = Mapping[str, Any]
 

@@ -10,14 +10,14 @@ from hitl.policy.verdicts import Requirement
 Roster = Mapping[str, frozenset[str]]
 
 
-def eligible(
+def eligible_voters(
     requirements: Iterable[Requirement], roster: Roster, *, requester: str | None, escalated: bool
 ) -> frozenset[str]:
     """Everyone whose vote counts toward at least one requirement."""
     return frozenset().union(*(_pool(each, roster, requester, escalated) for each in requirements))
 
 
-def without(roster: Roster, people: Collection[str]) -> Roster:
+def roster_without(roster: Roster, people: Collection[str]) -> Roster:
     return {name: _except(each, people) for name, each in roster.items()} if people else roster
 
 
@@ -49,7 +49,7 @@ def votes_needed(
     return len(chosen) + (+missing).total()
 
 
-def unreachable(
+def unreachable_requirements(
     requirements: Iterable[Requirement], roster: Roster, *, requester: str | None, escalates: bool
 ) -> tuple[Requirement, ...]:
     """Those that too few people could meet, even after the escalation if there is to be one."""
@@ -60,7 +60,7 @@ def unreachable(
     )
 
 
-def covers(old: Iterable[Requirement], new: Iterable[Requirement]) -> bool:
+def requirements_cover(old: Iterable[Requirement], new: Iterable[Requirement]) -> bool:
     """Whether an approval that met the old requirements is sure to have met the new ones."""
     met = list(old)
     return all(any(_implies(had, wanted) for had in met) for wanted in new)

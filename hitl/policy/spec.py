@@ -1,17 +1,19 @@
-"""The policy file's tables. Editors and the manual show the docstrings of their keys."""
+"""Who gets the weekly summary, and when.
+
+JOINED: The policy file's tables. Editors and the manual show the docstrings of their keys.
+"""
 
 import re
 from contextlib import suppress
+from datetime import UTC, datetime, time, timedelta
 from typing import Annotated
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, WithJsonSchema
 
-from hitl.policy.calendar import Calendar
-from hitl.policy.documents import Table
 from hitl.policy.expressions import check_expression
-from hitl.policy.summary import WeeklySummary
-from hitl.policy.values import (
+from hitl.policy.field_types import (
     Amount,
     AnyMode,
     Duration,
@@ -21,12 +23,52 @@ from hitl.policy.values import (
     Text,
     Tier,
     ToolPattern,
+    as_list,
     choices,
     distinct,
-    listed,
     one_of,
 )
+from hitl.policy.schedule import Calendar, Weekday, Zone
+from hitl.policy.toml_parser import TomlTable
 from hitl.policy.verdicts import Action
+
+_WEEK = timedelta(days=7)
+
+
+def _time(value: object) -> time:
+    if not (found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", str(value).strip())):
+        raise ValueError(f"{str(value)!r} is not a time on the 24-hour clock, such as '09:00'")
+    return time(int(found[1]), int(found[2]))
+
+
+TimeOfDay = Annotated[
+    time, BeforeValidator(_time), WithJsonSchema({"type": "string", "examples": ["09:00"]})
+]
+
+
+class WeeklySummary(TomlTable):
+    """The past week's report, sent to a group."""
+
+    group: Name
+    """It goes to this group's slack_channel and, if the group has email, to its members."""
+    day: Weekday = 0
+    """Monday unless set."""
+    at: TimeOfDay = time(9)
+    """On the 24-hour clock. 09:00 unless set."""
+    timezone: Zone | None = None
+    """Such as Europe/Berlin. Unless set, the calendar's, or else UTC."""
+
+    def last_week(self, now: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+        """The latest that has ended. It is an hour longer or shorter if the clocks changed."""
+        today = now.astimezone(zone).date()
+        day = today - timedelta(days=(today.weekday() - self.day) % 7)
+        # In UTC: two times of one zone are compared by the wall clock, which can repeat itself.
+        earlier, previous, latest = (
+            datetime.combine(day - back * _WEEK, self.at, zone).astimezone(UTC)
+            for back in (2, 1, 0)
+        )
+        return (previous, latest) if latest <= now else (earlier, previous)
+
 
 REJECTION_REASONS = (
     "The amount or the details are wrong",
@@ -61,12 +103,12 @@ def _receiver(address: str) -> str:
     )
 
 
-Receiver = Annotated[Text, AfterValidator(_receiver)]
+WebhookUrl = Annotated[Text, AfterValidator(_receiver)]
 Expression = Annotated[str, AfterValidator(check_expression)]
 RuleAction = Annotated[Action, one_of(Action.ASK, Action.DENY), choices(Action.ASK, Action.DENY)]
 
 
-class Group(Table):
+class Group(TomlTable):
     """A group is a set of people who review calls together."""
 
     members: Annotated[tuple[Email, ...], Field(min_length=1), AfterValidator(distinct)]
@@ -80,11 +122,11 @@ class Group(Table):
     on_call: Annotated[Text, AfterValidator(_calendar_source)] | None = None
     """An iCalendar rotation that says who reviews for the group. Give a path relative to the
     policy file, or the `https://` or `webcal://` address of a feed."""
-    webhook: Receiver | None = Field(None, repr=False)
+    webhook: WebhookUrl | None = Field(None, repr=False)
     """An HTTP or HTTPS address that gets the signed events of this group's approvals."""
 
 
-class Terms(Table):
+class Terms(TomlTable):
     """These keys say who decides, and by when. They go in `[defaults]` or in a rule."""
 
     reviewers: Name | None = None
@@ -119,7 +161,7 @@ class Terms(Table):
     approval is revoked. The default is `24h`."""
 
 
-class TotalSpec(Table):
+class TotalSpec(TomlTable):
     """A total is a limit on a sum over recent calls."""
 
     of: Expression
@@ -142,7 +184,7 @@ class RuleSpec(Terms):
     tool: Annotated[
         tuple[ToolPattern, ...],
         Field(min_length=1),
-        BeforeValidator(listed, json_schema_input_type=str | list[str]),
+        BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     ]
     """A tool's name, a glob, or a list of them. Each must match a tool of the app or an entry in
     `[tools]`. `"*"` matches every tool."""
@@ -169,7 +211,7 @@ class RuleSpec(Terms):
         return {key: source for key, source in sources.items() if source}
 
 
-class PolicySpec(Table, title="hitl policy"):
+class PolicySpec(TomlTable, title="hitl policy"):
     """A policy says which tool calls need approval, from whom, and by when."""
 
     mode: AnyMode = Mode.ENFORCE
@@ -177,7 +219,7 @@ class PolicySpec(Table, title="hitl policy"):
     A `critical` call still needs approval. The default is `enforce`."""
     admins: Annotated[tuple[Email, ...], AfterValidator(distinct)] = ()
     """The addresses of the people who get the inbox's admin pages. This gives them no vote."""
-    webhook: Receiver | None = Field(None, repr=False)
+    webhook: WebhookUrl | None = Field(None, repr=False)
     """An HTTP or HTTPS address that gets every signed event."""
     tools: dict[ToolPattern, Tier] = Field(default_factory=dict)
     """Risk tiers by tool name or glob. The highest matching tier wins. An entry can raise the

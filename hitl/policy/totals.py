@@ -12,14 +12,14 @@ from fnmatch import fnmatchcase
 from functools import reduce
 from typing import Any
 
-from hitl.masks import hide_sum
-from hitl.policy.expressions import NegativeAmount, Scope, Unevaluable
+from hitl.masks import mask_sum
+from hitl.policy.amounts import amount_paths, parse_numbers_at, signed_paths, values_at
+from hitl.policy.cel_parser import parse
+from hitl.policy.expressions import EvaluationContext, EvaluationError, NegativeAmount
+from hitl.policy.field_types import format_duration, to_amount
 from hitl.policy.spec import RuleSpec, TotalSpec
-from hitl.policy.syntax import parse
-from hitl.policy.thresholds import amount_paths, signed_paths, values_at, with_numbers
-from hitl.policy.values import spell_duration, to_amount
-from hitl.policy.verdicts import Match, Proposal
-from hitl.text import brief, digest_of, visible
+from hitl.policy.verdicts import ProposedCall, RuleMatch
+from hitl.text import digest_of, escape_invisible, shorten
 
 # The default context rounds to 28 digits, which lets one huge amount swallow the small ones.
 EXACT = Context(prec=MAX_PREC)
@@ -34,7 +34,7 @@ _PARAM = re.compile(r"""\bparams\b(?:\.(\w+)\b(?!\s*\()|\[["']([^"'\\]+)["']\])?
 
 
 @dataclass(frozen=True)
-class Share:
+class Contribution:
     """What one call adds to one sum."""
 
     key: str
@@ -42,7 +42,7 @@ class Share:
     amount: Decimal
 
 
-class Total:
+class TotalRule:
     def __init__(self, rule: RuleSpec, spec: TotalSpec) -> None:
         self.rule = rule.name
         self.within = spec.within
@@ -62,25 +62,25 @@ class Total:
     def covers(self, tool: str) -> bool:
         return any(fnmatchcase(tool, pattern) for pattern in self.tools)
 
-    def share(self, proposal: Proposal) -> Share | None:
+    def contribution(self, proposal: ProposedCall) -> Contribution | None:
         """What the call adds if it runs. None if the rule does not apply, or it has no key.
 
         A call that the rule cannot judge may still be approved, so this counts it where it can.
         """
         if not self.covers(proposal.tool):
             return None
-        scope = Scope(proposal)
-        with suppress(Unevaluable):
+        scope = EvaluationContext(proposal)
+        with suppress(EvaluationError):
             if not scope.holds(self._when):
                 return None
         try:
             key = digest_of(_folded(self._key(scope)))
-        except Unevaluable:
+        except EvaluationError:
             return None
         amount = self._amount(proposal, scope)
-        return None if amount is None else Share(key, amount)
+        return None if amount is None else Contribution(key, amount)
 
-    def excess(self, scope: Scope, earlier: Decimal, *, quoting: bool) -> str | None:
+    def excess(self, scope: EvaluationContext, earlier: Decimal, *, quoting: bool) -> str | None:
         """A sentence about the total, if this call takes it over the limit.
 
         Only with `quoting` does it give the key's value.
@@ -88,8 +88,8 @@ class Total:
         total = EXACT.add(earlier, _strict_amount(scope.value(self._spec.of)))
         key = self._key(scope)
         if earlier >= UNREADABLE:
-            within = spell_duration(self.within)
-            raise Unevaluable(f"the amount of an earlier call within {within} cannot be read")
+            within = format_duration(self.within)
+            raise EvaluationError(f"the amount of an earlier call within {within} cannot be read")
         if total <= self._spec.over:
             # One negative item would hide the others, which the tool may still pay one by one.
             for path in self._summed_items:
@@ -102,33 +102,35 @@ class Total:
         elif self._spec.per:
             what += f" for the same {per}"
         return (
-            f"With this call, {what} within {spell_duration(self.within)} is "
+            f"With this call, {what} within {format_duration(self.within)} is "
             f"{total.normalize(EXACT):,f}, over the limit of {self._spec.over:,f}."
         )
 
-    def masked(self, match: Match, sensitive: Collection[str]) -> Match:
+    def masked(self, match: RuleMatch, sensitive: Collection[str]) -> RuleMatch:
         """Takes the sum or the key out of the rule's match, if it comes from a sensitive param."""
         reason, unquoted = match.reason, match.unquoted
         if _may_read(self._spec.per, sensitive):
             reason, unquoted = unquoted or reason, None
         if _may_read(self._spec.of, sensitive):
-            reason, unquoted = hide_sum(reason), unquoted and hide_sum(unquoted)
+            reason, unquoted = mask_sum(reason), unquoted and mask_sum(unquoted)
         return match.model_copy(update={"reason": reason, "unquoted": unquoted})
 
-    def _key(self, scope: Scope) -> Any:
+    def _key(self, scope: EvaluationContext) -> Any:
         return scope.value(self._spec.per) if self._spec.per else None
 
-    def _amount(self, proposal: Proposal, scope: Scope) -> Decimal | None:
+    def _amount(self, proposal: ProposedCall, scope: EvaluationContext) -> Decimal | None:
         """Text counts as the number that it spells. A negative or missing amount adds nothing."""
         paths = list(amount_paths(parse(self._spec.of)))
         given = {"params": proposal.params, "metadata": proposal.metadata}
-        read: Any = reduce(with_numbers, paths, given)
-        for each in [scope] if read == given else [Scope(replace(proposal, **read)), scope]:
+        read: Any = reduce(parse_numbers_at, paths, given)
+        for each in (
+            [scope] if read == given else [EvaluationContext(replace(proposal, **read)), scope]
+        ):
             try:
                 return _strict_amount(each.value(self._spec.of))
             except NegativeAmount:
                 return None
-            except Unevaluable:
+            except EvaluationError:
                 continue
         is_given = any(value is not None for path in paths for value in values_at(given, path))
         return UNREADABLE if is_given else None
@@ -140,7 +142,7 @@ def _strict_amount(value: Any) -> Decimal:
     except ValueError as error:
         if isinstance(value, int | float) and -math.inf < value < 0:
             raise NegativeAmount from error
-        raise Unevaluable(f"the amount {error}") from error
+        raise EvaluationError(f"the amount {error}") from error
 
 
 def _may_read(source: str | None, names: Collection[str]) -> bool:
@@ -151,7 +153,9 @@ def _may_read(source: str | None, names: Collection[str]) -> bool:
 
 def _quoted(key: Any) -> str:
     """The model may have written it, so it stays short and on one line."""
-    return brief(visible(json.dumps(_canonical(key), ensure_ascii=False, default=str)), _KEY_CHARS)
+    return shorten(
+        escape_invisible(json.dumps(_canonical(key), ensure_ascii=False, default=str)), _KEY_CHARS
+    )
 
 
 def _folded(key: Any) -> Any:

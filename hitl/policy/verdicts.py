@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from hitl.masks import hide_sum
-from hitl.schemas.enums import RiskTier, Word
+from hitl.masks import mask_sum
+from hitl.schemas.enums import CaseInsensitiveEnum, RiskTier
 
 # The tiers that ask when no rule does, and the name under which each does so.
 TIER_MATCHES = {RiskTier.HIGH: "high-risk", RiskTier.CRITICAL: "critical-risk"}
@@ -18,7 +18,7 @@ FORKED, RECOVERED = "forked", "recovered"
 
 
 @dataclass(frozen=True)
-class Proposal:
+class ProposedCall:
     """A call to be judged. Its params are validated JSON, and its tier is already raised."""
 
     tool: str
@@ -31,7 +31,7 @@ class Proposal:
     caller: str = "default"
 
 
-class Action(Word):
+class Action(CaseInsensitiveEnum):
     ALLOW = auto()
     ASK = auto()
     DENY = auto()
@@ -54,7 +54,7 @@ class Requirement(BaseModel, frozen=True):
         return self.escalate_to if self.escalation_decides else None
 
 
-class Match(BaseModel, frozen=True):
+class RuleMatch(BaseModel, frozen=True):
     """A rule that fired, and why."""
 
     name: str
@@ -64,7 +64,7 @@ class Match(BaseModel, frozen=True):
 
     def for_audit(self) -> dict[str, str]:
         """An event's own data can never be erased, so it has neither a total's key nor its sum."""
-        return {"name": self.name, "reason": hide_sum(self.unquoted or self.reason)}
+        return {"name": self.name, "reason": mask_sum(self.unquoted or self.reason)}
 
 
 class Timers(BaseModel, frozen=True):
@@ -82,10 +82,10 @@ class Timers(BaseModel, frozen=True):
 @dataclass(frozen=True)
 class Verdict:
     action: Action
-    matches: tuple[Match, ...]
+    matches: tuple[RuleMatch, ...]
     """The enforced rules that caused the action."""
     requirements: tuple[Requirement, ...]
     """All must be met. Empty unless the action is to ask."""
     timers: Timers
-    shadowed: tuple[Match, ...]
+    shadowed: tuple[RuleMatch, ...]
     """What would have asked or denied, but for shadow mode."""

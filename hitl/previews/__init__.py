@@ -3,8 +3,24 @@
 All of it is pure but `migration`, which users call from their hooks.
 """
 
-from hitl.previews.depicting import depict
-from hitl.previews.differences import compare
-from hitl.previews.model import Change, Depiction, Line, Mail, Mark, Statement
+from hitl.previews.diff import diff_values
+from hitl.previews.model import (
+    DiffLine,
+    DiffMark,
+    FieldChange,
+    MailPreview,
+    RenderedPreview,
+    StatementPreview,
+)
+from hitl.previews.render import render_preview
 
-__all__ = ["Change", "Depiction", "Line", "Mail", "Mark", "Statement", "compare", "depict"]
+__all__ = [
+    "DiffLine",
+    "DiffMark",
+    "FieldChange",
+    "MailPreview",
+    "RenderedPreview",
+    "StatementPreview",
+    "diff_values",
+    "render_preview",
+]

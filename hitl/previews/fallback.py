@@ -4,14 +4,14 @@ from collections.abc import Callable
 from traceback import extract_tb
 from typing import TypeVar
 
-from hitl.telemetry import log
+from hitl.logs import log
 
 T = TypeVar("T")
 
-FAILED = "The preview could not be made in full, so go by the exact params."
+PREVIEW_FAILED = "The preview could not be made in full, so go by the exact params."
 
 
-def attempt(build: Callable[[], T], otherwise: T) -> T:
+def build_or_fall_back(build: Callable[[], T], otherwise: T) -> T:
     """What `build` returns, or `otherwise` if it raises."""
     try:
         return build()

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from hitl.masks import MASK
-from hitl.previews.fallback import FAILED
+from hitl.previews.fallback import PREVIEW_FAILED
 
 
-class Mark(StrEnum):
+class DiffMark(StrEnum):
     SAME = " "
     REMOVED = "-"
     ADDED = "+"
@@ -16,20 +16,20 @@ class Mark(StrEnum):
 
 
 @dataclass(frozen=True)
-class Line:
-    mark: Mark
+class DiffLine:
+    mark: DiffMark
     text: str
 
 
 @dataclass(frozen=True)
-class Change:
+class FieldChange:
     """One field, before and after. None means that it is absent on that side."""
 
     field: str
     """A path like `payee.iban`. Empty if the whole value is not an object."""
     before: str | None
     after: str | None
-    lines: tuple[Line, ...] = ()
+    lines: tuple[DiffLine, ...] = ()
     """For long text: a diff, to be shown instead of the two."""
 
     @property
@@ -38,7 +38,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Statement:
+class StatementPreview:
     text: str
     """As written, but for the white space between its tokens."""
     summary: str
@@ -46,7 +46,7 @@ class Statement:
 
 
 @dataclass(frozen=True)
-class Mail:
+class MailPreview:
     recipients: tuple[tuple[str, tuple[str, ...]], ...]
     """Each header, like `Cc`, with its addresses."""
     subject: str
@@ -68,17 +68,17 @@ class Mail:
 
 
 @dataclass(frozen=True)
-class Depiction:
+class RenderedPreview:
     """What a call will change. It is shown beside the exact params, never instead of them."""
 
     summary: str = ""
-    changes: tuple[Change, ...] = ()
-    statements: tuple[Statement, ...] = ()
-    mail: Mail | None = None
+    changes: tuple[FieldChange, ...] = ()
+    statements: tuple[StatementPreview, ...] = ()
+    mail: MailPreview | None = None
     is_partial: bool = False
     """Some of it could not be made."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
         found = dict.fromkeys(each for said in self.statements for each in said.warnings)
-        return (*found, FAILED) if self.is_partial else tuple(found)
+        return (*found, PREVIEW_FAILED) if self.is_partial else tuple(found)

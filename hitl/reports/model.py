@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, computed_field
 
 
-class Tally(BaseModel, frozen=True):
+class CallCounts(BaseModel, frozen=True):
     """Each call counts once, however many edits and votes it had."""
 
     calls: int
@@ -39,18 +39,18 @@ class Tally(BaseModel, frozen=True):
         }
 
 
-class ToolTally(Tally, frozen=True):
+class ToolCounts(CallCounts, frozen=True):
     tool: str
 
 
-class Day(BaseModel, frozen=True):
+class DayCounts(BaseModel, frozen=True):
     day: date
     judged: int
     fired: int
     shadowed: int
 
 
-class Approver(BaseModel, frozen=True):
+class ApproverCounts(BaseModel, frozen=True):
     approver: str
     votes: int
     share: float
@@ -59,7 +59,7 @@ class Approver(BaseModel, frozen=True):
     edited: int
 
 
-class Reason(BaseModel, frozen=True):
+class RejectionCount(BaseModel, frozen=True):
     reason: str | None
     missing: Literal["not_given", "sensitive"] | None
     count: int
@@ -85,11 +85,11 @@ class Report(BaseModel, frozen=True):
     until: datetime
     timezone: str
     """Of `days`."""
-    totals: Tally
-    tools: list[ToolTally]
+    totals: CallCounts
+    tools: list[ToolCounts]
     tools_left_out: int
-    days: list[Day]
-    approvers: list[Approver]
-    rejection_reasons: list[Reason]
+    days: list[DayCounts]
+    approvers: list[ApproverCounts]
+    rejection_reasons: list[RejectionCount]
     shadow_rules: list[ShadowRule]
     rubber_stamps: list[RubberStamp]

@@ -1,12 +1,20 @@
 """The report's SQL. Each query starts from the period's calls, and finds the rest by key.
 
 `OFFSET 0` keeps a lookup from being planned as a scan of all history.
+
+JOINED: Reads one tenant's report for one period.
 """
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from typing import Any
 
 import sqlalchemy as sa
 
-from hitl.echoes import MAY_BE_A_CARD_NUMBER
-from hitl.masks import CARD_NUMBERS
+from hitl.errors import InvalidInput
+from hitl.masks import CARD_NUMBER_SQL_PATTERN, CARD_NUMBERS
+from hitl.reports.model import Report
+from hitl.store.transaction import Tx
 from hitl.text import to_json
 
 # Not what shadow mode let through: a policy put in shadow by mistake must look as quiet as it is.
@@ -121,7 +129,7 @@ REASONS = _over_period(r"""
 ), shown AS (SELECT CASE WHEN missing IS NULL THEN words END AS words, missing FROM given)
 SELECT min(words COLLATE "C") AS reason, missing, count(*) AS count
 FROM shown GROUP BY lower(words), missing ORDER BY count DESC, reason, missing LIMIT :most
-""").bindparams(only_cards=to_json([CARD_NUMBERS]), card_number=MAY_BE_A_CARD_NUMBER)
+""").bindparams(only_cards=to_json([CARD_NUMBERS]), card_number=CARD_NUMBER_SQL_PATTERN)
 
 SHADOW_RULES = _over_period("""
 SELECT rule, count(*) AS matched FROM made, unnest(shadowed) rule
@@ -151,3 +159,64 @@ SELECT tenant FROM known, LATERAL (
     ORDER BY created_at OFFSET :least - 1 LIMIT 1
 ) enough ORDER BY tenant
 """)
+
+
+LONGEST_PERIOD = timedelta(days=366)
+MOST_TOOLS = 100
+MOST_REASONS = 10
+# A rule is a rubber stamp if, of so many requests, this share was approved unedited so quickly.
+STAMP_REQUESTS, STAMP_PERCENT, STAMP_SECONDS = 20, 95, 30
+
+
+def build_report(
+    tx: Tx,
+    tenant: str,
+    since: datetime,
+    until: datetime,
+    *,
+    choices: Sequence[str],
+    zone: tzinfo = UTC,
+) -> Report:
+    """`tx` should be a snapshot. `choices` are the policy's rejection reasons."""
+    if since >= until:
+        raise InvalidInput("The period must start before it ends.")
+    if until - since > LONGEST_PERIOD:
+        raise InvalidInput(f"A report covers at most {LONGEST_PERIOD.days} days. Ask for fewer.")
+    period = {"tenant": tenant, "since": since, "until": until}
+
+    def rows(query: sa.TextClause, **more: Any) -> list[dict[str, Any]]:
+        return [dict(row) for row in tx.execute(query, period | more).mappings()]
+
+    disable_jit(tx)
+    totals, *tools = rows(TALLIES, most=MOST_TOOLS)
+    first, last = (each.astimezone(zone).date() for each in (since, until - timedelta.resolution))
+    dates = [first + timedelta(days=n) for n in range((last - first).days + 1)]
+    midnights = [datetime.combine(each, time(), zone) for each in dates]
+    counted = {row["number"]: row for row in rows(DAYS, midnights=midnights)}
+    nothing = {"judged": 0, "fired": 0, "shadowed": 0}
+    stamp = {"least": STAMP_REQUESTS, "percent": STAMP_PERCENT, "quick": STAMP_SECONDS}
+    return Report.model_validate(
+        period
+        | {
+            "timezone": str(zone),
+            "totals": totals,
+            "tools": tools,
+            "tools_left_out": totals["tools"] - len(tools),
+            "days": [{"day": day, **counted.get(n, nothing)} for n, day in enumerate(dates)],
+            "approvers": rows(APPROVERS),
+            "rejection_reasons": rows(REASONS, choices=list(choices), most=MOST_REASONS),
+            "shadow_rules": rows(SHADOW_RULES),
+            "rubber_stamps": rows(RUBBER_STAMPS, **stamp),
+        }
+    )
+
+
+def active_tenants(tx: Tx, since: datetime, until: datetime, *, least: int = 1) -> list[str]:
+    """Those that made at least so many calls."""
+    bound = {"since": since, "until": until, "least": least}
+    return list(tx.execute(TENANTS, bound).scalars())
+
+
+def disable_jit(tx: Tx) -> None:
+    """PostgreSQL would take longer to compile these queries than to run them."""
+    tx.execute(sa.text("SET LOCAL jit = off"))

@@ -19,9 +19,9 @@ from redis import Redis, RedisError, ResponseError
 
 from hitl.errors import BrokerUnavailable, ConfigError
 from hitl.jobs import LANES, Kind, Lane, Queue
-from hitl.store.commits import KEPT, Commit, Evidence
-from hitl.store.tx import Ring
-from hitl.telemetry import log
+from hitl.logs import log
+from hitl.store.commit_log import MAX_COMMITS, Commit, KnownCommits
+from hitl.store.transaction import JobMessage
 
 TASK = "hitl.run_job"
 
@@ -83,7 +83,7 @@ class Broker:
         self._resting_until = 0.0
         self._plain: Redis | None = None
 
-    def ring(self, rings: list[Ring]) -> None:
+    def publish(self, rings: list[JobMessage]) -> None:
         """After a failure it rests, so that a frozen Redis slows few requests."""
         if time.monotonic() < self._resting_until:
             return
@@ -146,14 +146,14 @@ class Broker:
         name = _commit_list(installation)
         entries = [f"{each.salt} {each.after_seq} {each.at.isoformat()}" for each in commits]
         with self._client() as client:
-            if client.rpush(name, *entries) > 2 * KEPT:
-                client.ltrim(name, -KEPT, -1)
+            if client.rpush(name, *entries) > 2 * MAX_COMMITS:
+                client.ltrim(name, -MAX_COMMITS, -1)
 
-    def read_commits(self, installation: uuid.UUID) -> Evidence:
+    def read_commits(self, installation: uuid.UUID) -> KnownCommits:
         name = _commit_list(installation)
         with self._client() as client:
             questions = client.pipeline(transaction=False)
-            questions.lrange(name, -KEPT, -1)
+            questions.lrange(name, -MAX_COMMITS, -1)
             questions.set(f"{name}:id", str(uuid.uuid4()), nx=True).get(f"{name}:id").info("server")
             entries, _, list_id, server = questions.execute(raise_on_error=False)
             if isinstance(entries, Exception):
@@ -164,8 +164,8 @@ class Broker:
         ]
         # A flush changes the list's id, and a restart or a failover of Redis changes its run id.
         if isinstance(list_id, bytes) and isinstance(server, dict) and "run_id" in server:
-            return Evidence(commits, log_id=f"{list_id.decode()}/{server['run_id']}")
-        return Evidence(commits)
+            return KnownCommits(commits, log_id=f"{list_id.decode()}/{server['run_id']}")
+        return KnownCommits(commits)
 
     def audit_key(self) -> str | None:
         """Returns the public key that beat last sealed the audit trail with, if Redis has it."""

@@ -8,20 +8,19 @@ import sqlalchemy as sa
 from structlog.contextvars import clear_contextvars
 
 from hitl import jobs
-from hitl.approvals import clicks
-from hitl.calls import external
-from hitl.calls import records as calls
 from hitl.channels.email import outbox
-from hitl.engine import Engine, batching
-from hitl.engine.external import revoke_if_lapsed
-from hitl.engine.finish import abandon_if_overdue
+from hitl.engine import Engine
+from hitl.engine.execution.claim import revoke_if_lapsed
+from hitl.engine.execution.finish import abandon_if_overdue
+from hitl.engine.workflows import batches
 from hitl.errors import DatabaseUnavailable
-from hitl.identity import allowances, links, sessions
-from hitl.reports import firing, weekly
+from hitl.identity import rate_limits, review_links, sessions
+from hitl.logs import log
+from hitl.maintenance import heartbeats, rotations
+from hitl.records import calls, clicks, external_calls
+from hitl.reports import rate_alarm, weekly_summary
 from hitl.store.tables import WorkflowRow
-from hitl.store.tx import Tx
-from hitl.telemetry import log
-from hitl.upkeep import heartbeats, rotations
+from hitl.store.transaction import Tx
 
 BATCH = 1000
 """The sweep fills no list in Redis beyond this."""
@@ -63,38 +62,40 @@ def sweep(engine: Engine, depths: Mapping[jobs.Lane, int], *, end_calls: bool = 
         _end_overdue_calls(engine)
     with engine.database.transaction() as tx:
         rotations.schedule(tx, engine.policies)
-        batching.schedule(tx)
+        batches.schedule(tx)
         rung: Counter[tuple[jobs.Queue, int]] = Counter()
         overdue = jobs.overdue_kinds(tx)
-        crowds = jobs.crowding(tx) if overdue else {}
+        crowds = jobs.busy_tenants(tx) if overdue else {}
         for lane, depth in depths.items():
             shared_list = lane.kind.queue, lane.priority
             if lane.kind in overdue and (room := BATCH - depth - rung[shared_list]) > 0:
-                rung[shared_list] += jobs.ring_overdue(tx, lane, crowds.get(lane.kind, []), room)
+                rung[shared_list] += jobs.publish_overdue(tx, lane, crowds.get(lane.kind, []), room)
         return rung.total()
 
 
 def start_reports(engine: Engine) -> None:
     with engine.database.transaction() as tx:
-        firing.schedule(tx)
-        weekly.schedule(tx, engine.policies)
+        rate_alarm.schedule(tx)
+        weekly_summary.schedule(tx, engine.policies)
 
 
-def tidy(engine: Engine) -> None:
+def delete_expired_rows(engine: Engine) -> None:
     with engine.database.transaction() as tx:
-        clicks.forget_old(tx)
-        heartbeats.forget_dead(tx)
-        sessions.forget_old(tx)
-        links.forget_old(tx)
-        allowances.forget_old(tx)
-        outbox.forget_old(tx)
+        clicks.delete_old(tx)
+        heartbeats.delete_stale(tx)
+        sessions.delete_expired(tx)
+        review_links.delete_expired(tx)
+        rate_limits.delete_expired(tx)
+        outbox.delete_old(tx)
 
 
 def _end_overdue_calls(engine: Engine) -> None:
     """Done here, not in a job: the worker that was lost may have been the only one."""
     with engine.database.transaction() as tx:
         overdue = [(abandon_if_overdue, call) for call in calls.overdue(tx, engine.grace, BATCH)]
-        lapsed = [(revoke_if_lapsed, call) for call in external.lapsed(tx, _LAPSES)]
+        lapsed = [
+            (revoke_if_lapsed, call) for call in external_calls.past_start_deadline(tx, _LAPSES)
+        ]
         free = _not_locked(tx, {call.workflow_key for _, call in overdue + lapsed})
     failed_waits = 0
     for end, call in overdue + lapsed:

@@ -11,25 +11,27 @@ import sqlalchemy as sa
 from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from hitl import jobs, tracing
-from hitl.app import Part
-from hitl.audit.copies import Copy
+from hitl.app import ToolPart
+from hitl.audit.copies import CopyStorage
 from hitl.channels import Channel
-from hitl.engine import Engine, failed_jobs, preview, reconcile, timers
-from hitl.engine.finish import finish, report_forgotten
-from hitl.engine.launch import Check, launch, launch_checked
-from hitl.engine.outcomes import Outcome, Returned
-from hitl.engine.runs import Run
-from hitl.engine.spread_masks import spread_masks
+from hitl.engine import Engine, failed_jobs
+from hitl.engine.admission import previews
+from hitl.engine.execution import reconcile
+from hitl.engine.execution.finish import finish, report_forgotten
+from hitl.engine.execution.start import PreviewCheck, start_after_preview, start_next_call
+from hitl.engine.outcomes import Outcome, Returned, Run
+from hitl.engine.reviews import timers
+from hitl.engine.workflows.share_secrets import share_secrets
 from hitl.errors import DatabaseUnavailable, HitlError, NotFound
 from hitl.jobs import Kind
-from hitl.loop import Batches, Model, ask_model, batches
-from hitl.reports import firing, weekly
-from hitl.runtime.execution import Runner
-from hitl.runtime.keeping import Leases
+from hitl.logs import log
+from hitl.loop import BatchesClient, ModelClient, ask_model, batches
+from hitl.maintenance import copy_audit, rotations
+from hitl.reports import rate_alarm, weekly_summary
+from hitl.runtime.lease_renewal import LeaseRenewer
+from hitl.runtime.tool_runner import Runner
 from hitl.store.tables import JobRow
-from hitl.telemetry import log
-from hitl.text import cut
-from hitl.upkeep import copying, rotations
+from hitl.text import truncate
 
 # An error that is not known to be an outage may still pass, as when a provider revokes writes.
 _RETRY_REFUSED_RESULT_SECONDS = 300
@@ -45,13 +47,13 @@ class Worker:
     """A process need only bring the parts that its queue uses."""
 
     engine: Engine
-    leases: Leases
-    model: Model | None = None
-    batches: Batches | None = None
+    leases: LeaseRenewer
+    model: ModelClient | None = None
+    batches: BatchesClient | None = None
     """Without it, a batch agent's turns go to `model` like any other's."""
     runner: Runner | None = None
     channel: Channel | None = None
-    audit_copy: Copy | None = None
+    audit_copy: CopyStorage | None = None
     is_stopping: Callable[[], bool] = lambda: False
     note_progress: Callable[[float], None] = lambda extra_seconds: None
     """Says that the job has not stalled, and how much longer than usual its next step may take."""
@@ -108,24 +110,24 @@ class Worker:
                 assert self.batches
                 batches.poll(self.engine, self.batches, job)
             case Kind.RECONCILE:
-                if run := reconcile.begin(self.engine, job):
-                    reconcile.conclude(self.engine, job, self._execute(run))
+                if run := reconcile.start_hook(self.engine, job):
+                    reconcile.finish_hook(self.engine, job, self._execute(run))
             case Kind.PREVIEW:
-                if run := preview.begin(self.engine, job):
-                    preview.conclude(self.engine, job, self._execute(run))
+                if run := previews.start_hook(self.engine, job):
+                    previews.finish_hook(self.engine, job, self._execute(run))
             case Kind.TIMER:
                 timers.fire(self.engine, job)
             case Kind.SPREAD_MASKS:
-                spread_masks(self.engine, job)
+                share_secrets(self.engine, job)
             case Kind.ROTATION:
                 rotations.refresh(self.engine, job)
             case Kind.COPY_SEALS:
-                copying.copy_seals(self.engine.database, self.audit_copy, job)
+                copy_audit.copy_seals(self.engine.database, self.audit_copy, job)
             case Kind.FIRING:
-                firing.check(self.engine, job)
+                rate_alarm.check(self.engine, job)
             case Kind.SUMMARY:
                 assert self.channel
-                weekly.write(self.engine, job)
+                weekly_summary.write_summary(self.engine, job)
                 self.channel(job)
             case _:
                 assert self.channel
@@ -133,7 +135,7 @@ class Worker:
 
     def _run_call(self, job_id: int) -> None:
         try:
-            run = launch(self.engine, job_id)
+            run = start_next_call(self.engine, job_id)
         except Exception as error:
             # If `STARTED` was committed after all, so was the claim, and this one finds nothing.
             if job := self._claim(job_id, Kind.RUN_CALL):
@@ -141,7 +143,7 @@ class Worker:
             else:
                 log.warning("call.not_launched", error=_describe(error))
             return
-        while isinstance(run, Check):
+        while isinstance(run, PreviewCheck):
             run = self._check(run, self._execute(run.run))
         if run:
             self._report(run, self._execute(run))
@@ -149,20 +151,22 @@ class Worker:
     def _execute(self, run: Run) -> Outcome:
         assert self.runner
         self.note_progress(run.timeout)
-        verb = "execute_tool" if run.part is Part.TOOL else run.part.name.lower()
+        verb = "execute_tool" if run.part is ToolPart.TOOL else run.part.name.lower()
         about = {"gen_ai.tool.name": run.tool, "hitl.call_id": run.context.call_id}
-        with tracing.step(f"{verb} {run.tool}", {**about, "hitl.attempt": run.attempt}) as step:
+        with tracing.child_span(
+            f"{verb} {run.tool}", {**about, "hitl.attempt": run.attempt}
+        ) as step:
             outcome = self.runner(replace(run, traceparent=step.traceparent))
             step.error = None if isinstance(outcome, Returned) else type(outcome).__name__
             return outcome
 
-    def _check(self, check: Check, outcome: Outcome) -> Run | Check | None:
+    def _check(self, check: PreviewCheck, outcome: Outcome) -> Run | PreviewCheck | None:
         try:
             if self.is_stopping():  # The grace period allows for one run, and the hook has had it.
                 with self.engine.database.transaction() as tx:
                     jobs.release(tx, check.job, timedelta(0))
                 return None
-            return launch_checked(self.engine, check, outcome)
+            return start_after_preview(self.engine, check, outcome)
         except jobs.LeaseLost:
             raise
         except Exception as error:
@@ -193,14 +197,14 @@ class Worker:
             time.sleep(_TRY_EVERY_SECONDS)
 
     def _try_later(self, job: JobRow, error: Exception) -> None:
-        if isinstance(error, jobs.Postponed):
+        if isinstance(error, jobs.RetryLater):
             self._postpone(job, error)
         elif isinstance(error, DatabaseUnavailable):  # That is no fault of the job's.
-            self._postpone(job, jobs.Postponed(str(error)))
+            self._postpone(job, jobs.RetryLater(str(error)))
         else:
             self._count_failure(job, error)
 
-    def _postpone(self, job: JobRow, why: jobs.Postponed) -> None:
+    def _postpone(self, job: JobRow, why: jobs.RetryLater) -> None:
         log.warning("job.postponed", reason=str(why))
         if job.delays >= jobs.MAX_DELAYS:
             failed_jobs.give_up(self.engine, job, str(why))
@@ -217,7 +221,7 @@ class Worker:
             failed_jobs.give_up(self.engine, job, described)
             return
         with self.engine.database.transaction() as tx:
-            jobs.retry_later(tx, job, described)
+            jobs.record_failure(tx, job, described)
 
 
 @contextmanager
@@ -225,7 +229,7 @@ def _working_on(job_id: int, kind: Kind) -> Iterator[None]:
     clear_contextvars()
     bind_contextvars(job=kind.value, job_id=job_id)
     try:
-        with tracing.work(f"job {kind}"):
+        with tracing.root_span(f"job {kind}"):
             yield
     except jobs.LeaseLost:
         log.info("job.withdrawn")
@@ -247,4 +251,4 @@ def _in_turn() -> Iterator[None]:
 
 
 def _describe(error: Exception) -> str:
-    return cut(str(error) if isinstance(error, HitlError) else repr(error), 1000)
+    return truncate(str(error) if isinstance(error, HitlError) else repr(error), 1000)

@@ -1,7 +1,7 @@
 """Bounds what model-written code can touch."""
 
-from hitl.sandbox.box import Sandbox
 from hitl.sandbox.result import SandboxResult
+from hitl.sandbox.runner import Sandbox
 from hitl.sandbox.tools import run_python, run_shell
 
 __all__ = ["Sandbox", "SandboxResult", "run_python", "run_shell"]

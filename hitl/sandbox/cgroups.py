@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from hitl.errors import SandboxError
-from hitl.sandbox.bounds import MB
-from hitl.sandbox.janitor import Janitor
+from hitl.sandbox.cleanup import CleanupProcess
+from hitl.sandbox.config import MB
 from hitl.sandbox.result import Limit
 
 _CONTROLLERS = ("memory", "pids", "cpu")
@@ -21,7 +21,7 @@ _REMEDY = (
 
 class Cgroup:
     def __init__(
-        self, janitor: Janitor, part: str, cpus: float, memory_mb: int, tasks: int
+        self, janitor: CleanupProcess, part: str, cpus: float, memory_mb: int, tasks: int
     ) -> None:
         try:
             parents = _parents()

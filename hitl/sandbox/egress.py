@@ -1,20 +1,97 @@
-"""The one way out of a sandbox: a unix socket, through socat, to a squid of the run's own."""
+"""The proxy's configuration: which requests `allow_hosts` admits.
+
+JOINED: The one way out of a sandbox: a unix socket, through socat, to a squid of the run's own.
+"""
 
 import os
+import re
 import shlex
 import socket
 import subprocess
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from hitl.errors import SandboxError
-from hitl.sandbox import squid
-from hitl.sandbox.bounds import Bounds
 from hitl.sandbox.cgroups import Cgroup
-from hitl.sandbox.hosts import Host
-from hitl.sandbox.janitor import Janitor, hand_over, program, unprivileged
+from hitl.sandbox.cleanup import (
+    CleanupProcess,
+    chown_to_nobody,
+    require_program,
+    unprivileged_prefix,
+)
+from hitl.sandbox.config import Address, AllowedHost, SandboxConfig
+
+Network = IPv4Network | IPv6Network
+
+HOSTS_FILE = "/etc/hosts"
+# What is not the public internet, and the IPv6 ranges that are gateways into IPv4.
+_INTERNAL = """
+    0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24
+    192.168.0.0/16 198.18.0.0/15 168.63.129.16/32 224.0.0.0/3
+    ::/128 ::1/128 64:ff9b::/96 64:ff9b:1::/48 2001::/32 2002::/16 fc00::/7 fe80::/9 ff00::/8
+"""
+_SETTINGS = """
+visible_hostname sandbox
+pid_filename none
+netdb_filename none
+pinger_enable off
+cache deny all
+cache_mem 0
+max_filedescriptors 1024
+via off
+forwarded_for delete
+httpd_suppress_version_string on
+cache_log /dev/null
+logformat verdicts %Ss %>rd:%>rP
+access_log stdio:/dev/stdout logformat=verdicts buffer-size=0KB
+"""
+
+
+def squid_config(port: int, hosts: list[AllowedHost]) -> str:
+    lines = [_SETTINGS, f"http_port 127.0.0.1:{port}", f"hosts_file {HOSTS_FILE}"]
+    places = [(host, each) for host in hosts for each in host.ports]
+    for number, (host, each) in enumerate(places):
+        listed = [other.address for other in hosts if other.address and each in other.ports]
+        lines += _rules(number, host, each, listed)
+    return "\n".join([*lines, "http_access deny all", ""])
+
+
+def internal_networks(but: Iterable[Address] = ()) -> list[Network]:
+    networks = [ip_network(each) for each in _INTERNAL.split()]
+    for address in but:
+        networks = [
+            part
+            for network in networks
+            for part in (
+                network.address_exclude(ip_network(address))  # type: ignore[arg-type]
+                if address in network
+                else [network]
+            )
+        ]
+    return networks
+
+
+def _rules(number: int, host: AllowedHost, port: int, listed: list[Address]) -> Iterator[str]:
+    """Only a name that is allowed is ever looked up (hence -n), or DNS would be a way out."""
+    place = f"host{number} port{number}"
+    yield f"acl port{number} port {port}"
+    if host.address:
+        yield f"acl host{number} dst -n {host.address}"
+    else:
+        pattern = re.sub(r"^\*", ".+", host.name.replace(".", "[.]"))
+        yield f"acl host{number} dstdom_regex -n -i ^{pattern}$"
+    if not host.address and host.name != "localhost":
+        # Denying the rest, not allowing the listed: a name may have one address of each kind.
+        yield from (
+            f"acl internal{number} dst {network}" for network in internal_networks(but=listed)
+        )
+        yield f"http_access deny {place} internal{number}"
+    yield f"http_access allow {place}"
+
 
 _MOST_REFUSALS = 100
 _MOST_CONNECTIONS = 64
@@ -22,10 +99,10 @@ _LAST_WORD_SECONDS = 2
 _MEMORY_MB = 128
 
 
-class Proxy:
-    def __init__(self, janitor: Janitor, bounds: Bounds) -> None:
+class EgressProxy:
+    def __init__(self, janitor: CleanupProcess, bounds: SandboxConfig) -> None:
         self._janitor = janitor
-        self._confined = unprivileged()
+        self._confined = unprivileged_prefix()
         if not bounds.has_engine:
             cgroup = Cgroup(janitor, "proxy", bounds.cpus, _MEMORY_MB, 2 * _MOST_CONNECTIONS)
             self._confined = [*cgroup.entering(), *self._confined]
@@ -49,16 +126,16 @@ class Proxy:
             self._heard_all.wait(_LAST_WORD_SECONDS)
         return tuple(self._refused)
 
-    def _start_squid(self, hosts: list[Host]) -> bool:
+    def _start_squid(self, hosts: list[AllowedHost]) -> bool:
         name, self._port = self._janitor.name, _free_port()
         self._settled.clear()
         config = self._janitor.folder / "squid.conf"
-        config.write_text(squid.configuration(self._port, hosts))
-        hand_over(config)
-        command = [program("squid", "squid"), "-N", "-d1", "-n", name, "-f", str(config)]
+        config.write_text(squid_config(self._port, hosts))
+        chown_to_nobody(config)
+        command = [require_program("squid", "squid"), "-N", "-d1", "-n", name, "-f", str(config)]
         self._janitor.afterwards(f"rm -f {shlex.quote(f'/dev/shm/{name}-')}*")
         log, its_end = os.pipe()
-        hand_over(its_end)  # It opens /dev/stdout anew.
+        chown_to_nobody(its_end)  # It opens /dev/stdout anew.
         threading.Thread(target=self._follow, args=[log], daemon=True).start()
         try:
             self._janitor.start([*self._confined, *command], stdout=its_end, stderr=its_end)
@@ -71,11 +148,16 @@ class Proxy:
     def _start_socat(self) -> None:
         self.folder.mkdir()
         self.folder.chmod(0o755)
-        hand_over(self.folder)
+        chown_to_nobody(self.folder)
         door = self.folder / "socket"
         listen = f"UNIX-LISTEN:{door},fork,mode=666,backlog=128,max-children={_MOST_CONNECTIONS}"
         self._janitor.start(
-            [*self._confined, program("socat", "socat"), listen, f"TCP:127.0.0.1:{self._port}"],
+            [
+                *self._confined,
+                require_program("socat", "socat"),
+                listen,
+                f"TCP:127.0.0.1:{self._port}",
+            ],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )

@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 from typing import Self
 
 
-class Word(StrEnum):
+class CaseInsensitiveEnum(StrEnum):
     @staticmethod
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
         return name
@@ -14,7 +14,7 @@ class Word(StrEnum):
         return cls.__members__.get(value.strip().upper()) if isinstance(value, str) else None
 
 
-class RiskTier(Word):
+class RiskTier(CaseInsensitiveEnum):
     LOW = auto()
     MEDIUM = auto()
     HIGH = auto()
@@ -25,7 +25,7 @@ class RiskTier(Word):
         return list(RiskTier).index(self)
 
 
-class WorkflowStatus(Word):
+class WorkflowStatus(CaseInsensitiveEnum):
     RUNNING = auto()
     PAUSED_FOR_APPROVAL = auto()
     PAUSED_FOR_RESOLUTION = auto()
@@ -34,7 +34,7 @@ class WorkflowStatus(Word):
     CANCELLED = auto()
 
 
-class ApprovalStatus(Word):
+class ApprovalStatus(CaseInsensitiveEnum):
     PENDING = auto()
     APPROVED = auto()
     REJECTED = auto()
@@ -43,7 +43,7 @@ class ApprovalStatus(Word):
     SUPERSEDED = auto()
 
 
-class CallStatus(Word):
+class CallStatus(CaseInsensitiveEnum):
     WAITING = auto()
     READY = auto()
     STARTED = auto()
@@ -56,7 +56,7 @@ class CallStatus(Word):
 NOT_STARTED = (CallStatus.WAITING, CallStatus.READY)
 
 
-class ReasonCode(Word):
+class ReasonCode(CaseInsensitiveEnum):
     """Why a call was skipped."""
 
     REJECTED = auto()
@@ -68,13 +68,13 @@ class ReasonCode(Word):
     INVALID = auto()
 
 
-class Vote(Word):
+class Vote(CaseInsensitiveEnum):
     APPROVED = auto()
     REJECTED = auto()
     EDITED = auto()
 
 
-class Finding(Word):
+class Finding(CaseInsensitiveEnum):
     """What a reviewer says of an unknown outcome."""
 
     SUCCEEDED = auto()
@@ -82,7 +82,7 @@ class Finding(Word):
     RETRY = auto()
 
 
-class Ending(Word):
+class Ending(CaseInsensitiveEnum):
     """What a caller reports of an attempt that it claimed."""
 
     SUCCEEDED = auto()
@@ -90,13 +90,13 @@ class Ending(Word):
     UNKNOWN = auto()
 
 
-class Role(Word):
+class Role(CaseInsensitiveEnum):
     AGENT = auto()
     REVIEWER = auto()
     ADMIN = auto()
 
 
-class Via(Word):
+class Via(CaseInsensitiveEnum):
     """How an actor reached us."""
 
     API = auto()

@@ -16,9 +16,9 @@ from pydantic_core import PydanticCustomError
 
 from hitl import limits
 from hitl.errors import InvalidInput
-from hitl.people import parse_address
+from hitl.people import normalize_address, parse_address
 from hitl.schemas.enums import Ending, Finding, RiskTier, Vote
-from hitl.text import person, sendable_json, to_json, too_deep
+from hitl.text import is_too_deep, json_safe, to_json
 
 ID_PATTERN = rf"^[A-Za-z0-9][A-Za-z0-9_.:@-]{{0,{limits.ID_CHARS - 1}}}$"
 
@@ -74,8 +74,10 @@ def _at_most(size: int) -> AfterValidator:
 
 
 Id = Annotated[str, Field(json_schema_extra={"pattern": ID_PATTERN}), AfterValidator(_an_id)]
-Name = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS), AfterValidator(_a_name)]
-Target = Annotated[
+PrintableName = Annotated[
+    str, Field(min_length=1, max_length=limits.ID_CHARS), AfterValidator(_a_name)
+]
+TargetName = Annotated[
     str, Field(min_length=1, max_length=limits.TARGET_CHARS), AfterValidator(_a_name)
 ]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -89,11 +91,11 @@ MessagesSeen = Annotated[
         "arrived, an answer that would let the call run is refused with a 409.",
     ),
 ]
-Message = Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
-Person = Annotated[str, Field(max_length=320), AfterValidator(person)]
+MessageText = Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
+Person = Annotated[str, Field(max_length=320), AfterValidator(normalize_address)]
 Requester = Annotated[str, Field(max_length=320), AfterValidator(_an_address)]
 Metadata = Annotated[dict[str, Any], _at_most(limits.METADATA_BYTES)]
-Reason = Annotated[str, Field(max_length=limits.REASON_CHARS), AfterValidator(str.strip)]
+ReasonText = Annotated[str, Field(max_length=limits.REASON_CHARS), AfterValidator(str.strip)]
 
 
 class RequestHeaders(BaseModel):
@@ -101,7 +103,7 @@ class RequestHeaders(BaseModel):
 
     model_config = ConfigDict(validate_by_name=True)
 
-    idempotency_key: Annotated[Name, AfterValidator(_ascii)] | None = Field(
+    idempotency_key: Annotated[PrintableName, AfterValidator(_ascii)] | None = Field(
         None,
         alias="Idempotency-Key",
         description="This header makes the request safe to repeat. A repeat with the same key and "
@@ -117,16 +119,16 @@ class Request(BaseModel):
     def _made_sendable(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             raise _refuse("Must be a JSON object")
-        if any(too_deep(value) for value in body.values()):
+        if any(is_too_deep(value) for value in body.values()):
             raise _refuse(f"Must be nested at most {limits.JSON_DEPTH} levels deep")
-        return sendable_json(body)
+        return json_safe(body)
 
     @classmethod
     def parse(cls, body: Any) -> Self:
         try:
             return cls.model_validate(body)
         except ValidationError as error:
-            problems = problems_of(error, whole="body")
+            problems = validation_problems(error, whole="body")
             raise InvalidInput(
                 " ".join(f"{path}: {why}." for path, why in problems.items())
             ) from None
@@ -134,7 +136,7 @@ class Request(BaseModel):
 
 class StartRequest(Request):
     agent: Id = Field(description="The name of one of the app's agents.")
-    input: Message = Field(description="The user's first message.")
+    input: MessageText = Field(description="The user's first message.")
     workflow_id: Id | None = Field(
         None,
         description="Your own id for the workflow. A repeat with the same id and body starts "
@@ -151,20 +153,22 @@ class StartRequest(Request):
 
 
 class MessageRequest(Request):
-    input: Message = Field(description="The user's message.")
+    input: MessageText = Field(description="The user's message.")
 
 
 class ForkRequest(Request):
     checkpoint_id: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = Field(
         description="The fork starts with the parent's messages up to this checkpoint."
     )
-    input: Message | None = Field(None, description="A user message to add after the checkpoint.")
+    input: MessageText | None = Field(
+        None, description="A user message to add after the checkpoint."
+    )
     system: str | None = Field(
         None,
         description="A system prompt to use instead of the parent's. Send an empty string for no "
         "prompt.",
     )
-    model: Name | None = Field(None, description="A model to use instead of the parent's.")
+    model: PrintableName | None = Field(None, description="A model to use instead of the parent's.")
     current_tools: bool = Field(
         False,
         strict=True,
@@ -174,7 +178,7 @@ class ForkRequest(Request):
 
 class DecisionRequest(Request):
     decision: Vote = Field(description="The reviewer's answer.")
-    reason: Reason | None = Field(
+    reason: ReasonText | None = Field(
         None,
         description="The audit trail keeps the reason, and the model is told the reason for a "
         "rejection. An approval with `reason_required` cannot be approved or edited without one.",
@@ -212,7 +216,7 @@ class ResolutionRequest(Request):
         "`RETRY` runs the call again, which needs a full quorum again if the call needed "
         "approval."
     )
-    reason: Annotated[Reason, AfterValidator(_not_blank)] = Field(
+    reason: Annotated[ReasonText, AfterValidator(_not_blank)] = Field(
         description="How the reviewer knows what happened."
     )
     result: Any = Field(None, description="With `SUCCEEDED`, the result to give the model.")
@@ -241,11 +245,11 @@ class ActionRequest(Request):
         "gets its own workflow instead of a 403. The id gets a suffix, except for the caller "
         "`default`.",
     )
-    tool: Name = Field(description="The tool's name.")
+    tool: PrintableName = Field(description="The tool's name.")
     params: Annotated[dict[str, Any], _at_most(limits.PARAMS_BYTES)] = Field(
         description="The call's params. hitl does not convert them or fill in defaults."
     )
-    target: Target | None = Field(
+    target: TargetName | None = Field(
         None,
         description="What the call acts on, such as `staging`. Reviewers see it, and the claim "
         "must give the same target.",
@@ -259,7 +263,7 @@ class ActionRequest(Request):
         None,
         description="This can raise the tier that the policy gives the tool, but cannot lower it.",
     )
-    tool_use_id: Name | None = Field(
+    tool_use_id: PrintableName | None = Field(
         None,
         description="Your id for the call. Within a workflow, the same id always means the same "
         "call.",
@@ -293,10 +297,10 @@ class ActionRequest(Request):
     state: Any = Field(
         None, description="Any data of your own. hitl stores it, and returns it with the claim."
     )
-    sensitive: list[Name] = Field(
+    sensitive: list[PrintableName] = Field(
         default_factory=list, description="The names of the params to mask."
     )
-    sensitive_result: list[Name] | StrictBool = Field(
+    sensitive_result: list[PrintableName] | StrictBool = Field(
         False, description="The keys of the result to mask, or true to mask the whole result."
     )
     params_schema: Annotated[dict[str, Any], _at_most(limits.SCHEMA_BYTES)] | None = Field(
@@ -314,7 +318,7 @@ class ClaimRequest(Request):
         strict=True,
         description="How many seconds the call may take to run.",
     )
-    target: Target | None = Field(
+    target: TargetName | None = Field(
         None, description="This must equal the action request's `target`."
     )
     target_digest: Sha256 | None = Field(
@@ -331,7 +335,7 @@ class ResultRequest(Request):
     result: Any = Field(None, description="What the tool returned, or what went wrong.")
 
 
-def problems_of(error: ValidationError, *, whole: str) -> dict[str, str]:
+def validation_problems(error: ValidationError, *, whole: str) -> dict[str, str]:
     """What is wrong at each dotted path. The values stay out: they may be large or private."""
     return {
         ".".join(map(str, problem["loc"]))[:200] or whole: problem["msg"]

@@ -13,16 +13,21 @@ import sqlalchemy as sa
 from psycopg2.extensions import parse_dsn
 
 from hitl.errors import ConfigError, DatabaseUnavailable
-from hitl.store import deadlines
-from hitl.store.commits import SERVER_COLUMNS, CommitLog, Evidence, Server, SharedLog
-from hitl.store.compiled import Statement
+from hitl.store import timeouts
+from hitl.store.commit_log import (
+    SERVER_COLUMNS,
+    CommitLog,
+    KnownCommits,
+    ServerState,
+    SharedCommitLog,
+)
+from hitl.store.pipeline import TIMEOUTS, PipelinedConnection, SqlStatement
 from hitl.store.tables import NOW
-from hitl.store.tx import Ring, Tx
-from hitl.store.wire import TIMEOUTS, Wire
+from hitl.store.transaction import JobMessage, Tx
 
-Doorbell = Callable[[list[Ring]], None]
+Publisher = Callable[[list[JobMessage]], None]
 """Tells workers the ids and kinds of due jobs. It may fail, silently and quickly."""
-RestoreCheck = Callable[[Tx, Evidence], bool]
+RestoreCheck = Callable[[Tx, KnownCommits], bool]
 """Looks for signs that the database was restored. It returns whether it has written anything."""
 
 DEFAULT_LEASE = timedelta(seconds=30)
@@ -63,14 +68,14 @@ class Database:
         *,
         lease: timedelta = DEFAULT_LEASE,
         sweep: timedelta = timedelta(seconds=5),
-        doorbell: Doorbell | None = None,
-        shared_log: SharedLog | None = None,
+        publisher: Publisher | None = None,
+        shared_log: SharedCommitLog | None = None,
         connections: int = 10,
         allow_read_only: bool = False,
     ) -> None:
         """With `allow_read_only`, a transaction on a replica fails only once it writes."""
         self.engine = sa.create_engine(
-            _choosing_the_primary(for_psycopg2(url)),
+            _choosing_the_primary(psycopg2_url(url)),
             pool_size=connections,
             max_overflow=0,
             pool_timeout=_POOL_TIMEOUT_SECONDS,
@@ -84,7 +89,7 @@ class Database:
         """Is run before the first `transaction()` on each connection. An `Engine` sets it."""
         self._commits = CommitLog(shared_log)
         self._allow_read_only = allow_read_only
-        self._doorbell = doorbell
+        self._publisher = publisher
         # The sweep must notice a lost job within one lease.
         self._ring_after = max(lease - sweep, lease / 2)
         # A frozen process loses its locks before it loses its lease.
@@ -93,7 +98,7 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[Tx]:
         """Commits, then rings for the jobs that fell due."""
-        checked: tuple[str, Evidence] | None = None
+        checked: tuple[str, KnownCommits] | None = None
         while True:
             seen = self._commits.newest_seen
             with self._begun("BEGIN", writable=not self._allow_read_only) as (tx, server):
@@ -106,13 +111,13 @@ class Database:
                     yield tx
                     tx.commit()
                     break
-            checked = self._check(self.restore_check, self._commits.evidence(server))
+            checked = self._check(self.restore_check, self._commits.known_commits(server))
         self._committed(tx, server)
 
     @contextmanager
-    def transaction_with_evidence(self) -> Iterator[tuple[Tx, Evidence]]:
+    def transaction_with_known_commits(self) -> Iterator[tuple[Tx, KnownCommits]]:
         """For a caller that checks for a restore itself."""
-        evidence = self.evidence()
+        evidence = self.known_commits()
         with self._begun("BEGIN", writable=True) as (tx, server):
             yield tx, evidence
             tx.commit()
@@ -125,26 +130,26 @@ class Database:
             yield tx
             tx.commit()
 
-    def evidence(self) -> Evidence:
+    def known_commits(self) -> KnownCommits:
         """The recent commits that this process and Redis remember."""
         with self._begun("BEGIN") as (_, server):
             pass
-        return self._commits.evidence(server)
+        return self._commits.known_commits(server)
 
-    def glance(self, query: Statement, **bound: Any) -> Any:
+    def fetch_first(self, query: SqlStatement, **bound: Any) -> Any:
         """The first row of one read that needs no transaction, in one round trip."""
         with self._opened(TIMEOUTS, query, bound) as (_, rows):
             return rows[0] if rows else None
 
-    def ring(self, rings: list[Ring]) -> None:
+    def publish(self, rings: list[JobMessage]) -> None:
         """Tells the workers of jobs that have been committed."""
-        if rings and self._doorbell:
-            self._doorbell(rings)
+        if rings and self._publisher:
+            self._publisher(rings)
 
     def close(self) -> None:
         self.engine.dispose()
 
-    def _check(self, check: RestoreCheck, evidence: Evidence) -> tuple[str, Evidence]:
+    def _check(self, check: RestoreCheck, evidence: KnownCommits) -> tuple[str, KnownCommits]:
         with self._begun("BEGIN", writable=True) as (tx, server):
             if check(tx, evidence):
                 tx.commit()
@@ -152,42 +157,45 @@ class Database:
         self._committed(tx, server)
         return server.instance, evidence
 
-    def _committed(self, tx: Tx, server: Server) -> None:
+    def _committed(self, tx: Tx, server: ServerState) -> None:
         if tx.event_salt:
             self._commits.add(server, tx.event_salt)
-        self.ring(tx.rings)
+        self.publish(tx.to_publish)
 
     @contextmanager
-    def _begun(self, begin: str, *, writable: bool = False) -> Iterator[tuple[Tx, Server]]:
+    def _begun(self, begin: str, *, writable: bool = False) -> Iterator[tuple[Tx, ServerState]]:
         """A transaction that is rolled back unless it has been committed."""
-        limits = {"idle_ms": self._idle_ms, "statement_ms": str(deadlines.statement_timeout_ms())}
+        limits = {"idle_ms": self._idle_ms, "statement_ms": str(timeouts.statement_timeout_ms())}
         with self._opened(begin, _OPENING, limits, writable=writable) as (wire, [opening]):
-            yield Tx(wire, opening[0], self._ring_after), Server(*opening[-len(SERVER_COLUMNS) :])
+            yield (
+                Tx(wire, opening[0], self._ring_after),
+                ServerState(*opening[-len(SERVER_COLUMNS) :]),
+            )
 
     @contextmanager
     def _opened(
-        self, words: str, query: Statement, bound: dict[str, Any], *, writable: bool = False
-    ) -> Iterator[tuple[Wire, list[Any]]]:
+        self, words: str, query: SqlStatement, bound: dict[str, Any], *, writable: bool = False
+    ) -> Iterator[tuple[PipelinedConnection, list[Any]]]:
         """A connection that has answered its first query. `writable` goes with `_OPENING`."""
 
-        def attempt(stack: ExitStack) -> tuple[Wire, list[Any]]:
+        def attempt(stack: ExitStack) -> tuple[PipelinedConnection, list[Any]]:
             connection = stack.enter_context(self.engine.connect())
-            wire = stack.enter_context(closing(Wire(connection, _DIALECT)))
-            wire.say(words)
-            rows = wire.ask(query, bound)
+            wire = stack.enter_context(closing(PipelinedConnection(connection, _DIALECT)))
+            wire.queue_sql(words)
+            rows = wire.fetch(query, bound)
             if writable and rows[0][1] == "on":
                 wire.discard()
                 raise _ReadOnly
             return wire, rows
 
-        with reaching_database(), ExitStack() as stack:
-            with deadlines.shared_deadline(deadlines.SHORT_SECONDS):
+        with translate_outages(), ExitStack() as stack:
+            with timeouts.shared_deadline(timeouts.SHORT_SECONDS):
                 try:
                     opened = attempt(stack)
                 except (sa.exc.DBAPIError, _ReadOnly) as error:
                     # It may have gone bad while it was idle, and nothing has been done yet.
                     is_stale = isinstance(error, _ReadOnly) or error.connection_invalidated
-                    if not is_stale or deadlines.seconds_left() < _POOL_TIMEOUT_SECONDS:
+                    if not is_stale or timeouts.seconds_left() < _POOL_TIMEOUT_SECONDS:
                         raise
                     stack.close()
                     opened = attempt(stack)
@@ -199,7 +207,7 @@ class _ReadOnly(DatabaseUnavailable):
 
 
 @contextmanager
-def reaching_database() -> Iterator[None]:
+def translate_outages() -> Iterator[None]:
     """Raises `DatabaseUnavailable` for each database error that is worth retrying."""
     try:
         yield
@@ -226,7 +234,7 @@ def _is_outage(error: sa.exc.DBAPIError) -> bool:
 
 
 def _connect(dialect: object, record: object, arguments: Any, options: Any) -> Any:
-    return deadlines.connect(*arguments, **options)
+    return timeouts.connect(*arguments, **options)
 
 
 def _choosing_the_primary(url: sa.URL) -> sa.URL:
@@ -249,7 +257,7 @@ def _parse_url(text: str) -> sa.URL:
     return sa.URL.create("postgresql", user, password, database=name, query=parts)
 
 
-def for_psycopg2(text: str) -> sa.URL:
+def psycopg2_url(text: str) -> sa.URL:
     try:
         url = _parse_url(text)
     except (sa.exc.ArgumentError, ValueError, psycopg2.ProgrammingError):

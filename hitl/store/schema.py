@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from psycopg2.errors import InsufficientPrivilege
 
 from hitl.errors import ConfigError
-from hitl.store.database import Database, reaching_database
-from hitl.store.deadlines import SHORT_SECONDS, round_trip_timeout, shared_deadline
+from hitl.store.database import Database, translate_outages
+from hitl.store.timeouts import SHORT_SECONDS, round_trip_timeout, shared_deadline
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -33,7 +33,7 @@ def migrate(database: Database) -> bool:
 
     # Rewriting a large table may take any length of time.
     with (
-        reaching_database(),
+        translate_outages(),
         database.engine.connect() as connection,
         round_trip_timeout(math.inf),
         connection.begin(),
@@ -58,7 +58,7 @@ def migrate(database: Database) -> bool:
 
 def require_current(database: Database) -> None:
     with (
-        reaching_database(),
+        translate_outages(),
         shared_deadline(SHORT_SECONDS),
         database.engine.connect() as connection,
     ):

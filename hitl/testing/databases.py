@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import sqlalchemy as sa
 
 from hitl.store import schema
-from hitl.store.database import Database, reaching_database
+from hitl.store.database import Database, translate_outages
 from hitl.store.ids import new_id
 
 
@@ -37,5 +37,5 @@ class Databases:
         return url.render_as_string(hide_password=False)
 
     def _run(self, statement: str) -> None:
-        with reaching_database(), self._server.engine.connect() as connection:
+        with translate_outages(), self._server.engine.connect() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT").execute(sa.text(statement))

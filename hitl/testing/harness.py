@@ -1,27 +1,45 @@
-"""What the `hitl` fixture gives a test."""
+"""Moves a throwaway database's clock, which is the only clock that the engine reads.
 
+JOINED: Runs jobs in the caller's thread, with no Redis.
+
+JOINED: A model that follows each workflow's script.
+
+JOINED: What the `hitl` fixture gives a test.
+"""
+
+from collections import defaultdict, deque
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
-from hitl import masks
-from hitl.app import Part
+import sqlalchemy as sa
+from pydantic_core import to_jsonable_python
+from structlog.contextvars import get_contextvars
+
+from hitl import masks, views
+from hitl.app import ToolPart
 from hitl.audit import Actor
 from hitl.channels import Channel, LogChannel
-from hitl.engine import Engine, external, lifecycle, views
-from hitl.engine.cancel_call import cancel_call
-from hitl.engine.decide import decide
-from hitl.engine.fork import fork
-from hitl.engine.outcomes import NoResult, Outcome
-from hitl.engine.resolve import resolve
-from hitl.engine.runs import Run
+from hitl.engine import Engine
+from hitl.engine.admission import external
+from hitl.engine.execution.cancel import cancel_call
+from hitl.engine.outcomes import NoResult, Outcome, Run
+from hitl.engine.reviews.decide import decide
+from hitl.engine.reviews.resolve import resolve
+from hitl.engine.workflows import lifecycle
+from hitl.engine.workflows.fork import fork
+from hitl.engine.workflows.model_turn import Usage
 from hitl.errors import InvalidInput
-from hitl.identity.callers import DEFAULT_CALLER, CallerScope
-from hitl.identity.tokens import DEFAULT_TENANT
-from hitl.loop import Model
-from hitl.runtime.execution import execute
-from hitl.runtime.keeping import Leases
+from hitl.identity.tokens import DEFAULT_CALLER, DEFAULT_TENANT, CallerScope
+from hitl.jobs import Kind
+from hitl.logs import log
+from hitl.loop import ModelClient, ModelReply, PermanentModelError
+from hitl.maintenance import rotations
+from hitl.people import normalize_address
+from hitl.records.transcripts import Transcript, as_sent
+from hitl.runtime.lease_renewal import LeaseRenewer
+from hitl.runtime.tool_runner import execute
 from hitl.runtime.worker import Worker
 from hitl.schemas.enums import ReasonCode, Via
 from hitl.schemas.requests import (
@@ -42,17 +60,119 @@ from hitl.schemas.resources import (
     Receipt,
     Workflow,
 )
+from hitl.store.database import Database
 from hitl.store.ids import new_id
-from hitl.telemetry import log
-from hitl.testing.clock import Clock
-from hitl.testing.inline import InlineJobs
-from hitl.testing.model import ScriptedModel
-from hitl.testing.script import Scripted
-from hitl.text import parse_duration, person
-from hitl.workflows.transcript import Transcript, as_sent
+from hitl.store.tables import JobRow
+from hitl.testing.script import Block, Scripted
+from hitl.text import json_safe, parse_duration, to_json
+
+
+class Clock:
+    """It goes on ticking from wherever it is put."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._offset = timedelta(0)
+
+    def now(self) -> datetime:
+        with self._database.transaction() as tx:
+            return tx.now
+
+    def move_to(self, moment: datetime) -> None:
+        with self._database.transaction() as tx:
+            self._offset += moment.astimezone(UTC) - tx.now
+            microseconds = self._offset // timedelta(microseconds=1)
+            tx.execute(
+                sa.text(
+                    "CREATE OR REPLACE FUNCTION hitl.now() RETURNS timestamptz LANGUAGE sql STABLE "
+                    f"AS $$ SELECT statement_timestamp() + interval '{microseconds} us' $$"
+                )
+            )
+
+
+# A test should not have to know that a retry waits a second or two.
+_SHORT_WAIT = timedelta(seconds=5)
+_MOST_JOBS = 100_000
+
+
+class InlineJobs:
+    def __init__(self, worker: Worker, clock: Clock) -> None:
+        self._worker = worker
+        self._clock = clock
+
+    def run_until(self, end: datetime) -> None:
+        """Stops the clock at each job that falls due on the way."""
+        self._run(end, timedelta(0))
+        if end > self._clock.now():
+            self._clock.move_to(end)
+        self.run_due()
+
+    def run_due(self) -> None:
+        self._run(None, _SHORT_WAIT)
+
+    def _run(self, end: datetime | None, patience: timedelta) -> None:
+        engine = self._worker.engine
+        with engine.database.transaction() as tx:
+            rotations.schedule(tx, engine.policies)
+        free_at = sa.func.greatest(JobRow.due_at, JobRow.leased_until)
+        for _ in range(_MOST_JOBS):
+            with engine.database.transaction() as tx:
+                horizon = max(end or tx.now, tx.now)
+                reached = (free_at <= horizon) | (
+                    (JobRow.kind == Kind.RUN_CALL) & (free_at <= horizon + patience)
+                )
+                job = tx.first(
+                    sa.select(JobRow)
+                    .where(JobRow.failed_at.is_(None), reached)
+                    .order_by(free_at, JobRow.job_id)
+                    .limit(1)
+                )
+            if job is None:
+                return
+            if (due_at := max(job.due_at, job.leased_until or job.due_at)) > tx.now:
+                self._clock.move_to(due_at)
+            self._worker.run(job.job_id, Kind(job.kind))
+        raise AssertionError(f"The engine was still busy after {_MOST_JOBS:,} jobs.")
+
+
+_CHARACTERS_PER_TOKEN = 4
+
+
+class ScriptedModel:
+    def __init__(self) -> None:
+        self._scripts: dict[str, deque[list[Block]]] = defaultdict(deque)
+
+    def extend(self, workflow_id: str, replies: Iterable[Scripted]) -> None:
+        for reply in replies:
+            blocks = list(reply) if isinstance(reply, list | tuple) else [reply]
+            if not all(isinstance(block, Block) for block in blocks):
+                raise TypeError(f"A reply is call(...), say(...) or a list of them, not {reply!r}.")
+            self._scripts[workflow_id].append([each for each in blocks if isinstance(each, Block)])
+
+    def __call__(self, request: dict[str, Any]) -> ModelReply:
+        script = self._scripts[get_contextvars()["workflow_id"]]
+        if not script:
+            told = to_json(request["messages"][-1]["content"])
+            raise PermanentModelError(
+                "The test has no reply left for the model", f"Add to `replies`. It was told: {told}"
+            )
+        blocks = [_on_the_wire(block) for block in script.popleft()]
+        calls = any(block["type"] == "tool_use" for block in blocks)
+        usage = Usage(input=_tokens(request), output=_tokens(blocks))
+        return ModelReply(blocks, "tool_use" if calls else "end_turn", usage)
+
+
+def _on_the_wire(block: Block) -> dict[str, Any]:
+    fields: dict[str, Any] = json_safe(to_jsonable_python(json_safe(block.fields)))
+    return fields | {"id": new_id("toolu")} if fields["type"] == "tool_use" else fields
+
+
+def _tokens(value: object) -> int:
+    return len(to_json(value)) // _CHARACTERS_PER_TOKEN + 1
+
 
 _TEST = Actor("test", Via.API)
-_EVERYTHING = views.Window(limit=1_000_000)
+_EVERYTHING = views.PageRequest(limit=1_000_000)
 
 
 class Harness:
@@ -67,7 +187,7 @@ class Harness:
         engine: Engine,
         tenant: str = DEFAULT_TENANT,
         *,
-        model: Model | None = None,
+        model: ModelClient | None = None,
         channel: Channel | None = None,
     ) -> None:
         self._engine = engine
@@ -76,7 +196,7 @@ class Harness:
         self._clock = Clock(engine.database)
         self._worker = Worker(
             engine,
-            Leases(engine.database, engine.lease),
+            LeaseRenewer(engine.database, engine.lease),
             model=model or self._script,
             runner=partial(_run_and_show, engine),
             channel=channel or LogChannel(engine),
@@ -200,7 +320,7 @@ class Harness:
                 "messages_seen": messages_seen,
             }
         )
-        voter = Actor(person(approver), Via.API)
+        voter = Actor(normalize_address(approver), Via.API)
         receipt = decide(self._engine, self._tenant, approval_id, voter, request)
         self._jobs.run_due()
         return receipt
@@ -230,7 +350,13 @@ class Harness:
                 "messages_seen": messages_seen,
             }
         )
-        resolve(self._engine, self._tenant, call_id, Actor(person(approver), Via.API), request)
+        resolve(
+            self._engine,
+            self._tenant,
+            call_id,
+            Actor(normalize_address(approver), Via.API),
+            request,
+        )
         self._jobs.run_due()
         return self.call(call_id)
 
@@ -243,15 +369,15 @@ class Harness:
 
     def workflow(self, workflow_id: str) -> Workflow:
         with self._engine.database.snapshot() as tx:
-            return views.workflow(tx, self._tenant, workflow_id)
+            return views.get_workflow(tx, self._tenant, workflow_id)
 
     def call(self, call_id: str) -> Call:
         with self._engine.database.snapshot() as tx:
-            return views.call(tx, self._tenant, call_id)
+            return views.get_call(tx, self._tenant, call_id)
 
     def approval(self, approval_id: str) -> Approval:
         with self._engine.database.snapshot() as tx:
-            return views.approval(tx, self._engine.policies, self._tenant, approval_id)
+            return views.get_approval(tx, self._engine.policies, self._tenant, approval_id)
 
     def messages(self, workflow_id: str) -> list[dict[str, Any]]:
         """The conversation so far, as the Messages API has it."""
@@ -262,12 +388,12 @@ class Harness:
     def checkpoints(self, workflow_id: str) -> list[Checkpoint]:
         """Oldest first."""
         with self._engine.database.snapshot() as tx:
-            return views.checkpoints(tx, self._tenant, workflow_id, _EVERYTHING).items
+            return views.list_checkpoints(tx, self._tenant, workflow_id, _EVERYTHING).items
 
     def checkpoint(self, workflow_id: str, checkpoint_id: int) -> FullCheckpoint:
         """With the messages up to it, masked as the API masks them."""
         with self._engine.database.snapshot() as tx:
-            return views.checkpoint(tx, self._tenant, workflow_id, checkpoint_id)
+            return views.get_checkpoint(tx, self._tenant, workflow_id, checkpoint_id)
 
     def divergence(self, workflow_id: str) -> Divergence:
         """Where a fork first differs from its parent."""
@@ -277,7 +403,9 @@ class Harness:
     def audit(self, workflow_id: str | None = None) -> list[AuditEvent]:
         """Oldest first."""
         with self._engine.database.snapshot() as tx:
-            return views.audit_events(tx, self._tenant, _EVERYTHING, workflow_id=workflow_id).items
+            return views.list_audit_events(
+                tx, self._tenant, _EVERYTHING, workflow_id=workflow_id
+            ).items
 
     def _go_on(self, workflow_id: str, replies: Iterable[Scripted]) -> Workflow:
         self._script.extend(workflow_id, replies)
@@ -293,7 +421,7 @@ def _run_and_show(engine: Engine, run: Run) -> Outcome:
     """pytest shows the log of a test that fails."""
     outcome = execute(engine.app, run)
     if isinstance(outcome, NoResult):
-        what = "Tool" if run.part is Part.TOOL else f"The {run.part} hook of"
+        what = "Tool" if run.part is ToolPart.TOOL else f"The {run.part} hook of"
         secrets = masks.secrets_in(run.params, engine.app.tools[run.tool].sensitive)
         why = masks.scrub(outcome.traceback or outcome.cause, secrets)
         log.warning(f"{what} `{run.tool}` left no result.\n{why}")

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def _hitl_databases() -> Iterator["Databases"]:
-    from hitl.embedded.postgres import postgres
+    from hitl.embedded.servers import run_postgres
     from hitl.testing.databases import Databases
 
     with ExitStack() as stack:
         url = os.environ.get("HITL_TEST_DATABASE_URL")
-        url = url or stack.enter_context(postgres(durable=False)).url
+        url = url or stack.enter_context(run_postgres(durable=False)).url
         yield stack.enter_context(closing(Databases(url)))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import hitl
 from hitl import App, ToolContext
-from hitl.app import Part
+from hitl.app import ToolPart
 from hitl.errors import DefinitionError
 
 CONTEXT = ToolContext(idempotency_key="key", workflow_id="wf", call_id="call")
@@ -69,7 +69,7 @@ def test_async_tools_share_one_event_loop_and_get_the_context(app):
         """Say which call this is."""
         return context.idempotency_key, asyncio.get_running_loop()
 
-    first, second = (whoami.invoke(CONTEXT, {}, Part.TOOL) for _ in range(2))
+    first, second = (whoami.invoke(CONTEXT, {}, ToolPart.TOOL) for _ in range(2))
 
     assert first == second
     assert first[0] == "key"
@@ -163,7 +163,7 @@ def test_a_reconcile_hook_takes_the_tools_params(app):
         tool.reconcile(lambda ctx, m: None)
     tool.reconcile(lambda ctx, n: {"found": n, "key": ctx.idempotency_key})
 
-    assert tool.invoke(CONTEXT, {"n": 3}, Part.RECONCILE) == {"found": 3, "key": "key"}
+    assert tool.invoke(CONTEXT, {"n": 3}, ToolPart.RECONCILE) == {"found": 3, "key": "key"}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hitl.app import Part, load_app
+from hitl.app import ToolPart, load_app
 from hitl.errors import ConfigError
 
 
@@ -55,7 +55,7 @@ def test_an_app_that_changes_directory_moves_its_tools_and_not_us(project):
     app = load_app("shop_agent:app")
 
     with app.in_its_directory():
-        assert app.tools["where"].invoke(None, {}, Part.TOOL) == str(project / "data")
+        assert app.tools["where"].invoke(None, {}, ToolPart.TOOL) == str(project / "data")
     assert Path.cwd() == project
 
 

@@ -9,13 +9,13 @@ from hitl.errors import DefinitionError
 from hitl.masks import (
     CARD_NUMBERS,
     MASK,
-    hide_result,
+    mask_result,
     scrub,
-    scrub_beside,
+    scrub_preview,
     secrets_in,
     secrets_in_result,
 )
-from hitl.text import cut
+from hitl.text import truncate
 
 
 def test_nested_values_and_numbers_of_three_characters_or_more_are_secrets():
@@ -66,7 +66,7 @@ def test_a_short_value_is_masked_where_it_is_joined_to_a_long_one():
         ("card4242-4242-4242-4242", "card#"),
         ("Order 1042 3782 822463 10005 123", "Order 1042 # 123"),
         ("4111 1111 1111 1111 5555 5555 5555 4444", "# #"),
-        (cut("Use 4242 4242 4242 4242", 18), "Use #\n[cut: 5 of 23 characters left out]"),
+        (truncate("Use 4242 4242 4242 4242", 18), "Use #\n[cut: 5 of 23 characters left out]"),
         ("4242424242424241 1767225600006 0.4242424242424242 +44 20 7946 0958", None),
         ("wf_ab4242424242424242cd on 2026-12-30 02:13:00", None),
     ],
@@ -99,12 +99,12 @@ def test_a_large_repetitive_text_is_masked(piece):
     ],
 )
 def test_a_result_is_hidden_by_key_or_whole(result, keys, shown, learnt):
-    assert (hide_result(result, keys), secrets_in_result(result, keys)) == (shown, learnt)
+    assert (mask_result(result, keys), secrets_in_result(result, keys)) == (shown, learnt)
 
 
 def test_a_secret_cannot_hide_a_previews_own_spelling_of_another_param():
     params = {"cents": 200000, "pin": "2000-00"}
-    assert scrub_beside("Pay $2,000.00", ["2000-00"], params, ["pin"]) == "Pay $2,000.00"
+    assert scrub_preview("Pay $2,000.00", ["2000-00"], params, ["pin"]) == "Pay $2,000.00"
 
 
 @pytest.mark.parametrize(
@@ -122,14 +122,14 @@ def test_echoes_are_masked_in_text_keys_and_numbers_even_where_they_overlap(valu
 
 
 def test_a_secret_that_a_cut_goes_through_is_masked():
-    assert scrub(cut("Card 4111111111111111", 15), ["4111111111111111"]).startswith(
+    assert scrub(truncate("Card 4111111111111111", 15), ["4111111111111111"]).startswith(
         f"Card {MASK}\n[cut"
     )
 
 
 def test_a_preview_masks_a_short_value_under_the_params_name():
     before = {"card": {"cvc": "123", "brand": "Visa"}}
-    masked = scrub_beside(before, [], {"cvc": "123"}, ["cvc"])
+    masked = scrub_preview(before, [], {"cvc": "123"}, ["cvc"])
     assert masked == {"card": {"cvc": MASK, "brand": "Visa"}}
 
 

@@ -6,7 +6,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from hitl.audit import copies
-from hitl.upkeep import copying
+from hitl.maintenance import copy_audit
 from tests.audit.seaweed import pointing_boto3_at, seaweed
 from tests.audit.trail import fault
 
@@ -60,7 +60,7 @@ def test_a_folder_shows_a_truncated_tail(trail, folder, monkeypatch):
 
     assert trail.verify()["ok"]
     assert fault(trail.verify("--copy", folder)) == ("removed", 10)
-    monkeypatch.setattr("hitl.audit.verifying._SKEW", timedelta(0))
+    monkeypatch.setattr("hitl.audit.verify._SKEW", timedelta(0))
     assert fault(trail.verify_file(trail.export(), "--copy", folder)) == ("removed", 10)
 
 
@@ -74,7 +74,7 @@ def test_a_batch_has_its_seal_and_events_but_nothing_that_a_purge_must_erase(tra
 
 
 def test_a_backlog_is_copied_in_turns_and_a_repeat_writes_nothing(trail, folder, monkeypatch):
-    monkeypatch.setattr(copying, "_SEALS_A_JOB", 2)
+    monkeypatch.setattr(copy_audit, "_SEALS_A_JOB", 2)
     assert trail.fill().copy_to(folder).failures == 0
     written = {path: path.stat().st_ino for path in folder.glob("*/*")}
     assert len(written) == 2
@@ -152,7 +152,7 @@ def test_verify_fails_on_old_seals_that_the_copy_lacks(trail, folder, cli, monke
         trail.seal()
     assert "WARN" not in cli("audit", "verify", "--copy", folder)
 
-    monkeypatch.setattr("hitl.audit.checking.LATE", timedelta(0))
+    monkeypatch.setattr("hitl.audit.verify.MAX_SEAL_DELAY", timedelta(0))
 
     export = folder.parent / "trail.jsonl"
     export.write_text(cli("audit", "export"))

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hitl.cli.doctor import sealing
+from hitl.cli.doctor import database_checks
 from hitl.settings import Settings
 from tests.audit.trail import KEY, OTHER_SECRET, SECRET
 
@@ -20,31 +20,35 @@ def found(database):
 
 def test_it_says_when_sealing_has_stopped(trail, shop, found):
     trail.add()
-    assert found(sealing.sealing) == "OK Sealing is up to date."
+    assert found(database_checks.check_audit_seals) == "OK Sealing is up to date."
     shop.advance("3m")
-    assert found(sealing.sealing).startswith("FAIL An event has waited 3m")
+    assert found(database_checks.check_audit_seals).startswith("FAIL An event has waited 3m")
     trail.seal()
-    assert found(sealing.sealing).startswith("OK")
+    assert found(database_checks.check_audit_seals).startswith("OK")
 
 
 def test_it_warns_of_a_key_that_is_missing_short_or_forgotten(trail, found):
     trail.fill()
-    assert "Nothing is sealed" in found(sealing.sealing, hitl_audit_key=None, hitl_secret_key=None)
-    assert "guessed" in found(sealing.sealing, hitl_audit_key="short")
-    assert f"WARN Some are signed by {KEY}" in found(sealing.sealing, hitl_audit_key=OTHER_SECRET)
+    assert "Nothing is sealed" in found(
+        database_checks.check_audit_seals, hitl_audit_key=None, hitl_secret_key=None
+    )
+    assert "guessed" in found(database_checks.check_audit_seals, hitl_audit_key="short")
+    assert f"WARN Some are signed by {KEY}" in found(
+        database_checks.check_audit_seals, hitl_audit_key=OTHER_SECRET
+    )
     rotated = {"hitl_audit_key": OTHER_SECRET, "hitl_audit_public_keys": KEY}
-    assert "WARN" not in found(sealing.sealing, **rotated)
+    assert "WARN" not in found(database_checks.check_audit_seals, **rotated)
 
 
 def test_it_says_how_the_copy_stands(trail, found, tmp_path, monkeypatch):
     place = tmp_path / "copy"
 
     def copy():
-        return found(sealing.copies, hitl_audit_copy=str(place))
+        return found(database_checks.check_audit_copy, hitl_audit_copy=str(place))
 
     trail.fill().copy_to(place)
     assert copy().startswith("WARN The last try failed")
-    monkeypatch.setattr(sealing, "_COPY_OVERDUE", timedelta(0))
+    monkeypatch.setattr(database_checks, "_COPY_OVERDUE", timedelta(0))
     assert copy().startswith("FAIL Seal 1, made")
 
     place.mkdir()
@@ -62,6 +66,10 @@ def test_a_changed_seal_does_not_hide_that_sealing_has_stopped(trail, shop, data
     shop.advance("3m")
 
     with database.snapshot() as tx:
-        first = next(sealing.sealing(SimpleNamespace(settings=Settings(hitl_audit_key=SECRET)), tx))
+        first = next(
+            database_checks.check_audit_seals(
+                SimpleNamespace(settings=Settings(hitl_audit_key=SECRET)), tx
+            )
+        )
 
     assert first.message.startswith("An event has waited 3m")

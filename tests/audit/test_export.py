@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 from cryptography.exceptions import InvalidSignature
 
-from hitl.audit import stored
-from hitl.audit.checking import Check
-from hitl.audit.export import Filters, csv_lines, json_lines
+from hitl.audit import trail as trail_audit
+from hitl.audit.export import ExportFilters, csv_lines, json_lines
 from hitl.audit.keys import Signer
-from hitl.audit.verifying import verify_database, verify_export
+from hitl.audit.verify import Verifier, verify_database, verify_export
 from hitl.masks import MASK
 from hitl.testing import say
 from tests.audit import auditor
@@ -212,15 +211,17 @@ def test_formulas_stay_text_in_a_spreadsheet(trail):
 
 
 def test_memory_does_not_grow_with_the_trail(trail, database, monkeypatch):
-    monkeypatch.setattr(stored, "_PAGE", stored._PAGE.fetch(10, with_ties=True))
+    monkeypatch.setattr(trail_audit, "_PAGE", trail_audit._PAGE.fetch(10, with_ties=True))
     signer, size = Signer(SECRET), 20_000
     for _ in range(10):
         trail.add(20, params={"text": "x" * size})
         trail.seal()
     works = [
-        lambda: sum(1 for _ in csv_lines(database, Filters())) - 1,
-        lambda: verify_database(database, Check([KEY])).sealed,
-        lambda: verify_export(json_lines(database, Filters(), signer), Check([KEY])).sealed,
+        lambda: sum(1 for _ in csv_lines(database, ExportFilters())) - 1,
+        lambda: verify_database(database, Verifier([KEY])).sealed,
+        lambda: (
+            verify_export(json_lines(database, ExportFilters(), signer), Verifier([KEY])).sealed
+        ),
     ]
 
     for work in works:

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from redis import Redis
 
-from hitl.audit import former_keys
+from hitl.audit import key_rotation
 from hitl.audit.keys import Signer
-from hitl.cli.dev.access import keeping_audit_key
-from hitl.embedded.redis import redis
+from hitl.cli.dev.credentials import persist_audit_key
+from hitl.embedded.servers import run_redis
+from hitl.maintenance.seal_audit import make_seal_task
 from hitl.runtime.broker import Broker
 from hitl.settings import Settings
-from hitl.upkeep.sealing import sealing
 from tests.audit.trail import KEY, OTHER_KEY, OTHER_SECRET, SECRET, fault
 
 THIRD_SECRET, STRANGERS_SECRET = "third" * 8, "stranger" * 8
@@ -19,7 +19,7 @@ THIRD_SECRET, STRANGERS_SECRET = "third" * 8, "stranger" * 8
 
 @pytest.fixture(scope="module")
 def redis_url():
-    with redis() as server:
+    with run_redis() as server:
         yield server.url
 
 
@@ -36,7 +36,7 @@ def start_beat(trail, cli, redis_url, flush):
 
     def start(secret, setting="HITL_SECRET_KEY", url=redis_url):
         cli.env |= {"HITL_AUDIT_KEY": None, setting: secret}
-        turn = sealing(trail.database, Settings(**{setting.lower(): secret}), Broker(url))
+        turn = make_seal_task(trail.database, Settings(**{setting.lower(): secret}), Broker(url))
         turn()
         return turn
 
@@ -101,7 +101,7 @@ def test_a_key_that_redis_has_lost_is_given_by_hand(trail, cli, start_beat, flus
 def test_hitl_dev_remembers_the_key_between_runs(trail, start_beat, flush, redis_url):
     for secret in (SECRET, OTHER_SECRET):
         flush()
-        with keeping_audit_key(Broker(redis_url), Path("audit-key")):
+        with persist_audit_key(Broker(redis_url), Path("audit-key")):
             start_beat(secret)
     assert trail.verify()["keys"] == [KEY, OTHER_KEY]
 
@@ -117,7 +117,7 @@ def test_a_forged_change_of_key_counts_for_nothing(trail, start_beat):
     forger = Signer(STRANGERS_SECRET)
     strangers_key, forger.key = forger.key, KEY
     with trail.database.transaction() as tx:
-        former_keys.vouch(tx, forger, strangers_key)
+        key_rotation.record_key_change(tx, forger, strangers_key)
     assert fault(trail.verify()) == ("untrusted", 1)
 
 
@@ -154,7 +154,7 @@ def test_the_former_secret_cannot_vouch_for_another_key(trail, start_beat):
     trail.add()
     trail.seal(STRANGERS_SECRET)
     with trail.database.transaction() as tx:
-        former_keys.vouch(tx, Signer(SECRET), Signer(STRANGERS_SECRET).key)
+        key_rotation.record_key_change(tx, Signer(SECRET), Signer(STRANGERS_SECRET).key)
     assert fault(trail.verify())[0] == "untrusted"
 
 

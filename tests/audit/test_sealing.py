@@ -7,8 +7,8 @@ from hitl.audit import seals
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
 from hitl.errors import ConfigError, InvalidInput
+from hitl.maintenance.seal_audit import make_seal_task
 from hitl.settings import Settings
-from hitl.upkeep.sealing import sealing
 from tests.audit.trail import KEY, SECRET, record
 from tests.gate.desk import together
 from tests.waiting import wait_until
@@ -20,7 +20,7 @@ def sealer(database):
 
 
 def sealed(database):
-    return [seq for seal in seals.between(database, 1, 10**6) for seq, _ in seal.events]
+    return [seq for seal in seals.iter_seals(database, 1, 10**6) for seq, _ in seal.events]
 
 
 def test_beat_seals_and_a_worker_copies(cli, cluster):  # The policy file of the latter counts.
@@ -40,15 +40,17 @@ def test_beat_seals_and_a_worker_copies(cli, cluster):  # The policy file of the
 
 def test_beat_refuses_a_malformed_setting_as_it_starts(database):
     with pytest.raises(InvalidInput, match="HITL_AUDIT_PUBLIC_KEYS"):
-        sealing(database, Settings.model_construct(hitl_audit_public_keys="abc"), store=None)
+        make_seal_task(database, Settings.model_construct(hitl_audit_public_keys="abc"), store=None)
     with pytest.raises(ConfigError, match="s3://BUCKET"):
-        sealing(database, Settings.model_construct(hitl_audit_copy="gs://bucket"), store=None)
+        make_seal_task(
+            database, Settings.model_construct(hitl_audit_copy="gs://bucket"), store=None
+        )
 
 
 def test_a_decision_waits_neither_for_a_sealer_nor_for_another_writer(trail, shop, database):
     approval_id = shop.pending()
     with database.transaction() as sealers, database.transaction() as writers:
-        assert seals.append(sealers, Signer(SECRET), settled=10**6)
+        assert seals.append_seal(sealers, Signer(SECRET), settled=10**6)
         record(writers)
 
         shop.decide(approval_id, "APPROVED", approver="ana@example.com")
@@ -94,7 +96,9 @@ def test_of_two_sealers_with_the_same_head_the_second_adds_nothing(trail, databa
     waiting = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() "
     waiting += "AND wait_event_type = 'Lock'"
     with ExitStack() as first:
-        assert seals.append(first.enter_context(database.transaction()), Signer(SECRET), 2) == 2
+        assert (
+            seals.append_seal(first.enter_context(database.transaction()), Signer(SECRET), 2) == 2
+        )
 
         def commit_once_the_second_waits():
             wait_until(lambda: trail.sql(waiting))

@@ -10,11 +10,11 @@ from hitl.audit.copies import open_copy
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
 from hitl.jobs import Kind
-from hitl.runtime.keeping import Leases
+from hitl.maintenance import copy_audit
+from hitl.runtime.lease_renewal import LeaseRenewer
 from hitl.runtime.worker import Worker
 from hitl.schemas.enums import Via
 from hitl.store.tables import JobRow
-from hitl.upkeep import copying
 
 SECRET, OTHER_SECRET = "s3cret" * 8, "other" * 8
 KEY, OTHER_KEY = Signer(SECRET).key, Signer(OTHER_SECRET).key
@@ -71,9 +71,9 @@ class Trail:
         """As beat and a worker would, once. Gives the job, if it is not finished."""
         its_job = sa.select(JobRow).filter_by(kind=Kind.COPY_SEALS)
         with self.database.transaction() as tx:
-            copying.schedule(tx, str(place))
+            copy_audit.schedule(tx, str(place))
             job = tx.one(its_job)
-        leases = Leases(self.database, self.engine.lease)
+        leases = LeaseRenewer(self.database, self.engine.lease)
         worker = Worker(self.engine, leases, audit_copy=open_copy(str(place)))
         worker.run(job.job_id, Kind.COPY_SEALS)
         with self.database.transaction() as tx:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.store import schema
 from hitl.store.database import Database
 from tests.browser.stage import SCREENS, new_context, running_chromium, serving, sign_in
@@ -32,7 +32,7 @@ def of_every_page(page, office, folder):
 
 def main(folder=None):
     with ExitStack() as stack:
-        server = stack.enter_context(postgres(durable=False))
+        server = stack.enter_context(run_postgres(durable=False))
         database = stack.enter_context(closing(Database(server.url)))
         schema.migrate(database)
         office = stack.enter_context(

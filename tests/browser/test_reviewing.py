@@ -2,9 +2,9 @@ import re
 
 from playwright.sync_api import expect
 
-from hitl.engine import lifecycle
+from hitl.engine.workflows import lifecycle
+from hitl.records.workflows import by_id
 from hitl.testing import call
-from hitl.workflows.records import named
 from tests.browser.stage import choose, press, serving, sign_in
 from tests.fakes.oidc import FakeProvider
 from tests.inbox.shop import ANA, BEN, CARD, OLA, mail, refund, wire
@@ -112,7 +112,7 @@ def test_mailed_links_do_the_whole_job_with_no_script_and_no_cookie(office, new_
 
 def test_an_admin_retries_and_cancels(office, new_page, screen):
     office.ask(refund(), input="Refund Dana", workflow_id="w")
-    with office.engine.lock(named("default", "w")) as locked:
+    with office.engine.lock(by_id("default", "w")) as locked:
         lifecycle.fail(locked, "The model refused", "It was busy.")
     page = new_page(office, screen)
     sign_in(page, office, OLA)

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from hitl.channels import open_channel
-from hitl.channels.alarm import Alarm
 from hitl.channels.slack import receiver
+from hitl.channels.timer_thread import TimerThread
 from hitl.engine import Engine
 from hitl.policy import Policies
 from hitl.settings import Settings
@@ -104,7 +104,7 @@ def patience(monkeypatch):
 def open_office(database, slack, tmp_path, monkeypatch, patience):
     """What would be done a moment later, on a thread, is left in `alarms` for the test to do."""
     alarms = []
-    monkeypatch.setattr(Alarm, "set", lambda self, seconds, action: alarms.append(action))
+    monkeypatch.setattr(TimerThread, "set", lambda self, seconds, action: alarms.append(action))
 
     def opened(policy=shop.POLICY, hitl_public_url=None, **by_tenant):
         for tenant, text in ({"default": policy} | by_tenant).items():

@@ -4,13 +4,13 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from hitl.approvals import clicks
 from hitl.audit import SYSTEM, Actor
-from hitl.channels.alarm import Alarm
-from hitl.engine.hold import hold, release
-from hitl.engine.launch import launch
+from hitl.channels.timer_thread import TimerThread
+from hitl.engine.execution.holds import hold, release
+from hitl.engine.execution.start import start_next_call
 from hitl.errors import Conflict
 from hitl.jobs import Kind
+from hitl.records import clicks
 from hitl.schemas.enums import Via
 from hitl.store.tables import JobRow
 from hitl.testing import call
@@ -65,7 +65,7 @@ def test_in_a_burst_few_cards_show_processing_and_every_click_counts(office, mon
     for cents in range(8000, 8005):
         office.ask(refund(cents))
     office.alarms.clear()
-    monkeypatch.setattr(Alarm, "pending", property(lambda _: len(office.alarms)))
+    monkeypatch.setattr(TimerThread, "pending", property(lambda _: len(office.alarms)))
     for card in office.cards():
         office.send(office.slack.click(card, "Approve", office.users.ana))
 
@@ -125,7 +125,7 @@ def test_a_released_call_is_no_longer_said_to_be_held_once_it_starts(office):
     with office.database.transaction() as tx:
         job = tx.one(sa.select(JobRow).filter_by(kind=Kind.RUN_CALL))
 
-    assert launch(office.h._engine, job.job_id)
+    assert start_next_call(office.h._engine, job.job_id)
     office.work()
 
     assert "Processing: the call has not finished yet." in card.shown

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from hitl.alerts import notify
-from hitl.channels.cards.params import shortened, written_out
-from hitl.channels.slack.api import Api, Refused
+from hitl.channels.cards.params import format_params, shorten_params
+from hitl.channels.slack.client import SlackApi, SlackRefused
 from hitl.testing import call, say
 from tests.channels import shop
 from tests.channels.conftest import refund, settings_for
@@ -139,7 +139,7 @@ def test_a_huge_param_is_cut_where_it_shows_and_can_be_read_whole(office, filler
     while "submit" in view.json:
         view = office.slack.turn(view, office.send(office.slack.submit(view)).json)
         read += "".join(block["text"]["text"] for block in view.blocks if "text" in block)
-    assert written_out({"order_id": essay, "cents": 8000, "note": "The end"}) in read
+    assert format_params({"order_id": essay, "cents": 8000, "note": "The end"}) in read
 
     office.press(card, "Approve", "ana", "&" * 3000)
     assert card.buttons == {}
@@ -154,12 +154,12 @@ def test_a_call_with_no_params_says_so_and_offers_no_edit(office):
 
 
 def test_a_value_cannot_pass_for_another_param_or_hide_characters():
-    shown = written_out({"note": "Thanks\ncents: 1", "to": "ana\u202e", "cents": "5"})
+    shown = format_params({"note": "Thanks\ncents: 1", "to": "ana\u202e", "cents": "5"})
     assert shown == 'note:\n│ Thanks\n│ cents: 1\nto: "ana\\u{202e}"\ncents: "5"'
 
 
 def test_params_that_find_no_room_are_counted():
-    shown = shortened({f"p{n}": n for n in range(100)}, 1500)
+    shown = shorten_params({f"p{n}": n for n in range(100)}, 1500)
     assert shown.endswith("p29: 29\n[cut: 70 more params]")
 
 
@@ -190,8 +190,8 @@ def test_any_other_message_is_cut_to_fit_too(office):
 
 
 def test_the_cause_of_invalid_blocks_is_passed_on(slack):
-    with pytest.raises(Refused, match=r"`invalid_blocks`.*blocks.*0") as refused:
-        Api(settings_for(slack)).write(
+    with pytest.raises(SlackRefused, match=r"`invalid_blocks`.*blocks.*0") as refused:
+        SlackApi(settings_for(slack)).write(
             "chat.postMessage", channel=slack.add_channel("C0A"), blocks=[{"type": "header"}]
         )
     assert refused.value.code == "invalid_blocks"

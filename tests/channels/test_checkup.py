@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from hitl.channels.slack import api
-from hitl.channels.slack.checkup import problems
+from hitl.channels.slack import client
+from hitl.channels.slack.channel import check_setup
 from hitl.testing import call
 from tests.channels.conftest import settings_for
 from tests.docs import pages
@@ -10,7 +10,7 @@ from tests.fakes.slack import LEAST_SCOPES
 
 
 def test_a_sound_workspace_has_no_problems_and_nobody_sees_the_check(slack):
-    assert problems(settings_for(slack), [slack.add_channel("C0SUPPORT")]) == []
+    assert check_setup(settings_for(slack), [slack.add_channel("C0SUPPORT")]) == []
     assert slack.posted == []
     assert {each.only_for for each in slack.ephemerals} == {slack.bot_user.id}
 
@@ -25,13 +25,15 @@ def test_a_sound_workspace_has_no_problems_and_nobody_sees_the_check(slack):
     ],
 )
 def test_a_bad_setting_is_named(slack, changes, words):
-    (problem,) = problems(settings_for(slack, **changes), [])
+    (problem,) = check_setup(settings_for(slack, **changes), [])
     assert words in problem
 
 
 def test_socket_mode_needs_an_app_token_that_works_and_no_signing_secret(slack):
     def problems_with(token):
-        return problems(settings_for(slack, slack_app_token=token, slack_signing_secret=None), [])
+        return check_setup(
+            settings_for(slack, slack_app_token=token, slack_signing_secret=None), []
+        )
 
     assert problems_with(slack.app_token) == []
     assert slack.sockets.opened == []
@@ -43,14 +45,14 @@ def test_socket_mode_needs_an_app_token_that_works_and_no_signing_secret(slack):
 @pytest.mark.parametrize("scope", LEAST_SCOPES)
 def test_a_missing_scope_is_named(slack, scope):
     slack.scopes.remove(scope)
-    (problem,) = problems(settings_for(slack), [slack.add_channel("C0SUPPORT")])
+    (problem,) = check_setup(settings_for(slack), [slack.add_channel("C0SUPPORT")])
     assert f"lacks the bot scopes {scope}." in problem
 
 
 def test_each_channel_that_cannot_be_posted_in_gets_its_own_remedy(slack):
     slack.add_channel("C0OUT", member=False)
     slack.add_channel("C0OLD", archived=True)
-    out, old, unknown = problems(settings_for(slack), ["C0OUT", "C0OLD", "C0OUT", "C0NONE"])
+    out, old, unknown = check_setup(settings_for(slack), ["C0OUT", "C0OLD", "C0OUT", "C0NONE"])
     assert "C0OUT" in out and "/invite" in out
     assert "Unarchive" in old
     assert "the channel's id" in unknown
@@ -58,7 +60,7 @@ def test_each_channel_that_cannot_be_posted_in_gets_its_own_remedy(slack):
 
 def test_a_slack_that_does_not_answer_is_a_problem_not_a_crash(slack):
     slack.drop_reply("auth.test")
-    (problem,) = problems(settings_for(slack), [])
+    (problem,) = check_setup(settings_for(slack), [])
     assert "Slack did not answer" in problem
 
 
@@ -68,7 +70,7 @@ def test_the_manifest_asks_for_exactly_the_scopes_that_the_tests_run_with(office
     manifest = yaml.safe_load(text)
 
     assert manifest["oauth_config"]["scopes"] == {"bot": list(LEAST_SCOPES)}
-    assert api.SCOPES == LEAST_SCOPES
+    assert client.SCOPES == LEAST_SCOPES
     interactivity = manifest["settings"]["interactivity"]
     assert interactivity["is_enabled"]
     answer = office.web.post(interactivity["request_url"], data={"ssl_check": "1"})

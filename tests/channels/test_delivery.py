@@ -180,7 +180,7 @@ def claim_card(office):
             (approval_id,) = office.ask(refund(cents)).pending_approvals
         with office.database.transaction() as tx:
             jobs.enqueue(tx, jobs.Kind.CARD, approval_id)
-            return jobs.claim(tx, tx.rings[0][0], timedelta(minutes=10))
+            return jobs.claim(tx, tx.to_publish[0][0], timedelta(minutes=10))
 
     return claim
 

@@ -1,8 +1,9 @@
 import pytest
 
-from hitl.approvals import clicks
 from hitl.audit import SYSTEM
-from hitl.engine.external import claim, request_action
+from hitl.engine.admission.external import request_action
+from hitl.engine.execution.claim import claim
+from hitl.records import clicks
 from hitl.schemas.requests import ActionRequest, ClaimRequest
 from hitl.testing import call
 from tests.channels import shop

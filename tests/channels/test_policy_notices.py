@@ -1,4 +1,4 @@
-from hitl.upkeep.heartbeats import Heartbeat
+from hitl.maintenance.heartbeats import Heartbeat
 from tests.channels import shop
 
 

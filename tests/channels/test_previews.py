@@ -7,19 +7,19 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import App, Preview
-from hitl.approvals.history import Earlier
 from hitl.audit import Actor
 from hitl.channels.cards import Fact, read_card
-from hitl.channels.slack import dialogs, layout
-from hitl.channels.slack.click import Origin
-from hitl.engine.decide import decide
+from hitl.channels.slack import interactions, render
+from hitl.channels.slack.interactions import ClickOrigin
+from hitl.engine.reviews.decide import decide
 from hitl.masks import MASK
-from hitl.previews import compare
-from hitl.previews.fallback import FAILED
+from hitl.previews import diff_values
+from hitl.previews.fallback import PREVIEW_FAILED
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, ClickRow
 from hitl.testing import call
+from hitl.views.approval_history import EarlierApproval
 from tests.channels import shop
 from tests.channels.conftest import refund
 from tests.channels.test_card import MARKUP, markup_in
@@ -128,11 +128,11 @@ def test_sql_and_mail_are_shown_as_such_and_a_cut_leads_to_the_whole(open_bank):
 
 
 def test_a_card_whose_preview_cannot_be_made_is_posted_with_its_params(open_bank, monkeypatch):
-    monkeypatch.setattr("hitl.previews.depicting.statements_in", lambda params: 1 / 0)
+    monkeypatch.setattr("hitl.previews.render.find_statements", lambda params: 1 / 0)
     office = open_bank()
     office.ask(call("run", sql="drop table t"))
     (card,) = office.cards()
-    assert in_order(card.shown, FAILED, "drop table t")
+    assert in_order(card.shown, PREVIEW_FAILED, "drop table t")
     assert "Approve" in card.buttons
 
 
@@ -149,17 +149,17 @@ def test_a_card_with_too_much_of_everything_is_within_slacks_limits(office):
             | {"body": text},
             preview={"summary": text, "before": {text: text}, "after": {text: f"{text}!"}},
             preview_error=text,
-            earlier=Earlier("apr_1", "Before", text, compare(text, "")),
+            earlier=EarlierApproval("apr_1", "Before", text, diff_values(text, "")),
             facts=(Fact("A fact", text),) * 4,
             status=(text,) * 20,
             warning="Too few",
             sign_in_demand="Sign in.",
         )
-        message = layout.message(card, INBOX, heading="Escalated", repeated=True)
+        message = render.card_message(card, INBOX, heading="Escalated", repeated=True)
         assert problems(MessageBlocks, {"blocks": message["blocks"]}) == []
         assert len(json.dumps(message, ensure_ascii=False)) < 20_000
         for page in (0, 1):
-            view = dialogs.showing_all(card, Origin(review_id=approval_id, page=page))
+            view = interactions.show_all_dialog(card, ClickOrigin(review_id=approval_id, page=page))
             assert problems(Modal, view) == []
 
 

@@ -11,9 +11,9 @@ import httpx2
 import psutil
 import pytest
 
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.store.schema import migrate
-from hitl_webhooks.admission import THREADS
+from hitl_webhooks.request_limits import THREADS
 from tests.fakes.anthropic import FakeAnthropic, reply, tool_use
 from tests.fakes.slack import FakeSlack
 from tests.processes.cluster import running_cluster
@@ -24,7 +24,7 @@ from tests.waiting import wait_until
 def bank(tmp_path_factory):
     """Its PostgreSQL is its own, since some of these tests stop it."""
     with (
-        postgres(durable=False) as server,
+        run_postgres(durable=False) as server,
         FakeAnthropic() as claude,
         FakeSlack(one_post_a_second=True) as slack,
         running_cluster(tmp_path_factory.mktemp("bank"), server.url, claude.env) as cluster,

@@ -1,6 +1,6 @@
 import pytest
 
-from hitl.engine import voting
+from hitl.engine.reviews import votes
 from hitl.errors import Conflict
 from tests.channels import shop
 from tests.channels.conftest import refund
@@ -153,13 +153,13 @@ def test_on_enterprise_grid_a_colleague_decides_and_another_organisation_does_no
 def test_a_refusal_keeps_its_audit_event_and_nothing_else_that_was_written(
     office, monkeypatch, way
 ):
-    def refuse(*given, record_vote=voting.record_vote):
+    def refuse(*given, record_vote=votes.record_vote):
         record_vote(*given)
         raise Conflict("Refused once the vote was written.", code="late")
 
     (approval_id,) = office.ask().pending_approvals
     with monkeypatch.context() as patched:
-        patched.setattr(voting, "record_vote", refuse)
+        patched.setattr(votes, "record_vote", refuse)
         if way == "slack":
             office.press(office.cards()[0], "Approve", "ana")
             assert_refused(office, office.users.ana, "late", "once the vote was written")

@@ -1,7 +1,7 @@
 """What a card says of the other calls in its turn."""
 
 from hitl.audit import SYSTEM
-from hitl.engine.hold import hold, release
+from hitl.engine.execution.holds import hold, release
 from hitl.testing import call
 from tests.channels.conftest import refund
 from tests.channels.test_card import MARKUP, markup_in

@@ -2,11 +2,11 @@ import psutil
 import pytest
 import sqlalchemy as sa
 
-from hitl.approvals import clicks
-from hitl.channels.slack import socket_mode, websocket
-from hitl.channels.slack.receiver import Receiver
+from hitl.channels.slack import socket_mode
+from hitl.channels.slack.receiver import SlackReceiver
 from hitl.channels.slack.socket_mode import SocketMode
 from hitl.errors import DatabaseUnavailable
+from hitl.records import clicks
 from hitl.store.tables import ClickRow
 from tests.channels.conftest import refund, settings_for
 from tests.fakes.anthropic import reply, tool_use
@@ -19,7 +19,7 @@ def serving(office, slack, monkeypatch):
     monkeypatch.setattr(socket_mode, "LOOK_SECONDS", 0.01)
     settings = settings_for(slack, slack_app_token=slack.app_token, slack_signing_secret=None)
     assert slack.sockets.opened == []
-    return SocketMode(settings, Receiver(office.engine, settings)).serving
+    return SocketMode(settings, SlackReceiver(office.engine, settings)).serving
 
 
 def test_a_click_is_acknowledged_only_once_committed_and_dialogs_get_their_answers(
@@ -68,7 +68,7 @@ def test_a_click_is_acknowledged_only_once_committed_and_dialogs_get_their_answe
 
 def test_it_starts_without_slack_and_comes_back_however_slack_leaves(slack, serving, monkeypatch):
     # The SDK's own watch, which would notice a cut in the end.
-    monkeypatch.setattr(websocket.Connection, "_monitor_current_session", lambda self: None)
+    monkeypatch.setattr(socket_mode.SocketConnection, "_monitor_current_session", lambda self: None)
     sockets, nothing = slack.sockets, {"type": "shortcut"}
     hold = slack.hold("apps.connections.open")
     with serving():

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 from hitl import limits
 from hitl.audit import SYSTEM
-from hitl.engine import lifecycle
+from hitl.engine.workflows import lifecycle
 from tests.channels.conftest import refund
 
 STOP = "STOP, do not refund <!channel> *now*"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psycopg2
 
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.store import schema
 from hitl.store.database import Database
 from tests.chaos.plan import CHANNELS, REVIEWERS, policy
@@ -25,7 +25,7 @@ class World:
     def __init__(self, stack, folder, orders):
         self.orders = orders
         # A crash of the server loses nothing that was written, whether or not it was synced.
-        self.postgres = stack.enter_context(postgres(durable=False))
+        self.postgres = stack.enter_context(run_postgres(durable=False))
         self.administer(f"CREATE DATABASE {DATABASE}")
         self.database_url = f"{self.postgres.url.rpartition('/')[0]}/{DATABASE}"
         with closing(Database(self.database_url)) as database:

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.audit import Actor
-from hitl.embedded.messages import Handler, serve
+from hitl.embedded.fake_anthropic import QuietHandler, serve
 from hitl.engine import failed_jobs
-from hitl.engine.decide import decide
+from hitl.engine.reviews.decide import decide
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import JobRow
@@ -46,7 +46,7 @@ def serving_feed():
     """Set its `status` and `body`. With no status, it hangs up."""
     feed = SimpleNamespace(status=200, body=calendar("olga@example.com"), reads=0)
 
-    class Feed(Handler):
+    class Feed(QuietHandler):
         def do_GET(self):
             feed.reads += 1
             if feed.status:

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from hitl.embedded.messages import Handler, serve
+from hitl.embedded.fake_anthropic import QuietHandler, serve
 
 
 @pytest.fixture
 def stranger():
     """A web server that is not hitl. It remembers the tokens that it is sent."""
 
-    class Page(Handler):
+    class Page(QuietHandler):
         def do_GET(self):
             tokens.append(self.headers["Authorization"])
             self.answer(200, b"<h1>\x1b[2JWelcome</h1>", "text/html")

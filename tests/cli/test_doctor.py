@@ -7,14 +7,14 @@ import pytest
 import sqlalchemy as sa
 from redis import Redis
 
-from hitl.cli.doctor import examination
-from hitl.embedded.redis import redis
-from hitl.jobs import Postponed
+from hitl.cli.doctor import run_checks
+from hitl.embedded.servers import run_redis
+from hitl.jobs import RetryLater
+from hitl.maintenance.heartbeats import Heartbeat
 from hitl.policy import Policies
 from hitl.runtime import broker
 from hitl.store.tables import ApprovalRow
-from hitl.testing.model import ScriptedModel
-from hitl.upkeep.heartbeats import Heartbeat
+from hitl.testing.harness import ScriptedModel
 from tests.cli.shop import POLICY
 from tests.cli.support import approve_without_running, calendar, give_up_on
 from tests.docs import pages
@@ -26,7 +26,7 @@ DUTIES = "web", "control", "tools", "model", "sweep"
 
 @pytest.fixture(scope="module")
 def redis_url():
-    with redis() as server:
+    with run_redis() as server:
         yield server.url
 
 
@@ -101,7 +101,7 @@ def test_every_server_that_is_down_is_reported_in_one_run(doctor, dead):
 
 
 def test_it_does_not_wait_for_frozen_servers(doctor, frozen, monkeypatch):
-    monkeypatch.setattr(examination, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(run_checks, "PATIENCE_SECONDS", 0.3)
     # A check may outlive the command, and with it the command's environment.
     monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://{frozen}")
     found = doctor(
@@ -194,7 +194,7 @@ def test_a_misspelt_variable_is_pointed_out(cli, doctor):
 
 @pytest.mark.parametrize("right", ["-lpush", "-brpop", "-sadd"])
 def test_a_redis_that_answers_but_carries_no_job_fails(doctor, right):
-    with redis(f"user limited on >secret ~hitl:* +@all {right}") as server:
+    with run_redis(f"user limited on >secret ~hitl:* +@all {right}") as server:
         found = doctor(REDIS_URL=f"redis://limited:secret@127.0.0.1:{server.port}/0")
         with Redis.from_url(server.url) as client:
             assert client.keys() == []
@@ -241,7 +241,7 @@ def test_an_outage_of_claude_is_named_wherever_an_operator_looks(
     cli, doctor, shop, dev, monkeypatch
 ):
     def unreachable(model, request):
-        raise Postponed("The Messages API cannot be reached.")
+        raise RetryLater("The Messages API cannot be reached.")
 
     with monkeypatch.context() as patch:
         patch.setattr(ScriptedModel, "__call__", unreachable)

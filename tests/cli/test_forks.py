@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from hitl.records import forks, workflows
 from hitl.testing import call, say
-from hitl.workflows import forks, records
 from tests.docs import pages
 from tests.docs.conftest import run_example  # noqa: F401
 
@@ -25,7 +25,7 @@ def forking(dev, shop, monkeypatch):
 
 def pinned(shop):
     with shop.engine.database.snapshot() as tx:
-        return records.pinned_agent(tx, records.find(tx, records.named("default", "fork-1")))
+        return workflows.pinned_agent(tx, workflows.find(tx, workflows.by_id("default", "fork-1")))
 
 
 def test_the_commands_in_the_docs_run_as_written(cli, shop, forking):

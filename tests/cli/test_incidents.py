@@ -4,9 +4,10 @@ from pathlib import Path
 
 from hitl import jobs
 from hitl.audit import SYSTEM, Actor
-from hitl.embedded.redis import redis
-from hitl.engine import external, restores
-from hitl.engine.launch import launch
+from hitl.embedded.servers import run_redis
+from hitl.engine import restores
+from hitl.engine.admission import external
+from hitl.engine.execution.start import start_next_call
 from hitl.runtime.broker import Broker
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import ActionRequest
@@ -44,7 +45,7 @@ def test_a_release_lifts_exactly_its_scope_and_says_what_is_still_held(cli, shop
 def test_a_release_rings_for_the_held_calls(cli, shop):
     cli("hold")
     shop.ask(order_id="A", cents=1)
-    with redis() as server:
+    with run_redis() as server:
         cli("release", REDIS_URL=server.url)
         assert Broker(server.url).depths()[jobs.Lane(jobs.Kind.RUN_CALL)] == 1
 
@@ -58,7 +59,7 @@ def test_a_release_stands_while_redis_is_frozen(cli, shop, frozen):
 
 
 def test_a_hold_names_the_calls_that_it_came_too_late_for(cli, shop):
-    run = launch(shop.engine, approve_without_running(shop).job_id)
+    run = start_next_call(shop.engine, approve_without_running(shop).job_id)
     assert "Already started" not in cli("hold", "--tool", "wire")
     assert f"Already started, and not stopped: {run.context.call_id}" in cli("hold")
 

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 from hitl.audit import SYSTEM
-from hitl.engine.external import request_action
+from hitl.engine.admission.external import request_action
 from hitl.schemas.requests import ActionRequest
 from hitl.store.ids import new_id
 from hitl.testing import call, say

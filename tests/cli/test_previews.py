@@ -1,8 +1,8 @@
 import pytest
 
 from hitl import App, Preview
-from hitl.previews.fallback import FAILED
-from tests.cli import shop as app_module
+from hitl.previews.fallback import PREVIEW_FAILED
+from tests.cli import shop
 
 
 @pytest.fixture(autouse=True)
@@ -12,7 +12,7 @@ def app(monkeypatch):
     @app.tool(risk_tier="high", sensitive=["pin", "code", "keys"])
     def refund(cents: int, pin: str, code: int, keys: list[str]) -> str:
         """Refund an order."""
-        app_module.effects.append((pin, code, keys))
+        shop.effects.append((pin, code, keys))
         return "Refunded"
 
     @refund.preview
@@ -24,7 +24,7 @@ def app(monkeypatch):
         """Run SQL."""
 
     app.agent("support", tools=[refund, wire])
-    monkeypatch.setattr(app_module, "app", app)
+    monkeypatch.setattr(shop, "app", app)
 
 
 def test_show_has_the_preview_and_edit_finds_the_type_of_a_masked_param(
@@ -40,9 +40,9 @@ def test_show_has_the_preview_and_edit_finds_the_type_of_a_masked_param(
     assert shown.count("UPDATE with no WHERE") == 1
     assert "  | update t\n  | set a=1" in shown
 
-    monkeypatch.setattr("hitl.previews.depicting.statements_in", lambda params: 1 / 0)
+    monkeypatch.setattr("hitl.previews.render.find_statements", lambda params: 1 / 0)
     shown = cli("approvals", "show", shop.pending("wire", sql="drop table t"))
-    assert FAILED in shown and "drop table t" in shown
+    assert PREVIEW_FAILED in shown and "drop table t" in shown
     assert "wire" in cli("approvals", "list")
 
     assert "keys" in cli.refusal("approvals", "edit", sound, "keys=7")

@@ -8,10 +8,10 @@ import pytest
 import sqlalchemy as sa
 
 from hitl.errors import Forbidden
+from hitl.maintenance import heartbeats
+from hitl.maintenance.heartbeats import Heartbeat
 from hitl.policy.rotation import MAX_BYTES
 from hitl.store.tables import AlertRow, HeartbeatRow, JobRow
-from hitl.upkeep import heartbeats
-from hitl.upkeep.heartbeats import Heartbeat
 from tests.cli.support import calendar
 from tests.waiting import wait_until
 
@@ -23,7 +23,7 @@ def rows(shop, table):
 
 def alive(shop):
     with shop.engine.database.transaction() as tx:
-        return heartbeats.alive(tx, shop.engine.lease)
+        return heartbeats.list_alive(tx, shop.engine.lease)
 
 
 def who_decides(shop):
@@ -38,7 +38,7 @@ def who_decides(shop):
 
 
 def test_a_process_is_alive_while_it_beats_and_gone_once_it_stops(shop):
-    with Heartbeat(shop.engine, "tools").beating():
+    with Heartbeat(shop.engine, "tools").in_background():
         (seen,) = wait_until(lambda: alive(shop))
     assert (seen.duty, seen.policy_digest) == ("tools", shop.engine.policies.digest)
     assert rows(shop, HeartbeatRow) == []
@@ -49,7 +49,7 @@ def test_a_killed_process_counts_for_a_lease_and_is_forgotten_after_a_day(shop):
     for wait, remembered in [("31s", 1), ("1d", 0)]:
         shop.advance(wait)
         with shop.engine.database.transaction() as tx:
-            heartbeats.forget_dead(tx)
+            heartbeats.delete_stale(tx)
         assert (len(alive(shop)), len(rows(shop, HeartbeatRow))) == (0, remembered)
 
 
@@ -63,7 +63,7 @@ def test_beating_outlives_an_error(shop, monkeypatch):
         beat()
 
     monkeypatch.setattr(heartbeat, "beat", falter)
-    with heartbeat.beating():
+    with heartbeat.in_background():
         wait_until(lambda: alive(shop))
     assert faults == []
 

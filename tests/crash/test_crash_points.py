@@ -9,7 +9,7 @@ from datetime import timedelta
 import httpx2
 
 from hitl.jobs import Kind
-from hitl.testing.clock import Clock
+from hitl.testing.harness import Clock
 from tests.crash.support import Tripwires, pay_then_repeat_the_result, payments, resolve
 from tests.waiting import wait_until
 

@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from hitl.testing.clock import Clock
+from hitl.testing.harness import Clock
 from tests.crash.support import resolve
 from tests.processes.support import living, noted, run_tool, use_hazards, wait_for_note
 from tests.waiting import wait_until

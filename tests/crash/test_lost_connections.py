@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from hitl.testing.clock import Clock
+from hitl.testing.harness import Clock
 from tests.crash.proxy import proxy_for
 from tests.crash.support import approve, pay_then_repeat_the_result, payments, resolve
 from tests.waiting import wait_until

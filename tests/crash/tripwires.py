@@ -20,7 +20,7 @@ from slack_sdk import WebClient, WebhookClient
 
 from hitl import App, ToolContext
 from hitl.runtime.worker import Worker
-from hitl.store.tx import Tx
+from hitl.store.transaction import Tx
 
 ARMED, TRAIL, TRIPPED = Path("armed.json"), Path("trail.txt"), Path("tripped.txt")
 

@@ -11,7 +11,7 @@ import pytest
 from psycopg2.errors import InsufficientPrivilege
 
 from hitl import App
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.text import parse_duration
 from tests.deploy.running import Running
 from tests.docs.pages import ROOT, blocks, read
@@ -37,7 +37,7 @@ def services(folder, env):
 def least_rights():
     """The owner's and the service's addresses, on a server set up as the docs say."""
     (script,) = blocks(PAGE, "sql")
-    with postgres(durable=False) as server:
+    with run_postgres(durable=False) as server:
         psql = [server.bin / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1"]
         admin = f"postgresql://admin:admin-secret@127.0.0.1:{server.port}/postgres"
         for url, sql in ((server.url, f"CREATE ROLE admin {ADMINISTRATOR}"), (admin, script)):

@@ -14,10 +14,10 @@ from gunicorn.config import GracefulTimeout
 
 from hitl import App
 from hitl.cli import main
-from hitl.cli.doctor.files import _MARGIN_SECONDS
+from hitl.cli.doctor.app_checks import _MARGIN_SECONDS
 from hitl.jobs import Queue
 from hitl.policy import Policies
-from hitl.runtime.wiring import open_engine
+from hitl.runtime.startup import open_engine
 from hitl.settings import VARIABLES, Settings
 from hitl_webhooks.serve import _CONNECTIONS
 from hitl_workers import beat

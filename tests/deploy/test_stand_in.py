@@ -1,6 +1,6 @@
 import pytest
 
-from hitl.cli.dev.stand_in import respond
+from hitl.cli.dev.fake_model import respond
 
 SCHEMA = {
     "properties": {

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from hitl.policy.field_types import format_duration
 from hitl.policy.spec import Terms
-from hitl.policy.values import spell_duration
 from hitl.policy.verdicts import Timers
 from hitl.settings import OTHER_VARIABLES, Settings
 from hitl_workers.pool import DEFAULT_SLOTS
@@ -43,7 +43,7 @@ def test_every_variable_that_the_code_reads_by_name_is_described():
 
 def test_the_defaults_that_descriptions_give_in_words_are_the_real_ones():
     for name, default in Timers():
-        assert f"The default is `{spell_duration(default)}`." in reference.one_line(
+        assert f"The default is `{format_duration(default)}`." in reference.one_line(
             Terms.model_fields[name].description
         )
     for queue, slots in DEFAULT_SLOTS.items():

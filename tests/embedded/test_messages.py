@@ -1,7 +1,7 @@
 import anthropic
 import pytest
 
-from hitl.embedded.messages import Reply, messages_server
+from hitl.embedded.fake_anthropic import FakeReply, messages_server
 
 REQUEST = {
     "model": "claude-sonnet-5-6",
@@ -32,20 +32,22 @@ def ask(request):
 
 
 def test_the_sdk_gets_exactly_the_scripted_blocks(ask):
-    message = ask(lambda request: Reply(BLOCKS))
+    message = ask(lambda request: FakeReply(BLOCKS))
     assert [block.to_dict(mode="json") for block in message.content] == BLOCKS
     assert message.stop_reason == "tool_use"
 
 
 def test_the_script_sees_the_request(ask):
-    message = ask(lambda body: Reply([{"type": "text", "text": body["messages"][0]["content"]}]))
+    message = ask(
+        lambda body: FakeReply([{"type": "text", "text": body["messages"][0]["content"]}])
+    )
     assert (message.content[0].text, message.stop_reason) == ("Refund A-100", "end_turn")
 
 
 def test_stop_details_and_usage_arrive(ask):
     details = {"type": "refusal", "explanation": "No."}
     usage = {"input_tokens": 7, "output_tokens": 3, "cache_read_input_tokens": 900}
-    message = ask(lambda request: Reply([], "refusal", details, usage))
+    message = ask(lambda request: FakeReply([], "refusal", details, usage))
     assert message.stop_reason == "refusal"
     assert message.stop_details.to_dict() == details
     assert message.usage.to_dict() == usage

@@ -11,8 +11,7 @@ import psycopg2
 import pytest
 from redis import AuthenticationError, Redis
 
-from hitl.embedded.postgres import postgres
-from hitl.embedded.redis import redis
+from hitl.embedded.servers import run_postgres, run_redis
 from hitl.errors import ConfigError, Conflict
 from tests.waiting import wait_until
 
@@ -32,7 +31,7 @@ def is_gone(pid):
 
 @pytest.fixture(scope="module")
 def database():
-    with postgres(durable=False) as server:
+    with run_postgres(durable=False) as server:
         yield server
 
 
@@ -69,17 +68,17 @@ def test_a_folder_in_a_private_home_keeps_its_data_and_has_one_user_at_a_time(tm
     home.mkdir(mode=0o700)
     folder = home / ".hitl" / "postgres"
     (folder / "data.new" / "left by an interrupted first run").mkdir(parents=True)
-    with postgres(folder) as first:
+    with run_postgres(folder) as first:
         query(first.url, "CREATE TABLE kept AS SELECT 42 AS answer; SELECT 1")
-        with pytest.raises(Conflict, match="Another process"), postgres(folder):
+        with pytest.raises(Conflict, match="Another process"), run_postgres(folder):
             pass
-    with postgres(folder) as second:
+    with run_postgres(folder) as second:
         assert query(second.url, "SELECT answer, current_setting('fsync') FROM kept") == (42, "on")
     assert home.stat().st_mode & 0o777 == 0o700
 
 
 def test_redis_needs_its_password_and_restarts_empty():
-    with redis() as server, Redis.from_url(server.url) as client:
+    with run_redis() as server, Redis.from_url(server.url) as client:
         client.set("key", "value")
         with pytest.raises(AuthenticationError):
             Redis.from_url(f"redis://127.0.0.1:{server.port}").get("key")
@@ -90,14 +89,14 @@ def test_redis_needs_its_password_and_restarts_empty():
 
 
 def test_a_frozen_server_is_still_stopped_on_exit():
-    with redis() as server:
+    with run_redis() as server:
         pid = server.pid
         os.kill(pid, signal.SIGSTOP)
     assert is_gone(pid)
 
 
 def test_a_server_that_cannot_start_shows_its_log():
-    with redis() as server:
+    with run_redis() as server:
         server.stop()
         with socket.socket() as squatter:
             squatter.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -10,9 +10,9 @@ import pytest
 
 from hitl import jobs
 from hitl.audit import SYSTEM
-from hitl.channels.webhook import channel, posting
+from hitl.channels.webhook import channel
 from hitl.engine import failed_jobs
-from hitl.runtime.keeping import Leases
+from hitl.runtime.lease_renewal import LeaseRenewer
 from hitl.runtime.worker import Worker
 from hitl.store.tables import AlertRow, DeliveryRow, JobRow
 from tests.events.receiver import SECRET, Receiver, drip, endless_body, hang, status
@@ -44,7 +44,7 @@ def test_a_refused_event_is_tried_again_with_the_same_id_and_body(sender, receiv
 
 
 def test_a_password_is_not_sent_unencrypted_to_another_machine(sender, receiver, monkeypatch):
-    monkeypatch.setattr("hitl.settings.is_this_machine", lambda host: False)
+    monkeypatch.setattr("hitl.settings.is_localhost", lambda host: False)
     sender.rewrite_policy("http://", "http://me:hunter2@")
     sender.chat()
     assert receiver.tries == []
@@ -100,7 +100,7 @@ def test_retry_after_is_honoured_within_reason(sender, receiver, asked, minutes)
 
 
 def test_a_receiver_that_drips_is_cut_off_and_then_left_alone(sender, receiver, monkeypatch):
-    monkeypatch.setattr(posting, "TRY_SECONDS", 0.5)
+    monkeypatch.setattr(channel, "TRY_SECONDS", 0.5)
     monkeypatch.setattr(channel, "_SLOW_SECONDS", 0.4)
     monkeypatch.setattr(channel, "_REST_FACTOR", 100)
     receiver.answers["/all"] = drip
@@ -127,7 +127,7 @@ def test_an_endless_answer_is_not_read(sender, receiver):
 
 
 def test_a_receiver_that_hangs_holds_one_slot_and_no_connection(sender, receiver, monkeypatch):
-    monkeypatch.setattr("hitl.channels.alarm.Alarm.set", lambda *arguments: None)
+    monkeypatch.setattr("hitl.channels.timer_thread.TimerThread.set", lambda *arguments: None)
     receiver.answers["/all"] = status(500, {"Retry-After": "600"})
     sender.chat()
     sender.chat()
@@ -135,7 +135,7 @@ def test_a_receiver_that_hangs_holds_one_slot_and_no_connection(sender, receiver
         jobs.wake(tx)
     first, second = (job.job_id for job in sender.rows(JobRow))
     worker = Worker(
-        sender.engine, Leases(sender.database, sender.engine.lease), channel=sender.channel
+        sender.engine, LeaseRenewer(sender.database, sender.engine.lease), channel=sender.channel
     )
     receiver.answers["/all"] = hang
     receiver.tries.clear()
@@ -186,7 +186,7 @@ def test_a_certificate_is_checked(sender, receiver, monkeypatch, tmp_path):
         assert "certificate that cannot be trusted" in trouble(sender)
 
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        monkeypatch.setattr(posting, "_tls", posting._tls.__wrapped__)  # As after a restart.
+        monkeypatch.setattr(channel, "_tls", channel._tls.__wrapped__)  # As after a restart.
         sender.h.advance("1m")
 
     assert secure.types() == ["workflow.completed"]

@@ -7,11 +7,12 @@ import pytest
 import sqlalchemy as sa
 
 from hitl.audit import Event
-from hitl.engine import announcing, lifecycle
+from hitl.channels.webhook import events
+from hitl.engine.workflows import lifecycle
+from hitl.records import workflows
 from hitl.store.tables import AlertRow, DeliveryRow, JobRow
 from hitl.testing import call
 from hitl.testing.harness import Harness
-from hitl.workflows import records as workflows
 from tests.docs.pages import read
 from tests.mail.office import ANA, refund
 from tests.statements import overheard, statements
@@ -74,7 +75,7 @@ def test_an_unknown_outcome_and_its_resolution_are_told(sender, receiver):
 
 
 def test_failed_and_cancelled_workflows_are_told(sender, receiver):
-    with sender.engine.lock(workflows.named("default", sender.chat().workflow_id)) as locked:
+    with sender.engine.lock(workflows.by_id("default", sender.chat().workflow_id)) as locked:
         lifecycle.fail(locked, "It broke", "Badly")
     sender.h.cancel(sender.h.approval(sender.ask()).workflow_id)
 
@@ -104,7 +105,7 @@ def test_an_address_named_twice_gets_one(sender, receiver):
 
 
 def test_a_change_that_is_rolled_back_is_not_told(sender):
-    which = workflows.named("default", sender.chat().workflow_id)
+    which = workflows.by_id("default", sender.chat().workflow_id)
 
     def fail_to_commit():
         with sender.engine.lock(which) as locked:
@@ -126,7 +127,7 @@ def test_with_no_webhook_no_statement_is_spent(sender, monkeypatch):
         return len(statements(trips))
 
     with_the_hook = spent()
-    monkeypatch.setattr("hitl.engine.core.Locked._announce", lambda self: None)
+    monkeypatch.setattr("hitl.engine.core.WorkflowTx._announce", lambda self: None)
     assert with_the_hook == spent() > 0
 
 
@@ -140,13 +141,13 @@ def test_the_users_test_harness_sends_nothing(sender, receiver):
 def test_the_page_lists_exactly_the_events():
     rows = re.findall(r"(?m)^\| (`\w+\.\w+`.*?) \|", read("docs/guides/channels.md#events"))
 
-    assert sorted(re.findall(r"`(.+?)`", " ".join(rows))) == sorted(announcing.ANNOUNCED)
+    assert sorted(re.findall(r"`(.+?)`", " ".join(rows))) == sorted(events.ANNOUNCED)
 
 
 @pytest.mark.parametrize("fault", [lambda tx: 1 / 0, lambda tx: tx.execute(sa.text("SELECT 1/0"))])
 def test_a_body_that_cannot_be_rendered_undoes_nothing(sender, receiver, monkeypatch, fault):
     pending = sender.h.approval(sender.ask())
-    monkeypatch.setattr(announcing, "_subject", lambda locked, news: fault(locked.tx))
+    monkeypatch.setattr(events, "_subject", lambda locked, news: fault(locked.tx))
 
     sender.h.decide(pending.approval_id, "APPROVED", approver=ANA)
 

@@ -2,7 +2,8 @@
 
 from hitl import limits
 from hitl.audit import Actor
-from hitl.engine import external
+from hitl.engine.admission import external
+from hitl.engine.execution import claim as claim_execution
 from hitl.runtime.sweep import sweep
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import ActionRequest, ClaimRequest, ResultRequest
@@ -19,12 +20,12 @@ def request(sender, cents, **more):
 
 
 def claim(sender, call_id):
-    return external.claim(sender.engine, "default", call_id, CALLER, ClaimRequest.parse({}))
+    return claim_execution.claim(sender.engine, "default", call_id, CALLER, ClaimRequest.parse({}))
 
 
 def run(sender, call_id):
     result = {"attempt": claim(sender, call_id).attempt, "outcome": "SUCCEEDED"}
-    external.report(sender.engine, "default", call_id, ResultRequest.parse(result))
+    claim_execution.report_result(sender.engine, "default", call_id, ResultRequest.parse(result))
     sender.h.advance("1s")
 
 

@@ -1,4 +1,4 @@
-from hitl.upkeep.heartbeats import Heartbeat
+from hitl.maintenance.heartbeats import Heartbeat
 
 
 def test_a_change_of_the_policy_is_an_event(sender, receiver):

@@ -3,11 +3,11 @@ from contextlib import closing
 
 import pytest
 
-from hitl.cli.doctor import events
-from hitl.cli.doctor.deployment import Deployment
+from hitl.cli.doctor import service_checks
+from hitl.cli.doctor.results import CheckContext
 from hitl.errors import ConfigError, PolicyError
 from hitl.policy import parse_policy
-from hitl.runtime.wiring import open_engine
+from hitl.runtime.startup import open_engine
 from hitl.settings import Settings
 from hitl.testing import call
 from tests.docs.pages import blocks
@@ -83,10 +83,13 @@ def test_doctor_names_what_has_not_arrived_and_what_is_unencrypted(sender, recei
     sender.chat()
     sender.rewrite_policy(receiver.url, "http://hunter2.example.com")  # Nothing is sent after this.
     settings = Settings(hitl_webhook_secret=SECRET)
-    deployment = Deployment(settings, None, sender.engine.policies, False)
+    deployment = CheckContext(settings, None, sender.engine.policies, False)
 
     with sender.database.snapshot() as tx:
-        found = [*events.webhooks(deployment), *events.unsent_events(deployment, tx)]
+        found = [
+            *service_checks.check_webhooks(deployment),
+            *service_checks.check_unsent_events(deployment, tx),
+        ]
 
     assert [each.status for each in found] == ["OK", "WARN", "FAIL"]
     assert "1 event of tenant default. The policy's `webhook` answered 404." in found[2].message

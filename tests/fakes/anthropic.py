@@ -21,7 +21,14 @@ from urllib.parse import urlsplit
 
 import anthropic
 
-from hitl.embedded.messages import BATCHES, Handler, Reply, event_stream, events, serve
+from hitl.embedded.fake_anthropic import (
+    BATCHES,
+    FakeReply,
+    QuietHandler,
+    event_stream,
+    events,
+    serve,
+)
 from tests.fakes.anthropic_batches import Batch, Unanswered
 from tests.fakes.anthropic_rules import MODELS, Refusal, check_request, require, signed
 from tests.fakes.faults import Hold, HttpError
@@ -65,10 +72,10 @@ def redacted_thinking():
 def reply(*blocks, stop_reason=None, stop_details=None, usage=None):
     """A plain string stands for a text block."""
     content = [text(block) if isinstance(block, str) else block for block in blocks]
-    return Reply(content, stop_reason, stop_details, usage)
+    return FakeReply(content, stop_reason, stop_details, usage)
 
 
-class TruncatedReply(Reply):
+class TruncatedReply(FakeReply):
     """Streams only the first half of its last block's JSON."""
 
 
@@ -81,7 +88,7 @@ def raw_tool_use(name, params_text):
     return RawParams([tool_use(name) | {"input": params_text}])
 
 
-class RawParams(Reply):
+class RawParams(FakeReply):
     """Its only block's `input` is the text to stream."""
 
 
@@ -119,14 +126,14 @@ class StreamError:
     """Status 200, the start of `reply`, then an error event of the type that `status` has."""
 
     status: int = 529
-    reply: Reply = field(default_factory=lambda: reply("Let me"))
+    reply: FakeReply = field(default_factory=lambda: reply("Let me"))
 
 
 @dataclass
 class Dropped:
     """Close the connection part-way through `reply` or, with none, before any answer."""
 
-    reply: Reply | None = None
+    reply: FakeReply | None = None
 
 
 class Held(Hold):
@@ -209,7 +216,7 @@ class FakeAnthropic:
         return step
 
 
-class _Api(Handler):
+class _Api(QuietHandler):
     fake: FakeAnthropic
 
     def do_GET(self):

@@ -14,7 +14,7 @@ import httpx2
 from joserfc import jwt
 from joserfc.jwk import ECKey, RSAKey
 
-from hitl.embedded.messages import Handler, serve
+from hitl.embedded.fake_anthropic import QuietHandler, serve
 from hitl.embedded.ports import LOOPBACK, free_port
 from tests.programs import from_npm, require
 from tests.waiting import wait_until
@@ -114,7 +114,7 @@ class Entra(FakeProvider):
         return {"email": user.get("mail", user.get("email"))}
 
 
-class _Api(Handler):
+class _Api(QuietHandler):
     fake: FakeProvider
 
     def do_GET(self):

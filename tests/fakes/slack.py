@@ -23,7 +23,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from slack_sdk import WebClient
 
-from hitl.embedded.messages import Handler, serve
+from hitl.embedded.fake_anthropic import QuietHandler, serve
 from tests.fakes.faults import Hold, HttpError
 from tests.fakes.slack_blocks import Modal, problems
 from tests.fakes.slack_interactions import Click, block_actions, signed_request, view_submission
@@ -174,7 +174,7 @@ class FakeSlack:
             return METHODS[call.method](self, call.params)
 
 
-class _Api(Handler):
+class _Api(QuietHandler):
     fake: FakeSlack
 
     def do_POST(self):

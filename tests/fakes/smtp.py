@@ -23,7 +23,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from hitl.embedded.messages import Handler, serve
+from hitl.embedded.fake_anthropic import QuietHandler, serve
 
 logging.getLogger("mail.log").setLevel(logging.CRITICAL)
 
@@ -174,7 +174,7 @@ class Microsoft365(SmtpServer):
             "scope": "https://outlook.office365.com/.default",
         }
 
-        class Tokens(Handler):
+        class Tokens(QuietHandler):
             def do_POST(self):
                 if dict(parse_qsl(self.read_body().decode())) != expected:
                     why = "AADSTS7000215: Invalid client secret provided."

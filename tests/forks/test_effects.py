@@ -2,13 +2,13 @@
 
 import pytest
 
+from hitl import views
 from hitl.audit import Actor
-from hitl.engine import views
-from hitl.engine.fork import fork
-from hitl.engine.launch import launch
+from hitl.engine.execution.start import start_next_call
+from hitl.engine.workflows.fork import fork
 from hitl.errors import PolicyError
 from hitl.jobs import Kind
-from hitl.policy.loading import parse_policy
+from hitl.policy.loader import parse_policy
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import ForkRequest
 from hitl.testing import say
@@ -130,7 +130,7 @@ def test_a_call_that_is_approved_or_started_is_not_run_by_the_fork(desk):
     first = ForkRequest(checkpoint_id=1)
     ready, _ = fork(h.engine, "default", parent.workflow_id, Actor(BEN, Via.API), first)
     (job,) = h.waiting(Kind.RUN_CALL)
-    launch(h.engine, job.job_id)
+    start_next_call(h.engine, job.job_id)
 
     started = h.fork(parent.workflow_id, 1, replies=[say("Fine")])
 
@@ -169,8 +169,8 @@ def test_neither_the_requester_nor_anyone_who_forked_an_ancestor_can_approve(des
 
     def offered(person):
         with h.engine.database.snapshot() as tx:
-            found = views.approvals(
-                tx, h.engine.policies, "default", views.Window(), reviewer=person
+            found = views.list_approvals(
+                tx, h.engine.policies, "default", views.PageRequest(), reviewer=person
             )
         return bool(found.items)
 

@@ -5,8 +5,8 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from hitl import tracing
 from hitl.audit import SYSTEM
-from hitl.engine.fork import fork
 from hitl.engine.purge import Purge
+from hitl.engine.workflows.fork import fork
 from hitl.masks import MASK
 from hitl.schemas.requests import ForkRequest
 from hitl.testing import say
@@ -151,7 +151,7 @@ def test_a_fork_has_a_trace_of_its_own(desk, monkeypatch, exporting):
     h = desk()
     parent = h.turns(lookup())
 
-    with tracing.work("request"):
+    with tracing.root_span("request"):
         made, _ = fork(
             h.engine, "default", parent.workflow_id, SYSTEM, ForkRequest(checkpoint_id=2)
         )

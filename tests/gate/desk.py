@@ -9,15 +9,16 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import App, NotExecuted, jobs
-from hitl.approvals import clicks, reviews
 from hitl.audit import Actor
 from hitl.channels import LogChannel
-from hitl.engine import Engine, lifecycle
-from hitl.engine.click import apply_click
-from hitl.engine.decide import decide
+from hitl.engine import Engine
+from hitl.engine.reviews.clicks import apply_click
+from hitl.engine.reviews.decide import decide
+from hitl.engine.workflows import lifecycle
 from hitl.errors import HitlError
 from hitl.jobs import Kind
 from hitl.policy import Policies
+from hitl.records import clicks, reviews
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, StartRequest
 from hitl.store.database import DEFAULT_LEASE

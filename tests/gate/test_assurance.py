@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from hitl.audit import Actor, SignIn
-from hitl.engine.decide import decide
-from hitl.engine.resolve import resolve
+from hitl.engine.reviews.decide import decide
+from hitl.engine.reviews.resolve import resolve
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest
 from hitl.testing import call

@@ -1,4 +1,4 @@
-from hitl.engine import views
+from hitl import views
 from tests.gate.desk import LARGE, refund
 from tests.statements import overheard, statements
 
@@ -9,7 +9,7 @@ def test_a_longer_list_of_approvals_takes_no_more_queries(desk):
     def one_more():
         h.reject(h.asked(refund(900), [refund(1), refund(500)]))
         with overheard(h.engine.database) as trips, h.engine.database.snapshot() as tx:
-            page = views.approvals(tx, h.engine.policies, "default", views.Window())
+            page = views.list_approvals(tx, h.engine.policies, "default", views.PageRequest())
         newest, rejected, *_ = page.items
         assert newest.history.approval_id == rejected.approval_id
         assert [each.params["cents"] for each in newest.siblings] == [1]

@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
-from hitl.policy import Policies, policies
-from hitl.upkeep.heartbeats import Heartbeat
+from hitl.maintenance.heartbeats import Heartbeat
+from hitl.policy import Policies, reloader
 from tests.gate.desk import ANA, BEN, LARGE, ZED, Desk, policy, together
 
 V1, V2, V3 = policy(LARGE), policy(LARGE, support=[ANA, ZED]), policy(LARGE, support=[BEN])
@@ -126,8 +126,8 @@ def test_each_tenant_hears_only_of_its_own_policy_coming_and_going(database, tmp
 
 
 def test_a_cut_off_file_is_no_change_and_the_alert_says_why(h, monkeypatch):
-    monkeypatch.setattr(policies, "LOOK_EVERY_SECONDS", 0)
-    monkeypatch.setattr(policies, "STILL_SECONDS", 0)
+    monkeypatch.setattr(reloader, "POLL_SECONDS", 0)
+    monkeypatch.setattr(reloader, "DEBOUNCE_SECONDS", 0)
     process = Heartbeat(h.engine, "web")
     process.beat()
     h.path.write_text(V1.partition("[[rules]]")[0])

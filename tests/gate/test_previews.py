@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from hitl import Preview
-from hitl.app import Part
+from hitl import Preview, views
+from hitl.app import ToolPart
 from hitl.audit import SYSTEM
-from hitl.engine import views
-from hitl.engine.hold import hold
+from hitl.engine.execution.holds import hold
 from hitl.jobs import Kind
 from tests.gate.desk import ANA, BEN, FAY, GUS, HUGE, policy, refund, refused
 from tests.gate.payments import transfer
@@ -48,7 +47,9 @@ def test_nobody_is_asked_until_the_preview_is_there(payments):
     with refused("busy"):
         h.vote(workflow.calls[0].approval_id)
     with h.engine.database.snapshot() as tx:
-        assert views.approvals(tx, h.engine.policies, "default", views.Window()).items == []
+        assert (
+            views.list_approvals(tx, h.engine.policies, "default", views.PageRequest()).items == []
+        )
 
     h.catch_up()
     assert h.workflow(workflow_id).status == "PAUSED_FOR_APPROVAL"
@@ -134,7 +135,7 @@ def test_a_before_that_cannot_be_read_again_asks_again(payments, deploy):
     asked = h.asked(transfer())
     bank.preview = raising
     if deploy == "removed":
-        del h.engine.app.tools["transfer"]._parts[Part.PREVIEW]
+        del h.engine.app.tools["transfer"]._parts[ToolPart.PREVIEW]
 
     h.approve(asked)
 

@@ -6,12 +6,11 @@ import json
 import pytest
 import sqlalchemy as sa
 
-from hitl import App, NotExecuted, audit
+from hitl import App, NotExecuted, audit, views
 from hitl.audit import Actor
 from hitl.channels.cards import read_card
-from hitl.engine import views
-from hitl.engine.click import vet_edit
-from hitl.engine.reveal import reveal
+from hitl.engine.reviews.clicks import validate_edit
+from hitl.engine.reviews.reveal import reveal
 from hitl.errors import DefinitionError
 from hitl.masks import MASK
 from hitl.schemas.enums import Via
@@ -32,9 +31,9 @@ NEW_CARD, NEW_PIN = '5500 "0000" 0004', "9042"
 
 def everything_shown(h):
     """Every read, every card, and the audit's own tables."""
-    window = views.Window()
+    window = views.PageRequest()
     with h.engine.database.snapshot() as tx:
-        (workflow,) = views.workflows(tx, "default", window).items
+        (workflow,) = views.list_workflows(tx, "default", window).items
         of_it = tx, "default", workflow.workflow_id
         reviews = [
             row for table in (ApprovalRow, ResolutionRow) for row in tx.all(sa.select(table))
@@ -42,10 +41,10 @@ def everything_shown(h):
         return repr(
             [
                 workflow,
-                views.calls(tx, "default", window),
-                views.approvals(tx, h.engine.policies, "default", window),
-                views.checkpoint(*of_it, workflow.checkpoint_id),
-                views.checkpoints(*of_it, window),
+                views.list_calls(tx, "default", window),
+                views.list_approvals(tx, h.engine.policies, "default", window),
+                views.get_checkpoint(*of_it, workflow.checkpoint_id),
+                views.list_checkpoints(*of_it, window),
                 [dataclasses.asdict(read_card(tx, h.engine, each.review_id)) for each in reviews],
                 [tx.all(sa.select(table)) for table in (AuditEventRow, AuditValuesRow, AlertRow)],
             ]
@@ -176,9 +175,9 @@ def test_reads_of_the_audit_mask_a_value_that_only_later_proved_sensitive(paymen
 def test_checking_an_edit_form_does_not_confirm_a_guess_at_a_masked_value(payments):
     h, _ = payments()
     asked = h.asked(transfer())
-    assert vet_edit(h.engine, asked, {"pin": PIN}, "") is None
+    assert validate_edit(h.engine, asked, {"pin": PIN}, "") is None
     with refused("no_change"):
-        vet_edit(h.engine, asked, {"cents": 500}, "")
+        validate_edit(h.engine, asked, {"cents": 500}, "")
 
 
 def with_tools(h, **options):

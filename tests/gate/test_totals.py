@@ -5,14 +5,14 @@ from functools import partial
 import pytest
 import sqlalchemy as sa
 
-from hitl.calls import totals
-from hitl.engine.judge import judge, propose
+from hitl.engine.admission.judge import judge, propose
 from hitl.jobs import Kind
+from hitl.records import totals
+from hitl.records.workflows import by_id
 from hitl.schemas.enums import RiskTier
 from hitl.store.tables import ShareRow
 from hitl.testing import call
 from hitl.text import digest_of
-from hitl.workflows.records import named
 from tests.gate.desk import ANA, BEN, DENY, LARGE, lookup, pay, policy, refund, refused, together
 
 TOTAL = 'total = { of = "params.cents", per = "params.order", within = "1h", over = 100 }'
@@ -51,7 +51,7 @@ def test_turns_that_touch_the_same_sums_in_opposite_orders_do_not_deadlock(desk)
 def test_a_sum_is_right_and_does_not_wait_while_another_of_its_rule_is_being_read(desk):
     h = desk(TOTAL)
     earlier = h.turns(refund(60, "A"))
-    with h.engine.lock(named("default", earlier.workflow_id)) as locked:
+    with h.engine.lock(by_id("default", earlier.workflow_id)) as locked:
         judge(locked, propose(locked, "refund", {"cents": 1, "order": "B"}, RiskTier.MEDIUM, None))
         assert h.fates(h.turns([refund(40, "A"), refund(1, "A")])) == ["READY", "WAITING"]
 

@@ -4,9 +4,11 @@ import pytest
 
 from hitl.audit import SYSTEM, Actor
 from hitl.channels.cards import read_card
-from hitl.engine import external, hold
-from hitl.engine.decide import decide
-from hitl.engine.resolve import resolve
+from hitl.engine.admission import external
+from hitl.engine.execution import claim as claim_execution
+from hitl.engine.execution import holds
+from hitl.engine.reviews.decide import decide
+from hitl.engine.reviews.resolve import resolve
 from hitl.identity import tokens
 from hitl.schemas.enums import Role, Via
 from hitl.schemas.requests import ActionRequest, ClaimRequest, DecisionRequest, ResolutionRequest
@@ -113,7 +115,7 @@ def test_an_external_claim_waits_for_a_new_approval(desk, disqualify):
     disqualify(h, ana)
 
     def claim():
-        return external.claim(h.engine, "default", paused.call_id, AGENT, ClaimRequest())
+        return claim_execution.claim(h.engine, "default", paused.call_id, AGENT, ClaimRequest())
 
     with refused("not_ready"):
         claim()
@@ -132,14 +134,14 @@ def test_a_rerun_does_not_start_on_the_word_of_someone_disqualified(
     for asked in workflow.pending_approvals:
         h.approve(asked, BEN)
     (call,) = h.workflow(workflow.workflow_id).calls
-    hold.hold(h.engine.database, SYSTEM, tenant=None, tool=None, reason="Wait")
+    holds.hold(h.engine.database, SYSTEM, tenant=None, tool=None, reason="Wait")
     answer = ResolutionRequest.parse({"outcome": "RETRY", "attempt": 1, "reason": "Not paid"})
     resolve(h.engine, "default", call.call_id, ana, answer)
     if in_effect:
         h.advance("10m")
         assert h.call(call.call_id).status == "READY"
     why = disqualify(h, ana)
-    hold.release(h.engine.database, SYSTEM, tenant=None, tool=None)
+    holds.release(h.engine.database, SYSTEM, tenant=None, tool=None)
     h.advance("10m")
     assert len(h.ran) == 1
     assert h.call(call.call_id).status in ("WAITING", "UNKNOWN")

@@ -3,7 +3,8 @@
 import pytest
 
 from hitl.audit import SYSTEM
-from hitl.engine import hold, lifecycle
+from hitl.engine.execution import holds
+from hitl.engine.workflows import lifecycle
 from hitl.errors import PolicyError
 from hitl.testing import say
 from tests.gate.desk import (
@@ -99,11 +100,11 @@ def test_a_call_that_waits_for_the_rest_of_its_turn_is_asked_about_again(desk):
 def test_a_held_call_is_asked_about_again_and_a_release_does_not_start_it(desk):
     h = desk(LARGE)
     asked = h.asked(refund(500))
-    hold.hold(h.engine.database, SYSTEM, tenant=None, tool=None, reason="Audit")
+    holds.hold(h.engine.database, SYSTEM, tenant=None, tool=None, reason="Audit")
     h.approve(asked)
 
     paused = stop(h, asked)
-    hold.release(h.engine.database, SYSTEM, tenant=None, tool=None)
+    holds.release(h.engine.database, SYSTEM, tenant=None, tool=None)
     h.catch_up()
 
     assert (paused.status, h.ran) == ("PAUSED_FOR_APPROVAL", [])
@@ -152,13 +153,13 @@ def test_a_held_rerun_of_a_call_that_needed_no_approval_goes_back_to_its_reviewe
     h = desk(LARGE)
     workflow = h.turns([refund(5, "flaky")])
     (lost,) = workflow.calls
-    hold.hold(h.engine.database, SYSTEM, tenant=None, tool=None, reason="Audit")
+    holds.hold(h.engine.database, SYSTEM, tenant=None, tool=None, reason="Audit")
     h.resolve(lost.call_id, "RETRY", approver=ANA, reason="Not on the statement")
     h.advance("5m")
     assert h.call(lost.call_id).status == "READY"
 
     h.send(workflow.workflow_id, STOP)
-    hold.release(h.engine.database, SYSTEM, tenant=None, tool=None)
+    holds.release(h.engine.database, SYSTEM, tenant=None, tool=None)
     h.catch_up()
 
     assert (h.ran, h.call(lost.call_id).status) == (["refund 5"], "UNKNOWN")

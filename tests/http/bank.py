@@ -3,8 +3,8 @@
 from typing import Any
 
 from hitl import App
-from hitl.engine.converse import Usage
-from hitl.loop import Reply, Unanswerable
+from hitl.engine.workflows.model_turn import Usage
+from hitl.loop import ModelReply, PermanentModelError
 from tests.fakes.anthropic import text, tool_use
 
 POLICY = """
@@ -69,7 +69,9 @@ def model(request):
     usage = Usage(input=100, output=10)
     match said and said.lower().split():
         case [tool, cents, "cents"]:
-            return Reply([tool_use(tool, order_id="A-100", cents=int(cents))], "tool_use", usage)
+            return ModelReply(
+                [tool_use(tool, order_id="A-100", cents=int(cents))], "tool_use", usage
+            )
         case ["fail"]:
-            raise Unanswerable("The model refused", "It was asked to.")
-    return Reply([text(said or "Done")], "end_turn", usage)
+            raise PermanentModelError("The model refused", "It was asked to.")
+    return ModelReply([text(said or "Done")], "end_turn", usage)

@@ -5,7 +5,7 @@ from unittest.mock import ANY
 import pytest
 
 from hitl import App
-from hitl.approvals import reviews
+from hitl.records import reviews
 from tests.http.site import Site, refused
 
 

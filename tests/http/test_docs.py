@@ -13,7 +13,7 @@ from hitl.embedded.ports import LOOPBACK
 from hitl.errors import Forbidden, InvalidParams, PolicyError
 from hitl.schemas import enums, requests, resources
 from hitl.settings import Settings
-from hitl_webhooks.problems import STATUSES
+from hitl_webhooks.error_handlers import STATUSES
 from tests.docs import pages
 from tests.http.site import MANUAL, PREFIX
 from tests.programs import require

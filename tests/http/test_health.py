@@ -2,8 +2,8 @@ from contextlib import closing, contextmanager
 
 import sqlalchemy as sa
 
-from hitl.engine import views
-from hitl.store import deadlines
+from hitl import views
+from hitl.store import timeouts
 from hitl.store.database import Database
 from tests.http.site import BODIES, refused
 from tests.store.outages import read_only
@@ -68,13 +68,13 @@ def test_with_the_database_read_only_changes_get_a_503_and_then_work(site, datab
 
 def test_a_request_stops_waiting_for_the_database_within_ten_seconds(site, monkeypatch):
     allowed = []
-    listing = views.workflows
+    listing = views.list_workflows
 
     def noting(*given, **named):
-        allowed.append(deadlines.seconds_left())
+        allowed.append(timeouts.seconds_left())
         return listing(*given, **named)
 
-    monkeypatch.setattr(views, "workflows", noting)
+    monkeypatch.setattr(views, "list_workflows", noting)
     site.agent.read("/workflows")
 
     assert allowed == [8]
@@ -90,7 +90,7 @@ def test_a_wrong_path_or_method_is_a_problem_document_too(site):
 
 
 def test_a_bug_is_logged_and_not_shown_to_the_caller(site, monkeypatch, caplog):
-    monkeypatch.setattr(views, "workflows", lambda *given, **named: {}["private"])
+    monkeypatch.setattr(views, "list_workflows", lambda *given, **named: {}["private"])
 
     assert "private" not in refused(site.agent.get("/workflows"), 500, "internal_error")
     assert "KeyError: 'private'" in caplog.text

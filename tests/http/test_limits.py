@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from hitl import limits
 from hitl.text import to_json
-from hitl_webhooks import throttle
+from hitl_webhooks import request_limits
 from tests.http.site import BODIES, Site, chunked, refused
 
 START = BODIES["start_workflow"]
@@ -82,7 +82,7 @@ def test_the_messages_that_may_wait(site):
 
 def test_the_requests_of_one_token_in_a_minute(database, policies, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 1000)
-    monkeypatch.setattr(throttle, "time", clock)
+    monkeypatch.setattr(request_limits, "time", clock)
     site = Site(database, policies, hitl_requests_per_minute=3)
     for _ in range(3):
         site.agent.read("/workflows")

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from hitl import limits
-from hitl_webhooks.admission import WAITERS
-from hitl_webhooks.api import waiting
+from hitl_webhooks.api import query_params
+from hitl_webhooks.request_limits import WAITERS
 from tests.http.site import BODIES, refused
 from tests.waiting import wait_until
 
@@ -22,7 +22,9 @@ def pauses(monkeypatch):
         if clock.doing:
             clock.doing.pop(0)()
 
-    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+    monkeypatch.setattr(
+        query_params, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep)
+    )
     return clock
 
 
@@ -91,7 +93,7 @@ def test_waiters_hold_no_connection_and_only_so_many_may_wait(site, monkeypatch)
         asleep.append(seconds)
         wake.wait(60)
 
-    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
+    monkeypatch.setattr(query_params, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
     with ThreadPoolExecutor(2 * WAITERS) as pool:
         reads = [pool.submit(site.agent.read, "/workflows/a", wait=20) for _ in range(2 * WAITERS)]
         try:

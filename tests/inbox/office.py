@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from hitl.audit import SYSTEM, SignIn
 from hitl.channels import open_channel
 from hitl.engine import Engine
-from hitl.engine.external import request_action
+from hitl.engine.admission.external import request_action
 from hitl.identity import sessions
 from hitl.policy import Policies
 from hitl.schemas.requests import ActionRequest
@@ -75,7 +75,7 @@ class Office(Harness):
     def session(self, email, **how):
         """The cookie of someone who has just signed in."""
         with self.engine.database.transaction() as tx:
-            visitor = sessions.Visitor(email, SignIn(tx.now, **how))
+            visitor = sessions.SignedInUser(email, SignIn(tx.now, **how))
             secret = sessions.start(tx, self.engine.policies, visitor)
         return self.app.config["SIGN_IN_COOKIE_NAME"], secret
 

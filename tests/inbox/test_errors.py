@@ -1,9 +1,9 @@
 import re
 
 from hitl import limits
-from hitl.engine.views import inbox
 from hitl.errors import DatabaseUnavailable
-from hitl_webhooks.inbox import answering
+from hitl.views import inbox
+from hitl_webhooks.inbox import review_page
 from tests.docs.pages import blocks, read
 from tests.inbox.shop import refund
 
@@ -56,7 +56,7 @@ def test_people_get_a_page_for_each_error_and_programs_a_problem(office, ana, mo
     assert (raw.status_code, raw.mimetype) == (400, "text/html")
     check(page.send(to="/history"), 405, "That does not work here")
     check(page.send("approve", reason="x" * limits.REQUEST_BYTES), 413, "too much to send")
-    monkeypatch.setattr(answering, "decide", raising(DatabaseUnavailable("s3cret")))
+    monkeypatch.setattr(review_page, "decide", raising(DatabaseUnavailable("s3cret")))
     check(page.send("approve", reason="Keep my words"), 503, "Keep my words")
     monkeypatch.setattr(inbox, "pending", raising(KeyError("s3cret")))
     check(ana.get("/approvals"), 500, "Something went wrong on our side")

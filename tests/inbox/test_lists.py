@@ -1,5 +1,5 @@
-from hitl.engine.views import inbox
 from hitl.testing import call
+from hitl.views import inbox
 from tests.inbox.office import Office
 from tests.inbox.shop import ANA, BEN, CARD, FAY, GUS, MIA, OLA, POLICY, mail, refund, wire
 

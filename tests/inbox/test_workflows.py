@@ -1,5 +1,5 @@
-from hitl.engine import lifecycle
-from hitl.workflows.records import named
+from hitl.engine.workflows import lifecycle
+from hitl.records.workflows import by_id
 from hitl_webhooks.inbox import workflows
 from tests.inbox.shop import ANA, OLA, mail, refund, wire
 
@@ -43,7 +43,7 @@ def test_an_admin_finds_a_workflow_and_reads_its_timeline(office, monkeypatch):
 
 def test_an_admin_cancels_and_retries_on_the_record(office):
     ola, approval_id = office.person(OLA), office.ask(refund(), workflow_id="w")
-    with office.engine.lock(named("default", "w")) as locked:
+    with office.engine.lock(by_id("default", "w")) as locked:
         lifecycle.fail(locked, "The model refused", "It was busy.")
     failed = ola.get("/workflows/default/w")
     assert "The model refused" in failed

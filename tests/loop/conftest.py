@@ -1,7 +1,7 @@
 import pytest
 
 from hitl.engine import Engine
-from hitl.loop import Claude
+from hitl.loop import ClaudeClient
 from hitl.policy import Policies
 from hitl.store.database import DEFAULT_LEASE
 from hitl.testing import Harness
@@ -31,7 +31,7 @@ def deploy(database, policies, shop, claude):
 
     def deployed(*, app=None, client=None, tenant="default", **options):
         engine = Engine(database, app or shop.app(**options), policies, DEFAULT_LEASE)
-        return Harness(engine, tenant, model=Claude(client or claude.client()))
+        return Harness(engine, tenant, model=ClaudeClient(client or claude.client()))
 
     yield deployed
     assert claude.refused == []

@@ -7,12 +7,12 @@ import anthropic
 import pytest
 import sqlalchemy as sa
 
-from hitl.embedded.messages import messages_server
-from hitl.loop import Batches, Claude, batches
+from hitl.embedded.fake_anthropic import messages_server
+from hitl.loop import BatchesClient, ClaudeClient, batches
 from hitl.loop.turn import MAX_BATCH_TRIES
 from hitl.runtime.sweep import sweep
 from hitl.store.tables import BatchedTurnRow, JobRow
-from hitl.testing.inline import InlineJobs
+from hitl.testing.harness import InlineJobs
 from tests.docs import pages
 from tests.fakes.anthropic import SPEND_LIMITS, ApiError, Dropped, reply, thinking
 from tests.fakes.anthropic_batches import Batch, Unanswered
@@ -25,7 +25,7 @@ from tests.loop.support import approve, costing, events, lookup, refund, start
 def deploy_batching(deploy, claude):
     def deployed(client=None, **options):
         h = deploy(batch=True, **options)
-        worker = replace(h._worker, batches=Batches(Claude(client or claude.client())))
+        worker = replace(h._worker, batches=BatchesClient(ClaudeClient(client or claude.client())))
         h._jobs = InlineJobs(worker, h._clock)
         return h
 

@@ -4,7 +4,7 @@ import anthropic
 import sqlalchemy as sa
 
 from hitl.jobs import MAX_DELAYS, Kind
-from hitl.loop import Claude
+from hitl.loop import ClaudeClient
 from hitl.store.tables import JobRow
 from hitl.testing import Harness
 from tests.fakes.anthropic import (
@@ -193,6 +193,6 @@ def test_a_profile_that_cannot_be_read_fails_workflows_and_not_the_worker(
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path))
     monkeypatch.setenv("ANTHROPIC_PROFILE", "missing")
 
-    error = start(Harness(engine, model=Claude())).error
+    error = start(Harness(engine, model=ClaudeClient())).error
 
     assert error.startswith("The credentials for the Messages API cannot be used. ")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hitl.workflows import forks
+from hitl.records import forks
 from tests.fakes.anthropic import redacted_thinking, reply, text, thinking
 from tests.fakes.anthropic_rules import MODELS
 from tests.loop.support import approve, lookup, refund, start, told

@@ -4,7 +4,7 @@ import hashlib
 
 import sqlalchemy as sa
 
-from hitl.engine import views
+from hitl import views
 from hitl.store.tables import MessageRow, PinRow
 from tests.fakes.anthropic import raw_tool_use, reply
 from tests.loop.support import approve, costing, events, lookup, refund, start
@@ -23,7 +23,7 @@ def test_there_is_a_checkpoint_after_every_reply_and_every_tool_turn(deploy, dat
     workflow = approve(h, start(h))
 
     with database.snapshot() as tx:
-        saved = [views.checkpoint(tx, "acme", workflow.workflow_id, n) for n in range(1, 6)]
+        saved = [views.get_checkpoint(tx, "acme", workflow.workflow_id, n) for n in range(1, 6)]
     assert [
         (
             each.status,
@@ -101,7 +101,7 @@ def test_the_deepest_params_that_are_kept_can_be_read_and_sent_back(h, database,
     workflow = start(h)
 
     with database.snapshot() as tx:
-        saved = views.checkpoint(tx, "default", workflow.workflow_id, 1).model_dump(mode="json")
+        saved = views.get_checkpoint(tx, "default", workflow.workflow_id, 1).model_dump(mode="json")
     assert workflow.calls[0].reason_code == "INVALID"
     assert saved["messages"] == claude.requests[-1]["messages"][:2]
 

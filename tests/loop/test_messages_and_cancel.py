@@ -4,8 +4,8 @@ import pytest
 
 from hitl import limits
 from hitl.audit import SYSTEM, Actor
-from hitl.engine import lifecycle
-from hitl.engine.decide import decide
+from hitl.engine.reviews.decide import decide
+from hitl.engine.workflows import lifecycle
 from hitl.errors import Conflict
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, StartRequest

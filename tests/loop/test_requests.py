@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import App
-from hitl.app.agent import thinking_for
+from hitl.app.app import thinking_config
 from hitl.store.tables import PinRow
 from tests.fakes.anthropic import ApiError, redacted_thinking, reply, text, thinking
 from tests.fakes.anthropic_rules import MODELS, WITHOUT_ADAPTIVE_THINKING
@@ -147,8 +147,10 @@ def test_reviewers_see_the_models_text_or_else_its_thinking(h, claude):
 def test_thinking_is_asked_only_of_the_models_that_take_it():
     others = ["claude-sonnet-4-20250514", "claude-3-7-sonnet-latest", "our-gateways-alias"]
 
-    assert [m for m in MODELS + others if not thinking_for(m)] == WITHOUT_ADAPTIVE_THINKING + others
-    assert thinking_for("us.anthropic.claude-opus-4-6-v1")
+    assert [
+        m for m in MODELS + others if not thinking_config(m)
+    ] == WITHOUT_ADAPTIVE_THINKING + others
+    assert thinking_config("us.anthropic.claude-opus-4-6-v1")
 
 
 def test_a_fork_on_another_model_asks_for_the_thinking_that_model_has(h, claude):

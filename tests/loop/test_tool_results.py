@@ -8,10 +8,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from hitl import App, NotExecuted, limits
+from hitl import App, NotExecuted, limits, views
 from hitl.cli import display
-from hitl.engine import views
-from hitl.engine.views import dialogue
+from hitl.views import get_messages
 from tests.fakes.anthropic import raw_tool_use, reply, text, tool_use
 from tests.loop.support import approve, lookup, refund, start, told
 
@@ -65,11 +64,11 @@ def test_a_reviewers_words_reach_the_model_in_a_fork_and_never_pass_for_the_user
     assert claude.requests[-1]["messages"][2]["content"] == first
     with database.snapshot() as tx:
         row = views.workflow_row(tx, "default", fork.workflow_id)
-        remarks = dialogue.of(tx, row, whole=True).remarks
+        remarks = get_messages.dialogue_of(tx, row, whole=True).remarks
     said = [(each.kind, each.content) for each in remarks if each.kind in ("user", "admin")]
     assert said == [("user", "Refund A-100"), ("admin", "Offer less")]
     assert "Not owed" not in (row.latest_message or "")
-    shown = display.passages(h.checkpoint(paused.workflow_id, 2).messages)
+    shown = display.message_sections(h.checkpoint(paused.workflow_id, 2).messages)
     assert [title for message in shown for title, _ in message].count("User") == 1
 
 

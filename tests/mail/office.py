@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hitl import App, Preview
 from hitl.channels import open_channel
 from hitl.engine import Engine
-from hitl.identity import links
+from hitl.identity import review_links
 from hitl.policy import Policies
 from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
@@ -122,7 +122,7 @@ class Office:
 
     def link(self, token):
         with self.database.transaction() as tx:
-            return links.read(tx, token)
+            return review_links.read(tx, token)
 
     def rows(self, table):
         with self.database.transaction() as tx:

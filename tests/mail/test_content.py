@@ -2,8 +2,8 @@
 
 import re
 
+from hitl.channels.approval_routes import ApprovalRoutes
 from hitl.channels.cards import read_card
-from hitl.channels.ways import Ways
 from hitl.settings import Settings
 from hitl.testing import call
 from tests.mail.office import ANA, SITE, refund, token_in
@@ -74,7 +74,7 @@ def test_what_a_link_cannot_approve_leads_only_to_the_ways_that_exist(office, sm
     def advice(**settings):
         with office.database.snapshot() as tx:
             card = read_card(tx, office.engine, approval)
-            return Ways.of(tx, office.engine, Settings(**settings), card).advice
+            return ApprovalRoutes.of(tx, office.engine, Settings(**settings), card).advice
 
     assert "Slack" not in advice(slack_bot_token="xoxb-1")
     office.rewrite_policy("[groups.support]", '[groups.support]\nslack_channel = "C0123456789"')

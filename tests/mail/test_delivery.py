@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from hitl import jobs
 from hitl.alerts import raise_alert
 from hitl.audit import SYSTEM
-from hitl.channels.email import outbox, planning
-from hitl.cli.doctor import records
+from hitl.channels.email import outbox
+from hitl.cli.doctor import database_checks
 from hitl.engine import failed_jobs
-from hitl.runtime.keeping import Leases
+from hitl.runtime.lease_renewal import LeaseRenewer
 from hitl.runtime.worker import Worker
 from hitl.store.tables import AlertRow, JobRow
 from tests.mail.office import ANA, BEN, CAT, token_in
@@ -17,7 +17,7 @@ from tests.waiting import wait_until
 
 def doctor(office):
     with office.database.snapshot() as tx:
-        return " ".join(each.message for each in records.cards(None, tx))
+        return " ".join(each.message for each in database_checks.check_cards(None, tx))
 
 
 def test_a_bad_address_holds_up_nobody_and_shows_until_mail_gets_through(office, smtp):
@@ -80,7 +80,7 @@ def test_email_with_no_server_shows_and_is_sent_once_there_is_one(office):
 
 
 def test_slack_and_mail_each_keep_their_own_trouble(office, smtp, slack, monkeypatch):
-    monkeypatch.setattr("hitl.channels.alarm.Alarm.set", lambda *arguments: None)
+    monkeypatch.setattr("hitl.channels.timer_thread.TimerThread.set", lambda *arguments: None)
     office.restart(**{name.lower(): value for name, value in slack.env.items()})
     assert office.h.approval(office.ask()).delivery_error is None  # Mail alone will do.
 
@@ -99,11 +99,11 @@ def test_slack_and_mail_each_keep_their_own_trouble(office, smtp, slack, monkeyp
 
 
 def test_a_server_that_hangs_takes_only_a_quarter_of_the_slots(office, smtp, monkeypatch):
-    monkeypatch.setattr("hitl.channels.alarm.Alarm.set", lambda *arguments: None)
+    monkeypatch.setattr("hitl.channels.timer_thread.TimerThread.set", lambda *arguments: None)
     with office.database.transaction() as tx:
         outbox.add(tx, outbox.Purpose.SIGN_IN, [ANA, BEN, CAT], "default", destination="/")
     *held, last = (job.job_id for job in office.rows(JobRow))
-    leases = Leases(office.database, office.engine.lease)
+    leases = LeaseRenewer(office.database, office.engine.lease)
     worker = Worker(office.engine, leases, channel=office.channel)
     smtp.answering.clear()
     with ThreadPoolExecutor() as threads:
@@ -155,12 +155,12 @@ def test_a_thread_holds_together_though_the_server_replaces_message_ids(office, 
 
 
 def test_a_failure_in_planning_mail_withholds_nothing_from_slack(office, smtp, slack, monkeypatch):
-    monkeypatch.setattr("hitl.channels.alarm.Alarm.set", lambda *arguments: None)
+    monkeypatch.setattr("hitl.channels.timer_thread.TimerThread.set", lambda *arguments: None)
     office.restart(**{name.lower(): value for name, value in slack.env.items()})
     channel = slack.add_channel("C0SUPPORT")
     office.rewrite_policy("[groups.support]", f'[groups.support]\nslack_channel = "{channel}"')
     with monkeypatch.context() as patched:
-        patched.setattr(planning.outbox, "add", lambda *given, **more: 1 / 0)
+        patched.setattr(outbox, "add", lambda *given, **more: 1 / 0)
         office.ask()
         (card,) = slack.messages(channel)
         assert "Approve" in card.buttons

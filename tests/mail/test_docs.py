@@ -3,7 +3,7 @@ from io import StringIO
 
 from dotenv import dotenv_values
 
-from hitl.channels.email.server import Server
+from hitl.channels.email.smtp import SmtpClient
 from hitl.testing import call
 from tests.docs.pages import blocks
 from tests.mail.office import ANA, BEN
@@ -20,7 +20,7 @@ def test_the_pages_settings_start_the_inbox_and_their_policy_is_mailed(office, s
     }
     office.restart(**settings)
     assert "Sign in with accounts.google.com" in office.browser().get("/sign-in").text
-    assert Server.of(office.settings).user == "hitl@example.com"
+    assert SmtpClient.of(office.settings).user == "hitl@example.com"
 
     office.restart(**{k: v for k, v in settings.items() if not k.startswith("smtp_")})
     office.rewrite_policy(office.policy_path.read_text(), *blocks(EMAIL, "toml"))

@@ -6,15 +6,15 @@ from itsdangerous import Signer
 
 from hitl.channels.email import send_fresh_link
 from hitl.errors import Conflict, Forbidden, RateLimited
-from hitl.identity import links
-from hitl.runtime.sweep import tidy
+from hitl.identity import review_links
+from hitl.runtime.sweep import delete_expired_rows
 from hitl.store.tables import MailRow, ReviewLinkRow
 from tests.mail.office import ANA, BEN, CAT, refund, token_in
 
 
 def spend(office, link):
     with office.database.transaction() as tx:
-        return links.spend(tx, link)
+        return review_links.mark_used(tx, link)
 
 
 def test_a_link_is_one_persons_for_one_review_once(office, smtp):
@@ -34,7 +34,7 @@ def test_a_link_is_one_persons_for_one_review_once(office, smtp):
         assert sum(threads.map(lambda _: spend(office, link), range(6))) == 1
     assert (office.link(ana).state, office.link(ben).state) == ("used", "live")
     with office.database.transaction() as tx:
-        links.restore(tx, link)
+        review_links.mark_unused(tx, link)
     assert office.link(ana).state == "live"
 
     office.h.decide(approval, "REJECTED", approver=CAT)
@@ -77,6 +77,6 @@ def test_a_stale_link_brings_a_fresh_one_while_that_is_of_use(office, smtp):
 def test_only_what_belongs_to_long_closed_reviews_is_tidied(office):
     office.h.decide(office.ask(refund(order_id="flaky")), "APPROVED", approver=ANA)
     office.h.advance("31d")
-    tidy(office.engine)
+    delete_expired_rows(office.engine)
     for table in (MailRow, ReviewLinkRow):
         assert {row.review_id[:3] for row in office.rows(table)} == {"res"}

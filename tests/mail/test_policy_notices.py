@@ -1,4 +1,4 @@
-from hitl.upkeep.heartbeats import Heartbeat
+from hitl.maintenance.heartbeats import Heartbeat
 from tests.mail.office import ANA, BEN, CAT
 
 

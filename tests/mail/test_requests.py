@@ -5,8 +5,8 @@ from unittest.mock import Mock, patch
 import pytest
 
 from hitl import jobs
-from hitl.channels.email import planning
-from hitl.engine.preview import begin
+from hitl.channels.email import plan_mail
+from hitl.engine.admission.previews import start_hook
 from hitl.store.tables import JobRow
 from tests.mail.office import ANA, BEN, CAT, MIA, SITE, refund, token_in
 
@@ -75,12 +75,12 @@ def test_an_unknown_outcome_is_mailed_with_its_three_answers(office, smtp):
 
 def test_nothing_is_mailed_while_the_preview_is_awaited(office, smtp):
     def show_the_card_early(engine, job):
-        planning.plan(engine, Mock(kind=jobs.Kind.CARD, key=job.key), can_send=True)
+        plan_mail.plan_for_job(engine, Mock(kind=jobs.Kind.CARD, key=job.key), can_send=True)
         seen.extend(each.kind for each in office.rows(JobRow))
-        return begin(engine, job)
+        return start_hook(engine, job)
 
     seen = []
-    with patch("hitl.engine.preview.begin", show_the_card_early):
+    with patch("hitl.engine.admission.previews.start_hook", show_the_card_early):
         office.ask()
     assert "preview" in seen
     assert "mail" not in seen
@@ -90,9 +90,9 @@ def test_nothing_is_mailed_while_the_preview_is_awaited(office, smtp):
 def test_with_no_group_that_has_email_the_database_is_not_even_asked(office):
     office.rewrite_policy("email = true", "")
     engine = Mock(policies=office.engine.policies, spec=["policies"])
-    planning.plan(engine, Mock(kind=jobs.Kind.CARD), can_send=True)
+    plan_mail.plan_for_job(engine, Mock(kind=jobs.Kind.CARD), can_send=True)
     office.rewrite_policy("[groups.finance]", "[groups.finance]\nemail = true")
     with pytest.raises(AttributeError, match="database"):
-        planning.plan(engine, Mock(kind=jobs.Kind.CARD), can_send=True)
+        plan_mail.plan_for_job(engine, Mock(kind=jobs.Kind.CARD), can_send=True)
     office.ask()
     assert office.recipients() == []

@@ -7,9 +7,8 @@ from email.message import EmailMessage
 
 import pytest
 
-from hitl.channels.email import server
-from hitl.channels.email.errors import Misconfigured, NotSent, Rejected
-from hitl.channels.email.server import Server
+from hitl.channels.email import smtp as smtp_email
+from hitl.channels.email.smtp import MailMisconfigured, MailNotSent, MailRejected, SmtpClient
 from hitl.errors import ConfigError
 from hitl.settings import Settings
 from tests.fakes.smtp import Microsoft365, SmtpServer, make_certificate
@@ -32,7 +31,7 @@ OAUTH = {
 def send(url, to="ana@example.com"):
     message = EmailMessage()
     message["To"], message["Bcc"] = to, "eve@example.com"
-    Server.of(Settings(**USUAL | {"smtp_url": url})).send(message, to)
+    SmtpClient.of(Settings(**USUAL | {"smtp_url": url})).send(message, to)
 
 
 @pytest.fixture
@@ -45,7 +44,7 @@ def certificate(tmp_path, monkeypatch):
 def test_it_signs_in_and_sends_to_one_recipient(scheme, certificate):
     with SmtpServer(scheme, login=LOGIN, certificate=certificate) as smtp:
         send(smtp.url)
-        with pytest.raises(Misconfigured, match="user or password") as refused:
+        with pytest.raises(MailMisconfigured, match="user or password") as refused:
             send(smtp.url.replace("s3cret", "s3cret2"))
     assert "s3cret" not in str(refused.value)
     (mail,) = smtp.mails
@@ -59,16 +58,16 @@ def test_it_sends_nothing_to_a_server_that_it_cannot_trust(scheme, tmp_path, mon
     for certificate in (misnamed, make_certificate(tmp_path / "unknown.pem")):
         with (
             SmtpServer(scheme, certificate=certificate) as impostor,
-            pytest.raises(Misconfigured, match="cannot be trusted"),
+            pytest.raises(MailMisconfigured, match="cannot be trusted"),
         ):
             send(impostor.url)
-    with pytest.raises(Misconfigured, match="does not speak"):
+    with pytest.raises(MailMisconfigured, match="does not speak"):
         send(smtp.url.replace("smtp", scheme))
     assert smtp.mails == []
 
 
 def test_a_password_never_goes_unencrypted_to_another_machine(certificate, tmp_path, monkeypatch):
-    monkeypatch.setattr(server, "_is_loopback", lambda connection: False)
+    monkeypatch.setattr(smtp_email, "_is_loopback", lambda connection: False)
     with SmtpServer("smtp+starttls", login=LOGIN, certificate=certificate) as smtp:
         send(smtp.url.replace("smtp+starttls", "smtp"))
     assert [mail.encrypted for mail in smtp.mails] == [True]
@@ -79,7 +78,7 @@ def test_a_password_never_goes_unencrypted_to_another_machine(certificate, tmp_p
     for scheme, said in [("smtp", "not offer STARTTLS"), ("smtp+starttls", "cannot be trusted")]:
         with (
             SmtpServer(scheme, login=LOGIN, certificate=unknown) as smtp,
-            pytest.raises(Misconfigured, match=said),
+            pytest.raises(MailMisconfigured, match=said),
         ):
             send(smtp.url.replace(scheme, "smtp"))
     assert logins == []
@@ -87,56 +86,56 @@ def test_a_password_never_goes_unencrypted_to_another_machine(certificate, tmp_p
 
 def test_it_tells_what_is_final_from_what_may_pass(smtp):
     smtp.replies = ["554 Spam", "452 Full"]
-    with pytest.raises(Rejected, match="554 Spam"):
+    with pytest.raises(MailRejected, match="554 Spam"):
         send(smtp.url)
-    with pytest.raises(NotSent, match="452 Full") as passing:
+    with pytest.raises(MailNotSent, match="452 Full") as passing:
         send(smtp.url)
-    assert type(passing.value) is NotSent
-    with pytest.raises(Rejected, match="only ASCII"):
+    assert type(passing.value) is MailNotSent
+    with pytest.raises(MailRejected, match="only ASCII"):
         send(smtp.url, "zoë@example.com")
 
 
 def test_a_5xx_is_final_only_if_it_is_about_the_recipient_or_the_message(smtp):
     at_rcpt = {
-        "553 5.7.1 <hitl@example.com>: Sender address rejected: not owned by user": Misconfigured,
-        "550 5.1.0 <hitl@example.com>: Sender address rejected: User unknown": Misconfigured,
-        "554 5.7.1 <spam@example.com>: Relay access denied": Misconfigured,
-        "554 5.7.1 <ana@example.com>: Recipient address rejected: Access denied": Misconfigured,
-        "550 5.7.1 Service unavailable; blocked using zen.spamhaus.org": Misconfigured,
-        "550 SMTP AUTH is required for message submission on port 587": Misconfigured,
-        "550 5.1.1 <sender@example.com>: User unknown in relay recipient table": Rejected,
-        "550 Requested action not taken: mailbox unavailable": Rejected,
+        "553 5.7.1 <hitl@example.com>: Sender address rejected: not owned by user": MailMisconfigured,
+        "550 5.1.0 <hitl@example.com>: Sender address rejected: User unknown": MailMisconfigured,
+        "554 5.7.1 <spam@example.com>: Relay access denied": MailMisconfigured,
+        "554 5.7.1 <ana@example.com>: Recipient address rejected: Access denied": MailMisconfigured,
+        "550 5.7.1 Service unavailable; blocked using zen.spamhaus.org": MailMisconfigured,
+        "550 SMTP AUTH is required for message submission on port 587": MailMisconfigured,
+        "550 5.1.1 <sender@example.com>: User unknown in relay recipient table": MailRejected,
+        "550 Requested action not taken: mailbox unavailable": MailRejected,
     }
     at_data = {
-        "554 Message rejected: Email address is not verified.": Misconfigured,
-        "554 5.2.252 SendAsDenied; a@example.com not allowed to send as b@x.test": Misconfigured,
-        "550 The from address does not match a verified Sender Identity.": Misconfigured,
-        "550 5.4.5 Daily user sending limit exceeded.": Misconfigured,
-        "552 5.3.4 Message size exceeds fixed limit": Rejected,
+        "554 Message rejected: Email address is not verified.": MailMisconfigured,
+        "554 5.2.252 SendAsDenied; a@example.com not allowed to send as b@x.test": MailMisconfigured,
+        "550 The from address does not match a verified Sender Identity.": MailMisconfigured,
+        "550 5.4.5 Daily user sending limit exceeded.": MailMisconfigured,
+        "552 5.3.4 Message size exceeds fixed limit": MailRejected,
     }
     for reply, kind in (at_rcpt | at_data).items():
         smtp.refusals = {"ana@example.com": reply} if reply in at_rcpt else {}
         smtp.replies = [reply]
-        with pytest.raises(NotSent) as refused:
+        with pytest.raises(MailNotSent) as refused:
             send(smtp.url)
         assert type(refused.value) is kind, reply
 
 
 def test_microsoft_365_takes_a_token_that_is_reused_until_it_lapses_or_is_refused(certificate):
     with Microsoft365(certificate) as smtp, smtp.token_endpoint() as settings:
-        with pytest.raises(Misconfigured, match="SMTP_OAUTH_TOKEN_URL"):
+        with pytest.raises(MailMisconfigured, match="SMTP_OAUTH_TOKEN_URL"):
             send(smtp.url.replace("@", ":password@"))
-        wrong = Server.of(Settings(**USUAL | settings | {"smtp_oauth_client_secret": "wrong"}))
-        with pytest.raises(Misconfigured, match="AADSTS7000215"):
+        wrong = SmtpClient.of(Settings(**USUAL | settings | {"smtp_oauth_client_secret": "wrong"}))
+        with pytest.raises(MailMisconfigured, match="AADSTS7000215"):
             wrong.check()
 
-        ours = Server.of(Settings(**USUAL | settings))
+        ours = SmtpClient.of(Settings(**USUAL | settings))
         ours.check()
         ours.send(EmailMessage(), "ana@example.com")
         assert (len(smtp.tokens), [mail.encrypted for mail in smtp.mails]) == (1, [True])
 
         smtp.tokens, smtp.token_seconds = [], 30
-        with pytest.raises(Misconfigured, match=r"OAuth token.*535 5\.7\.3"):
+        with pytest.raises(MailMisconfigured, match=r"OAuth token.*535 5\.7\.3"):
             ours.check()
         ours.check()
         ours.check()
@@ -150,10 +149,10 @@ def test_a_server_that_drips_for_ever_is_hung_up_on(monkeypatch):
                 client.sendall(b"220-Nearly\r\n")
                 threading.Event().wait(0.01)
 
-    monkeypatch.setattr(server, "CONVERSATION_SECONDS", 0.5)
+    monkeypatch.setattr(smtp_email, "CONVERSATION_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=drip, daemon=True).start()
-        with pytest.raises(NotSent, match="did not answer"):
+        with pytest.raises(MailNotSent, match="did not answer"):
             send(f"smtp://127.0.0.1:{listener.getsockname()[1]}")
 
 
@@ -178,5 +177,5 @@ def test_a_server_that_drips_for_ever_is_hung_up_on(monkeypatch):
 )
 def test_wrong_settings_are_refused_with_the_fix_and_no_secret(changes, advice):
     with pytest.raises(ConfigError, match=advice) as refused:
-        Server.of(Settings(**USUAL | changes))
+        SmtpClient.of(Settings(**USUAL | changes))
     assert "s3cret" not in str(refused.value)

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from hitl.reports.metrics.counting import count
+from hitl.reports.metrics.aggregator import count_new_events
 from hitl.store.tables import ApprovalRow, AuditEventRow, CallRow, JobRow, WorkflowRow
 from tests.http.site import Site
 from tests.metrics.support import Reading
@@ -49,7 +49,7 @@ class Deployment:
         return answer.text
 
     def count(self):
-        return count(self.site.engine)
+        return count_new_events(self.site.engine)
 
 
 def _copying(table):

@@ -4,8 +4,8 @@ import subprocess
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from hitl.reports.metrics.counting import count
-from hitl.reports.metrics.scrape import scrape
+from hitl.reports.metrics.aggregator import count_new_events
+from hitl.reports.metrics.exporter import render_metrics
 from tests.programs import require
 
 
@@ -38,12 +38,12 @@ class Reading:
 
 
 def scraped(engine):
-    return Reading(scrape(engine).decode())
+    return Reading(render_metrics(engine).decode())
 
 
 def counted(engine):
     """After beat's turn."""
-    count(engine)
+    count_new_events(engine)
     return scraped(engine)
 
 

@@ -9,8 +9,8 @@ from hitl import audit
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
 from hitl.engine.purge import Purge
-from hitl.reports.metrics import counting
-from hitl.reports.metrics.counting import count
+from hitl.reports.metrics import aggregator
+from hitl.reports.metrics.aggregator import count_new_events
 from hitl.store.tables import UncountedRow
 from tests.gate.desk import LARGE, pay, refund, together
 from tests.metrics.support import counted, scraped
@@ -55,14 +55,14 @@ def test_what_was_rolled_back_is_never_counted_and_its_gap_is_forgotten(desk, da
     for wait, spans in (("1h", 2), ("1h", 2), ("1d", 1)):
         h.outage(wait)
         commit(database)
-        count(h.engine)
+        count_new_events(h.engine)
         with database.snapshot() as tx:
             assert len(tx.all(sa.select(UncountedRow))) == spans
     assert completed(scraped(h.engine)) == 3
 
 
 def test_many_beats_among_writers_count_each_event_once(desk, database, monkeypatch):
-    monkeypatch.setattr(counting, "BATCH", 7)
+    monkeypatch.setattr(aggregator, "BATCH", 7)
     engine = desk().engine
     commit(database, 100)
 
@@ -74,7 +74,7 @@ def test_many_beats_among_writers_count_each_event_once(desk, database, monkeypa
         return [completed(counted(engine)) for _ in range(6)]
 
     *_, first, second, third = together(write, write, write, beat, beat, beat)
-    while count(engine):
+    while count_new_events(engine):
         pass
 
     assert completed(scraped(engine)) == 220
@@ -85,23 +85,23 @@ def test_a_beat_that_dies_halfway_has_counted_nothing(desk, database, monkeypatc
     engine = desk().engine
     commit(database, 3)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(counting, "_strike_out", lambda *_: 1 / 0)
-        count(engine)
+        patch.setattr(aggregator, "_strike_out", lambda *_: 1 / 0)
+        count_new_events(engine)
 
     assert completed(scraped(engine)) == 0
     assert completed(counted(engine)) == 3
 
 
 def test_a_backlog_is_counted_in_bounded_turns_and_shows_its_age(desk, database, monkeypatch):
-    monkeypatch.setattr(counting, "BATCH", 2)
+    monkeypatch.setattr(aggregator, "BATCH", 2)
     h = desk()
     commit(database, 25)
     h.outage("10m")
 
-    assert count(h.engine) == 20
+    assert count_new_events(h.engine) == 20
     behind = scraped(h.engine).value("oldest_uncounted_event_age_seconds")
     assert behind == pytest.approx(600, abs=60)
-    assert count(h.engine) == 5
+    assert count_new_events(h.engine) == 5
     assert scraped(h.engine).value("oldest_uncounted_event_age_seconds") == 0
 
 

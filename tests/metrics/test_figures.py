@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from hitl import jobs
-from hitl.calls import holds
 from hitl.jobs import Kind
-from hitl.loop import Batches, Claude
+from hitl.loop import BatchesClient, ClaudeClient
+from hitl.maintenance.heartbeats import SWEEP, WEB, Heartbeat
+from hitl.records import holds
 from hitl.runtime.sweep import sweep
 from hitl.testing import Harness, call
-from hitl.testing.inline import InlineJobs
-from hitl.upkeep.heartbeats import SWEEP, WEB, Heartbeat
+from hitl.testing.harness import InlineJobs
 from tests.fakes.anthropic import reply, tool_use
 from tests.gate.desk import ANA, DENY, LARGE, lookup, pay, policy, refund
 from tests.metrics.support import counted, scraped
@@ -162,9 +162,9 @@ def test_tokens_and_cache_hits_are_those_that_claude_reported(desk, claude):
     engine = desk().engine
     engine.app.agent("direct", model="claude-opus-4-8", tools=[engine.app.tools["lookup"]])
     engine.app.agent("patient", model="claude-opus-4-8", batch=True)
-    model = Claude(claude.client())
+    model = ClaudeClient(claude.client())
     h = Harness(engine, model=model)
-    h._jobs = InlineJobs(replace(h._worker, batches=Batches(model)), h._clock)
+    h._jobs = InlineJobs(replace(h._worker, batches=BatchesClient(model)), h._clock)
     claude.script(
         reply(tool_use("lookup", order="A"), usage=costing(10, 2000, 0, 30)),
         reply("Shipped", usage=costing(5, 40, 2000, 7)),

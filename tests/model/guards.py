@@ -26,9 +26,9 @@ GUARDS = {
     "state-check": Guard(
         ["tests/outcomes/test_endings.py", MODEL],
         [
-            ("hitl/engine/launch.py", "next_up.step is Step.RUN_CALL and ", ""),
-            ("hitl/calls/records.py", "if status not in _NEXT.get(call.status, ()):", "if False:"),
-            ("hitl/calls/records.py", 'CallRow.status == sa.bindparam("was"),', ""),
+            ("hitl/engine/execution/start.py", "next_up.step is Step.RUN_CALL and ", ""),
+            ("hitl/records/calls.py", "if status not in _NEXT.get(call.status, ()):", "if False:"),
+            ("hitl/records/calls.py", 'CallRow.status == sa.bindparam("was"),', ""),
         ],
     ),
     "fencing-token": Guard(
@@ -39,9 +39,9 @@ GUARDS = {
     "commit-before-run": Guard(
         ["tests/outcomes/test_endings.py", MODEL],
         [
-            ("hitl/engine/launch.py", "call = calls.start(tx, call, timeout)", "pass"),
+            ("hitl/engine/execution/start.py", "call = calls.start(tx, call, timeout)", "pass"),
             (
-                "hitl/engine/finish.py",
+                "hitl/engine/execution/finish.py",
                 "        if call.reported_attempt == attempt:\n",
                 "        if call.status is CallStatus.READY:\n"
                 "            call = calls.start(locked.tx, call, timedelta(0))\n"
@@ -52,13 +52,27 @@ GUARDS = {
     "attempt-of-result": Guard(
         ["tests/outcomes/test_rerun.py", MODEL],
         [
-            ("hitl/engine/finish.py", "call.attempt == attempt and call.status", "call.status"),
-            ("hitl/engine/finish.py", "is_latest = call.attempt == attempt", "is_latest = True"),
+            (
+                "hitl/engine/execution/finish.py",
+                "call.attempt == attempt and call.status",
+                "call.status",
+            ),
+            (
+                "hitl/engine/execution/finish.py",
+                "is_latest = call.attempt == attempt",
+                "is_latest = True",
+            ),
         ],
     ),
     "attempt-of-answer": Guard(
         ["tests/outcomes/test_rerun.py", MODEL],
-        [("hitl/engine/resolve.py", "if request.attempt != resolution.attempt:", "if False:")],
+        [
+            (
+                "hitl/engine/reviews/resolve.py",
+                "if request.attempt != resolution.attempt:",
+                "if False:",
+            )
+        ],
     ),
     "grace": Guard(
         ["tests/outcomes/test_resolution.py", "tests/outcomes/test_reconcile.py", MODEL],
@@ -66,6 +80,6 @@ GUARDS = {
     ),
     "hold": Guard(
         ["tests/outcomes/test_last_check.py", MODEL],
-        [("hitl/engine/launch.py", "    if hold:\n", "    if False:\n")],
+        [("hitl/engine/execution/start.py", "    if hold:\n", "    if False:\n")],
     ),
 }

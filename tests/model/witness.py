@@ -6,7 +6,7 @@ It has its own copy of the policy's rules, and asks the engine for no verdict.
 from collections import Counter, defaultdict
 from datetime import timedelta
 
-from hitl.app import Part
+from hitl.app import ToolPart
 from hitl.store.tables import CallRow
 from tests.outcomes.bank import ANA, BEN, FAY, GUS, MIA, POLICY, rule
 from tests.outcomes.rig import QUIET
@@ -64,7 +64,7 @@ class Witness:
 
     def sees(self, run):
         """Called as a worker is about to run a tool."""
-        if run.part is Part.RECONCILE:
+        if run.part is ToolPart.RECONCILE:
             return
         call_id, workflow_id = run.context.call_id, run.context.workflow_id
         rows = self.rig.rows(CallRow, CallRow.workflow_id == workflow_id)

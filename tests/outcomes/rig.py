@@ -10,24 +10,27 @@ from itertools import count
 
 import sqlalchemy as sa
 
+from hitl import views
 from hitl.audit import Actor
 from hitl.channels import LogChannel
-from hitl.engine import Engine, hold, lifecycle, views
-from hitl.engine.decide import decide
-from hitl.engine.recover import recover
-from hitl.engine.resolve import resolve
-from hitl.engine.runs import uptime
+from hitl.engine import Engine
+from hitl.engine.execution import holds
+from hitl.engine.execution.recover import recover
+from hitl.engine.outcomes import uptime
+from hitl.engine.reviews.decide import decide
+from hitl.engine.reviews.resolve import resolve
+from hitl.engine.workflows import lifecycle
 from hitl.jobs import LANES, Kind
-from hitl.loop import Reply
+from hitl.loop import ModelReply
 from hitl.policy import Policies
-from hitl.runtime.execution import execute
-from hitl.runtime.keeping import Leases
+from hitl.records.transcripts import Transcript
+from hitl.runtime.lease_renewal import LeaseRenewer
 from hitl.runtime.sweep import sweep
+from hitl.runtime.tool_runner import execute
 from hitl.runtime.worker import Worker
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest, StartRequest
 from hitl.store.tables import AlertRow, JobRow
-from hitl.workflows.transcript import Transcript
 from tests.outcomes.bank import ANA, POLICY, TIMEOUT, Bank
 from tests.outcomes.tasks import Point, SteppedDatabase, Task, pause
 
@@ -37,7 +40,7 @@ QUIET = TIMEOUT + LEASE
 MINUTE, HOUR, DAY = 60, 3600, 86400
 OPERATOR = Actor("operator", Via.CLI)
 
-_EVERYTHING = views.Window(limit=100_000)
+_EVERYTHING = views.PageRequest(limit=100_000)
 _tool_use_ids = count(1)
 
 
@@ -52,7 +55,7 @@ class Rig:
         self.model = self.follow_script
         self.channel = lambda job: LogChannel(self.engine)(job)
         self.on_start = lambda run: None
-        self.database = SteppedDatabase(url, doorbell=self._hear, shared_log=shared_log)
+        self.database = SteppedDatabase(url, publisher=self._hear, shared_log=shared_log)
         # Reads and the clock, which must not count as a task's steps.
         self._observer = sa.create_engine(
             self.database.engine.url, isolation_level="AUTOCOMMIT", pool_pre_ping=True
@@ -92,10 +95,10 @@ class Rig:
         assert not self.engine.policies.problems()
 
     def hold(self, *, tenant=None, tool=None):
-        hold.hold(self.database, OPERATOR, tenant=tenant, tool=tool, reason="incident 7")
+        holds.hold(self.database, OPERATOR, tenant=tenant, tool=tool, reason="incident 7")
 
     def release(self, *, tenant=None, tool=None):
-        hold.release(self.database, OPERATOR, tenant=tenant, tool=tool)
+        holds.release(self.database, OPERATOR, tenant=tenant, tool=tool)
 
     def recover(self):
         return recover(self.engine, OPERATOR)
@@ -130,7 +133,7 @@ class Rig:
         raise AssertionError("Jobs keep making jobs.")
 
     def deliver(self, job_id, kind):
-        leases = Leases(self.database, self.engine.lease)
+        leases = LeaseRenewer(self.database, self.engine.lease)
         worker = Worker(self.engine, leases, model=self._ask, runner=self._run, channel=self._tell)
         worker.run(job_id, Kind(kind))
 
@@ -156,12 +159,12 @@ class Rig:
         turns = json.loads(messages[0]["content"][0]["text"])
         done = sum(each["role"] == "assistant" for each in messages)
         if done >= len(turns):
-            return Reply([{"type": "text", "text": "Done."}], "end_turn")
+            return ModelReply([{"type": "text", "text": "Done."}], "end_turn")
         uses = [
             {"id": f"toolu_{next(_tool_use_ids)}", "name": tool, "input": {"cents": cents}}
             for tool, cents in turns[done]
         ]
-        return Reply([{"type": "tool_use"} | use for use in uses], "tool_use")
+        return ModelReply([{"type": "tool_use"} | use for use in uses], "tool_use")
 
     def _ask(self, request):
         pause(Point.MODEL)
@@ -204,7 +207,7 @@ class Flow:
 
     def __getattr__(self, name):
         with self.rig.database.snapshot() as tx:
-            return getattr(views.workflow(tx, self.tenant, self.workflow_id), name)
+            return getattr(views.get_workflow(tx, self.tenant, self.workflow_id), name)
 
     @property
     def call(self):
@@ -219,7 +222,7 @@ class Flow:
         """The first that is pending."""
         with self.rig.database.snapshot() as tx:
             policies = self.rig.engine.policies
-            return views.approval(tx, policies, self.tenant, self.pending_approvals[0])
+            return views.get_approval(tx, policies, self.tenant, self.pending_approvals[0])
 
     @property
     def messages(self):
@@ -235,7 +238,9 @@ class Flow:
 
     def events(self, prefix):
         with self.rig.database.snapshot() as tx:
-            page = views.audit_events(tx, self.tenant, _EVERYTHING, workflow_id=self.workflow_id)
+            page = views.list_audit_events(
+                tx, self.tenant, _EVERYTHING, workflow_id=self.workflow_id
+            )
         return [each for each in page.items if each.event.startswith(prefix)]
 
     def decide(self, decision, by=ANA, *, approval_id=None, **fields):

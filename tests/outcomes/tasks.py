@@ -106,6 +106,6 @@ class SteppedDatabase(Database):
             if fault is Fault.LOSE_COMMIT:
                 raise DatabaseUnavailable
             if fault is Fault.LOSE_ANSWER:
-                tx.rings.clear()
+                tx.to_publish.clear()
         if fault is Fault.LOSE_ANSWER:
             raise DatabaseUnavailable

@@ -6,7 +6,7 @@ import pytest
 
 from hitl import jobs
 from hitl.jobs import LANES, Kind, Lane
-from hitl.jobs.crowds import CROWD
+from hitl.jobs.fairness import BUSY_TENANT_JOBS
 from hitl.runtime.sweep import BATCH, sweep
 from tests.outcomes.bank import SMALL
 from tests.outcomes.rig import LEASE
@@ -14,7 +14,7 @@ from tests.outcomes.rig import LEASE
 
 def flood(rig, kind=Kind.CARD, tenant="loud", **options):
     with rig.database.transaction() as tx:
-        for key in range(CROWD + 2):
+        for key in range(BUSY_TENANT_JOBS + 2):
             jobs.enqueue(tx, kind, f"{tenant} {key}", tenant=tenant, **options)
 
 
@@ -25,10 +25,10 @@ def behind(rig):
 
 
 def test_a_flood_of_workflows_waits_behind_another_tenants(rig):
-    for _ in range(CROWD + 1):
+    for _ in range(BUSY_TENANT_JOBS + 1):
         rig.start(("pay", SMALL), tenant="loud")
     rig.start(("pay", SMALL))
-    assert behind(rig) == [False] * CROWD + [True, False]
+    assert behind(rig) == [False] * BUSY_TENANT_JOBS + [True, False]
 
     rig.work()
     behind(rig)
@@ -44,7 +44,7 @@ def test_jobs_that_are_not_due_or_are_no_tenants_make_no_crowd(rig):
     assert not any(behind(rig))
 
     rig.pass_time(LEASE)
-    assert rig.sweep() == CROWD + 3
+    assert rig.sweep() == BUSY_TENANT_JOBS + 3
     assert not any(behind(rig))
 
 
@@ -58,7 +58,7 @@ def test_the_sweep_keeps_a_crowd_behind_and_a_full_list_of_it_delays_nobody(rig)
     sweep(rig.engine, dict.fromkeys(LANES, 0) | {Lane(Kind.TIMER, is_behind=True): BATCH})
     assert behind(rig) == [False]
     rig.sweep()
-    assert behind(rig) == [True] * (CROWD + 2)
+    assert behind(rig) == [True] * (BUSY_TENANT_JOBS + 2)
 
 
 def test_many_jobs_woken_at_once_are_a_crowd(rig):
@@ -66,7 +66,7 @@ def test_many_jobs_woken_at_once_are_a_crowd(rig):
     with rig.database.transaction() as tx:
         jobs.enqueue(tx, Kind.CARD, "quiet", tenant="default", due_at=rig.now + timedelta(hours=1))
         jobs.wake(tx)
-    assert sorted(behind(rig)) == [False] + [True] * (CROWD + 2)
+    assert sorted(behind(rig)) == [False] + [True] * (BUSY_TENANT_JOBS + 2)
 
 
 @pytest.mark.parametrize("delay", [timedelta(0), timedelta(seconds=5)])
@@ -75,6 +75,8 @@ def test_a_job_that_is_given_back_rejoins_its_crowd(rig, delay):
     flood(rig, tenant=None)
     with rig.database.transaction() as tx:
         jobs.enqueue(tx, Kind.CARD, "quiet", tenant="default")
-        taken = [jobs.claim(tx, ring.job_id, rig.engine.lease) for ring in rig.rung + tx.rings]
+        taken = [jobs.claim(tx, ring.job_id, rig.engine.lease) for ring in rig.rung + tx.to_publish]
         rings = [jobs.release(tx, job, delay) for job in taken]
-    assert [ring.is_behind for ring in rings] == [False] * CROWD + [True] * 2 + [False] * 13
+    assert [ring.is_behind for ring in rings] == [False] * BUSY_TENANT_JOBS + [True] * 2 + [
+        False
+    ] * 13

@@ -4,9 +4,9 @@ import pytest
 from sqlalchemy.exc import NoResultFound
 
 from hitl import NotExecuted, limits
-from hitl.calls import records
 from hitl.engine.outcomes import NoResult, as_result
 from hitl.jobs import Kind
+from hitl.records import calls
 from hitl.store.tables import CallRow, ResolutionRow
 from hitl.text import to_json
 from tests.outcomes.bank import LARGE, SMALL, TIMEOUT, Mood
@@ -63,7 +63,7 @@ def test_a_call_is_not_started_on_a_stale_reading_of_it(rig, since):
     (stale,) = rig.rows(CallRow)
     rig.sql(f"UPDATE hitl.calls SET {since}")
     with pytest.raises(NoResultFound), rig.database.transaction() as tx:
-        records.start(tx, stale, rig.engine.lease)
+        calls.start(tx, stale, rig.engine.lease)
 
 
 def test_a_result_is_recorded_once_though_the_answer_to_its_commit_was_lost(rig):

@@ -8,7 +8,7 @@ from hitl import jobs
 from hitl.alerts import QUIET_PERIOD
 from hitl.engine import failed_jobs
 from hitl.jobs import MAX_DELAYS, MAX_FAILURES, Kind
-from hitl.loop import Unanswerable
+from hitl.loop import PermanentModelError
 from hitl.policy import Policies
 from hitl.store.tables import AuditEventRow
 from tests.outcomes.bank import LARGE, POLICY, SMALL, Hook, Mood
@@ -63,7 +63,7 @@ def test_a_job_that_keeps_killing_its_worker_fails_instead_of_looping(rig):
 def test_a_start_that_keeps_failing_keeps_its_approval_for_the_retry(rig, bank, monkeypatch):
     flow = rig.start(("pay", LARGE)).approve()
     with monkeypatch.context() as patch:
-        patch.setattr("hitl.calls.records.start", raising(RuntimeError("a bug")))
+        patch.setattr("hitl.records.calls.start", raising(RuntimeError("a bug")))
         rig.advance(*EVERY_TRY)
     assert (flow.status, flow.call.status) == ("FAILED", "READY")
     flow.retry()
@@ -92,7 +92,7 @@ def test_a_card_that_keeps_failing_alerts_its_tenant_and_stops_no_timer(rig):
 
 
 def test_a_service_that_is_down_is_waited_for_but_not_for_ever(rig):
-    rig.channel = raising(jobs.Postponed("Slack is down"))
+    rig.channel = raising(jobs.RetryLater("Slack is down"))
     rig.start(("pay", LARGE))
     rig.advance(*EVERY_TRY, MINUTE)
     assert not failed(rig)
@@ -102,7 +102,7 @@ def test_a_service_that_is_down_is_waited_for_but_not_for_ever(rig):
 
 
 def test_an_alert_that_cannot_be_told_raises_no_further_alert(rig):
-    rig.model = raising(Unanswerable("The model refused", "No."))
+    rig.model = raising(PermanentModelError("The model refused", "No."))
     rig.channel = raising(RuntimeError("no such channel"))
     rig.start(tenant="acme")
     rig.advance(*EVERY_TRY)
@@ -115,7 +115,7 @@ def test_an_alert_that_cannot_be_told_raises_no_further_alert(rig):
 @pytest.mark.parametrize(("causes", "messages"), [(["refused"] * 3, 1), (["refused", "unpaid"], 2)])
 def test_failed_workflows_are_reported_collapsed_by_cause(rig, causes, messages):
     for cause in causes:
-        rig.model = raising(Unanswerable(cause, "In detail."))
+        rig.model = raising(PermanentModelError(cause, "In detail."))
         rig.start()
         rig.work(leave=Kind.ALERT)
     assert sum(alert.untold for alert in rig.alerts()) == len(causes)

@@ -7,16 +7,15 @@ from contextlib import closing
 import pytest
 
 from hitl import ToolContext
-from hitl.app import Part
-from hitl.engine.outcomes import DidNotHappen, Returned
-from hitl.engine.runs import Run, uptime
-from hitl.runtime.isolation import IsolatedRunner
+from hitl.app import ToolPart
+from hitl.engine.outcomes import DidNotHappen, Returned, Run, uptime
+from hitl.runtime.tool_supervisor import IsolatedRunner
 from tests.outcomes.bank import TIMEOUT, Bank, Mood
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 
 
-def payment(part=Part.TOOL):
+def payment(part=ToolPart.TOOL):
     context = ToolContext(
         idempotency_key="key",
         workflow_id="wf",
@@ -42,5 +41,5 @@ def test_a_fork_that_fails_loses_no_outcome_and_does_not_break_the_slot(monkeypa
             patch.setattr(os, "fork", no_fork)
             assert "the bank hung up" in runner(payment()).cause
             assert isinstance(runner(payment()), DidNotHappen)
-            assert "temporarily unavailable" in runner(payment(Part.RECONCILE)).cause
+            assert "temporarily unavailable" in runner(payment(ToolPart.RECONCILE)).cause
         assert runner(payment()) == Returned({"paid": 1})

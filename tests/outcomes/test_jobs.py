@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from hitl import jobs
 from hitl.errors import DatabaseUnavailable
 from hitl.jobs import Kind, Lane
+from hitl.records.workflows import WorkflowKey
 from hitl.runtime.sweep import BATCH, sweep
-from hitl.workflows.records import Which
 from tests.outcomes.bank import SMALL
 from tests.outcomes.rig import DAY, HOUR, LEASE, QUIET, SWEEP
 from tests.outcomes.tasks import Point
@@ -76,7 +76,7 @@ def test_a_failed_job_rests_until_it_is_asked_for_anew_and_then_starts_afresh(ri
 
 
 def test_a_postponed_job_waits_as_long_as_it_was_told_and_ensure_keeps_that(rig, do, job_id):
-    do(jobs.postpone, do(jobs.claim, job_id, A_LEASE), jobs.Postponed("busy", at_least=90))
+    do(jobs.postpone, do(jobs.claim, job_id, A_LEASE), jobs.RetryLater("busy", at_least=90))
     do(jobs.ensure, Kind.CARD, "a")
     rig.pass_time(89)
     assert do(jobs.claim, job_id, A_LEASE) is None
@@ -109,8 +109,8 @@ def test_the_fence_refuses_every_write_of_a_worker_that_lost_its_lease(rig, do, 
         (jobs.check,),
         (jobs.finish,),
         (jobs.release, timedelta(0)),
-        (jobs.retry_later, "late"),
-        (jobs.postpone, jobs.Postponed("late")),
+        (jobs.record_failure, "late"),
+        (jobs.postpone, jobs.RetryLater("late")),
         (jobs.mark_failed, "late"),
     ]:
         with pytest.raises(jobs.LeaseLost):
@@ -180,6 +180,6 @@ def test_an_overdue_call_whose_workflow_is_locked_keeps_no_job_from_being_republ
     do(jobs.enqueue, Kind.TIMER, "a")
     timer = rig.queue.pop()
     rig.pass_time(QUIET)
-    with rig.engine.lock(Which(sa.true(), "any")), suppress(DatabaseUnavailable):
+    with rig.engine.lock(WorkflowKey(sa.true(), "any")), suppress(DatabaseUnavailable):
         rig.sweep()
     assert timer in rig.queue

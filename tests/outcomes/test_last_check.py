@@ -6,8 +6,8 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import App, jobs
-from hitl.calls import holds
 from hitl.jobs import Kind
+from hitl.records import holds
 from tests.outcomes.bank import ANA, BEN, FAY, GUS, LARGE, POLICY, SMALL, Mood, rule
 from tests.outcomes.rig import DAY, HOUR
 from tests.waiting import wait_until
@@ -52,7 +52,7 @@ def test_a_release_wakes_only_the_calls_that_the_hold_kept_waiting(rig, scope):
     rig.work(leave=Kind.RUN_CALL)
     job_id, _ = rig.queue.pop()
     with rig.database.transaction() as tx:
-        jobs.retry_later(tx, jobs.claim(tx, job_id, rig.engine.lease), "It crashed.")
+        jobs.record_failure(tx, jobs.claim(tx, job_id, rig.engine.lease), "It crashed.")
     rig.hold(tenant="zenith")
     rig.start(("pay", SMALL), tenant="zenith")
     rig.work()

@@ -9,10 +9,11 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import jobs
-from hitl.engine.core import of_call
+from hitl.engine.execution import finish
 from hitl.errors import DatabaseUnavailable
+from hitl.records.workflows import by_call
 from hitl.runtime import sweep, worker
-from hitl.runtime.keeping import Leases
+from hitl.runtime.lease_renewal import LeaseRenewer
 from tests.outcomes.rig import DAY, QUIET
 from tests.outcomes.tasks import Fault
 from tests.store.outages import read_only, write
@@ -99,7 +100,7 @@ def test_the_sweep_passes_over_a_locked_workflow_without_waiting(rig, caplog):
         rig.pass_time(1)
     rig.pass_time(QUIET)
 
-    with rig.engine.lock(of_call(flows[0].call.call_id)):
+    with rig.engine.lock(by_call(flows[0].call.call_id)):
         rig.sweep()
     assert [flow.call.status for flow in flows] == ["STARTED", "UNKNOWN"]
     assert "call.not_abandoned" not in caplog.text
@@ -112,7 +113,7 @@ def test_the_sweep_goes_on_after_a_lock_that_was_taken_meanwhile(rig, monkeypatc
     for _ in flows:
         rig.after_effect().kill()
     rig.pass_time(QUIET)
-    end = Mock(wraps=sweep.abandon_if_overdue, side_effect=[DatabaseUnavailable, DEFAULT])
+    end = Mock(wraps=finish.abandon_if_overdue, side_effect=[DatabaseUnavailable, DEFAULT])
     monkeypatch.setattr(sweep, "abandon_if_overdue", end)
 
     rig.sweep()
@@ -126,7 +127,7 @@ def test_leases_are_renewed_again_after_any_error(database, database_url, monkey
         job = jobs.claim(
             tx, tx.execute(sa.text("SELECT job_id FROM hitl.jobs")).scalar(), timedelta(0)
         )
-    leases = Leases(database, timedelta(seconds=0.1))
+    leases = LeaseRenewer(database, timedelta(seconds=0.1))
 
     def leased_until():
         with database.snapshot() as tx:

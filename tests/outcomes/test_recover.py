@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from hitl.embedded.programs import programs
+from hitl.embedded.binaries import server_bin_dir
 from hitl.jobs import Kind
 from tests.outcomes.bank import ANA, BEN, FAY, GUS, HUGE, LARGE, SMALL, Mood
 from tests.outcomes.rig import DAY, LEASE, QUIET, Flow, Rig
@@ -19,13 +19,13 @@ def back_up(rig, database_url, _hitl_databases, tmp_path):
 
     def restore():
         url = stack.enter_context(_hitl_databases.fresh(migrated=False))
-        subprocess.run([programs() / "pg_restore", "--dbname", url, dump], check=True)
+        subprocess.run([server_bin_dir() / "pg_restore", "--dbname", url, dump], check=True)
         restored = stack.enter_context(closing(Rig(url, tmp_path, rig.bank)))
         restored.pass_time((rig.now - restored.now).total_seconds())
         return restored
 
     def take():
-        subprocess.run([programs() / "pg_dump", "-Fc", "-f", dump, database_url], check=True)
+        subprocess.run([server_bin_dir() / "pg_dump", "-Fc", "-f", dump, database_url], check=True)
         return restore
 
     with ExitStack() as stack:
@@ -94,7 +94,7 @@ def test_whatever_might_have_run_since_the_backup_goes_to_a_person(rig, bank, ba
 
 
 def test_a_message_sent_again_to_a_completed_workflow_does_not_pay_unasked(rig, bank, monkeypatch):
-    monkeypatch.setattr("hitl.engine.recover._BATCH", 1)
+    monkeypatch.setattr("hitl.engine.execution.recover._BATCH", 1)
     flows = [rig.start(("lookup", 0)) for _ in range(2)]
     rig.work()
     rig.recover()

@@ -3,8 +3,8 @@
 import pytest
 
 from hitl.audit import Actor
-from hitl.engine.core import of_review
-from hitl.engine.resolve import apply_answer
+from hitl.engine.core import by_review
+from hitl.engine.reviews.resolve import apply_answer
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import ResolutionRequest
 from hitl.store.tables import ApprovalRow, ResolutionRow
@@ -100,7 +100,7 @@ def test_answers_and_buttons_for_an_earlier_attempt_do_not_count(rig, bank):
     with refused("stale_attempt"):
         flow.resolve("RETRY", attempt=1)
     click = ResolutionRequest.parse({"attempt": 1, "outcome": "RETRY", "reason": "again"})
-    with refused("already_resolved"), rig.engine.lock(of_review(first.review_id)) as locked:
+    with refused("already_resolved"), rig.engine.lock(by_review(first.review_id)) as locked:
         apply_answer(locked, first.review_id, Actor(BEN, Via.SLACK), click)
     rig.advance(DAY)
     assert (flow.call.status, flow.call.attempt, len(bank.requests)) == ("UNKNOWN", 2, 2)

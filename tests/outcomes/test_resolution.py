@@ -2,9 +2,9 @@
 
 import pytest
 
-from hitl.approvals import clicks
-from hitl.engine.voting import CLICK_PATIENCE
+from hitl.engine.reviews.votes import CLICK_PATIENCE
 from hitl.jobs import Kind
+from hitl.records import clicks
 from hitl.store.tables import ResolutionRow
 from tests.outcomes.bank import ANA, BEN, FAY, GUS, HUGE, MIA, POLICY, SMALL, Mood, rule
 from tests.outcomes.rig import DAY, HOUR, MINUTE, QUIET, SWEEP, Flow

@@ -8,17 +8,16 @@ import sqlalchemy as sa
 from redis import Redis
 
 from hitl import jobs
-from hitl.embedded.postgres import postgres
-from hitl.embedded.redis import redis
+from hitl.embedded.servers import run_postgres, run_redis
 from hitl.engine import restores
-from hitl.engine.recover import confirm_nothing_lost
+from hitl.engine.execution.recover import confirm_nothing_lost
 from hitl.errors import Conflict
 from hitl.jobs import Kind
+from hitl.maintenance.heartbeats import Heartbeat
 from hitl.runtime.broker import Broker
 from hitl.store import schema
 from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow, DatabaseIdentityRow, HoldRow
-from hitl.upkeep.heartbeats import Heartbeat
 from tests import backups
 from tests.cli.conftest import Cli
 from tests.outcomes.bank import LARGE, Bank
@@ -32,7 +31,7 @@ class Deployment:
     def __init__(self, stack, server, folder, url=None):
         self._stack, self._folder, self._url = stack, folder, url or server.url
         self.postgres = server
-        self.redis = stack.enter_context(redis())
+        self.redis = stack.enter_context(run_redis())
         self.bank = Bank()
         self.rig = None
         self.restart()
@@ -77,7 +76,7 @@ class Deployment:
 
 @pytest.fixture(scope="module")
 def server():
-    with postgres(durable=False) as running:
+    with run_postgres(durable=False) as running:
         yield running
 
 
@@ -140,7 +139,7 @@ def test_a_forgotten_payment_is_held_until_a_person_recovers(site, way, flushed,
 
 
 def test_a_failover_is_noticed_on_a_server_that_refuses_to_tell_its_timeline(tmp_path):
-    with postgres(durable=False) as server, ExitStack() as stack:
+    with run_postgres(durable=False) as server, ExitStack() as stack:
         with closing(Database(server.url)) as admin, admin.engine.begin() as connection:
             connection.exec_driver_sql(
                 "CREATE ROLE app LOGIN PASSWORD 'app'; GRANT CREATE ON DATABASE postgres TO app; "

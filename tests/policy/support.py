@@ -1,4 +1,4 @@
-from hitl.policy import Proposal, parse_policy
+from hitl.policy import ProposedCall, parse_policy
 from hitl.schemas.enums import RiskTier
 
 GROUPS = """
@@ -20,7 +20,7 @@ def policy(*rules, **parts):
 
 
 def refund(tier="medium", **params):
-    return Proposal("refund", params, RiskTier(tier))
+    return ProposedCall("refund", params, RiskTier(tier))
 
 
 def names(matches):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hitl.errors import InvalidInput
-from hitl.policy.backtest import Rates, Recorded, backtest
+from hitl.policy.backtest import Rates, RecordedCall, run_backtest
 from tests.policy.support import policy, refund
 
 START = datetime(2027, 3, 1, tzinfo=UTC)
@@ -15,7 +15,7 @@ WEEK = timedelta(weeks=1)
 
 def recorded(hour, cents=1, order="A", tenant="default", **facts):
     call = replace(refund(cents=cents, order=order), tenant=tenant)
-    return Recorded(f"call-{hour}", START + timedelta(hours=hour), call, **facts)
+    return RecordedCall(f"call-{hour}", START + timedelta(hours=hour), call, **facts)
 
 
 def over(cents):
@@ -30,7 +30,7 @@ def test_it_compares_weekly_rates_and_lists_rejected_calls_that_would_now_run():
         recorded(2 * 168, 900, rejected=True),
     ]
     candidate = policy(over(200), over(800) + 'action = "deny"', over(100) + 'mode = "shadow"')
-    result = backtest(iter(calls), policy(over(100), over(200)), candidate)
+    result = run_backtest(iter(calls), policy(over(100), over(200)), candidate)
     assert (result.calls, result.period, result.warnings) == (4, 2 * WEEK, ())
     assert result.let_through == (calls[0],)
     assert result.overall.today == Rates(asked=2, denied=0, shadowed=0)
@@ -44,21 +44,21 @@ def test_it_compares_weekly_rates_and_lists_rejected_calls_that_would_now_run():
 @pytest.mark.parametrize("top", ['tools.refund = "high"', 'tools.refund = "high"\nmode = "shadow"'])
 @pytest.mark.parametrize(("count", "warns"), [(50, False), (51, True)])
 def test_it_warns_above_fifty_requests_a_week(top, count, warns):
-    result = backtest(map(recorded, range(count)), policy(), policy(top=top), period=WEEK)
+    result = run_backtest(map(recorded, range(count)), policy(), policy(top=top), period=WEEK)
     assert ["51.0" in warning for warning in result.warnings] == [True] * warns
     assert list(result.rules) == ["high-risk"]
 
 
 def test_little_or_no_history_is_not_blown_up_into_a_busy_week():
-    assert backtest([], policy(), policy("")).overall.candidate == Rates(0, 0, 0)
-    result = backtest([recorded(0)], policy(), policy(""))
+    assert run_backtest([], policy(), policy("")).overall.candidate == Rates(0, 0, 0)
+    result = run_backtest([recorded(0)], policy(), policy(""))
     assert result.overall.candidate.asked == 7
     assert "less than a day" in result.warnings[0]
 
 
 def test_calls_out_of_order_are_refused():
     with pytest.raises(InvalidInput, match="call-0 is out of order"):
-        backtest([recorded(1), recorded(0)], policy(), policy())
+        run_backtest([recorded(1), recorded(0)], policy(), policy())
 
 
 calls = st.builds(
@@ -89,4 +89,4 @@ def test_sliding_totals_agree_with_adding_up_each_window_afresh(calls):
 
     rule = 'total = { of = "params.cents", per = "params.order", within = "3h", over = 9 }'
     allowed = tuple(call for index, call in enumerate(calls) if total(index, call) <= 9)
-    assert backtest(calls, policy(), policy(rule)).let_through == allowed
+    assert run_backtest(calls, policy(), policy(rule)).let_through == allowed

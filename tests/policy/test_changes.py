@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hitl.policy import parse_policy
-from hitl.policy.changes import compare, outline
+from hitl.policy.diff import diff_snapshots, policy_snapshot
 
 POLICY = """
 mode = "enforce"
@@ -31,8 +31,8 @@ LARGE = 'name = "large"'
 
 
 def differences(old, new):
-    before, after = (outline(parse_policy(text)) for text in (old, new))
-    return compare(json.loads(json.dumps(before)), after)
+    before, after = (policy_snapshot(parse_policy(text)) for text in (old, new))
+    return diff_snapshots(json.loads(json.dumps(before)), after)
 
 
 @pytest.mark.parametrize(
@@ -73,10 +73,10 @@ def test_a_change_whose_direction_is_unknown_counts_as_looser():
 
 
 def test_a_key_from_a_later_version_is_reported():
-    old = outline(parse_policy(POLICY))
+    old = policy_snapshot(parse_policy(POLICY))
     new = json.loads(json.dumps(old)) | {"directory": {"sync": True}}
     new["rules"]["large"]["budget"] = {"calls": 50}
-    assert compare(old, new).loosened == [
+    assert diff_snapshots(old, new).loosened == [
         "Sets budget.calls in rule `large` to 50.",
         "Sets directory.sync to true.",
     ]
@@ -89,4 +89,4 @@ def test_an_address_is_neither_stored_nor_shown_but_its_change_is():
     assert differences(POLICY, feed).loosened == [
         "Sets on_call in group `finance` to an address that is not shown."
     ]
-    assert "hunter" not in json.dumps(outline(parse_policy(feed)))
+    assert "hunter" not in json.dumps(policy_snapshot(parse_policy(feed)))

@@ -8,7 +8,7 @@ from pydantic import Field
 from hitl import App
 from hitl.errors import PolicyError
 from hitl.policy import Action, parse_policy
-from hitl.policy.expressions import Scope
+from hitl.policy.expressions import EvaluationContext
 from tests.policy.support import policy, refund, text
 
 ALLOW, ASK, DENY = Action.ALLOW, Action.ASK, Action.DENY
@@ -112,7 +112,7 @@ def test_comparisons_that_make_sense_give_their_answer(when, matching, other):
     ],
 )
 def test_checking_the_comparisons_leaves_the_meaning_of_an_expression_alone(source):
-    assert Scope(refund()).value(source) == cel.evaluate(source)
+    assert EvaluationContext(refund()).value(source) == cel.evaluate(source)
 
 
 def test_a_long_condition_works_and_one_too_deep_to_check_is_refused():

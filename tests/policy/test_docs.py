@@ -10,10 +10,9 @@ import pytest
 
 from hitl.errors import PolicyError
 from hitl.policy import parse_policy
-from hitl.policy.calendar import Calendar
 from hitl.policy.examples import Example, load_examples, parse_examples, run_examples
-from hitl.policy.spec import Group, PolicySpec, RuleSpec
-from hitl.policy.summary import WeeklySummary
+from hitl.policy.schedule import Calendar
+from hitl.policy.spec import Group, PolicySpec, RuleSpec, WeeklySummary
 from tests.docs.pages import blocks, read
 
 POLICY, REFERENCE = "docs/guides/policy.md", "docs/reference/policy.md"

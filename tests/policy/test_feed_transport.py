@@ -2,15 +2,15 @@
 
 import pytest
 
-from hitl.embedded.messages import Handler, serve
+from hitl.embedded.fake_anthropic import QuietHandler, serve
 from hitl.errors import PolicyError
-from hitl.upkeep import rotations
+from hitl.maintenance import rotations
 
 
 def test_plain_http_is_refused_before_it_is_sent_even_after_a_redirect(monkeypatch):
     asked = []
 
-    class Feed(Handler):
+    class Feed(QuietHandler):
         def do_GET(self):
             asked.append(self.path)
             moved = {"Location": "/plain"} if self.path == "/moved" else {}
@@ -19,7 +19,7 @@ def test_plain_http_is_refused_before_it_is_sent_even_after_a_redirect(monkeypat
     with serve(Feed) as url:
         assert rotations._fetch(f"{url}/moved") == b"calendar"
         asked.clear()
-        monkeypatch.setattr(rotations, "is_exposed", lambda address: address.endswith("/plain"))
+        monkeypatch.setattr(rotations, "is_unencrypted", lambda address: address.endswith("/plain"))
         for path in ("/plain", "/moved"):
             with pytest.raises(PolicyError, match="Use https://"):
                 rotations._fetch(url + path)

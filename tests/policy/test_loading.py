@@ -165,7 +165,7 @@ def test_a_plain_policy_imports_no_heavy_library():
 import sys
 from hitl.policy import *
 from hitl.schemas.enums import RiskTier
-parse_policy({text("")!r}).judge(Proposal("refund", {{}}, RiskTier.LOW))
+parse_policy({text("")!r}).judge(ProposedCall("refund", {{}}, RiskTier.LOW))
 print(*sys.modules)""")
     assert not {"cel", "sqlglot", "holidays", "icalendar"} & set(modules.split())
 

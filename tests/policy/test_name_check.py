@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from hitl import App
 from hitl.errors import PolicyError
 from hitl.policy import Policies, parse_policy
-from hitl.policy.review import review
+from hitl.policy.lint import lint_policy
 from tests.policy.support import text
 
 app = App()
@@ -96,7 +96,7 @@ def test_a_misspelt_entry_is_refused_if_it_would_raise_a_tier_or_has_a_rule(entr
 @pytest.mark.parametrize("entry", ["refund_v2", "refund2", "unrefund", "hookup", "dbt_*", "*_all"])
 def test_an_outside_tool_may_have_a_similar_name(entry):
     loaded = parse_policy(source(f'"{entry}"', top=f'tools."{entry}" = "critical"'), app)
-    assert review(loaded, app).warnings == ()
+    assert lint_policy(loaded, app).warnings == ()
 
 
 def test_a_condition_on_a_tool_that_the_rule_does_not_cover_is_refused():

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from hitl.errors import PolicyError
-from hitl.policy import Policies, parse_policy
-from hitl.policy import policies as module
+from hitl.policy import Policies, parse_policy, reloader
 from tests.policy.support import text
 
 OLD, NEW = text("quorum = 1"), text("quorum = 2")
@@ -25,7 +24,7 @@ def is_from(policy, source):
 def clock(monkeypatch):
     """Stands still until moved. By it, no file has an age."""
     clock = SimpleNamespace(now=0.0, time=lambda: 0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(reloader, "time", clock)
     return clock
 
 
@@ -157,7 +156,7 @@ def test_a_starting_process_can_wait_for_a_write_to_end(file, clock):
 
     clock.time, clock.sleep = time.time, sleep
     policies = Policies(file)
-    policies.wait_until_still()
+    policies.wait_until_stable()
     assert is_from(policies.for_tenant("acme"), NEW + rule("last"))
 
 
@@ -226,8 +225,8 @@ def test_a_kubernetes_link_swap_is_noticed(tmp_path, clock, name):
 
 
 def test_threads_always_get_a_whole_policy_while_it_changes(file, monkeypatch):
-    monkeypatch.setattr(module, "LOOK_EVERY_SECONDS", 0)
-    monkeypatch.setattr(module, "STILL_SECONDS", 0)
+    monkeypatch.setattr(reloader, "POLL_SECONDS", 0)
+    monkeypatch.setattr(reloader, "DEBOUNCE_SECONDS", 0)
     policies = Policies(file)
 
     def change_and_read(n):

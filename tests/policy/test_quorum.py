@@ -2,7 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hitl.policy import Requirement, covers, eligible, unreachable, votes_needed
+from hitl.policy import (
+    Requirement,
+    eligible_voters,
+    requirements_cover,
+    unreachable_requirements,
+    votes_needed,
+)
 
 ROSTER = {
     "support": frozenset({"ana", "ben", "cat"}),
@@ -44,14 +50,19 @@ def test_the_escalation_group_counts_only_after_escalation_and_if_it_decides(esc
     wanted = [need("finance", escalate_to="managers", escalation_decides=decides)]
     state = {"requester": "cat", "escalated": escalated}
     counts = escalated and decides
-    assert eligible(wanted, ROSTER, **state) == ({"fay", "mia"} if counts else {"fay"})
+    assert eligible_voters(wanted, ROSTER, **state) == ({"fay", "mia"} if counts else {"fay"})
     assert votes_needed(wanted, ROSTER, ["mia"], **state) == (0 if counts else 1)
 
 
 def test_a_quorum_that_needs_the_requester_is_unreachable_unless_escalation_can_meet_it():
     wanted = [need("finance", 2), need("finance", 2, **STAND_IN), need("gone"), need("support", 3)]
-    assert unreachable(wanted, ROSTER, requester="fay", escalates=True) == (wanted[0], wanted[2])
-    assert unreachable(wanted, ROSTER, requester="fay", escalates=False) == tuple(wanted[:3])
+    assert unreachable_requirements(wanted, ROSTER, requester="fay", escalates=True) == (
+        wanted[0],
+        wanted[2],
+    )
+    assert unreachable_requirements(wanted, ROSTER, requester="fay", escalates=False) == tuple(
+        wanted[:3]
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,8 +76,8 @@ def test_a_quorum_that_needs_the_requester_is_unreachable_unless_escalation_can_
     ],
 )
 def test_stricter_requirements_cover_looser_ones_and_not_the_reverse(stricter, looser):
-    assert covers(iter(stricter), iter(looser))
-    assert not covers(looser, stricter)
+    assert requirements_cover(iter(stricter), iter(looser))
+    assert not requirements_cover(looser, stricter)
 
 
 people = st.sampled_from("abcde")

@@ -4,7 +4,7 @@ import pytest
 
 from hitl import App
 from hitl.policy import parse_policy
-from hitl.policy.review import review
+from hitl.policy.lint import lint_policy
 from tests.policy.support import policy, text
 
 LARGE = 'when = "params.cents > 1"\n'
@@ -40,7 +40,7 @@ def tools(tier="medium"):
     ],
 )
 def test_each_tool_gets_a_colour_and_the_cause(top, rules, tier, colour, why):
-    result = review(policy(*rules, top=top), tools(tier))
+    result = lint_policy(policy(*rules, top=top), tools(tier))
     assert [(tool.colour, tool.why) for tool in result.tools] == [(colour, why)]
     assert result.warnings == ()
 
@@ -54,7 +54,7 @@ def test_each_tool_gets_a_colour_and_the_cause(top, rules, tier, colour, why):
     ],
 )
 def test_a_tier_is_flagged_if_it_has_no_effect(entry, warning):
-    found = review(policy(top=f"tools.{entry}"), tools()).warnings
+    found = lint_policy(policy(top=f"tools.{entry}"), tools()).warnings
     assert found == ((warning,) if warning else ())
 
 
@@ -74,7 +74,7 @@ def test_a_param_that_only_some_tools_have_must_be_guarded(when, warnings):
     def ping() -> None:
         """Say that it is alive."""
 
-    assert len(review(loaded, both).warnings) == warnings
+    assert len(lint_policy(loaded, both).warnings) == warnings
 
 
 @pytest.mark.parametrize(
@@ -90,5 +90,5 @@ def test_a_param_that_only_some_tools_have_must_be_guarded(when, warnings):
     ],
 )
 def test_a_param_compared_with_a_literal_of_another_type_is_flagged(when, warning):
-    found = review(policy(f'when = "{when}"'), tools()).warnings
+    found = lint_policy(policy(f'when = "{when}"'), tools()).warnings
     assert found == ((f"rules['r1']: {warning}",) if warning else ())

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from hitl.errors import PolicyError
-from hitl.policy import on_call, read_shifts
+from hitl.policy import parse_shifts, people_on_call
 
 MARCH = datetime(2027, 3, 1, tzinfo=UTC), datetime(2027, 4, 1, tzinfo=UTC)
 DAY = "DTSTART:20270302T090000Z\nDTEND:20270303T090000Z\n"
@@ -17,7 +17,9 @@ def calendar(*events, head=""):
 
 def who(content, moment):
     at = datetime.fromisoformat(f"2027-03-{moment}Z")
-    return sorted(email.split("@")[0] for email in on_call(read_shifts(content, *MARCH), at))
+    return sorted(
+        email.split("@")[0] for email in people_on_call(parse_shifts(content, *MARCH), at)
+    )
 
 
 def test_a_shift_includes_its_start_and_not_its_end():
@@ -111,7 +113,7 @@ def test_a_recurring_shift_follows_its_time_zone_and_its_exceptions():
         instead("0315") + "ATTENDEE:mailto:ben@example.com",
         instead("0322") + ANA + "STATUS:CANCELLED",
     )
-    assert [(s.email[:3], s.start.day, s.start.hour) for s in read_shifts(content, *MARCH)] == [
+    assert [(s.email[:3], s.start.day, s.start.hour) for s in parse_shifts(content, *MARCH)] == [
         ("ana", 1, 8),
         ("ben", 15, 8),
         ("ana", 29, 7),
@@ -130,7 +132,7 @@ def test_a_recurring_shift_follows_its_time_zone_and_its_exceptions():
 def test_days_and_local_times_are_placed_in_their_zone(times):
     content = calendar(ANA + times, head="X-WR-TIMEZONE:America/Los_Angeles\n")
     start, end = (datetime(2027, 3, day, 8, tzinfo=UTC) for day in (2, 3))
-    (shift,) = read_shifts(content, end.replace(hour=6), end.replace(hour=7))
+    (shift,) = parse_shifts(content, end.replace(hour=6), end.replace(hour=7))
     assert (shift.start, shift.end) == (start, end)
 
 
@@ -138,8 +140,8 @@ def test_days_and_local_times_are_placed_in_their_zone(times):
 def test_a_calendar_reads_the_same_however_it_was_saved(line_end):
     clean = calendar(DAY + ANA)
     saved = b"\xef\xbb\xbf\r\n" + clean.replace(b"\n", line_end) + b"\r\n"
-    assert read_shifts(saved, *MARCH) == read_shifts(clean, *MARCH) != []
-    assert read_shifts(calendar(), *MARCH) == []
+    assert parse_shifts(saved, *MARCH) == parse_shifts(clean, *MARCH) != []
+    assert parse_shifts(calendar(), *MARCH) == []
 
 
 @pytest.mark.parametrize(
@@ -156,7 +158,7 @@ def test_a_calendar_reads_the_same_however_it_was_saved(line_end):
 )
 def test_lines_that_do_not_bear_on_who_or_when_are_ignored(old, new):
     clean = calendar(DAY + ANA + "UID:1")
-    assert read_shifts(clean.replace(old, new), *MARCH) == read_shifts(clean, *MARCH) != []
+    assert parse_shifts(clean.replace(old, new), *MARCH) == parse_shifts(clean, *MARCH) != []
 
 
 UNREADABLE = [
@@ -183,4 +185,4 @@ UNREADABLE = [
 @pytest.mark.parametrize(("content", "cause"), UNREADABLE, ids=[c for _, c in UNREADABLE])
 def test_an_unreadable_calendar_is_refused_with_the_cause(content, cause):
     with pytest.raises(PolicyError, match=cause):
-        read_shifts(content, *MARCH)
+        parse_shifts(content, *MARCH)

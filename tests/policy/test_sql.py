@@ -5,10 +5,14 @@ import psycopg2
 import pytest
 import sqlalchemy as sa
 
-from hitl.policy.expressions import Scope, Unevaluable, check_expression
-from hitl.policy.sql import sql_writes
-from hitl.previews import depict
-from hitl.previews.sql.functions import HARMLESS, KEYWORDS, POSTGRES_STABLE, POSTGRES_VOLATILE
+from hitl.policy.expressions import EvaluationContext, EvaluationError, check_expression, sql_writes
+from hitl.previews import render_preview
+from hitl.previews.sql.safe_functions import (
+    KEYWORDS,
+    POSTGRES_STABLE,
+    POSTGRES_VOLATILE,
+    SAFE_BY_DIALECT,
+)
 from tests.policy.support import refund
 from tests.previews.generated_sql import SCHEMA, damaged, statements
 
@@ -30,7 +34,7 @@ from tests.previews.generated_sql import SCHEMA, damaged, statements
 )
 def test_one_plain_query_is_a_read(query):
     assert not sql_writes(query)
-    assert depict({"sql": query}).summary.startswith("Reads")
+    assert render_preview({"sql": query}).summary.startswith("Reads")
 
 
 @pytest.mark.parametrize(
@@ -102,7 +106,9 @@ def test_a_write_cannot_hide_where_the_parser_and_postgresql_read_differently(te
 
 def assert_is_a_write(text):
     assert sql_writes(text)
-    assert not all(each.summary.startswith("Reads") for each in depict({"sql": text}).statements)
+    assert not all(
+        each.summary.startswith("Reads") for each in render_preview({"sql": text}).statements
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,7 +194,7 @@ def test_a_write_cannot_hide_where_sqlite_reads_differently(text):
 )
 def test_an_ordinary_query_is_a_read_with_its_dialect_or_with_none(dialect, query, caplog):
     assert (sql_writes(query, dialect), sql_writes(query)) == (False, False)
-    assert depict({"sql": query}).statements[-1].summary.startswith("Reads")
+    assert render_preview({"sql": query}).statements[-1].summary.startswith("Reads")
     assert not caplog.records
 
 
@@ -227,7 +233,7 @@ def test_a_dialect_allows_what_only_other_databases_would_read_differently(diale
     ],
 )
 def test_an_effect_or_an_unknown_function_is_a_write_in_every_dialect(text):
-    assert [each for each in HARMLESS if not sql_writes(text, each)] == []
+    assert [each for each in SAFE_BY_DIALECT if not sql_writes(text, each)] == []
     assert_is_a_write(text)
 
 
@@ -262,16 +268,18 @@ def test_a_databases_own_way_to_write_is_one_with_its_dialect_or_with_none(diale
 
 
 def test_a_dialect_admits_only_its_own_functions():
-    assert [each for each in HARMLESS if not sql_writes("SELECT getdate()", each)] == ["tsql"]
+    assert [each for each in SAFE_BY_DIALECT if not sql_writes("SELECT getdate()", each)] == [
+        "tsql"
+    ]
 
 
 def test_a_rule_may_take_the_dialect_from_the_call_and_cannot_judge_an_unknown_one():
     def holds(dialect):
         rule = check_expression("sql_writes(params.q, params.dialect)")
-        return Scope(refund(q="SELECT [Update] FROM t", dialect=dialect)).holds(rule)
+        return EvaluationContext(refund(q="SELECT [Update] FROM t", dialect=dialect)).holds(rule)
 
     assert (holds("tsql"), holds("postgres")) == (False, True)
-    with pytest.raises(Unevaluable):
+    with pytest.raises(EvaluationError):
         holds("db2")
 
 
@@ -321,7 +329,7 @@ def create_writer(postgres, name):
 
 def test_a_users_function_cannot_pass_for_a_keyword(postgres):
     postgres.execute(f"{SCHEMA} INSERT INTO t VALUES (1, 1)")
-    for name in KEYWORDS - HARMLESS["postgres"]:
+    for name in KEYWORDS - SAFE_BY_DIALECT["postgres"]:
         create_writer(postgres, name)
         for form in (
             "{}(a) FROM t",

@@ -13,7 +13,7 @@ def total(over=100, of="params.cents", within="24h"):
 
 
 def share(rule, call):
-    return policy(rule).totals("refund")[0].share(call)
+    return policy(rule).totals("refund")[0].contribution(call)
 
 
 def test_a_large_amount_split_into_small_ones_is_stopped():

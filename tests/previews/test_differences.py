@@ -5,12 +5,19 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hitl.masks import MASK
-from hitl.previews import Change, Depiction, Mail, Mark, compare, depict
+from hitl.previews import (
+    DiffMark,
+    FieldChange,
+    MailPreview,
+    RenderedPreview,
+    diff_values,
+    render_preview,
+)
 from hitl.text import same_json
 
 
 def diff(before, after):
-    (change,) = compare(before, after)
+    (change,) = diff_values(before, after)
     return [f"{line.mark}{line.text}" for line in change.lines]
 
 
@@ -22,17 +29,17 @@ def test_nested_values_are_compared_by_path():
         "x": None,
     }
     after = {"payee": {"iban": "DE2", "name": "Ana"}, "items": [{"n": 2}], "tags": [], "a.b": {}}
-    assert compare(before, after) == (
-        Change("payee.iban", '"DE1"', '"DE2"'),
-        Change("payee.name", '"Ana"', '"Ana"'),
-        Change("items[0].n", "1", "2"),
-        Change("tags", '["a"]', "[]"),
-        Change("x", "null", None),
-        Change('"a.b"', None, "{}"),
+    assert diff_values(before, after) == (
+        FieldChange("payee.iban", '"DE1"', '"DE2"'),
+        FieldChange("payee.name", '"Ana"', '"Ana"'),
+        FieldChange("items[0].n", "1", "2"),
+        FieldChange("tags", '["a"]', "[]"),
+        FieldChange("x", "null", None),
+        FieldChange('"a.b"', None, "{}"),
     )
-    assert compare(None, {"a": {"b": 1}}) == (Change("a.b", None, "1"),)
-    assert compare(5, None) == (Change("", "5", None),)
-    assert compare(None, None) == compare({}, {}) == ()
+    assert diff_values(None, {"a": {"b": 1}}) == (FieldChange("a.b", None, "1"),)
+    assert diff_values(5, None) == (FieldChange("", "5", None),)
+    assert diff_values(None, None) == diff_values({}, {}) == ()
 
 
 KEYS = st.sampled_from(["a", "b", "a.b", "", '"a"', "a[0]"])
@@ -51,13 +58,13 @@ VALUES = st.recursive(
 @example({}, None)
 @example([[{"a": 1, "b": 2}]], [[{"b": 2, "a": 1}]])
 def test_values_read_the_same_only_if_they_are(before, after):
-    changes = compare(before, after)
+    changes = diff_values(before, after)
     assert all(each.is_same for each in changes) == same_json(before, after)
     assert len({each.field for each in changes}) == len(changes)
 
 
 def test_text_that_only_looks_the_same_is_spelled_out():
-    assert compare("é", "e\u0301") == (Change("", '"\\u00e9"', '"e\\u0301"'),)
+    assert diff_values("é", "e\u0301") == (FieldChange("", '"\\u00e9"', '"e\\u0301"'),)
     assert diff("a\nb", "a \nb") == ["-a", "+a␣", " b"]
 
 
@@ -93,14 +100,14 @@ def test_one_long_line_shows_each_change_among_its_words():
 def test_a_diff_too_costly_to_be_exact_still_holds_every_change():
     chance = random.Random(1)
     old, new = ([str(chance.randrange(150)) for _ in range(40_000)] for _ in range(2))
-    (change,) = compare("\n".join(old), "\n".join(new))
+    (change,) = diff_values("\n".join(old), "\n".join(new))
     rebuilt, place = [], 0
     for line in change.lines:
-        count = int(line.text.split()[0].replace(",", "")) if line.mark is Mark.GAP else 1
-        if line.mark is Mark.ADDED:
+        count = int(line.text.split()[0].replace(",", "")) if line.mark is DiffMark.GAP else 1
+        if line.mark is DiffMark.ADDED:
             rebuilt.append(line.text)
             continue
-        rebuilt += old[place : place + count] * (line.mark is not Mark.REMOVED)
+        rebuilt += old[place : place + count] * (line.mark is not DiffMark.REMOVED)
         place += count
     assert rebuilt == new
 
@@ -109,8 +116,11 @@ def test_no_depth_is_too_much():
     deep = []
     for _ in range(5000):
         deep = [deep]
-    assert not compare(deep, [deep])[0].is_same
-    assert depict({"to": deep, "subject": "Hi", "body": "Hi", "old": deep, "new": 1}) == Depiction()
+    assert not diff_values(deep, [deep])[0].is_same
+    assert (
+        render_preview({"to": deep, "subject": "Hi", "body": "Hi", "old": deep, "new": 1})
+        == RenderedPreview()
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,17 +133,21 @@ def test_no_depth_is_too_much():
     ],
 )
 def test_a_pair_of_params_is_a_change_unless_a_hook_says_what_changes(params, field):
-    assert depict(params) == Depiction(f"Changes {field}.", (Change(field, "1", "2"),))
-    assert depict(params, {"summary": "Hi", "before": None, "after": None}) == Depiction("Hi")
+    assert render_preview(params) == RenderedPreview(
+        f"Changes {field}.", (FieldChange(field, "1", "2"),)
+    )
+    assert render_preview(
+        params, {"summary": "Hi", "before": None, "after": None}
+    ) == RenderedPreview("Hi")
 
 
 def test_two_masks_are_not_said_to_be_the_same():
-    (change,) = depict({"old_pin": MASK, "new_pin": MASK}).changes
+    (change,) = render_preview({"old_pin": MASK, "new_pin": MASK}).changes
     assert "may differ" in change.after
 
 
 def test_a_message_is_a_mail_with_every_recipient_counted():
-    depiction = depict(
+    depiction = render_preview(
         {
             "to": '"Doe, Jo" <jo@example.com>, ben@example.com',
             "cc": None,
@@ -143,7 +157,7 @@ def test_a_message_is_a_mail_with_every_recipient_counted():
             "body": "Hello",
         }
     )
-    assert depiction.mail == Mail(
+    assert depiction.mail == MailPreview(
         (
             ("To", ('"Doe, Jo" <jo@example.com>', "ben@example.com")),
             ("Bcc", ("c@example.com", "d@example.com", "e@example.com")),
@@ -157,7 +171,7 @@ def test_a_message_is_a_mail_with_every_recipient_counted():
 
 def test_a_mail_hides_neither_a_second_body_nor_that_recipients_are_masked():
     message = {"recipients": ["a@example.com"], "subject": "Hi", "text": "One", "html": "<b>Two"}
-    assert depict(message).mail.body == "[text]\nOne\n\n[html]\n<b>Two"
-    assert depict(message | {"bcc": MASK}).mail.audience == "1 recipient, and masked ones"
-    assert depict(message | {"recipients": MASK}).mail.audience == "masked recipients"
-    assert depict({"to": "DE12", "message": "Rent"}).mail is None
+    assert render_preview(message).mail.body == "[text]\nOne\n\n[html]\n<b>Two"
+    assert render_preview(message | {"bcc": MASK}).mail.audience == "1 recipient, and masked ones"
+    assert render_preview(message | {"recipients": MASK}).mail.audience == "masked recipients"
+    assert render_preview({"to": "DE12", "message": "Rent"}).mail is None

@@ -1,5 +1,5 @@
-from hitl.app import Part
-from hitl.previews import depict
+from hitl.app import ToolPart
+from hitl.previews import render_preview
 from tests.docs.conftest import run_example  # noqa: F401
 from tests.docs.pages import blocks
 
@@ -19,7 +19,7 @@ def test_the_migrations_example_shows_what_the_page_says(database_url, monkeypat
     names["migrate"]("CREATE TABLE orders (id int, note text)")
     params = {"sql": "ALTER TABLE orders ADD paid bool NOT NULL DEFAULT false, DROP note"}
 
-    shown = depict(params, names["migrate"].invoke(None, params, Part.PREVIEW))
+    shown = render_preview(params, names["migrate"].invoke(None, params, ToolPart.PREVIEW))
 
     changes = [
         f"{each.field}: {each.before or '(none)'} → {each.after or '(none)'}"

@@ -5,7 +5,7 @@ import pytest
 
 from hitl import migration_preview
 from hitl.errors import ConfigError, HitlError
-from hitl.previews import catalog
+from hitl.previews import migration
 
 SHOP = """
 CREATE TYPE mood AS ENUM ('ok');
@@ -99,10 +99,10 @@ def test_it_says_what_it_could_not_work_out_and_what_would_fail(run, database_ur
 
 def test_it_cannot_write_and_does_not_wait_for_ever(run, database_url, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(HitlError, match="read-only transaction"):
-        patch.setattr(catalog, "_PREAMBLE", "DELETE FROM orders")
+        patch.setattr(migration, "_PREAMBLE", "DELETE FROM orders")
         migration_preview(database_url, "")
 
-    monkeypatch.setattr(catalog, "_PREAMBLE", catalog._PREAMBLE.replace("3000", "100"))
+    monkeypatch.setattr(migration, "_PREAMBLE", migration._PREAMBLE.replace("3000", "100"))
     run("BEGIN; LOCK orders")
     with pytest.raises(HitlError, match="statement timeout"):
         migration_preview(database_url, "DROP TABLE orders")

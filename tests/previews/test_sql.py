@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 
 from hitl import limits
 from hitl.masks import MASK
-from hitl.policy.sql import sql_writes
-from hitl.previews import Depiction, depict
-from hitl.previews.sql.finding import statements_in
-from hitl.previews.sql.layout import laid_out
-from hitl.previews.sql.tokens import Budget, split
+from hitl.policy.expressions import sql_writes
+from hitl.previews import RenderedPreview, render_preview
+from hitl.previews.render import find_statements
+from hitl.previews.sql.formatter import format_statement
+from hitl.previews.sql.tokenizer import ParseBudget, split_statements
 from tests.previews.generated_sql import damaged, statements
 
 
 def only(sql):
-    (statement,) = depict({"sql": sql}).statements
+    (statement,) = render_preview({"sql": sql}).statements
     return statement
 
 
@@ -67,7 +67,7 @@ def printed(text):
 )
 def test_a_statement_is_summarised(sql, summary):
     assert (only(sql).summary, only(sql).warnings) == (summary, ())
-    assert depict({"sql": sql}).summary == summary
+    assert render_preview({"sql": sql}).summary == summary
 
 
 @pytest.mark.parametrize(
@@ -121,15 +121,15 @@ def test_what_cannot_be_summarised_is_shown_as_written_and_says_so(sql, why):
 
 def test_each_action_of_a_merge_stays_with_its_condition():
     sql = "MERGE INTO t USING s ON a WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN DO NOTHING"
-    (written,) = split(sql, Budget())
-    assert laid_out(written.flat).splitlines()[1:] == [
+    (written,) = split_statements(sql, ParseBudget())
+    assert format_statement(written.flat).splitlines()[1:] == [
         "WHEN MATCHED THEN DELETE",
         "WHEN NOT MATCHED THEN DO NOTHING",
     ]
 
 
 def test_each_statement_is_laid_out_with_its_comments_and_spelling():
-    depiction = depict(
+    depiction = render_preview(
         {
             "query": "alter table t add a INT4, drop b; -- why\n"
             "update t set a=1, b='x  y' where a>=:n and b between 1 and 2;\n\n-- done"
@@ -147,8 +147,8 @@ def test_postgresql_gives_the_same_answer_to_the_formatted_text(database):
         "select 'a'\n'b', E'\\'  from', $q$ a   from $q$, 1 -- one\n+ 1 as \"x  from\" where 2>=1",
         "select U&'\\0041', x'1F', 1e3, -/* c */-1, '{\"a\":1}'::json#>>'{a}' -- c\r\n, 2",
     ):
-        (written,) = split(sql, Budget())
-        formatted = laid_out(written.flat)
+        (written,) = split_statements(sql, ParseBudget())
+        formatted = format_statement(written.flat)
         assert formatted != sql
         with database.transaction() as tx:
             answers = [tx.execute(sa.text(each.replace(":", "\\:"))) for each in (sql, formatted)]
@@ -169,14 +169,16 @@ PIECES = [
     st.lists(st.sampled_from(PIECES)).map("".join) | st.lists(st.sampled_from(PIECES)).map(" ".join)
 )
 def test_only_white_space_ever_changes(sql):
-    shown = "".join(each.text for each in statements_in({"sql": sql}))
+    shown = "".join(each.text for each in find_statements({"sql": sql}))
     assert printed(shown) == printed(sql)
 
 
 def test_the_summariser_does_not_raise_and_says_reads_only_where_the_rule_does():
     said = set()
     for sql in [*statements(300), *damaged(600)]:
-        found = list(statements_in({"sql": sql}))  # Not `depict`, which would hide a failure.
+        found = list(
+            find_statements({"sql": sql})
+        )  # Not `render_preview`, which would hide a failure.
         if len(found) == 1:
             assert found[0].summary.startswith("Reads") != sql_writes(sql), sql
             said.add(found[0].summary.split()[0])
@@ -198,7 +200,7 @@ def test_the_summariser_does_not_raise_and_says_reads_only_where_the_rule_does()
 )
 def test_the_largest_and_most_hostile_text_is_all_there_with_a_warning(opening, filler):
     sql = opening + filler * (limits.PARAMS_BYTES // len(filler)) + " TRUNCATE t"
-    depiction = depict({"sql": sql})
+    depiction = render_preview({"sql": sql})
     assert printed("".join(each.text for each in depiction.statements)) == printed(sql)
     assert "TRUNCATE" in depiction.warnings[-1]
 
@@ -219,9 +221,9 @@ def test_the_largest_and_most_hostile_text_is_all_there_with_a_warning(opening, 
     ],
 )
 def test_prose_is_not_taken_for_sql(text):
-    assert depict({"note": text}) == Depiction()
+    assert render_preview({"note": text}) == RenderedPreview()
     if text != "Delete from calendar":
-        assert depict({"query": text}) == Depiction()
+        assert render_preview({"query": text}) == RenderedPreview()
 
 
 @pytest.mark.parametrize(
@@ -236,20 +238,20 @@ def test_prose_is_not_taken_for_sql(text):
     ],
 )
 def test_sql_is_known_by_name_or_content_with_or_without_a_hook(params):
-    hooked = depict(params, {"summary": "Tidies up", "before": None, "after": None})
+    hooked = render_preview(params, {"summary": "Tidies up", "before": None, "after": None})
     assert hooked.summary == "Tidies up"
-    assert hooked.warnings == depict(params).warnings
+    assert hooked.warnings == render_preview(params).warnings
     assert hooked.warnings[-1] == "DROP removes table users with its data."
 
 
 def test_no_statement_reaches_the_log(caplog):
     caplog.set_level(logging.DEBUG)
-    depict({"sql": "VACUUM private; WITH a AS (SELECT 1) ALTER private; SELECT a->'$[private'"})
+    render_preview(
+        {"sql": "VACUUM private; WITH a AS (SELECT 1) ALTER private; SELECT a->'$[private'"}
+    )
     assert "private" not in caplog.text
 
 
 def test_sqlglot_is_not_loaded_until_a_query_needs_it():
-    code = (
-        "import sys, hitl.previews as p; p.depict({'a': 'b'}); assert 'sqlglot' not in sys.modules"
-    )
+    code = "import sys, hitl.previews as p; p.render_preview({'a': 'b'}); assert 'sqlglot' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

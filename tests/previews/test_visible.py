@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from hitl.text import visible
+from hitl.text import escape_invisible
 
 # Formatting characters that have a glyph of their own.
 SIGNS = "\u0600\u0601\u0602\u0603\u0604\u0605\u06dd\u070f\u0890\u0891\u08e2\U000110bd\U000110cd"
@@ -16,7 +16,7 @@ def test_every_character_that_cannot_be_seen_is_spelled_out():
         each for each in every if unicodedata.category(each) in ("Cc", "Cf", "Cs", "Zl", "Zp")
     }
     for char in unseen - {"\n", "\t", *SIGNS} | {*BLANKS}:
-        assert visible(f"a{char}1") == f"a\\u{{{ord(char):x}}}1"
+        assert escape_invisible(f"a{char}1") == f"a\\u{{{ord(char):x}}}1"
 
 
 @pytest.mark.parametrize(
@@ -28,10 +28,10 @@ def test_every_character_that_cannot_be_seen_is_spelled_out():
     ],
 )
 def test_ordinary_emoji_and_scripts_are_left_alone(text):
-    assert visible(text) == text
+    assert escape_invisible(text) == text
 
 
 def test_an_emoji_carries_no_hidden_message():
-    assert visible("😀\ufe0f\ufe0f\U000e0100") == "😀\ufe0f\\u{fe0f}\\u{e0100}"
-    assert visible("🏴\U000e0068\U000e007f") == "🏴\\u{e0068}\\u{e007f}"
-    assert visible("😀\u200d\u200d😀") == "😀\\u{200d}\\u{200d}😀"
+    assert escape_invisible("😀\ufe0f\ufe0f\U000e0100") == "😀\ufe0f\\u{fe0f}\\u{e0100}"
+    assert escape_invisible("🏴\U000e0068\U000e007f") == "🏴\\u{e0068}\\u{e007f}"
+    assert escape_invisible("😀\u200d\u200d😀") == "😀\\u{200d}\\u{200d}😀"

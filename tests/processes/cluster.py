@@ -13,7 +13,7 @@ from pytest_celery import CeleryTestNode, CeleryTestWorker
 
 from hitl.audit import Actor
 from hitl.embedded.ports import free_port
-from hitl.embedded.redis import redis
+from hitl.embedded.servers import run_redis
 from hitl.identity import tokens
 from hitl.runtime.broker import celery_app
 from hitl.schemas.enums import Role, Via
@@ -37,7 +37,7 @@ class Cluster:
         self.folder = folder
         self.nodes = []
         self.cold = False
-        self.redis = stack.enter_context(redis())
+        self.redis = stack.enter_context(run_redis())
         self.database = stack.enter_context(closing(Database(database_url)))
         self.use_app(HERE / "bank.py")
         shutil.copy(HERE / "bank.toml", folder / "policy.toml")

@@ -1,4 +1,4 @@
-"""Redis is only the doorbell."""
+"""Redis is only the publisher."""
 
 import json
 import os

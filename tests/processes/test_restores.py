@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 from redis import Redis
 
-from hitl.embedded.postgres import postgres
+from hitl.embedded.servers import run_postgres
 from hitl.store import schema
 from hitl.store.database import Database
 from tests import backups
@@ -20,7 +20,7 @@ from tests.waiting import wait_until
 
 @pytest.fixture
 def server():
-    with postgres(durable=False) as running:
+    with run_postgres(durable=False) as running:
         yield running
 
 

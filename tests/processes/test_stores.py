@@ -10,8 +10,8 @@ import psutil
 import pytest
 import sqlalchemy as sa
 
+from hitl.embedded.binaries import server_bin_dir
 from hitl.embedded.ports import LOOPBACK, free_port
-from hitl.embedded.programs import programs
 from hitl.errors import BrokerUnavailable, DatabaseUnavailable
 from hitl.runtime.broker import Broker
 from hitl.store import schema
@@ -69,7 +69,7 @@ def rediss(folder):
     port = free_port()
     flags = f"--bind {LOOPBACK} --port 0 --tls-port {port} --tls-auth-clients no"
     flags += " --tls-cert-file certificate --tls-key-file key"
-    with serving([programs() / "valkey-server", *flags.split(), "--save", ""], cwd=folder):
+    with serving([server_bin_dir() / "valkey-server", *flags.split(), "--save", ""], cwd=folder):
         yield f"rediss://{LOOPBACK}:{port}"
 
 

@@ -1,7 +1,7 @@
 from collections import Counter
 from datetime import timedelta
 
-from hitl.testing.clock import Clock
+from hitl.testing.harness import Clock
 from tests.fakes.anthropic import Held, reply
 from tests.processes.support import paused, pay_then_finish, run_tool, use_hazards
 from tests.waiting import wait_until

@@ -6,7 +6,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from hitl import tracing
-from hitl.embedded.messages import Handler, serve
+from hitl.embedded.fake_anthropic import QuietHandler, serve
 from hitl.errors import ConfigError
 from tests.docs import pages
 from tests.processes.support import assert_paid_once, pay_then_finish
@@ -25,7 +25,7 @@ def write_to_ledger(ctx, tool, write=write_to_ledger, **params):
 
 @pytest.fixture
 def collector():
-    class Collector(Handler):
+    class Collector(QuietHandler):
         spans = []  # noqa: RUF012
 
         def do_POST(self):
@@ -85,7 +85,7 @@ def test_one_trace_follows_a_workflow_through_every_process(collector, cluster, 
 
 @pytest.mark.parametrize("header", [HEADER, None, "nonsense", f"00-{'0' * 32}-{CALLER}-01"])
 def test_with_no_exporter_a_workflow_still_takes_a_valid_trace_id_from_its_caller(header):
-    with tracing.work("request", header):
+    with tracing.root_span("request", header):
         trace_id = tracing.begin_trace()["trace_id"]
 
     assert re.fullmatch("(?!0{32})[0-9a-f]{32}", trace_id)

@@ -5,7 +5,7 @@ from contextlib import chdir, closing
 
 import pytest
 
-from hitl.reports import model, wording
+from hitl.reports import formats, model
 from hitl.store.database import Database
 from hitl.testing import call
 from tests.docs import pages
@@ -205,13 +205,19 @@ def test_a_bad_period_is_refused(office, cli):
 
 
 def test_only_none_is_0_percent_and_only_all_is_100():
-    shown = [wording.percent(part, 1000) for part in (0, 1, 500, 999, 1000)]
+    shown = [formats.percent(part, 1000) for part in (0, 1, 500, 999, 1000)]
     assert shown == ["0%", "<1%", "50%", ">99%", "100%"]
 
 
 def test_the_manual_names_every_field():
     manual = pages.read("docs/guides/monitoring.md#reports")
-    shapes = model.Report, model.ToolTally, model.Day, model.Approver, model.Reason
+    shapes = (
+        model.Report,
+        model.ToolCounts,
+        model.DayCounts,
+        model.ApproverCounts,
+        model.RejectionCount,
+    )
     fields = {
         name
         for each in (*shapes, model.ShadowRule, model.RubberStamp)

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from hitl.reports.shifts import Count, Record, Shift
+from hitl.reports.rate_alarm import FiringCount, RateChange, ToolHistory
 from hitl.runtime.sweep import start_reports
 from tests.fakes.smtp import SmtpServer
 from tests.gate.desk import together
@@ -17,20 +17,22 @@ DAY = timedelta(days=1)
 
 
 def shift(today, days):
-    days = [Count(*each) for each in days]
-    return Record(Count(*today), Count.sum(days), days, Count(*today)).shift()
+    days = [FiringCount(*each) for each in days]
+    return ToolHistory(
+        FiringCount(*today), FiringCount.sum(days), days, FiringCount(*today)
+    ).shift()
 
 
 @pytest.mark.parametrize(
     ("today", "days", "expected"),
     [
-        ((100, 1000), [(200, 1000)] * 7, Shift.HALVED),
+        ((100, 1000), [(200, 1000)] * 7, RateChange.HALVED),
         ((101, 1000), [(200, 1000)] * 7, None),
-        ((400, 1000), [(200, 1000)] * 7, Shift.DOUBLED),
+        ((400, 1000), [(200, 1000)] * 7, RateChange.DOUBLED),
         ((399, 1000), [(200, 1000)] * 7, None),
-        ((0, 10), [(10, 10)] * 7, Shift.SILENT),
+        ((0, 10), [(10, 10)] * 7, RateChange.SILENT),
         ((0, 9), [(10, 10)] * 7, None),
-        ((20, 100), [(0, 100)] * 7, Shift.DOUBLED),
+        ((20, 100), [(0, 100)] * 7, RateChange.DOUBLED),
         ((20, 2000), [(200, 20000)] * 7, None),  # Only the volume fell.
         ((1, 100), [(3, 100)] * 7, None),  # Chance does this.
         ((29, 29), [(10, 100)] * 7, None),

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from hitl.channels.slack import summarising
+from hitl.channels.slack import notices
 from hitl.errors import PolicyError
 from hitl.policy import parse_policy
 from hitl.runtime.sweep import start_reports
@@ -238,8 +238,8 @@ def test_nor_is_one_whose_worker_fails_before_it_can_note_it(open_office, weeks,
         posted(*arguments)
         raise RuntimeError
 
-    posted = summarising._posted
-    monkeypatch.setattr(summarising, "_posted", post_and_fail)
+    posted = notices._try_post_summary
+    monkeypatch.setattr(notices, "_try_post_summary", post_and_fail)
     office = open_office()
     office.beat()
     office.advance("1h")

@@ -5,8 +5,8 @@ import zstandard
 
 from hitl.audit import Actor
 from hitl.engine.purge import Purge
+from hitl.records.transcripts import Transcript
 from hitl.schemas.enums import Via
-from hitl.workflows.transcript import Transcript
 
 OPERATOR = Actor("operator", Via.CLI)
 

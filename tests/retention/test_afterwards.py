@@ -1,8 +1,8 @@
 """A purged workflow runs nothing again, and every way of asking gets a plain answer."""
 
-from hitl.engine.recover import recover
+from hitl.engine.execution.recover import recover
 from hitl.runtime.sweep import sweep
-from tests.channels import conftest as slack_office
+from tests.channels import conftest
 from tests.fakes.smtp import SmtpServer
 from tests.http.site import refused
 from tests.inbox.office import Office
@@ -124,7 +124,7 @@ def test_a_mailed_link_gets_an_answer(database, tmp_path):
 
 def test_a_stale_slack_card_and_its_dialogs_get_an_answer(open_office):
     office = open_office()
-    workflow = office.ask(slack_office.refund(8000, "Order-mark"))
+    workflow = office.ask(conftest.refund(8000, "Order-mark"))
     (card,) = office.cards()
     edit, reject = (office.press(card, label, "ben") for label in ("Edit", "Reject"))
     clicks = [office.slack.click(card, label, office.users.ben) for label in ("Approve", "Edit")]

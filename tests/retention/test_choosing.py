@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from hitl.audit import SYSTEM
-from hitl.engine import lifecycle
-from hitl.engine.external import claim
+from hitl.engine.execution.claim import claim
+from hitl.engine.workflows import lifecycle
 from hitl.errors import Conflict
+from hitl.maintenance.heartbeats import Heartbeat
 from hitl.schemas.requests import ClaimRequest
 from hitl.testing import Harness, say
-from hitl.upkeep.heartbeats import Heartbeat
 from tests.docs.pages import blocks
 from tests.gate.desk import together
 from tests.inbox.shop import ANA, POLICY, mail, refund, wire

@@ -6,16 +6,18 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-from hitl.approvals import clicks
 from hitl.audit import SYSTEM, keys
 from hitl.audit.seals import Sealer
-from hitl.engine.external import claim, report, request_action
-from hitl.engine.purge import blanking, erasing, purging
+from hitl.engine.admission.external import request_action
+from hitl.engine.execution.claim import claim, report_result
+from hitl.engine.purge import erase
+from hitl.engine.purge import purge as purge_purge
 from hitl.errors import DatabaseUnavailable
 from hitl.masks import MASK
+from hitl.records import clicks
 from hitl.schemas.requests import ActionRequest, ClaimRequest, ResultRequest
 from hitl.testing import call, say
-from hitl.testing.clock import Clock
+from hitl.testing.harness import Clock
 from tests.fakes.smtp import SmtpServer
 from tests.gate.desk import refused
 from tests.inbox.office import Office
@@ -134,7 +136,7 @@ def plant_external(office):
         office.decide(asked.approval_id, "APPROVED", approver=ANA)
     claim(office.engine, "default", asked.call_id, SYSTEM, ClaimRequest())
     result = ResultRequest(attempt=1, outcome="FAILED", result=MARK)
-    report(office.engine, "default", asked.call_id, result)
+    report_result(office.engine, "default", asked.call_id, result)
     return ["theirs"]
 
 
@@ -149,7 +151,7 @@ def test_no_column_of_any_table_keeps_the_contents_and_the_chain_verifies(
         office.begin(call("lookup_order", order_id="Bystander"), input="Bystander")
     clock = Clock(database)
     clock.move_to(clock.now() + timedelta(hours=1))  # Past the totals, with no delivery retried.
-    sealer = Sealer(database, keys.signer(office.settings))
+    sealer = Sealer(database, keys.load_signer(office.settings))
     sealer.seal()
     before, bystander = everything(database), holding(database, "Bystander")
     assert holding(database, MARK) >= set(PLANTED.split())
@@ -219,7 +221,7 @@ def test_a_purge_that_is_cut_short_is_closed_and_the_next_finishes_it(
 
     workflow_id = office.begin(refund(1, MARK, card=CARD), input=f"{MARK} {CARD}").workflow_id
     with monkeypatch.context() as patch:
-        patch.setattr(blanking, step, lose_the_database)
+        patch.setattr(erase, f"_erase_{step}", lose_the_database)
         assert "Run the same command again" in cli.refusal("purge", "--yes", workflow_id)
     assert holding(database, MARK)
     assert CARD not in f"{office.audit()} {office.workflow(workflow_id)}"
@@ -233,8 +235,8 @@ def test_a_purge_that_is_cut_short_is_closed_and_the_next_finishes_it(
 
 
 def test_no_statement_changes_more_than_a_batch(office, database, monkeypatch):
-    monkeypatch.setattr(purging, "BATCH", 2)
-    monkeypatch.setattr(erasing, "ROWS", 3)
+    monkeypatch.setattr(purge_purge, "BATCH", 2)
+    monkeypatch.setattr(erase, "ROWS", 3)
     for _ in range(5):
         office.begin([call("lookup_order", order_id=MARK)] * 4)
     changed = {}

@@ -11,7 +11,7 @@ from psycopg2.errors import InsufficientPrivilege
 
 from hitl.audit import keys
 from hitl.audit.seals import Sealer
-from hitl.runtime.sweep import start_reports, sweep, tidy
+from hitl.runtime.sweep import delete_expired_rows, start_reports, sweep
 from hitl.store import schema
 from hitl.store.database import Database
 from hitl.testing import say
@@ -81,7 +81,7 @@ def test_each_role_does_its_work_and_no_more(cli, urls):
         office.resolve(lost, "SUCCEEDED", approver=ANA, reason="I looked")
         fork = office.fork("w", 1, system="Be brief", replies=[say("Done")]).workflow_id
         sweep(office.engine, {})
-        tidy(office.engine)
+        delete_expired_rows(office.engine)
         start_reports(office.engine)
 
         for role in ("service", "auditor"):
@@ -89,7 +89,7 @@ def test_each_role_does_its_work_and_no_more(cli, urls):
         assert not office.workflow("w").purged_at
         cli("purge", "--yes", "w", fork, DATABASE_URL=urls["purger"])
         assert holding(database, "Marked") == set()
-        sealed = Sealer(database, keys.signer(office.settings)).seal()
+        sealed = Sealer(database, keys.load_signer(office.settings)).seal()
 
     assert cli.json("audit", "verify", DATABASE_URL=urls["auditor"])["sealed"] == sealed > 0
     for role, statements in {

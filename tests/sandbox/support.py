@@ -13,8 +13,8 @@ import pytest
 
 from hitl import Sandbox, SandboxError
 from hitl.sandbox import cgroups
-from hitl.sandbox.entry import ENVIRONMENT
-from hitl.sandbox.janitor import is_janitor
+from hitl.sandbox.cleanup import is_cleanup_process
+from hitl.sandbox.entrypoint import ENVIRONMENT
 from tests.programs import from_apt, require
 from tests.waiting import wait_until
 
@@ -65,7 +65,7 @@ class Run:
     def kill(self):
         for process in self.alive():
             with suppress(psutil.NoSuchProcess):
-                if not is_janitor(process):
+                if not is_cleanup_process(process):
                     process.kill()
 
     def files(self):
@@ -80,6 +80,6 @@ def _belonging(processes, name):
     return [
         each
         for each in processes
-        if is_janitor(each)
+        if is_cleanup_process(each)
         or name in Path(f"/proc/{each.pid}/cgroup").read_text() + str(each.cmdline())
     ]

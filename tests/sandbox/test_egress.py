@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hitl import Sandbox
-from hitl.sandbox import egress, squid
+from hitl.sandbox import egress
 from tests.programs import require
 from tests.sandbox.support import confinement, python
 
@@ -37,7 +37,7 @@ def names(monkeypatch):
         file.write("127.0.0.2 b.shop.test\n")
         file.flush()
         Path(file.name).chmod(0o644)
-        monkeypatch.setattr(squid, "HOSTS_FILE", file.name)
+        monkeypatch.setattr(egress, "HOSTS_FILE", file.name)
         yield
 
 
@@ -88,7 +88,10 @@ def test_a_listed_name_with_an_internal_address_needs_that_address_listed_too(bo
 
 def test_the_internal_ranges_cover_private_and_link_local_addresses():
     def is_internal(text, but=()):
-        return any(ip_address(text) in network for network in squid.internal(map(ip_address, but)))
+        return any(
+            ip_address(text) in network
+            for network in egress.internal_networks(map(ip_address, but))
+        )
 
     inside = ["10.1.2.3", "172.31.0.1", "192.168.1.1", "169.254.1.1", "100.64.0.1", "0.0.0.0"]
     assert all(map(is_internal, [*inside, "::1", "fd00::1", "fe80::1", "64:ff9b::a00:1"]))

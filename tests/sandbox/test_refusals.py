@@ -7,7 +7,7 @@ import pytest
 from hitl import Sandbox, SandboxError
 from hitl.errors import DefinitionError, InvalidInput, TooLarge
 from hitl.sandbox import cgroups
-from hitl.sandbox.hosts import Host
+from hitl.sandbox.config import AllowedHost
 from tests.sandbox.support import confinement
 
 
@@ -37,8 +37,8 @@ def test_a_wrong_option_is_named(options, words):
 
 
 def test_a_host_without_a_port_has_the_webs_two():
-    assert Host.parse(" Shop.Test. ") == Host("shop.test", (80, 443))
-    assert str(Host.parse("[::1]:81").address) == "::1"
+    assert AllowedHost.parse(" Shop.Test. ") == AllowedHost("shop.test", (80, 443))
+    assert str(AllowedHost.parse("[::1]:81").address) == "::1"
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from hitl.identity import sessions
-from hitl.runtime.sweep import tidy
+from hitl.runtime.sweep import delete_expired_rows
 from hitl.store.tables import AllowanceRow, MailRow, SessionRow, SignInLinkRow
 from hitl_webhooks.inbox.signin import sign_in_url
 from tests.mail.office import ANA, BEN, FAY, SITE, ZOE, path_of, submit
@@ -17,7 +17,7 @@ def ask_for_link(browser, address, client="8.8.8.8", **fields):
 
 def link_for(office, address):
     with office.database.transaction() as tx:
-        return sessions.sign_in_path(tx, address)
+        return sessions.create_link(tx, address)
 
 
 def signed_in(office, address):
@@ -144,7 +144,7 @@ def test_a_session_ends_at_sign_out_at_its_time_or_with_membership(office):
     office.h.advance("12h")
     assert not is_in(ben)
     office.h.advance("1d")
-    tidy(office.engine)
+    delete_expired_rows(office.engine)
     assert [office.rows(each) for each in (SessionRow, SignInLinkRow, AllowanceRow)] == [[]] * 3
 
 

@@ -9,11 +9,11 @@ import httpx2
 import pytest
 from authlib.integrations.flask_client import FlaskOAuth2App
 
-from hitl.cli.doctor import access
-from hitl.cli.doctor.deployment import Deployment
+from hitl.cli.doctor import service_checks
+from hitl.cli.doctor.results import CheckContext
 from hitl.embedded.ports import free_port
 from hitl.errors import ConfigError, Forbidden
-from hitl.identity.provider import UNKNOWN_TIME, discovery_url, visitor_from
+from hitl.identity.oidc_provider import UNKNOWN_TIME, discovery_url, user_from_claims
 from hitl.settings import Settings
 from hitl.store.tables import SessionRow
 from hitl.testing import call
@@ -142,7 +142,9 @@ def test_an_issuer_that_all_of_microsofts_users_share_is_refused(office, provide
     office.restart(**settings_for(f"{provider.issuer}/{tenant}/v2.0"))
     answer = office.browser().get("/sign-in/oidc")
     assert (answer.status_code, "your own tenant" in answer.text) == (502, True)
-    (finding,) = access.oidc(Deployment(office.settings, None, office.engine.policies, False))
+    (finding,) = service_checks.check_oidc(
+        CheckContext(office.settings, None, office.engine.policies, False)
+    )
     assert (finding.status, "your own tenant" in finding.message) == ("FAIL", True)
 
 
@@ -174,18 +176,22 @@ def test_a_critical_call_needs_no_auth_time(office, browser, provider):
 def test_the_doctor_asks_the_provider_and_the_mail_server(office, provider):
     def found(check, **changes):
         office.restart(**changes)
-        (finding,) = check(Deployment(office.settings, None, office.engine.policies, False))
+        (finding,) = check(CheckContext(office.settings, None, office.engine.policies, False))
         return f"{finding.status} {finding.message}"
 
-    assert f"URI is {SITE}/sign-in/oidc/callback" in found(access.oidc, **provider.settings)
+    assert f"URI is {SITE}/sign-in/oidc/callback" in found(
+        service_checks.check_oidc, **provider.settings
+    )
     wrong = provider.settings | {"hitl_oidc_issuer": f"{provider.issuer}/realm"}
-    assert "Check HITL_OIDC_ISSUER" in found(access.oidc, **wrong)
-    assert found(access.mail).startswith("OK")
-    assert found(access.mail, smtp_url=None, hitl_mail_from=None).startswith("FAIL")
-    assert "guessed" in found(access.secret_key, hitl_secret_key="short")
-    assert "https" in found(access.public_url)
-    assert "under a path" in found(access.public_url, hitl_public_url=f"{SITE}/hitl")
-    assert "does not answer" in found(access.public_url, hitl_public_url=provider.issuer)
+    assert "Check HITL_OIDC_ISSUER" in found(service_checks.check_oidc, **wrong)
+    assert found(service_checks.check_mail).startswith("OK")
+    assert found(service_checks.check_mail, smtp_url=None, hitl_mail_from=None).startswith("FAIL")
+    assert "guessed" in found(service_checks.check_secret_key, hitl_secret_key="short")
+    assert "https" in found(service_checks.check_public_url)
+    assert "under a path" in found(service_checks.check_public_url, hitl_public_url=f"{SITE}/hitl")
+    assert "does not answer" in found(
+        service_checks.check_public_url, hitl_public_url=provider.issuer
+    )
     assert office.smtp.mails == []
 
 
@@ -198,7 +204,7 @@ def test_a_provider_that_is_half_set_up_stops_start_up(office):
 
 def test_claims_count_for_no_more_than_they_say():
     def sign_in_of(**claims):
-        return visitor_from(VERIFIED | claims, NOW).sign_in
+        return user_from_claims(VERIFIED | claims, NOW).sign_in
 
     assert sign_in_of(iat=NOW.timestamp()).at == UNKNOWN_TIME
     assert sign_in_of(auth_time=(NOW + timedelta(days=1)).timestamp()).at == NOW

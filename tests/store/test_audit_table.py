@@ -15,7 +15,7 @@ def one_event(database):
 
 def events(database):
     with database.transaction() as tx:
-        return audit.with_values(tx, tx.all(sa.select(AuditEventRow)))
+        return audit.load_values(tx, tx.all(sa.select(AuditEventRow)))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ PID = sa.select(sa.func.pg_backend_pid())
 
 
 def test_a_glance_has_time_limits_and_leaves_nothing_on_its_connection(database):
-    pid, limit = database.glance(PID.add_columns(sa.func.current_setting("lock_timeout")))
+    pid, limit = database.fetch_first(PID.add_columns(sa.func.current_setting("lock_timeout")))
 
     assert limit == "5s"
     with database.engine.connect() as same:
@@ -14,8 +14,8 @@ def test_a_glance_has_time_limits_and_leaves_nothing_on_its_connection(database)
 
 
 def test_a_glance_outlives_a_connection_that_died_while_idle(database):
-    (pid,) = database.glance(PID)
+    (pid,) = database.fetch_first(PID)
     with sa.create_engine(database.engine.url, poolclass=sa.NullPool).connect() as other:
         other.execute(sa.select(sa.func.pg_terminate_backend(pid, 30000)))
 
-    assert database.glance(PID)[0] != pid
+    assert database.fetch_first(PID)[0] != pid

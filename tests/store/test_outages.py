@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.errors import DatabaseUnavailable
-from hitl.store import deadlines, schema
-from hitl.store.database import Database, for_psycopg2
+from hitl.store import schema, timeouts
+from hitl.store.database import Database, psycopg2_url
 from tests.crash.proxy import proxy_for
 from tests.store.outages import JOBS, count, read_only, write
 
@@ -84,7 +84,7 @@ def _at_begin(database, proxy):
 
 def _in_a_single_read(database, proxy):
     proxy.freeze()
-    database.glance(ONE)
+    database.fetch_first(ONE)
 
 
 def _in_a_statement(database, proxy):
@@ -111,7 +111,7 @@ def test_a_frozen_server_is_given_up_on_and_its_successor_is_used(proxy, proxied
     with proxied.snapshot(), proxied.snapshot():  # The idle one must be replaced as well.
         pass
 
-    with deadlines.round_trip_timeout(0.4), pytest.raises(DatabaseUnavailable, match="timed out"):
+    with timeouts.round_trip_timeout(0.4), pytest.raises(DatabaseUnavailable, match="timed out"):
         freeze(proxied, proxy)
 
     proxy.fail_over()
@@ -122,7 +122,7 @@ def test_a_frozen_server_is_given_up_on_and_its_successor_is_used(proxy, proxied
 def test_a_rollback_does_not_wait_for_a_frozen_server(proxy, proxied):
     def fail():
         with ExitStack() as stack, proxied.transaction():
-            stack.enter_context(deadlines.round_trip_timeout(0.2))
+            stack.enter_context(timeouts.round_trip_timeout(0.2))
             proxy.freeze()
             raise KeyError
 
@@ -135,7 +135,7 @@ def test_a_rollback_does_not_wait_for_a_frozen_server(proxy, proxied):
 def test_a_server_that_is_only_slow_cancels_the_statement_first(database):
     with database.transaction() as tx:
         assert tx.execute(sa.text("SHOW statement_timeout")).scalar() == "30s"
-    with deadlines.round_trip_timeout(deadlines.SHORT_SECONDS), database.transaction() as tx:
+    with timeouts.round_trip_timeout(timeouts.SHORT_SECONDS), database.transaction() as tx:
         assert tx.execute(sa.text("SHOW statement_timeout")).scalar() == "7s"
 
 
@@ -143,9 +143,9 @@ def test_a_migration_may_take_longer_than_any_timeout(empty, monkeypatch):
     def slow(config, revision):
         config.attributes["connection"].exec_driver_sql("SELECT pg_sleep(1)")
 
-    empty.glance(ONE)
+    empty.fetch_first(ONE)
     monkeypatch.setattr("alembic.command.upgrade", slow)
-    with deadlines.round_trip_timeout(0.3):
+    with timeouts.round_trip_timeout(0.3):
         assert schema.migrate(empty)
 
 
@@ -170,4 +170,4 @@ def test_several_hosts_are_written_as_for_psql(hosts):
     assert options["host"] in ("a,b", "::1,b")
     assert (options["password"], options["dbname"]) == ("p@ss,word", "shop")
     assert (options["sslmode"], options["target_session_attrs"]) == ("require", "read-write")
-    assert for_psycopg2("postgres://me:a,b@one/shop").host == "one"
+    assert psycopg2_url("postgres://me:a,b@one/shop").host == "one"

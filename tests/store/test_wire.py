@@ -5,8 +5,8 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.errors import DatabaseUnavailable
-from hitl.store.cursors import in_batches
 from hitl.store.tables import JobRow
+from hitl.store.transaction import fetch_in_batches
 
 KEYED = JobRow.key == sa.bindparam("id")
 GET = sa.select(JobRow).where(KEYED)
@@ -22,7 +22,7 @@ def test_a_guard_that_fails_unheard_still_undoes_the_transaction(database):
     def work():
         with database.transaction() as tx:
             jobs.ensure(tx, jobs.Kind.CARD, "a")
-            tx.amend(tx.one(GET, id="a"), CHANGE, {"error": "late"}, id="a", was=7)
+            tx.queue_update(tx.one(GET, id="a"), CHANGE, {"error": "late"}, id="a", was=7)
 
     with pytest.raises(sa.exc.DBAPIError):
         work()
@@ -33,7 +33,7 @@ def test_a_guard_that_fails_unheard_still_undoes_the_transaction(database):
 def test_a_bound_value_stays_a_value(database, key):
     with database.transaction() as tx:
         jobs.ensure(tx, jobs.Kind.CARD, key)
-        tx.amend(tx.one(GET, id=key), CHANGE, {"error": key}, id=key, was=0)
+        tx.queue_update(tx.one(GET, id=key), CHANGE, {"error": key}, id=key, was=0)
         assert tx.one(GET, id=key).error == key
 
 
@@ -55,7 +55,7 @@ def test_a_plan_made_in_a_transaction_that_failed_is_still_used(database):
 def test_a_long_result_comes_in_batches(database):
     numbers = sa.select(sa.func.generate_series(1, 5).label("n"))
     with database.snapshot() as tx:
-        batches = [[row.n for row in batch] for batch in in_batches(tx, numbers, 2)]
+        batches = [[row.n for row in batch] for batch in fetch_in_batches(tx, numbers, 2)]
     assert batches == [[1, 2], [3, 4], [5]]
 
 

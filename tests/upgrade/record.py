@@ -13,11 +13,11 @@ import sqlalchemy as sa
 
 import hitl
 from hitl.audit import Actor
-from hitl.audit.export import Filters, json_lines
+from hitl.audit.export import ExportFilters, json_lines
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
-from hitl.embedded.postgres import postgres
-from hitl.engine.hold import hold
+from hitl.embedded.servers import run_postgres
+from hitl.engine.execution.holds import hold
 from hitl.identity import tokens
 from hitl.schemas.enums import Role, Via
 from hitl.store import schema
@@ -94,7 +94,7 @@ def dump(server):
 def main(folder):
     assert Path(hitl.__file__).is_relative_to(Path.cwd()), "This is not the old code."
     with (
-        postgres(durable=False) as server,
+        run_postgres(durable=False) as server,
         closing(Database(server.url)) as database,
         FakeSlack() as slack,
         SmtpServer() as smtp,
@@ -107,7 +107,7 @@ def main(folder):
             tx.execute(sa.text(real_clock))
         signer = Signer(SECRET_KEY)
         outside["sealed"] = Sealer(database, signer).seal()
-        (folder / "export.jsonl").write_text("".join(json_lines(database, Filters(), signer)))
+        (folder / "export.jsonl").write_text("".join(json_lines(database, ExportFilters(), signer)))
         (folder / "database.sql").write_text(dump(server))
         (folder / "outside.json").write_text(json.dumps(outside, indent=1) + "\n")
 

@@ -11,8 +11,8 @@ import pytest
 
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
-from hitl.channels.alarm import Alarm
 from hitl.channels.slack import receiver
+from hitl.channels.timer_thread import TimerThread
 from hitl.store.database import Database
 from hitl.testing import call, say
 from tests.cli.conftest import Cli
@@ -46,7 +46,7 @@ def database(cli):
 @pytest.fixture
 def shop(database, slack, tmp_path, monkeypatch):
     monkeypatch.setattr(receiver, "PATIENCE_SECONDS", 60)
-    monkeypatch.setattr(Alarm, "set", lambda *_: None)
+    monkeypatch.setattr(TimerThread, "set", lambda *_: None)
     slack.users |= {each["id"]: User(**each) for each in OLD["slack_users"].values()}
     slack.posted += [Message(**each) for each in OLD["slack_messages"]]
     with SmtpServer() as smtp:

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import psycopg2
 
-from hitl.engine import views
+from hitl import views
 from hitl.masks import MASK
 from hitl.store.database import Database
 from tests.cli.conftest import Cli
@@ -26,6 +26,6 @@ def test_a_short_value_is_masked_as_soon_as_the_database_is_migrated(_hitl_datab
         Cli({"DATABASE_URL": url, "HITL_SECRET_KEY": SECRET_KEY})("migrate")
 
         with closing(Database(url)) as database, database.snapshot() as tx:
-            workflows = views.workflows(tx, "default", views.Window()).items
+            workflows = views.list_workflows(tx, "default", views.PageRequest()).items
     (output,) = [each.output for each in workflows if each.workflow_id == "sensitive"]
     assert output == f"CVV {MASK}, card {MASK}"

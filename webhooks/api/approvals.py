@@ -1,14 +1,14 @@
-from hitl.engine import views
-from hitl.engine.decide import decide
+from hitl import views
+from hitl.engine.reviews.decide import decide
 from hitl.schemas.enums import Role
 from hitl.schemas.requests import DecisionRequest
 from hitl.schemas.resources import Approval, Page, Receipt
 
 from ..service import service
-from .queries import ApprovalFilter
-from .routing import blueprint, caller, only, snapshot
+from .auth import caller, create_blueprint, require_roles, snapshot
+from .query_params import ApprovalFilter
 
-routes = blueprint("approvals")
+routes = create_blueprint("approvals")
 
 
 class ApprovalPage(Page[Approval]):
@@ -23,7 +23,7 @@ def list_approvals(query: ApprovalFilter) -> Page[Approval]:
     if query.mine:
         caller().require(Role.REVIEWER)
     with snapshot() as tx:
-        return views.approvals(
+        return views.list_approvals(
             tx,
             service().engine.policies,
             caller().tenant,
@@ -38,11 +38,11 @@ def list_approvals(query: ApprovalFilter) -> Page[Approval]:
 def get_approval(approval_id: str) -> Approval:
     """Read an approval."""
     with snapshot() as tx:
-        return views.approval(tx, service().engine.policies, caller().tenant, approval_id)
+        return views.get_approval(tx, service().engine.policies, caller().tenant, approval_id)
 
 
 @routes.post("/approvals/<approval_id>/decision")
-@only(Role.REVIEWER)
+@require_roles(Role.REVIEWER)
 @routes.input(DecisionRequest, arg_name="body")
 @routes.output(Receipt)
 def decide_approval(approval_id: str, body: DecisionRequest) -> Receipt:

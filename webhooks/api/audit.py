@@ -1,13 +1,13 @@
-from hitl.engine import views
-from hitl.engine.views.viewers import viewer
+from hitl import views
 from hitl.schemas.enums import Role
 from hitl.schemas.resources import AuditEvent, Page
+from hitl.views.access import viewer
 
 from ..service import service
-from .queries import AuditFilter
-from .routing import blueprint, caller, only, snapshot
+from .auth import caller, create_blueprint, require_roles, snapshot
+from .query_params import AuditFilter
 
-routes = blueprint("audit")
+routes = create_blueprint("audit")
 
 
 class AuditPage(Page[AuditEvent]):
@@ -15,7 +15,7 @@ class AuditPage(Page[AuditEvent]):
 
 
 @routes.get("/audit")
-@only(Role.ADMIN, Role.REVIEWER)
+@require_roles(Role.ADMIN, Role.REVIEWER)
 @routes.input(AuditFilter, "query", arg_name="query")
 @routes.output(AuditPage)
 def list_audit_events(query: AuditFilter) -> Page[AuditEvent]:
@@ -27,7 +27,7 @@ def list_audit_events(query: AuditFilter) -> Page[AuditEvent]:
         # In the inbox, only the policy's admins see events.
         if not viewer(tx, service().engine.policies, caller().actor.name).is_admin:
             caller().require(Role.ADMIN)
-        return views.audit_events(
+        return views.list_audit_events(
             tx,
             caller().tenant,
             query.window,

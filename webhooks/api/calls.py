@@ -1,19 +1,18 @@
-from hitl.engine import views
-from hitl.engine.cancel_call import cancel_call as cancel
-from hitl.engine.resolve import resolve
-from hitl.engine.views import access
+from hitl import views
+from hitl.engine.execution.cancel import cancel_call as cancel
+from hitl.engine.reviews.resolve import resolve
 from hitl.errors import Conflict
 from hitl.schemas.enums import CallStatus, Role
 from hitl.schemas.requests import ResolutionRequest
 from hitl.schemas.resources import Call, Page
-from hitl.store.tx import Tx
+from hitl.store.transaction import Tx
+from hitl.views import access
 
 from ..service import service
-from .queries import CallFilter, CallWait
-from .routing import blueprint, caller, only, snapshot
-from .waiting import wait_for_news
+from .auth import caller, create_blueprint, require_roles, snapshot
+from .query_params import CallFilter, CallWait, wait_for_change
 
-routes = blueprint("calls")
+routes = create_blueprint("calls")
 
 
 class CallPage(Page[Call]):
@@ -26,7 +25,7 @@ class CallPage(Page[Call]):
 def list_calls(query: CallFilter) -> Page[Call]:
     """List calls, newest first."""
     with snapshot() as tx:
-        page = views.calls(
+        page = views.list_calls(
             tx,
             caller().tenant,
             query.window,
@@ -42,7 +41,7 @@ def list_calls(query: CallFilter) -> Page[Call]:
 @routes.output(Call)
 def get_call(call_id: str, query: CallWait) -> Call:
     """Read a call."""
-    wait_for_news(
+    wait_for_change(
         lambda tx: views.call_progress(tx, caller().tenant, call_id),
         query.wait,
         only_while=query.while_,
@@ -53,7 +52,7 @@ def get_call(call_id: str, query: CallWait) -> Call:
 
 
 @routes.post("/calls/<call_id>/cancel")
-@only(Role.ADMIN, Role.AGENT)
+@require_roles(Role.ADMIN, Role.AGENT)
 @routes.output(Call)
 def cancel_call(call_id: str) -> Call:
     """Cancel a call that has not started.
@@ -67,7 +66,7 @@ def cancel_call(call_id: str) -> Call:
 
 
 @routes.post("/calls/<call_id>/resolution")
-@only(Role.REVIEWER)
+@require_roles(Role.REVIEWER)
 @routes.input(ResolutionRequest, arg_name="body")
 @routes.output(Call)
 def resolve_call(call_id: str, body: ResolutionRequest) -> Call:
@@ -89,7 +88,7 @@ def resolve_call(call_id: str, body: ResolutionRequest) -> Call:
 
 def _read(call_id: str) -> Call:
     with snapshot() as tx:
-        return _redacted(tx, [views.call(tx, caller().tenant, call_id)])[0]
+        return _redacted(tx, [views.get_call(tx, caller().tenant, call_id)])[0]
 
 
 def _redacted(tx: Tx, calls: list[Call]) -> list[Call]:

@@ -4,15 +4,17 @@ from typing import Any
 
 from flask import Response, jsonify, request
 
-from hitl.engine import external, views
+from hitl import views
+from hitl.engine.admission import external
+from hitl.engine.execution import claim
 from hitl.schemas.enums import Role
 from hitl.schemas.requests import ActionRequest, ClaimRequest, RequestHeaders, ResultRequest
 from hitl.schemas.resources import Call, Claim, Ruling, Suspension
 
 from ..service import service
-from .routing import blueprint, caller, only, snapshot
+from .auth import caller, create_blueprint, require_roles, snapshot
 
-routes = blueprint("gate")
+routes = create_blueprint("gate")
 
 _DECIDED: Any = {
     "description": "The call is denied, or it is allowed and may be claimed.",
@@ -21,7 +23,7 @@ _DECIDED: Any = {
 
 
 @routes.post("/action-request")
-@only(Role.AGENT)
+@require_roles(Role.AGENT)
 @routes.input(ActionRequest, arg_name="body")
 @routes.input(RequestHeaders, "headers", arg_name="headers")
 @routes.output(Suspension, 202)
@@ -40,7 +42,7 @@ def request_action(body: ActionRequest, headers: RequestHeaders) -> Suspension |
 
 
 @routes.post("/calls/<call_id>/claim")
-@only(Role.AGENT)
+@require_roles(Role.AGENT)
 @routes.input(ClaimRequest, arg_name="body")
 @routes.output(Claim)
 def claim_call(call_id: str, body: ClaimRequest) -> Claim:
@@ -52,14 +54,14 @@ def claim_call(call_id: str, body: ClaimRequest) -> Claim:
     scope = caller().scope
     if scope.tools or scope.agents:  # Another token of this caller may have requested it.
         with snapshot() as tx:
-            call = views.call(tx, caller().tenant, call_id)
+            call = views.get_call(tx, caller().tenant, call_id)
         scope.require_tool(call.tool)
         scope.require_agent(call.agent)
-    return external.claim(service().engine, caller().tenant, call_id, caller().actor, body)
+    return claim.claim(service().engine, caller().tenant, call_id, caller().actor, body)
 
 
 @routes.post("/calls/<call_id>/result")
-@only(Role.AGENT)
+@require_roles(Role.AGENT)
 @routes.input(ResultRequest, arg_name="body")
 @routes.output(Call)
 def report_result(call_id: str, body: ResultRequest) -> Call:
@@ -67,9 +69,9 @@ def report_result(call_id: str, body: ResultRequest) -> Call:
 
     Sending the same result again changes nothing.
     """
-    external.report(service().engine, caller().tenant, call_id, body)
+    claim.report_result(service().engine, caller().tenant, call_id, body)
     with snapshot() as tx:
-        return views.call(tx, caller().tenant, call_id)
+        return views.get_call(tx, caller().tenant, call_id)
 
 
 def _url_of(approval_id: str) -> str:

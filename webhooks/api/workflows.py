@@ -1,18 +1,18 @@
 from typing import Any
 
-from hitl.engine import lifecycle, views
-from hitl.engine.fork import fork
+from hitl import views
+from hitl.engine.workflows import lifecycle
+from hitl.engine.workflows.fork import fork
 from hitl.schemas.enums import Role, WorkflowStatus
 from hitl.schemas.requests import ForkRequest, MessageRequest, RequestHeaders, StartRequest
 from hitl.schemas.resources import Checkpoint, Divergence, FullCheckpoint, Page, Workflow
 from hitl.text import digest_of
 
 from ..service import service
-from .queries import WorkflowFilter, WorkflowListFilter, WorkflowWait
-from .routing import blueprint, caller, only, snapshot
-from .waiting import wait_for_news
+from .auth import caller, create_blueprint, require_roles, snapshot
+from .query_params import WorkflowFilter, WorkflowListFilter, WorkflowWait, wait_for_change
 
-routes = blueprint("workflows")
+routes = create_blueprint("workflows")
 
 _FINISHED = (WorkflowStatus.COMPLETED, WorkflowStatus.FAILED, WorkflowStatus.CANCELLED)
 _REPEATED: Any = {
@@ -30,7 +30,7 @@ class CheckpointPage(Page[Checkpoint]):
 
 
 @routes.post("/workflows")
-@only(Role.AGENT)
+@require_roles(Role.AGENT)
 @routes.input(StartRequest, arg_name="body")
 @routes.input(RequestHeaders, "headers", arg_name="headers")
 @routes.output(Workflow, 202)
@@ -52,7 +52,7 @@ def start_workflow(body: StartRequest, headers: RequestHeaders) -> tuple[Workflo
 def list_workflows(query: WorkflowListFilter) -> Page[Workflow]:
     """List workflows, newest first."""
     with snapshot() as tx:
-        return views.workflows(
+        return views.list_workflows(
             tx, caller().tenant, query.window, status=query.status, forked_from=query.forked_from
         )
 
@@ -62,7 +62,7 @@ def list_workflows(query: WorkflowListFilter) -> Page[Workflow]:
 @routes.output(Workflow)
 def get_workflow(workflow_id: str, query: WorkflowWait) -> Workflow:
     """Read a workflow."""
-    wait_for_news(
+    wait_for_change(
         lambda tx: views.workflow_progress(tx, caller().tenant, workflow_id),
         query.wait,
         only_while=query.while_,
@@ -73,7 +73,7 @@ def get_workflow(workflow_id: str, query: WorkflowWait) -> Workflow:
 
 
 @routes.post("/workflows/<workflow_id>/messages")
-@only(Role.AGENT)
+@require_roles(Role.AGENT)
 @routes.input(MessageRequest, arg_name="body")
 @routes.input(RequestHeaders, "headers", arg_name="headers")
 @routes.output(Workflow, 202)
@@ -96,7 +96,7 @@ def send_message(
 
 
 @routes.post("/workflows/<workflow_id>/cancel")
-@only(Role.ADMIN, Role.AGENT)
+@require_roles(Role.ADMIN, Role.AGENT)
 @routes.output(Workflow)
 def cancel_workflow(workflow_id: str) -> Workflow:
     """Cancel a workflow.
@@ -110,7 +110,7 @@ def cancel_workflow(workflow_id: str) -> Workflow:
 
 
 @routes.post("/workflows/<workflow_id>/retry")
-@only(Role.ADMIN)
+@require_roles(Role.ADMIN)
 @routes.output(Workflow)
 def retry_workflow(workflow_id: str) -> Workflow:
     """Continue a failed workflow from its last checkpoint.
@@ -127,7 +127,7 @@ def retry_workflow(workflow_id: str) -> Workflow:
 def list_checkpoints(workflow_id: str, query: WorkflowFilter) -> Page[Checkpoint]:
     """List a workflow's checkpoints, oldest first."""
     with snapshot() as tx:
-        return views.checkpoints(
+        return views.list_checkpoints(
             tx, caller().tenant, workflow_id, query.window, status=query.status
         )
 
@@ -137,11 +137,11 @@ def list_checkpoints(workflow_id: str, query: WorkflowFilter) -> Page[Checkpoint
 def get_checkpoint(workflow_id: str, checkpoint_id: int) -> FullCheckpoint:
     """Read a checkpoint, with its messages."""
     with snapshot() as tx:
-        return views.checkpoint(tx, caller().tenant, workflow_id, checkpoint_id)
+        return views.get_checkpoint(tx, caller().tenant, workflow_id, checkpoint_id)
 
 
 @routes.post("/workflows/<workflow_id>/fork")
-@only(Role.ADMIN)
+@require_roles(Role.ADMIN)
 @routes.input(ForkRequest, arg_name="body")
 @routes.input(RequestHeaders, "headers", arg_name="headers")
 @routes.output(Workflow, 202)
@@ -172,4 +172,4 @@ def get_divergence(workflow_id: str) -> Divergence:
 
 def _read(workflow_id: str) -> Workflow:
     with snapshot() as tx:
-        return views.workflow(tx, caller().tenant, workflow_id)
+        return views.get_workflow(tx, caller().tenant, workflow_id)

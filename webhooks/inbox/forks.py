@@ -6,54 +6,55 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from hitl import masks
-from hitl.engine.fork import checkpoint_to_fork, fork
-from hitl.engine.views import dialogue, lineage, oversight
+from hitl.engine.workflows.fork import checkpoint_to_fork, fork
 from hitl.errors import Conflict, Forbidden, InvalidInput
+from hitl.records.workflows import pinned_agent
 from hitl.schemas.requests import ForkRequest
 from hitl.store.tables import WorkflowRow
-from hitl.store.tx import Tx
+from hitl.store.transaction import Tx
 from hitl.text import digest_of
-from hitl.workflows.records import pinned_agent
+from hitl.views import admin, forks
+from hitl.views.conversation import dialogue_of
 
 from ..service import service
-from .access import signed_in
-from .reading import actor, as_visitor
+from .request_context import current_actor, viewer_snapshot
+from .signin import login_required
 
 blueprint = Blueprint("forks", __name__, url_prefix="/workflows/<tenant>/<workflow_id>/checkpoints")
 
 
 @blueprint.get("")
-@signed_in
+@login_required
 def checkpoints(tenant: str, workflow_id: str) -> ResponseReturnValue:
-    with as_visitor() as (tx, viewer):
-        row = oversight.workflow_row(tx, viewer, tenant, workflow_id)
-        steps = [] if row.purged_at else lineage.steps(tx, row)
+    with viewer_snapshot() as (tx, viewer):
+        row = admin.workflow_row(tx, viewer, tenant, workflow_id)
+        steps = [] if row.purged_at else forks.steps(tx, row)
     return render_template(
         "forks/checkpoints.html",
-        overview=oversight.overview(row),
+        overview=admin.overview(row),
         steps=steps,
         purged=bool(row.purged_at),
     )
 
 
 @blueprint.get("/<int:number>")
-@signed_in
+@login_required
 def checkpoint(tenant: str, workflow_id: str, number: int) -> ResponseReturnValue:
     return _render(tenant, workflow_id, number)
 
 
 @blueprint.post("/<int:number>")
-@signed_in
+@login_required
 def make(tenant: str, workflow_id: str, number: int) -> ResponseReturnValue:
-    with as_visitor() as (tx, viewer):
-        row = oversight.workflow_row(tx, viewer, tenant, workflow_id)
+    with viewer_snapshot() as (tx, viewer):
+        row = admin.workflow_row(tx, viewer, tenant, workflow_id)
         checkpoint_to_fork(tx, row, number)
         shown = _as_pinned(tx, row)
     try:
         asked = _asked(number, shown["system"])
         # A double click posts the same form twice. Each rendering of it has a nonce of its own.
         key = digest_of([number, request.form.to_dict()])
-        made, _ = fork(service().engine, tenant, workflow_id, actor(), asked, key)
+        made, _ = fork(service().engine, tenant, workflow_id, current_actor(), asked, key)
     except (InvalidInput, Forbidden, Conflict) as refusal:
         status = {Forbidden: 403, Conflict: 409}.get(type(refusal), 422)
         return _render(tenant, workflow_id, number, refusal=str(refusal)), status
@@ -88,14 +89,16 @@ def _as_pinned(tx: Tx, row: WorkflowRow) -> dict[str, str]:
 
 
 def _render(tenant: str, workflow_id: str, number: int, refusal: str | None = None) -> str:
-    with as_visitor() as (tx, viewer):
-        row = oversight.workflow_row(tx, viewer, tenant, workflow_id)
+    with viewer_snapshot() as (tx, viewer):
+        row = admin.workflow_row(tx, viewer, tenant, workflow_id)
         saved = checkpoint_to_fork(tx, row, number)
-        said = dialogue.of(tx, row, whole="whole" in request.args, count=saved.message_count)
+        said = dialogue_of(
+            tx, row, whole="whole" in request.args, count=saved.message_count
+        )
         typed = _as_pinned(tx, row) | request.form.to_dict()
     return render_template(
         "forks/checkpoint.html",
-        overview=oversight.overview(row),
+        overview=admin.overview(row),
         saved=saved,
         latest=row.checkpoint_id,
         dialogue=said,

@@ -5,18 +5,18 @@ from typing import Literal
 from flask import Blueprint, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 
-from hitl.engine.views import inbox
-from hitl.engine.views.viewers import ReviewTable, Viewer
 from hitl.schemas.enums import ApprovalStatus, RiskTier
 from hitl.store.tables import ApprovalRow, ResolutionRow
+from hitl.views import inbox
+from hitl.views.access import ReviewTable, Viewer
 
-from .access import signed_in
-from .reading import Query, as_visitor
+from .request_context import ListQuery, viewer_snapshot
+from .signin import login_required
 
 blueprint = Blueprint("lists", __name__)
 
 
-class Filters(Query, frozen=True):
+class ReviewListQuery(ListQuery, frozen=True):
     who: Literal["me", "all"] | None = None
     kind: Literal["approval", "unknown"] | ApprovalStatus | None = None
     risk: RiskTier | None = None
@@ -25,11 +25,11 @@ class Filters(Query, frozen=True):
     def narrows(self) -> bool:
         return bool(self.q or self.kind or self.risk)
 
-    def wanted(self, *, mine_by_default: bool) -> inbox.Filter:
+    def wanted(self, *, mine_by_default: bool) -> inbox.InboxFilter:
         tables: tuple[ReviewTable, ...] = inbox.BOTH
         if self.kind:
             tables = (ResolutionRow,) if self.kind == "unknown" else (ApprovalRow,)
-        return inbox.Filter(
+        return inbox.InboxFilter(
             mine=self.who == "me" if self.who else mine_by_default,
             tables=tables,
             status=self.kind if isinstance(self.kind, ApprovalStatus) else None,
@@ -45,10 +45,10 @@ def home() -> ResponseReturnValue:
 
 
 @blueprint.get("/approvals")
-@signed_in
+@login_required
 def pending() -> ResponseReturnValue:
-    query = Filters.read()
-    with as_visitor() as (tx, viewer):
+    query = ReviewListQuery.read()
+    with viewer_snapshot() as (tx, viewer):
         wanted = query.wanted(mine_by_default=_has_own_work(viewer))
         listing = inbox.pending(tx, viewer, wanted)
     if query.page > 1 and not listing.entries:  # Others have emptied it.
@@ -57,21 +57,21 @@ def pending() -> ResponseReturnValue:
 
 
 @blueprint.get("/approvals/next")
-@signed_in
+@login_required
 def most_urgent() -> ResponseReturnValue:
-    with as_visitor() as (tx, viewer):
-        waiting = inbox.pending(tx, viewer, inbox.Filter(mine=True)).entries
+    with viewer_snapshot() as (tx, viewer):
+        waiting = inbox.pending(tx, viewer, inbox.InboxFilter(mine=True)).entries
     if not waiting:
         return redirect(url_for(".pending"))
     return redirect(url_for("reviews.show", review_id=waiting[0].review_id))
 
 
 @blueprint.get("/history")
-@signed_in
+@login_required
 def history() -> ResponseReturnValue:
-    query = Filters.read()
+    query = ReviewListQuery.read()
     wanted = query.wanted(mine_by_default=False)
-    with as_visitor() as (tx, viewer):
+    with viewer_snapshot() as (tx, viewer):
         listing = inbox.history(tx, viewer, wanted)
     return render_template("history.html", query=query, mine=wanted.mine, listing=listing)
 

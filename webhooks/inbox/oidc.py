@@ -13,11 +13,11 @@ from requests import RequestException
 
 from hitl.audit import SignIn
 from hitl.errors import HitlError
-from hitl.identity import provider
+from hitl.identity import oidc_provider
 from hitl.identity.sessions import HOME
+from hitl.logs import log
 from hitl.settings import Settings
-from hitl.telemetry import log
-from hitl.text import brief
+from hitl.text import shorten
 
 from ..service import service
 
@@ -25,7 +25,7 @@ _EXTENSION = "hitl.oidc"
 _CLOCK_SKEW_SECONDS = 60
 
 
-class Errand(NamedTuple):
+class SignInState(NamedTuple):
     """What they set out to do."""
 
     next: str = HOME
@@ -37,7 +37,7 @@ class Errand(NamedTuple):
         return self.fresh and sign_in.at.timestamp() < self.began - _CLOCK_SKEW_SECONDS
 
 
-class Failed(HitlError):
+class OidcError(HitlError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -45,7 +45,7 @@ class Failed(HitlError):
 
 def install(app: Flask, settings: Settings) -> None:
     """The provider is first asked at the first sign-in, so its outage cannot stop start-up."""
-    if (url := provider.discovery_url(settings)) and settings.hitl_oidc_client_secret:
+    if (url := oidc_provider.discovery_url(settings)) and settings.hitl_oidc_client_secret:
         app.extensions[_EXTENSION] = OAuth(app).register(
             "oidc",
             client_id=settings.hitl_oidc_client_id,
@@ -54,40 +54,47 @@ def install(app: Flask, settings: Settings) -> None:
             client_kwargs={
                 "scope": "openid email",
                 "code_challenge_method": "S256",
-                "default_timeout": provider.PATIENCE_SECONDS,
+                "default_timeout": oidc_provider.TIMEOUT_SECONDS,
             },
         )
 
 
-def depart(errand: Errand) -> ResponseReturnValue:
-    client, callback = _client(), f"{service().settings.hitl_public_url}{provider.CALLBACK}"
-    if problem := provider.issuer_problem(service().settings):
-        raise Failed(502, problem)
+def redirect_to_provider(errand: SignInState) -> ResponseReturnValue:
+    client, callback = _client(), f"{service().settings.hitl_public_url}{oidc_provider.CALLBACK}"
+    if problem := oidc_provider.issuer_problem(service().settings):
+        raise OidcError(502, problem)
     insist = {"max_age": "0", "prompt": "login"} if errand.fresh else {}
-    with _explaining():
-        trip = client.create_authorization_url(callback, claims=provider.CLAIMS_REQUEST, **insist)
+    with _translate_errors():
+        trip = client.create_authorization_url(
+            callback, claims=oidc_provider.CLAIMS_REQUEST, **insist
+        )
     errand = errand._replace(began=time.time())
     client.save_authorize_data(redirect_uri=callback, errand=list(errand), **trip)
     return redirect(trip["url"])
 
 
-def errand() -> Errand:
+def read_sign_in_state() -> SignInState:
     """Ask before `arrive`, which spends the state."""
     saved = _client().framework.get_state_data(session, request.args.get("state"))
-    return Errand(*saved["errand"]) if saved else Errand()
+    return SignInState(*saved["errand"]) if saved else SignInState()
 
 
-def arrive() -> dict[str, Any]:
+def fetch_claims() -> dict[str, Any]:
     """Returns the verified claims."""
     client = _client()
     if refusal := request.args.get("error"):
         # Anybody can write this address, so its words go to the log and not on our page.
-        log.info("oidc.refused", error=brief(refusal, 100))
-        raise Failed(403, "Your provider did not sign you in. Try again, or ask whoever runs it.")
-    with _explaining():
+        log.info("oidc.refused", error=shorten(refusal, 100))
+        raise OidcError(
+            403, "Your provider did not sign you in. Try again, or ask whoever runs it."
+        )
+    with _translate_errors():
         token = client.authorize_access_token()
         claims = dict(token["userinfo"])
-        if not provider.says_if_verified(claims) and "userinfo_endpoint" in client.server_metadata:
+        if (
+            not oidc_provider.has_verification_claim(claims)
+            and "userinfo_endpoint" in client.server_metadata
+        ):
             more = client.userinfo(token=token)
             if more.get("sub") != claims["sub"]:  # OpenID Connect Core, 5.3.2.
                 raise ValueError("The userinfo is about another subject than the ID token.")
@@ -100,15 +107,15 @@ def _client() -> Any:
 
 
 @contextmanager
-def _explaining() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except MismatchingStateError:
-        raise Failed(400, "That sign-in is too old, or began in another browser.") from None
+        raise OidcError(400, "That sign-in is too old, or began in another browser.") from None
     except RequestException as error:
-        log.warning("oidc.unreachable", error=brief(str(error), 300), remedy="See `hitl doctor`.")
-        raise Failed(502, "Your provider is not answering. Try again in a moment.") from None
+        log.warning("oidc.unreachable", error=shorten(str(error), 300), remedy="See `hitl doctor`.")
+        raise OidcError(502, "Your provider is not answering. Try again in a moment.") from None
     except Exception as error:  # Authlib raises all sorts at an answer of the wrong shape.
-        log.warning("oidc.failed", error=brief(repr(error), 300), remedy="See `hitl doctor`.")
+        log.warning("oidc.failed", error=shorten(repr(error), 300), remedy="See `hitl doctor`.")
         advice = "Try again. If it keeps happening, hitl's log has the cause."
-        raise Failed(502, f"Your provider's answer could not be accepted. {advice}") from None
+        raise OidcError(502, f"Your provider's answer could not be accepted. {advice}") from None

@@ -7,32 +7,32 @@ from flask import Blueprint, render_template
 from flask.typing import ResponseReturnValue
 from pydantic import Field
 
-from hitl.engine.views.viewers import Viewer
 from hitl.errors import Forbidden, NotFound
 from hitl.identity.tokens import DEFAULT_TENANT
-from hitl.reports import reading, wording
+from hitl.reports import formats, queries
 from hitl.schemas.requests import ID_PATTERN
-from hitl.store.deadlines import LONG_SECONDS, round_trip_timeout
-from hitl.store.tx import Tx
+from hitl.store.timeouts import LONG_SECONDS, round_trip_timeout
+from hitl.store.transaction import Tx
+from hitl.views.access import Viewer
 
-from .access import signed_in
-from .reading import Query, as_visitor
+from .request_context import ListQuery, viewer_snapshot
+from .signin import login_required
 
 _PERIODS = (7, 30, 90)
 
 blueprint = Blueprint("reports", __name__)
 
 
-class Choice(Query, frozen=True):
-    days: Annotated[int, Field(ge=1, le=reading.LONGEST_PERIOD.days)] = _PERIODS[0]
+class ReportQuery(ListQuery, frozen=True):
+    days: Annotated[int, Field(ge=1, le=queries.LONGEST_PERIOD.days)] = _PERIODS[0]
     tenant: Annotated[str, Field(pattern=ID_PATTERN)] | None = None
 
 
 @blueprint.get("/reports")
-@signed_in
+@login_required
 def show() -> ResponseReturnValue:
-    query = Choice.read()
-    with round_trip_timeout(LONG_SECONDS), as_visitor() as (tx, viewer):
+    query = ReportQuery.read()
+    with round_trip_timeout(LONG_SECONDS), viewer_snapshot() as (tx, viewer):
         if not viewer.is_admin:
             raise Forbidden("Reports are for the people under `admins` in the policy.")
         since = datetime.combine(tx.now.date() - timedelta(days=query.days - 1), time(), UTC)
@@ -41,11 +41,13 @@ def show() -> ResponseReturnValue:
         seat = viewer.seats.get(None) or viewer.seats.get(tenant)
         if not (seat and seat.is_admin):
             raise NotFound(f"You are not an admin of a tenant {tenant}.")
-        report = reading.read(tx, tenant, since, tx.now, choices=seat.policy.rejection_reasons)
+        report = queries.build_report(
+            tx, tenant, since, tx.now, choices=seat.policy.rejection_reasons
+        )
     return render_template(
         "report.html",
         report=report,
-        put=wording,
+        put=formats,
         days=query.days,
         periods=sorted({*_PERIODS, query.days}),
         tenants={name: name for name in (*tenants, tenant)},
@@ -54,5 +56,5 @@ def show() -> ResponseReturnValue:
 
 def _tenants(tx: Tx, viewer: Viewer, since: datetime) -> list[str]:
     if None in viewer.seats:
-        return reading.tenants(tx, since, tx.now) or [DEFAULT_TENANT]
+        return queries.active_tenants(tx, since, tx.now) or [DEFAULT_TENANT]
     return [tenant for tenant, seat in viewer.seats.items() if tenant and seat.is_admin]

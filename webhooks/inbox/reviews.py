@@ -3,39 +3,41 @@
 from flask import Blueprint, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 
-from hitl.engine.reveal import reveal
-from hitl.engine.voting import REFUSALS
+from hitl.engine.core import REFUSALS
+from hitl.engine.reviews.reveal import reveal
 
-from ..problems import status_of
+from ..error_handlers import status_of
 from ..service import service
-from . import answering, sheet
-from .access import signed_in
-from .reading import actor, as_visitor
+from . import review_page
+from .request_context import current_actor, viewer_snapshot
+from .signin import login_required
 
 blueprint = Blueprint("reviews", __name__)
 
 
 @blueprint.get("/approvals/<review_id>")
-@signed_in
+@login_required
 def show(review_id: str) -> ResponseReturnValue:
-    return sheet.render(_read(review_id))
+    return review_page.render(_read(review_id))
 
 
 @blueprint.post("/approvals/<review_id>")
-@signed_in
+@login_required
 def answer(review_id: str) -> ResponseReturnValue:
     """Revealing posts the same form, so that what was typed in it comes back."""
     seen = _read(review_id)
     try:
         if (name := request.form.get("reveal")) is not None:
             value = reveal(service().engine, seen.card.tenant, review_id, seen.actor, name)
-            return sheet.render(seen, revealed={name: value})
-        return redirect(url_for(".show", review_id=answering.submit(seen)), 303)
+            return review_page.render(seen, revealed={name: value})
+        return redirect(url_for(".show", review_id=review_page.submit(seen)), 303)
     except REFUSALS as refusal:
-        errors = answering.explain(refusal, seen)
-        return sheet.render(_read(review_id), errors=errors, refusal=refusal), status_of(refusal)
+        errors = review_page.form_errors(refusal, seen)
+        return review_page.render(_read(review_id), errors=errors, refusal=refusal), status_of(
+            refusal
+        )
 
 
-def _read(review_id: str) -> sheet.Sheet:
-    with as_visitor() as (tx, viewer):
-        return sheet.read(tx, viewer, actor(), review_id)
+def _read(review_id: str) -> review_page.ReviewPage:
+    with viewer_snapshot() as (tx, viewer):
+        return review_page.read(tx, viewer, current_actor(), review_id)

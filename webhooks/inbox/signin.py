@@ -1,22 +1,38 @@
-"""The pages that sign people in and out."""
+"""The pages that sign people in and out.
+
+JOINED: Who is at the inbox, and how to make them say.
+"""
 
 import re
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
 from urllib.parse import urlsplit
 
-from flask import Blueprint, Response, make_response, redirect, render_template, request, url_for
+from flask import (
+    Blueprint,
+    Flask,
+    Response,
+    g,
+    make_response,
+    redirect,
+    render_template,
+    request,
+    url_for,
+)
 from flask import session as form_cookie
 from flask.typing import ResponseReturnValue
 
 from hitl.channels import email
 from hitl.errors import Forbidden, InvalidInput, RateLimited
-from hitl.identity import provider, sessions
-from hitl.identity.links import State
-from hitl.identity.sessions import HOME, Visitor
-from hitl.text import brief, visible
+from hitl.identity import oidc_provider, sessions
+from hitl.identity.review_links import LinkState
+from hitl.identity.sessions import HOME, SignedInUser
+from hitl.settings import Settings
+from hitl.text import escape_invisible, shorten
 
 from ..service import service
-from . import oidc, protection
+from . import oidc, security
 
 blueprint = Blueprint("signin", __name__, template_folder="templates")
 
@@ -26,7 +42,7 @@ _OWN_PATH = re.compile(r"/(?![/\\])[^\\\x00-\x1f\x7f]{0,500}")
 
 def sign_in_url(next: str, *, fresh: bool = False) -> str:
     """With `fresh`, a provider is told to ask again, however lately it did."""
-    return url_for("signin.choose", next=_within_site(next), fresh=1 if fresh else None)
+    return url_for("signin.choose", next=_safe_redirect_path(next), fresh=1 if fresh else None)
 
 
 @blueprint.get("/sign-in")
@@ -40,7 +56,7 @@ def mail_link() -> ResponseReturnValue:
         return _page(status=409)
     typed = request.form.get("email", "")
     try:
-        email.send_sign_in_link(service().engine, typed, protection.client(), _destination())
+        email.send_sign_in_link(service().engine, typed, security.client_network(), _destination())
     except InvalidInput as error:
         return _page(status=422, address=typed, invalid=str(error))
     except RateLimited as error:
@@ -57,72 +73,76 @@ def show_link(token: str) -> ResponseReturnValue:
         link = sessions.read_link(tx, token)
     if link is None:
         return _page(status=404, problem="That link is not one of ours, or was cut short.")
-    if link.state is State.LIVE:
+    if link.state is LinkState.LIVE:
         return _page("confirm", address=link.email)
-    why = "has been used already" if link.state is State.USED else "has expired"
-    problem = f"That link {why}. Each works once, for {email.SIGN_IN_LINK_LASTS}."
+    why = "has been used already" if link.state is LinkState.USED else "has expired"
+    problem = f"That link {why}. Each works once, for {email.SIGN_IN_LINK_LIFETIME_TEXT}."
     return _page(status=410, problem=problem, address=link.email, next=link.destination)
 
 
 @blueprint.post("/sign-in/link/<token>")
 def use_link(token: str) -> ResponseReturnValue:
     with service().engine.database.transaction() as tx:
-        link, visitor = sessions.read_link(tx, token), sessions.spend_link(tx, token)
-    return _admit(visitor, link.destination) if link and visitor else show_link(token)
+        link, visitor = sessions.read_link(tx, token), sessions.use_link(tx, token)
+    return _start_session(visitor, link.destination) if link and visitor else show_link(token)
 
 
 @blueprint.get("/sign-in/oidc")
 def go_to_provider() -> ResponseReturnValue:
     try:
-        return oidc.depart(oidc.Errand(_destination(), _wants_fresh()))
-    except oidc.Failed as error:
+        return oidc.redirect_to_provider(oidc.SignInState(_destination(), _wants_fresh()))
+    except oidc.OidcError as error:
         return _page(status=error.status, problem=str(error))
 
 
-@blueprint.get(provider.CALLBACK)
+@blueprint.get(oidc_provider.CALLBACK)
 def return_from_provider() -> ResponseReturnValue:
-    errand = oidc.errand()
+    errand = oidc.read_sign_in_state()
     try:
-        claims = oidc.arrive()
+        claims = oidc.fetch_claims()
         with service().engine.database.transaction() as tx:
-            visitor = provider.visitor_from(claims, tx.now)
-        if errand.fresh and visitor.sign_in.at == provider.UNKNOWN_TIME:
+            visitor = oidc_provider.user_from_claims(claims, tx.now)
+        if errand.fresh and visitor.sign_in.at == oidc_provider.UNKNOWN_TIME:
             raise Forbidden(
                 "Your provider did not say when you signed in, so this cannot count as a recent "
                 "sign-in. Ask whoever runs it to send the claim auth_time: an optional claim in "
                 "Microsoft Entra ID, and “Session age claims” in Google Auth Platform."
             )
-    except (oidc.Failed, Forbidden) as error:
-        status = error.status if isinstance(error, oidc.Failed) else 403
+    except (oidc.OidcError, Forbidden) as error:
+        status = error.status if isinstance(error, oidc.OidcError) else 403
         return _page(status=status, problem=str(error), next=errand.next, fresh=errand.fresh)
-    return _admit(visitor, errand.next, let_through=errand.was_let_through(visitor.sign_in))
+    return _start_session(visitor, errand.next, let_through=errand.was_let_through(visitor.sign_in))
 
 
 @blueprint.post("/sign-out")
 def sign_out() -> ResponseReturnValue:
-    if secret := protection.session_secret():
+    if secret := security.session_secret():
         engine = service().engine
         with engine.database.transaction() as tx:
             sessions.end(tx, engine.policies, secret)
     form_cookie.clear()
     response = make_response(redirect(url_for("signin.choose", signed_out=1), 303))
-    protection.set_session_secret(response, None)
+    security.set_session_secret(response, None)
     return response
 
 
-def _admit(visitor: Visitor, destination: str, *, let_through: bool = False) -> Response:
+def _start_session(
+    visitor: SignedInUser, destination: str, *, let_through: bool = False
+) -> Response:
     engine = service().engine
     try:
         with engine.database.transaction() as tx:
-            if earlier := protection.session_secret():
+            if earlier := security.session_secret():
                 sessions.end(tx, engine.policies, earlier)
             secret = sessions.start(tx, engine.policies, visitor)
     except Forbidden as error:
-        return _page(status=403, problem=brief(visible(str(error)), 500), next=destination)
+        return _page(
+            status=403, problem=shorten(escape_invisible(str(error)), 500), next=destination
+        )
     # The earlier sign-in may do for the rule. If not, the request's page says what to do.
     form_cookie["let_through"] = let_through
-    response = make_response(redirect(_within_site(destination), 303))
-    protection.set_session_secret(response, secret)
+    response = make_response(redirect(_safe_redirect_path(destination), 303))
+    security.set_session_secret(response, secret)
     return response
 
 
@@ -133,18 +153,61 @@ def _page(name: str = "choose", *, status: int = 200, **context: Any) -> Respons
         "fresh": _wants_fresh(),
         "by_mail": bool(settings.smtp_url),
         "provider": urlsplit(settings.hitl_oidc_issuer or "").hostname,
-        "link_lasts": email.SIGN_IN_LINK_LASTS,
+        "link_lasts": email.SIGN_IN_LINK_LIFETIME_TEXT,
     }
     return make_response(render_template(f"signin/{name}.html", **usual | context), status)
 
 
 def _destination() -> str:
-    return _within_site(request.values.get("next", ""))
+    return _safe_redirect_path(request.values.get("next", ""))
 
 
 def _wants_fresh() -> bool:
     return bool(request.values.get("fresh"))
 
 
-def _within_site(path: str) -> str:
+def _safe_redirect_path(path: str) -> str:
     return path if _OWN_PATH.fullmatch(path) else HOME
+
+
+P = ParamSpec("P")
+
+
+def install(app: Flask) -> None:
+    """Raises if mail or the provider is only half set up."""
+    settings: Settings = app.extensions["hitl"].settings
+    email.SmtpClient.of(settings)
+    security.install(app, settings)
+    oidc.install(app, settings)
+    app.register_blueprint(blueprint)
+
+
+def current_visitor() -> SignedInUser | None:
+    if "visitor" not in g:
+        g.visitor = None
+        if secret := security.session_secret():
+            engine = service().engine
+            with engine.database.transaction() as tx:
+                g.visitor = sessions.find(tx, engine.policies, secret)
+    found: SignedInUser | None = g.visitor
+    return found
+
+
+def login_required(view: Callable[P, ResponseReturnValue]) -> Callable[P, ResponseReturnValue]:
+    @wraps(view)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> ResponseReturnValue:
+        if current_visitor():
+            return view(*args, **kwargs)
+        return redirect(sign_in_url(_page_asked_for()), 303)
+
+    return guarded
+
+
+def _page_asked_for() -> str:
+    """A form cannot be sent again by a redirect, so it leads back to the page that it was on."""
+    if request.method in ("GET", "HEAD"):
+        return request.full_path.removesuffix("?")
+    try:
+        return urlsplit(request.referrer or "").path
+    except ValueError:
+        return sessions.HOME

@@ -5,7 +5,7 @@ import zstandard
 
 from benchmarks.compare.contender import PROCESSES, Contender
 from benchmarks.compare.conversation import conversation
-from hitl.embedded.redis import redis
+from hitl.embedded.servers import run_redis
 
 _THREADS = 2
 
@@ -22,7 +22,7 @@ class Bare(Contender):
         super().__init__(stage)
         stage.sql("CREATE TABLE calls (id text PRIMARY KEY, status text, result json)")
         stage.sql("CREATE TABLE conversations (id text PRIMARY KEY, packed bytea)")
-        queue = stage.stack.enter_context(redis())
+        queue = stage.stack.enter_context(run_redis())
         urls = stage.database_url, queue.url
         workers = [
             stage.remote(sys.executable, "bare:Worker", *urls, _THREADS) for _ in range(PROCESSES)

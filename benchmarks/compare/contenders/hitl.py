@@ -13,9 +13,9 @@ from benchmarks.compare.measuring import p50_and_p99_ms
 from benchmarks.compare.stage import ROOT
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
+from hitl.records.transcripts import Transcript
 from hitl.store import schema
 from hitl.text import to_json
-from hitl.workflows.transcript import Transcript
 from tests.fakes.anthropic import FakeAnthropic, reply
 from tests.fakes.slack import FakeSlack
 from tests.processes.cluster import Cluster

@@ -3,8 +3,8 @@ from contextlib import closing
 
 from benchmarks.compare import peers
 from benchmarks.compare.contender import PROCESSES, Contender
+from hitl.embedded.binaries import cache_dir, ensure_installed
 from hitl.embedded.ports import LOOPBACK, free_port
-from hitl.embedded.programs import cache, installed
 
 _CLI = "1.7.0"
 
@@ -21,7 +21,7 @@ class Temporal(Contender):
 
     def __init__(self, stage):
         super().__init__(stage)
-        program = installed(cache() / f"temporalio-cli-{_CLI}", f"temporalio-cli={_CLI}")
+        program = ensure_installed(cache_dir() / f"temporalio-cli-{_CLI}", f"temporalio-cli={_CLI}")
         python, port = peers.python(), free_port()
         self._file = stage.folder / "temporal.db"
         server = stage.serve(

@@ -16,7 +16,7 @@ from benchmarks.growth.figures import Figure, ratio
 from benchmarks.growth.script import ADMIN, BYSTANDER, REVIEWER
 from hitl.engine import Engine
 from hitl.jobs import LANES
-from hitl.reports.metrics import counting
+from hitl.reports.metrics import aggregator
 from hitl.runtime.sweep import sweep
 from hitl.store.database import DEFAULT_LEASE
 
@@ -70,7 +70,7 @@ class _Filled:
 
     def count(self, new=0):
         self._pool.add(new)
-        return _seconds(counting.count, self._engine)
+        return _seconds(aggregator.count_new_events, self._engine)
 
     def resume(self):
         self._waiting += self._pool.add(1)

@@ -4,12 +4,12 @@ from enum import StrEnum, auto
 from functools import cached_property
 from typing import Any
 
-from hitl.approvals.history import Earlier
 from hitl.channels.cards.params import clip
-from hitl.previews import Depiction, depict
+from hitl.previews import RenderedPreview, render_preview
 from hitl.schemas.enums import RiskTier
 from hitl.schemas.resources import ForkStep, Sibling
-from hitl.text import digest_of, visible
+from hitl.text import digest_of, escape_invisible
+from hitl.views.approval_history import EarlierApproval
 
 
 class Choice(StrEnum):
@@ -44,7 +44,9 @@ class Notice:
 
     def shortened(self, room: int) -> list[str]:
         """Gives each text an equal share, so that a long one cannot crowd out a short one."""
-        return [clip(visible(text), room // max(len(self.texts), 2)) for text in self.texts]
+        return [
+            clip(escape_invisible(text), room // max(len(self.texts), 2)) for text in self.texts
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +83,7 @@ class Card:
     """Why the hook gave none."""
     previewing: bool = False
     """The hook has yet to answer. Tell nobody until then: the card is shown again when it has."""
-    earlier: Earlier | None = None
+    earlier: EarlierApproval | None = None
     """What it follows, to be shown first: an edit, a rejection, or a `before` that has moved."""
     sign_in_demand: str | None = None
     """Set if it can be approved only in the inbox."""
@@ -104,8 +106,8 @@ class Card:
     """It goes on from an earlier card, so it is news even if nothing is left to decide."""
 
     @cached_property
-    def depiction(self) -> Depiction:
-        return depict(self.params, self.preview)
+    def depiction(self) -> RenderedPreview:
+        return render_preview(self.params, self.preview)
 
     @property
     def notices(self) -> list[Notice]:

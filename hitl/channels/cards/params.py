@@ -3,24 +3,24 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hitl.text import to_json, visible
+from hitl.text import escape_invisible, to_json
 
 _MOST_SHOWN = 30
 _MOST_INLINE = 8
 
 
-def written_out(params: dict[str, Any]) -> str:
+def format_params(params: dict[str, Any]) -> str:
     return "\n".join(_entries(params)) or "No params."
 
 
-def shortened(params: dict[str, Any], room: int) -> str:
-    return "\n".join(_fitted(list(_entries(params)), room, _MOST_SHOWN)) or written_out(params)
+def shorten_params(params: dict[str, Any], room: int) -> str:
+    return "\n".join(_fitted(list(_entries(params)), room, _MOST_SHOWN)) or format_params(params)
 
 
-def invocation(tool: str, params: dict[str, Any], room: int | None = None) -> str:
+def format_call(tool: str, params: dict[str, Any], room: int | None = None) -> str:
     """On one line, so that no value can pass for another call."""
     entries = [
-        visible(f"{name if name.isidentifier() else to_json(name)}: {to_json(value)}")
+        escape_invisible(f"{name if name.isidentifier() else to_json(name)}: {to_json(value)}")
         for name, value in params.items()
     ]
     return f"{tool}({', '.join(_fitted(entries, room, _MOST_INLINE) if room else entries)})"
@@ -49,6 +49,6 @@ def _fitted(entries: list[str], room: int, most: int) -> list[str]:
 def _entries(params: dict[str, Any]) -> Iterator[str]:
     for name, value in params.items():
         if isinstance(value, str) and "\n" in value:
-            yield visible(f"{name}:\n│ " + value.replace("\n", "\n│ "))
+            yield escape_invisible(f"{name}:\n│ " + value.replace("\n", "\n│ "))
         else:
-            yield visible(f"{name}: {to_json(value)}")
+            yield escape_invisible(f"{name}: {to_json(value)}")

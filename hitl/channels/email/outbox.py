@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl import jobs
-from hitl.approvals import reviews
-from hitl.identity import links
+from hitl.identity import review_links
+from hitl.records import reviews
 from hitl.store.tables import NOW, JobRow, MailRow
-from hitl.store.tx import Tx
-from hitl.text import brief, digest_of
+from hitl.store.transaction import Tx
+from hitl.text import digest_of, shorten
 
 _KEPT_FOR = timedelta(days=7)
 
@@ -64,14 +64,14 @@ def get(tx: Tx, mail_id: str) -> MailRow:
     return tx.one(sa.select(MailRow).filter_by(mail_id=mail_id))
 
 
-def told_of(tx: Tx, review_id: str) -> dict[str, datetime]:
+def first_planned_times(tx: Tx, review_id: str) -> dict[str, datetime]:
     """Who has had a mail planned, and when their first was."""
     first = sa.select(MailRow.recipient, sa.func.min(MailRow.created_at))
     found = tx.execute(first.filter_by(review_id=review_id).group_by(MailRow.recipient))
     return dict(found.all())
 
 
-def opener(tx: Tx, mail: MailRow) -> MailRow | None:
+def first_in_thread(tx: Tx, mail: MailRow) -> MailRow | None:
     """The first that its recipient got in its thread."""
     if mail.thread is None:
         return None
@@ -79,7 +79,7 @@ def opener(tx: Tx, mail: MailRow) -> MailRow | None:
     return tx.first(same.where(MailRow.sent_at.is_not(None)).order_by(MailRow.sent_at).limit(1))
 
 
-def note_sent(tx: Tx, mail: MailRow) -> None:
+def mark_sent(tx: Tx, mail: MailRow) -> None:
     _lock_review(tx, mail)
     tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(sent_at=NOW, error=None))
     alike = sa.update(MailRow).filter_by(recipient=mail.recipient, review_id=mail.review_id)
@@ -87,7 +87,7 @@ def note_sent(tx: Tx, mail: MailRow) -> None:
     _show_on_review(tx, mail)
 
 
-def note_trouble(tx: Tx, mail: MailRow, error: str | None) -> None:
+def set_error(tx: Tx, mail: MailRow, error: str | None) -> None:
     _lock_review(tx, mail)
     tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(error=error))
     _show_on_review(tx, mail)
@@ -99,11 +99,13 @@ def undelivered(tx: Tx, within: timedelta) -> list[MailRow]:
     return tx.all(sa.select(MailRow).where(MailRow.error.is_not(None), *recent))
 
 
-def forget_old(tx: Tx) -> None:
+def delete_old(tx: Tx) -> None:
     """While its review is open, a mail's row is what keeps it from being sent again."""
     has_job = sa.exists().where(JobRow.kind == jobs.Kind.MAIL, JobRow.key == MailRow.mail_id)
     old = MailRow.created_at < NOW - _KEPT_FOR
-    tx.execute(sa.delete(MailRow).where(old, ~has_job, ~links.is_open(MailRow.review_id)))
+    tx.execute(
+        sa.delete(MailRow).where(old, ~has_job, ~review_links.review_is_open(MailRow.review_id))
+    )
 
 
 def _lock_review(tx: Tx, mail: MailRow) -> None:
@@ -122,10 +124,10 @@ def _show_on_review(tx: Tx, mail: MailRow) -> None:
     for each in tx.all(troubled.where(MailRow.error.is_not(None)).order_by(MailRow.recipient)):
         missed.setdefault(each.error, set()).add(each.recipient)
     told = (
-        f"Mail did not reach {brief(', '.join(sorted(people)), 300)}. {why}"
+        f"Mail did not reach {shorten(', '.join(sorted(people)), 300)}. {why}"
         for why, people in missed.items()
     )
-    error, table = brief(" ".join(told), 1500) or None, reviews.table_of(mail.review_id)
+    error, table = shorten(" ".join(told), 1500) or None, reviews.table_of(mail.review_id)
     tx.execute(
         sa.update(table)
         .where(table.review_id == mail.review_id, table.mail_error.is_distinct_from(error))

@@ -8,22 +8,24 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-from hitl.approvals import clicks
-from hitl.channels.alarm import Alarm
-from hitl.channels.slack import interactions, processing
-from hitl.channels.slack.api import Refused
-from hitl.channels.slack.blocks import REASON, within
-from hitl.channels.slack.click import Click
-from hitl.channels.slack.client import Slack
-from hitl.channels.slack.dialogs import FormErrors
-from hitl.channels.slack.interactions import Interaction
-from hitl.channels.slack.layout import SHOW_ALL
-from hitl.channels.slack.routing import ACTIONS, Dialog, route
+from hitl.channels.slack import interactions, post_card
+from hitl.channels.slack.client import SlackClient, SlackRefused
+from hitl.channels.slack.interactions import (
+    ACTIONS,
+    Click,
+    Dialog,
+    FormErrors,
+    Interaction,
+    route_interaction,
+)
+from hitl.channels.slack.render import REASON_BLOCK_ID, SHOW_ALL, truncate
+from hitl.channels.timer_thread import TimerThread
 from hitl.engine import Engine
 from hitl.errors import Conflict, HitlError, InvalidInput, NotFound
-from hitl.jobs import Postponed
+from hitl.jobs import RetryLater
+from hitl.logs import log
+from hitl.records import clicks
 from hitl.settings import Settings
-from hitl.telemetry import log
 
 T = TypeVar("T")
 
@@ -45,7 +47,7 @@ _NOT_OPENED = "Slack did not open the dialog, and nothing was recorded. Try agai
 
 
 @dataclass(frozen=True)
-class Reply:
+class SlackReply:
     status: HTTPStatus = HTTPStatus.OK
     body: dict[str, Any] | None = None
 
@@ -58,46 +60,46 @@ class _Attempt:
     if_unfinished: str = _NOT_RECORDED
 
 
-class Receiver:
+class SlackReceiver:
     """It starts no thread before its first click, so the caller may fork."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._slack = Slack.open(engine, settings)
+        self._slack = SlackClient.open(engine, settings)
         self._database = engine.database
-        self._alarm = Alarm()
+        self._alarm = TimerThread()
         # Apart, so that what is stuck on one service never waits behind another's.
         self._work = ThreadPoolExecutor(THREADS, "slack-work")
         self._dialogs = ThreadPoolExecutor(THREADS, "slack-dialog")
         self._whispers = ThreadPoolExecutor(THREADS, "slack-whisper")
 
-    def receive(self, payload: Any) -> Reply:
+    def receive(self, payload: Any) -> SlackReply:
         """`payload` must be known to be Slack's."""
-        sent = interactions.read(payload)
+        sent = interactions.parse_interaction(payload)
         if sent is None or sent.action not in ACTIONS:
-            return Reply()
+            return SlackReply()
         attempt = _Attempt(time.monotonic() + PATIENCE_SECONDS)
         try:
-            dialog = _before(attempt, self._work, partial(self._take, sent, attempt))
+            dialog = _run_before_deadline(attempt, self._work, partial(self._take, sent, attempt))
             if dialog and sent.is_submission:
-                return Reply(body={"response_action": "update", "view": dialog.view})
+                return SlackReply(body={"response_action": "update", "view": dialog.view})
             if dialog:
                 attempt.if_unfinished = _NOT_OPENED
-                _before(attempt, self._dialogs, partial(self._open, sent, dialog))
+                _run_before_deadline(attempt, self._dialogs, partial(self._open, sent, dialog))
         except (InvalidInput, Conflict, NotFound) as error:
             return self._turn_down(sent, error, HTTPStatus.OK)
         except (TimeoutError, HitlError) as error:
             log.warning("slack.click_lost", error=str(error) or "Timed out.", user=sent.user_id)
             trouble = HitlError(attempt.if_unfinished)
             return self._turn_down(sent, trouble, HTTPStatus.SERVICE_UNAVAILABLE)
-        return Reply()
+        return SlackReply()
 
     def _take(self, sent: Interaction, attempt: _Attempt) -> Dialog | None:
         engine, people = self._slack.engine, self._slack.people
-        result = route(engine, sent)
+        result = route_interaction(engine, sent)
         # A click's sender is looked up by a worker, but a dialog would be open by then.
         needs_look_up = isinstance(result, Dialog) and sent.may_be_outsider
         if needs_look_up and not people.is_colleague(sent.user_id):
-            result = route(engine, sent.model_copy(update={"is_outsider": True}))
+            result = route_interaction(engine, sent.model_copy(update={"is_outsider": True}))
         if isinstance(result, Dialog):
             return result
         self._record(result, attempt)
@@ -112,32 +114,38 @@ class Receiver:
             if time.monotonic() >= attempt.deadline:
                 raise TimeoutError
             # The commit is all that Slack's answer waits for. Redis comes after.
-            rings, tx.rings = tx.rings, []
+            rings, tx.to_publish = tx.to_publish, []
         if is_new:
-            self._work.submit(self._database.ring, rings)
+            self._work.submit(self._database.publish, rings)
         if is_new and self._alarm.pending < _MOST_TO_SHOW:
-            show = partial(processing.show, self._slack, click.origin)
+            show = partial(post_card.show_processing, self._slack, click.origin)
             self._alarm.set(_SHOW_PROCESSING_AFTER_SECONDS, show)
 
     def _open(self, sent: Interaction, dialog: Dialog) -> None:
         self._slack.api.write("views.open", trigger_id=sent.trigger_id, view=dialog.view)
 
-    def _turn_down(self, sent: Interaction, why: HitlError, status: HTTPStatus) -> Reply:
+    def _turn_down(self, sent: Interaction, why: HitlError, status: HTTPStatus) -> SlackReply:
         """A dialog stays open, with all that was typed. For a press, Slack shows a 503 itself."""
         if sent.is_submission and sent.action != SHOW_ALL:
-            errors = why.errors if isinstance(why, FormErrors) else {REASON: within(str(why), 300)}
-            return Reply(body={"response_action": "errors", "errors": errors})
+            errors = (
+                why.errors
+                if isinstance(why, FormErrors)
+                else {REASON_BLOCK_ID: truncate(str(why), 300)}
+            )
+            return SlackReply(body={"response_action": "errors", "errors": errors})
         self._whispers.submit(self._whisper, sent, str(why))
-        return Reply(status)
+        return SlackReply(status)
 
     def _whisper(self, sent: Interaction, words: str) -> None:
         try:
             self._slack.whisper(sent.origin, sent.user_id, words)
-        except (Refused, Postponed) as error:
+        except (SlackRefused, RetryLater) as error:
             log.warning("slack.refused", user=sent.user_id, error=str(error))
 
 
-def _before(attempt: _Attempt, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+def _run_before_deadline(
+    attempt: _Attempt, threads: ThreadPoolExecutor, work: Callable[[], T]
+) -> T:
     """A frozen server answers no timeout of its own, so the waiting is done from outside."""
     future = threads.submit(work)
     try:

@@ -1,23 +1,76 @@
-"""Takes clicks over a WebSocket, for a team with no public URL."""
+"""The SDK's Socket Mode client, mended where it would lose clicks.
+
+JOINED: Takes clicks over a WebSocket, for a team with no public URL.
+"""
 
 import fcntl
+import logging
+import socket
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
+from slack_sdk.socket_mode import SocketModeClient
+from slack_sdk.socket_mode.builtin.frame_header import FrameHeader
+from slack_sdk.socket_mode.builtin.internals import _build_data_frame_for_sending
 from slack_sdk.socket_mode.client import BaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 from slack_sdk.socket_mode.response import SocketModeResponse
 
-from hitl.channels.slack.api import NoAnswer, Throttled, socket_url
-from hitl.channels.slack.receiver import Receiver
-from hitl.channels.slack.websocket import Connection
+from hitl.channels.slack.client import SlackRateLimited, SlackUnavailable, socket_url
+from hitl.channels.slack.receiver import THREADS, SlackReceiver
 from hitl.errors import HitlError
+from hitl.logs import log
 from hitl.settings import Settings
-from hitl.telemetry import log
+
+_log = logging.getLogger("slack_sdk.socket_mode")
+_log.setLevel(logging.WARNING)  # Below that it quotes payloads, with all that was typed.
+
+
+class SocketConnection(SocketModeClient):
+    """Used once. The SDK's own way of reconnecting reads no click for seconds at a time."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__("", _log, auto_reconnect_enabled=False, concurrency=THREADS)
+        self.wss_uri = url
+        self._has_notice = False
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.is_connected() and not self._has_notice
+
+    def is_connected(self) -> bool:
+        """The SDK takes half a minute to notice a connection that ended with no goodbye."""
+        if not (self.current_session and (sock := self.current_session.sock)):
+            return False
+        try:
+            with socket.fromfd(sock.fileno(), sock.family, sock.type) as beneath_tls:
+                beneath_tls.setblocking(False)
+                return bool(beneath_tls.recv(1, socket.MSG_PEEK))
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+
+    def connect_to_new_endpoint(self, force: bool = False) -> None:
+        self._has_notice = True
+
+    def send_message(self, message: str) -> None:
+        """The SDK writes once, which may send only the start of a long dialog."""
+        if not (self.current_session and (sock := self.current_session.sock)):
+            raise SlackUnavailable("The connection closed before a click was acknowledged.")
+        with self.current_session.sock_send_lock:
+            sock.sendall(_build_data_frame_for_sending(message, FrameHeader.OPCODE_TEXT))
+
+    def close(self) -> None:
+        self.message_workers.shutdown()  # The clicks in hand are acknowledged first.
+        self.current_session_state.terminated = True
+        if self.current_session:
+            with suppress(OSError):
+                self.current_session.ping("closing")  # The answer wakes the reader that it awaits.
+        super().close()
+
 
 LOOK_SECONDS = 0.25
 
@@ -30,7 +83,7 @@ _LEAVING_SECONDS = 5
 class SocketMode:
     """Make it before forking. Of the processes that then serve it, one at a time connects."""
 
-    def __init__(self, settings: Settings, receiver: Receiver) -> None:
+    def __init__(self, settings: Settings, receiver: SlackReceiver) -> None:
         self._settings, self._receiver = settings, receiver
         self._turn = tempfile.TemporaryFile()  # noqa: SIM115
         self._stopping = threading.Event()
@@ -49,7 +102,7 @@ class SocketMode:
         while not self._take_turn():
             if self._stopping.wait(LOOK_SECONDS):
                 return
-        retiring: Connection | None = None
+        retiring: SocketConnection | None = None
         wait = LOOK_SECONDS
         while not self._stopping.is_set():
             began, at_least = time.monotonic(), 0.0
@@ -58,7 +111,9 @@ class SocketMode:
             except Exception as error:
                 unexpected = not isinstance(error, HitlError) and error
                 log.warning("slack.socket_failed", error=str(error), exc_info=unexpected)
-                at_least = error.at_least.total_seconds() if isinstance(error, Throttled) else 0
+                at_least = (
+                    error.at_least.total_seconds() if isinstance(error, SlackRateLimited) else 0
+                )
             else:
                 log.info("slack.socket_connected")
                 self._retire(retiring, _NOTICE_SECONDS)
@@ -79,16 +134,16 @@ class SocketMode:
             return False
         return True
 
-    def _connect(self) -> Connection:
-        connection = Connection(socket_url(self._settings))
+    def _connect(self) -> SocketConnection:
+        connection = SocketConnection(socket_url(self._settings))
         connection.socket_mode_request_listeners.append(self._answer)
         connection.connect()
         if not connection.is_connected():
             connection.close()
-            raise NoAnswer("Slack's WebSocket did not answer.")
+            raise SlackUnavailable("Slack's WebSocket did not answer.")
         return connection
 
-    def _retire(self, connection: Connection | None, seconds: float) -> None:
+    def _retire(self, connection: SocketConnection | None, seconds: float) -> None:
         if connection:
             deadline = time.monotonic() + seconds
             while connection.is_connected() and time.monotonic() < deadline:

@@ -13,7 +13,7 @@ from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
 from hitl.settings import NEW_WEBHOOK_SECRET, Settings
 from hitl.store.tables import WebhookSaltRow
-from hitl.store.tx import Tx
+from hitl.store.transaction import Tx
 
 NO_SECRET = f"The policy has a webhook, but HITL_WEBHOOK_SECRET is not set. {NEW_WEBHOOK_SECRET}."
 

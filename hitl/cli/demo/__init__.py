@@ -14,7 +14,7 @@ def demo() -> None:
     reviewer, at the prompt or in the inbox.
     """
     try:
-        from hitl.cli.demo.story import run
+        from hitl.cli.demo.scenario import run
 
         run()
     except KeyboardInterrupt:

@@ -37,7 +37,7 @@ def create(server_url: str) -> str:
     return make_dsn(server_url, dbname="shop", user="support_agent", password=password)
 
 
-def every(dsn: str) -> list[dict[str, Any]]:
+def list_all(dsn: str) -> list[dict[str, Any]]:
     columns = "order_id, item, cents, refunded_cents, ship_to"
     return execute(dsn, f"SELECT {columns} FROM orders ORDER BY order_id")
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 
 from hitl.app import AnyTool, load_app
-from hitl.embedded.tether import tether
+from hitl.embedded.die_with_parent import spawn_child
 from hitl.errors import ConfigError, HitlError
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
-from hitl.policy.review import review
+from hitl.policy.lint import lint_policy
 from hitl.settings import Settings
 
 _MARK = "\0project "
@@ -31,7 +31,7 @@ class Project(BaseModel):
 
 def inspect_project(env: Mapping[str, str]) -> Project:
     """Raises whatever would stop the services from starting."""
-    child = tether(
+    child = spawn_child(
         [sys.executable, "-P", "-m", __name__],
         signal.SIGKILL,
         env=env,
@@ -59,7 +59,7 @@ def _load() -> Project:
             name: _trial([app.tools[tool] for tool in agent.tool_names])
             for name, agent in app.agents.items()
         },
-        warnings=list(review(policy, app).warnings),
+        warnings=list(lint_policy(policy, app).warnings),
         reviewers=sorted({member for group in policy.groups.values() for member in group.members}),
         admins=sorted(policy.admins),
         has_webhooks=bool(policy.webhooks.keys),

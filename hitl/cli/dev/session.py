@@ -1,38 +1,74 @@
-"""One run of `hitl dev`."""
+"""Notices edits, those made during a restart included.
 
-from contextlib import ExitStack, suppress
+JOINED: One run of `hitl dev`.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
 import click
+from watchfiles import Change, watch
 
-from hitl.cli.dev import log, stand_in
-from hitl.cli.dev.access import (
+from hitl.cli.dev import console, fake_model
+from hitl.cli.dev.credentials import (
     issue_tokens,
-    keeping_audit_key,
+    persist_audit_key,
     secret_key,
     webhook_secret,
     write_privately,
 )
 from hitl.cli.dev.inspection import Project, inspect_project
-from hitl.cli.dev.watching import edits
-from hitl.cli.environment import DEV_FILE, Dev
-from hitl.cli.stack.servers import (
-    Servers,
+from hitl.cli.environment import DEV_FILE, DevFile
+from hitl.cli.local_stack import (
+    LocalServers,
+    ServiceGroup,
     embedded_servers,
     has_api_key,
     interrupt_on_signals,
     read_environment,
     with_local_model,
 )
-from hitl.cli.stack.services import Services
-from hitl.embedded.messages import messages_server
+from hitl.embedded.fake_anthropic import messages_server
 from hitl.embedded.ports import LOOPBACK, free_port, is_free
 from hitl.errors import ConfigError, Conflict, HitlError
 from hitl.identity import sessions
 from hitl.policy import Policies
 from hitl.runtime.broker import Broker
 from hitl.settings import Settings
+
+_NOT_THE_PROJECT = {"venv", "node_modules", "site-packages", "__pycache__"}
+
+
+@contextmanager
+def watch_files(folder: Path) -> Iterator[SimpleQueue[Path]]:
+    """A queue of the code, `.env` and policy files under `folder` that change."""
+    changed: SimpleQueue[Path] = SimpleQueue()
+    stopping = threading.Event()
+
+    def matters(change: Change, name: str) -> bool:
+        path = Path(name).relative_to(folder)
+        if any(part.startswith(".") or part in _NOT_THE_PROJECT for part in path.parts):
+            return path == Path(".env")
+        return path.suffix.lower() in (".py", ".toml") and not path.name.startswith("test_")
+
+    def follow() -> None:
+        for batch in watch(
+            folder, watch_filter=matters, stop_event=stopping, ignore_permission_denied=True
+        ):
+            for _, name in batch:
+                changed.put(Path(name).relative_to(folder))
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield changed
+    finally:
+        stopping.set()
+        thread.join()
+
 
 _DATA = DEV_FILE.with_name("postgres")
 _LOOK_EVERY_SECONDS = 0.25
@@ -52,13 +88,15 @@ def run() -> None:
         stack.callback(DEV_FILE.unlink, missing_ok=True)
         DEV_FILE.with_name(".gitignore").write_text("*\n")
         broker = Broker(servers.env["REDIS_URL"])
-        stack.enter_context(keeping_audit_key(broker, _DATA / "audit-key"))
-        changed = stack.enter_context(edits(Path.cwd()))
-        stand_in_url = stack.enter_context(messages_server(stand_in.respond))
-        services = Services(Path.cwd(), log.relay)
+        stack.enter_context(persist_audit_key(broker, _DATA / "audit-key"))
+        changed = stack.enter_context(watch_files(Path.cwd()))
+        stand_in_url = stack.enter_context(messages_server(fake_model.respond))
+        services = ServiceGroup(Path.cwd(), console.print_service_line)
         stack.callback(services.stop)
-        stack.callback(log.news, "Stopping.")
-        log.news("PostgreSQL and Valkey are running. Starting the receiver, a worker and beat.")
+        stack.callback(console.print_status, "Stopping.")
+        console.print_status(
+            "PostgreSQL and Valkey are running. Starting the receiver, a worker and beat."
+        )
         _Session(servers, services, stand_in_url, _choose_port(settings)).follow(changed)
 
 
@@ -71,7 +109,9 @@ def _choose_port(settings: Settings) -> int:
 
 
 class _Session:
-    def __init__(self, servers: Servers, services: Services, stand_in_url: str, port: int) -> None:
+    def __init__(
+        self, servers: LocalServers, services: ServiceGroup, stand_in_url: str, port: int
+    ) -> None:
         self._servers, self._services, self._stand_in_url = servers, services, stand_in_url
         self._port = port
         self._url = f"http://{LOOPBACK}:{port}"
@@ -88,7 +128,7 @@ class _Session:
             except HitlError as error:
                 self._report(error)
             names = self._wait_for(changed)
-            log.news(f"Changed: {', '.join(sorted(names))}. Restarting.")
+            console.print_status(f"Changed: {', '.join(sorted(names))}. Restarting.")
 
     def _wait_for(self, changed: SimpleQueue[Path]) -> set[str]:
         while True:
@@ -121,7 +161,7 @@ class _Session:
             env = with_local_model(env, self._stand_in_url)
         project = inspect_project(env)
         if self._policies and self._policies.path == settings.hitl_policy.absolute():
-            self._policies.refuse_if_cut_off()
+            self._policies.raise_if_truncated()
         self._policies = Policies(settings.hitl_policy)
         tokens = issue_tokens(self._servers.database, project.reviewers, _DATA / "tokens.json")
         self._services.stop()
@@ -130,23 +170,23 @@ class _Session:
         except HitlError:
             self._services.stop()
             raise
-        dev = Dev(env=ours | {"HITL_URL": self._url}, tokens=tokens)
+        dev = DevFile(env=ours | {"HITL_URL": self._url}, tokens=tokens)
         write_privately(DEV_FILE, dev.model_dump_json(indent=2))
-        if (welcome := log.welcome(project, self._url, outside)) != self._welcomed:
+        if (welcome := console.welcome_text(project, self._url, outside)) != self._welcomed:
             self._welcomed = welcome
             click.echo(welcome)
             self._offer_inbox(project)
         if project.has_webhooks and (secret := ours.get("HITL_WEBHOOK_SECRET")):
-            log.news(f"Give your webhook's receiver HITL_WEBHOOK_SECRET={secret}")
-        log.news("Ready. Edit a file to restart, or press Ctrl-C to stop.", "green")
+            console.print_status(f"Give your webhook's receiver HITL_WEBHOOK_SECRET={secret}")
+        console.print_status("Ready. Edit a file to restart, or press Ctrl-C to stop.", "green")
 
     def _offer_inbox(self, project: Project) -> None:
         """As the person who can see the most."""
         email = min(project.reviewers, key=lambda each: each not in project.admins)
         with self._servers.database.transaction() as tx:
-            click.echo(log.invitation(email, self._url + sessions.sign_in_path(tx, email)))
+            click.echo(console.sign_in_text(email, self._url + sessions.create_link(tx, email)))
 
     def _report(self, error: HitlError) -> None:
-        log.news(str(error), "red")
+        console.print_status(str(error), "red")
         state = "The last working code is still" if self._services.running else "Nothing is"
-        log.news(f"{state} running. Save a file to try again.", "yellow")
+        console.print_status(f"{state} running. Save a file to try again.", "yellow")

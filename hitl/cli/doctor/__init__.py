@@ -3,8 +3,8 @@
 import click
 
 from hitl.cli import output
-from hitl.cli.doctor.examination import PROCESSES, examine
-from hitl.cli.doctor.findings import Status
+from hitl.cli.doctor.results import CheckStatus
+from hitl.cli.doctor.run_checks import PROCESSES, run_all
 from hitl.cli.environment import load_settings
 from hitl.errors import HitlError
 
@@ -26,7 +26,7 @@ def doctor(process: str | None, as_json: bool) -> None:
     servers, and exits with 1 if any check fails.
     """
     found = []
-    for check, finding in examine(load_settings(), process):
+    for check, finding in run_all(load_settings(), process):
         found.append({"check": check, "status": finding.status, "message": finding.message})
         if not as_json:
             first, *rest = finding.message.split("\n")
@@ -35,5 +35,7 @@ def doctor(process: str | None, as_json: bool) -> None:
                 output.verdict("", f"{'':{_NAME_WIDTH}}{line}")
     if as_json:
         output.print_json(found)
-    if failed := dict.fromkeys(each["check"] for each in found if each["status"] == Status.FAIL):
+    if failed := dict.fromkeys(
+        each["check"] for each in found if each["status"] == CheckStatus.FAIL
+    ):
         raise HitlError(f"{output.count(len(failed), 'check')} failed: {', '.join(failed)}.")

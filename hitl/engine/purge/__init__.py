@@ -6,12 +6,12 @@ from hitl.engine.purge.channels import (
     summary_without_reasons,
     workflow_in,
 )
-from hitl.engine.purge.purging import Fate, Purge
+from hitl.engine.purge.purge import Purge, PurgeResult
 
 __all__ = [
     "REASONS_SECTION",
-    "Fate",
     "Purge",
+    "PurgeResult",
     "alert_without_quotes",
     "summary_without_reasons",
     "workflow_in",

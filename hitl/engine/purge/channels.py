@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from hitl import jobs
-from hitl.approvals import posted
 from hitl.audit import PURGED
+from hitl.records import reviews
 from hitl.store.tables import (
     AlertRow,
     DeliveryRow,
@@ -17,14 +17,14 @@ from hitl.store.tables import (
     SummaryRow,
     WorkflowRow,
 )
-from hitl.store.tables.slack import SlackNoticeRow
-from hitl.store.tx import Tx
+from hitl.store.tables.channels import SlackNoticeRow
+from hitl.store.transaction import Tx
 
 REASONS_SECTION = "Top rejection reasons"
 """The part of a weekly summary that quotes reviewers."""
 
 
-def erase(tx: Tx, rows: Sequence[WorkflowRow]) -> None:
+def erase_notifications(tx: Tx, rows: Sequence[WorkflowRow]) -> None:
     """Call it once their calls and reviews are blank, since cards are drawn from those."""
     _deliveries(tx, [each.key for each in rows])
     _alerts(tx, {(each.tenant, each.workflow_id) for each in rows})
@@ -79,7 +79,9 @@ def summary_without_reasons(wording: dict[str, Any]) -> dict[str, Any]:
 
 
 def _slack(tx: Tx, tenant: str, rows: list[WorkflowRow]) -> None:
-    for review_id in tx.execute(posted.reviews_of([each.key for each in rows])).scalars().all():
+    for review_id in (
+        tx.execute(reviews.posted_review_ids([each.key for each in rows])).scalars().all()
+    ):
         jobs.enqueue(tx, jobs.Kind.CARD, review_id, tenant=tenant)
     ids = sa.literal([each.workflow_id for each in rows], ARRAY(sa.Text))
     quoting = sa.select(SlackNoticeRow.seq).filter_by(tenant=tenant)

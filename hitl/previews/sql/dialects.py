@@ -114,26 +114,26 @@ _UNFINISHED = frozenset(
 )
 
 
-class Ambiguous(Exception):
+class AmbiguousSql(Exception):
     """The text may not be read as it appears to be."""
 
 
-class Piece(NamedTuple):
+class Lexeme(NamedTuple):
     kind: str
     """`comment`, `text`, `name`, `placeholder`, `number`, `word`, `space` or `sign`."""
     text: str
 
 
-def readings(text: str, dialect: str | None) -> list[list[Piece]]:
+def tokenizations(text: str, dialect: str | None) -> list[list[Lexeme]]:
     """Each way in which the database may split the text and run it, the usual one first.
 
     Raises Ambiguous if that is in doubt. With no dialect, every database must split it alike.
     """
     # PostgreSQL spells names with escapes in U&"…", which could be any function's.
     if 'u&"' in text.lower() or (dialect in (None, "tsql") and _BATCH_SEPARATOR.search(text)):
-        raise Ambiguous
+        raise AmbiguousSql
     if dialect in (None, "sqlite") and _SQLITE_VARIABLE.search(text):
-        raise Ambiguous
+        raise AmbiguousSql
     if dialect is None:
         scanner = _Scanner()
         return [[scanner.checked(piece) for piece in _PIECE.finditer(text)]]
@@ -144,15 +144,15 @@ def readings(text: str, dialect: str | None) -> list[list[Piece]]:
     return found
 
 
-def require_one_reading(text: str) -> None:
+def require_unambiguous(text: str) -> None:
     """Raises Ambiguous if a database might find more in this query than PostgreSQL does."""
-    readings(text, None)
+    tokenizations(text, None)
 
 
-def _split(text: str, dialect: str, quoted_text: str) -> list[Piece]:
+def _split(text: str, dialect: str, quoted_text: str) -> list[Lexeme]:
     pieces = []
     for found in _lexer(dialect, quoted_text).finditer(text):
-        pieces.append(Piece(found.lastgroup or "", found[0]))
+        pieces.append(Lexeme(found.lastgroup or "", found[0]))
         if not found.lastgroup:
             break
     return pieces
@@ -177,23 +177,23 @@ def _lexer(dialect: str, quoted_text: str) -> re.Pattern[str]:
     )
 
 
-def _is_unclosed(pieces: list[Piece]) -> bool:
+def _is_unclosed(pieces: list[Lexeme]) -> bool:
     """Whether the first statement has a quote that never ends, so that nothing would run."""
     is_plain = not any(each.text == ";" or _ACTIVE_COMMENT.match(each.text) for each in pieces)
     return is_plain and pieces[-1] == ("", "'")
 
 
-def _check(pieces: list[Piece], dialect: str) -> None:
+def _check(pieces: list[Lexeme], dialect: str) -> None:
     for kind, text in pieces:
         if not kind or (kind == "comment" and not _ends_plainly(text)):
-            raise Ambiguous
+            raise AmbiguousSql
         if dialect == "tsql" and kind == "word" and text.upper() in _STATEMENTS:
-            raise Ambiguous
+            raise AmbiguousSql
     # In PostgreSQL, text that goes on from E'…' on the next line takes escapes too.
     meaningful = [each for each in pieces if each.kind not in ("comment", "space")]
     for first, second in pairwise(meaningful):
         if first.kind == second.kind == "text" and first.text[0] in "eE":
-            raise Ambiguous
+            raise AmbiguousSql
 
 
 def _ends_plainly(comment: str) -> bool:
@@ -213,10 +213,10 @@ class _Scanner:
         self._mysql_differs = False
         self._at_mysql_join = False
 
-    def checked(self, piece: re.Match[str]) -> Piece:
+    def checked(self, piece: re.Match[str]) -> Lexeme:
         kind, text = piece.lastgroup, piece[0]
         if kind is None or (kind == "comment" and not self._is_inert(piece)):
-            raise Ambiguous
+            raise AmbiguousSql
         self._follow_brackets(kind, text)
         self._follow_hash(kind, text)
         if kind == "word":
@@ -225,7 +225,7 @@ class _Scanner:
             # In SQL Server, @from and #from are names.
             is_name = kind == "word" and self._previous in ("@", "#")
             self._previous = "NAME" if is_name else text.upper()
-        return Piece(kind, text)
+        return Lexeme(kind, text)
 
     def _is_inert(self, comment: re.Match[str]) -> bool:
         text, following = comment[0], comment.string[comment.end() : comment.end() + 2]
@@ -247,24 +247,24 @@ class _Scanner:
             self._in_brackets = True
         elif "]" in text and self._in_brackets:
             if kind != "sign":
-                raise Ambiguous
+                raise AmbiguousSql
             self._in_brackets = len(text) % 2 == 0  # In SQL Server, ]] is an escaped bracket.
 
     def _follow_hash(self, kind: str, text: str) -> None:
         if self._at_mysql_join and kind not in ("comment", "space"):
             # Joined to a name before it, this would make a function call.
             if text in ("(", "."):
-                raise Ambiguous
+                raise AmbiguousSql
             self._at_mysql_join = False
         if text == "#":
             self._after_hash = True
         elif self._after_hash and "\n" in text:
             if kind != "space":
-                raise Ambiguous
+                raise AmbiguousSql
             self._after_hash = False
             self._mysql_differs = self._at_mysql_join = True
 
     def _check_word(self, word: str) -> None:
         could_end = self._mysql_differs or (self._previous and self._previous not in _UNFINISHED)
         if could_end and word in _STATEMENTS:
-            raise Ambiguous
+            raise AmbiguousSql

@@ -6,9 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from hitl.previews.sql.cursor import NotUnderstood
-from hitl.previews.sql.dialects import Ambiguous, Piece, readings
-from hitl.previews.sql.functions import ANY_HARMLESS, CALLED_AFTER_A_DOT, HARMLESS, KEYWORDS
+from hitl.previews.sql.dialects import AmbiguousSql, Lexeme, tokenizations
+from hitl.previews.sql.safe_functions import (
+    CALLED_AFTER_A_DOT,
+    KEYWORDS,
+    SAFE_BY_DIALECT,
+    SAFE_IN_SOME_DIALECT,
+)
+from hitl.previews.sql.tokenizer import SqlParseError
 
 if TYPE_CHECKING:
     from sqlglot import exp
@@ -68,24 +73,24 @@ def tables_read(text: str, dialect: str | None = None) -> list[str] | None:
     if dialect in (None, "sqlite") and "pragma_optimize" in text.lower():
         return None
     try:
-        usual, *_ = [_tables(pieces, dialect) for pieces in readings(text, dialect)]
-    except (Ambiguous, NotUnderstood):
+        usual, *_ = [_tables(pieces, dialect) for pieces in tokenizations(text, dialect)]
+    except (AmbiguousSql, SqlParseError):
         return None
     return usual
 
 
-def _tables(pieces: Sequence[Piece], dialect: str | None) -> list[str]:
+def _tables(pieces: Sequence[Lexeme], dialect: str | None) -> list[str]:
     from sqlglot import exp
 
     bare, tokens = _blanked(pieces)
     if not _OPENING.match(bare) or _has_effect(bare, tokens, dialect):
-        raise NotUnderstood
+        raise SqlParseError
     tree = _parsed(bare, dialect)
     effects = exp.DML, exp.DDL, exp.Into, exp.Lock, exp.NextValueFor
     if not isinstance(tree, exp.Query | exp.Values) or tree.find(*effects):
-        raise NotUnderstood
+        raise SqlParseError
     if _has_unknown_call(tree, tokens, dialect):
-        raise NotUnderstood
+        raise SqlParseError
 
     written = {each.start: each.text for each in tokens if each.kind == "name"}
 
@@ -98,7 +103,7 @@ def _tables(pieces: Sequence[Piece], dialect: str | None) -> list[str]:
     return [each for each in found if each and each not in own]
 
 
-def _blanked(pieces: Sequence[Piece]) -> tuple[str, list[_Token]]:
+def _blanked(pieces: Sequence[Lexeme]) -> tuple[str, list[_Token]]:
     """With nothing quoted and no comments left, the parser cannot disagree on where they end."""
     meaningful = [n for n, each in enumerate(pieces) if each.kind not in ("comment", "space")]
     inner = [n for n in meaningful if pieces[n].text != ";"]
@@ -134,21 +139,21 @@ def _has_effect(bare: str, tokens: Sequence[_Token], dialect: str | None) -> boo
 
 
 def _parsed(bare: str, dialect: str | None) -> "exp.Expr":
-    from hitl.previews.sql.grammar import parse_query
+    from hitl.previews.sql.parser import parse_query
 
     # Each parser that fails takes time, so long text gets only one.
-    usual = HARMLESS if len(bare) <= _MOST_RETRIED_CHARS else ["postgres"]
+    usual = SAFE_BY_DIALECT if len(bare) <= _MOST_RETRIED_CHARS else ["postgres"]
     for each in [dialect] if dialect else usual:
-        with suppress(NotUnderstood):
+        with suppress(SqlParseError):
             return parse_query(bare, each)
-    raise NotUnderstood
+    raise SqlParseError
 
 
 def _has_unknown_call(tree: "exp.Expr", tokens: Sequence[_Token], dialect: str | None) -> bool:
     """Whatever stands before a bracket is a call, unless it is known to be something else."""
     from sqlglot import exp
 
-    harmless = HARMLESS[dialect] if dialect else ANY_HARMLESS
+    harmless = SAFE_BY_DIALECT[dialect] if dialect else SAFE_IN_SOME_DIALECT
     if any(each.name.lower() not in harmless for each in tree.find_all(exp.Anonymous)):
         return True
     # After a #, MySQL skips the rest of the line, and may find a call where the parser has a name.

@@ -17,47 +17,49 @@ BUCKETS = (5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 86
 _BOOLEAN = ("false", "true")
 
 
-class Amount(NamedTuple):
+class Increment(NamedTuple):
     name: str
     labels: tuple[str, ...]
     value: float
 
 
 @dataclass(frozen=True)
-class Tally:
+class CounterSpec:
     name: str
     meaning: str
     labels: dict[str, Sequence[str]]
     """With their values, unless they are in `MOST_VALUES`."""
 
-    def add(self, *labels: object, value: float = 1) -> Amount:
+    def add(self, *labels: object, value: float = 1) -> Increment:
         spelt = (
             str(label) if name in MOST_VALUES else str(label).lower()
             for name, label in zip(self.labels, labels, strict=True)
         )
-        return Amount(self.name, tuple(spelt), value)
+        return Increment(self.name, tuple(spelt), value)
 
 
-JUDGED = Tally(
+JUDGED = CounterSpec(
     "hitl_calls_judged_total",
     "New calls, by the policy's verdict. `shadow` was allowed only because of shadow mode.",
     {"tool": (), "verdict": ("allow", "shadow", "ask", "deny")},
 )
-CALL_OUTCOMES = Tally(
+CALL_OUTCOMES = CounterSpec(
     "hitl_call_outcomes_total",
     "Calls that ran to an end.",
     {"tool": (), "outcome": ("succeeded", "failed")},
 )
-SKIPPED = Tally(
+SKIPPED = CounterSpec(
     "hitl_calls_skipped_total",
     "Calls that will never run, by why.",
     {"tool": (), "reason_code": [code.lower() for code in ReasonCode]},
 )
-UNKNOWN = Tally(
+UNKNOWN = CounterSpec(
     "hitl_unknown_outcomes_total", "Times that a call's outcome became unknown.", {"tool": ()}
 )
-REQUESTED = Tally("hitl_approvals_requested_total", "Times that people were asked.", {"tool": ()})
-APPROVAL_OUTCOMES = Tally(
+REQUESTED = CounterSpec(
+    "hitl_approvals_requested_total", "Times that people were asked.", {"tool": ()}
+)
+APPROVAL_OUTCOMES = CounterSpec(
     "hitl_approval_outcomes_total",
     "Approvals that closed.",
     {
@@ -65,27 +67,27 @@ APPROVAL_OUTCOMES = Tally(
         "outcome": [each.lower() for each in ApprovalStatus if each is not ApprovalStatus.PENDING],
     },
 )
-REJECTIONS = Tally(
+REJECTIONS = CounterSpec(
     "hitl_rejections_total",
     "Rejections by reviewers, by which of the policy's rejection_reasons they picked.",
     {"category": (), "do_not_retry": _BOOLEAN},
 )
-REPEATS = Tally(
+REPEATS = CounterSpec(
     "hitl_repeat_requests_total",
     "New calls of a tool that people had already been asked about in the same workflow.",
     {"tool": (), "kind": ("after_request", "after_rejection", "blocked")},
 )
-WORKFLOW_OUTCOMES = Tally(
+WORKFLOW_OUTCOMES = CounterSpec(
     "hitl_workflow_outcomes_total",
     "Times that a workflow ended.",
     {"outcome": ("completed", "failed", "cancelled")},
 )
-TOKENS = Tally(
+TOKENS = CounterSpec(
     "hitl_model_tokens_total",
     "Tokens of hosted agents. `input` leaves out those read from the cache.",
     {"model": (), "batch": _BOOLEAN, "kind": ("input", "cache_read", "output")},
 )
-REPLIES = Tally(
+REPLIES = CounterSpec(
     "hitl_model_replies_total",
     "Replies of the model, by whether any of their request was read from the cache.",
     {"model": (), "batch": _BOOLEAN, "cache": ("hit", "miss")},
@@ -104,11 +106,11 @@ COUNTERS = (
     REPLIES,
 )
 
-DECISION_TIME = Tally(
+DECISION_TIME = CounterSpec(
     "hitl_time_to_decision_seconds",
     "From a request to the vote or edit that closed it.",
     {"outcome": ("approved", "rejected", "superseded"), "le": [str(each) for each in BUCKETS]},
 )
-DECISION_TIME_SUM = Tally(f"{DECISION_TIME.name}_sum", "", {"outcome": ()})
+DECISION_TIME_SUM = CounterSpec(f"{DECISION_TIME.name}_sum", "", {"outcome": ()})
 
 BY_NAME = {each.name: each for each in (*COUNTERS, DECISION_TIME, DECISION_TIME_SUM)}

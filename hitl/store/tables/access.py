@@ -4,12 +4,12 @@ A secret is stored only as its digest. No row has a foreign key, so none waits f
 """
 
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from hitl.store.tables.base import Row, Stamp, only
+from hitl.schemas.enums import Role
+from hitl.store.tables.base import Row, TextArray, Timestamp
 
 
 class SessionRow(Row):
@@ -54,24 +54,22 @@ class AllowanceRow(Row):
     renews_at: Mapped[datetime] = mapped_column(index=True)
 
 
-class MailRow(Row):
-    """One message to one person. What it says is written when it is sent."""
+class TokenRow(Row):
+    __tablename__ = "tokens"
+    __table_args__ = (sa.CheckConstraint("role <> 'REVIEWER' OR email IS NOT NULL", "email"),)
 
-    __tablename__ = "mails"
-    __table_args__ = (
-        sa.Index(None, "review_id"),
-        sa.Index(None, "thread", "recipient"),
-        sa.Index("mails_undelivered", "created_at", **only("error IS NOT NULL")),
-    )
-
-    mail_id: Mapped[str] = mapped_column(primary_key=True, comment="Part of its Message-ID.")
-    purpose: Mapped[str]
-    recipient: Mapped[str]
+    token_id: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True)
     tenant: Mapped[str]
-    review_id: Mapped[str | None]
-    thread: Mapped[str | None]
-    nonce: Mapped[str] = mapped_column(comment="With the secret key, it makes the mail's link.")
-    details: Mapped[dict[str, Any]]
-    created_at: Mapped[Stamp] = mapped_column(index=True)
-    sent_at: Mapped[datetime | None]
-    error: Mapped[str | None] = mapped_column(comment="Until a mail gets through to them.")
+    role: Mapped[Role]
+    email: Mapped[str | None]
+    caller: Mapped[str] = mapped_column(
+        server_default="default", comment="Agent tokens with one name are one caller."
+    )
+    agents: Mapped[TextArray] = mapped_column(comment="Those that it may start. Empty for all.")
+    tools: Mapped[TextArray] = mapped_column(
+        comment="Globs of those that it may call. Empty for all."
+    )
+    created_at: Mapped[Timestamp]
+    expires_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None]

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hitl.schemas.enums import Via
-from hitl.store.tables.base import JSON, Row, Serial, Stamp, only
+from hitl.store.tables.base import JSON, Row, Serial, Timestamp, partial_index
 
 
 class AuditEventRow(Row):
@@ -14,12 +14,12 @@ class AuditEventRow(Row):
     __tablename__ = "audit_events"
     __table_args__ = (
         sa.Index(None, "tenant", "workflow_id", "seq"),
-        sa.Index(None, "call_id", **only("call_id IS NOT NULL")),
-        sa.Index(None, "approval_id", **only("approval_id IS NOT NULL")),
+        sa.Index(None, "call_id", **partial_index("call_id IS NOT NULL")),
+        sa.Index(None, "approval_id", **partial_index("approval_id IS NOT NULL")),
     )
 
     seq: Mapped[Serial] = mapped_column(primary_key=True)
-    at: Mapped[Stamp]
+    at: Mapped[Timestamp]
     event: Mapped[str]
     actor: Mapped[str]
     via: Mapped[Via]

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.orm import DeclarativeBase, mapped_column
 
-from hitl.text import sendable
+from hitl.text import replace_surrogates
 
 SCHEMA = "hitl"
 
@@ -20,14 +20,14 @@ NOW = sa.func.hitl.now(type_=sa.DateTime(timezone=True))
 """The one clock. `hitl.testing` moves it."""
 
 
-class Prose(sa.TypeDecorator[str]):
+class SafeText(sa.TypeDecorator[str]):
     """Text from anywhere. PostgreSQL's `text` cannot hold NUL or a lone surrogate."""
 
     impl = sa.Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return value and sendable(value).replace("\0", "\ufffd")
+        return value and replace_surrogates(value).replace("\0", "\ufffd")
 
 
 # `json`, unlike `jsonb`, keeps key order, NUL and the spelling of numbers.
@@ -36,10 +36,10 @@ JSON = sa.JSON(none_as_null=True)
 Serial = Annotated[int, mapped_column(sa.BigInteger, sa.Identity(always=True))]
 Counter = Annotated[int, mapped_column(server_default="0")]
 Flag = Annotated[bool, mapped_column(server_default=sa.false())]
-Stamp = Annotated[datetime, mapped_column(server_default=sa.text("hitl.now()"))]
-Names = Annotated[list[str], mapped_column(server_default="{}")]
+Timestamp = Annotated[datetime, mapped_column(server_default=sa.text("hitl.now()"))]
+TextArray = Annotated[list[str], mapped_column(server_default="{}")]
 AnyJson = Annotated[Any, mapped_column(JSON, nullable=True)]
-WorkflowKey = Annotated[int, mapped_column(sa.ForeignKey("workflows.key"))]
+WorkflowForeignKey = Annotated[int, mapped_column(sa.ForeignKey("workflows.key"))]
 
 
 class Row(DeclarativeBase):
@@ -54,7 +54,7 @@ class Row(DeclarativeBase):
         },
     )
     type_annotation_map: ClassVar = {
-        str: Prose,
+        str: SafeText,
         datetime: sa.DateTime(timezone=True),
         timedelta: sa.Interval,
         dict[str, Any]: JSON,
@@ -64,6 +64,6 @@ class Row(DeclarativeBase):
     }
 
 
-def only(condition: str) -> dict[str, Any]:
+def partial_index(condition: str) -> dict[str, Any]:
     """Makes an index partial."""
     return {"postgresql_where": sa.text(condition)}

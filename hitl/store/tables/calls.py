@@ -10,12 +10,12 @@ from hitl.store.tables.base import (
     AnyJson,
     Counter,
     Flag,
-    Names,
     Row,
     Serial,
-    Stamp,
-    WorkflowKey,
-    only,
+    TextArray,
+    Timestamp,
+    WorkflowForeignKey,
+    partial_index,
 )
 
 
@@ -27,13 +27,13 @@ class CallRow(Row):
         sa.Index(None, "tenant", "status", "seq"),
         sa.Index(None, "tenant", "created_at"),
         sa.Index(None, "tenant", "deadline"),
-        sa.Index("calls_started", "deadline", **only("status = 'STARTED'")),
-        sa.Index("calls_unknown", "seq", **only("status = 'UNKNOWN'")),
+        sa.Index("calls_started", "deadline", **partial_index("status = 'STARTED'")),
+        sa.Index("calls_unknown", "seq", **partial_index("status = 'UNKNOWN'")),
         sa.Index(
             "calls_one_started",
             "workflow_key",
             unique=True,
-            **only("status = 'STARTED' AND checkpoint_id IS NOT NULL"),
+            **partial_index("status = 'STARTED' AND checkpoint_id IS NOT NULL"),
         ),
         sa.Index(
             "calls_external_use",
@@ -41,19 +41,21 @@ class CallRow(Row):
             unique=True,
             postgresql_nulls_not_distinct=True,
             # A purge erases the request's digest and the target together.
-            **only(
+            **partial_index(
                 "checkpoint_id IS NULL AND tool_use_id IS NOT NULL AND request_digest IS NOT NULL"
             ),
         ),
         sa.Index(
             "calls_external_open",
             *("workflow_key", "status", "request_digest"),
-            **only(
+            **partial_index(
                 "checkpoint_id IS NULL AND status IN ('WAITING', 'READY', 'STARTED', 'UNKNOWN')"
             ),
         ),
         sa.Index(
-            "calls_unclaimed", "start_by", **only("checkpoint_id IS NULL AND status = 'READY'")
+            "calls_unclaimed",
+            "start_by",
+            **partial_index("checkpoint_id IS NULL AND status = 'READY'"),
         ),
         sa.CheckConstraint("(status = 'SKIPPED') = (reason_code IS NOT NULL)", "reason_code"),
         sa.CheckConstraint(
@@ -64,7 +66,7 @@ class CallRow(Row):
 
     call_id: Mapped[str] = mapped_column(primary_key=True)
     seq: Mapped[Serial]
-    workflow_key: Mapped[WorkflowKey]
+    workflow_key: Mapped[WorkflowForeignKey]
     tenant: Mapped[str]
     workflow_id: Mapped[str]
     checkpoint_id: Mapped[int | None] = mapped_column(
@@ -85,7 +87,7 @@ class CallRow(Row):
     )
     tool: Mapped[str]
     params: Mapped[dict[str, Any]]
-    sensitive: Mapped[Names]
+    sensitive: Mapped[TextArray]
     sensitive_result: Mapped[AnyJson] = mapped_column(comment="The keys to mask, or true for all.")
     edits: Mapped[Counter]
     risk_tier: Mapped[RiskTier]
@@ -96,8 +98,8 @@ class CallRow(Row):
     latest_message: Mapped[str | None] = mapped_column(comment="The workflow's, when it was made.")
     policy_digest: Mapped[str]
     verdict: Mapped[str | None] = mapped_column(comment="The policy's first, if it was judged.")
-    rules: Mapped[Names] = mapped_column(comment="Those that gave that verdict.")
-    shadowed: Mapped[Names] = mapped_column(comment="Those that matched in shadow mode.")
+    rules: Mapped[TextArray] = mapped_column(comment="Those that gave that verdict.")
+    shadowed: Mapped[TextArray] = mapped_column(comment="Those that matched in shadow mode.")
     status: Mapped[CallStatus]
     approval_id: Mapped[str | None] = mapped_column(comment="The latest.")
     resolution_id: Mapped[str | None] = mapped_column(comment="Of the present attempt.")
@@ -112,7 +114,7 @@ class CallRow(Row):
     reason: Mapped[str | None]
     reason_code: Mapped[ReasonCode | None]
     traceback: Mapped[str | None]
-    created_at: Mapped[Stamp]
+    created_at: Mapped[Timestamp]
 
 
 class ParcelRow(Row):
@@ -153,4 +155,4 @@ class HoldRow(Row):
     for_recovery: Mapped[Flag] = mapped_column(
         comment="It spares low-risk calls, and `hitl release` does not lift it."
     )
-    created_at: Mapped[Stamp]
+    created_at: Mapped[Timestamp]

@@ -6,26 +6,28 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from hitl.schemas.enums import Role
-from hitl.store.tables.base import Counter, Flag, Names, Row, Serial, Stamp, only
+from hitl.store.tables.base import Counter, Flag, Row, Serial, Timestamp, partial_index
 
 
 class JobRow(Row):
     __tablename__ = "jobs"
     __table_args__ = (
         sa.UniqueConstraint("kind", "key"),
-        sa.Index(None, "kind", "ring_at", **only("failed_at IS NULL")),
-        sa.Index("jobs_due", "due_at", **only("failed_at IS NULL")),
+        sa.Index(None, "kind", "ring_at", **partial_index("failed_at IS NULL")),
+        sa.Index("jobs_due", "due_at", **partial_index("failed_at IS NULL")),
         sa.Index(
             "jobs_waiting",
             "tenant",
             "kind",
             "due_at",
-            **only("failed_at IS NULL AND leased_until IS NULL"),
+            **partial_index("failed_at IS NULL AND leased_until IS NULL"),
         ),
-        sa.Index("jobs_failed", "failed_at", **only("failed_at IS NOT NULL")),
+        sa.Index("jobs_failed", "failed_at", **partial_index("failed_at IS NOT NULL")),
         sa.Index(
-            "jobs_one_advancing", "key", unique=True, **only("kind IN ('ask_model', 'run_call')")
+            "jobs_one_advancing",
+            "key",
+            unique=True,
+            **partial_index("kind IN ('ask_model', 'run_call')"),
         ),
     )
 
@@ -43,26 +45,7 @@ class JobRow(Row):
     failures: Mapped[Counter] = mapped_column(comment="Times that it raised or lost its worker.")
     error: Mapped[str | None]
     failed_at: Mapped[datetime | None]
-    created_at: Mapped[Stamp]
-
-
-class TokenRow(Row):
-    __tablename__ = "tokens"
-    __table_args__ = (sa.CheckConstraint("role <> 'REVIEWER' OR email IS NOT NULL", "email"),)
-
-    token_id: Mapped[str] = mapped_column(primary_key=True)
-    digest: Mapped[str] = mapped_column(unique=True)
-    tenant: Mapped[str]
-    role: Mapped[Role]
-    email: Mapped[str | None]
-    caller: Mapped[str] = mapped_column(
-        server_default="default", comment="Agent tokens with one name are one caller."
-    )
-    agents: Mapped[Names] = mapped_column(comment="Those that it may start. Empty for all.")
-    tools: Mapped[Names] = mapped_column(comment="Globs of those that it may call. Empty for all.")
-    created_at: Mapped[Stamp]
-    expires_at: Mapped[datetime | None]
-    revoked_at: Mapped[datetime | None]
+    created_at: Mapped[Timestamp]
 
 
 class RotationRow(Row):
@@ -102,3 +85,40 @@ class HeartbeatRow(Row):
     policy_digests: Mapped[dict[str, Any] | None] = mapped_column(comment="By tenant.")
     policy_problems: Mapped[list[str]]
     seen_at: Mapped[datetime]
+
+
+class DatabaseIdentityRow(Row):
+    """One row, which describes the server that this data was last seen on."""
+
+    __tablename__ = "database_identity"
+
+    is_only_row: Mapped[bool] = mapped_column(primary_key=True, server_default=sa.true())
+    copy_id: Mapped[str | None] = mapped_column(comment="Changes with a dump and restore.")
+    timeline: Mapped[str | None] = mapped_column(comment="Changes when a standby is promoted.")
+    instance: Mapped[str | None] = mapped_column(
+        comment="The last server start to be checked with Redis."
+    )
+    log_id: Mapped[str | None] = mapped_column(comment="Of the list of commits in Redis.")
+    check_from: Mapped[datetime | None] = mapped_column(
+        comment="A loss of earlier commits has been dealt with."
+    )
+    failed_over_at: Mapped[datetime | None] = mapped_column(
+        comment="Set until that failover has been judged."
+    )
+    last_swept_at: Mapped[datetime | None] = mapped_column(
+        comment="The last sweep before that failover."
+    )
+
+
+class PolicyVersionRow(Row):
+    """A version of a tenant's policy that came into force. The next one is compared with it."""
+
+    __tablename__ = "policy_versions"
+    __table_args__ = (sa.Index(None, "tenant", "seq"),)
+
+    seq: Mapped[Serial] = mapped_column(primary_key=True)
+    tenant: Mapped[str]
+    digest: Mapped[str | None] = mapped_column(comment="Null if the tenant's policy was removed.")
+    outline: Mapped[dict[str, Any]] = mapped_column(comment="Its keys, with addresses hidden.")
+    audience: Mapped[dict[str, Any]] = mapped_column(comment="How to reach its default group.")
+    created_at: Mapped[Timestamp]

@@ -1,11 +1,15 @@
-"""What the weekly summary and the firing alarm remember."""
+"""What the weekly summary and the firing alarm remember.
+
+JOINED: What `/metrics` reads in place of the history.
+"""
 
 from datetime import datetime
 from typing import Any
 
+import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from hitl.store.tables.base import Flag, Row, Stamp
+from hitl.store.tables.base import Flag, Row, Timestamp
 
 
 class RoundRow(Row):
@@ -41,5 +45,33 @@ class EpisodeRow(Row):
     tenant: Mapped[str] = mapped_column(primary_key=True)
     tool: Mapped[str] = mapped_column(primary_key=True)
     shift: Mapped[str] = mapped_column(primary_key=True)
-    began_at: Mapped[Stamp] = mapped_column(primary_key=True)
+    began_at: Mapped[Timestamp] = mapped_column(primary_key=True)
     ended_at: Mapped[datetime | None]
+
+
+class TallyRow(Row):
+    """A running total of audit events. Only beat writes it."""
+
+    __tablename__ = "tallies"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    labels: Mapped[list[str]] = mapped_column(primary_key=True)
+    value: Mapped[float] = mapped_column(sa.Double)
+
+
+class UncountedRow(Row):
+    """A span of audit `seq` that is not in the tallies: all that is to come, or a gap."""
+
+    __tablename__ = "uncounted"
+
+    first: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True, autoincrement=False)
+    last: Mapped[int] = mapped_column(sa.BigInteger)
+    noticed_at: Mapped[Timestamp]
+
+
+class LastSweepRow(Row):
+    """One row. Unlike a heartbeat, it stays when beat stops."""
+
+    __tablename__ = "last_sweep"
+
+    swept_at: Mapped[Timestamp] = mapped_column(primary_key=True)

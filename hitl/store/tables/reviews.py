@@ -7,14 +7,23 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hitl.schemas.enums import ApprovalStatus, Finding, RiskTier, Via, Vote
-from hitl.store.tables.base import AnyJson, Flag, Names, Row, Serial, Stamp, WorkflowKey, only
+from hitl.store.tables.base import (
+    AnyJson,
+    Flag,
+    Row,
+    Serial,
+    TextArray,
+    Timestamp,
+    WorkflowForeignKey,
+    partial_index,
+)
 
 
 class ReviewRow(Row):
     __abstract__ = True
 
     review_id: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
-    workflow_key: Mapped[WorkflowKey]
+    workflow_key: Mapped[WorkflowForeignKey]
     tenant: Mapped[str]
     workflow_id: Mapped[str]
     call_id: Mapped[str] = mapped_column(sa.ForeignKey("calls.call_id"))
@@ -27,7 +36,7 @@ class ReviewRow(Row):
     on_call: Mapped[dict[str, Any] | None] = mapped_column(
         comment="By rotation, the voters who were on call."
     )
-    created_at: Mapped[Stamp]
+    created_at: Mapped[Timestamp]
     closed_at: Mapped[datetime | None]
 
 
@@ -38,16 +47,20 @@ class ApprovalRow(ReviewRow):
         sa.Index(None, "tenant", "seq"),
         sa.Index(None, "tenant", "status", "seq"),
         sa.Index(None, "closed_at"),
-        sa.Index("approvals_soonest", "expires_at", "review_id", **only("closed_at IS NULL")),
+        sa.Index(
+            "approvals_soonest", "expires_at", "review_id", **partial_index("closed_at IS NULL")
+        ),
         sa.Index(
             "approvals_deciders",
             "deciders",
             postgresql_using="gin",
             postgresql_with={"fastupdate": "off"},
-            **only("closed_at IS NULL"),
+            **partial_index("closed_at IS NULL"),
         ),
         sa.Index(None, "call_id"),
-        sa.Index("approvals_one_pending", "call_id", unique=True, **only("status = 'PENDING'")),
+        sa.Index(
+            "approvals_one_pending", "call_id", unique=True, **partial_index("status = 'PENDING'")
+        ),
         sa.CheckConstraint("(status = 'PENDING') = (closed_at IS NULL)", "closed_at"),
     )
 
@@ -55,7 +68,7 @@ class ApprovalRow(ReviewRow):
     status: Mapped[ApprovalStatus]
     tool: Mapped[str]
     params: Mapped[dict[str, Any]]
-    sensitive: Mapped[Names]
+    sensitive: Mapped[TextArray]
     preview: Mapped[dict[str, Any] | None]
     preview_error: Mapped[str | None]
     preview_by: Mapped[datetime | None] = mapped_column(comment="Set while its hook is asked.")
@@ -70,7 +83,7 @@ class ApprovalRow(ReviewRow):
     policy_digest: Mapped[str]
     deciders: Mapped[list[str]] = mapped_column(comment="The groups that may vote now.")
     requested_by: Mapped[str | None]
-    forkers: Mapped[Names] = mapped_column(comment="They have asked too.")
+    forkers: Mapped[TextArray] = mapped_column(comment="They have asked too.")
     follows: Mapped[str | None] = mapped_column(comment="The edited or rejected approval before.")
     invalid_votes: Mapped[str | None] = mapped_column(
         comment="Why the approval before no longer counted."
@@ -98,7 +111,9 @@ class ResolutionRow(ReviewRow):
     __tablename__ = "resolutions"
     __table_args__ = (
         sa.Index(None, "call_id"),
-        sa.Index("resolutions_one_open", "call_id", unique=True, **only("closed_at IS NULL")),
+        sa.Index(
+            "resolutions_one_open", "call_id", unique=True, **partial_index("closed_at IS NULL")
+        ),
         sa.CheckConstraint("(outcome IS NULL) = (takes_effect_at IS NULL)", "takes_effect_at"),
     )
 
@@ -121,11 +136,11 @@ class ClickRow(Row):
     """
 
     __tablename__ = "clicks"
-    __table_args__ = (sa.Index(None, "review_id", **only("handled_at IS NULL")),)
+    __table_args__ = (sa.Index(None, "review_id", **partial_index("handled_at IS NULL")),)
 
     click_id: Mapped[str] = mapped_column(primary_key=True, comment="The same for every copy.")
     review_id: Mapped[str]
     payload: Mapped[dict[str, Any]]
-    received_at: Mapped[Stamp]
+    received_at: Mapped[Timestamp]
     handled_at: Mapped[datetime | None] = mapped_column(index=True)
     refusal: Mapped[str | None] = mapped_column(comment="Why it did not count, to tell its sender.")

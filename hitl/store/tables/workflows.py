@@ -5,18 +5,18 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from hitl.schemas.enums import Word, WorkflowStatus
+from hitl.schemas.enums import CaseInsensitiveEnum, WorkflowStatus
 from hitl.store.tables.base import (
     JSON,
     AnyJson,
     Counter,
     Flag,
-    Names,
     Row,
     Serial,
-    Stamp,
-    WorkflowKey,
-    only,
+    TextArray,
+    Timestamp,
+    WorkflowForeignKey,
+    partial_index,
 )
 
 PURGEABLE = sa.text(
@@ -24,7 +24,7 @@ PURGEABLE = sa.text(
 )
 
 
-class Awaits(Word):
+class Awaits(CaseInsensitiveEnum):
     """What must come next in the transcript."""
 
     REPLY = auto()
@@ -51,7 +51,13 @@ class WorkflowRow(Row):
         sa.Index(None, "tenant", "status", "key"),
         sa.Index(None, "status", "key"),
         sa.Index("workflows_purgeable", "key", postgresql_where=PURGEABLE),
-        sa.Index("workflows_forks", "tenant", "parent_id", "key", **only("parent_id IS NOT NULL")),
+        sa.Index(
+            "workflows_forks",
+            "tenant",
+            "parent_id",
+            "key",
+            **partial_index("parent_id IS NOT NULL"),
+        ),
         sa.CheckConstraint("(status = 'FAILED') = (error IS NOT NULL)", "error"),
         sa.CheckConstraint(
             "CASE WHEN external THEN num_nulls(model, pin_digest) = 2 "
@@ -73,7 +79,7 @@ class WorkflowRow(Row):
     caller: Mapped[str] = mapped_column(
         server_default="default", comment="The name of the agent token that started it."
     )
-    allowed_tools: Mapped[Names] = mapped_column(comment="That token's globs. Empty for all.")
+    allowed_tools: Mapped[TextArray] = mapped_column(comment="That token's globs. Empty for all.")
     requested_by: Mapped[str | None]
     labels: Mapped[dict[str, Any]] = mapped_column(comment="The caller's `metadata`.")
     trace_id: Mapped[str]
@@ -88,8 +94,8 @@ class WorkflowRow(Row):
     distrust_until: Mapped[datetime | None] = mapped_column(comment="Null for no end.")
     parent_id: Mapped[str | None] = mapped_column(comment="Of a fork: its parent's `workflow_id`.")
     parent_checkpoint_id: Mapped[int | None]
-    fork_changes: Mapped[Names]
-    forkers: Mapped[Names] = mapped_column(comment="The people who forked it, or an ancestor.")
+    fork_changes: Mapped[TextArray]
+    forkers: Mapped[TextArray] = mapped_column(comment="The people who forked it, or an ancestor.")
     fork_history: Mapped[AnyJson] = mapped_column(
         comment="Who made it and each fork that it descends from, and what they wrote."
     )
@@ -109,7 +115,7 @@ class WorkflowRow(Row):
     input_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
     output_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
     forgiven_tokens: Mapped[Counter] = mapped_column(sa.BigInteger, comment="As of the last retry.")
-    created_at: Mapped[Stamp]
+    created_at: Mapped[Timestamp]
     purged_at: Mapped[datetime | None]
     erasing: Mapped[Flag] = mapped_column(comment="Its purge has begun, and has yet to finish.")
 
@@ -119,7 +125,7 @@ class InputRow(Row):
 
     __tablename__ = "inputs"
 
-    workflow_key: Mapped[WorkflowKey] = mapped_column(primary_key=True)
+    workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
     seq: Mapped[Serial] = mapped_column(primary_key=True)
     text: Mapped[AnyJson]
 
@@ -129,7 +135,7 @@ class IdempotencyKeyRow(Row):
 
     __tablename__ = "idempotency_keys"
 
-    workflow_key: Mapped[WorkflowKey] = mapped_column(primary_key=True)
+    workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
     key_digest: Mapped[str] = mapped_column(primary_key=True)
     body_digest: Mapped[str]
     workflow_id: Mapped[str] = mapped_column(comment="The one to answer with.")
@@ -138,7 +144,7 @@ class IdempotencyKeyRow(Row):
 class MessageRow(Row):
     __tablename__ = "messages"
 
-    workflow_key: Mapped[WorkflowKey] = mapped_column(primary_key=True)
+    workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)
     packed: Mapped[bytes]
 
@@ -146,11 +152,31 @@ class MessageRow(Row):
 class CheckpointRow(Row):
     __tablename__ = "checkpoints"
 
-    workflow_key: Mapped[WorkflowKey] = mapped_column(primary_key=True)
+    workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
     checkpoint_id: Mapped[int] = mapped_column(primary_key=True)
     status: Mapped[WorkflowStatus]
     message_count: Mapped[int]
     unfinished: Mapped[Flag] = mapped_column(comment="The model paused in this reply.")
     input_tokens: Mapped[int] = mapped_column(sa.BigInteger)
     output_tokens: Mapped[int] = mapped_column(sa.BigInteger)
-    created_at: Mapped[Stamp]
+    created_at: Mapped[Timestamp]
+
+
+class BatchedTurnRow(Row):
+    """A request to the model that waits for a batch, or for that batch's result."""
+
+    __tablename__ = "batched_turns"
+    __table_args__ = (
+        sa.Index(None, "batch_id"),
+        sa.Index(None, "queued_at", **partial_index("batch_id IS NULL AND packed_outcome IS NULL")),
+    )
+
+    workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
+    custom_id: Mapped[str] = mapped_column(unique=True, comment="New for each try.")
+    tries: Mapped[int]
+    packed_request: Mapped[bytes]
+    size: Mapped[int] = mapped_column(comment="Of the request, in bytes of JSON.")
+    queued_at: Mapped[Timestamp]
+    batch_id: Mapped[str | None]
+    submitted_at: Mapped[datetime | None]
+    packed_outcome: Mapped[bytes | None]

@@ -4,10 +4,10 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import App
-from hitl.approvals import reviews
-from hitl.channels.cards.reading import read_card
+from hitl.channels.cards.build import read_card
 from hitl.errors import PolicyError
 from hitl.masks import MASK
+from hitl.records import reviews
 from hitl.store.tables import ApprovalRow, CallRow
 from tests.cli.conftest import Cli
 from tests.external.gate.conftest import MIGRATION

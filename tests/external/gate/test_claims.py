@@ -4,8 +4,8 @@ import pytest
 import sqlalchemy as sa
 
 from hitl.audit import SYSTEM
-from hitl.engine.hold import hold, release
-from hitl.engine.recover import recover
+from hitl.engine.execution.holds import hold, release
+from hitl.engine.execution.recover import recover
 from hitl.store.tables import AlertRow, JobRow, ParcelRow
 from tests.external.gateway import POLICY
 from tests.http.site import refused

@@ -2,7 +2,7 @@
 
 from hitl import limits
 from hitl.audit import SYSTEM
-from hitl.engine.recover import recover
+from hitl.engine.execution.recover import recover
 from tests.external.gateway import POLICY
 from tests.http.site import refused
 

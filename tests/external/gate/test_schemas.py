@@ -1,7 +1,7 @@
 import pytest
 
-from hitl.app import given_schema
-from hitl.channels.cards.fields import fields_of
+from hitl.app import external_schema
+from hitl.channels.cards.edit_fields import build_edit_fields
 from hitl.errors import InvalidInput
 from tests.http.site import refused
 
@@ -76,14 +76,14 @@ def test_a_recursive_schema_serves_unless_it_doubles_at_each_level():
     for _ in range(30):
         deep = {"child": deep}
     tree = {"properties": {"child": {"$ref": "#"}, "other": {"$ref": "#"}}}
-    given_schema.check(tree, deep, [])
+    external_schema.validate_params(tree, deep, [])
     with pytest.raises(InvalidInput, match="multiply"):
-        given_schema.check({"allOf": [tree, tree]}, deep, [])
+        external_schema.validate_params({"allOf": [tree, tree]}, deep, [])
 
 
 def test_edit_forms_are_typed_by_the_schema_or_else_by_the_value():
     params = {"cents": 5, "note": None, "speed": "slow", "anything": "a", "on": True, "l": []}
-    fields = fields_of(given_schema.for_editing(REFUND, params), params)
+    fields = build_edit_fields(external_schema.schema_for_editing(REFUND, params), params)
     assert {each.name: (each.kind, each.nullable) for each in fields} == {
         "cents": ("integer", False),
         "note": ("string", True),

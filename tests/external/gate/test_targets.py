@@ -2,9 +2,9 @@
 
 import pytest
 
-from hitl.channels.cards.reading import read_card
-from hitl.channels.email import sections
-from hitl.channels.slack import layout
+from hitl.channels.cards.build import read_card
+from hitl.channels.email import render as render_email
+from hitl.channels.slack import render
 from tests.cli.conftest import Cli
 from tests.external.gate.conftest import MIGRATION
 from tests.http.site import refused
@@ -89,8 +89,8 @@ def test_cards_and_pages_show_it_until_a_purge(database, tmp_path):
 
     assert "Target <b>Shop</b> staging" in office.person(ANA).open(approval_id)
     assert "On <b>Shop</b> production" in office.person(ANA).get("/approvals")
-    assert "<b>Shop</b> staging" in str(layout.message(card, None)["blocks"])
-    assert "<b>Shop</b> staging" in str(list(sections.essentials(card)))
+    assert "<b>Shop</b> staging" in str(render.card_message(card, None)["blocks"])
+    assert "<b>Shop</b> staging" in str(list(render_email.main_sections(card)))
 
     assert ONE not in str(card) and len(holding(database, ONE)) == 1
 
@@ -148,7 +148,7 @@ def test_a_call_with_no_target_adopts_one_and_asks_again(gateway, outsider, was,
     assert outsider.status() == "PAUSED_FOR_APPROVAL"
     with gateway.engine.database.snapshot() as tx:
         for each in (asked, approval):
-            assert layout.message(read_card(tx, gateway.engine, each["approval_id"]), None)
+            assert render.card_message(read_card(tx, gateway.engine, each["approval_id"]), None)
         card = str(read_card(tx, gateway.engine, approval["approval_id"]))
     assert (
         ("Approved before" in card) == ("not been shown its target" in card) == (was == "approved")

@@ -1,1 +1,0 @@
-"""Reviews: the approvals and resolutions that people are asked for, and their answers."""

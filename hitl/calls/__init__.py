@@ -1,1 +1,0 @@
-"""Tool calls, what they add to totals, and the holds that keep them from starting."""

@@ -1,0 +1,51 @@
+"""Where a call that mail alone cannot approve can be approved, in this deployment."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from hitl.channels.cards import Card
+from hitl.engine import Engine
+from hitl.engine.reviews import auth_level
+from hitl.records import reviews
+from hitl.schemas.enums import RiskTier
+from hitl.settings import Settings
+from hitl.store.transaction import Tx
+
+
+@dataclass(frozen=True)
+class ApprovalRoutes:
+    inbox: bool
+    slack: bool
+    command: str | None
+
+    @classmethod
+    def of(cls, tx: Tx, engine: Engine, settings: Settings, card: Card) -> Self:
+        requirements = reviews.requirements_of(reviews.get_either(tx, card.review_id))
+        needs_provider = card.risk_tier is RiskTier.CRITICAL or any(
+            each.require_mfa for each in requirements
+        )
+        inbox = bool(settings.hitl_oidc_issuer) or not needs_provider
+        if auth_level.demand(requirements):
+            return cls(inbox, slack=False, command=None)
+        groups = engine.policies.for_tenant(card.tenant).groups
+        has_channel = any(groups[name].slack_channel for name in card.deciders & groups.keys())
+        return cls(inbox, bool(settings.slack_bot_token) and has_channel, _command(card))
+
+    @property
+    def advice(self) -> str:
+        """All but the inbox. It leads up to the command, if there is one."""
+        if self.command:
+            opening = "You can also use" if self.inbox else "Use"
+            return f"{opening} {'Slack, or ' * self.slack}this command, with a reviewer's token:"
+        if self.inbox:
+            return ""
+        return (
+            "Nobody can approve it until whoever runs hitl sets HITL_OIDC_ISSUER, "
+            "for a sign-in through your organisation."
+        )
+
+
+def _command(card: Card) -> str:
+    if card.attempt is None:
+        return f'hitl approvals approve {card.review_id} --reason "…"'
+    return f'hitl calls resolve {card.call_id} run-again --attempt {card.attempt} --reason "…"'

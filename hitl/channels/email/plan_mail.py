@@ -1,0 +1,178 @@
+"""Whom a review concerns today.
+
+JOINED: Turns the engine's jobs into mails. It may see the same job many times.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from hitl import alerts, jobs
+from hitl.channels import summaries
+from hitl.channels.cards import Card, read_card
+from hitl.channels.email import outbox
+from hitl.channels.email.outbox import Purpose
+from hitl.engine import Engine
+from hitl.errors import PolicyError
+from hitl.identity import roster
+from hitl.jobs import Kind
+from hitl.logs import log
+from hitl.people import is_among
+from hitl.records import decisions, reviews
+from hitl.store.tables import AlertRow, ApprovalRow, JobRow
+from hitl.store.transaction import Tx
+
+
+@dataclass(frozen=True)
+class ReviewRecipients:
+    """None of them has voted, or asked for what is to be approved."""
+
+    asked: frozenset[str]
+    """In a group that has email, and their answer would help."""
+    escalated_to: frozenset[str]
+    """In a group that has email, whether or not they may answer."""
+    may_answer: frozenset[str]
+
+    @classmethod
+    def of(cls, tx: Tx, engine: Engine, card: Card) -> Self:
+        if card.previewing or not card.is_open:
+            return cls(frozenset(), frozenset(), frozenset())
+        policy = engine.policies.for_tenant(card.tenant)
+        members = roster.read(tx, policy)
+        mailed = {name for name, group in policy.groups.items() if group.email}
+        done: set[str | None] = set()
+        if reviews.is_approval(card.review_id):
+            votes = decisions.of_approvals(tx, [card.review_id])
+            forkers = reviews.get(tx, ApprovalRow, card.review_id).forkers
+            done = {card.requested_by, *forkers, *(vote.approver for vote in votes)}
+
+        def people(groups: Iterable[str]) -> frozenset[str]:
+            everyone = (each for name in groups for each in members.get(name, ()))
+            return frozenset(each for each in everyone if not is_among(each, done))
+
+        return cls(
+            asked=people(mailed.intersection(card.groups)).intersection(card.awaited),
+            escalated_to=people(mailed.intersection(card.escalated_to)),
+            may_answer=people(card.deciders),
+        )
+
+
+_ABOUT_A_REVIEW = (Kind.CARD, Kind.REMINDER, Kind.ESCALATION)
+_RETRIES_IN_PLACE = 2
+
+
+def plan_for_job(engine: Engine, job: JobRow, *, can_send: bool) -> None:
+    """Plans the job's mails. A lasting failure here does not keep the job from other channels."""
+    try:
+        _plan(engine, job, can_send)
+    except jobs.LeaseLost:
+        raise
+    except Exception as error:
+        # An alert or a summary can be planned only while its own job lasts.
+        if job.kind not in _ABOUT_A_REVIEW and job.failures + job.delays < _RETRIES_IN_PLACE:
+            raise
+        log.error("mail.not_planned", exc_info=error)
+        with engine.database.transaction() as tx:
+            if job.kind in _ABOUT_A_REVIEW:
+                jobs.enqueue(tx, Kind.PLAN_MAIL, f"{job.key}:{job.kind}", tenant=job.tenant)
+            elif job.kind == Kind.SUMMARY:
+                tenant, title = summaries.get(tx, job).tenant, "A weekly summary was not mailed"
+                alerts.raise_alert(tx, tenant, title, "See `mail.not_planned` in the log.")
+
+
+def retry_plan(engine: Engine, job: JobRow) -> None:
+    """The PLAN_MAIL job, which is retried and fails like any other."""
+    review_id, _, kind = job.key.partition(":")
+    with suppress(PolicyError):
+        _plan_review(engine, review_id, Kind(kind), job.created_at)
+    with engine.database.transaction() as tx:
+        jobs.finish(tx, job)
+
+
+def _plan(engine: Engine, job: JobRow, can_send: bool) -> None:
+    """A request is planned even if it cannot be sent, so that its failure is seen."""
+    if job.kind == Kind.ALERT:  # It may be for people whom no policy names any more.
+        if can_send:
+            _plan_alert(engine, job)
+        return
+    policies = engine.policies.all().values()
+    if not any(group.email for policy in policies for group in policy.groups.values()):
+        return
+    with suppress(PolicyError):  # A tenant with no policy has no groups to mail.
+        if job.kind in _ABOUT_A_REVIEW:
+            _plan_review(engine, job.key, Kind(job.kind), job.created_at)
+        elif job.kind == Kind.SUMMARY:
+            _plan_summary(engine, job)
+
+
+def thread_id(card: Card) -> str:
+    """The approvals of one call are one conversation."""
+    return card.call_id if reviews.is_approval(card.review_id) else card.review_id
+
+
+def _plan_review(engine: Engine, review_id: str, kind: Kind, due_at: datetime) -> None:
+    with engine.database.snapshot() as tx:
+        if reviews.get_either(tx, review_id).closed_at:
+            return
+        card = read_card(tx, engine, review_id)
+        audience, told = (
+            ReviewRecipients.of(tx, engine, card),
+            outbox.first_planned_times(tx, review_id),
+        )
+    with engine.database.transaction() as tx:
+        add = partial(
+            outbox.add, tx, occasion=review_id, review_id=review_id, thread=thread_id(card)
+        )
+        add(Purpose.ESCALATION, audience.escalated_to, card.tenant)
+        add(Purpose.REQUEST, audience.asked - audience.escalated_to - set(told), card.tenant)
+        if kind == Kind.REMINDER:
+            # Someone who has only now been asked needs no reminder, however often this job runs.
+            with_time_to_answer = {each for each, at in told.items() if at < due_at}
+            # A message that takes back votes is the occasion for another reminder.
+            occasion = (
+                [review_id, len(card.waiting_messages)] if card.waiting_messages else review_id
+            )
+            reminded = audience.asked & with_time_to_answer
+            add(Purpose.REMINDER, reminded, card.tenant, occasion=occasion)
+
+
+def _plan_alert(engine: Engine, job: JobRow) -> None:
+    with engine.database.transaction() as tx:
+        alert = alerts.get(tx, job.key)
+        outbox.add(
+            tx,
+            Purpose.ALERT,
+            _alert_recipients(tx, engine, alert),
+            alert.tenant,
+            occasion=[alert.alert_id, alert.told_at],
+            thread=alert.alert_id,
+            title=alert.title,
+            detail=alert.detail,
+            times=alert.untold,
+        )
+
+
+def _alert_recipients(tx: Tx, engine: Engine, alert: AlertRow) -> frozenset[str]:
+    if alert.audience:
+        return frozenset(alert.audience["recipients"])
+    with suppress(PolicyError):  # A tenant with no policy has no groups to mail.
+        policy = engine.policies.for_tenant(alert.tenant)
+        group = policy.default_requirement.group
+        if policy.groups[group].email:
+            return roster.read(tx, policy)[group]
+    return frozenset()
+
+
+def _plan_summary(engine: Engine, job: JobRow) -> None:
+    with engine.database.transaction() as tx:
+        summary = summaries.get(tx, job)
+        group = summaries.recipient_group(engine.policies, summary)
+        if group and group.email and summary.wording and not summary.mailed:
+            summaries.mark(tx, job, mailed=True)
+            people = roster.read(tx, engine.policies.for_tenant(summary.tenant))[summary.audience]
+            until = f"{summary.until.astimezone(ZoneInfo(summary.timezone)):%Y-%m-%d}"
+            outbox.add(tx, Purpose.SUMMARY, people, summary.tenant, until=until, **summary.wording)

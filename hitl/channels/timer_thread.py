@@ -1,0 +1,49 @@
+"""Does things a moment from now, on one thread that lives only while there are some."""
+
+import heapq
+import itertools
+import threading
+import time
+from collections.abc import Callable
+
+from hitl.errors import HitlError
+from hitl.logs import log
+
+
+class TimerThread:
+    """For what may be lost with the process: the sweep is the timer that counts."""
+
+    def __init__(self) -> None:
+        self._due: list[tuple[float, int, Callable[[], object]]] = []
+        self._order = itertools.count()
+        self._changed = threading.Condition()
+        self._running = False
+
+    @property
+    def pending(self) -> int:
+        return len(self._due)
+
+    def set(self, seconds: float, action: Callable[[], object]) -> None:
+        with self._changed:
+            heapq.heappush(self._due, (time.monotonic() + seconds, next(self._order), action))
+            self._changed.notify()
+            if not self._running:
+                self._running = True
+                threading.Thread(target=self._run, name="alarm", daemon=True).start()
+
+    def _run(self) -> None:
+        while action := self._next():
+            try:
+                action()
+            except Exception as error:
+                unexpected = not isinstance(error, HitlError) and error
+                log.warning("errand.failed", error=str(error), exc_info=unexpected)
+
+    def _next(self) -> Callable[[], object] | None:
+        with self._changed:
+            while self._due:
+                if (left := self._due[0][0] - time.monotonic()) <= 0:
+                    return heapq.heappop(self._due)[2]
+                self._changed.wait(left)
+            self._running = False
+            return None

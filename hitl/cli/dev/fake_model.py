@@ -1,0 +1,50 @@
+"""What stands in for Claude when there is no API key. It is no model: it calls the tool named."""
+
+import json
+import re
+from typing import Any
+
+from hitl.embedded.fake_anthropic import FakeReply, Json
+from hitl.store.ids import new_id
+
+NOTICE = (
+    "A stand-in, not Claude, until .env has an ANTHROPIC_API_KEY. It calls the tool that your "
+    "message names. Params are the message's name=value pairs, or else the tool's examples."
+)
+
+_PAIR = re.compile(r"""\b(\w+)=(?:"([^"]*)"|'([^']*)'|(\S+))""")
+
+
+def respond(request: Json) -> FakeReply:
+    blocks = request["messages"][-1]["content"]
+    if results := [block["content"] for block in blocks if block["type"] == "tool_result"]:
+        return FakeReply([_text(f"I was told: {' '.join(results)}")])
+    message = " ".join(block["text"] for block in blocks)
+    tools = {tool["name"].casefold(): tool for tool in request.get("tools", [])}
+    words = re.findall(r"[\w-]+", message.casefold())
+    if not (tool := next((tools[word] for word in words if word in tools), None)):
+        names = ", ".join(tool["name"] for tool in tools.values()) or "none"
+        return FakeReply([_text(f"Your message names no tool. This agent has: {names}.")])
+    use = {"id": new_id("toolu"), "name": tool["name"], "input": _params(tool, message)}
+    return FakeReply([_text(f"The message names `{tool['name']}`."), {"type": "tool_use", **use}])
+
+
+def _params(tool: Json, message: str) -> Json:
+    schemas: dict[str, Json] = tool["input_schema"].get("properties", {})
+    params = {name: each["examples"][0] for name, each in schemas.items() if each.get("examples")}
+    for name, *quoted_or_not in _PAIR.findall(message):
+        params[name] = _value("".join(quoted_or_not), schemas.get(name, {}))
+    return params
+
+
+def _value(text: str, schema: Json) -> Any:
+    if any(each.get("type") == "string" for each in schema.get("anyOf", [schema])):
+        return text
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return text  # Validation will say what is wrong with it.
+
+
+def _text(words: str) -> Json:
+    return {"type": "text", "text": f"[Stand-in for Claude] {words}"}

@@ -1,0 +1,206 @@
+"""Checks that read the database: what the processes have reported, and what is stuck.
+
+JOINED: Checks that the audit trail is being sealed and copied.
+"""
+
+from collections import Counter, defaultdict
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+
+from hitl import jobs
+from hitl.audit import key_rotation, keys, seals
+from hitl.cli import output
+from hitl.cli.doctor.results import CheckContext, CheckResults, fail, list_briefly, ok, skip, warn
+from hitl.cli.hold import describe_scope, release_command
+from hitl.engine import restores
+from hitl.identity import roster
+from hitl.jobs import Kind
+from hitl.maintenance import copy_audit, heartbeats, rotations
+from hitl.records import holds
+from hitl.store.database import Database
+from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
+from hitl.store.transaction import Tx
+
+_LOSSES = {
+    jobs.Queue.CONTROL: "clicks, cards and timers wait",
+    jobs.Queue.TOOLS: "no tool runs",
+    jobs.Queue.MODEL: "the model is not asked",
+}
+
+
+def check_restore(database: Database) -> CheckResults:
+    if concern := restores.concern(database):
+        yield fail(f"{concern} No call above low risk starts.\n{restores.advice(concern)}")
+    else:
+        yield ok("No restore or failover needs attention.")
+
+
+def check_web(deployment: CheckContext, tx: Tx) -> CheckResults:
+    if running := _serving(deployment, tx)[heartbeats.WEB]:
+        yield ok(f"{running:,} running.")
+    else:
+        yield fail("None is running, so nobody can start or decide anything. Run `hitl web`.")
+
+
+def check_workers(deployment: CheckContext, tx: Tx) -> CheckResults:
+    serving = _serving(deployment, tx)
+    idle = [queue for queue in jobs.Queue if not serving[queue]]
+    if len(idle) == len(jobs.Queue):
+        yield fail("None is running, so nothing moves. Run `hitl worker`.")
+    elif idle:
+        yield from (
+            fail(f"None serves {queue}, so {_LOSSES[queue]}. Run `hitl worker --queues {queue}`.")
+            for queue in idle
+        )
+    else:
+        yield ok(", ".join(f"{serving[queue]:,} for {queue}" for queue in jobs.Queue) + ".")
+
+
+def check_beat(deployment: CheckContext, tx: Tx) -> CheckResults:
+    if running := _serving(deployment, tx)[heartbeats.SWEEP]:
+        yield ok(f"{running:,} running.")
+    else:
+        yield fail("None is running, so no timer fires and lost work stays lost. Run `hitl beat`.")
+
+
+def check_policy_in_force(deployment: CheckContext, tx: Tx) -> CheckResults:
+    by_digest: dict[str, set[str]] = defaultdict(set)
+    by_problem: dict[str, set[str]] = defaultdict(set)
+    for each in heartbeats.list_alive(tx, deployment.silence):
+        by_digest[each.policy_digest].add(each.process)
+        for problem in each.policy_problems:
+            by_problem[problem].add(each.process)
+    for problem, processes in by_problem.items():
+        yield fail(
+            f"A changed policy was refused by {list_briefly(sorted(processes))}. "
+            f"The last good one stays in force until you mend this:\n{problem}"
+        )
+    lag = f"If it has just changed, look again in {output.span(deployment.settings.lease / 3)}."
+    if len(by_digest) > 1:
+        sides = (
+            f"{digest[:8]}: {list_briefly(sorted(names))}" for digest, names in by_digest.items()
+        )
+        yield fail("\n".join([f"Processes disagree. Give them all the same policy. {lag}", *sides]))
+    elif not by_digest:
+        yield skip("No process is running.")
+    elif deployment.policies and deployment.policies.digest not in by_digest:
+        yield warn(f"The processes hold another policy than the one here. Deploy it. {lag}")
+    elif not by_problem:
+        yield ok("Every process holds the same one.")
+
+
+def check_on_call(deployment: CheckContext, tx: Tx) -> CheckResults:
+    sources = rotations.groups_by_source(deployment.policies) if deployment.policies else {}
+    for source, users in sources.items():
+        groups = list_briefly(sorted({group for _, group in users}))
+        cached = roster.get_rotation(tx, source)
+        people = ", ".join(sorted(roster.on_call_now(tx, cached)))
+        meanwhile = f"{people} is on call as last read" if people else "its fixed members decide"
+        if cached is None:
+            yield warn(f"{groups}: not read yet, so {meanwhile}. It takes beat and a worker.")
+        elif cached.error not in (None, rotations.NOBODY_ON_CALL):
+            yield fail(f"{groups}: {cached.error} Correct its on_call. Meanwhile, {meanwhile}.")
+        elif tx.now - cached.tried_at > 3 * rotations.READ_EVERY:
+            last = output.from_now(cached.tried_at)
+            yield fail(f"{groups}: last read {last}, and {meanwhile}. Run beat and a worker.")
+        elif people:
+            yield ok(f"{groups}: {people}.")
+        else:
+            yield warn(f"{groups}: nobody is on call now, so {meanwhile}. Fill the rotation's gap.")
+
+
+def check_cards(deployment: CheckContext, tx: Tx) -> CheckResults:
+    undelivered = defaultdict(list)
+    for table, name in (
+        (ApprovalRow, ApprovalRow.review_id),
+        (ResolutionRow, ResolutionRow.call_id),
+    ):
+        for trouble in (table.delivery_error, table.mail_error):
+            waiting = sa.select(name, trouble).where(
+                table.closed_at.is_(None), trouble.is_not(None)
+            )
+            for subject, error in tx.execute(waiting.order_by(table.created_at)):
+                undelivered[error].append(subject)
+    for error, subjects in undelivered.items():
+        yield fail(
+            f"Not delivered for {list_briefly(subjects)}: {error}\n"
+            "Their timers still run. `hitl approvals` and `hitl calls` can answer them meanwhile."
+        )
+    if not undelivered:
+        yield ok("None is undelivered.")
+
+
+def check_jobs(deployment: CheckContext, tx: Tx) -> CheckResults:
+    if kinds := Counter(job.kind for job in jobs.failed(tx)):
+        which = ", ".join(output.count(number, f"{kind} job") for kind, number in kinds.items())
+        yield fail(f"Given up: {which}. `hitl jobs list` says why, and `hitl jobs retry` retries.")
+    else:
+        yield ok("None has failed.")
+    delayed = sa.select(JobRow.error).where(
+        JobRow.kind.in_(jobs.ADVANCING), JobRow.error.is_not(None), JobRow.failed_at.is_(None)
+    )
+    if causes := Counter(tx.execute(delayed).scalars()):
+        ((commonest, _),) = causes.most_common(1)
+        yield warn(f"{output.count(causes.total(), 'workflow')} will be tried again: {commonest}")
+
+
+def check_holds(deployment: CheckContext, tx: Tx) -> CheckResults:
+    in_force = holds.in_force(tx)
+    for held in in_force:
+        yield warn(
+            f"Holding {describe_scope(held)}, placed {output.from_now(held.created_at)} by "
+            f"{held.placed_by} ({held.reason}). `{release_command(held)}` lifts it."
+        )
+    if not in_force:
+        yield ok("Nothing is held.")
+
+
+def _serving(deployment: CheckContext, tx: Tx) -> Counter[str]:
+    return Counter(each.duty for each in heartbeats.list_alive(tx, deployment.silence))
+
+
+_COPY_OVERDUE = timedelta(minutes=10)
+_SHORTEST_KEY = 32
+
+
+def check_audit_seals(deployment: CheckContext, tx: Tx) -> CheckResults:
+    settings = deployment.settings
+    if not keys.load_signer(settings):
+        yield warn("Nothing is sealed. Set HITL_AUDIT_KEY to the output of `hitl audit key --new`.")
+        return
+    if (since := seals.unsealed_since(tx)) and tx.now - since > seals.OVERDUE:
+        yield fail(
+            f"An event has waited {output.span(tx.now - since)} for its seal. Run `hitl beat` with "
+            "this key, and end any transaction that is left open on hitl.audit_events."
+        )
+    else:
+        yield ok("Sealing is up to date.")
+    if (own := settings.hitl_audit_key) and len(own.get_secret_value()) < _SHORTEST_KEY:
+        yield warn("HITL_AUDIT_KEY is short enough to be guessed. Run `hitl audit key --new`.")
+    ends = {seal.key for seal in (seals.get_seal(tx, 1), seals.head(tx)) if seal}
+    trusted = keys.trusted_keys(settings)
+    if not settings.hitl_audit_key:
+        trusted += [each.key for each in key_rotation.trusted_former_keys(tx, trusted)]
+    for key in sorted(ends.difference(trusted)):
+        yield warn(
+            f"Some are signed by {key}, so `hitl audit verify` fails. If your own records show "
+            "it to be a former key, add it to HITL_AUDIT_PUBLIC_KEYS."
+        )
+
+
+def check_audit_copy(deployment: CheckContext, tx: Tx) -> CheckResults:
+    if not (place := deployment.settings.hitl_audit_copy):
+        return
+    done = copy_audit.last_copied_seal(tx, place)
+    waiting = seals.get_seal(tx, done + 1)
+    error = tx.value(sa.select(JobRow.error).filter_by(kind=Kind.COPY_SEALS))
+    if done and not seals.get_seal(tx, done):
+        yield fail(f"Seal {done} was copied, and is gone from here. Run `hitl audit verify`.")
+    elif waiting and datetime.now(UTC) - (at := datetime.fromisoformat(waiting.at)) > _COPY_OVERDUE:
+        why = error or "Give HITL_AUDIT_COPY to beat and the workers, and run them."
+        yield fail(f"Seal {waiting.number}, made {output.from_now(at)}, is not in {place}. {why}")
+    elif error:
+        yield warn(f"The last try failed: {error}")
+    else:
+        yield ok(f"{output.count(done, 'seal')} in {place}.")

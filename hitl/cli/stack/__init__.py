@@ -1,1 +1,0 @@
-"""A whole deployment on this machine: what `hitl demo` and `hitl dev` share."""

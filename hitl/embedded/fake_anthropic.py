@@ -1,0 +1,175 @@
+"""A scripted stand-in for Anthropic's Messages API, which the real SDK can talk to."""
+
+import json
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from hitl.embedded.ports import LOOPBACK
+
+Json = dict[str, Any]
+
+BATCHES = "/v1/messages/batches"
+
+_CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class FakeReply:
+    """One turn of the model. `content` holds blocks as the API writes them.
+
+    Left out, `stop_reason` follows from the content, and `usage` is estimated from its length.
+    """
+
+    content: list[Json]
+    stop_reason: str | None = None
+    stop_details: Json | None = None
+    usage: Json | None = None
+
+    def message(self, request: Json) -> Json:
+        """The API's answer to `request`."""
+        calls_a_tool = any(block["type"] == "tool_use" for block in self.content)
+        estimate = {"input_tokens": _tokens(request), "output_tokens": _tokens(self.content)}
+        return {
+            "id": f"msg_{secrets.token_hex(12)}",
+            "type": "message",
+            "role": "assistant",
+            "model": request["model"],
+            "content": self.content,
+            "stop_reason": self.stop_reason or ("tool_use" if calls_a_tool else "end_turn"),
+            "stop_sequence": None,
+            "stop_details": self.stop_details,
+            "usage": estimate | (self.usage or {}),
+        }
+
+
+@contextmanager
+def messages_server(respond: Callable[[Json], FakeReply]) -> Iterator[str]:
+    """Answer each request body with `respond(body)`. Yields the SDK's `base_url`."""
+
+    batches: dict[str, bytes] = {}
+
+    def result(item: Json) -> str:
+        message = respond(item["params"]).message(item["params"])
+        return json.dumps(
+            {"custom_id": item["custom_id"], "result": {"type": "succeeded", "message": message}}
+        )
+
+    class Scripted(QuietHandler):
+        def do_GET(self) -> None:
+            batch_id, _, part = self.path.removeprefix(f"{BATCHES}/").partition("/")
+            if batch_id not in batches:
+                self.answer_json(404, {"error": {"message": "The stand-in has no such batch."}})
+            elif part:
+                self.answer(200, batches[batch_id], "application/binary")
+            else:
+                where = f"{url}{self.path}/results"
+                self.answer_json(200, {"processing_status": "ended", "results_url": where})
+
+        def do_POST(self) -> None:
+            request = json.loads(self.read_body())
+            if self.path == BATCHES:
+                batch_id = f"msgbatch_{secrets.token_hex(12)}"
+                batches[batch_id] = "\n".join(map(result, request["requests"])).encode()
+                self.answer_json(200, {"id": batch_id})
+                return
+            message = respond(request).message(request)
+            if request.get("stream"):
+                self.answer(200, event_stream(events(message)), "text/event-stream")
+            else:
+                self.answer_json(200, message)
+
+    with serve(Scripted) as url:
+        yield url
+
+
+def events(message: Json) -> Iterator[Json]:
+    """The streaming events that add up to `message`."""
+    ending = {key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details")}
+    usage = message["usage"]
+    opening: Json = dict.fromkeys(ending) | {"content": [], "usage": usage | {"output_tokens": 1}}
+    yield {"type": "message_start", "message": message | opening}
+    yield {"type": "ping"}
+    for index, block in enumerate(message["content"]):
+        blank, deltas = _take_apart(block)
+        yield {"type": "content_block_start", "index": index, "content_block": block | blank}
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    yield {"type": "message_delta", "delta": ending, "usage": usage}
+    yield {"type": "message_stop"}
+
+
+def event_stream(stream: Iterable[Json]) -> bytes:
+    return "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in stream).encode()
+
+
+def _take_apart(block: Json) -> tuple[Json, list[Json]]:
+    """The fields that start out blank, and the deltas that fill them."""
+    match block["type"]:
+        case "text":
+            return {"text": ""}, _deltas("text_delta", "text", block["text"])
+        case "tool_use":
+            params = json.dumps(block["input"])
+            return {"input": {}}, _deltas("input_json_delta", "partial_json", params)
+        case "thinking":
+            thoughts = _deltas("thinking_delta", "thinking", block["thinking"])
+            signature = {"type": "signature_delta", "signature": block["signature"]}
+            return {"thinking": "", "signature": ""}, [*thoughts, signature]
+        case _:
+            return {}, []
+
+
+def _deltas(kind: str, field: str, text: str) -> list[Json]:
+    middle = len(text) // 2
+    return [{"type": kind, field: half} for half in (text[:middle], text[middle:]) if half]
+
+
+def _tokens(value: object) -> int:
+    return len(json.dumps(value)) // _CHARACTERS_PER_TOKEN + 1
+
+
+class QuietHandler(BaseHTTPRequestHandler):
+    """Handles one request without printing anything."""
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # clients are free to hang up
+            super().handle()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def read_body(self) -> bytes:
+        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+
+    def answer(
+        self, status: int, body: bytes, content_type: str, headers: dict[str, str] | None = None
+    ) -> None:
+        self.send_response(status)
+        standard = {"Content-Type": content_type, "Content-Length": str(len(body))}
+        for name, value in (standard | (headers or {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def answer_json(self, status: int, body: Json, headers: dict[str, str] | None = None) -> None:
+        self.answer(status, json.dumps(body).encode(), "application/json", headers)
+
+
+class _HttpServer(ThreadingHTTPServer):
+    request_queue_size = 128  # the default of 5 stalls a burst of workers
+
+
+@contextmanager
+def serve(handler: type[QuietHandler]) -> Iterator[str]:
+    """Serve HTTP on a free loopback port, a thread for each request. Yields the base URL."""
+    with _HttpServer((LOOPBACK, 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://{LOOPBACK}:{server.server_port}"
+        finally:
+            server.shutdown()

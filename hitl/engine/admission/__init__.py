@@ -1,0 +1,1 @@
+"""Decides whether a new call runs, needs approval or is refused."""

@@ -1,0 +1,125 @@
+"""Classifies every call of a reply before any of them runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from hitl import limits
+from hitl.app import Agent, AnyTool
+from hitl.app.params import check_size
+from hitl.engine.admission import ask
+from hitl.engine.admission.admit import NO_SUCH_TOOL, admit, rejection_to_show
+from hitl.engine.admission.judge import propose
+from hitl.engine.core import Engine, WorkflowTx
+from hitl.engine.plan import plan
+from hitl.errors import InvalidParams
+from hitl.records import decisions, totals
+from hitl.schemas.enums import CallStatus, RiskTier
+from hitl.store.tables import WorkflowRow
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """A `tool_use` block, with its params normalised or else the reason why they cannot be."""
+
+    tool_use_id: str
+    name: str
+    params: dict[str, Any]
+    tool: AnyTool | None
+    given: Any
+    """The params as the model wrote them."""
+    problem: str | None = None
+    misnamed: tuple[str, ...] = ()
+    """Params that the tool does not have, and that may be a sensitive one under a wrong name."""
+
+    @property
+    def sensitive(self) -> list[str]:
+        return [*(self.tool.sensitive if self.tool else ()), *self.misnamed]
+
+    @property
+    def risk_tier(self) -> RiskTier:
+        return self.tool.risk_tier if self.tool else RiskTier.HIGH
+
+
+def read_tool_uses(
+    engine: Engine, workflow: WorkflowRow, agent: Agent, blocks: Sequence[dict[str, Any]]
+) -> list[ToolUse]:
+    """Runs the user's validators, so call it outside any transaction."""
+    offered = {name: tool for name in agent.tool_names if (tool := engine.tool(workflow, name))}
+    return [_read(block, offered, len(blocks)) for block in blocks]
+
+
+def admit_turn(locked: WorkflowTx, uses: Sequence[ToolUse], reasoning: str) -> None:
+    for use in uses:
+        locked.keep_secret(use.sensitive, use.params, use.given)
+    requester = locked.workflow.requested_by
+    proposals = [propose(locked, use.name, use.params, use.risk_tier, requester) for use in uses]
+    totals.lock(locked.tx, locked.policy, proposals)
+    rejected = decisions.rejected_in(locked.tx, locked.workflow)
+    judged = [
+        admit(
+            locked,
+            proposal,
+            rejected,
+            problem=use.problem,
+            given=use.given,
+            position=position,
+            tool_use_id=use.tool_use_id,
+            sensitive=use.sensitive,
+            sensitive_result=(use.tool and use.tool.sensitive_result) or None,
+            idempotent=bool(use.tool and use.tool.idempotent),
+            reasoning=reasoning,
+        )
+        for position, (use, proposal) in enumerate(zip(uses, proposals, strict=True))
+    ]
+    # Nobody is asked about a call that a sibling has already doomed.
+    doomed = {each.call.call_id for each in plan(locked.workflow, [c for c, _ in judged]).skips}
+    for call, verdict in judged:
+        if verdict and call.status is CallStatus.WAITING and call.call_id not in doomed:
+            ask.request_approval(locked, call, verdict, follows=rejection_to_show(call, rejected))
+
+
+def _read(block: dict[str, Any], offered: dict[str, AnyTool], turn_size: int) -> ToolUse:
+    name, tool = block["name"][: limits.ID_CHARS], offered.get(block["name"])
+    if tool is None:
+        problem = f"{NO_SUCH_TOOL} `{name}`. The tools are: {', '.join(offered) or 'none'}."
+    elif turn_size > limits.CALLS_PER_TURN:
+        problem = f"One turn may make {limits.CALLS_PER_TURN} calls. This one made {turn_size}."
+    else:
+        try:
+            return ToolUse(
+                block["id"], name, tool.params.normalise(block["input"]), tool, block["input"]
+            )
+        except InvalidParams as error:
+            problem = f"The params are not valid. {error}."
+    kept = _keepable(block["input"])
+    return ToolUse(block["id"], name, kept, tool, kept, problem, _misnamed(kept, tool, offered))
+
+
+def _misnamed(
+    params: dict[str, Any], tool: AnyTool | None, offered: dict[str, AnyTool]
+) -> tuple[str, ...]:
+    """An unknown param is taken for a sensitive one if that is missing, or has a similar name."""
+    sensitive = {name for each in offered.values() for name in each.sensitive}
+    if tool is None:  # It may have meant any of them.
+        known = {name for each in offered.values() for name in each.params.names} - sensitive
+        return tuple(name for name in params if sensitive and name not in known)
+    is_missing = not params.keys() >= set(tool.sensitive)
+
+    def resembles(name: str) -> bool:
+        folded = name.casefold()
+        alike = [each.casefold() for each in sensitive]
+        return any(each in folded for each in alike) or bool(get_close_matches(folded, alike))
+
+    unknown = (name for name in params if name not in tool.params.names)
+    return tuple(name for name in unknown if is_missing or resembles(name))
+
+
+def _keepable(params: Any) -> dict[str, Any]:
+    """Invalid params, for people to read. The transcript has them in any case."""
+    try:
+        check_size(params)
+    except InvalidParams:
+        return {}
+    return params if isinstance(params, dict) else {}

@@ -1,0 +1,1 @@
+"""Starts a call at most once, and records how the call ended."""

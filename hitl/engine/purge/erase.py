@@ -1,0 +1,212 @@
+"""What a purge erases, table by table. Each step is one short transaction, and may be repeated.
+
+JOINED: The steps of an erasure. Whatever a column holds of a workflow's contents must go here.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl import jobs
+from hitl.audit import PURGED
+from hitl.engine.admission.admit import NO_SUCH_TOOL
+from hitl.engine.purge import channels, shared_secrets
+from hitl.policy import Policies, RuleMatch
+from hitl.records import decisions
+from hitl.schemas.enums import ReasonCode
+from hitl.store import tables
+from hitl.store.database import Database
+from hitl.store.tables import (
+    ApprovalRow,
+    AuditEventRow,
+    CallRow,
+    ClickRow,
+    DecisionRow,
+    JobRow,
+    MailRow,
+    PinRow,
+    ResolutionRow,
+    WorkflowRow,
+)
+from hitl.store.transaction import Tx
+
+ROWS = 500
+"""The most that one step takes from a table."""
+# A transcript goes whole, since each message is compressed against those before it.
+_TRANSCRIPTS = 10
+
+
+def erase(database: Database, policies: Policies, workflows: Sequence[WorkflowRow]) -> None:
+    """They have been closed, so they gain nothing more to erase and need no lock."""
+    if not workflows:
+        return
+    keys = [each.key for each in workflows]
+
+    def in_steps(ids: Sequence[Any], step: Callable[[Tx, Any], None], size: int) -> None:
+        for start in range(0, len(ids), size):
+            with database.transaction() as tx:
+                step(tx, ids[start : start + size])
+
+    def each_of(ids: sa.Select[Any], step: Callable[[Tx, Any], None]) -> None:
+        with database.transaction() as tx:
+            found = tx.execute(ids)  # Unpacked outside, where no idle timeout runs.
+        in_steps(found.scalars().all(), step, ROWS)
+
+    in_steps(keys, _erase_transcripts, _TRANSCRIPTS)
+    each_of(sa.select(CallRow.call_id).where(CallRow.workflow_key.in_(keys)), _erase_calls)
+    each_of(
+        sa.select(ApprovalRow.review_id).where(ApprovalRow.workflow_key.in_(keys)),
+        partial(_erase_approvals, policies=policies),
+    )
+    each_of(
+        sa.select(ResolutionRow.review_id).join(CallRow).where(CallRow.workflow_key.in_(keys)),
+        _erase_resolutions,
+    )
+    names = [(each.tenant, each.workflow_id) for each in workflows]
+    each_of(
+        sa.select(AuditEventRow.values_digest)
+        .where(sa.tuple_(AuditEventRow.tenant, AuditEventRow.workflow_id).in_(names))
+        .where(AuditEventRow.values_digest.is_not(None)),
+        _erase_audit_values,
+    )
+    forks = [each for each in workflows if each.parent_id]
+    in_steps([each.key for each in forks], _erase_prompts, _TRANSCRIPTS)
+    in_steps(forks, _erase_fork_requests, ROWS)
+    for fork in forks:
+        shared_secrets.forget_secrets(database, fork)
+    with database.transaction() as tx:
+        channels.erase_notifications(tx, workflows)
+        # Last: until now, its secrets have masked whatever was left.
+        _erase_workflows(tx, keys)
+
+
+def _erase_transcripts(tx: Tx, keys: Sequence[int]) -> None:
+    for table in (
+        tables.MessageRow,
+        tables.InputRow,
+        tables.BatchedTurnRow,
+        tables.IdempotencyKeyRow,
+    ):
+        tx.execute(sa.delete(table).where(table.workflow_key.in_(keys)))
+    _drop_jobs(tx, [str(key) for key in keys], *jobs.ADVANCING, jobs.Kind.SPREAD_MASKS)
+
+
+def _erase_calls(tx: Tx, ids: Sequence[str]) -> None:
+    invalid = CallRow.call_id.in_(ids), CallRow.reason_code == ReasonCode.INVALID
+    made_up = CallRow.reason.startswith(NO_SUCH_TOOL)
+    tx.execute(sa.update(CallRow).where(*invalid, made_up).values(tool=PURGED))
+    # These may include names that the model made up.
+    tx.execute(sa.update(CallRow).where(*invalid).values(sensitive=[]))
+    tx.execute(
+        sa.update(CallRow)
+        .where(CallRow.call_id.in_(ids))
+        .values(params={}, result=None, reason=_purged(CallRow.reason), traceback=None)
+        .values(reasoning="", latest_message=None, target=None, labels={})
+        # A digest with no salt would confirm a guess at what it was made from.
+        .values(request_digest=None, target_digest=None)
+    )
+    for table in (tables.ParcelRow, tables.ShareRow):
+        tx.execute(sa.delete(table).where(table.call_id.in_(ids)))
+    _drop_jobs(tx, ids, jobs.Kind.RECONCILE)
+
+
+def _erase_approvals(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
+    table, these = ApprovalRow, ApprovalRow.review_id.in_(ids)
+    names = table.call_id, table.workflow_id, table.tenant, table.tool, table.requested_by
+    tx.execute(
+        sa.update(table)
+        .where(these)
+        .values(params={}, preview=None, preview_error=None, baseline=None)
+        .values(drift=sa.case((table.drift.is_not(None), sa.func.json_build_object("was", None))))
+        .values(search_terms=sa.func.lower(sa.func.concat_ws(" ", *names)), search_prose="")
+    )
+    for review_id, rules in tx.execute(sa.select(table.review_id, table.rules).where(these)):
+        if (unquoted := [RuleMatch(**rule).for_audit() for rule in rules]) != rules:
+            tx.execute(sa.update(table).filter_by(review_id=review_id).values(rules=unquoted))
+    _votes(tx, ids, policies)
+    _of_reviews(tx, ids)
+
+
+def _votes(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
+    """A reason that was picked from the policy's list stays, for reports. Typed words go."""
+    by_tenant, left = policies.all(), defaultdict(list)
+    votes = sa.select(DecisionRow, ApprovalRow.tenant).join(ApprovalRow)
+    for vote in tx.execute(votes.where(DecisionRow.approval_id.in_(ids), DecisionRow.reason != "")):
+        policy = by_tenant.get(vote.tenant) or by_tenant.get(None)
+        picked = decisions.picked_rejection_reason(
+            vote.reason, policy.rejection_reasons if policy else ()
+        )
+        left[picked or PURGED].append((vote.approval_id, vote.approver))
+    for reason, names in left.items():
+        these = sa.tuple_(DecisionRow.approval_id, DecisionRow.approver).in_(names)
+        tx.execute(sa.update(DecisionRow).where(these).values(reason=reason))
+
+
+def _erase_resolutions(tx: Tx, ids: Sequence[str]) -> None:
+    these = sa.update(ResolutionRow).where(ResolutionRow.review_id.in_(ids))
+    tx.execute(these.values(cause=PURGED, result=None, reason=_purged(ResolutionRow.reason)))
+    _of_reviews(tx, ids)
+
+
+def _erase_audit_values(tx: Tx, digests: Sequence[bytes]) -> None:
+    tx.execute(sa.delete(tables.AuditValuesRow).where(tables.AuditValuesRow.digest.in_(digests)))
+
+
+def _erase_prompts(tx: Tx, fork_keys: Sequence[int]) -> None:
+    """Someone may have typed a fork's prompt. It goes once no other workflow shares it."""
+    these = WorkflowRow.key.in_(fork_keys)
+    pinned = set(tx.execute(sa.select(WorkflowRow.pin_digest).where(these)).scalars()) - {PURGED}
+    tx.execute(insert(PinRow).values(digest=PURGED, agent={}).on_conflict_do_nothing())
+    tx.execute(sa.update(WorkflowRow).where(these).values(pin_digest=PURGED))
+    shared = sa.exists().where(WorkflowRow.pin_digest == PinRow.digest)
+    tx.execute(sa.delete(PinRow).where(PinRow.digest.in_(pinned), ~shared))
+
+
+def _erase_fork_requests(tx: Tx, forks: Sequence[WorkflowRow]) -> None:
+    """A parent that stays has a digest of the request, which would confirm a guess at its input."""
+    table = tables.IdempotencyKeyRow
+    parents = sa.tuple_(WorkflowRow.tenant, WorkflowRow.workflow_id).in_(
+        [(each.tenant, each.parent_id) for each in forks]
+    )
+    tx.execute(
+        sa.update(table)
+        .where(table.workflow_key.in_(sa.select(WorkflowRow.key).where(parents)))
+        .where(table.workflow_id.in_([each.workflow_id for each in forks]))
+        .values(body_digest="")
+    )
+
+
+def _erase_workflows(tx: Tx, keys: Sequence[int]) -> None:
+    tx.execute(
+        sa.update(WorkflowRow)
+        .where(WorkflowRow.key.in_(keys))
+        .values(request="", latest_message=None, labels={}, start_digest="", copied_masks=None)
+        .values(fork_history=None)
+        .values(output=None, error=_purged(WorkflowRow.error), secrets=[], erasing=False)
+    )
+
+
+def _of_reviews(tx: Tx, ids: Sequence[str]) -> None:
+    """These are closed, so no click on them could count, and no mail about them is sent."""
+    theirs = ClickRow.review_id.in_(ids)
+    _drop_jobs(tx, sa.select(ClickRow.click_id).where(theirs), jobs.Kind.CLICK)
+    tx.execute(sa.delete(ClickRow).where(theirs))
+    kinds = jobs.Kind.CARD, jobs.Kind.REMINDER, jobs.Kind.ESCALATION
+    in_trouble = JobRow.kind.in_(kinds), JobRow.key.in_(ids), JobRow.error.is_not(None)
+    tx.execute(sa.update(JobRow).where(*in_trouble).values(error=PURGED))
+    of_these = sa.func.split_part(JobRow.key, ":", 1).in_(ids)
+    tx.execute(sa.delete(JobRow).where(JobRow.kind == jobs.Kind.PLAN_MAIL, of_these))
+    mails = sa.select(MailRow.mail_id).where(MailRow.review_id.in_(ids))
+    _drop_jobs(tx, mails, jobs.Kind.MAIL)
+
+
+def _drop_jobs(tx: Tx, keys: Sequence[str] | sa.Select[str], *kinds: jobs.Kind) -> None:
+    tx.execute(sa.delete(JobRow).where(JobRow.kind.in_(kinds), JobRow.key.in_(keys)))
+
+
+def _purged(column: Any) -> sa.ColumnElement[str]:
+    return sa.case((column.is_not(None), PURGED))

@@ -1,0 +1,1 @@
+"""Applies what reviewers answer, and what happens when they do not."""

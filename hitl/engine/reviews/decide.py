@@ -1,0 +1,133 @@
+"""A reviewer approves, rejects or edits."""
+
+from datetime import datetime
+
+from hitl import masks
+from hitl.audit import Actor
+from hitl.engine import transitions
+from hitl.engine.core import Engine, WorkflowTx, by_review
+from hitl.engine.plan import Step
+from hitl.engine.reviews import auth_level, user_messages, votes
+from hitl.engine.reviews.edit import edit
+from hitl.engine.settle import settle
+from hitl.engine.transitions import skip
+from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
+from hitl.people import is_among
+from hitl.records import calls, decisions, reviews
+from hitl.schemas.enums import ApprovalStatus, ReasonCode, Vote, WorkflowStatus
+from hitl.schemas.requests import DecisionRequest
+from hitl.schemas.resources import Receipt
+from hitl.store.tables import ApprovalRow, DecisionRow
+from hitl.store.transaction import Tx
+
+
+def decide(
+    engine: Engine, tenant: str, approval_id: str, voter: Actor, request: DecisionRequest
+) -> Receipt:
+    missing = f"approval {approval_id}"
+    if not reviews.is_approval(approval_id):
+        raise NotFound(f"There is no {missing}.")
+    with votes.answering(engine, by_review(approval_id, tenant), missing) as locked:
+        approval, step = apply_decision(locked, approval_id, voter, request, at=locked.tx.now)
+    status = locked.workflow.status
+    resumed = status is WorkflowStatus.RUNNING and step is not Step.AWAIT_PREVIEW
+    if locked.workflow.external:  # Its other calls hold this one up no more than it does them.
+        resumed = approval.status is not ApprovalStatus.PENDING
+    return Receipt(
+        status="RESUMED" if resumed else "RECORDED",
+        workflow_status=status,
+        approval_id=approval.review_id,
+    )
+
+
+def apply_decision(
+    locked: WorkflowTx, approval_id: str, voter: Actor, request: DecisionRequest, *, at: datetime
+) -> tuple[ApprovalRow, Step]:
+    """Judges it as of `at`. Returns the approval, the new one if edited, and the next step."""
+    approval = reviews.get(locked.tx, ApprovalRow, approval_id)
+    earlier = decisions.of_approvals(locked.tx, [approval_id])
+    # The workflow learns no secret from an edit that is refused.
+    reason = masks.scrub(request.reason, masks.secrets_in(request.params, approval.sensitive))
+    with votes.auditing_refusals(locked, approval, voter, decision=request.decision, reason=reason):
+        _check(locked, approval, earlier, voter, request, at)
+        match request.decision:
+            case Vote.APPROVED:
+                approval = votes.cast_vote(
+                    locked, approval, voter, Vote.APPROVED, request.reason, at, earlier
+                )
+            case Vote.REJECTED:
+                approval = _reject(locked, approval, voter, request, at)
+            case Vote.EDITED:
+                approval = edit(locked, approval, voter, request, at)
+    return approval, settle(locked)
+
+
+def _check(
+    locked: WorkflowTx,
+    approval: ApprovalRow,
+    earlier: list[DecisionRow],
+    voter: Actor,
+    request: DecisionRequest,
+    at: datetime,
+) -> None:
+    if request.approver not in (None, voter.name):
+        raise Forbidden(
+            f"This token decides as {voter.name}, not as {request.approver}.", code="wrong_approver"
+        )
+    votes.require_not_requester(locked, approval, voter)
+    votes.require_reviewer(locked, approval, voter)
+    pending = approval.status is ApprovalStatus.PENDING
+    if approval.status is ApprovalStatus.EXPIRED or (pending and at >= approval.expires_at):
+        raise Conflict(
+            f"This request expired at {approval.expires_at:%Y-%m-%d %H:%M} UTC.", code="expired"
+        )
+    if not pending:
+        raise Conflict(_how_it_ended(locked.tx, approval, earlier), code="already_decided")
+    for vote in earlier:
+        if is_among(voter.name, [vote.approver]):
+            raise Conflict(
+                f"{voter.name} has already approved this (via {vote.via.lower()}), "
+                "and counts once.",
+                code="already_voted",
+            )
+    if request.decision is Vote.REJECTED:
+        return
+    user_messages.require_seen(locked, request.messages_seen)
+    # After an edit there is an earlier preview to check against.
+    if approval.preview_by and not earlier:
+        raise Conflict("Its preview is still being made. Try again.", code="busy")
+    auth_level.require(voter, approval.risk_tier, reviews.requirements_of(approval), at)
+    if votes.needs_reason(approval) and not request.reason:
+        raise InvalidInput("This decision needs a written reason.", code="reason_required")
+
+
+def _how_it_ended(tx: Tx, approval: ApprovalRow, votes: list[DecisionRow]) -> str:
+    match approval.status:
+        case ApprovalStatus.APPROVED:
+            return f"This was already approved by {', '.join(vote.approver for vote in votes)}."
+        case ApprovalStatus.REJECTED:
+            by = next(vote.approver for vote in votes if vote.decision is Vote.REJECTED)
+            return f"This was already rejected by {by}."
+        case ApprovalStatus.SUPERSEDED:
+            new = reviews.of_same_call(tx, approval)[-1]
+            editor = decisions.editor_of(tx, approval)
+            return f"This was superseded: {editor} edited it. The new request is {new.review_id}."
+        case _:
+            return "This request was cancelled, so there is nothing to decide."
+
+
+def _reject(
+    locked: WorkflowTx, approval: ApprovalRow, voter: Actor, request: DecisionRequest, at: datetime
+) -> ApprovalRow:
+    reason, never = request.reason, request.do_not_retry
+    decision = decisions.add(
+        locked.tx, approval, voter, Vote.REJECTED, reason, at, do_not_retry=never
+    )
+    votes.record_vote(locked, approval, voter, decision)
+    approval = transitions.close_approval(
+        locked, approval, ApprovalStatus.REJECTED, actor=voter, reason=reason, do_not_retry=never
+    )
+    locked.change(has_rejections=True)
+    call = calls.get(locked.tx, approval.call_id)
+    skip(locked, call, ReasonCode.REJECTED, decisions.rejection_message(decision))
+    return approval

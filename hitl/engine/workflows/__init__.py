@@ -1,0 +1,1 @@
+"""Starts, continues, cancels and forks workflows, and stores the model's turns."""

@@ -1,0 +1,179 @@
+"""Starts a workflow from another's checkpoint. `judge` makes it ask before it changes anything."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from hitl import masks
+from hitl.app import Agent
+from hitl.app.app import thinking_config
+from hitl.audit import Actor, Event
+from hitl.engine.core import Engine, WorkflowTx
+from hitl.engine.settle import settle
+from hitl.engine.workflows import lifecycle
+from hitl.engine.workflows.model_turn import text_of
+from hitl.engine.workflows.tool_results import reviewer_notes, tool_result
+from hitl.errors import Conflict, NotFound
+from hitl.identity.tokens import CallerScope
+from hitl.records import calls, forks, workflows
+from hitl.records.idempotency_keys import IdempotentRequest
+from hitl.records.transcripts import Message, Transcript, is_reviewers, save_checkpoint
+from hitl.schemas.enums import NOT_STARTED, CallStatus
+from hitl.schemas.requests import ForkRequest
+from hitl.store.tables import Awaits, CallRow, CheckpointRow, WorkflowRow
+from hitl.store.transaction import Tx
+from hitl.text import edit_notice, replace_surrogates, same_json
+
+# A thinking block is valid only beside those with which it was written.
+_BINDING = ("system", "model", "tools")
+_NOT_RUN = "This call was not run here: this conversation is a fork of another."
+
+
+def fork(
+    engine: Engine,
+    tenant: str,
+    workflow_id: str,
+    actor: Actor,
+    request: ForkRequest,
+    idempotency_key: str | None = None,
+) -> tuple[str, bool]:
+    """Returns the fork's id, and whether it is new. The parent goes on as before."""
+    with engine.lock(workflows.by_id(tenant, workflow_id), f"workflow {workflow_id}") as parent:
+        tx = parent.tx
+        checkpoint = checkpoint_to_fork(tx, parent.workflow, request.checkpoint_id)
+        keyed = IdempotentRequest(parent.workflow, "fork", idempotency_key, request.model_dump())
+        if made := keyed.earlier_answer(tx):
+            return made, False
+        lifecycle.require_policy(engine, tenant)
+        pinned = workflows.pinned_agent(tx, parent.workflow)
+        scope = CallerScope(tools=tuple(parent.workflow.allowed_tools))
+        agent = scope.with_allowed_tools(_agent_for(engine, pinned, request))
+        changes = [n for n in _BINDING if not same_json(getattr(agent, n), getattr(pinned, n))]
+        copied, results = _messages(tx, parent.workflow, checkpoint)
+        # Whoever forks has asked for all that follows, in later forks too. A token is nobody.
+        person = [actor.name] if "@" in actor.name else []
+        row = forks.create(
+            tx,
+            parent.workflow,
+            checkpoint.checkpoint_id,
+            copied,
+            agent,
+            awaits=_awaits(checkpoint, copied[-1], results),
+            fork_changes=["input", *changes] if request.input else changes,
+            forkers=sorted({*parent.workflow.forkers, *person}),
+            fork_history=forks.history_after(parent.workflow, copied, actor.name, request.input),
+        )
+        keyed.remember(tx, row.workflow_id)
+        transcript = forks.copy_messages(tx, row, copied, with_thinking=not changes)
+        locked = WorkflowTx(engine, tx, row)
+        locked.mask_card_numbers_if(engine.app.handles_secrets(agent))
+        _record(parent, locked, actor, request)
+        _go_on(locked, transcript, results, request.input)
+    locked.log_events()
+    return row.workflow_id, True
+
+
+def checkpoint_to_fork(tx: Tx, workflow: WorkflowRow, checkpoint_id: int) -> CheckpointRow:
+    if workflow.external:
+        raise Conflict("This workflow is external, so it has no checkpoint to fork from.")
+    if workflow.purged_at:
+        raise Conflict(
+            "This workflow was purged, so it has no messages to fork from.", code="purged"
+        )
+    checkpoint = tx.first(
+        sa.select(CheckpointRow).filter_by(workflow_key=workflow.key, checkpoint_id=checkpoint_id)
+    )
+    if checkpoint is None:
+        last = workflow.checkpoint_id
+        known = f"Its latest is {last}." if last else "The model has not replied yet."
+        raise NotFound(
+            f"There is no checkpoint {checkpoint_id} of workflow {workflow.workflow_id}. {known}"
+        )
+    return checkpoint
+
+
+def _agent_for(engine: Engine, pinned: Agent, request: ForkRequest) -> Agent:
+    # Somebody is watching, so it waits for no batch.
+    changes: dict[str, Any] = {"model": request.model or pinned.model, "batch": False}
+    if changes["model"] != pinned.model:
+        changes["thinking"] = thinking_config(changes["model"])
+    if request.system is not None:
+        changes["system"] = request.system if request.system.strip() else None
+    if request.current_tools:
+        changes["tools"] = lifecycle.agent_named(engine, pinned.name).tools
+    return pinned.model_copy(update=changes)
+
+
+def _messages(
+    tx: Tx, parent: WorkflowRow, checkpoint: CheckpointRow
+) -> tuple[list[Message], list[dict[str, Any]]]:
+    """Those up to the checkpoint, and the results and reviewers' notes of a turn that is open."""
+    count = checkpoint.message_count
+    messages = Transcript.load(tx, parent.key, count + 1).messages
+    copied = messages[:count]
+    if not any(block["type"] == "tool_use" for block in copied[-1]["content"]):
+        return copied, []
+    if len(messages) > count:
+        blocks = messages[-1]["content"]
+        return copied, [b for b in blocks if b["type"] == "tool_result" or is_reviewers(b)]
+    turn = calls.of_turn(tx, parent)
+    return copied, [*map(_result_so_far, turn), *reviewer_notes(tx, turn)]
+
+
+def _result_so_far(call: CallRow) -> dict[str, Any]:
+    if call.status in NOT_STARTED and not call.attempt:
+        there = "There it had not started, and it may yet run."
+    elif call.status is CallStatus.STARTED:
+        there = "There it had started, and had no result yet. It may have taken effect."
+    elif call.status in (*NOT_STARTED, CallStatus.UNKNOWN):
+        there = "There an attempt left no result. It may have taken effect."
+    else:
+        return tool_result(call)
+    lines = [edit_notice(call.params)] if call.edits else []
+    return tool_result(call) | {
+        "content": replace_surrogates("\n".join([*lines, f"{_NOT_RUN} {there}"]))
+    }
+
+
+def _awaits(checkpoint: CheckpointRow, last: Message, results: list[dict[str, Any]]) -> Awaits:
+    if results or last["role"] == "user":
+        return Awaits.REPLY
+    return Awaits.CONTINUATION if checkpoint.unfinished else Awaits.INPUT
+
+
+def _record(parent: WorkflowTx, locked: WorkflowTx, actor: Actor, request: ForkRequest) -> None:
+    row = locked.workflow
+    facts: dict[str, Any] = {
+        "parent_id": row.parent_id,
+        "fork_id": row.workflow_id,
+        "checkpoint_id": request.checkpoint_id,
+        "changed": row.fork_changes,
+    }
+    parent.record(Event.WORKFLOW_FORKED, actor=actor, **facts)
+    locked.record(
+        Event.WORKFLOW_STARTED,
+        actor=actor,
+        agent=row.agent,
+        caller=row.caller,
+        requested_by=row.requested_by,
+        pin_digest=row.pin_digest,
+    )
+    # Only here, so that the input is erased when the fork is purged.
+    given = masks.scrub(request.input, row.secrets)
+    locked.record(Event.WORKFLOW_FORKED, actor=actor, input=given, **facts)
+
+
+def _go_on(
+    locked: WorkflowTx, transcript: Transcript, results: list[dict[str, Any]], text: str | None
+) -> None:
+    if results:
+        transcript.append(locked.tx, "user", results)
+        locked.change(checkpoint_id=locked.workflow.checkpoint_id + 1)
+        locked.record(Event.CHECKPOINT_SAVED, checkpoint_id=locked.workflow.checkpoint_id)
+        save_checkpoint(locked.tx, locked.workflow, transcript)
+    if text:
+        lifecycle.queue_input(locked, text)
+        return
+    if locked.workflow.awaits is Awaits.INPUT:
+        locked.change(output=text_of(transcript.messages[-1]["content"], "text"))
+    settle(locked)

@@ -1,0 +1,198 @@
+"""Starts, continues, cancels, fails and retries a workflow."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from hitl import jobs, limits, masks
+from hitl.alerts import raise_alert
+from hitl.app import Agent
+from hitl.audit import Actor, Event
+from hitl.engine.core import Engine, WorkflowTx
+from hitl.engine.reviews import user_messages
+from hitl.engine.settle import settle
+from hitl.errors import Conflict, Forbidden, InvalidInput, PolicyError
+from hitl.identity.tokens import DEFAULT_SCOPE, CallerScope
+from hitl.people import is_among
+from hitl.records import batched_turns, transcripts, workflows
+from hitl.records.idempotency_keys import IdempotentRequest
+from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.requests import StartRequest
+from hitl.store.transaction import Tx
+
+
+def start(
+    engine: Engine,
+    tenant: str,
+    actor: Actor,
+    request: StartRequest,
+    scope: CallerScope = DEFAULT_SCOPE,
+) -> tuple[str, bool]:
+    """Returns the workflow's id, and whether it is new."""
+    scope.require_agent(request.agent)
+    requester = scope.requester(request.requested_by)
+    agent = scope.with_allowed_tools(agent_named(engine, request.agent))
+    require_policy(engine, tenant)
+    secrets = [masks.CARD_NUMBERS] if engine.app.handles_secrets(agent) else []
+    with engine.database.transaction() as tx:
+        workflow = workflows.create_if_new(
+            tx,
+            tenant,
+            agent,
+            request,
+            secrets=secrets,
+            requested_by=requester,
+            caller=scope.name,
+            allowed_tools=list(scope.tools),
+        )
+        if workflow is None:
+            return _same_start(tx, tenant, request, scope), False
+        locked = WorkflowTx(engine, tx, workflow)
+        locked.record(
+            Event.WORKFLOW_STARTED,
+            actor=actor,
+            agent=agent.name,
+            caller=workflow.caller,
+            requested_by=workflow.requested_by,
+            pin_digest=workflow.pin_digest,
+        )
+        queue_input(locked, request.input)
+    locked.log_events()
+    return workflow.workflow_id, True
+
+
+def send_message(
+    engine: Engine,
+    tenant: str,
+    workflow_id: str,
+    actor: Actor,
+    text: str,
+    idempotency_key: str | None = None,
+    scope: CallerScope = DEFAULT_SCOPE,
+) -> bool:
+    """Returns False if the message had already been sent under this key."""
+    with _lock(engine, tenant, workflow_id) as locked:
+        workflows.refuse_if_purged(locked.workflow)
+        if locked.workflow.external:
+            raise Conflict("This workflow is external: its caller has the conversation.")
+        agent = workflows.pinned_agent(locked.tx, locked.workflow)
+        scope.require_may_message(agent, locked.workflow.requested_by)
+        keyed = IdempotentRequest(locked.workflow, "message", idempotency_key, text)
+        if keyed.earlier_answer(locked.tx):
+            return False
+        _refuse_if(locked, WorkflowStatus.CANCELLED, "Start a new one.")
+        _refuse_if(locked, WorkflowStatus.FAILED, "Retry it first.")
+        if locked.workflow.queued_inputs >= limits.QUEUED_MESSAGES:
+            raise Conflict(
+                f"{limits.QUEUED_MESSAGES} messages already wait for this workflow to go on.",
+                code="too_many_messages",
+            )
+        locked.record(Event.WORKFLOW_MESSAGED, actor=actor, input=text)
+        keyed.remember(locked.tx, workflow_id)
+        user_messages.reopen_reviews(locked)
+        queue_input(locked, text)
+        if locked.workflow.status is not WorkflowStatus.RUNNING:  # A ready call waits again.
+            jobs.drop_advancing(locked.tx, locked.workflow.key)
+    return True
+
+
+def cancel(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
+    with _lock(engine, tenant, workflow_id) as locked:
+        if not locked.workflow.external:  # Between two calls, its agent is still at work.
+            _refuse_if(locked, WorkflowStatus.COMPLETED, "There is nothing to cancel.")
+        if locked.workflow.status is not WorkflowStatus.CANCELLED:
+            locked.change(status=WorkflowStatus.CANCELLED, error=None)
+            locked.record(Event.WORKFLOW_CANCELLED, actor=actor)
+            jobs.drop_advancing(locked.tx, locked.workflow.key)
+            batched_turns.delete(locked.tx, locked.workflow.key)
+            settle(locked)
+
+
+def retry(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
+    with _lock(engine, tenant, workflow_id) as locked:
+        resume_failed(locked, actor)
+
+
+def resume_failed(locked: WorkflowTx, actor: Actor) -> None:
+    """Goes on from the last checkpoint, with a fresh allowance of turns and tokens."""
+    workflow = locked.workflow
+    workflows.refuse_if_purged(workflow)
+    if workflow.status is not WorkflowStatus.FAILED:
+        raise Conflict(f"Only a FAILED workflow can be retried. This one is {workflow.status}.")
+    locked.change(
+        status=WorkflowStatus.RUNNING,
+        error=None,
+        turns=0,
+        repeats=0,
+        forgiven_tokens=workflow.input_tokens + workflow.output_tokens,
+    )
+    locked.record(Event.WORKFLOW_RETRIED, actor=actor)
+    jobs.drop_advancing(locked.tx, workflow.key)
+    settle(locked)
+
+
+def fail(locked: WorkflowTx, cause: str, detail: str, **facts: Any) -> None:
+    """`cause` is the same for all the workflows that fail in one way, and groups their alerts."""
+    workflow = locked.workflow
+    detail = masks.scrub(detail, workflow.secrets)
+    error = f"{cause}. {detail}"
+    locked.change(status=WorkflowStatus.FAILED, error=error)
+    batched_turns.delete(locked.tx, workflow.key)
+    locked.record(Event.WORKFLOW_FAILED, cause=cause, error=error, **facts)
+    raise_alert(
+        locked.tx,
+        workflow.tenant,
+        f"Workflows of agent `{workflow.agent}` failed: {cause}",
+        f"{workflow.workflow_id}: {detail}",
+    )
+
+
+def agent_named(engine: Engine, name: str) -> Agent:
+    if name not in engine.app.agents:
+        known = ", ".join(engine.app.agents) or "none (is HITL_APP set?)"
+        raise InvalidInput(
+            f"There is no agent {name!r}. The agents are: {known}.", code="unknown_agent"
+        )
+    return engine.app.agents[name]
+
+
+def require_policy(engine: Engine, tenant: str) -> None:
+    try:
+        engine.policies.for_tenant(tenant)
+    except PolicyError:
+        raise Forbidden(
+            f"Tenant {tenant!r} has no usable policy. See `hitl policy check`.", code="no_policy"
+        ) from None
+
+
+def _lock(engine: Engine, tenant: str, workflow_id: str) -> AbstractContextManager[WorkflowTx]:
+    return engine.lock(workflows.by_id(tenant, workflow_id), f"workflow {workflow_id}")
+
+
+def _refuse_if(locked: WorkflowTx, status: WorkflowStatus, advice: str) -> None:
+    if locked.workflow.status is status:
+        raise Conflict(f"This workflow is {status}. {advice}")
+
+
+def queue_input(locked: WorkflowTx, text: str) -> None:
+    transcripts.queue_input(locked.tx, locked.workflow.key, text)
+    locked.change(queued_inputs=locked.workflow.queued_inputs + 1, output=None)
+    settle(locked)
+
+
+def _same_start(tx: Tx, tenant: str, request: StartRequest, scope: CallerScope) -> str:
+    existing = workflows.find(tx, workflows.by_id(tenant, request.workflow_id or ""))
+    if existing:
+        scope.require_owner(existing.caller, f"workflow {existing.workflow_id}")
+        workflows.refuse_if_purged(existing)
+    if existing is None or existing.start_digest != workflows.start_digest(request):
+        raise Conflict(
+            f"Workflow {request.workflow_id} was started with another body. Use a new id.",
+            code="id_in_use",
+        )
+    # Otherwise this person could approve a workflow that they had asked for too.
+    if scope.email and not is_among(scope.email, [existing.requested_by]):
+        raise Conflict(
+            f"Workflow {request.workflow_id} was started for another requester. Use a new id.",
+            code="id_in_use",
+        )
+    return existing.workflow_id

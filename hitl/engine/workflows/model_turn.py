@@ -1,0 +1,183 @@
+"""The two commits around a request to the model: what is asked, and what it replied."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from hitl import jobs, limits
+from hitl.app import Agent
+from hitl.audit import Event
+from hitl.engine.admission.hosted import admit_turn, read_tool_uses
+from hitl.engine.core import Engine, WorkflowTx
+from hitl.engine.plan import Step, plan
+from hitl.engine.settle import open_turn, settle
+from hitl.engine.workflows import lifecycle
+from hitl.engine.workflows.tool_results import reviewer_notes, tool_result
+from hitl.records import batched_turns, forks, workflows
+from hitl.records.transcripts import Transcript, save_checkpoint, take_inputs
+from hitl.store.tables import Awaits, BatchedTurnRow, CallRow, JobRow, WorkflowRow
+from hitl.text import truncate
+
+_REASONING_CHARS = 4000
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """A request that this worker, and no other, may put to the model."""
+
+    job: JobRow
+    workflow: WorkflowRow
+    agent: Agent
+    transcript: Transcript
+    batched: BatchedTurnRow | None
+    """This same request, if it has been put in a batch before."""
+    asked_at: datetime
+
+
+@dataclass(frozen=True)
+class Usage:
+    input: int = 0
+    """Cached or not."""
+    output: int = 0
+    cache_read: int = 0
+
+
+def prepare(engine: Engine, job: JobRow) -> ModelRequest | None:
+    """Closes the tool turn and adds waiting messages. None if the model is not to be asked."""
+    with engine.lock(workflows.by_key(int(job.key))) as locked:
+        tx = locked.tx
+        jobs.check(tx, job)
+        turn = open_turn(locked)
+        if plan(locked.workflow, turn).step is Step.ASK_MODEL:
+            transcript = Transcript.load(tx, locked.workflow.key)
+            agent = workflows.pinned_agent(tx, locked.workflow)
+            sent = batched_turns.of(tx, locked.workflow.key) if agent.batch else None
+            if not sent:  # Or its reply would follow a message that the model never saw.
+                _take_the_users_turn(locked, transcript, turn)
+            if not (exceeded := _exceeded(locked.workflow, agent, transcript)):
+                return ModelRequest(job, locked.workflow, agent, transcript, sent, tx.now)
+            lifecycle.fail(locked, *exceeded)
+        jobs.finish(tx, job)
+        settle(locked)
+        return None
+
+
+def store_reply(
+    engine: Engine,
+    question: ModelRequest,
+    blocks: list[dict[str, Any]],
+    usage: Usage,
+    awaits: Awaits,
+) -> None:
+    asked_for = [block for block in blocks if block["type"] == "tool_use"]
+    uses = read_tool_uses(engine, question.workflow, question.agent, asked_for)
+    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
+        _close(locked, question)
+        locked.mask_card_numbers_if(engine.app.handles_secrets(question.agent))
+        workflow = locked.workflow
+        question.transcript.append(locked.tx, "assistant", blocks)
+        _count(
+            locked,
+            usage,
+            awaits=awaits,
+            checkpoint_id=workflow.checkpoint_id + 1,
+            turns=workflow.turns + 1,
+            repeats=0,
+            output=text_of(blocks, "text")
+            if awaits is Awaits.INPUT and not workflow.queued_inputs
+            else None,
+        )
+        locked.record(
+            Event.CHECKPOINT_SAVED,
+            checkpoint_id=workflow.checkpoint_id + 1,
+            **_cost(question, usage),
+        )
+        if uses:
+            reasoning = text_of(blocks, "text").strip() or text_of(blocks, "thinking")
+            admit_turn(locked, uses, truncate(reasoning.strip(), _REASONING_CHARS))
+        settle(locked)
+        save_checkpoint(locked.tx, locked.workflow, question.transcript)
+
+
+def discard_reply(engine: Engine, question: ModelRequest, stop_reason: str, usage: Usage) -> None:
+    """Pays for a reply that cannot be used, and asks again."""
+    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
+        _close(locked, question)
+        _count(locked, usage, repeats=locked.workflow.repeats + 1)
+        locked.record(Event.REPLY_DISCARDED, stop_reason=stop_reason, **_cost(question, usage))
+        settle(locked)
+
+
+def drop_thinking(engine: Engine, question: ModelRequest) -> None:
+    """Asks again without the thinking so far. Later thinking builds on that, so it is for good."""
+    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
+        _close(locked, question)
+        locked.change(thinking_from=len(question.transcript.messages))
+        locked.record(Event.THINKING_DROPPED)
+        settle(locked)
+
+
+def give_up(engine: Engine, question: ModelRequest, cause: str, detail: str, usage: Usage) -> None:
+    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
+        jobs.finish(locked.tx, question.job)
+        _count(locked, usage)
+        cost = {} if usage == Usage() else _cost(question, usage)
+        lifecycle.fail(locked, cause, detail, **cost)
+
+
+def _close(locked: WorkflowTx, question: ModelRequest) -> None:
+    jobs.finish(locked.tx, question.job)
+    if question.batched:
+        batched_turns.delete(locked.tx, question.workflow.key)
+
+
+def _take_the_users_turn(locked: WorkflowTx, transcript: Transcript, turn: list[CallRow]) -> None:
+    tx, workflow = locked.tx, locked.workflow
+    content = [*map(tool_result, turn), *reviewer_notes(tx, turn)]
+    changes: dict[str, Any] = {"checkpoint_id": workflow.checkpoint_id + bool(turn)}
+    # A paused reply must be the last message when it is sent back.
+    if workflow.queued_inputs and workflow.awaits is not Awaits.CONTINUATION:
+        texts = take_inputs(tx, workflow.key)
+        workflows.note_messages(tx, workflow.key, forks.users_inputs(workflow, texts))
+        content += [{"type": "text", "text": text} for text in texts]
+        changes |= {"queued_inputs": 0, "turns": 0, "input_checkpoint_id": workflow.checkpoint_id}
+    if not content:
+        return
+    transcript.append(tx, "user", content)
+    locked.change(awaits=Awaits.REPLY, **changes)
+    if turn:
+        locked.record(Event.CHECKPOINT_SAVED, checkpoint_id=locked.workflow.checkpoint_id)
+        save_checkpoint(tx, locked.workflow, transcript)
+
+
+def _exceeded(
+    workflow: WorkflowRow, agent: Agent, transcript: Transcript
+) -> tuple[str, str] | None:
+    spent = workflow.input_tokens + workflow.output_tokens - workflow.forgiven_tokens
+    again = "A retry allows as many again."
+    if workflow.turns >= agent.max_turns:
+        return "It reached max_turns", f"The model replied {workflow.turns} times. {again}"
+    if agent.token_budget and spent >= agent.token_budget:
+        return "It used up its token_budget", f"{spent:,} of {agent.token_budget:,} tokens. {again}"
+    if transcript.size > limits.TRANSCRIPT_BYTES:
+        over = f"It is over {limits.TRANSCRIPT_BYTES:,} bytes. Start a new workflow."
+        return "Its transcript is too large", over
+    return None
+
+
+def _cost(question: ModelRequest, usage: Usage) -> dict[str, Any]:
+    """For the audit event, from which the metrics are counted."""
+    was_batched = question.batched and question.batched.packed_outcome
+    return {"tokens": asdict(usage), "batch": True if was_batched else None}
+
+
+def _count(locked: WorkflowTx, usage: Usage, **changes: Any) -> None:
+    locked.change(
+        input_tokens=locked.workflow.input_tokens + usage.input,
+        output_tokens=locked.workflow.output_tokens + usage.output,
+        **changes,
+    )
+
+
+def text_of(blocks: list[dict[str, Any]], kind: str) -> str:
+    return "\n\n".join(block[kind] for block in blocks if block["type"] == kind and block[kind])

@@ -1,0 +1,28 @@
+"""Masks a newly learnt secret in a workflow's relatives, and on the cards that are already posted.
+
+This is a job, because locking a relative while holding one's own lock could deadlock.
+"""
+
+from hitl import jobs
+from hitl.engine import notifications
+from hitl.engine.core import Engine
+from hitl.records import forks, reviews, workflows
+from hitl.store.tables import JobRow
+
+
+def share_secrets(engine: Engine, job: JobRow) -> None:
+    key = int(job.key)
+    while True:  # A fork that is made meanwhile may copy a member that does not know yet.
+        with engine.database.transaction() as tx:
+            members = forks.family_of(tx, key)
+        known = list(dict.fromkeys(secret for each in members for secret in each.secrets))
+        unaware = [each for each in members if len(set(each.secrets)) < len(known)]
+        for each in unaware:
+            with engine.lock(workflows.by_key(each.key)) as locked:
+                locked.learn_secrets(known)
+        if not unaware:
+            break
+    with engine.lock(workflows.by_key(key)) as locked:
+        for review_id in locked.tx.execute(reviews.posted_review_ids([key])).scalars().all():
+            notifications.show_review(locked, review_id)
+        jobs.finish(locked.tx, job)

@@ -1,0 +1,65 @@
+"""What the model is told of each call."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hitl.records import reviews
+from hitl.records.transcripts import reviewer_block
+from hitl.schemas.enums import CallStatus, Finding, ReasonCode
+from hitl.store.tables import CallRow, ResolutionRow
+from hitl.store.transaction import Tx
+from hitl.text import edit_notice, replace_surrogates, to_json
+
+_EDITED = "A reviewer edited it on purpose. Its result starts with the params that they chose."
+_FINDINGS = {
+    (CallStatus.SUCCEEDED, Finding.SUCCEEDED): "it happened",
+    (CallStatus.FAILED, Finding.FAILED): "it did not happen",
+}
+
+
+def tool_result(call: CallRow) -> dict[str, Any]:
+    parts = []
+    if call.edits:
+        parts.append(edit_notice(call.params))
+    if call.status is CallStatus.SKIPPED and call.attempt:
+        parts.append("An earlier attempt left no result, and the call was not run again.")
+    elif call.status is CallStatus.SKIPPED:
+        parts.append("This call was not run.")
+    if call.reason:
+        parts.append(call.reason)
+    if call.result is not None:
+        parts.append(call.result if isinstance(call.result, str) else to_json(call.result))
+    text = replace_surrogates("\n".join(parts))
+    return {
+        "type": "tool_result",
+        "tool_use_id": call.tool_use_id,
+        "content": text if text.strip() else "Done. The tool returned nothing.",
+        **({} if call.status is CallStatus.SUCCEEDED else {"is_error": True}),
+    }
+
+
+def reviewer_notes(tx: Tx, turn: list[CallRow]) -> list[dict[str, Any]]:
+    """Returns the text blocks, to follow a turn's results, with what reviewers said of its calls.
+
+    The model takes words inside a result for the tool's, and is right not to follow those. For the
+    same reason, no text from a tool and no param goes in these.
+    """
+    notes = []
+    for number, call in enumerate(turn, start=1):
+        if said := "\n".join(_said_of(tx, call)):
+            which = f" (call {number} of {len(turn)})" if len(turn) > 1 else ""
+            notes.append(reviewer_block(f"About your call of `{call.tool}`{which}: {said}"))
+    return notes
+
+
+def _said_of(tx: Tx, call: CallRow) -> Iterator[str]:
+    if call.edits:
+        yield _EDITED
+    # A repeat of a rejected call is refused in our own words, and has no approval.
+    if call.reason_code is ReasonCode.REJECTED and call.approval_id and call.reason:
+        yield call.reason
+    if call.resolution_id:
+        answer = reviews.get(tx, ResolutionRow, call.resolution_id)
+        found = answer.outcome and _FINDINGS.get((call.status, answer.outcome))
+        if found and not answer.overtaken_by:
+            yield f"{answer.resolver} found that {found}: {answer.reason}"

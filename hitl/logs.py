@@ -1,0 +1,116 @@
+"""Logs: one JSON object a line, or a readable line on a terminal."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+from hitl.text import escape_invisible
+
+log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
+    logging.getLogger("hitl"),
+    wrapper_class=structlog.stdlib.BoundLogger,
+    processors=[
+        structlog.stdlib.filter_by_level,
+        structlog.contextvars.merge_contextvars,
+        structlog.stdlib.render_to_log_kwargs,
+    ],
+).bind()
+
+_LOGGER_SETTINGS = ("level", "disabled", "propagate", "handlers", "filters")
+
+
+class _LoggingConfig:
+    """A copy of every logger's settings."""
+
+    def __init__(self) -> None:
+        manager = logging.root.manager
+        named = (each for each in manager.loggerDict.values() if isinstance(each, logging.Logger))
+        self._disabled_up_to = manager.disable
+        self._loggers: dict[logging.Logger, dict[str, Any]] = {
+            logger: {name: copy(getattr(logger, name)) for name in _LOGGER_SETTINGS}
+            for logger in (logging.root, *named)
+        }
+
+    def restore(self) -> None:
+        for logger, settings in self._loggers.items():
+            for name, value in settings.items():
+                setattr(logger, name, copy(value))
+        logging.disable(self._disabled_up_to)  # It also clears the loggers' cached levels.
+
+
+_handler: logging.Handler | None = None
+_app_config: _LoggingConfig | None = None
+
+
+def configure_logging(*, readable: bool | None = None) -> None:
+    """Sends our logs and our libraries' to standard error."""
+    global _handler
+    if readable is None:
+        readable = sys.stderr.isatty()
+    render: list[Processor] = (
+        [_make_visible, structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), pad_level=False)]
+        if readable
+        else [structlog.processors.JSONRenderer()]
+    )
+    _handler = handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processors=[
+                structlog.stdlib.ExtraAdder(),
+                structlog.stdlib.add_log_level,
+                structlog.processors.TimeStamper(fmt="iso"),
+                structlog.processors.format_exc_info,
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                *render,
+            ]
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("hitl").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+
+
+@contextmanager
+def preserve_logging() -> Iterator[None]:
+    """Sets aside whatever logging the user's app configures meanwhile, for `use_app_logging`.
+
+    Left in force it could silence our logs, strip their fields, or have our libraries log the
+    conversations that they send. Only handlers that it gives the `hitl` logger stay.
+    """
+    global _app_config
+    if _handler is None or _handler not in logging.root.handlers:
+        yield  # This is a command or the user's own program, not one of our services.
+        return
+    ours, last_resort = _LoggingConfig(), logging.lastResort
+    logging.root.removeHandler(_handler)  # Or the app's `basicConfig` would do nothing.
+    logging.lastResort = _handler
+    try:
+        yield
+    finally:
+        logging.lastResort = last_resort
+        if not logging.root.handlers:
+            logging.root.addHandler(_handler)
+        _app_config = _LoggingConfig()
+        hitl = logging.getLogger("hitl")
+        added = hitl.handlers
+        ours.restore()
+        hitl.handlers = added
+
+
+def use_app_logging() -> None:
+    """Puts the app's logging configuration in force, in a process that runs only its tools."""
+    if _app_config:
+        _app_config.restore()
+
+
+def _make_visible(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
+    return {
+        key: escape_invisible(text) if isinstance(text, str) else text
+        for key, text in event.items()
+    }

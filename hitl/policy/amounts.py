@@ -1,0 +1,169 @@
+"""Finds the amounts that a condition compares with a threshold.
+
+-800000 is not over 5000, yet a tool may well pay it out. So a rule that has not thought of negative
+numbers must not let one through.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from hitl.policy.cel_parser import LOOPS, ORDERINGS, Node, ParamPath, item_path
+from hitl.policy.comparisons import as_number
+
+_ARITHMETIC = ("+", "-", "*", "/", "%")
+_CONVERSIONS = ("int", "uint", "double", "dyn", "trim")
+_AGGREGATES = ("sum", "min", "max")
+_OPPOSITE = {"&&": "||", "||": "&&"}
+
+
+@dataclass(frozen=True)
+class Threshold:
+    side: int
+    """Which operand is the amount: 0 for the left, 1 for the right. The other is the bound."""
+    paths: tuple[ParamPath, ...]
+    """What the amount is made of."""
+    is_plain: bool
+    """The operand is itself the value at its one path, or that value as a number."""
+
+
+def thresholds_of(comparison: Node, signed: set[ParamPath]) -> tuple[Threshold, ...]:
+    """`signed` has the paths that may be negative, which are left out.
+
+    Where both operands come from the params, either may be the amount.
+    """
+    if comparison.name not in ORDERINGS:
+        return ()
+    for variable in ("params", "metadata"):
+        found = []
+        for side, operand in enumerate(comparison.children):
+            if paths := [path for path in amount_paths(operand) if path[0] == variable]:
+                unsigned = tuple(path for path in paths if path not in signed)
+                found.append(Threshold(side, unsigned, _is_plain(operand)))
+        if found:
+            return tuple(each for each in found if each.paths)
+    return ()
+
+
+def _is_plain(node: Node) -> bool:
+    if node.kind == "call" and node.name in _CONVERSIONS:
+        return _is_plain(node.children[0])
+    return node.path is not None or _split_text(node) is not None
+
+
+def _split_text(node: Node) -> ParamPath | None:
+    """The text that it takes a part of, as `params.price.split(" ")[0]` does."""
+    whole = node.children[0] if node.kind == "index" else node
+    return whole.children[0].path if (whole.kind, whole.name) == ("call", "split") else None
+
+
+def signed_paths(node: Node, joined_by: str | None = None) -> set[ParamPath]:
+    """What an expression expects to be negative at times: it tests the sign, or negates it.
+
+    A test that counts only under some other condition is left out. `joined_by` is the operator
+    around the expression: beside `||`, the test in `a && x < 0` depends on `a`.
+    """
+    sign = node.name if node.kind == "operator" else None
+    if sign in _OPPOSITE:
+        left, right = (signed_paths(child, joined_by or sign) for child in node.children)
+        return left | right if joined_by in (None, sign) else left & right
+    if sign == "!":
+        return signed_paths(node.children[0], joined_by and _OPPOSITE.get(joined_by, joined_by))
+    if sign == "?":
+        condition, chosen, other = node.children
+        in_both = signed_paths(chosen, joined_by) & signed_paths(other, joined_by)
+        return signed_paths(condition, sign) | in_both
+    if sign == "-" and len(node.children) == 1:
+        return set(amount_paths(node))
+    below = (signed_paths(child, joined_by) for child in node.children)
+    return set(_sign_tested(node)).union(*below)
+
+
+def signed_beside(parent: Node, child: Node) -> set[ParamPath]:
+    """The paths whose sign the rest of `parent` deals with, on behalf of this child."""
+    first = parent.children[0]
+    if parent.kind == "operator" and parent.name in _OPPOSITE:
+        return signed_paths(parent.children[1] if child is first else first, parent.name)
+    if child is first:
+        return set()
+    if parent.kind == "operator" and parent.name == "?":
+        return signed_paths(first, parent.name)
+    return signed_paths(first) if parent.kind == "call" and parent.name in LOOPS else set()
+
+
+def _sign_tested(node: Node) -> Iterator[ParamPath]:
+    if not (node.is_comparison and node.name in ORDERINGS):
+        return
+    left, right = node.children
+    mirrored = node.name.translate(str.maketrans("<>", "><"))
+    for amount, sign, bound in ((left, node.name, right), (right, mirrored, left)):
+        number = as_number(bound.value)
+        # `> 0` is a threshold like any other: it means every amount.
+        if number is not None and (number < 0 or (number == 0 and sign != ">")):
+            paths = set(amount_paths(amount))
+            # The sign of `cents - 5000` says nothing of the sign of `cents`.
+            is_shifted = any(
+                each.kind == "operator" and each.name in ("+", "-") for each in amount.walk()
+            )
+            if len(paths) == 1 and not is_shifted:
+                yield from paths
+
+
+def amount_paths(node: Node) -> Iterator[ParamPath]:
+    """The values of the call that go into a number. The length of a list or text is not one."""
+    if path := node.path or _split_text(node):
+        yield path
+    elif node.item_of:
+        yield from _item_amount_paths(node.item_of)
+    elif node.kind == "call" and node.name in _AGGREGATES and len(node.children) == 1:
+        yield from _item_amount_paths(node.children[0])
+    elif node.kind == "operator" and node.name == "?":
+        for branch in node.children[1:]:
+            yield from amount_paths(branch)
+    elif (
+        node.kind in ("operator", "call") and node.name in _ARITHMETIC + _CONVERSIONS + _AGGREGATES
+    ):
+        for child in node.children:
+            yield from amount_paths(child)
+
+
+def _item_amount_paths(node: Node) -> Iterator[ParamPath]:
+    if node.kind == "list":
+        for item in node.children:
+            yield from amount_paths(item)
+    elif node.kind == "call" and node.name == "map":
+        yield from amount_paths(node.children[-1])
+    elif node.kind == "call" and node.name == "filter":
+        yield from _item_amount_paths(node.children[0])
+    elif node.kind == "operator" and node.name in ("+", "?"):
+        for part in node.children[-2:]:
+            yield from _item_amount_paths(part)
+    elif path := item_path(node):
+        yield path
+
+
+def values_at(value: Any, path: ParamPath) -> Iterator[Any]:
+    if not path:
+        yield value
+    elif path[0] is None and isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from values_at(item, path[1:])
+    elif isinstance(value, dict) and path[0] in value:
+        yield from values_at(value[path[0]], path[1:])
+
+
+def parse_numbers_at(value: Any, path: ParamPath) -> Any:
+    """A copy in which text that spells a number, at that path, has become the number."""
+    if not path:
+        number = as_number(value) if isinstance(value, str) else None
+        if number is None:
+            return value
+        return float(number) if "." in value or number != int(number) else int(number)
+    if isinstance(value, list) and path[0] is None:
+        return [parse_numbers_at(item, path[1:]) for item in value]
+    if isinstance(value, dict):
+        return {
+            key: parse_numbers_at(item, path[1:]) if path[0] in (key, None) else item
+            for key, item in value.items()
+        }
+    return value

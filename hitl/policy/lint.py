@@ -1,0 +1,153 @@
+"""What a policy means for each of an app's tools, and what in it is valid but doubtful."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from enum import auto
+
+from hitl.app import App
+from hitl.policy.cel_parser import (
+    ORDERINGS,
+    Node,
+    compared_literals,
+    format_path,
+    parse,
+    paths_read,
+)
+from hitl.policy.name_check import check_tool_name, covered_schemas, looks_misspelt
+from hitl.policy.param_schemas import ParamSchema
+from hitl.policy.policy import Policy, PolicyRule
+from hitl.policy.verdicts import TIER_MATCHES, Action
+from hitl.schemas.enums import CaseInsensitiveEnum, RiskTier
+from hitl.text import suggest
+
+_LITERAL_KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false"}
+
+
+class Colour(CaseInsensitiveEnum):
+    """Whether a tool's calls are stopped always, sometimes or never."""
+
+    RED = auto()
+    YELLOW = auto()
+    GREEN = auto()
+
+
+@dataclass(frozen=True)
+class ToolCoverage:
+    tool: str
+    risk_tier: RiskTier
+    """As raised by the policy."""
+    colour: Colour
+    why: str
+
+
+@dataclass(frozen=True)
+class LintReport:
+    tools: tuple[ToolCoverage, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NameWarning:
+    problem: str
+    is_misspelling: bool
+
+
+def lint_policy(policy: Policy, app: App) -> LintReport:
+    return LintReport(
+        tuple(_review_tool(policy, name, app.tools[name].risk_tier) for name in sorted(app.tools)),
+        (*_tier_warnings(policy, app), *_rule_warnings(policy, app)),
+    )
+
+
+def _review_tool(policy: Policy, tool: str, declared: RiskTier) -> ToolCoverage:
+    tier = policy.tier(tool, declared)
+    rules = policy.rules_for(tool)
+    enforced = [rule for rule in rules if rule.enforced]
+    always = [rule for rule in enforced if not rule.spec.when and not rule.total]
+    if denials := [rule for rule in always if rule.spec.action is Action.DENY]:
+        colour, why = Colour.RED, f"always denied: {_names(denials)}"
+    elif always:
+        colour, why = Colour.RED, f"always asks: {_names(always)}"
+    elif policy.enforces(tier):
+        colour, why = Colour.RED, f"always asks: {TIER_MATCHES[tier]}"
+    elif enforced:
+        actions = {"asks" if rule.spec.action is Action.ASK else "denied" for rule in enforced}
+        colour, why = Colour.YELLOW, f"sometimes {' or '.join(sorted(actions))}: {_names(enforced)}"
+    else:
+        colour, why = Colour.GREEN, "runs without asking"
+    shadowed = [rule.name for rule in rules if not rule.enforced]
+    if tier in TIER_MATCHES and not policy.enforces(tier):
+        shadowed.append(TIER_MATCHES[tier])
+    if shadowed:
+        why += f" (in shadow: {', '.join(shadowed)})"
+    return ToolCoverage(tool, tier, colour, why)
+
+
+def _tier_warnings(policy: Policy, app: App) -> Iterator[str]:
+    for pattern, tier in policy.spec.tools.items():
+        if pattern in app.tools and tier.rank < app.tools[pattern].risk_tier.rank:
+            declared = app.tools[pattern].risk_tier.lower()
+            yield f"tools: {pattern!r} stays {declared}, because a policy can only raise a tier"
+
+
+def _rule_warnings(policy: Policy, app: App) -> Iterator[str]:
+    """These rules let nothing through, but would stop calls because they cannot be evaluated."""
+    for rule in policy.spec.rules:
+        schemas = covered_schemas(rule, app)
+        trees = [parse(source) for source in rule.expressions.values()]
+        for problem in dict.fromkeys((*_unguarded(trees, schemas), *_mismatches(trees, schemas))):
+            yield f"rules[{rule.name!r}]: {problem}"
+
+
+def _unguarded(trees: list[Node], schemas: dict[str, ParamSchema]) -> Iterator[str]:
+    guarded = {
+        node.children[0].path
+        for tree in trees
+        for node in tree.walk()
+        if (node.kind, node.name) == ("call", "has")
+    }
+    for path in (path for tree in trees for path in paths_read(tree)):
+        lacking = sorted(tool for tool, schema in schemas.items() if not schema.has(path))
+        if lacking and len(path) == 2 and path[0] == "params" and path not in guarded:
+            advice = f"guard it with has({format_path(path)})"
+            yield f"{path[1]!r} is not a param of {', '.join(lacking)}; {advice}"
+
+
+def _mismatches(trees: list[Node], schemas: dict[str, ParamSchema]) -> Iterator[str]:
+    for subject, sign, literal in (each for tree in trees for each in compared_literals(tree)):
+        path = subject.path
+        # A list may hold the same value in several types on purpose, so `in` is left out.
+        if not path or path[0] != "params" or sign not in (*ORDERINGS, "==", "!="):
+            continue
+        given = _LITERAL_KINDS.get(type(literal.value))
+        for tool, schema in schemas.items():
+            if (kind := schema.kind(path)) and kind != given:
+                name = format_path(path[1:])
+                yield f"{name!r} of {tool} is {kind}, but is compared with {literal.name}"
+
+
+def check_example_names(
+    tool: str, params: Collection[str], policy: Policy, app: App
+) -> list[NameWarning]:
+    """The names in an example call that neither the app nor [tools] has."""
+    if tool not in app.tools:
+        problem = check_tool_name(tool, policy.spec, app)
+        is_misspelt = looks_misspelt(tool, [*app.tools, *policy.spec.tools])
+        # An example may well show what "*" does with a tool that nothing else names.
+        is_unlisted = app.tools and "*" not in policy.spec.tools
+        return (
+            [NameWarning(problem, is_misspelt)] if problem and (is_unlisted or is_misspelt) else []
+        )
+    known = app.tools[tool].params.names
+    return [
+        NameWarning(
+            f"{name!r} is not a param of {tool}; {suggest(name, known)}",
+            looks_misspelt(name, known),
+        )
+        for name in params
+        if name not in known
+    ]
+
+
+def _names(rules: list[PolicyRule]) -> str:
+    return ", ".join(rule.name for rule in rules)

@@ -1,0 +1,83 @@
+"""The turns that are on their way through a batch. A workflow has one at most."""
+
+import json
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+import zstandard
+
+from hitl.store.ids import new_id
+from hitl.store.tables import NOW, BatchedTurnRow
+from hitl.store.transaction import Tx
+
+Json = dict[str, Any]
+
+_OPEN = BatchedTurnRow.packed_outcome.is_(None)
+_UNSENT = BatchedTurnRow.batch_id.is_(None) & _OPEN
+_ANY_UNSENT = sa.select(sa.exists().where(_UNSENT))
+
+
+def of(tx: Tx, workflow_key: int) -> BatchedTurnRow | None:
+    return tx.first(sa.select(BatchedTurnRow).filter_by(workflow_key=workflow_key))
+
+
+def add(tx: Tx, workflow_key: int, request: Json, tries: int) -> None:
+    delete(tx, workflow_key)
+    text = json.dumps(request).encode()
+    tx.append(
+        BatchedTurnRow,
+        workflow_key=workflow_key,
+        custom_id=new_id("turn"),
+        tries=tries,
+        packed_request=zstandard.compress(text),
+        size=len(text),
+    )
+
+
+def delete(tx: Tx, workflow_key: int) -> None:
+    tx.execute(sa.delete(BatchedTurnRow).filter_by(workflow_key=workflow_key))
+
+
+def any_unsent(tx: Tx) -> bool:
+    return bool(tx.value(_ANY_UNSENT))
+
+
+def unsent(tx: Tx, most: int, most_bytes: int) -> list[BatchedTurnRow]:
+    """The oldest that fit together, and at least one."""
+    in_order = BatchedTurnRow.queued_at, BatchedTurnRow.workflow_key
+    ahead = sa.func.sum(BatchedTurnRow.size).over(order_by=in_order) - BatchedTurnRow.size
+    oldest = sa.select(BatchedTurnRow.workflow_key, ahead.label("ahead")).where(_UNSENT)
+    line = oldest.order_by(*in_order).limit(most).subquery()
+    fitting = sa.select(line.c.workflow_key).where(line.c.ahead < most_bytes)
+    return tx.all(sa.select(BatchedTurnRow).where(BatchedTurnRow.workflow_key.in_(fitting)))
+
+
+def mark_sent(tx: Tx, custom_ids: Collection[str], batch_id: str) -> None:
+    these = sa.update(BatchedTurnRow).where(BatchedTurnRow.custom_id.in_(custom_ids), _UNSENT)
+    tx.execute(these.values(batch_id=batch_id, submitted_at=NOW))
+
+
+def awaited_from(tx: Tx, batch_id: str) -> dict[str, int]:
+    """Each `custom_id`, with its workflow's key."""
+    names = sa.select(BatchedTurnRow.custom_id, BatchedTurnRow.workflow_key)
+    rows = tx.execute(names.where(BatchedTurnRow.batch_id == batch_id, _OPEN))
+    return {row.custom_id: row.workflow_key for row in rows}
+
+
+def age_of(tx: Tx, batch_id: str) -> timedelta:
+    sent = tx.value(sa.select(BatchedTurnRow.submitted_at).filter_by(batch_id=batch_id).limit(1))
+    return tx.now - (sent or tx.now)
+
+
+def store_outcome(tx: Tx, custom_id: str, outcome: Json) -> bool:
+    """False if that try has been concluded or given up already."""
+    this = sa.update(BatchedTurnRow).where(BatchedTurnRow.custom_id == custom_id, _OPEN)
+    packed = zstandard.compress(json.dumps(outcome).encode())
+    return tx.execute(this.values(packed_outcome=packed)).rowcount > 0
+
+
+def unpack(packed: bytes) -> Json:
+    value: Json = json.loads(zstandard.decompress(packed))
+    return value

@@ -1,0 +1,136 @@
+"""Each change of a call's status is one guarded statement.
+
+A transaction remembers the last turn that it read, which cannot change under its workflow's lock.
+"""
+
+import uuid
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from hitl.schemas.enums import CallStatus
+from hitl.store.ids import new_id
+from hitl.store.tables import NOW, CallRow, WorkflowRow
+from hitl.store.transaction import Tx
+
+WAITING, READY, STARTED, SUCCEEDED, FAILED, UNKNOWN, SKIPPED = CallStatus
+
+# A call that has not started becomes unknown when an earlier attempt, or a restore, left doubt.
+_NEXT = {
+    WAITING: {WAITING, READY, SKIPPED, UNKNOWN},
+    READY: {WAITING, STARTED, SKIPPED, UNKNOWN},
+    STARTED: {SUCCEEDED, FAILED, UNKNOWN, READY},
+    UNKNOWN: {SUCCEEDED, FAILED, UNKNOWN, WAITING, READY},
+}
+
+_ASKED = sa.alias(CallRow.__table__).c
+_WITH_ITS_TURN = sa.union_all(
+    sa.select(CallRow).filter_by(call_id=sa.bindparam("id"), checkpoint_id=None),
+    sa.select(CallRow)
+    .filter_by(workflow_key=_ASKED.workflow_key, checkpoint_id=_ASKED.checkpoint_id)
+    .where(_ASKED.call_id == sa.bindparam("id")),
+).order_by("position")
+_OF_TURN = (
+    sa.select(CallRow)
+    .filter_by(workflow_key=sa.bindparam("key"), checkpoint_id=sa.bindparam("checkpoint"))
+    .order_by(CallRow.position)
+)
+_CREATE = sa.insert(CallRow).returning(CallRow)
+_CHANGE = sa.update(CallRow).where(
+    CallRow.call_id == sa.bindparam("id"),
+    CallRow.status == sa.bindparam("was"),
+    CallRow.attempt == sa.bindparam("at_attempt"),
+)
+_START = _CHANGE.values(deadline=NOW + sa.bindparam("timeout", type_=sa.Interval))
+_START_AND_READ = _START.returning(CallRow)
+
+# What rules see of a call, in a query that joins its workflow. Each external call has its own.
+AGENT = sa.func.coalesce(CallRow.agent, WorkflowRow.agent).label("agent")
+METADATA = sa.case((WorkflowRow.external, CallRow.labels), else_=WorkflowRow.labels).label("labels")
+
+
+def create(tx: Tx, workflow: WorkflowRow, **values: Any) -> CallRow:
+    ours = {
+        "call_id": new_id("call"),
+        "idempotency_key": str(uuid.uuid4()),
+        "workflow_key": workflow.key,
+        "tenant": workflow.tenant,
+        "workflow_id": workflow.workflow_id,
+        "checkpoint_id": None if workflow.external else workflow.checkpoint_id,
+    }
+    tx.cached_calls = {}
+    return tx.write(_CREATE, ours | values)
+
+
+def get(tx: Tx, call_id: str) -> CallRow:
+    if call_id not in tx.cached_calls:
+        tx.cached_calls = {each.call_id: each for each in tx.all(_WITH_ITS_TURN, id=call_id)}
+    if not tx.cached_calls:
+        raise sa.exc.NoResultFound
+    return tx.cached_calls[call_id]
+
+
+def of_turn(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
+    """The calls that the latest reply asked for, in order."""
+    key, checkpoint = workflow.key, workflow.checkpoint_id
+    known = {(each.workflow_key, each.checkpoint_id) for each in tx.cached_calls.values()}
+    if known != {(key, checkpoint)}:
+        tx.cached_calls = {
+            each.call_id: each for each in tx.all(_OF_TURN, key=key, checkpoint=checkpoint)
+        }
+    return list(tx.cached_calls.values())
+
+
+def others_in_turn(tx: Tx, call: CallRow) -> list[CallRow]:
+    get(tx, call.call_id)
+    return [each for each in tx.cached_calls.values() if each.call_id != call.call_id]
+
+
+def succeeded_since(tx: Tx, call: CallRow) -> bool:
+    """Whether a later call of the same workflow has succeeded."""
+    later = sa.exists().where(
+        CallRow.workflow_key == call.workflow_key,
+        CallRow.seq > call.seq,
+        CallRow.status == SUCCEEDED,
+    )
+    return bool(tx.value(sa.select(later)))
+
+
+def overdue(tx: Tx, grace: timedelta, limit: int) -> list[CallRow]:
+    return tx.all(
+        sa.select(CallRow)
+        .where(CallRow.status == STARTED, CallRow.deadline <= NOW - grace)
+        .order_by(CallRow.deadline)
+        .limit(limit)
+    )
+
+
+def move(tx: Tx, call: CallRow, status: CallStatus, **values: Any) -> CallRow:
+    return change(tx, call, status=_next(call, status), **values)
+
+
+def start(tx: Tx, call: CallRow, timeout: timedelta) -> CallRow:
+    values = {"status": _next(call, STARTED), "attempt": call.attempt + 1, "reason": None}
+    tx.cached_calls = {}
+    return tx.write(_START_AND_READ, values, timeout=timeout, **_as_read(call))
+
+
+def change(tx: Tx, call: CallRow, **values: Any) -> CallRow:
+    """Applies only if the status and the attempt are still those that were read."""
+    call = tx.queue_update(
+        tx.cached_calls.get(call.call_id, call), _CHANGE, values, **_as_read(call)
+    )
+    if call.call_id in tx.cached_calls:
+        tx.cached_calls[call.call_id] = call
+    return call
+
+
+def _next(call: CallRow, status: CallStatus) -> CallStatus:
+    if status not in _NEXT.get(call.status, ()):
+        raise AssertionError(f"A call cannot go from {call.status} to {status}.")
+    return status
+
+
+def _as_read(call: CallRow) -> dict[str, Any]:
+    return {"id": call.call_id, "was": call.status, "at_attempt": call.attempt}

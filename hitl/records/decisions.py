@@ -1,0 +1,174 @@
+"""Reviewers' votes. One in favour is left out of every count once its token is revoked.
+
+JOINED: Tells which of the policy's `rejection_reasons` a reviewer picked.
+"""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import Any, NamedTuple, cast
+from weakref import WeakKeyDictionary
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl.audit import Actor, Event
+from hitl.schemas.enums import ApprovalStatus, Via, Vote
+from hitl.store.pipeline import row_type
+from hitl.store.tables import ApprovalRow, AuditEventRow, DecisionRow, TokenRow, WorkflowRow
+from hitl.store.transaction import Tx
+
+_REVOKED_AT = (
+    sa.select(TokenRow.revoked_at)
+    .where(TokenRow.token_id == DecisionRow.token_id, DecisionRow.decision != Vote.REJECTED)
+    .correlate(DecisionRow)
+    .scalar_subquery()
+)
+# A closed approval keeps the votes that it was closed with. The query must have both tables.
+_STANDS = sa.or_(_REVOKED_AT.is_(None), ApprovalRow.closed_at <= _REVOKED_AT).is_(True)
+
+_INSERT = insert(DecisionRow)
+# Someone whose token was revoked votes again in place of the vote that was cast with it.
+_ADD = _INSERT.on_conflict_do_update(
+    constraint="decisions_pkey",
+    set_={each.name: each for each in _INSERT.excluded if not each.primary_key},
+)
+_WITH_VOTES = (
+    sa.select(
+        ApprovalRow,
+        DecisionRow.approver,
+        DecisionRow.decision,
+        _REVOKED_AT.label("revoked_at"),
+    )
+    .outerjoin(DecisionRow)
+    .where(ApprovalRow.review_id == sa.bindparam("id"))
+    .order_by(DecisionRow.decided_at)
+)
+_ON = (
+    sa.select(DecisionRow)
+    .join(ApprovalRow)
+    .where(_STANDS)
+    .where(DecisionRow.approval_id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text))))
+    .order_by(DecisionRow.decided_at)
+)
+_REJECTED = (
+    sa.select(ApprovalRow)
+    .filter_by(workflow_key=sa.bindparam("key"), status=ApprovalStatus.REJECTED)
+    .order_by(ApprovalRow.seq.desc())
+)
+
+
+class Tally(NamedTuple):
+    """An approval and its votes, of which only `approver` and `decision` are read."""
+
+    approval: ApprovalRow
+    votes: list[DecisionRow]
+    revoked: list[DecisionRow]
+
+
+_tallies: WeakKeyDictionary[Tx, dict[str, Tally]] = WeakKeyDictionary()
+
+
+def add(
+    tx: Tx,
+    approval: ApprovalRow,
+    voter: Actor,
+    vote: Vote,
+    reason: str | None,
+    at: datetime,
+    *,
+    do_not_retry: bool = False,
+) -> DecisionRow:
+    values = {
+        "approval_id": approval.review_id,
+        "approver": voter.name,
+        "decision": vote,
+        "via": voter.via,
+        "token_id": token_of(voter),
+        "reason": reason or None,
+        "do_not_retry": do_not_retry,
+        "decided_at": at,
+    }
+    tx.queue(_ADD, **values)
+    return cast(DecisionRow, row_type(tuple(values))(**values))
+
+
+def of_approvals(tx: Tx, approval_ids: Collection[str]) -> list[DecisionRow]:
+    """Oldest first."""
+    return tx.all(_ON, ids=list(approval_ids))
+
+
+def tally(tx: Tx, approval_id: str) -> Tally:
+    """The checks before a start all need a closed approval, so it is read once a transaction."""
+    known = _tallies.setdefault(tx, {})
+    if approval_id in known:
+        return known[approval_id]
+    rows: list[Any] = tx.all(cast(Any, _WITH_VOTES), id=approval_id)
+    votes = [row for row in rows if row.approver and not row.revoked_at]
+    found = Tally(rows[0], votes, [row for row in rows if row.revoked_at])
+    if found.approval.closed_at:
+        known[approval_id] = found
+    return found
+
+
+def voted(email: str) -> sa.Exists:
+    """Matches the approvals that have this person's vote."""
+    theirs = DecisionRow.approval_id == ApprovalRow.review_id, DecisionRow.approver == email
+    return sa.exists().where(*theirs, _STANDS)
+
+
+def token_of(voter: Actor) -> str | None:
+    return voter.account if voter.via is Via.API else None
+
+
+def is_revoked(tx: Tx, token_id: str | None) -> bool:
+    revoked_at = sa.select(TokenRow.revoked_at).filter_by(token_id=token_id)
+    return token_id is not None and tx.value(revoked_at) is not None
+
+
+def rejected_in(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:
+    """Newest first."""
+    return tx.all(_REJECTED, key=workflow.key) if workflow.has_rejections else []
+
+
+def rejection_of(tx: Tx, approval: ApprovalRow) -> DecisionRow:
+    return next(
+        each for each in of_approvals(tx, [approval.review_id]) if each.decision is Vote.REJECTED
+    )
+
+
+def drop_all(tx: Tx, approval: ApprovalRow) -> list[str]:
+    """Deletes an open approval's votes, and returns who had cast them. The audit trail has them."""
+    dropped = sa.delete(DecisionRow).filter_by(approval_id=approval.review_id)
+    return sorted(tx.execute(dropped.returning(DecisionRow.approver)).scalars())
+
+
+def outdated(tx: Tx, approval_ids: Collection[str]) -> list[AuditEventRow]:
+    """Returns an event for each time that a user's message took back votes, oldest first."""
+    events = sa.select(AuditEventRow).filter_by(event=Event.DECISION_OUTDATED)
+    theirs = events.where(AuditEventRow.approval_id.in_(approval_ids))
+    return tx.all(theirs.order_by(AuditEventRow.seq))
+
+
+def editor_of(tx: Tx, superseded: ApprovalRow) -> str | None:
+    """Reads the audit trail, since the editor's vote on the new approval may have been dropped."""
+    return tx.value(
+        sa.select(AuditEventRow.actor).filter_by(
+            approval_id=superseded.review_id, event=Event.APPROVAL_SUPERSEDED
+        )
+    )
+
+
+def picked_rejection_reason(reason: str, choices: Iterable[str]) -> str | None:
+    """A picked reason is stored in front of the reviewer's own words."""
+    found = [each for each in choices if _as_sentence(reason).startswith(_as_sentence(each))]
+    return max(found, key=len, default=None)
+
+
+def _as_sentence(words: str) -> str:
+    return f"{' '.join(words.lower().split()).rstrip('.')}. "
+
+
+def rejection_message(decision: DecisionRow) -> str:
+    why = f": {decision.reason}" if decision.reason else ", and gave no reason."
+    never = "\nThey asked that this tool not be tried again." if decision.do_not_retry else ""
+    return f"{decision.approver} rejected this call{why}{never}"

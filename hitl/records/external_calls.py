@@ -1,0 +1,115 @@
+"""Finds external calls. Their workflow may have any number, so none of these reads them all.
+
+JOINED: The caller's `state` and `schema`, kept beside an external call.
+"""
+
+import json
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+import zstandard
+
+from hitl import limits
+from hitl.records import calls
+from hitl.schemas.enums import CallStatus
+from hitl.store.tables import NOW, CallRow, ParcelRow, WorkflowRow
+from hitl.store.transaction import Tx
+from hitl.text import to_json
+
+_OPEN = (CallStatus.WAITING, CallStatus.READY, CallStatus.STARTED, CallStatus.UNKNOWN)
+
+_EXTERNAL = sa.select(CallRow).where(CallRow.checkpoint_id.is_(None))
+_THEIRS = _EXTERNAL.where(CallRow.workflow_key == sa.bindparam("key"))
+_IS_OPEN = CallRow.status.in_([sa.literal_column(f"'{each}'") for each in _OPEN])
+_ALL_OPEN = _THEIRS.where(_IS_OPEN)
+_OPEN_IN_ORDER = _ALL_OPEN.order_by(CallRow.seq)
+_NAMED = _THEIRS.with_only_columns(sa.func.array_agg(CallRow.call_id)).where(
+    CallRow.tool_use_id == sa.bindparam("use_id"), CallRow.request_digest.is_not(None)
+)
+_ALIKE = _ALL_OPEN.where(
+    CallRow.request_digest == sa.bindparam("digest"), CallRow.tool_use_id.is_(None)
+)
+# By name: WAITING, UNKNOWN, STARTED, READY.
+_LAST_OPEN = _ALL_OPEN.order_by(CallRow.status.desc()).limit(1)
+_AN_UNKNOWN = _THEIRS.where(CallRow.status == CallStatus.UNKNOWN).limit(1)
+
+
+class Target(NamedTuple):
+    """What a call acts on. Reviewers see the line, and both parts are compared."""
+
+    line: str | None = None
+    digest: str | None = None
+
+
+NO_TARGET = Target()
+
+
+def target_of(call: CallRow) -> Target:
+    return Target(call.target, call.target_digest)
+
+
+def has_no_target(call: CallRow) -> bool:
+    return target_of(call) == NO_TARGET
+
+
+def with_tool_use_id(tx: Tx, workflow: WorkflowRow, tool_use_id: str) -> list[CallRow]:
+    """One for each target. There is usually none, which is quicker to learn from one column."""
+    call_ids = tx.value(_NAMED, key=workflow.key, use_id=tool_use_id)
+    return [calls.get(tx, each) for each in sorted(call_ids or ())]
+
+
+def open_without_tool_use_id(tx: Tx, workflow: WorkflowRow, request_digest: str) -> list[CallRow]:
+    return tx.all(_ALIKE, key=workflow.key, digest=request_digest)
+
+
+def status_defining_calls(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
+    """Enough of its open calls to tell the workflow's status by."""
+    found = tx.all(_LAST_OPEN, key=workflow.key)
+    if found and found[0].status is CallStatus.WAITING:
+        found += tx.all(_AN_UNKNOWN, key=workflow.key)
+    return found
+
+
+def all_open(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
+    return tx.all(_OPEN_IN_ORDER, key=workflow.key)
+
+
+def open_and_latest(tx: Tx, keys: list[int]) -> list[CallRow]:
+    """What a read of these workflows shows, oldest first."""
+    if not keys:
+        return []
+    owners = sa.select(WorkflowRow.key).where(WorkflowRow.key.in_(keys)).subquery()
+    theirs = _EXTERNAL.with_only_columns(CallRow.call_id).correlate(owners)
+    theirs = theirs.where(CallRow.workflow_key == owners.c.key)
+    latest = theirs.order_by(CallRow.seq.desc()).limit(limits.LATEST_EXTERNAL_CALLS)
+    shown = sa.union(latest, theirs.where(_IS_OPEN)).lateral()
+    ids = sa.select(shown.c.call_id).select_from(owners).join(shown, sa.true())
+    return tx.all(sa.select(CallRow).where(CallRow.call_id.in_(ids)).order_by(CallRow.seq))
+
+
+def past_start_deadline(tx: Tx, limit: int) -> list[CallRow]:
+    """Those that were not claimed in time."""
+    unclaimed = _EXTERNAL.where(CallRow.status == CallStatus.READY, CallRow.start_by <= NOW)
+    return tx.all(unclaimed.order_by(CallRow.start_by).limit(limit))
+
+
+_ITS = ParcelRow.call_id == sa.bindparam("id")
+_STATE = sa.select(ParcelRow.packed_state).where(_ITS)
+_SCHEMA = sa.select(ParcelRow.params_schema).where(_ITS)
+
+
+def store_state_and_schema(
+    tx: Tx, call: CallRow, state: Any, schema: dict[str, Any] | None
+) -> None:
+    if state is not None or schema:
+        packed = None if state is None else zstandard.compress(to_json(state).encode())
+        tx.append(ParcelRow, call_id=call.call_id, packed_state=packed, params_schema=schema)
+
+
+def state_of(tx: Tx, call_id: str) -> Any:
+    packed = tx.value(_STATE, id=call_id)
+    return packed and json.loads(zstandard.decompress(packed))
+
+
+def schema_of(tx: Tx, call_id: str) -> dict[str, Any]:
+    return tx.value(_SCHEMA, id=call_id) or {}

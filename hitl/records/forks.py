@@ -1,0 +1,196 @@
+"""The rows that a fork starts with: its parent's messages and checkpoints, but no call.
+
+JOINED: Finds a workflow's relatives: its parent, its forks, their forks, and so on.
+"""
+
+from collections.abc import Collection
+from typing import Any, TypedDict
+
+import sqlalchemy as sa
+from sqlalchemy.orm import aliased
+
+from hitl import masks, tracing
+from hitl.app import Agent
+from hitl.records import workflows
+from hitl.records.transcripts import Message, Transcript, is_reviewers
+from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.resources import ForkStep
+from hitl.store.ids import new_id
+from hitl.store.tables import CallRow, CheckpointRow, WorkflowRow
+from hitl.store.transaction import Tx
+from hitl.text import truncate
+
+THINKING = ("thinking", "redacted_thinking")
+
+_INPUT_CHARS = 10_000
+
+
+class ForkHistoryEntry(TypedDict):
+    """An entry of `fork_history`, which lets people tell an admin's input from the user's."""
+
+    admin: str
+    input: str | None
+    position: int
+    """The input is the first user text in or after the message with this position."""
+
+
+def create(
+    tx: Tx,
+    parent: WorkflowRow,
+    checkpoint_id: int,
+    copied: list[Message],
+    agent: Agent,
+    **columns: Any,
+) -> WorkflowRow:
+    """It has spent no tokens and taken no turns."""
+    uses = {block.get("id") for message in copied for block in message["content"]}
+    fork = tx.one(
+        sa.insert(WorkflowRow)
+        .values(
+            tenant=parent.tenant,
+            workflow_id=new_id("wf"),
+            status=WorkflowStatus.RUNNING,
+            agent=agent.name,
+            model=agent.model,
+            pin_digest=workflows.pin(tx, agent),
+            start_digest="",
+            caller=parent.caller,
+            allowed_tools=parent.allowed_tools,
+            requested_by=parent.requested_by,
+            labels=parent.labels,
+            request=parent.request,
+            secrets=parent.secrets,
+            copied_masks={use: each for use, each in masks_of(tx, parent).items() if use in uses},
+            thinking_from=min(parent.thinking_from, len(copied)),
+            checkpoint_id=checkpoint_id,
+            parent_id=parent.workflow_id,
+            parent_checkpoint_id=checkpoint_id,
+            **columns,
+            **tracing.begin_trace(),
+        )
+        .returning(WorkflowRow)
+    )
+    kept = "checkpoint_id", "status", "message_count", "unfinished", "created_at"
+    ours = {"workflow_key": fork.key, "input_tokens": 0, "output_tokens": 0}
+    earlier = sa.select(
+        *(getattr(CheckpointRow, name) for name in kept), *map(sa.literal, ours.values())
+    ).where(CheckpointRow.workflow_key == parent.key, CheckpointRow.checkpoint_id <= checkpoint_id)
+    tx.execute(sa.insert(CheckpointRow).from_select([*kept, *ours], earlier))
+    return fork
+
+
+def copy_messages(
+    tx: Tx, fork: WorkflowRow, messages: list[Message], *, with_thinking: bool
+) -> Transcript:
+    """A message that is left empty keeps its place, since checkpoints count it. It is not sent."""
+    said = [
+        block["text"]
+        for message in with_admins(fork, messages)
+        for block in message["content"]
+        if _is_input(message, block) and "admin" not in block
+    ]
+    workflows.note_messages(tx, fork.key, said)
+    transcript = Transcript(fork.key)
+    for message in messages:
+        kept = [b for b in message["content"] if with_thinking or b["type"] not in THINKING]
+        transcript.append(tx, message["role"], kept)
+    return transcript
+
+
+def history_after(
+    parent: WorkflowRow, copied: list[Message], admin: str, text: str | None
+) -> list[ForkHistoryEntry]:
+    """Returns a new fork's history. An earlier input stays in it only if it was copied."""
+    earlier: list[ForkHistoryEntry] = parent.fork_history or []
+    inherited = [step if _find_input(step, copied) else step | {"input": None} for step in earlier]
+    own = ForkHistoryEntry(
+        admin=admin, input=text and truncate(text, _INPUT_CHARS), position=len(copied)
+    )
+    return [*inherited, own]
+
+
+def shown_history(workflow: WorkflowRow) -> list[ForkStep]:
+    return [
+        ForkStep(admin=step["admin"], input=masks.scrub(step["input"], workflow.secrets))
+        for step in workflow.fork_history or []
+    ]
+
+
+def users_inputs(workflow: WorkflowRow, queued: list[str]) -> list[str]:
+    """Leaves out an admin's input, which heads the queue until the fork first takes from it."""
+    starts_with_admins = "input" in workflow.fork_changes and not workflow.input_checkpoint_id
+    return queued[1:] if starts_with_admins else queued
+
+
+def with_admins(workflow: WorkflowRow, messages: list[Message]) -> list[Message]:
+    """Returns the messages with the key `admin` added to each block that an admin wrote."""
+    marked = list(messages)
+    for step in workflow.fork_history or []:
+        if place := _find_input(step, marked):
+            position, index = place
+            content = list(marked[position]["content"])
+            content[index] = content[index] | {"admin": step["admin"]}
+            marked[position] = marked[position] | {"content": content}
+    return marked
+
+
+def _find_input(step: ForkHistoryEntry, messages: list[Message]) -> tuple[int, int] | None:
+    places = (
+        (position, index)
+        for position in range(step["position"], len(messages))
+        for index, block in enumerate(messages[position]["content"])
+        if _is_input(messages[position], block)
+    )
+    return next(places, None) if step["input"] else None
+
+
+def _is_input(message: Message, block: dict[str, Any]) -> bool:
+    return (message["role"], block["type"]) == ("user", "text") and not is_reviewers(block)
+
+
+def masks_of(tx: Tx, workflow: WorkflowRow) -> dict[str, dict[str, Any]]:
+    """What to hide of each `tool_use` in its messages, by id. It holds names, and no value."""
+    has_masks = (sa.func.cardinality(CallRow.sensitive) > 0) | CallRow.sensitive_result.is_not(None)
+    guarded = sa.select(
+        CallRow.tool_use_id, CallRow.sensitive, CallRow.sensitive_result, CallRow.edits
+    ).where(CallRow.workflow_key == workflow.key, has_masks)
+    return (workflow.copied_masks or {}) | {
+        use_id: {"sensitive": sensitive, "result": result, "edited": bool(edits)}
+        for use_id, sensitive, result, edits in tx.execute(guarded)
+        if use_id
+    }
+
+
+_OTHER = aliased(WorkflowRow)
+_NAMES = WorkflowRow.key, WorkflowRow.tenant, WorkflowRow.workflow_id, WorkflowRow.parent_id
+
+HAS_PURGED_PARENT = sa.exists().where(
+    _OTHER.tenant == WorkflowRow.tenant,
+    _OTHER.workflow_id == WorkflowRow.parent_id,
+    _OTHER.purged_at.is_not(None),
+)
+HAS_FORKS = sa.exists().where(
+    _OTHER.tenant == WorkflowRow.tenant, _OTHER.parent_id == WorkflowRow.workflow_id
+)
+
+
+def with_descendants(tx: Tx, keys: Collection[int]) -> set[int]:
+    """These keys, and those of their forks at any depth."""
+    found = sa.select(*_NAMES).where(WorkflowRow.key.in_(keys)).cte(recursive=True)
+    is_fork = (WorkflowRow.tenant == found.c.tenant) & (
+        WorkflowRow.parent_id == found.c.workflow_id
+    )
+    found = found.union(sa.select(*_NAMES).join(found, is_fork))
+    return set(tx.execute(sa.select(found.c.key)).scalars())
+
+
+def family_of(tx: Tx, key: int) -> list[WorkflowRow]:
+    """All that descend from this workflow's first ancestor and are not purged, oldest first."""
+    found = sa.select(*_NAMES).where(WorkflowRow.key == key).cte(recursive=True)
+    is_parent = (WorkflowRow.tenant == found.c.tenant) & (
+        WorkflowRow.workflow_id == found.c.parent_id
+    )
+    found = found.union(sa.select(*_NAMES).join(found, is_parent))
+    keys = with_descendants(tx, tx.execute(sa.select(found.c.key)).scalars().all())
+    whole = WorkflowRow.key.in_(keys), WorkflowRow.purged_at.is_(None)
+    return tx.all(sa.select(WorkflowRow).where(*whole).order_by(WorkflowRow.key))

@@ -1,0 +1,98 @@
+"""Holds on one tool, one tenant or everything.
+
+Changing them locks the table, which waits for every start that has read it. So once a hold is
+placed nothing that it covers starts, and a release misses no call that is being parked.
+"""
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl import jobs
+from hitl.schemas.enums import CallStatus, RiskTier
+from hitl.store.tables import NOW, CallRow, HoldRow, JobRow
+from hitl.store.transaction import Tx
+
+# This mode waits for locking reads only. A stronger one would wait for a whole pg_dump.
+_LOCK = sa.text("LOCK TABLE hitl.holds IN EXCLUSIVE MODE")
+_COVERING = (
+    sa.select(HoldRow)
+    .where(HoldRow.tenant.is_(None) | (HoldRow.tenant == sa.bindparam("tenant")))
+    .where(HoldRow.tool.is_(None) | (HoldRow.tool == sa.bindparam("tool")))
+    .where(~HoldRow.for_recovery | sa.bindparam("is_above_low", type_=sa.Boolean))
+    .order_by(HoldRow.seq)
+    .with_for_update(read=True, key_share=True)
+)
+_HELD_BY = "Held by "
+# Only this kind of job has a workflow's key, and SQL may test conditions in any order.
+_WORKFLOW_OF_JOB = sa.case((JobRow.kind == jobs.Kind.RUN_CALL, sa.cast(JobRow.key, sa.BigInteger)))
+
+
+def reason_for_waiting(hold: HoldRow) -> str:
+    """The `reason` of a call that the hold has stopped. A release finds its calls by it."""
+    return f"{_HELD_BY}{hold.placed_by}: {hold.reason}"
+
+
+def covering(tx: Tx, call: CallRow) -> HoldRow | None:
+    is_above_low = call.risk_tier is not RiskTier.LOW
+    return tx.first(_COVERING, tenant=call.tenant, tool=call.tool, is_above_low=is_above_low)
+
+
+def in_force(tx: Tx) -> list[HoldRow]:
+    return tx.all(sa.select(HoldRow).order_by(HoldRow.seq))
+
+
+def already_started_calls(tx: Tx, hold: HoldRow) -> list[CallRow]:
+    """The calls that a hold would cover, had they not already started."""
+    started = sa.select(CallRow).filter_by(status=CallStatus.STARTED, **_scope(hold))
+    return tx.all(started.order_by(CallRow.seq))
+
+
+def place(tx: Tx, tenant: str | None, tool: str | None, reason: str, placed_by: str) -> HoldRow:
+    return _place(tx, {"tenant": tenant, "tool": tool}, reason=reason, placed_by=placed_by)
+
+
+def lift(tx: Tx, tenant: str | None, tool: str | None) -> HoldRow | None:
+    return _lift(tx, HoldRow.tenant == tenant, HoldRow.tool == tool, ~HoldRow.for_recovery)
+
+
+def for_recovery(tx: Tx) -> HoldRow | None:
+    """The hold that a restore or a failover placed on every call above low risk."""
+    return tx.first(sa.select(HoldRow).where(HoldRow.for_recovery))
+
+
+def place_for_recovery(tx: Tx, reason: str, placed_by: str) -> HoldRow:
+    return _place(tx, {"for_recovery": True}, reason=reason, placed_by=placed_by, created_at=NOW)
+
+
+def explain_recovery(tx: Tx, reason: str) -> None:
+    tx.execute(sa.update(HoldRow).where(HoldRow.for_recovery).values(reason=reason))
+
+
+def lift_for_recovery(tx: Tx) -> None:
+    _lift(tx, HoldRow.for_recovery.is_(True))
+
+
+def _scope(hold: HoldRow) -> dict[str, str]:
+    return {name: value for name in ("tenant", "tool") if (value := getattr(hold, name))}
+
+
+def _place(tx: Tx, scope: dict[str, object], **details: object) -> HoldRow:
+    tx.execute(_LOCK)
+    return tx.one(
+        insert(HoldRow)
+        .values(**scope, **details)
+        .on_conflict_do_update(index_elements=["tenant", "tool", "for_recovery"], set_=details)
+        .returning(HoldRow)
+    )
+
+
+def _lift(tx: Tx, *conditions: sa.ColumnElement[bool]) -> HoldRow | None:
+    """Also wakes the calls that it had stopped. Each is checked again before it starts."""
+    tx.execute(_LOCK)
+    lifted = tx.first(sa.delete(HoldRow).where(*conditions).returning(HoldRow))
+    if lifted:
+        held = sa.select(CallRow.call_id).filter_by(**_scope(lifted))
+        held = held.where(CallRow.workflow_key == _WORKFLOW_OF_JOB)
+        held = held.where(CallRow.reason.startswith(_HELD_BY)).correlate(JobRow)
+        jobs.wake(tx, JobRow.kind == jobs.Kind.RUN_CALL, JobRow.failed_at.is_(None), held.exists())
+    return lifted

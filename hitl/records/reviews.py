@@ -1,0 +1,122 @@
+"""What approvals and resolutions have in common.
+
+JOINED: Finds the reviews that have a card in Slack.
+"""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from hitl.policy import Requirement
+from hitl.schemas.enums import Finding
+from hitl.store.ids import new_id
+from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, SlackPostRow
+from hitl.store.transaction import Tx
+
+Review = ApprovalRow | ResolutionRow
+R = TypeVar("R", ApprovalRow, ResolutionRow)
+
+_PREFIXES = {ApprovalRow: "apr", ResolutionRow: "res"}
+
+
+def is_approval(review_id: str) -> bool:
+    return not review_id.startswith(_PREFIXES[ResolutionRow])
+
+
+def table_of(review_id: str) -> type[ApprovalRow] | type[ResolutionRow]:
+    return ApprovalRow if is_approval(review_id) else ResolutionRow
+
+
+def create(
+    tx: Tx, table: type[R], call: CallRow, requirements: tuple[Requirement, ...], **values: Any
+) -> R:
+    return tx.one(
+        sa.insert(table)
+        .values(
+            review_id=new_id(_PREFIXES[table]),
+            workflow_key=call.workflow_key,
+            tenant=call.tenant,
+            workflow_id=call.workflow_id,
+            call_id=call.call_id,
+            requirements=[requirement.model_dump(mode="json") for requirement in requirements],
+            created_at=tx.now,
+            **values,
+        )
+        .returning(table)
+    )
+
+
+def get(tx: Tx, table: type[R], review_id: str | None) -> R:
+    review: R = tx.one(_getting(table), id=review_id)
+    return review
+
+
+def get_either(tx: Tx, review_id: str) -> Review:
+    if is_approval(review_id):
+        return get(tx, ApprovalRow, review_id)
+    return get(tx, ResolutionRow, review_id)
+
+
+def of_same_call(tx: Tx, approval: ApprovalRow) -> list[ApprovalRow]:
+    """Every approval that its call has had, oldest first."""
+    return tx.all(
+        sa.select(ApprovalRow)
+        .where(ApprovalRow.workflow_key == approval.workflow_key)
+        .where(ApprovalRow.call_id == approval.call_id)
+        .order_by(ApprovalRow.seq)
+    )
+
+
+def rerun_request(tx: Tx, call: CallRow) -> ResolutionRow | None:
+    """Returns the answer that asked for the call's next attempt, if a reviewer did."""
+    about = sa.select(ResolutionRow).filter_by(call_id=call.call_id, attempt=call.attempt)
+    last = tx.first(about.order_by(ResolutionRow.created_at.desc(), ResolutionRow.closed_at.desc()))
+    return last if last and last.outcome is Finding.RETRY and not last.overtaken_by else None
+
+
+def change_if_open(tx: Tx, table: type[R], review: R, **values: Any) -> R:
+    changed: R = tx.queue_update(review, _changing(table), values, id=review.review_id)
+    return changed
+
+
+def note_delivery(tx: Tx, review_id: str, error: str | None) -> None:
+    """Records why the card could not be delivered, or that it now has been."""
+    table = table_of(review_id)
+    tx.execute(
+        sa.update(table)
+        .where(table.review_id == review_id, table.delivery_error.is_distinct_from(error))
+        .values(delivery_error=error)
+    )
+
+
+def delivery_errors(review: Review) -> str | None:
+    """Slack's and mail's, which each keeps for itself."""
+    return " ".join(filter(None, (review.delivery_error, review.mail_error))) or None
+
+
+def requirements_of(review: Review) -> tuple[Requirement, ...]:
+    return tuple(Requirement(**each) for each in review.requirements)
+
+
+@cache
+def _getting(table: type[R]) -> sa.Select[Any]:
+    return sa.select(table).where(table.review_id == sa.bindparam("id"))
+
+
+@cache
+def _changing(table: type[R]) -> sa.Update:
+    still_open = table.review_id == sa.bindparam("id"), table.closed_at.is_(None)
+    return sa.update(table).where(*still_open)
+
+
+def posted_review_ids(workflow_keys: Collection[Any]) -> sa.Select[str]:
+    """A query for their ids. A key may be a number or an SQL expression."""
+    theirs = sa.union_all(
+        sa.select(ApprovalRow.review_id).where(ApprovalRow.workflow_key.in_(workflow_keys)),
+        sa.select(ResolutionRow.review_id)
+        .join(CallRow)
+        .where(CallRow.workflow_key.in_(workflow_keys)),
+    )
+    return sa.select(SlackPostRow.review_id).where(SlackPostRow.review_id.in_(theirs)).distinct()

@@ -1,0 +1,161 @@
+"""The sums behind `total` rules."""
+
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal, localcontext
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY, insert
+
+from hitl.policy import Contribution, Policy, ProposedCall, TotalRule
+from hitl.policy.totals import EXACT, UNREADABLE
+from hitl.records.calls import AGENT, METADATA
+from hitl.schemas.enums import NOT_STARTED, CallStatus
+from hitl.store.tables import CallRow, ShareRow, WorkflowRow
+from hitl.store.transaction import Tx, fetch_in_batches
+from hitl.text import digest_of
+
+# A new rule may have a long window of calls to measure, and its transaction must not sit idle.
+BATCH = 1000
+
+Condition = sa.ColumnElement[bool]
+
+# An attempt that left no result may have had its effect, whatever became of the rerun.
+ADDS_TO_TOTALS: Condition = sa.or_(
+    CallRow.status.not_in([CallStatus.SKIPPED, CallStatus.FAILED]),
+    CallRow.attempt > sa.case((CallRow.status == CallStatus.FAILED, 1), else_=0),
+)
+# An amount that cannot be read uses up the whole limit, but only once someone has approved it.
+_UNDECIDED: Condition = (CallRow.status == CallStatus.WAITING) & (CallRow.attempt == 0)
+
+
+def lock(tx: Tx, policy: Policy, proposals: Iterable[ProposedCall]) -> None:
+    """Takes every sum that a turn touches at once and in order, so that no two turns deadlock."""
+    numbers = {
+        _lock_number(proposal.tenant, total.fingerprint, share.key)
+        for proposal in proposals
+        for total in policy.totals(proposal.tool)
+        if (share := total.contribution(proposal))
+    }
+    for number in sorted(numbers):
+        tx.execute(sa.select(sa.func.pg_advisory_xact_lock(number)))
+
+
+def current_sums(
+    tx: Tx, policy: Policy, workflow: WorkflowRow, proposal: ProposedCall, *among: Condition
+) -> dict[str, Decimal]:
+    """By rule, what other calls have added to the sums that this one adds to."""
+    return {
+        total.rule: _sum(tx, total, workflow.tenant, share, *_counted(tx, total, workflow), *among)
+        for total in policy.totals(proposal.tool)
+        if (share := total.contribution(proposal))
+    }
+
+
+def sensitive_params(tx: Tx, total: TotalRule, workflow: WorkflowRow) -> set[str]:
+    """The names that are masked in any call that the total may count."""
+    names = sa.select(sa.func.unnest(CallRow.sensitive)).where(*_counted(tx, total, workflow))
+    return set(tx.execute(names.distinct()).scalars())
+
+
+def _counted(tx: Tx, total: TotalRule, workflow: WorkflowRow) -> list[Condition]:
+    prefixes = [re.split(r"[*?\[]", pattern)[0] for pattern in total.tools]
+    return [
+        CallRow.tenant == workflow.tenant,
+        ADDS_TO_TOTALS,
+        # Only a first sieve: `Total.share` matches the globs.
+        sa.or_(*(CallRow.tool.startswith(prefix, autoescape=True) for prefix in prefixes)),
+        # Calls that a pause or a hold has kept waiting would otherwise all run at once, uncounted.
+        sa.or_(
+            CallRow.created_at > tx.now - total.within,
+            CallRow.status.in_(NOT_STARTED),
+            CallRow.deadline > tx.now - total.within,
+            sa.and_(
+                CallRow.workflow_key == workflow.key,
+                CallRow.checkpoint_id == workflow.checkpoint_id,
+            ),
+        ),
+    ]
+
+
+def _sum(tx: Tx, total: TotalRule, tenant: str, own: Contribution, *counted: Condition) -> Decimal:
+    new = {
+        call_id: share.amount
+        for call_id, share in _measure_new_calls(tx, total, tenant, *counted)
+        if share and share.key == own.key
+    }
+    stored = tx.value(
+        sa.select(sa.func.sum(ShareRow.amount))
+        .join(CallRow, _shares_of(total))
+        .where(*counted, ShareRow.key == own.key)
+        .where(~(_UNDECIDED & (ShareRow.amount >= UNREADABLE)))
+        .where(CallRow.call_id != sa.all_(sa.literal(list(new), ARRAY(sa.Text))))
+    )
+    with localcontext(EXACT):
+        return sum(new.values(), stored or Decimal(0))
+
+
+def _shares_of(total: TotalRule) -> Condition:
+    return sa.and_(
+        ShareRow.call_id == CallRow.call_id,
+        ShareRow.edits == CallRow.edits,
+        ShareRow.fingerprint == total.fingerprint,
+    )
+
+
+def _measure_new_calls(
+    tx: Tx, total: TotalRule, tenant: str, *counted: Condition
+) -> Iterator[tuple[str, Contribution | None]]:
+    """Done on reading, so that a new rule also counts the calls made before it."""
+    unmeasured = (
+        sa.select(
+            CallRow.call_id,
+            CallRow.edits,
+            CallRow.tool,
+            CallRow.params,
+            CallRow.risk_tier,
+            AGENT,
+            CallRow.requested_by,
+            METADATA,
+            WorkflowRow.caller,
+            _UNDECIDED,
+        )
+        .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
+        .where(*counted, ~sa.exists().where(_shares_of(total)))
+    )
+    for batch in fetch_in_batches(tx, unmeasured, BATCH):
+        rows = []
+        for (
+            call_id,
+            edits,
+            tool,
+            params,
+            tier,
+            agent,
+            requester,
+            labels,
+            caller,
+            undecided,
+        ) in batch:
+            share = total.contribution(
+                ProposedCall(tool, params, tier, agent, tenant, requester, labels, caller)
+            )
+            if not (undecided and share and share.amount >= UNREADABLE):
+                yield call_id, share
+            rows.append(
+                {
+                    "call_id": call_id,
+                    "edits": edits,
+                    "fingerprint": total.fingerprint,
+                    "key": share and share.key,
+                    "amount": share.amount if share else 0,
+                }
+            )
+        # One reader stores them. A second would wait for the first's rows, and could deadlock.
+        storing = sa.func.pg_try_advisory_xact_lock(_lock_number(tenant, total.fingerprint))
+        if tx.value(sa.select(storing)):
+            tx.execute(insert(ShareRow).on_conflict_do_nothing(), rows)
+
+
+def _lock_number(*names: str) -> int:
+    return int(digest_of(names)[:15], 16)

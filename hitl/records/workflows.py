@@ -1,0 +1,198 @@
+"""The workflow's row, which is also its lock."""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from hitl import tracing
+from hitl.app import Agent
+from hitl.errors import Conflict
+from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.requests import ActionRequest, StartRequest
+from hitl.store.ids import new_id
+from hitl.store.tables import Awaits, CallRow, MessageRow, PinRow, WorkflowRow
+from hitl.store.tables.base import SafeText
+from hitl.store.transaction import Tx
+from hitl.text import digest_of, truncate
+
+_REQUEST_CHARS = 1000
+
+_NAMED = sa.and_(
+    WorkflowRow.tenant == sa.bindparam("tenant"), WorkflowRow.workflow_id == sa.bindparam("id")
+)
+_KEYED = WorkflowRow.key == sa.bindparam("id")
+_CHANGE = sa.update(WorkflowRow).where(
+    _KEYED,
+    WorkflowRow.status == sa.bindparam("was"),
+    WorkflowRow.checkpoint_id == sa.bindparam("at_checkpoint"),
+)
+_CHANGE_AND_READ = _CHANGE.returning(WorkflowRow)
+_CREATE_EXTERNAL = insert(WorkflowRow).on_conflict_do_nothing().returning(WorkflowRow)
+
+
+class WorkflowKey(NamedTuple):
+    """One workflow: a condition that was built once, and what to bind in it."""
+
+    condition: sa.ColumnElement[bool]
+    id: str | int
+    tenant: str | None = None
+
+
+def by_id(tenant: str, workflow_id: str) -> WorkflowKey:
+    return WorkflowKey(_NAMED, workflow_id, tenant)
+
+
+def by_key(key: int) -> WorkflowKey:
+    return WorkflowKey(_KEYED, key)
+
+
+def key_equals(key: sa.Select[int]) -> sa.ColumnElement[bool]:
+    """A condition for `Which`. With no tenant bound, any will do."""
+    tenant = sa.func.coalesce(sa.bindparam("tenant", type_=SafeText), WorkflowRow.tenant)
+    return (WorkflowRow.key == key.scalar_subquery()) & (WorkflowRow.tenant == tenant)
+
+
+def get(tx: Tx, key: int) -> WorkflowRow:
+    return tx.one(_select_where(_KEYED), id=key)
+
+
+def find(tx: Tx, which: WorkflowKey) -> WorkflowRow | None:
+    return tx.first(_select_where(which.condition), id=which.id, tenant=which.tenant)
+
+
+def lock(tx: Tx, which: WorkflowKey) -> WorkflowRow | None:
+    return tx.first(_select_for_update_where(which.condition), id=which.id, tenant=which.tenant)
+
+
+def create_if_new(
+    tx: Tx, tenant: str, agent: Agent, request: StartRequest, **columns: Any
+) -> WorkflowRow | None:
+    return tx.first(
+        insert(WorkflowRow)
+        .values(
+            tenant=tenant,
+            workflow_id=request.workflow_id or new_id("wf"),
+            status=WorkflowStatus.RUNNING,
+            awaits=Awaits.INPUT,
+            agent=agent.name,
+            model=agent.model,
+            pin_digest=pin(tx, agent),
+            start_digest=start_digest(request),
+            labels=request.metadata,
+            request=truncate(request.input, _REQUEST_CHARS),
+            **columns,
+            **tracing.begin_trace(),
+        )
+        .on_conflict_do_nothing()
+        .returning(WorkflowRow)
+    )
+
+
+def create_external_if_new(
+    tx: Tx, tenant: str, request: ActionRequest, caller: str
+) -> WorkflowRow | None:
+    return tx.first(
+        _CREATE_EXTERNAL,
+        tenant=tenant,
+        workflow_id=request.workflow_id,
+        external=True,
+        agent=request.agent,
+        status=WorkflowStatus.RUNNING,
+        awaits=Awaits.INPUT,
+        start_digest="",
+        caller=caller,
+        requested_by=request.requested_by,
+        labels=request.metadata or {},
+        **{"request": ""} | messages_in(request, first=""),
+        **tracing.begin_trace(),
+    )
+
+
+def messages_in(request: ActionRequest, *, first: str) -> dict[str, str | None]:
+    """The `request` and `latest_message` of an external workflow, if the caller sent any words.
+
+    `first` is its `request` so far. As in a hosted workflow, that is never replaced.
+    """
+    given = (request.request, request.latest_message)
+    texts = [truncate(text, _REQUEST_CHARS) for text in given if text and text.strip()]
+    if not texts:
+        return {}
+    first = first or texts[0]
+    return {"request": first, "latest_message": None if texts[-1] == first else texts[-1]}
+
+
+def refuse_if_purged(workflow: WorkflowRow) -> None:
+    """Its repeats can no longer be told from new requests, nor its rejections be honoured."""
+    if workflow.purged_at:
+        raise Conflict(
+            f"Workflow {workflow.workflow_id} was purged, so nothing more runs under its id. "
+            "What it ran is still listed in its calls. Give new work a new id.",
+            code="purged",
+        )
+
+
+def start_digest(request: StartRequest) -> str:
+    return digest_of([request.agent, request.input, request.requested_by, request.metadata])
+
+
+def change(tx: Tx, workflow: WorkflowRow, **values: Any) -> WorkflowRow:
+    """Applies only if the status and the checkpoint are still those that were read."""
+    return tx.write(_CHANGE_AND_READ, values, **_as_read(workflow))
+
+
+def move(tx: Tx, workflow: WorkflowRow, status: WorkflowStatus) -> WorkflowRow:
+    return tx.queue_update(workflow, _CHANGE, {"status": status}, **_as_read(workflow))
+
+
+def note_messages(tx: Tx, key: int, texts: list[str]) -> None:
+    """Keeps the last of those that are about to join the transcript, so that no card need read it.
+
+    The workflow's first message is its `request` already.
+    """
+    update = sa.update(WorkflowRow).where(WorkflowRow.key == key)
+    if len(texts) == 1:
+        update = update.where(sa.exists().where(MessageRow.workflow_key == key))
+    if texts:
+        tx.execute(update.values(latest_message=truncate(texts[-1], _REQUEST_CHARS)))
+
+
+def secrets_of(tx: Tx, keys: Collection[int]) -> dict[int, list[str]]:
+    rows = sa.select(WorkflowRow.key, WorkflowRow.secrets).where(WorkflowRow.key.in_(keys))
+    return {row.key: row.secrets for row in tx.execute(rows)}
+
+
+def pin(tx: Tx, agent: Agent) -> str:
+    definition = agent.model_dump()
+    digest = digest_of(definition)
+    tx.execute(insert(PinRow).values(digest=digest, agent=definition).on_conflict_do_nothing())
+    return digest
+
+
+def pinned_agent(tx: Tx, workflow: WorkflowRow) -> Agent:
+    row = tx.one(sa.select(PinRow).where(PinRow.digest == workflow.pin_digest))
+    return Agent.model_validate(row.agent)
+
+
+def _as_read(workflow: WorkflowRow) -> dict[str, Any]:
+    return {"id": workflow.key, "was": workflow.status, "at_checkpoint": workflow.checkpoint_id}
+
+
+@cache
+def _select_where(condition: sa.ColumnElement[bool]) -> sa.Select[WorkflowRow]:
+    return sa.select(WorkflowRow).where(condition)
+
+
+@cache
+def _select_for_update_where(condition: sa.ColumnElement[bool]) -> sa.Select[WorkflowRow]:
+    return _select_where(condition).with_for_update(key_share=True)
+
+
+_ID = sa.bindparam("id", type_=SafeText)
+_OWNS_CALL = key_equals(sa.select(CallRow.workflow_key).where(CallRow.call_id == _ID))
+
+
+def by_call(call_id: str, tenant: str | None = None) -> WorkflowKey:
+    return WorkflowKey(_OWNS_CALL, call_id, tenant)

@@ -1,0 +1,156 @@
+"""What is read at the moment of a scrape, and so stays right while beat is dead.
+
+JOINED: The answer to a scrape, the same from every process.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import accumulate, product
+
+import sqlalchemy as sa
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.utils import floatToGoString
+
+from hitl.audit.seals import unsealed_since
+from hitl.engine import Engine
+from hitl.jobs import Kind, Queue
+from hitl.records import holds
+from hitl.reports.metrics import aggregator, series
+from hitl.reports.metrics.aggregator import LabelLimiter, Totals, uncounted_since
+from hitl.schemas.enums import CallStatus
+from hitl.store.tables import CallRow, JobRow, LastSweepRow
+from hitl.store.transaction import Tx
+
+_QUEUE = sa.case({kind.value: kind.queue.value for kind in Kind}, value=JobRow.kind).label("queue")
+
+
+def read_gauges(tx: Tx) -> Iterator[GaugeMetricFamily]:
+    yield from _queues(tx)
+    yield GaugeMetricFamily(
+        "hitl_unknown_outcomes_open",
+        "Calls whose outcome is unknown now.",
+        tx.value(sa.select(sa.func.count()).where(CallRow.status == CallStatus.UNKNOWN)),
+    )
+    yield GaugeMetricFamily(
+        "hitl_recovery_needed",
+        "1 while calls are held after a restore or a failover, or else 0.",
+        int(holds.for_recovery(tx) is not None),
+    )
+    yield GaugeMetricFamily(
+        "hitl_last_sweep_age_seconds",
+        "Since any beat finished a sweep.",
+        _age(tx, tx.value(sa.select(LastSweepRow.swept_at))),
+    )
+    yield GaugeMetricFamily(
+        "hitl_oldest_unsealed_event_age_seconds",
+        "Of the oldest audit event that no seal covers, or 0.",
+        _age(tx, unsealed_since(tx)),
+    )
+    yield GaugeMetricFamily(
+        "hitl_oldest_uncounted_event_age_seconds",
+        "Of the oldest audit event that is not yet in the totals, or 0.",
+        _age(tx, uncounted_since(tx)),
+    )
+
+
+def _queues(tx: Tx) -> Iterator[GaugeMetricFamily]:
+    due = sa.and_(JobRow.failed_at.is_(None), JobRow.due_at <= tx.now)
+    free_since = sa.func.greatest(JobRow.due_at, JobRow.leased_until)
+    waits = free_since <= tx.now
+    figures = sa.select(
+        _QUEUE,
+        sa.func.count().filter(waits).label("depth"),
+        sa.func.count().filter(~waits).label("running"),
+        sa.func.min(free_since).filter(waits).label("oldest"),
+    )
+    rows = tx.execute(figures.where(due).group_by(_QUEUE)).all()
+    failures = sa.select(_QUEUE, sa.func.count()).where(JobRow.failed_at.is_not(None))
+    yield _by_queue(
+        "hitl_queue_depth",
+        "Jobs that are due and in no worker's hands.",
+        {row.queue: row.depth for row in rows},
+    )
+    yield _by_queue(
+        "hitl_queue_running",
+        "Jobs in a worker's hands.",
+        {row.queue: row.running for row in rows},
+    )
+    yield _by_queue(
+        "hitl_queue_oldest_age_seconds",
+        "How long the oldest due job has waited for a worker, or 0.",
+        {row.queue: _age(tx, row.oldest) for row in rows},
+    )
+    yield _by_queue(
+        "hitl_failed_jobs",
+        "Jobs that were given up, and wait for `hitl jobs retry`.",
+        {row[0]: row[1] for row in tx.execute(failures.group_by(_QUEUE))},
+    )
+
+
+def _by_queue(name: str, meaning: str, values: dict[str, float]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, meaning, labels=["queue"])
+    for queue in Queue:
+        family.add_metric([queue.value], values.get(queue, 0))
+    return family
+
+
+def _age(tx: Tx, since: datetime | None) -> float:
+    return max((tx.now - since).total_seconds(), 0) if since else 0
+
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+def render_metrics(engine: Engine) -> bytes:
+    with engine.database.snapshot() as tx:
+        totals, live = aggregator.read_totals(tx), list(read_gauges(tx))
+    counters = _counters(totals, LabelLimiter(engine, totals))
+    return generate_latest(_Reading([*counters, _decision_time(totals), _pending(totals), *live]))
+
+
+def _counters(totals: Totals, known: LabelLimiter) -> Iterator[Metric]:
+    """With their zeros: `increase()` misses the event that makes a series appear."""
+    for tally in series.COUNTERS:
+        family = CounterMetricFamily(tally.name, tally.meaning, labels=list(tally.labels))
+        choices = [ours or known.values(name) for name, ours in tally.labels.items()]
+        for values in product(*choices):
+            family.add_metric(values, totals.get((tally.name, values), 0))
+        yield family
+
+
+def _decision_time(totals: Totals) -> Metric:
+    tally = series.DECISION_TIME
+    family = HistogramMetricFamily(tally.name, tally.meaning, labels=["outcome"])
+    bounds = tally.labels["le"]
+    for outcome in tally.labels["outcome"]:
+        counts = accumulate(totals.get((tally.name, (outcome, le)), 0) for le in bounds)
+        buckets = list(zip(map(floatToGoString, bounds), counts, strict=True))
+        seconds = totals.get((series.DECISION_TIME_SUM.name, (outcome,)), 0)
+        family.add_metric([outcome], buckets, seconds)
+    return family
+
+
+def _pending(totals: Totals) -> Metric:
+    """Counting their rows would cost more with each paused workflow."""
+    opened, closed = (
+        sum(value for (name, _), value in totals.items() if name == tally.name)
+        for tally in (series.REQUESTED, series.APPROVAL_OUTCOMES)
+    )
+    return GaugeMetricFamily(
+        "hitl_approvals_pending", "Approvals that wait for people.", opened - closed
+    )

@@ -1,0 +1,52 @@
+"""Runs beat's periodic tasks, each in a thread of its own, so that a slow one delays no other."""
+
+import faulthandler
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from hitl.errors import DatabaseUnavailable
+from hitl.logs import log
+
+_AT_ONCE = 0.001
+
+
+class PeriodicTasks:
+    """Ends the process if one chore runs for `limit` seconds, or none is started for that long.
+
+    It then prints where every thread is stuck, and exits with status 1.
+    """
+
+    def __init__(self, chores: Mapping[str, Callable[[], object]], limit: float) -> None:
+        self._chores = chores
+        self._limit = limit
+        self._last_runs: dict[str, tuple[threading.Thread, float]] = {}
+
+    def start(self, name: str) -> threading.Thread:
+        """Starts that chore, unless it is still running. Returns the thread that runs it."""
+        now = time.monotonic()
+        running = {each: since for each, (it, since) in self._last_runs.items() if it.is_alive()}
+        left = min(running.values(), default=now) + self._limit - now
+        # Each call replaces the last. Its timer needs no GIL, so it also ends a frozen interpreter.
+        faulthandler.dump_traceback_later(max(left, _AT_ONCE), exit=True)
+        if name not in running:
+            thread = threading.Thread(target=self._run, args=[name], name=name, daemon=True)
+            self._last_runs[name] = thread, now
+            thread.start()
+        return self._last_runs[name][0]
+
+    def finish(self, seconds: float) -> None:
+        """Waits at most that long for the chores that are running."""
+        faulthandler.cancel_dump_traceback_later()
+        deadline = time.monotonic() + seconds
+        for thread, _ in self._last_runs.values():
+            if thread.is_alive():
+                thread.join(max(deadline - time.monotonic(), 0))
+
+    def _run(self, name: str) -> None:
+        try:
+            self._chores[name]()
+        except DatabaseUnavailable as error:
+            log.warning("database.unreachable", error=str(error), chore=name)
+        except Exception:
+            log.exception("sweep.raised", chore=name)

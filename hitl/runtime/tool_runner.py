@@ -1,0 +1,51 @@
+"""Calls a tool or its hook in this process, and says how that ended."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import hitl
+from hitl import tracing
+from hitl.app import App, ToolPart
+from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, Run, uptime
+from hitl.errors import NotExecuted
+
+Runner = Callable[[Run], Outcome]
+
+_OUR_FOLDER = Path(hitl.__file__).parent
+
+
+def execute(app: App, run: Run) -> Outcome:
+    if not seconds_left(run):
+        return too_late(run)
+    try:
+        with tracing.continue_trace(run.traceparent), app.in_its_directory():
+            result = app.tools[run.tool].invoke(run.context, run.params, run.part)
+    except NotExecuted as error:
+        return DidNotHappen.raised(error)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return NoResult.raised(_from_the_users_frame(error))
+    return Returned.of(result, app.tools[run.tool].sensitive_result)
+
+
+def seconds_left(run: Run) -> float:
+    return max(run.deadline - uptime(), 0)
+
+
+def too_late(run: Run) -> Outcome:
+    return not_started(run, "Its deadline passed before it could start.")
+
+
+def not_started(run: Run, why: str) -> Outcome:
+    # A hook that was not asked has not said that the call did not happen.
+    return DidNotHappen(why) if run.part is ToolPart.TOOL else NoResult(why)
+
+
+def _from_the_users_frame(error: BaseException) -> BaseException:
+    trace = error.__traceback__
+    while (
+        trace and trace.tb_next and _OUR_FOLDER in Path(trace.tb_frame.f_code.co_filename).parents
+    ):
+        trace = trace.tb_next
+    return error.with_traceback(trace)

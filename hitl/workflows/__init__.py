@@ -1,1 +1,0 @@
-"""Workflows and their history. Like its neighbours, it writes only its own tables."""

@@ -1,0 +1,81 @@
+"""Who is calling, and what they may do."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from apiflask import APIBlueprint
+from flask import current_app, g, request
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from hitl import limits
+from hitl.errors import InvalidInput, Unauthenticated
+from hitl.identity import tokens
+from hitl.schemas.enums import Role
+from hitl.store.transaction import Tx
+from hitl.views import access
+
+from ..service import service
+
+PREFIX = "/v1/agent"
+
+View = Callable[..., Any]
+
+# The engine checks who may answer, and records each refusal in the audit trail.
+_JUDGED_BY_THE_ENGINE = ("approvals.decide_approval", "calls.resolve_call")
+
+
+def create_blueprint(name: str) -> APIBlueprint:
+    """Each of its routes takes a token, and refuses an id that the token may not see."""
+    routes = APIBlueprint(name, __name__, url_prefix=PREFIX)
+    routes.before_request(authenticate)
+    routes.before_request(_refuse_what_cannot_be_read)
+    routes.before_request(_authorize_ids)
+    return routes
+
+
+def caller() -> tokens.ApiToken:
+    found: tokens.ApiToken = g.caller
+    return found
+
+
+def require_roles(*roles: Role) -> Callable[[View], View]:
+    """Limits a route to these roles. `authenticate` enforces it, and OpenAPI lists it."""
+
+    def mark(view: View) -> View:
+        vars(view)["roles"] = roles
+        return view
+
+    return mark
+
+
+def snapshot() -> AbstractContextManager[Tx]:
+    return service().engine.database.snapshot()
+
+
+def authenticate() -> None:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise Unauthenticated
+    g.caller = tokens.authenticate(service().engine.database, secret.strip())
+    service().throttle.count(caller().token_id)
+    caller().require(*getattr(current_app.view_functions[request.endpoint or ""], "roles", Role))
+
+
+def _authorize_ids() -> None:
+    """A route with a kind of id that `access` does not know fails, and so shows nothing."""
+    if caller().role is Role.REVIEWER and request.endpoint in _JUDGED_BY_THE_ENGINE:
+        return
+    for name, value in (request.view_args or {}).items():
+        if name != "checkpoint_id":  # It is a number within the workflow.
+            access.require_visible(service().engine, caller(), name.removesuffix("_id"), value)
+
+
+def _refuse_what_cannot_be_read() -> None:
+    if not request.query_string.isascii():
+        raise InvalidInput("The query has characters that are not percent-encoded.")
+    if request.content_length is None:
+        # Werkzeug cuts a chunked body at the limit, and says nothing.
+        request.max_content_length = limits.REQUEST_BYTES + 1
+        if len(request.get_data()) > limits.REQUEST_BYTES:
+            raise RequestEntityTooLarge

@@ -1,0 +1,56 @@
+"""For Prometheus."""
+
+from hmac import compare_digest
+
+from apiflask import APIBlueprint
+from flask import Response, request
+
+from hitl.errors import Forbidden
+from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.reports.metrics.exporter import MEDIA_TYPE, render_metrics
+from hitl.schemas.enums import Role
+from hitl.schemas.resources import Health
+
+from .api.auth import authenticate, caller, require_roles
+from .service import service
+
+health_blueprint = APIBlueprint("health", __name__)
+
+
+@health_blueprint.get("/healthz")
+@health_blueprint.output(Health)
+def check_alive() -> Health:
+    """Whether the process answers."""
+    return Health(status="ok")
+
+
+@health_blueprint.get("/readyz")
+@health_blueprint.output(Health)
+def check_ready() -> Health:
+    """Whether the database answers. Redis may be down: requests are still taken."""
+    with service().engine.database.transaction():
+        return Health(status="ok")
+
+
+metrics_blueprint = APIBlueprint("metrics", __name__, enable_openapi=False)
+
+
+@metrics_blueprint.get("/metrics")
+@require_roles(Role.ADMIN)
+def read_metrics() -> Response:
+    if not _has_metrics_token():
+        authenticate()
+        if caller().tenant != DEFAULT_TENANT:
+            raise Forbidden(
+                "Metrics cover every tenant, so they take HITL_METRICS_TOKEN, or an admin token "
+                f"of the tenant {DEFAULT_TENANT}.",
+                code="wrong_role",
+            )
+    return Response(render_metrics(service().engine), content_type=MEDIA_TYPE)
+
+
+def _has_metrics_token() -> bool:
+    token, given = service().settings.hitl_metrics_token, request.authorization
+    if not (token and given and given.type == "bearer" and given.token):
+        return False
+    return compare_digest(given.token.encode(), token.get_secret_value().encode())
