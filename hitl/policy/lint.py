@@ -13,9 +13,10 @@ from hitl.policy.cel_parser import (
     parse,
     paths_read,
 )
-from hitl.policy.name_check import check_tool_name, covered_schemas, looks_misspelt
+from hitl.policy.name_check import check_tool_name, covered_schemas
 from hitl.policy.param_schemas import ParamSchema
 from hitl.policy.policy import Policy, PolicyRule
+from hitl.policy.spelling import looks_misspelt
 from hitl.policy.verdicts import TIER_MATCHES, Action
 from hitl.schemas.enums import CaseInsensitiveEnum, RiskTier
 from hitl.text import suggest

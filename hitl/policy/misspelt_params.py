@@ -11,8 +11,8 @@ from typing import Any
 
 from hitl.policy.amounts import values_at
 from hitl.policy.cel_parser import ParamPath, format_path, parse, paths_read
-from hitl.policy.name_check import is_param_typo
 from hitl.policy.param_schemas import ParamSchema
+from hitl.policy.spelling import is_param_typo
 
 # The caller chooses a param's name, and the reason is kept in the audit trail for good.
 _SAFE_TO_QUOTE = re.compile(r"[\w .$@-]+")

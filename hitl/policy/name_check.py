@@ -3,12 +3,8 @@
 JOINED: Finds the names in a policy that match nothing, and so would let calls through.
 """
 
-import re
 from collections.abc import Callable, Collection, Iterator
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from itertools import zip_longest
 
 from hitl.app import App
 from hitl.policy.cel_parser import (
@@ -21,90 +17,9 @@ from hitl.policy.cel_parser import (
 )
 from hitl.policy.param_schemas import ParamSchema
 from hitl.policy.spec import PolicySpec, RuleSpec
+from hitl.policy.spelling import looks_misspelt, typos_of
 from hitl.policy.toml_parser import KeyProblem
 from hitl.text import suggest
-
-# Two swapped letters in a word of six are this alike.
-_ALIKE = 0.83
-# Each of these common param names is one letter away from another, and is no typo of it.
-_COMMON_PARAMS = frozenset(
-    {
-        *("amount", "mount", "chart", "chat", "cart", "content", "context", "country", "county"),
-        *("mode", "model", "phase", "phrase", "scope", "score", "store", "shard", "share", "shape"),
-        *("stage", "state", "thread", "threat", "trace", "track"),
-    }
-)
-
-
-def typos_of(pattern: str, known: Collection[str]) -> list[str]:
-    """The known names that a name or glob would match, but for one slip of the hand."""
-    stem = _words(pattern.rstrip("*"))
-
-    def is_meant(name: str) -> bool:
-        words = _words(name)[: len(stem)] if pattern.endswith("*") else _words(name)
-        return fnmatchcase(name.casefold(), pattern.casefold()) or _is_one_slip(
-            "".join(stem), "".join(words)
-        )
-
-    return [name for name in known if is_meant(name)]
-
-
-def looks_misspelt(pattern: str, known: Collection[str]) -> bool:
-    """Looser than `typos_of`, for a name that nothing else in the policy vouches for."""
-    word = pattern.strip("*")
-    # A longer name that starts alike, such as `refund_v2`, is usually meant.
-    others = [name.casefold() for name in known if not word.startswith(f"{name}_")]
-    return bool(typos_of(pattern, known) or get_close_matches(word.casefold(), others, 1, _ALIKE))
-
-
-def is_param_typo(read: str, given: str) -> bool:
-    """Whether two param names differ only in letter case, in separators or by one typing slip.
-
-    This is stricter than `typos_of`, because a false alarm stops a call instead of a policy's load.
-    """
-    # The caller chooses `given`, so a long one must not reach the cache.
-    return len(given) <= 2 * len(read) + 2 and _is_param_typo(read, given)
-
-
-@lru_cache(maxsize=16384)
-def _is_param_typo(read: str, given: str) -> bool:
-    one, other = (_words(re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name)) for name in (read, given))
-    if re.findall(r"\d", read) != re.findall(r"\d", given):
-        return False
-    if not _is_one_slip("".join(one), "".join(other)):
-        return False
-    if len(one) != len(other) or "".join(one) == "".join(other):
-        return True
-    return not any(_are_different_words(a, b) for a, b in zip(one, other, strict=True) if a != b)
-
-
-def _are_different_words(one: str, other: str) -> bool:
-    """Tells `ip` from `id`, `cc` from `bcc` and `mode` from `model`, but not `usr` from `user`."""
-    if {one, other} <= _COMMON_PARAMS:
-        return True
-    short, long = sorted((one, other), key=len)
-    is_replaced = len(short) == len(long) and sorted(short) != sorted(long)
-    return len(short) <= 3 and (is_replaced or short in long)
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.casefold())
-
-
-def _is_one_slip(one: str, other: str) -> bool:
-    """Short words, first letters and digits often tell real names apart: `get_user`, `set_user`."""
-    if one == other:
-        return True
-    same = next(at for at, (a, b) in enumerate(zip_longest(one, other)) if a != b)
-    short, long = sorted((one[same:], other[same:]), key=len)
-    if long[0].isdigit():
-        return False
-    length = max(len(one), len(other))
-    is_swap = length > 2 and short == long[1:2] + long[0] + long[2:]
-    is_dropped = short == long[1:]
-    is_replaced = same > 0 and len(short) == len(long) and short[1:] == long[1:]
-    return is_swap or (length > 4 and (is_dropped or is_replaced))
-
 
 _TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
     "==": str.__eq__,
