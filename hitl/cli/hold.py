@@ -19,7 +19,7 @@ from hitl.engine.execution import holds as holding
 from hitl.errors import HitlError, InvalidInput, PolicyError
 from hitl.identity import tokens
 from hitl.policy import Policies
-from hitl.policy.name_check import looks_misspelt
+from hitl.policy.spelling import looks_misspelt
 from hitl.records import holds
 from hitl.schemas.enums import ReasonCode
 from hitl.settings import Settings
