@@ -6,10 +6,11 @@ import pytest
 from hitl import ToolContext, limits
 from hitl.audit import Event
 from hitl.testing import Harness
-from tests.docs.pages import ROOT, blocks, read
+from tests.docs.pages import ROOT, anchors, blocks, read
 
+AGENTS = "docs/guides/agents.md"
 PAGES = sorted(
-    str(path.relative_to(ROOT)) for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
+    str(path.relative_to(ROOT)) for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))
 )
 
 
@@ -19,15 +20,16 @@ def test_the_readmes_example_passes(run_example):
     assert run_example(agent, *blocks("README.md", "toml"), tests) == 1
 
 
-def test_the_testing_pages_tests_pass_against_the_tools_pages_app(run_example):
-    (agent,) = blocks("docs/tools.md", "python")
-    (policy,), (tests,) = (blocks("docs/testing.md", kind) for kind in ("toml", "python"))
+def test_the_agents_guides_tests_pass_against_its_example(run_example):
+    example = f"{AGENTS}#a-complete-example"
+    (agent,), (policy,) = (blocks(example, kind) for kind in ("python", "toml"))
+    (tests,) = blocks(f"{AGENTS}#testing", "python")
 
     assert run_example(agent, policy, tests) == 2
 
 
 def test_the_sensitive_pages_example_passes(run_example):
-    agent, tests = blocks("docs/sensitive.md", "python")
+    agent, tests = blocks("docs/guides/previews.md#hiding-sensitive-values", "python")
 
     assert run_example(agent, '[groups.billing]\nmembers = ["ana@example.com"]', tests) == 1
 
@@ -35,18 +37,18 @@ def test_the_sensitive_pages_example_passes(run_example):
 def test_the_testing_page_names_every_method_of_the_harness():
     public = {name for name in vars(Harness) if not name.startswith("_")}
 
-    assert public <= set(re.findall(r"`(\w+)\(", read("docs/testing.md")))
+    assert public <= set(re.findall(r"`(\w+)\(", read(f"{AGENTS}#testing")))
 
 
 def test_the_tools_page_has_the_context_and_the_limit_right():
-    page = read("docs/tools.md")
+    page = read(f"{AGENTS}#tools")
 
     assert [field.name for field in fields(ToolContext) if f"`{field.name}`" not in page] == []
     assert f"{limits.RESULT_CHARS:,} characters" in page
 
 
 def test_the_audit_page_lists_exactly_the_events():
-    listed = re.findall(r"`(\w+\.\w+)`", read("docs/audit.md").partition("## Events")[2])
+    listed = re.findall(r"`(\w+\.\w+)`", read("docs/reference/audit.md#events"))
 
     assert sorted(listed) == sorted(Event)
 
@@ -54,7 +56,7 @@ def test_the_audit_page_lists_exactly_the_events():
 def test_the_runbook_names_only_events_that_are_logged():
     files = (path for top in ("hitl", "workers", "webhooks") for path in (ROOT / top).rglob("*.py"))
     source = "".join(path.read_text(encoding="utf-8") for path in files)
-    events = re.findall(r"`([a-z]+\.[a-z_]+)`", read("docs/runbook.md"))
+    events = re.findall(r"`([a-z]+\.[a-z_]+)`", read("docs/guides/runbook.md"))
 
     assert events
     assert [event for event in events if f'"{event}"' not in source] == []
@@ -71,8 +73,3 @@ def test_every_link_within_the_project_leads_somewhere(page):
         target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists(), f"{page} links to {path}"
         assert not anchor or anchor in anchors(target), f"{page} links to {path}#{anchor}"
-
-
-def anchors(path):
-    headings = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8"))
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
