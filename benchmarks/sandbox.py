@@ -44,9 +44,9 @@ def main() -> bool:
     print(f"bubblewrap adds {bubblewrap - alone:.1f} ms (target: {MOST_ADDED_MS})")
     print(f"A proxy adds another {with_proxy - bubblewrap:.0f} ms")
     box = Sandbox("runsc")
-    with CleanupProcess() as janitor:
-        runtimes.write_bundle(janitor.folder, config_of(box), PROGRAM, {})
-        arguments = runtimes.runsc_arguments(janitor.folder, config_of(box))
+    with CleanupProcess() as cleanup:
+        runtimes.write_bundle(cleanup.folder, config_of(box), PROGRAM, {})
+        arguments = runtimes.runsc_arguments(cleanup.folder, config_of(box))
         command = [*unprivileged_prefix(), require_program("runsc", "runsc"), *arguments, "bare"]
         runsc, ours = medians(bare(command), boxed(box))
     print(f"Bare runsc: {runsc:.0f} ms. Ours: {ours:.0f} ms")

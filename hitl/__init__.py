@@ -23,7 +23,7 @@ __all__ = [
     "run_shell",
 ]
 
-_HOMES = {
+_LAZY_EXPORTS = {
     "hitl.app": ("App", "Preview", "ToolContext"),
     "hitl.previews.migration": ("migration_preview",),
     "hitl.sandbox": ("Sandbox", "SandboxResult", "run_python", "run_shell"),
@@ -31,8 +31,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    # Loaded on first use, so that `hitl --help` does not wait for pydantic.
-    for home, names in _HOMES.items():
+    # These names are imported on first use, so that `hitl --help` does not wait for pydantic.
+    for module, names in _LAZY_EXPORTS.items():
         if name in names:
-            return getattr(import_module(home), name)
+            return getattr(import_module(module), name)
     raise AttributeError(f"module 'hitl' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Trouble that the default group should hear of, collapsed by cause."""
+"""Stores alerts about operational problems, and queues the jobs that send them to people."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -16,9 +16,10 @@ QUIET_PERIOD = timedelta(minutes=15)
 
 
 def raise_alert(tx: Tx, tenant: str, title: str, detail: str) -> None:
-    """Alerts with one title are told at most once in the quiet period, with their count.
+    """Queues an alert for the tenant's default group.
 
-    A detail that may quote a workflow must start with its id and a colon, or no purge finds it.
+    Alerts with the same title are merged, and sent with their count at most once per quiet period.
+    A detail that may quote a workflow must start with its id and a colon, so that a purge finds it.
     """
     detail = truncate(detail, 1500)
     alert = tx.one(
@@ -31,9 +32,9 @@ def raise_alert(tx: Tx, tenant: str, title: str, detail: str) -> None:
         )
         .returning(AlertRow)
     )
-    # Its last job may have given up while Slack was down. That must not silence it for ever.
-    its_job = JobRow.kind == jobs.Kind.ALERT, JobRow.key == alert.alert_id
-    jobs.wake(tx, *its_job, JobRow.failed_at.is_not(None))
+    # A job that failed for good while Slack was down would otherwise block this alert for ever.
+    is_alert_job = JobRow.kind == jobs.Kind.ALERT, JobRow.key == alert.alert_id
+    jobs.wake(tx, *is_alert_job, JobRow.failed_at.is_not(None))
     _schedule(tx, alert)
 
 
@@ -46,10 +47,10 @@ def notify(
     slack_channel: str | None,
     recipients: Collection[str],
 ) -> None:
-    """Tells exactly this channel and these people, at once. It is never merged with another."""
+    """Queues a notice for exactly this channel and these people. It is never merged or delayed."""
     audience = {"slack_channel": slack_channel, "recipients": sorted(recipients)}
-    news = {"tenant": tenant, "title": title, "detail": detail, "audience": audience}
-    added = insert(AlertRow).values(alert_id=new_id("alert"), untold=1, **news)
+    content = {"tenant": tenant, "title": title, "detail": detail, "audience": audience}
+    added = insert(AlertRow).values(alert_id=new_id("alert"), untold=1, **content)
     _schedule(tx, tx.one(added.returning(AlertRow)))
 
 
@@ -57,12 +58,12 @@ def get(tx: Tx, alert_id: str) -> AlertRow:
     return tx.one(sa.select(AlertRow).where(AlertRow.alert_id == alert_id))
 
 
-def mark_sent(tx: Tx, job: JobRow, told: AlertRow) -> None:
-    """Finishes the alert's job. What was raised meanwhile waits out the quiet period."""
+def mark_sent(tx: Tx, job: JobRow, sent: AlertRow) -> None:
+    """Finishes an alert's job. Repeats raised during the send go out after the quiet period."""
     alert = tx.one(
         sa.update(AlertRow)
-        .where(AlertRow.alert_id == told.alert_id)
-        .values(untold=AlertRow.untold - told.untold, told_at=NOW)
+        .where(AlertRow.alert_id == sent.alert_id)
+        .values(untold=AlertRow.untold - sent.untold, told_at=NOW)
         .returning(AlertRow)
     )
     jobs.finish(tx, job)

@@ -68,7 +68,7 @@ class InvalidParams(InvalidInput):
     code = "invalid_params"
 
     def __init__(self, problems: dict[str, str]) -> None:
-        """`problems` says what is wrong with each param, by its dotted path."""
+        """`problems` maps each bad param's dotted path to what is wrong with its value."""
         super().__init__("; ".join(f"{path}: {why}" for path, why in problems.items()))
         self.problems = problems
 
@@ -109,4 +109,4 @@ class NotExecuted(HitlError):
 
 
 class CopyUnavailable(HitlError):
-    """The storage is busy or down."""
+    """The storage for the audit trail's copy is busy or down."""

@@ -1,4 +1,4 @@
-"""How much of anything we accept. Each limit is well above real use."""
+"""The size, count and time limits on what hitl accepts. Each is well above normal use."""
 
 REQUEST_BYTES = 1024 * 1024
 PARAMS_BYTES = 256 * 1024
@@ -16,9 +16,10 @@ RESULT_CHARS = 100_000
 TOOL_SECONDS = 24 * 3600
 PREVIEW_SECONDS = 10
 LATEST_EXTERNAL_CALLS = 20
+# These two limit the sensitive values that one workflow can mask.
 SECRETS = 5000
 SECRET_CHARS = 2_000_000
 SANDBOX_FILES = 200
 SANDBOX_STREAM_BYTES = 1024 * 1024
 PAGE_ITEMS = 200
-WAIT_SECONDS = 25
+WAIT_SECONDS = 25  # A long-polling request waits at most this long.

@@ -1,4 +1,4 @@
-"""Logs: one JSON object a line, or a readable line on a terminal."""
+"""Configures logging: one JSON object per line, or readable lines on a terminal."""
 
 import logging
 import sys
@@ -26,11 +26,11 @@ _LOGGER_SETTINGS = ("level", "disabled", "propagate", "handlers", "filters")
 
 
 class _LoggingConfig:
-    """A copy of every logger's settings."""
+    """A snapshot of every logger's settings, which can be restored later."""
 
     def __init__(self) -> None:
         manager = logging.root.manager
-        named = (each for each in manager.loggerDict.values() if isinstance(each, logging.Logger))
+        named = (item for item in manager.loggerDict.values() if isinstance(item, logging.Logger))
         self._disabled_up_to = manager.disable
         self._loggers: dict[logging.Logger, dict[str, Any]] = {
             logger: {name: copy(getattr(logger, name)) for name in _LOGGER_SETTINGS}
@@ -41,7 +41,7 @@ class _LoggingConfig:
         for logger, settings in self._loggers.items():
             for name, value in settings.items():
                 setattr(logger, name, copy(value))
-        logging.disable(self._disabled_up_to)  # It also clears the loggers' cached levels.
+        logging.disable(self._disabled_up_to)  # This also clears the loggers' cached levels.
 
 
 _handler: logging.Handler | None = None
@@ -49,12 +49,15 @@ _app_config: _LoggingConfig | None = None
 
 
 def configure_logging(*, readable: bool | None = None) -> None:
-    """Sends our logs and our libraries' to standard error."""
+    """Sends the logs of hitl and of its libraries to standard error."""
     global _handler
     if readable is None:
         readable = sys.stderr.isatty()
     render: list[Processor] = (
-        [_make_visible, structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), pad_level=False)]
+        [
+            _escape_invisible_fields,
+            structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), pad_level=False),
+        ]
         if readable
         else [structlog.processors.JSONRenderer()]
     )
@@ -78,17 +81,17 @@ def configure_logging(*, readable: bool | None = None) -> None:
 
 @contextmanager
 def preserve_logging() -> Iterator[None]:
-    """Sets aside whatever logging the user's app configures meanwhile, for `use_app_logging`.
+    """Undoes any logging setup that the user's app does in the block, and saves it for later.
 
-    Left in force it could silence our logs, strip their fields, or have our libraries log the
-    conversations that they send. Only handlers that it gives the `hitl` logger stay.
+    The app's setup could silence hitl's logs, strip their fields, or make libraries log whole
+    conversations. Handlers added to the `hitl` logger stay; `use_app_logging` applies the rest.
     """
     global _app_config
     if _handler is None or _handler not in logging.root.handlers:
-        yield  # This is a command or the user's own program, not one of our services.
+        yield  # This is a command or the user's own program, not a hitl service.
         return
-    ours, last_resort = _LoggingConfig(), logging.lastResort
-    logging.root.removeHandler(_handler)  # Or the app's `basicConfig` would do nothing.
+    hitl_config, last_resort = _LoggingConfig(), logging.lastResort
+    logging.root.removeHandler(_handler)  # `basicConfig` does nothing if root has a handler.
     logging.lastResort = _handler
     try:
         yield
@@ -99,17 +102,17 @@ def preserve_logging() -> Iterator[None]:
         _app_config = _LoggingConfig()
         hitl = logging.getLogger("hitl")
         added = hitl.handlers
-        ours.restore()
+        hitl_config.restore()
         hitl.handlers = added
 
 
 def use_app_logging() -> None:
-    """Puts the app's logging configuration in force, in a process that runs only its tools."""
+    """Applies the logging setup of the user's app, in a process that runs only the app's tools."""
     if _app_config:
         _app_config.restore()
 
 
-def _make_visible(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
+def _escape_invisible_fields(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
     return {
         key: escape_invisible(text) if isinstance(text, str) else text
         for key, text in event.items()

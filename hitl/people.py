@@ -1,6 +1,6 @@
-"""Reads an email address, and decides whether two addresses belong to the same person.
+"""Parses email addresses, and decides whether two addresses belong to the same person.
 
-The comparison only ever takes rights away: it bars a requester and counts a voter once.
+The loose comparison only ever takes rights away: it bars a requester and counts a voter once.
 Membership of a group still takes the exact address that the policy lists.
 """
 
@@ -35,19 +35,19 @@ def person_keys(addresses: Iterable[str]) -> frozenset[str]:
 
 
 def is_among(address: str, people: Iterable[str | None]) -> bool:
-    """Whether the owner of the address is one of these people.
+    """Returns whether the owner of the address is one of these people.
 
-    Version 0.1 stored any text as a requester. Such text stands for each address in it. If it has
-    none, as in `ana`, it stands for everyone who has one of its words before their `@`.
+    Version 0.1 stored any text as a requester. Such text matches each address in it. Text with no
+    address, such as `ana`, matches every address that has one of its words before the `@`.
     """
     key = person_key(address)
     return any(
-        (key if "@" in each else key.partition("@")[0]) in re.split(SEPARATORS, person_key(each))
-        for each in people
-        if each
+        (key if "@" in text else key.partition("@")[0]) in re.split(SEPARATORS, person_key(text))
+        for text in people
+        if text
     )
 
 
 def normalize_address(address: str) -> str:
-    """One person is one address, however it was typed."""
+    """Returns the address trimmed and in lower case, which is how addresses are stored."""
     return address.strip().casefold()

@@ -1,11 +1,11 @@
-"""Reads the `.env` file. A line may hold a secret, so no error quotes one.
+"""Reads and validates the settings in the environment and the `.env` file.
 
-JOINED: What the environment and the `.env` file say.
+A line of `.env` may hold a secret, so no error message quotes one.
 """
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from difflib import get_close_matches
 from io import StringIO
@@ -21,74 +21,16 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hitl.errors import ConfigError
 
-_FILE = Path(".env")
-_CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
-# A whole value, or a whole part of a URL. Elsewhere a $ is more likely part of a password.
-_WITHOUT_BRACES = re.compile(r"(?<![^:/@=])\$([A-Z]+(?:_[A-Z0-9]+)+)(?![^:/@?&])")
-_WITH_MESSAGE = re.compile(r"\$\{(\w+):[?+=]")
-
-
-def read_env_file(ours: Collection[str]) -> dict[str, str]:
-    """Returns the file's variables that the environment lacks.
-
-    The names in `ours` count in any case, and an empty one is unset. Others pass as they are.
-    """
-    values: dict[str, str] = {}
-    for key, value, (source, line), broken in parse_stream(StringIO(_text())):
-        line += source[: len(source) - len(source.lstrip())].count("\n")
-        # python-dotenv would pass over what it cannot parse.
-        if broken or "\0" in source or (key and value is None and not key.isidentifier()):
-            raise ConfigError(f".env, line {line}: write it as NAME=value, and close any quote.")
-        if key is None or value is None:
-            continue
-        is_ours = key.upper() in ours
-        name = key.upper() if is_ours else key
-        if name in os.environ:
-            continue
-        place = f".env, line {line}: {name}"
-        if is_ours:
-            _check_syntax(place, value)
-        value = _expand(place, value, {name: "", **values, **os.environ})
-        values[name] = value.strip() if is_ours else value
-    return {name: value for name, value in values.items() if value or name not in ours}
-
-
-def _text() -> str:
-    try:
-        return _FILE.read_text(encoding="utf-8-sig")
-    except (FileNotFoundError, IsADirectoryError):  # Some people name a virtualenv so.
-        return ""
-    except OSError as error:
-        raise ConfigError(f".env cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(".env is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def _check_syntax(place: str, value: str) -> None:
-    """Refuses what a shell, Docker Compose or a word processor means otherwise than we read it."""
-    if value.startswith(_CURLY_QUOTES):
-        raise ConfigError(f"{place} has curly quotes. Use straight ones.")
-    if found := _WITHOUT_BRACES.search(value) or _WITH_MESSAGE.search(value):
-        raise ConfigError(f"{place} names a variable. Write that as ${{{found[1]}}}.")
-
-
-def _expand(place: str, value: str, known: Mapping[str, str]) -> str:
-    parts = list(parse_variables(value))
-    for part in parts:
-        if isinstance(part, Variable) and part.default is None and part.name not in known:
-            name = part.name if part.name.isidentifier() else "NAME"
-            raise ConfigError(
-                f"{place} uses ${{{name}}}, which is not set. Set it on an earlier line or in the "
-                f"environment, or give a default: ${{{name}:-default}}."
-            )
-    return "".join(part.resolve(known) for part in parts)
-
-
 NEW_WEBHOOK_SECRET = 'Set it to the output of `echo "whsec_$(openssl rand -base64 32)"`'
 
+_ENV_FILE = Path(".env")
+_CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
+# This matches $NAME as a whole value or URL part. Elsewhere a $ is probably part of a password.
+_WITHOUT_BRACES = re.compile(r"(?<![^:/@=])\$([A-Z]+(?:_[A-Z0-9]+)+)(?![^:/@?&])")
+_WITH_MESSAGE = re.compile(r"\$\{(\w+):[?+=]")
 _QUOTED = re.compile(r"""\s*(["'])((?:(?!\1).)*)\1\s*""")
-# Any text is a valid one, so taking its quotes off would change a key that is already in use.
-_KEYS = ("HITL_SECRET_KEY", "HITL_AUDIT_KEY", "HITL_METRICS_TOKEN")
+# Any text is a valid key, so removing quotes from these would change a key that is already in use.
+_FREE_FORM_KEYS = ("HITL_SECRET_KEY", "HITL_AUDIT_KEY", "HITL_METRICS_TOKEN")
 _ADVICE = {
     "HITL_SECRET_KEY": "the output of `openssl rand -hex 32`",
     "HITL_PUBLIC_URL": "where reviewers reach `hitl web`, like https://hitl.example.com",
@@ -104,17 +46,7 @@ _ADVICE = {
 }
 
 
-def is_localhost(host: str | None) -> bool:
-    return host in ("localhost", "127.0.0.1", "::1")
-
-
-def is_unencrypted(url: str) -> bool:
-    """Says whether requests to this address would cross a network unencrypted."""
-    address = urlsplit(url)
-    return address.scheme == "http" and not is_localhost(address.hostname)
-
-
-def _web_address(text: str) -> str:
+def _check_http_url(text: str) -> str:
     try:
         address = urlsplit(text)
         valid = address.scheme in ("http", "https") and address.hostname and address.port != 0
@@ -125,13 +57,13 @@ def _web_address(text: str) -> str:
     return text
 
 
-def _plain(text: str) -> str:
+def _check_bare_url(text: str) -> str:
     if not text.isprintable() or "@" in urlsplit(text).netloc or any(c in text for c in "?# "):
         raise PydanticCustomError("url", "Input should have no user, query, fragment or space")
     return text
 
 
-def _signing_keys(keys: SecretStr) -> SecretStr:
+def _check_webhook_secrets(keys: SecretStr) -> SecretStr:
     for key in keys.get_secret_value().split():
         found = re.fullmatch(r"whsec_([A-Za-z0-9+/]{22,})={0,2}", key)
         if not found or len(found[1]) % 4 == 1:
@@ -143,7 +75,7 @@ def _signing_keys(keys: SecretStr) -> SecretStr:
     return keys
 
 
-def _not_public(key: SecretStr) -> SecretStr:
+def _check_not_public_key(key: SecretStr) -> SecretStr:
     if key.get_secret_value().strip().lower().startswith("ed25519:"):
         raise PydanticCustomError(
             "secret", "Input should be a secret, not a public key. Run `hitl audit key --new`"
@@ -152,11 +84,13 @@ def _not_public(key: SecretStr) -> SecretStr:
 
 
 Seconds = Annotated[float, Field(gt=0, le=3600)]
-BaseUrl = Annotated[str, AfterValidator(_web_address), AfterValidator(lambda url: url.rstrip("/"))]
+BaseUrl = Annotated[
+    str, AfterValidator(_check_http_url), AfterValidator(lambda url: url.rstrip("/"))
+]
 
 
 class Settings(BaseSettings):
-    """Each field is an environment variable. Its docstring goes into the manual's reference."""
+    """hitl's settings, one for each environment variable. Field docstrings go into the manual."""
 
     model_config = SettingsConfigDict(
         env_ignore_empty=True, str_strip_whitespace=True, frozen=True, use_attribute_docstrings=True
@@ -196,14 +130,14 @@ class Settings(BaseSettings):
     hitl_metrics_token: Annotated[SecretStr, Field(min_length=32)] | None = None
     """A token of at least 32 characters that lets Prometheus read `/metrics` and nothing else."""
 
-    hitl_public_url: Annotated[BaseUrl, AfterValidator(_plain)] | None = None
+    hitl_public_url: Annotated[BaseUrl, AfterValidator(_check_bare_url)] | None = None
     """Where reviewers reach `hitl web`, such as `https://hitl.example.com`. Every link that hitl
     sends starts with this address."""
     hitl_secret_key: SecretStr | None = None
     """The key that signs links and forms. The inbox is closed without it. Create one with
     `openssl rand -hex 32`."""
     hitl_oidc_issuer: (
-        Annotated[str, AfterValidator(_web_address), AfterValidator(_plain)] | None
+        Annotated[str, AfterValidator(_check_http_url), AfterValidator(_check_bare_url)] | None
     ) = None
     """The OpenID Connect provider that reviewers sign in with, such as
     `https://accounts.google.com`."""
@@ -214,7 +148,7 @@ class Settings(BaseSettings):
     smtp_url: SecretStr | None = None
     """The mail server, such as `smtp+starttls://user:password@host:587`. The schemes `smtps://`
     and `smtp://` work too."""
-    smtp_oauth_token_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    smtp_oauth_token_url: Annotated[str, AfterValidator(_check_http_url)] | None = None
     """The token endpoint, for a mail server that takes OAuth instead of a password, such as
     Microsoft 365."""
     smtp_oauth_client_id: str | None = None
@@ -225,12 +159,12 @@ class Settings(BaseSettings):
     """The scope to request for the mail server's OAuth token."""
     hitl_mail_from: str | None = None
     """The sender of hitl's mail, such as `hitl@example.com` or `Name <hitl@example.com>`."""
-    hitl_webhook_secret: Annotated[SecretStr, AfterValidator(_signing_keys)] | None = None
+    hitl_webhook_secret: Annotated[SecretStr, AfterValidator(_check_webhook_secrets)] | None = None
     """The secret that signs webhook events: `whsec_` followed by at least 16 bytes in base64. It
     is required if the policy has a `webhook`. If you give several, separated by spaces, each
     event is signed with all of them."""
 
-    hitl_audit_key: Annotated[SecretStr, AfterValidator(_not_public)] | None = None
+    hitl_audit_key: Annotated[SecretStr, AfterValidator(_check_not_public_key)] | None = None
     """The secret that signs audit seals and exports. Only `hitl beat` and `hitl audit export`
     need it. Create one with `hitl audit key --new`. By default, it is derived from
     `HITL_SECRET_KEY`. If neither is set, nothing is sealed."""
@@ -255,16 +189,16 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls) -> Self:
-        """Reads `.env` into the environment too, where the Anthropic SDK and tools look."""
+        """Loads the settings, and copies `.env` into the environment for the SDK and the tools."""
         try:
             _remove_quotes()
-            os.environ.update(read_env_file(VARIABLES))
+            os.environ.update(_read_env_file())
             _refuse_misspelt_names()
             return cls()
         except UnicodeEncodeError:
             raise ConfigError(".env has text that this locale lacks. Set PYTHONUTF8=1.") from None
         except ValidationError as error:
-            problems = (f"{str(each['loc'][0]).upper()}: {each['msg']}." for each in error.errors())
+            problems = (f"{str(item['loc'][0]).upper()}: {item['msg']}." for item in error.errors())
             raise ConfigError(" ".join(problems)) from None
 
     @property
@@ -277,16 +211,16 @@ class Settings(BaseSettings):
 
     @property
     def webhook_secrets(self) -> list[str]:
-        """More than one while they are being rotated."""
+        """Returns the webhook signing secrets, of which there are several during a rotation."""
         keys = self.hitl_webhook_secret
         return keys.get_secret_value().split() if keys else []
 
     def review_url(self, review_id: str) -> str | None:
-        """Its page in the inbox."""
+        """Returns the URL of a review's page in the inbox, or None without `HITL_PUBLIC_URL`."""
         return self.hitl_public_url and f"{self.hitl_public_url}/approvals/{review_id}"
 
     def require_with(self, name: str, *others: str) -> None:
-        """For a feature that takes several settings, once `name`, one of them, is set."""
+        """Raises `ConfigError` if the variable `name` is set but any of `others` is not."""
         missing = [other for other in others if not getattr(self, other.lower())]
         if missing and getattr(self, name.lower()):
             fixes = "; ".join(f"{other} to {_ADVICE[other]}" for other in missing)
@@ -304,7 +238,7 @@ class Settings(BaseSettings):
 
 VARIABLES = (*map(str.upper, Settings.model_fields), "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
 
-# Variables that a library or another module reads, described here for the manual's reference.
+# A library or another module reads these. They are described here for the manual's reference.
 OTHER_VARIABLES = {
     "ANTHROPIC_API_KEY": "The key for Claude. Workers that serve the `model` queue need it.",
     "ANTHROPIC_BASE_URL": "The address of a gateway to use instead of Anthropic's own API.",
@@ -319,40 +253,108 @@ OTHER_VARIABLES = {
 }
 
 
+def is_localhost(host: str | None) -> bool:
+    return host in ("localhost", "127.0.0.1", "::1")
+
+
+def is_unencrypted(url: str) -> bool:
+    """Returns whether requests to this URL would cross a network unencrypted."""
+    address = urlsplit(url)
+    return address.scheme == "http" and not is_localhost(address.hostname)
+
+
 def environment_warnings() -> Iterator[str]:
-    """What may be a mistake, but may also be meant."""
+    """Yields a warning for each variable that looks mistaken but might be intended."""
     for name, meant in _near_misses():
         yield f"hitl does not read {name}. Did you mean {meant}?"
-    for name in _KEYS:
+    for name in _FREE_FORM_KEYS:
         if _QUOTED.fullmatch(os.environ.get(name, "")):
             yield f"{name} has quotes around it, which count as part of the key."
 
 
+def _read_env_file() -> dict[str, str]:
+    """Returns the variables that `.env` sets and the environment does not.
+
+    hitl's own names match in any case, and count as unset if empty. Others are returned unchanged.
+    """
+    values: dict[str, str] = {}
+    for key, value, (source, line), broken in parse_stream(StringIO(_env_file_text())):
+        line += source[: len(source) - len(source.lstrip())].count("\n")
+        # python-dotenv would silently skip a line that it cannot parse.
+        if broken or "\0" in source or (key and value is None and not key.isidentifier()):
+            raise ConfigError(f".env, line {line}: write it as NAME=value, and close any quote.")
+        if key is None or value is None:
+            continue
+        is_setting = key.upper() in VARIABLES
+        name = key.upper() if is_setting else key
+        if name in os.environ:
+            continue
+        location = f".env, line {line}: {name}"
+        if is_setting:
+            _check_syntax(location, value)
+        value = _expand(location, value, {name: "", **values, **os.environ})
+        values[name] = value.strip() if is_setting else value
+    return {name: value for name, value in values.items() if value or name not in VARIABLES}
+
+
+def _env_file_text() -> str:
+    try:
+        return _ENV_FILE.read_text(encoding="utf-8-sig")
+    except (FileNotFoundError, IsADirectoryError):  # Some people call their virtualenv `.env`.
+        return ""
+    except OSError as error:
+        raise ConfigError(f".env cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(".env is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _check_syntax(location: str, value: str) -> None:
+    """Refuses curly quotes, and variable syntax that a shell would expand but hitl would not."""
+    if value.startswith(_CURLY_QUOTES):
+        raise ConfigError(f"{location} has curly quotes. Use straight ones.")
+    if found := _WITHOUT_BRACES.search(value) or _WITH_MESSAGE.search(value):
+        raise ConfigError(f"{location} names a variable. Write that as ${{{found[1]}}}.")
+
+
+def _expand(location: str, value: str, known: Mapping[str, str]) -> str:
+    """Replaces each `${NAME}` in the value, and refuses a name that has no value or default."""
+    parts = list(parse_variables(value))
+    for part in parts:
+        if isinstance(part, Variable) and part.default is None and part.name not in known:
+            name = part.name if part.name.isidentifier() else "NAME"
+            raise ConfigError(
+                f"{location} uses ${{{name}}}, which is not set. Set it on an earlier line or in "
+                f"the environment, or give a default: ${{{name}:-default}}."
+            )
+    return "".join(part.resolve(known) for part in parts)
+
+
 def _remove_quotes() -> None:
-    """`kubectl --from-env-file` and `docker --env-file` keep the quotes that a file has."""
+    """Strips the quotes that `kubectl --from-env-file` and `docker --env-file` leave on values."""
     for name in VARIABLES:
-        if name not in _KEYS and (quoted := _QUOTED.fullmatch(os.environ.get(name, ""))):
+        if name not in _FREE_FORM_KEYS and (quoted := _QUOTED.fullmatch(os.environ.get(name, ""))):
             os.environ[name] = quoted[2]
 
 
-def _near_misses(own_alike: float = 0.8) -> Iterator[tuple[str, str]]:
-    """Each variable that looks like one of ours that is not set, with that one.
+def _near_misses(hitl_cutoff: float = 0.8) -> Iterator[tuple[str, str]]:
+    """Yields each unknown variable whose name resembles an unset setting, with that setting.
 
-    Other names are none of our business: an application may have HITL_ variables of its own.
+    Other unknown names are ignored, since an application may have HITL_ variables of its own.
     """
     given = {name.upper() for name in os.environ}
     missing = [name for name in VARIABLES if name not in given]
     for name in sorted(os.environ):
-        alike = own_alike if name.upper().startswith("HITL_") else 0.9
+        cutoff = hitl_cutoff if name.upper().startswith("HITL_") else 0.9
         if name.upper() not in VARIABLES:
-            yield from ((name, it) for it in get_close_matches(name.upper(), missing, 1, alike))
+            for meant in get_close_matches(name.upper(), missing, 1, cutoff):
+                yield name, meant
 
 
 def _refuse_misspelt_names() -> None:
-    """Going on with the default could put another policy in force than the one that was meant."""
-    for name, meant in _near_misses(own_alike=0.9):
-        is_one_slip = abs(len(name) - len(meant)) <= 1 and not name.upper().startswith(meant)
-        if is_one_slip and meant.startswith("HITL_"):
+    """Refuses a likely typo in a HITL_ variable, since the default could load the wrong policy."""
+    for name, meant in _near_misses(hitl_cutoff=0.9):
+        is_typo = abs(len(name) - len(meant)) <= 1 and not name.upper().startswith(meant)
+        if is_typo and meant.startswith("HITL_"):
             raise ConfigError(
                 f"hitl does not read {name}. Did you mean {meant}? "
                 f"If {name} is your own variable, set {meant} too."

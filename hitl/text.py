@@ -1,4 +1,4 @@
-"""Makes text and JSON from models, tools and people fit to store, send and show."""
+"""Helpers that make untrusted text and JSON safe to store, send and show."""
 
 import hashlib
 import json
@@ -13,8 +13,8 @@ from hitl import limits
 from hitl.errors import InvalidInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Controls, private use, odd spaces, blanks, and all that Unicode says to draw as nothing.
-_UNSEEN = (
+# These are controls, private-use characters, unusual spaces and all that Unicode draws as nothing.
+_INVISIBLE = (
     r"\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2000-\u200f"
     r"\u2028-\u202e\u205f-\u206f\u2800\u3164\ud800-\uf8ff\ufdd0-\ufdef\ufe00-\ufe0f\ufeff\uffa0"
     r"\ufff0-\ufffc\ufffe\uffff\U00013430-\U0001343f\U00016fe4\U0001bca0-\U0001bca3\U0001d159"
@@ -24,14 +24,14 @@ _EMOJI = (
     r"\xa9\xae\u203c\u2049\u2122\u2139\u2194-\u21aa\u231a-\u23fa\u24c2\u25aa-\u27bf\u2934\u2935"
     r"\u2b05-\u2b55\u3030\u303d\u3297\u3299\U0001f000-\U0001faff"
 )
-_JOINING = r"\u0620-\u065f\u066e-\u06d5\u0900-\u0dff"  # Arabic letters, and the scripts of India.
+_JOINING = r"\u0620-\u065f\u066e-\u06d5\u0900-\u0dff"  # These are Arabic and Indic letters.
 _HAN = r"\u3400-\u9fff\U00020000-\U000323af"
 _FLAGS = "|".join(
     "".join(chr(0xE0000 + ord(letter)) for letter in f"gb{nation}\x7f")
     for nation in ("eng", "sct", "wls")
 )
-# One of them at a time, where it changes how its neighbours are drawn, is ordinary writing.
-_HIDDEN = rf"""(?xs) (?=[{_UNSEEN}]) (?: (?P<ordinary>
+# The group `ordinary` matches a joiner or selector where emoji or a script really need one.
+_INVISIBLE_IN_CONTEXT = rf"""(?xs) (?=[{_INVISIBLE}]) (?: (?P<ordinary>
           (?<=[{_EMOJI}]) (?: \ufe0f? \u200d (?=[{_EMOJI}]) | [\ufe0e\ufe0f] )
         | (?<=[0-9\#*]) \ufe0f (?=\u20e3)
         | (?<=\U0001f3f4) (?:{_FLAGS})
@@ -39,7 +39,7 @@ _HIDDEN = rf"""(?xs) (?=[{_UNSEEN}]) (?: (?P<ordinary>
         | (?<=[{_HAN}]) [\ufe00-\ufe02\U000e0100-\U000e011f]
         | (?<=[\u1820-\u18aa]) [\u180b-\u180f]
     ) | . )"""
-_EDITED = "A reviewer edited this call. Its final params: "
+_EDIT_NOTICE = "A reviewer edited this call. Its final params: "
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([smhdw])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 # Python refuses to print or parse an integer of more than 4,300 digits.
@@ -47,12 +47,12 @@ _LARGEST_INTEGER_BITS = 14_000
 
 
 def replace_surrogates(text: str) -> str:
-    """Replaces lone surrogates, which UTF-8 cannot carry."""
+    """Replaces lone surrogates, which UTF-8 cannot encode, with U+FFFD."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def json_safe(value: Any) -> Any:
-    """Applies `sendable` throughout, and spells out the numbers that JSON cannot carry."""
+    """Returns a copy with lone surrogates replaced, and NaN, infinity and huge integers as text."""
     match value:
         case str():
             return replace_surrogates(value)
@@ -72,16 +72,17 @@ def to_json(value: Any) -> str:
 
 
 def same_json(left: Any, right: Any) -> bool:
-    """Unlike `==`, tells 1 from true."""
+    """Returns whether two values are equal as JSON, in which 1 differs from true."""
     return json.dumps(left, sort_keys=True) == json.dumps(right, sort_keys=True)
 
 
 def digest_of(value: Any) -> str:
-    """The same for equal JSON, whatever the order of its keys."""
+    """Returns the SHA-256 hex digest of a value's JSON. The order of keys does not affect it."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def is_too_deep(value: Any) -> bool:
+    """Returns whether lists and dicts are nested more than `limits.JSON_DEPTH` levels deep."""
     level = [value]
     for _ in range(limits.JSON_DEPTH):
         level = [
@@ -94,25 +95,27 @@ def is_too_deep(value: Any) -> bool:
 
 
 def truncate(text: str, limit: int) -> str:
-    """Keeps the first `limit` characters, and says how many more there were."""
+    """Keeps the first `limit` characters, and adds a line that says how many were left out."""
     if len(text) <= limit:
         return text
     return f"{text[:limit]}\n[cut: {len(text) - limit:,} of {len(text):,} characters left out]"
 
 
 def shorten(text: str, limit: int) -> str:
-    """Like `cut`, for the middle of a sentence."""
+    """Keeps the first `limit` characters, and marks any cut without adding a line."""
     return text if len(text) <= limit else f"{text[:limit]}… [cut]"
 
 
 def escape_invisible(text: str) -> str:
-    """Spells out control and invisible characters, which could hide or reorder what is read."""
-    # Compiled on first use, since it would slow every command's start.
-    return re.sub(_HIDDEN, lambda found: found["ordinary"] or f"\\u{{{ord(found[0]):x}}}", text)
+    """Replaces control and invisible characters, which can hide or reorder text, with escapes."""
+    # The pattern is compiled on first use, since compiling it would slow every command's start.
+    return re.sub(
+        _INVISIBLE_IN_CONTEXT, lambda found: found["ordinary"] or f"\\u{{{ord(found[0]):x}}}", text
+    )
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the likely spelling, or else the choices."""
+    """Returns a hint for an unknown word: the closest known word, or else a list of them all."""
     by_folded = {name.casefold(): name for name in known}
     if close := get_close_matches(word[:100].casefold(), by_folded, n=1):
         return f"did you mean {by_folded[close[0]]!r}?"
@@ -125,13 +128,13 @@ def with_full_stop(text: str) -> str:
 
 
 def edit_notice(params: dict[str, Any]) -> str:
-    """What a model is told, wherever it runs."""
-    return f"{_EDITED}{to_json(params)}"
+    """Returns the sentence that tells the model that a reviewer edited its call's params."""
+    return f"{_EDIT_NOTICE}{to_json(params)}"
 
 
 def parse_edit_notice(notice: str) -> dict[str, Any]:
-    """The reverse of `edit_notice`."""
-    params: dict[str, Any] = json.loads(notice.removeprefix(_EDITED))
+    """Returns the params from a sentence that `edit_notice` wrote."""
+    params: dict[str, Any] = json.loads(notice.removeprefix(_EDIT_NOTICE))
     return params
 
 
@@ -143,5 +146,5 @@ def parse_duration(text: str) -> timedelta:
 
 
 def single_line(text: str) -> str:
-    """So that a comment cannot pass for the next line of the card."""
+    """Collapses all whitespace, so that untrusted text cannot fake further lines of a message."""
     return " ".join(text.split())

@@ -1,7 +1,8 @@
-"""OpenTelemetry spans. Without an exporter only the trace id is kept, and nothing is imported.
+"""Records OpenTelemetry spans. Without an exporter, only trace ids are kept.
 
-A request or a job learns its workflow only once it has read the row, so its span starts then, and
-is dated back. Spans hold names and ids, never what a user, a model or a tool wrote.
+A request or a job learns its workflow only once it has read the row, so its span is created then
+and backdated. Spans hold names and ids, never what a user, a model or a tool wrote.
+OpenTelemetry is imported only if an exporter is configured.
 """
 
 import os
@@ -15,7 +16,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from hitl.errors import ConfigError
 
@@ -31,51 +32,60 @@ _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-
 _FLUSH_SECONDS = 2
 
 
+class TraceColumns(TypedDict):
+    trace_id: str
+    traceparent: str | None
+
+
 @dataclass
 class ChildSpan:
+    """The attributes and error of a span in progress, which the traced code may fill in."""
+
     attributes: Attributes
     traceparent: str | None = None
     error: str | None = None
 
 
 @dataclass
-class _Work:
-    """One request or job."""
+class _RootSpan:
+    """The tracing state of the current request or job."""
 
     name: str
     incoming: str | None
     began: int = field(default_factory=time.time_ns)
     span: "Span | None" = None
     parent: str | None = None
-    """The `traceparent` of the workflow that `span` is about."""
+    """The `traceparent` of the workflow that `span` is attributes."""
 
 
-# Our own, not the global one, which is left to the application's tools.
+# hitl has its own provider, and leaves the global one to the application's tools.
 _provider: "TracerProvider | None" = None
-_work: ContextVar[_Work | None] = ContextVar("work", default=None)
+_current_root: ContextVar[_RootSpan | None] = ContextVar("root_span", default=None)
 
 
 def configure() -> None:
-    """Exports over OTLP, if OpenTelemetry's own variables say where to."""
+    """Starts exporting spans over OTLP, if the OpenTelemetry variables name an endpoint."""
     global _provider
     if not (variable := next(filter(os.environ.get, _ENDPOINTS), None)):
         return
     if os.environ.get("OTEL_TRACES_EXPORTER", "").lower() == "none":
         return
-    way_out = "or set OTEL_TRACES_EXPORTER=none"
+    alternative = "or set OTEL_TRACES_EXPORTER=none"
     protocols = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
     if (name := next(filter(os.environ.get, protocols), None)) and os.environ[name] == "grpc":
-        raise ConfigError(f"hitl exports over HTTP. Set {name}=http/protobuf, {way_out}.")
+        raise ConfigError(f"hitl exports over HTTP. Set {name}=http/protobuf, {alternative}.")
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ModuleNotFoundError:
-        raise ConfigError(f"{variable} is set. Install 'hitl-engine[otlp]', {way_out}.") from None
+        raise ConfigError(
+            f"{variable} is set. Install 'hitl-engine[otlp]', {alternative}."
+        ) from None
     service = os.environ.get("OTEL_SERVICE_NAME") or "hitl"
-    about = {"service.name": service, "service.version": version("hitl-engine")}
-    _provider = TracerProvider(resource=Resource.create(about), shutdown_on_exit=False)
+    attributes = {"service.name": service, "service.version": version("hitl-engine")}
+    _provider = TracerProvider(resource=Resource.create(attributes), shutdown_on_exit=False)
     _provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
 
 
@@ -88,76 +98,81 @@ def flush() -> None:
 
 @contextmanager
 def root_span(name: str, incoming: str | None = None) -> Iterator[None]:
-    """`incoming` is the caller's `traceparent` header."""
-    unit = _Work(name, incoming if _TRACEPARENT.fullmatch(incoming or "") else None)
-    token = _work.set(unit)
+    """Traces the block as one request or job. `incoming` is the caller's `traceparent` header."""
+    root = _RootSpan(name, incoming if _TRACEPARENT.fullmatch(incoming or "") else None)
+    token = _current_root.set(root)
     try:
         yield
     finally:
-        _work.reset(token)
-        if unit.span:
-            unit.span.end()
+        _current_root.reset(token)
+        if root.span:
+            root.span.end()
 
 
-def begin_trace() -> dict[str, str | None]:
-    """The columns of a new workflow. It is part of its caller's trace, if there is one."""
-    unit = _work.get()
-    if not (_provider and unit):
-        found = _TRACEPARENT.fullmatch((unit and unit.incoming) or "")
+def new_trace_id() -> str:
+    """Returns a random trace id in the W3C format."""
+    return secrets.token_hex(16)
+
+
+def begin_trace() -> TraceColumns:
+    """Returns a new workflow's trace columns. The workflow joins its caller's trace, if any."""
+    root = _current_root.get()
+    if not (_provider and root):
+        found = _TRACEPARENT.fullmatch((root and root.incoming) or "")
         return {"trace_id": found[1] if found else new_trace_id(), "traceparent": None}
-    unit.parent = _traceparent_of(_turn_to(unit, unit.incoming))
-    return {"trace_id": unit.parent.split("-")[1], "traceparent": unit.parent}
+    root.parent = _traceparent_of(_restart_span(root, root.incoming))
+    return {"trace_id": root.parent.split("-")[1], "traceparent": root.parent}
 
 
 def join_trace(trace_id: str, traceparent: str | None, attributes: Attributes) -> None:
-    """Makes the present work a part of this workflow's trace."""
-    if _provider and (unit := _work.get()):
+    """Puts the current request's or job's span into an existing workflow's trace."""
+    if _provider and (root := _current_root.get()):
         parent = traceparent or f"00-{trace_id}-{trace_id[16:]}-01"
-        span = unit.span if unit.span and unit.parent == parent else _turn_to(unit, parent)
-        unit.parent = parent
+        span = root.span if root.span and root.parent == parent else _restart_span(root, parent)
+        root.parent = parent
         span.set_attributes(attributes)
 
 
 def add_event(event: str, attributes: Attributes) -> None:
-    if (unit := _work.get()) and unit.span:
-        unit.span.add_event(event, attributes)
+    if (root := _current_root.get()) and root.span:
+        root.span.add_event(event, attributes)
 
 
 @contextmanager
 def child_span(name: str, attributes: Attributes) -> Iterator[ChildSpan]:
-    """A part of the present work."""
-    taken, unit = ChildSpan(dict(attributes)), _work.get()
-    if not (unit and unit.span):
-        yield taken
+    """Traces the block as a child of the current request's or job's span."""
+    child, root = ChildSpan(dict(attributes)), _current_root.get()
+    if not (root and root.span):
+        yield child
         return
     from opentelemetry.trace import StatusCode
 
-    span = _start(name, _traceparent_of(unit.span))
-    taken.traceparent = _traceparent_of(span)
+    span = _start_span(name, _traceparent_of(root.span))
+    child.traceparent = _traceparent_of(span)
     try:
-        yield taken
+        yield child
     except BaseException as error:
-        taken.error = type(error).__name__
+        child.error = type(error).__name__
         raise
     finally:
-        span.set_attributes(taken.attributes)
-        if taken.error:
-            span.set_attribute("error.type", taken.error)
+        span.set_attributes(child.attributes)
+        if child.error:
+            span.set_attribute("error.type", child.error)
             span.set_status(StatusCode.ERROR)
         span.end()
 
 
 def record_past_span(name: str, began: datetime, ended: datetime, attributes: Attributes) -> None:
-    """A wait that no process sat through, told once it is over."""
-    if (unit := _work.get()) and unit.span:
-        span = _start(name, unit.parent, int(began.timestamp() * 1e9))
+    """Records a span for a wait that has already ended, such as the wait for an approval."""
+    if (root := _current_root.get()) and root.span:
+        span = _start_span(name, root.parent, int(began.timestamp() * 1e9))
         span.set_attributes(attributes)
         span.end(int(max(began, ended).timestamp() * 1e9))
 
 
 @contextmanager
 def continue_trace(traceparent: str | None) -> Iterator[None]:
-    """In a tool's process: spans that the tool makes itself go under ours."""
+    """Makes the spans that a tool creates in the block children of the `traceparent` span."""
     if traceparent is None:
         yield
         return
@@ -170,15 +185,16 @@ def continue_trace(traceparent: str | None) -> Iterator[None]:
         context.detach(token)
 
 
-def _turn_to(unit: _Work, parent: str | None) -> "Span":
-    if unit.span:  # One job may serve many workflows.
-        unit.span.end()
-        unit.began = time.time_ns()
-    unit.span = _start(unit.name, parent, unit.began)
-    return unit.span
+def _restart_span(root: _RootSpan, parent: str | None) -> "Span":
+    """Starts the request's or job's span under `parent`, and ends its previous span."""
+    if root.span:  # One job may serve many workflows.
+        root.span.end()
+        root.began = time.time_ns()
+    root.span = _start_span(root.name, parent, root.began)
+    return root.span
 
 
-def _start(name: str, parent: str | None, began: int | None = None) -> "Span":
+def _start_span(name: str, parent: str | None, began: int | None = None) -> "Span":
     assert _provider
     return _provider.get_tracer("hitl").start_span(name, _context_of(parent), start_time=began)
 
@@ -192,8 +208,3 @@ def _context_of(traceparent: str | None) -> "Context":
 def _traceparent_of(span: "Span") -> str:
     ids = span.get_span_context()
     return f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}"
-
-
-def new_trace_id() -> str:
-    """In the form of a W3C trace id."""
-    return secrets.token_hex(16)

@@ -1,1 +1,1 @@
-"""Real servers on loopback, for the demo, `hitl dev` and tests. Never for production."""
+"""Runs local servers for the demo, `hitl dev` and tests. They are not meant for production."""

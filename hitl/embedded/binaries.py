@@ -1,4 +1,4 @@
-"""PostgreSQL and Valkey from conda-forge, downloaded once for each user."""
+"""Downloads PostgreSQL and Valkey from conda-forge, once for each user."""
 
 import fcntl
 import os
@@ -14,12 +14,12 @@ _PREFIX_NAME = "postgresql-17-valkey"
 
 
 def server_bin_dir() -> Path:
-    """The folder that holds `postgres`, `pg_dump`, `valkey-server` and their companions."""
+    """Returns the folder with `postgres` and `valkey-server`, and downloads them on first use."""
     return ensure_installed(cache_dir() / _PREFIX_NAME, *_SPECS)
 
 
 def ensure_installed(prefix: Path, *specs: str) -> Path:
-    """The `bin` folder of `prefix`, into which `specs` are installed first if need be."""
+    """Installs the conda packages `specs` into `prefix` once, and returns its `bin` folder."""
     # Packages have their prefix written into them, so they cannot be installed elsewhere and
     # then moved. A marker tells a finished install from an interrupted one.
     finished = prefix / ".finished"
@@ -27,7 +27,7 @@ def ensure_installed(prefix: Path, *specs: str) -> Path:
         if not finished.exists():
             if not prefix.parent.exists():
                 prefix.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-                prefix.parent.chmod(0o755)  # whatever the umask, `nobody` must get through
+                prefix.parent.chmod(0o755)  # `nobody` needs access, whatever the umask is.
             with prefix.with_name(f"{prefix.name}.lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not finished.exists():
@@ -41,7 +41,7 @@ def ensure_installed(prefix: Path, *specs: str) -> Path:
 
 
 def cache_dir() -> Path:
-    """Where this user's downloaded programs go."""
+    """Returns the folder that holds this user's downloaded programs."""
     if os.geteuid() == 0:
         # `nobody` cannot enter root's home, and anyone could plant programs in /tmp.
         return Path("/var/cache/hitl")
@@ -49,12 +49,12 @@ def cache_dir() -> Path:
 
 
 def _download(prefix: Path, specs: tuple[str, ...], lock: int) -> None:
-    wanted = " and ".join(specs)
-    print(f"Downloading {wanted} from conda-forge into {prefix} (once).", file=sys.stderr)
+    packages = " and ".join(specs)
+    print(f"Downloading {packages} from conda-forge into {prefix} (once).", file=sys.stderr)
     if prefix.exists():
         shutil.rmtree(prefix)
-    # A process of its own keeps rattler's threads, event loop and umask out of the caller's.
-    # It shares the lock, which therefore lasts as long as anything writes to the prefix.
+    # A subprocess keeps rattler's threads, event loop and umask out of this process.
+    # The subprocess inherits the lock, so the lock is held as long as the prefix is written to.
     done = subprocess.run(
         [sys.executable, "-P", Path(__file__).with_name("download.py"), prefix, *specs],
         stdout=subprocess.PIPE,
@@ -64,7 +64,7 @@ def _download(prefix: Path, specs: tuple[str, ...], lock: int) -> None:
     )
     if done.returncode:
         raise ConfigError(
-            f"Could not download {wanted} from conda-forge. The first run needs the network: "
+            f"Could not download {packages} from conda-forge. The first run needs the network: "
             "check the connection (HTTPS_PROXY and SSL_CERT_FILE are honoured) and try again. "
             f"The cause: {done.stdout.strip() or f'exit status {done.returncode}'}"
         )

@@ -1,4 +1,4 @@
-"""A child process that cannot outlive its owner."""
+"""Starts a child process that is stopped when its parent dies, even if the parent is killed."""
 
 import signal
 import subprocess
@@ -8,33 +8,35 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-# Only the owner holds the other end of the guard's input, so `read` returns when the owner dies,
+# Only the parent holds the other end of the guard's input, so `read` returns when the parent dies,
 # however it dies. (Linux's parent-death signal would fire when the starting *thread* ends.)
 _GUARD = 'read _; kill -s "$1" -- "-$2"; kill -s CONT -- "-$2"'
 
 
 @dataclass(frozen=True)
 class ChildProcess:
+    """A child process, with the guard process that signals it if the parent dies."""
+
     process: subprocess.Popen[bytes]
     _guard: subprocess.Popen[bytes]
 
     def release(self) -> None:
-        """Call it once the process has ended, before its id can be given to another."""
+        """Stops the guard. Call this as soon as the child ends, before its id can be reused."""
         with self._guard:
             self._guard.kill()
 
 
 def spawn_child(
-    command: Sequence[str | Path], last_signal: signal.Signals, **options: Any
+    command: Sequence[str | Path], death_signal: signal.Signals, **options: Any
 ) -> ChildProcess:
-    """Starts `command`, whose process group gets `last_signal` if this process dies first."""
+    """Starts `command`, whose process group gets `death_signal` if this process dies first."""
 
     def start() -> ChildProcess:
-        # In sessions of their own, Ctrl-C misses both, and the owner can shut down in order.
+        # New sessions keep Ctrl-C from both processes, so the parent can stop them in order.
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, start_new_session=True, **options
         )
-        signal_name = last_signal.name.removeprefix("SIG")
+        signal_name = death_signal.name.removeprefix("SIG")
         guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, "hitl-guard", signal_name, str(process.pid)],
             stdin=subprocess.PIPE,
@@ -44,6 +46,6 @@ def spawn_child(
         )
         return ChildProcess(process, guard)
 
-    # Only the main thread is interrupted, so on another no Ctrl-C can come between the two.
+    # Ctrl-C interrupts only the main thread, so on this one it cannot leave a child unguarded.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(start).result()

@@ -1,4 +1,4 @@
-"""The script behind `programs()`: `download.py PREFIX SPEC...` installs from conda-forge."""
+"""The script that `binaries` runs: `download.py PREFIX SPEC...` installs from conda-forge."""
 
 import asyncio
 import sys
@@ -20,7 +20,7 @@ async def download(prefix: Path, specs: list[str]) -> None:
         megabytes = sum(record.size or 0 for record in records) / 1e6
         print(f"Fetching {len(records)} packages, {megabytes:.0f} MB.", file=sys.stderr)
         await install(records, prefix, cache_dir=Path(scratch, "packages"), show_progress=True)
-    for path in prefix.rglob("*"):  # packages ship group-writable files, whatever the umask
+    for path in prefix.rglob("*"):  # Packages ship group-writable files, whatever the umask is.
         if not path.is_symlink():
             path.chmod(path.stat().st_mode & 0o755)
 
@@ -30,6 +30,6 @@ if __name__ == "__main__":
         asyncio.run(download(Path(sys.argv[1]), sys.argv[2:]))
     except KeyboardInterrupt:
         sys.exit(130)
-    except Exception as error:  # rattler's errors share no base class
+    except Exception as error:  # rattler's errors share no base class.
         print(error)
         sys.exit(1)

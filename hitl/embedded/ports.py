@@ -1,4 +1,4 @@
-"""Ports for local servers."""
+"""Finds free loopback ports for local servers."""
 
 import secrets
 import socket
@@ -7,14 +7,14 @@ from hitl.errors import ConfigError
 
 LOOPBACK = "127.0.0.1"
 
-# Below the range from which systems number outgoing connections, so that none of those can take
-# the port before its server binds it, or while that server restarts.
+# These ports lie below the ephemeral range, so an outgoing connection cannot take a port before
+# its server binds it, or while that server restarts.
 _PORTS = range(15_000, 32_000)
 _ATTEMPTS = 100
 
 
 def free_port() -> int:
-    """A loopback port that nothing is using now."""
+    """Returns a loopback port that nothing is using now."""
     for _ in range(_ATTEMPTS):
         if is_free(port := secrets.choice(_PORTS)):
             return port
@@ -22,7 +22,7 @@ def free_port() -> int:
 
 
 def is_free(port: int) -> bool:
-    """Whether a server could listen on it. Connections that are still closing do not count."""
+    """Returns whether a server could listen on the port. Closing connections do not block it."""
     try:
         socket.create_server((LOOPBACK, port)).close()
     except OSError:

@@ -1,8 +1,6 @@
-"""A server process that lives no longer than its owner.
+"""Runs PostgreSQL and Redis as child processes that never outlive this process.
 
-JOINED: An embedded PostgreSQL.
-
-JOINED: An embedded Redis. The program is Valkey, its BSD-licensed fork.
+The program that serves as Redis is Valkey, its BSD-licensed fork.
 """
 
 import fcntl
@@ -30,10 +28,17 @@ _START_SECONDS = 60
 _STOP_SECONDS = 30
 _POLL_SECONDS = 0.02
 _LOG_LINES_SHOWN = 10
+_POSTGRES_SETTINGS = {
+    "listen_addresses": LOOPBACK,
+    "unix_socket_directories": "",
+    "max_connections": "300",
+    "timezone": "UTC",
+}
+_NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
 
 
 class EmbeddedServer(ABC):
-    """Can be stopped, and started again on the same port."""
+    """A local server process that can be stopped, and started again on the same port."""
 
     name: str
     _clean_stop: signal.Signals
@@ -51,7 +56,7 @@ class EmbeddedServer(ABC):
         return self._child.process.pid
 
     def start(self) -> None:
-        """Return once the server answers. Does nothing if it is running."""
+        """Starts the server unless it is running, and waits until it accepts connections."""
         if self._child and self._child.process.poll() is None:
             return
         self.stop()
@@ -62,12 +67,12 @@ class EmbeddedServer(ABC):
             raise
 
     def stop(self, immediate: bool = False) -> None:
-        """Return once the server is gone. To its data, an `immediate` stop is a crash."""
+        """Stops the server and waits for it to exit. An `immediate` stop acts like a crash."""
         if self._child is None:
             return
         process = self._child.process
         process.send_signal(self._immediate_stop if immediate else self._clean_stop)
-        process.send_signal(signal.SIGCONT)  # a frozen server would never see it
+        process.send_signal(signal.SIGCONT)  # A suspended server would not handle the first signal.
         try:
             process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
@@ -78,11 +83,11 @@ class EmbeddedServer(ABC):
 
     @abstractmethod
     def _launch(self) -> subprocess.Popen[bytes]:
-        """Run the server's program with `_spawn`."""
+        """Starts the server's program with `_spawn`, and returns the process."""
 
     @abstractmethod
-    def _answers(self) -> bool:
-        """Whether a client can connect and sign in."""
+    def _is_ready(self) -> bool:
+        """Returns whether a client can connect and authenticate."""
 
     def _spawn(self, command: list[str | Path], **options: Any) -> subprocess.Popen[bytes]:
         with self._log.open("wb") as log:
@@ -93,24 +98,15 @@ class EmbeddedServer(ABC):
 
     def _wait_until_ready(self, process: subprocess.Popen[bytes]) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while not self._answers():
+        while not self._is_ready():
             if process.poll() is not None or time.monotonic() > deadline:
                 lines = self._log.read_text(errors="replace").splitlines()[-_LOG_LINES_SHOWN:]
                 raise ConfigError("\n".join([f"{self.name} did not start. Its log ends:", *lines]))
             time.sleep(_POLL_SECONDS)
 
 
-_POSTGRES_SETTINGS = {
-    "listen_addresses": LOOPBACK,
-    "unix_socket_directories": "",
-    "max_connections": "300",
-    "timezone": "UTC",
-}
-_NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
-
-
 class Postgres(EmbeddedServer):
-    """`url` signs in as a superuser; `bin` holds `pg_dump` and the other programs."""
+    """A local PostgreSQL. `url` connects as a superuser, and `bin` holds tools like `pg_dump`."""
 
     name = "PostgreSQL"
     _clean_stop = signal.SIGINT
@@ -148,7 +144,7 @@ class Postgres(EmbeddedServer):
             input=f"{password}\n{password}\n",
             capture_output=True,
             text=True,
-            start_new_session=True,  # with no terminal, the prompt reads standard input
+            start_new_session=True,  # With no terminal, the prompt reads standard input.
             **_process_options(unfinished),
         )
         if done.returncode:
@@ -162,7 +158,7 @@ class Postgres(EmbeddedServer):
         flags = [f"--{name}={value}" for name, value in settings.items()]
         return self._spawn([self.bin / "postgres", *flags], **_process_options(self._data))
 
-    def _answers(self) -> bool:
+    def _is_ready(self) -> bool:
         import psycopg2
 
         try:
@@ -172,9 +168,43 @@ class Postgres(EmbeddedServer):
         return True
 
 
+class Redis(EmbeddedServer):
+    """A local Redis that keeps nothing on disk, so it is empty after every start."""
+
+    name = "Redis"
+    _clean_stop = signal.SIGTERM
+    _immediate_stop = signal.SIGKILL
+
+    def __init__(self, folder: Path, *directives: str) -> None:
+        self._program = server_bin_dir() / "valkey-server"
+        super().__init__(folder / "log")
+        password = secrets.token_hex(16)
+        self.url = f"redis://:{password}@{LOOPBACK}:{self.port}/0"
+        self._config = folder / "valkey.conf"  # Flags would show the password in `ps`.
+        self._config.write_text(
+            f'bind {LOOPBACK}\nport {self.port}\nrequirepass {password}\nsave ""\n'
+            + "\n".join(directives)
+        )
+
+    def _launch(self) -> subprocess.Popen[bytes]:
+        return self._spawn(
+            [self._program, self._config], cwd=self._config.parent, env={"LC_ALL": "C"}
+        )
+
+    def _is_ready(self) -> bool:
+        from redis import Redis as Client
+        from redis import RedisError
+
+        try:
+            with Client.from_url(self.url, socket_timeout=2) as client:
+                return bool(client.ping())
+        except RedisError:
+            return False
+
+
 @contextmanager
 def run_postgres(folder: Path | None = None, *, durable: bool = True) -> Iterator[Postgres]:
-    """Run PostgreSQL, keeping its data in `folder` or, with none, throwing it away.
+    """Runs PostgreSQL with its data in `folder`, or in a temporary folder if none is given.
 
     `durable=False` is quicker, but a power cut can then corrupt the data.
     """
@@ -197,8 +227,20 @@ def run_postgres(folder: Path | None = None, *, durable: bool = True) -> Iterato
         yield server
 
 
+@contextmanager
+def run_redis(*directives: str) -> Iterator[Redis]:
+    """Runs a temporary Redis. `directives` are further lines of its configuration file."""
+    with TemporaryDirectory(prefix="hitl-redis-") as folder:
+        server = Redis(Path(folder), *directives)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
 def _unprivileged_account() -> pwd.struct_passwd | None:
-    """The account to use in place of root, as whom PostgreSQL refuses to run."""
+    """Returns the account `nobody` if this process is root, since PostgreSQL refuses root."""
     return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
@@ -208,53 +250,7 @@ def _process_options(data: Path) -> dict[str, Any]:
     if account := _unprivileged_account():
         options |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
         if sys.platform == "linux":
-            # The child enters `data` while still root. This name for it passes through none of
-            # the folders above, such as /root, which can therefore stay closed to `nobody`.
+            # The child enters `data` while it is still root. This path then bypasses the parent
+            # folders, such as /root, which `nobody` may be unable to enter.
             environment["PGDATA"] = "/proc/self/cwd"
     return options
-
-
-class Redis(EmbeddedServer):
-    """Keeps nothing on disk, so every start is an empty one."""
-
-    name = "Redis"
-    _clean_stop = signal.SIGTERM
-    _immediate_stop = signal.SIGKILL
-
-    def __init__(self, folder: Path, *directives: str) -> None:
-        self._program = server_bin_dir() / "valkey-server"
-        super().__init__(folder / "log")
-        password = secrets.token_hex(16)
-        self.url = f"redis://:{password}@{LOOPBACK}:{self.port}/0"
-        self._config = folder / "valkey.conf"  # not flags, which every user can see in `ps`
-        self._config.write_text(
-            f'bind {LOOPBACK}\nport {self.port}\nrequirepass {password}\nsave ""\n'
-            + "\n".join(directives)
-        )
-
-    def _launch(self) -> subprocess.Popen[bytes]:
-        return self._spawn(
-            [self._program, self._config], cwd=self._config.parent, env={"LC_ALL": "C"}
-        )
-
-    def _answers(self) -> bool:
-        from redis import Redis as Client
-        from redis import RedisError
-
-        try:
-            with Client.from_url(self.url, socket_timeout=2) as client:
-                return bool(client.ping())
-        except RedisError:
-            return False
-
-
-@contextmanager
-def run_redis(*directives: str) -> Iterator[Redis]:
-    """Run a throwaway Redis. `directives` are further lines of its configuration file."""
-    with TemporaryDirectory(prefix="hitl-redis-") as folder:
-        server = Redis(Path(folder), *directives)
-        try:
-            server.start()
-            yield server
-        finally:
-            server.stop()

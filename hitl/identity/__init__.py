@@ -1,1 +1,1 @@
-"""Who is calling, and who is in each group today."""
+"""Authenticates API callers and reviewers, and works out who is in each group today."""

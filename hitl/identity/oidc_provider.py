@@ -1,4 +1,4 @@
-"""What an OpenID Connect provider is set up with, and what its claims tell us."""
+"""Checks the OpenID Connect settings, and turns a provider's claims into a signed-in user."""
 
 import json
 import re
@@ -16,20 +16,20 @@ from hitl.settings import Settings, is_unencrypted
 TIMEOUT_SECONDS = 5
 CALLBACK = "/sign-in/oidc/callback"
 UNKNOWN_TIME = datetime.fromtimestamp(0, UTC)
-"""For a provider that does not say when. No rule takes it for recent."""
+"""The sign-in time to use if the provider reports none. It is too old to count as recent."""
 CLAIMS_REQUEST = json.dumps(
     {"id_token": {"auth_time": {"essential": True}, "amr": {"essential": True}}},
     separators=(",", ":"),
 )
-"""The `claims` parameter. Google sends these only if asked; a provider without it ignores it."""
+"""The `claims` parameter. Google sends these claims only on request; others may ignore it."""
 
 _SETTINGS = ("HITL_OIDC_ISSUER", "HITL_OIDC_CLIENT_ID", "HITL_OIDC_CLIENT_SECRET")
 _DISCOVERY = "/.well-known/openid-configuration"
-# Microsoft's endpoints for every tenant, and its one tenant of all personal accounts.
+# This matches Microsoft's multi-tenant endpoints, and its tenant for all personal accounts.
 _SHARED_ISSUER = re.compile(
     r"(?i)/(common|organizations|consumers|9188040d-6c67-4c5b-b112-36a304b66dad)(/v2\.0)?/?"
 )
-# RFC 8176's methods: something that they know, have, or are.
+# These are RFC 8176's methods, by factor: something the user knows, has, or is.
 _FACTORS = (
     {"pwd", "pin", "kba"},
     {"otp", "sms", "tel", "hwk", "swk", "sc"},
@@ -44,7 +44,10 @@ _MULTI_FACTOR_CLASSES = (
 
 
 def discovery_url(settings: Settings) -> str | None:
-    """None with no provider. Raises if it is only half set up."""
+    """Returns the URL of the provider's discovery document, or None if no provider is set.
+
+    Raises `ConfigError` if the provider's settings are incomplete or unsafe.
+    """
     for name in _SETTINGS:
         settings.require_with(name, *_SETTINGS, "HITL_PUBLIC_URL", "HITL_SECRET_KEY")
     issuer = settings.hitl_oidc_issuer
@@ -59,7 +62,7 @@ def discovery_url(settings: Settings) -> str | None:
 
 
 def issuer_problem(settings: Settings) -> str | None:
-    """Why nobody may sign in through this issuer, if so. Other ways in are not affected."""
+    """Returns an error message if other organisations share the issuer, or else None."""
     if not _SHARED_ISSUER.fullmatch(urlsplit(settings.hitl_oidc_issuer or "").path):
         return None
     return (
@@ -69,10 +72,12 @@ def issuer_problem(settings: Settings) -> str | None:
 
 
 def has_verification_claim(claims: Mapping[str, Any]) -> bool:
+    """Returns whether the claims say, either way, if the email address is verified."""
     return "email_verified" in claims or "xms_edov" in claims
 
 
 def user_from_claims(claims: Mapping[str, Any], now: datetime) -> SignedInUser:
+    """Returns the user whom the claims identify. Raises `Forbidden` for an unverified address."""
     email = claims.get("email")
     if not (isinstance(email, str) and email and _is_verified(claims)):
         remedy = (
@@ -85,27 +90,32 @@ def user_from_claims(claims: Mapping[str, Any], now: datetime) -> SignedInUser:
         raise Forbidden(
             f"Your provider did not vouch for your email address. {remedy}", code="unverified_email"
         )
-    return SignedInUser(
-        normalize_address(email), SignIn(_proved_at(claims, now), True, _multi_factor(claims))
-    )
+    sign_in = SignIn(_auth_time(claims, now), by_provider=True, multi_factor=_used_mfa(claims))
+    return SignedInUser(normalize_address(email), sign_in)
 
 
 def _is_verified(claims: Mapping[str, Any]) -> bool:
-    """Entra ID has no `email_verified`, and its `email` is unchecked unless `xms_edov` is true."""
+    """Returns whether the provider has verified the email address.
+
+    Entra ID sends no `email_verified`, and its `email` is unchecked unless `xms_edov` is true.
+    """
     if (verified := claims.get("email_verified")) is not None:
         return verified is True or verified == "true"  # Amazon Cognito spells it as text.
     return (verified := claims.get("xms_edov")) is True or verified in ("true", "1")
 
 
-def _proved_at(claims: Mapping[str, Any], now: datetime) -> datetime:
-    """Not the token's own time: the provider may have let them through on a month-old cookie."""
+def _auth_time(claims: Mapping[str, Any], now: datetime) -> datetime:
+    """Returns when the user last authenticated with the provider.
+
+    The token's own time will not do: the provider may have issued it on a month-old cookie.
+    """
     seconds = claims.get("auth_time")
     if not (isinstance(seconds, int | float) and seconds > 0):
         return UNKNOWN_TIME
     return datetime.fromtimestamp(min(seconds, now.timestamp()), UTC)
 
 
-def _multi_factor(claims: Mapping[str, Any]) -> bool:
+def _used_mfa(claims: Mapping[str, Any]) -> bool:
     listed = claims.get("amr")
     methods = set(map(str, listed)) if isinstance(listed, list) else set()
     factors = sum(not methods.isdisjoint(kind) for kind in _FACTORS)

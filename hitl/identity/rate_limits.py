@@ -1,4 +1,4 @@
-"""Limits on what anybody may ask for without signing in. They hold across processes."""
+"""Rate limits for requests that need no sign-in, counted in PostgreSQL across all processes."""
 
 import math
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from hitl.text import digest_of
 
 
 class RateLimitExceeded(RateLimited):
+    """A `RateLimit` is used up. The message says how long to wait."""
+
     def __init__(self, message: str, wait: timedelta) -> None:
         self.retry_after = math.ceil(wait.total_seconds())
         minutes = math.ceil(self.retry_after / 60)
@@ -23,17 +25,22 @@ class RateLimitExceeded(RateLimited):
 
 @dataclass(frozen=True)
 class RateLimit:
+    """Allows an action `times` times in each `period`, for each key such as an email address."""
+
     name: str
     times: int
     period: timedelta
-    refusal: str
+    message: str
 
-    def take(self, tx: Tx, *whose: str) -> None:
-        """Raises `TooOften`. Asking in vain does not lengthen the wait."""
+    def take(self, tx: Tx, *key: str) -> None:
+        """Counts one use for the key, and raises `RateLimitExceeded` if that is one too many.
+
+        A refused use does not lengthen the wait.
+        """
         renewed = AllowanceRow.renews_at <= NOW
         row = tx.one(
             insert(AllowanceRow)
-            .values(digest=digest_of([self.name, *whose]), used=1, renews_at=NOW + self.period)
+            .values(digest=digest_of([self.name, *key]), used=1, renews_at=NOW + self.period)
             .on_conflict_do_update(
                 index_elements=["digest"],
                 set_={
@@ -46,7 +53,7 @@ class RateLimit:
             .returning(AllowanceRow)
         )
         if row.used > self.times:
-            raise RateLimitExceeded(self.refusal, row.renews_at - tx.now)
+            raise RateLimitExceeded(self.message, row.renews_at - tx.now)
 
 
 def delete_expired(tx: Tx) -> None:

@@ -1,7 +1,8 @@
 """Mailed links, each of which lets one person answer one review, once.
 
-A link is signed, and honoured by its recorded digest. So neither the key nor a copy of the database
-makes one alone, and a new key leaves those already sent as they are.
+A link's token is made with the secret key, and is accepted only if its digest is in the database.
+Neither the key nor a copy of the database is enough to forge a link, and changing the key does not
+break the links already sent.
 """
 
 import hashlib
@@ -18,19 +19,21 @@ from hitl.store.tables import NOW, ApprovalRow, ResolutionRow, ReviewLinkRow
 from hitl.store.transaction import Tx
 
 LIFETIME = timedelta(hours=1)
-RETENTION = timedelta(days=30)
-"""So long, at least, a dead link can still say what happened."""
+_RETENTION = timedelta(days=30)
+"""An expired link is kept for this long, so that its page can still say what happened."""
 
 
 class LinkState(StrEnum):
+    """Whether a review link or a sign-in link can still be used."""
+
     LIVE = auto()
     USED = auto()
     EXPIRED = auto()
-    """Its time is up, or its review has been closed."""
+    """The link's lifetime has passed, or its review has been closed."""
 
     @classmethod
-    def of(cls, used_at: datetime | None, *, in_time: bool) -> "LinkState":
-        return cls.USED if used_at else cls.LIVE if in_time else cls.EXPIRED
+    def of(cls, used_at: datetime | None, *, is_current: bool) -> "LinkState":
+        return cls.USED if used_at else cls.LIVE if is_current else cls.EXPIRED
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class ReviewLink:
 
 
 def issue(tx: Tx, key: str, nonce: str, *, tenant: str, review_id: str, email: str) -> str:
-    """Returns the token. The same nonce gives the same one, so a mail's copies share a link."""
+    """Stores a link and returns its token. A resent mail repeats the nonce, and so the token."""
     signer = Signer(key, f"link {review_id} {email}", ".", "hmac", hashlib.sha256)
     token = signer.sign(nonce).decode()
     lifetime = {"expires_at": NOW + LIFETIME}
@@ -57,37 +60,41 @@ def issue(tx: Tx, key: str, nonce: str, *, tenant: str, review_id: str, email: s
 
 
 def read(tx: Tx, token: str) -> ReviewLink | None:
+    """Returns the link that has this token, in any state, or None if there is none."""
     row = tx.first(sa.select(ReviewLinkRow).where(ReviewLinkRow.digest == hash_secret(token)))
     if row is None:
         return None
-    in_time = tx.now < row.expires_at and bool(tx.value(sa.select(review_is_open(row.review_id))))
-    state = LinkState.of(row.used_at, in_time=in_time)
+    is_current = tx.now < row.expires_at and bool(
+        tx.value(sa.select(review_is_open(row.review_id)))
+    )
+    state = LinkState.of(row.used_at, is_current=is_current)
     return ReviewLink(row.review_id, row.tenant, row.email, state, row.digest)
 
 
 def mark_used(tx: Tx, link: ReviewLink) -> bool:
-    """True for only one of any number who try at once."""
-    spent = (
+    """Marks a live link as used. Returns True for only one of several concurrent callers."""
+    update = (
         sa.update(ReviewLinkRow)
         .where(ReviewLinkRow.digest == link.digest, review_is_open(link.review_id))
         .where(ReviewLinkRow.used_at.is_(None), ReviewLinkRow.expires_at > NOW)
         .values(used_at=NOW)
     )
-    return tx.value(spent.returning(ReviewLinkRow.digest)) is not None
+    return tx.value(update.returning(ReviewLinkRow.digest)) is not None
 
 
 def mark_unused(tx: Tx, link: ReviewLink) -> None:
-    """After a refusal that the person can mend."""
+    """Makes a link usable again, so that the reviewer can correct an answer that was refused."""
     tx.execute(sa.update(ReviewLinkRow).filter_by(digest=link.digest).values(used_at=None))
 
 
 def delete_expired(tx: Tx) -> None:
-    old = ReviewLinkRow.expires_at < NOW - RETENTION
+    """Deletes the links that expired more than `_RETENTION` ago, unless their review is open."""
+    old = ReviewLinkRow.expires_at < NOW - _RETENTION
     tx.execute(sa.delete(ReviewLinkRow).where(old, ~review_is_open(ReviewLinkRow.review_id)))
 
 
 def review_is_open(review_id: object) -> sa.ColumnElement[bool]:
-    """`review_id` is an id, or a column of them."""
+    """Returns the SQL condition that a review is open. `review_id` is an id or a column."""
     return sa.or_(
         *(
             sa.exists().where(table.review_id == review_id, table.closed_at.is_(None))

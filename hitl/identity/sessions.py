@@ -1,4 +1,4 @@
-"""Who is signed in to the inbox, and the one-time links that sign people in."""
+"""Stores the inbox's sign-in sessions, and the single-use links that start them."""
 
 import secrets
 from dataclasses import dataclass
@@ -21,8 +21,8 @@ LIFETIME = timedelta(hours=12)
 LINK_LIFETIME = timedelta(minutes=15)
 HOME = "/approvals"
 
-_LINKS_REMEMBERED_FOR = timedelta(days=1)
-_LIVE = sa.select(SessionRow).where(
+_LINK_RETENTION = timedelta(days=1)
+_LIVE_SESSION = sa.select(SessionRow).where(
     SessionRow.digest == sa.bindparam("digest"), SessionRow.expires_at > NOW
 )
 
@@ -45,7 +45,10 @@ class SignInLink:
 
 
 def tenants_of(tx: Tx, policies: Policies, email: str) -> list[str]:
-    """Where they are a reviewer or an admin today. One policy for all counts as the default's."""
+    """Returns the tenants in which this person is a reviewer or an admin today.
+
+    A single policy file for all tenants counts as the default tenant's.
+    """
     return [
         tenant or DEFAULT_TENANT
         for tenant, policy in policies.all().items()
@@ -53,12 +56,12 @@ def tenants_of(tx: Tx, policies: Policies, email: str) -> list[str]:
     ]
 
 
-def start(tx: Tx, policies: Policies, visitor: SignedInUser) -> str:
-    """Returns the secret for their cookie."""
-    tenants = tenants_of(tx, policies, visitor.email)
+def start(tx: Tx, policies: Policies, user: SignedInUser) -> str:
+    """Starts a session for a reviewer or an admin, and returns the secret for the cookie."""
+    tenants = tenants_of(tx, policies, user.email)
     if not tenants:
         raise Forbidden(
-            f"{visitor.email} is not a reviewer or an admin here. "
+            f"{user.email} is not a reviewer or an admin here. "
             "Ask whoever keeps the policy to add you to a group.",
             code="not_a_member",
         )
@@ -66,33 +69,33 @@ def start(tx: Tx, policies: Policies, visitor: SignedInUser) -> str:
     tx.execute(
         sa.insert(SessionRow).values(
             digest=hash_secret(secret),
-            email=visitor.email,
-            proved_at=visitor.sign_in.at,
-            by_provider=visitor.sign_in.by_provider,
-            multi_factor=visitor.sign_in.multi_factor,
+            email=user.email,
+            proved_at=user.sign_in.at,
+            by_provider=user.sign_in.by_provider,
+            multi_factor=user.sign_in.multi_factor,
             expires_at=NOW + LIFETIME,
         )
     )
     for tenant in tenants:
-        audit.record(tx, audit.Event.SESSION_STARTED, visitor.actor, tenant)
+        audit.record(tx, audit.Event.SESSION_STARTED, user.actor, tenant)
     return secret
 
 
 def find(tx: Tx, policies: Policies, secret: str) -> SignedInUser | None:
-    """Someone who has left the policy is signed in no longer."""
-    row = tx.first(_LIVE, digest=hash_secret(secret))
-    return _visitor(row) if row and tenants_of(tx, policies, row.email) else None
+    """Returns a session's user, or None if the session is over or the user has left the policy."""
+    row = tx.first(_LIVE_SESSION, digest=hash_secret(secret))
+    return _user_of(row) if row and tenants_of(tx, policies, row.email) else None
 
 
 def end(tx: Tx, policies: Policies, secret: str) -> None:
     ended = sa.delete(SessionRow).filter_by(digest=hash_secret(secret)).returning(SessionRow)
     if (row := tx.first(ended)) and tx.now < row.expires_at:
         for tenant in tenants_of(tx, policies, row.email) or [DEFAULT_TENANT]:
-            audit.record(tx, audit.Event.SESSION_ENDED, _visitor(row).actor, tenant)
+            audit.record(tx, audit.Event.SESSION_ENDED, _user_of(row).actor, tenant)
 
 
 def create_link(tx: Tx, email: str, destination: str = HOME) -> str:
-    """A page whose form signs them in, once, if they are a member by then."""
+    """Stores a single-use sign-in link and returns its path. `start` checks membership later."""
     token = secrets.token_urlsafe(32)
     tx.execute(
         sa.insert(SignInLinkRow).values(
@@ -109,11 +112,12 @@ def read_link(tx: Tx, token: str) -> SignInLink | None:
     row = tx.first(sa.select(SignInLinkRow).filter_by(digest=hash_secret(token)))
     if row is None:
         return None
-    state = LinkState.of(row.used_at, in_time=tx.now < row.expires_at)
+    state = LinkState.of(row.used_at, is_current=tx.now < row.expires_at)
     return SignInLink(row.email, row.destination, state)
 
 
 def use_link(tx: Tx, token: str) -> SignedInUser | None:
+    """Marks a sign-in link as used and returns its user, or None if the link was not live."""
     email = tx.value(
         sa.update(SignInLinkRow)
         .where(SignInLinkRow.digest == hash_secret(token))
@@ -126,9 +130,9 @@ def use_link(tx: Tx, token: str) -> SignedInUser | None:
 
 def delete_expired(tx: Tx) -> None:
     tx.execute(sa.delete(SessionRow).where(SessionRow.expires_at < NOW))
-    old = SignInLinkRow.expires_at < NOW - _LINKS_REMEMBERED_FOR
+    old = SignInLinkRow.expires_at < NOW - _LINK_RETENTION
     tx.execute(sa.delete(SignInLinkRow).where(old))
 
 
-def _visitor(row: SessionRow) -> SignedInUser:
+def _user_of(row: SessionRow) -> SignedInUser:
     return SignedInUser(row.email, audit.SignIn(row.proved_at, row.by_provider, row.multi_factor))

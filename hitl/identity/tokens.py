@@ -1,6 +1,7 @@
-"""What an agent token may do. Its name is its caller, which owns the workflows that it starts.
+"""Creates, authenticates and revokes API tokens, and enforces an agent token's limits.
 
-JOINED: API tokens. Only their digests are stored.
+Only a token's digest is stored. An agent token's name is called its caller. A workflow belongs to
+the caller that started it, so tokens with the same name share their workflows.
 """
 
 import hashlib
@@ -25,7 +26,13 @@ from hitl.store.ids import new_id
 from hitl.store.tables import NOW, TokenRow
 from hitl.store.transaction import Tx
 
+DEFAULT_TENANT = "default"
 DEFAULT_CALLER = "default"
+
+_MAX_LIFETIME = timedelta(days=36_525)
+_BY_DIGEST = sa.select(TokenRow, (TokenRow.expires_at <= NOW).label("expired")).where(
+    TokenRow.digest == sa.bindparam("digest")
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,10 @@ class CallerScope:
     email: str | None = None
     agents: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
-    """Globs."""
+    """Glob patterns for the names of the tools that the token may use."""
 
     def require_owner(self, owner: str, what: str) -> None:
+        """Raises `Forbidden` unless this token's caller is `owner`. `what` names the resource."""
         if owner != self.name:
             raise Forbidden(
                 f"The {what} belongs to the caller `{owner}`, and this token is the caller "
@@ -56,7 +64,7 @@ class CallerScope:
             )
 
     def agent(self, given: str | None) -> str | None:
-        """Returns an external call's agent. Leaving it out does not get round the token's limit."""
+        """Checks and returns an external call's agent, which defaults to the token's only one."""
         agent = given or (self.agents[0] if len(self.agents) == 1 else None)
         self.require_agent(agent)
         return agent
@@ -78,7 +86,7 @@ class CallerScope:
         return agent.model_copy(update={"tools": allowed})
 
     def requester(self, given: str | None) -> str | None:
-        """Returns who is asking: the token's owner if it has one, or else whoever the body says."""
+        """Returns the token's owner if it has one, or else the requester that the body names."""
         if self.email and given and not is_among(self.email, [given]):
             raise Forbidden(
                 f"This token asks as {self.email}, not as {given}. Leave out `requested_by`, "
@@ -88,7 +96,7 @@ class CallerScope:
         return self.email or given
 
     def require_may_message(self, agent: Agent, requested_by: str | None) -> None:
-        """A message makes the agent act, so it is held to the same limits as a start."""
+        """Raises `Forbidden` unless this token could have started the workflow that it messages."""
         self.require_agent(agent.name)
         for tool in agent.tool_names:
             self.require_tool(tool)
@@ -103,30 +111,25 @@ class CallerScope:
 DEFAULT_SCOPE = CallerScope()
 
 
-DEFAULT_TENANT = "default"
-
-_LONGEST_LIFETIME = timedelta(days=36_525)
-_BY_DIGEST = sa.select(TokenRow, (TokenRow.expires_at <= NOW).label("expired")).where(
-    TokenRow.digest == sa.bindparam("digest")
-)
-
-
 @dataclass(frozen=True)
 class ApiToken:
+    """The token that authenticated a request."""
+
     token_id: str
     tenant: str
     role: Role
     email: str | None
     scope: CallerScope
-    """It matters only for an agent token."""
+    """The caller's name and limits. They apply only to an agent token."""
 
     @property
     def actor(self) -> audit.Actor:
         return audit.Actor(self.email or self.token_id, Via.API, self.email and self.token_id)
 
     def require(self, *roles: Role) -> None:
+        """Raises `Forbidden` unless the token has one of these roles."""
         if self.role not in roles:
-            role, either = roles[0], " or ".join(each.lower() for each in roles)
+            role, either = roles[0], " or ".join(map(str.lower, roles))
             email = " --email ADDRESS" * (role is Role.REVIEWER)
             raise Forbidden(
                 f"This takes a token with the role {either}, and yours has the role "
@@ -147,53 +150,39 @@ def create(
     agents: Sequence[str] = (),
     tools: Sequence[str] = (),
 ) -> str:
-    """Returns the secret, which cannot be read again. With no `name`, its id is its caller."""
+    """Creates a token and returns its secret, which cannot be read again.
+
+    An agent token without a `name` uses its own id as its caller.
+    """
     if role is Role.REVIEWER and not email:
         raise InvalidInput("A reviewer's token belongs to one person. Add --email ADDRESS.")
-    if email is not None and not parse_address(email):
+    address = email and parse_address(email)
+    if email is not None and not address:
         raise InvalidInput(f"{email!r} is not an email address.")
     _check_scope(role, name, agents, tools)
     if not re.fullmatch(ID_PATTERN, tenant):
         raise InvalidInput(f"{tenant!r} cannot name a tenant. Use letters, digits, `-` and `_`.")
-    if lifetime and lifetime > _LONGEST_LIFETIME:
+    if lifetime and lifetime > _MAX_LIFETIME:
         raise InvalidInput("A token can last 100 years at most. Leave out --expires for no end.")
     secret = f"hitl_{secrets.token_urlsafe(32)}"
     token_id = new_id("tok")
-    facts: dict[str, Any] = {
-        "token_id": token_id,
-        "role": role,
-        "email": email and parse_address(email),
-    }
+    columns: dict[str, Any] = {"token_id": token_id, "role": role, "email": address}
     if role is Role.AGENT:
-        facts |= {"caller": name or token_id, "agents": list(agents), "tools": list(tools)}
+        columns |= {"caller": name or token_id, "agents": list(agents), "tools": list(tools)}
     tx.execute(
         sa.insert(TokenRow).values(
             digest=hash_secret(secret),
             tenant=tenant,
             expires_at=None if lifetime is None else NOW + lifetime,
-            **facts,
+            **columns,
         )
     )
-    audit.record(tx, audit.Event.TOKEN_CREATED, creator, tenant, **facts)
+    audit.record(tx, audit.Event.TOKEN_CREATED, creator, tenant, **columns)
     return secret
 
 
-def _check_scope(role: Role, name: str | None, agents: Sequence[str], tools: Sequence[str]) -> None:
-    if role is not Role.AGENT and (name is not None or agents or tools):
-        raise InvalidInput("--name, --agents and --tools go with `--role agent` only.")
-    if name is not None and not re.fullmatch(ID_PATTERN, name):
-        raise InvalidInput(f"{name!r} cannot name a caller. Use letters, digits, `-` and `_`.")
-    for agent in agents:
-        if not re.fullmatch(ID_PATTERN, agent):
-            raise InvalidInput(f"{agent!r} is not an agent's name. Write --agents support,billing.")
-    for glob in tools:
-        if not (glob.isprintable() and re.fullmatch(r"[^\s,;|]+", glob)):
-            raise InvalidInput(
-                f"{glob!r} is not a tool's name or a glob. Write --tools 'refund,lookup_*'."
-            )
-
-
 def authenticate(database: Database, secret: str) -> ApiToken:
+    """Returns the token that has this secret, or raises `Unauthenticated` if none is valid."""
     token = database.fetch_first(_BY_DIGEST, digest=hash_secret(secret))
     if token is None:
         raise Unauthenticated("This token is not known here. `hitl token create` makes one.")
@@ -210,7 +199,7 @@ def list_all(tx: Tx) -> list[TokenRow]:
 
 
 def revoke(tx: Tx, revoker: audit.Actor, id_or_secret: str) -> TokenRow:
-    """The secret will do, since that is all that whoever finds a leaked token has."""
+    """Revokes a token by its id, or by its secret, which is all that the finder of a leak has."""
     token = tx.first(
         sa.update(TokenRow)
         .where((TokenRow.token_id == id_or_secret) | (TokenRow.digest == hash_secret(id_or_secret)))
@@ -227,3 +216,18 @@ def revoke(tx: Tx, revoker: audit.Actor, id_or_secret: str) -> TokenRow:
 def hash_secret(secret: str) -> str:
     # The secret is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _check_scope(role: Role, name: str | None, agents: Sequence[str], tools: Sequence[str]) -> None:
+    if role is not Role.AGENT and (name is not None or agents or tools):
+        raise InvalidInput("--name, --agents and --tools go with `--role agent` only.")
+    if name is not None and not re.fullmatch(ID_PATTERN, name):
+        raise InvalidInput(f"{name!r} cannot name a caller. Use letters, digits, `-` and `_`.")
+    for agent in agents:
+        if not re.fullmatch(ID_PATTERN, agent):
+            raise InvalidInput(f"{agent!r} is not an agent's name. Write --agents support,billing.")
+    for glob in tools:
+        if not (glob.isprintable() and re.fullmatch(r"[^\s,;|]+", glob)):
+            raise InvalidInput(
+                f"{glob!r} is not a tool's name or a glob. Write --tools 'refund,lookup_*'."
+            )

@@ -1,4 +1,4 @@
-"""Bounds what model-written code can touch."""
+"""Runs model-written code with limits on its files, network, memory, CPU and time."""
 
 from hitl.sandbox.result import SandboxResult
 from hitl.sandbox.runner import Sandbox

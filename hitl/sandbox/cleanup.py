@@ -1,4 +1,4 @@
-"""A process that clears up after a run, even when the worker was killed in the middle of it."""
+"""Starts a sandbox run's processes and cleans up after them, even if the worker is killed."""
 
 import os
 import secrets
@@ -18,22 +18,24 @@ import psutil
 from hitl.errors import SandboxError
 from hitl.sandbox.config import NOBODY, START_SECONDS
 
-_NAME = "hitl-sandbox-janitor"
-# An empty line or the end of the pipe sets it off. The last chore is done first.
+_NAME = "hitl-sandbox-cleanup"
+# The script collects commands until an empty line or the end of input, then runs them in reverse.
 _SCRIPT = """
 trap '' HUP INT TERM
-while IFS= read -r chore && [ -n "$chore" ]; do chores="$chore; $chores"; done
-eval "$chores"
+while IFS= read -r command && [ -n "$command" ]; do commands="$command; $commands"; done
+eval "$commands"
 """
 _SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 
 
 class CleanupProcess:
+    """A shell process that runs registered commands when the run ends or the worker dies."""
+
     def __init__(self) -> None:
         self.name = f"hitl{secrets.token_hex(8)}"
-        """For whatever the run makes."""
-        self._ready_by = time.monotonic() + START_SECONDS
-        self._started = ExitStack()
+        """The run's unique name, which its cgroups, container and temporary folder share."""
+        self._start_deadline = time.monotonic() + START_SECONDS
+        self._children = ExitStack()
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _SCRIPT, _NAME],
             stdin=subprocess.PIPE,
@@ -49,20 +51,23 @@ class CleanupProcess:
 
     def __exit__(self, *_: object) -> None:
         self._process.communicate(b"\n")
-        # Reaped only now, so that no id was free for reuse when the janitor killed by it.
-        self._started.close()
+        # Children are reaped last, so that the cleanup commands cannot kill a reused process id.
+        self._children.close()
 
     @property
     def seconds_to_start(self) -> float:
-        """What is left of the time that all the run's preparations share."""
-        return max(self._ready_by - time.monotonic(), 0)
+        """Returns how many seconds remain for setting up the sandbox and its proxy."""
+        return max(self._start_deadline - time.monotonic(), 0)
 
-    def afterwards(self, chore: str) -> None:
-        """`chore` is a line of shell. Give it before making what it removes."""
-        if "\n" in chore:
-            raise SandboxError(f"A path or setting has a line break in it. Remove it: {chore!r}")
+    def register(self, command: str) -> None:
+        """Adds a line of shell to run at cleanup.
+
+        Register the command before creating what it removes, so that a crash leaves nothing behind.
+        """
+        if "\n" in command:
+            raise SandboxError(f"A path or setting has a line break in it. Remove it: {command!r}")
         assert self._process.stdin
-        self._process.stdin.write(os.fsencode(f"{chore}\n"))
+        self._process.stdin.write(os.fsencode(f"{command}\n"))
 
     def start(
         self,
@@ -72,6 +77,7 @@ class CleanupProcess:
         stdout: int = subprocess.PIPE,
         stderr: int = subprocess.PIPE,
     ) -> subprocess.Popen[bytes]:
+        """Starts a command in a new process group, which is killed at cleanup."""
         process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -82,25 +88,25 @@ class CleanupProcess:
             start_new_session=True,
             bufsize=0,
         )
-        self._started.enter_context(process)
-        self._started.callback(process.kill)
-        self.afterwards(f"kill -9 -{process.pid}")
+        self._children.enter_context(process)
+        self._children.callback(process.kill)
+        self.register(f"kill -9 -{process.pid}")
         for pipe in filter(None, (process.stdout, process.stderr)):
-            chown_to_nobody(pipe.fileno())  # Or it could not open /dev/stdout.
+            chown_to_nobody(pipe.fileno())  # The child needs this to open /dev/stdout.
         return process
 
     @cached_property
     def folder(self) -> Path:
-        """Private to the run."""
+        """Returns the run's private temporary folder, which is created on first use."""
         path = Path(tempfile.gettempdir(), self.name)
-        self.afterwards(shlex.join(["rm", "-rf", str(path)]))
+        self.register(shlex.join(["rm", "-rf", str(path)]))
         path.mkdir(mode=0o700)
         chown_to_nobody(path)
         return path
 
 
 def is_cleanup_process(process: psutil.Process) -> bool:
-    """Or one of its chores. It ends by itself, and must be left to."""
+    """Returns whether this is a cleanup process or its child. Neither may be killed."""
     with suppress(OSError, psutil.Error):
         return psutil.Process(os.getsid(process.pid)).cmdline()[2:] == [_SCRIPT, _NAME]
     return False
@@ -116,12 +122,12 @@ def require_program(name: str, package: str) -> str:
 
 
 def unprivileged_prefix() -> list[str]:
-    """Before a command, it makes that run as anyone but root, and die with the worker."""
+    """Returns a prefix that makes a command drop root privileges and die with the worker."""
     drop = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] if os.geteuid() == 0 else []
     return [require_program("setpriv", "util-linux"), *drop, "--pdeathsig=KILL"]
 
 
 def chown_to_nobody(file: Path | int) -> None:
-    """To the user that `unprivileged` commands run as."""
+    """Gives a file to the user `nobody` if the worker is root, so that the sandbox can use it."""
     if os.geteuid() == 0:
         os.chown(file, NOBODY, NOBODY)

@@ -1,7 +1,4 @@
-"""An entry of `allow_hosts`.
-
-JOINED: What a sandbox allows.
-"""
+"""Validates the options of a `Sandbox`, and defines the paths and ids that every runtime uses."""
 
 import re
 from contextlib import suppress
@@ -14,43 +11,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from hitl import limits
 
-Address = IPv4Address | IPv6Address
-
-_ENTRY = re.compile(r"(?P<host>[^:\[\]]+|\[[0-9a-f:]+\])(:(?P<port>[0-9]{1,5}))?")
-# A last label of digits would be read as an address by some resolvers.
-_NAME = re.compile(r"(\*\.[a-z0-9_-]+\.)?([a-z0-9_-]+\.)*[a-z][a-z0-9-]*")
-_WEB_PORTS = (80, 443)
-
-
-@dataclass(frozen=True)
-class AllowedHost:
-    name: str
-    ports: tuple[int, ...]
-    address: Address | None = None
-    """Set if the name is an address."""
-
-    @classmethod
-    def parse(cls, entry: str) -> "AllowedHost":
-        if match := _ENTRY.fullmatch(entry.strip().lower()):
-            name = match["host"].strip("[]").removesuffix(".")
-            ports = (int(match["port"]),) if match["port"] else _WEB_PORTS
-            if 0 < ports[0] < 2**16:
-                with suppress(ValueError):
-                    return cls(name, ports, ip_address(name))
-                if _NAME.fullmatch(name):
-                    return cls(name, ports)
-        raise ValueError(
-            f'{entry!r} is not a host. Write "example.com", "*.example.com", "example.com:8443" '
-            'or "10.0.0.5:443", with no scheme or path'
-        )
-
-
 WORK_DIR = PurePosixPath("/work")
 EGRESS_DIR = PurePosixPath("/run/egress")
 MB = 1024 * 1024
 NOBODY = 65534
 START_SECONDS = 15
-"""For everything to get ready. As long again is allowed for collecting and clearing up."""
+"""The time allowed for setting up a run. Collecting outputs and cleaning up get as long again."""
 
 _RESERVED = (
     WORK_DIR,
@@ -59,42 +25,73 @@ _RESERVED = (
     PurePosixPath("/sys"),
     PurePosixPath("/dev"),
 )
+_HOST_AND_PORT = re.compile(r"(?P<host>[^:\[\]]+|\[[0-9a-f:]+\])(:(?P<port>[0-9]{1,5}))?")
+# A last label of digits would be read as an address by some resolvers.
+_HOST_NAME = re.compile(r"(\*\.[a-z0-9_-]+\.)?([a-z0-9_-]+\.)*[a-z][a-z0-9-]*")
+_WEB_PORTS = (80, 443)
+
+Address = IPv4Address | IPv6Address
+_ImageOrRuntime = Annotated[str, Field(pattern=r"^[A-Za-z0-9/][A-Za-z0-9_.:/@-]*$")]
 
 
-def _host(entry: str) -> str:
+@dataclass(frozen=True)
+class AllowedHost:
+    """One parsed entry of `allow_hosts`."""
+
+    name: str
+    ports: tuple[int, ...]
+    address: Address | None = None
+    """The IP address, if the entry gives one instead of a host name."""
+
+    @classmethod
+    def parse(cls, entry: str) -> "AllowedHost":
+        if match := _HOST_AND_PORT.fullmatch(entry.strip().lower()):
+            name = match["host"].strip("[]").removesuffix(".")
+            ports = (int(match["port"]),) if match["port"] else _WEB_PORTS
+            if 0 < ports[0] < 2**16:
+                with suppress(ValueError):
+                    return cls(name, ports, ip_address(name))
+                if _HOST_NAME.fullmatch(name):
+                    return cls(name, ports)
+        raise ValueError(
+            f'{entry!r} is not a host. Write "example.com", "*.example.com", "example.com:8443" '
+            'or "10.0.0.5:443", with no scheme or path'
+        )
+
+
+def _normalize_host(entry: str) -> str:
     AllowedHost.parse(entry)
     return entry.strip().lower()
 
 
-def _shareable(given: Path) -> Path:
+def _check_read_only(given: Path) -> Path:
     path = given.expanduser().absolute()
-    for place in {path, path.resolve()}:
+    for candidate in {path, path.resolve()}:
         for reserved in _RESERVED:
-            if place.is_relative_to(reserved) or reserved.is_relative_to(place):
+            if candidate.is_relative_to(reserved) or reserved.is_relative_to(candidate):
                 raise ValueError(f"{path} overlaps the sandbox's own {reserved}. Share another")
     return path
 
 
-_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9/][A-Za-z0-9_.:/@-]*$")]
-
-
 class SandboxConfig(BaseModel):
+    """The validated options of a `Sandbox`, whose docstring describes each one."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     runtime: Literal["bubblewrap", "runsc", "docker", "podman"]
     cpus: float = Field(ge=0.1, le=1024)
     memory_mb: int = Field(ge=32, le=MB)
     timeout: float = Field(gt=0, le=limits.TOOL_SECONDS - 2 * START_SECONDS)
-    allow_hosts: tuple[Annotated[str, AfterValidator(_host)], ...]
+    allow_hosts: tuple[Annotated[str, AfterValidator(_normalize_host)], ...]
     processes: int = Field(ge=8, le=100_000)
     disk_mb: int = Field(ge=1, le=MB)
-    read_only: tuple[Annotated[Path, AfterValidator(_shareable)], ...]
-    image: _Name | None
-    oci_runtime: _Name | None
+    read_only: tuple[Annotated[Path, AfterValidator(_check_read_only)], ...]
+    image: _ImageOrRuntime | None
+    oci_runtime: _ImageOrRuntime | None
 
     @model_validator(mode="after")
-    def _fits_the_runtime(self) -> Self:
-        if self.has_engine:
+    def _check_runtime_options(self) -> Self:
+        if self.is_container:
             if not self.image:
                 raise ValueError(f'{self.runtime} needs an `image`, like "python:3.13-slim"')
         elif self.image or self.oci_runtime:
@@ -102,8 +99,8 @@ class SandboxConfig(BaseModel):
         return self
 
     @property
-    def has_engine(self) -> bool:
-        """It then enforces the limits, and the worker needs no cgroup of its own."""
+    def is_container(self) -> bool:
+        """Returns whether Docker or Podman enforces the limits, instead of the worker's cgroups."""
         return self.runtime in ("docker", "podman")
 
     @property

@@ -1,18 +1,15 @@
-"""The files that go in, and the names of those that come out.
+"""The shell script that is a sandbox's first process, and the worker's side of its streams.
 
-JOINED: The shell script that is every sandbox's first process, and what it reports.
+Files and results pass through the script's standard streams, so the worker never opens a path that
+the untrusted program made. A random marker divides each stream:
 
-All passes through its standard streams, so the worker never opens a path that the program made.
-A random mark divides each stream:
+    stdin    MARKER, a tar archive of the files, then a newline that lets the program start
+    stderr   the runtime's errors, MARKER, the program's stderr
+    stdout   the program's stdout, MARKER, then the report: the limits reached, MARKER, and for
+             each output file its four-digit number, its bytes and MARKER
 
-    stdin    the mark, the archive of files, then a line when the worker has heard that all is ready
-    stderr   the runtime's complaints, MARK, the program's
-    stdout   the program's, MARK, notes, MARK, and for each output: four digits, its bytes, MARK
-
-The mark is in no command line, which a program might print by chance. One that digs it out of
-memory can falsify only its own report.
-
-JOINED: Feeds and drains a sandbox's first process, in bounded time and memory.
+The marker is kept out of command lines, which a program might print by chance. A program that finds
+the marker in memory can falsify only its own report.
 """
 
 import io
@@ -32,17 +29,150 @@ from hitl.errors import InvalidInput, TooLarge
 from hitl.sandbox.config import EGRESS_DIR, MB, WORK_DIR, SandboxConfig
 from hitl.sandbox.result import Limit
 
+ENVIRONMENT = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "HOME": str(WORK_DIR),
+    "TMPDIR": str(WORK_DIR),
+    "USER": "nobody",
+    "LANG": "C.UTF-8",
+    # Buffered output would be lost when a program is killed.
+    "PYTHONUNBUFFERED": "1",
+}
+
+_PAGE_BYTES = 4096
+_CHUNK_BYTES = 1 << 16
+_FRAMING_BYTES = 64 * 1024
+_STARTUP_ERROR_BYTES = 2000
+_REPORT_SECONDS = 5
+_PROXY_PORT = 3128
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+
 Files = Mapping[str, str | bytes]
 
-_PAGE = 4096
+
+class Entrypoint:
+    """The script of one run, which unpacks the files, runs the program and writes the report."""
+
+    def __init__(
+        self, config: SandboxConfig, archive: bytes, outputs: dict[str, PurePosixPath]
+    ) -> None:
+        self.marker = secrets.token_hex(16).encode()
+        self.stdin = b"%s\n%s" % (self.marker, archive)
+        self.max_report_bytes = config.disk_mb * MB * bool(outputs) + _FRAMING_BYTES
+        """The report is truncated at this size, which only a sparse file can exceed."""
+        self._config = config
+        self._archive_bytes = len(archive)
+        self._outputs = outputs
+
+    def wrap(self, command: Sequence[str]) -> list[str]:
+        """Returns the command line that runs `command` through the script."""
+        return ["/bin/sh", "-c", "\n".join(self._script()), "sandbox", *command]
+
+    def parse_report(self, report: bytearray) -> tuple[set[Limit], dict[str, bytes]]:
+        """Returns the limits reached and the output files, leaving out any truncated file."""
+        parts: list[memoryview] = []
+        start = 0
+        while len(parts) <= len(self._outputs) and (end := report.find(self.marker, start)) >= 0:
+            parts.append(memoryview(report)[start:end])
+            start = end + len(self.marker)
+        notes = bytes(parts[0][:_FRAMING_BYTES]).split() if parts else []
+        reportable: tuple[Limit, ...] = ("processes", "disk")
+        names = {b"%04d" % number: name for number, name in enumerate(self._outputs)}
+        return (
+            {limit for limit in reportable if limit.encode() in notes},
+            {name: bytes(part[4:]) for part in parts[1:] if (name := names.get(bytes(part[:4])))},
+        )
+
+    def _script(self) -> Iterator[str]:
+        yield '[ $$ = 1 ] || { echo "It has no process namespace of its own." >&2; exit 1; }'
+        yield "read -r marker || exit"
+        if self._archive_bytes:
+            yield f"head -c {self._archive_bytes} | tar -xf - || exit"
+        if self._config.allow_hosts:
+            yield 'command -v socat >/dev/null || { echo "Install socat in it." >&2; exit 1; }'
+            listen = f"TCP-LISTEN:{_PROXY_PORT},bind=127.0.0.1,fork,backlog=128"
+            yield f"socat {listen} UNIX-CONNECT:{EGRESS_DIR}/socket >/dev/null 2>&1 &"
+            yield f"until socat -u /dev/null TCP:127.0.0.1:{_PROXY_PORT} 2>/dev/null; do :; done"
+            yield from (
+                f"export {name}=http://127.0.0.1:{_PROXY_PORT}" for name in _PROXY_VARIABLES
+            )
+        yield "printf $marker >&2; read -r go || exit"
+        yield 'exec 3>&2 2>/dev/null; (exec "$@" </dev/null 2>&3 3>&-); status=$?'
+        yield "set -- /proc/[0-9]*/task/*; kill -9 -1; wait"
+        yield "printf $marker"
+        yield f"[ $# -ge {self._config.processes - 1} ] && echo processes"
+        yield "echo > $marker || echo disk"
+        yield "printf $marker"
+        for number, path in enumerate(self._outputs.values()):
+            file, *folders = (shlex.quote(f"./{part}") for part in (path, *path.parents[:-1]))
+            regular = " && ".join(f"[ ! -L {part} ]" for part in (file, *folders))
+            yield (
+                f"{regular} && [ -f {file} ] && [ -r {file} ] && "
+                f"printf {number:04} && head -c {self.max_report_bytes} {file} && printf $marker"
+            )
+        yield "exit $status"
+
+
+class ProcessStreams:
+    """Writes the script's input and reads its output, in bounded time and memory."""
+
+    def __init__(self, config: SandboxConfig, entry: Entrypoint, seconds_to_start: float) -> None:
+        self.stdout = _BoundedBuffer(limits.SANDBOX_STREAM_BYTES)
+        self.stderr = _BoundedBuffer(limits.SANDBOX_STREAM_BYTES)
+        self.startup_errors = _BoundedBuffer(_STARTUP_ERROR_BYTES)
+        self.report = _BoundedBuffer(entry.max_report_bytes)
+        self.started = False
+        """Whether the program was told to start. If False, it certainly did not run."""
+        self._timeout = config.timeout
+        self._unsent = memoryview(entry.stdin)
+        self._out = _StreamSplitter(entry.marker, self.stdout, self.report)
+        self._err = _StreamSplitter(entry.marker, self.startup_errors, self.stderr)
+        self._deadline = time.monotonic() + seconds_to_start
+
+    def communicate(self, process: subprocess.Popen[bytes]) -> int | None:
+        """Returns the process's exit status, or None if it timed out and must still be killed."""
+        assert process.stdin
+        assert process.stdout
+        assert process.stderr
+        stdin = process.stdin.fileno()
+        os.set_blocking(stdin, False)
+        with selectors.DefaultSelector() as selector:
+            selector.register(stdin, selectors.EVENT_WRITE, self._send)
+            selector.register(process.stdout, selectors.EVENT_READ, self._out.receive)
+            selector.register(process.stderr, selectors.EVENT_READ, self._err.receive)
+            while selector.get_map() and (left := self._seconds_left()) > 0:
+                for key, _ in selector.select(left):
+                    if not key.data(key.fd):
+                        selector.unregister(key.fd)
+                if self._err.is_past_marker and not self.started:
+                    self._start_program(stdin)
+        self._out.flush()
+        self._err.flush()
+        return _wait_for_status(process, self._seconds_left())
+
+    def _seconds_left(self) -> float:
+        """Returns the time left, with extra time to copy outputs once the program has ended."""
+        return self._deadline + _REPORT_SECONDS * self._out.is_past_marker - time.monotonic()
+
+    def _start_program(self, stdin: int) -> None:
+        self.started = True
+        self._deadline = time.monotonic() + self._timeout
+        with suppress(BrokenPipeError):
+            os.write(stdin, b"\n")
+
+    def _send(self, stdin: int) -> bool:
+        with suppress(BrokenPipeError):
+            self._unsent = self._unsent[os.write(stdin, self._unsent[:_CHUNK_BYTES]) :]
+            return bool(self._unsent)
+        return False
 
 
 def pack_files(files: Files, disk_mb: int) -> bytes:
-    """A tar archive, or nothing if there are no files."""
+    """Returns the input files as a tar archive, or empty bytes if there are none."""
     contents = {path: _as_bytes(name, files[name]) for name, path in validate_paths(files).items()}
     if clash := next((path for path in contents if contents.keys() & path.parents), None):
         raise InvalidInput(f"`files` has {str(clash)!r} inside another file. Rename one.")
-    size = sum(-(-len(content) // _PAGE) * _PAGE for content in contents.values())
+    size = sum(-(-len(content) // _PAGE_BYTES) * _PAGE_BYTES for content in contents.values())
     if size > disk_mb * MB:
         raise TooLarge(f"`files` take {size / MB:.1f} MB, but `disk_mb` is {disk_mb}. Raise it.")
     if not contents:
@@ -58,6 +188,7 @@ def pack_files(files: Files, disk_mb: int) -> bytes:
 
 
 def validate_paths(names: Iterable[str]) -> dict[str, PurePosixPath]:
+    """Returns each file name's path, and refuses a name that leads outside the working folder."""
     if isinstance(names, str):
         raise InvalidInput(f"Give a list of names, like [{names!r}].")
     paths = {name: PurePosixPath(name) for name in names}
@@ -71,6 +202,52 @@ def validate_paths(names: Iterable[str]) -> dict[str, PurePosixPath]:
     return paths
 
 
+class _BoundedBuffer:
+    """A buffer that keeps the first `max_bytes` of a stream and drops the rest."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.content = bytearray()
+        self.is_truncated = False
+        self._max_bytes = max_bytes
+
+    def add(self, chunk: bytes) -> None:
+        room = self._max_bytes - len(self.content)
+        self.content += chunk[:room]
+        self.is_truncated |= len(chunk) > room
+
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")
+
+
+class _StreamSplitter:
+    """Copies a stream into one buffer up to the first marker, and into another after it."""
+
+    def __init__(self, marker: bytes, before: _BoundedBuffer, after: _BoundedBuffer) -> None:
+        self.is_past_marker = False
+        self._marker, self._before, self._after = marker, before, after
+        self._pending = b""
+
+    def receive(self, pipe: int) -> bool:
+        """Reads one chunk from the pipe, and returns False at the end of the stream."""
+        self._add(chunk := os.read(pipe, _CHUNK_BYTES))
+        return bool(chunk)
+
+    def _add(self, chunk: bytes) -> None:
+        if self.is_past_marker:
+            self._after.add(chunk)
+            return
+        before, marker, after = (self._pending + chunk).partition(self._marker)
+        self.is_past_marker = bool(marker)
+        certain = len(before) if marker else max(len(before) - len(self._marker), 0)
+        self._before.add(before[:certain])
+        self._pending = before[certain:]
+        self._after.add(after)
+
+    def flush(self) -> None:
+        self._before.add(self._pending)
+
+
 def _as_bytes(name: str, content: object) -> bytes:
     if isinstance(content, str):
         return content.encode(errors="replace")
@@ -79,184 +256,11 @@ def _as_bytes(name: str, content: object) -> bytes:
     raise InvalidInput(f"Give the content of {name!r} as str or bytes.")
 
 
-_FRAMING_BYTES = 64 * 1024
-_PROXY_PORT = 3128
-_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+def _wait_for_status(process: subprocess.Popen[bytes], seconds: float) -> int | None:
+    """Waits for the process and returns its exit status, or None after `seconds`.
 
-ENVIRONMENT = {
-    "PATH": "/usr/local/bin:/usr/bin:/bin",
-    "HOME": str(WORK_DIR),
-    "TMPDIR": str(WORK_DIR),
-    "USER": "nobody",
-    "LANG": "C.UTF-8",
-    # Or what it printed before it was killed would be lost.
-    "PYTHONUNBUFFERED": "1",
-}
-
-
-class Entrypoint:
-    def __init__(
-        self, bounds: SandboxConfig, archive: bytes, outputs: dict[str, PurePosixPath]
-    ) -> None:
-        self.mark = secrets.token_hex(16).encode()
-        self.stdin = b"%s\n%s" % (self.mark, archive)
-        self.most_bytes = bounds.disk_mb * MB * bool(outputs) + _FRAMING_BYTES
-        """Of the report. Only a file with holes can make it longer, and then it is cut short."""
-        self._bounds = bounds
-        self._archive_bytes = len(archive)
-        self._outputs = outputs
-
-    def around(self, command: Sequence[str]) -> list[str]:
-        return ["/bin/sh", "-c", "\n".join(self._script()), "sandbox", *command]
-
-    def read(self, report: bytearray) -> tuple[set[Limit], dict[str, bytes]]:
-        """From what followed the first mark on stdout. A part that was cut short is left out."""
-        parts: list[memoryview] = []
-        start = 0
-        while len(parts) <= len(self._outputs) and (end := report.find(self.mark, start)) >= 0:
-            parts.append(memoryview(report)[start:end])
-            start = end + len(self.mark)
-        notes = bytes(parts[0][:_FRAMING_BYTES]).split() if parts else []
-        seen: tuple[Limit, ...] = ("processes", "disk")
-        names = {b"%04d" % number: name for number, name in enumerate(self._outputs)}
-        return (
-            {limit for limit in seen if limit.encode() in notes},
-            {name: bytes(part[4:]) for part in parts[1:] if (name := names.get(bytes(part[:4])))},
-        )
-
-    def _script(self) -> Iterator[str]:
-        yield '[ $$ = 1 ] || { echo "It has no process namespace of its own." >&2; exit 1; }'
-        yield "read -r mark || exit"
-        if self._archive_bytes:
-            yield f"head -c {self._archive_bytes} | tar -xf - || exit"
-        if self._bounds.allow_hosts:
-            yield 'command -v socat >/dev/null || { echo "Install socat in it." >&2; exit 1; }'
-            listen = f"TCP-LISTEN:{_PROXY_PORT},bind=127.0.0.1,fork,backlog=128"
-            yield f"socat {listen} UNIX-CONNECT:{EGRESS_DIR}/socket >/dev/null 2>&1 &"
-            yield f"until socat -u /dev/null TCP:127.0.0.1:{_PROXY_PORT} 2>/dev/null; do :; done"
-            yield from (f"export {name}=http://127.0.0.1:{_PROXY_PORT}" for name in _PROXIES)
-        yield "printf $mark >&2; read -r go || exit"
-        yield 'exec 3>&2 2>/dev/null; (exec "$@" </dev/null 2>&3 3>&-); status=$?'
-        yield "set -- /proc/[0-9]*/task/*; kill -9 -1; wait"
-        yield "printf $mark"
-        yield f"[ $# -ge {self._bounds.processes - 1} ] && echo processes"
-        yield "echo > $mark || echo disk"
-        yield "printf $mark"
-        for number, path in enumerate(self._outputs.values()):
-            file, *folders = (shlex.quote(f"./{each}") for each in (path, *path.parents[:-1]))
-            regular = " && ".join(f"[ ! -L {each} ]" for each in (file, *folders))
-            yield (
-                f"{regular} && [ -f {file} ] && [ -r {file} ] && "
-                f"printf {number:04} && head -c {self.most_bytes} {file} && printf $mark"
-            )
-        yield "exit $status"
-
-
-_CHUNK = 1 << 16
-_COMPLAINT_BYTES = 2000
-_COLLECTING_SECONDS = 5
-
-
-class BoundedBuffer:
-    """The start of a stream."""
-
-    def __init__(self, most: int) -> None:
-        self.content = bytearray()
-        self.is_cut = False
-        self._most = most
-
-    def add(self, chunk: bytes) -> None:
-        room = self._most - len(self.content)
-        self.content += chunk[:room]
-        self.is_cut |= len(chunk) > room
-
-    @property
-    def text(self) -> str:
-        return self.content.decode(errors="replace")
-
-
-class _Divided:
-    """A stream, before and after the first mark in it."""
-
-    def __init__(self, mark: bytes, before: BoundedBuffer, after: BoundedBuffer) -> None:
-        self.is_past_mark = False
-        self._mark, self._before, self._after = mark, before, after
-        self._undecided = b""
-
-    def receive(self, pipe: int) -> bool:
-        """Whether there may be more."""
-        self.add(chunk := os.read(pipe, _CHUNK))
-        return bool(chunk)
-
-    def add(self, chunk: bytes) -> None:
-        if self.is_past_mark:
-            self._after.add(chunk)
-            return
-        before, mark, after = (self._undecided + chunk).partition(self._mark)
-        self.is_past_mark = bool(mark)
-        certain = len(before) if mark else max(len(before) - len(self._mark), 0)
-        self._before.add(before[:certain])
-        self._undecided = before[certain:]
-        self._after.add(after)
-
-    def end(self) -> None:
-        self._before.add(self._undecided)
-
-
-class ProcessStreams:
-    def __init__(self, bounds: SandboxConfig, entry: Entrypoint, seconds_to_start: float) -> None:
-        self.stdout = BoundedBuffer(limits.SANDBOX_STREAM_BYTES)
-        self.stderr = BoundedBuffer(limits.SANDBOX_STREAM_BYTES)
-        self.complaints = BoundedBuffer(_COMPLAINT_BYTES)
-        self.report = BoundedBuffer(entry.most_bytes)
-        self.started = False
-        """If not, the program certainly did not run."""
-        self._timeout = bounds.timeout
-        self._unsent = memoryview(entry.stdin)
-        self._out = _Divided(entry.mark, self.stdout, self.report)
-        self._err = _Divided(entry.mark, self.complaints, self.stderr)
-        self._deadline = time.monotonic() + seconds_to_start
-
-    def carry_out(self, process: subprocess.Popen[bytes]) -> int | None:
-        """Its exit status, or None if it is out of time and has yet to be killed."""
-        assert process.stdin
-        assert process.stdout
-        assert process.stderr
-        stdin = process.stdin.fileno()
-        os.set_blocking(stdin, False)
-        with selectors.DefaultSelector() as selector:
-            selector.register(stdin, selectors.EVENT_WRITE, self._send)
-            selector.register(process.stdout, selectors.EVENT_READ, self._out.receive)
-            selector.register(process.stderr, selectors.EVENT_READ, self._err.receive)
-            while selector.get_map() and (left := self._seconds_left()) > 0:
-                for key, _ in selector.select(left):
-                    if not key.data(key.fd):
-                        selector.unregister(key.fd)
-                if self._err.is_past_mark and not self.started:
-                    self._let_it_start(stdin)
-        self._out.end()
-        self._err.end()
-        return _status(process, self._seconds_left())
-
-    def _seconds_left(self) -> float:
-        """A program that ended in time is not failed for how long its outputs take."""
-        return self._deadline + _COLLECTING_SECONDS * self._out.is_past_mark - time.monotonic()
-
-    def _let_it_start(self, stdin: int) -> None:
-        self.started = True
-        self._deadline = time.monotonic() + self._timeout
-        with suppress(BrokenPipeError):
-            os.write(stdin, b"\n")
-
-    def _send(self, stdin: int) -> bool:
-        with suppress(BrokenPipeError):
-            self._unsent = self._unsent[os.write(stdin, self._unsent[:_CHUNK]) :]
-            return bool(self._unsent)
-        return False
-
-
-def _status(process: subprocess.Popen[bytes], seconds: float) -> int | None:
-    """Leaves it unreaped, for the janitor's sake."""
+    The process is not reaped, so its id cannot be reused before the cleanup process kills by it.
+    """
     deadline = time.monotonic() + seconds
     while not (ended := os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         if time.monotonic() >= deadline:

@@ -1,6 +1,8 @@
+"""The `Sandbox` class, which sets up, runs and cleans up after an untrusted program."""
+
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path, PurePath
 from weakref import WeakSet
@@ -8,19 +10,18 @@ from weakref import WeakSet
 from pydantic import ValidationError
 
 from hitl.errors import DefinitionError, InvalidInput, SandboxError
-from hitl.sandbox import entrypoint, runtimes
 from hitl.sandbox.cleanup import CleanupProcess
 from hitl.sandbox.config import EGRESS_DIR, START_SECONDS, SandboxConfig
 from hitl.sandbox.egress import EgressProxy
-from hitl.sandbox.entrypoint import Entrypoint, ProcessStreams
+from hitl.sandbox.entrypoint import Entrypoint, Files, ProcessStreams, pack_files, validate_paths
 from hitl.sandbox.result import SandboxResult
-from hitl.sandbox.runtimes import RUNTIMES, LaunchCommand
+from hitl.sandbox.runtimes import RUNTIMES, LaunchCommand, check_mounts
 from hitl.schemas.requests import validation_problems
 
-_KILLED = 137
+_KILLED_EXIT_CODE = 137
 
 all_sandboxes: WeakSet["Sandbox"] = WeakSet()
-"""For `hitl doctor` to try."""
+"""Every sandbox that the app has defined, so that `hitl doctor` can test each one."""
 
 
 class Sandbox:
@@ -28,15 +29,15 @@ class Sandbox:
 
     Args:
         runtime: "bubblewrap", "runsc" (gVisor), "docker" or "podman".
-        cpus: Cores' worth of processor time.
-        memory_mb: For all its processes and files together.
-        timeout: Seconds after which it is killed.
-        allow_hosts: What it may reach through a proxy, like "pypi.org" or "10.0.0.5:8443".
-        processes: How many processes and threads it may have at once.
-        disk_mb: The size of /work, the only folder that it can write to.
-        read_only: Files and folders that it may read, at the same paths.
-        image: For Docker and Podman.
-        oci_runtime: For Docker and Podman, like "runsc" or "io.containerd.kata.v2".
+        cpus: How many cores' worth of processor time the program may use.
+        memory_mb: The memory limit for all of the program's processes and files together.
+        timeout: The number of seconds after which the program is killed.
+        allow_hosts: The hosts that the program may reach, like "pypi.org" or "10.0.0.5:8443".
+        processes: How many processes and threads the program may have at once.
+        disk_mb: The size of /work, the only folder that the program can write to.
+        read_only: Files and folders that the program may read, at their usual paths.
+        image: The container image, which Docker and Podman require.
+        oci_runtime: The OCI runtime for Docker or Podman, like "runsc" or "io.containerd.kata.v2".
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Sandbox:
             name: value for name, value in locals().items() if name in SandboxConfig.model_fields
         }
         try:
-            self._bounds = SandboxConfig.model_validate(given)
+            self._config = SandboxConfig.model_validate(given)
         except ValidationError as error:
             path, why = validation_problems(error, whole="runtime").popitem()
             raise DefinitionError(f"Sandbox: `{path}`: {why}.") from None
@@ -67,83 +68,86 @@ class Sandbox:
         self,
         command: Sequence[str],
         *,
-        files: Mapping[str, str | bytes] | None = None,
+        files: Files | None = None,
         outputs: Iterable[str] = (),
     ) -> SandboxResult:
-        """Runs a program in /work, with `files` there, and brings back `outputs` from there.
+        """Writes `files` to /work, runs the command there, and reads back the files in `outputs`.
 
         Raises:
-            SandboxError: It could not be confined, so it was not run.
+            SandboxError: The sandbox could not be set up, so the program did not run.
         """
         if isinstance(command, str) or not command or not all(map(_is_argument, command)):
             raise InvalidInput('Give the command as a list of strings, like ["python3", "a.py"].')
         if sys.platform != "linux":
             raise SandboxError("A sandbox needs Linux. Run the worker in a Linux virtual machine.")
-        archive = entrypoint.pack_files(files or {}, self._bounds.disk_mb)
-        entry = Entrypoint(self._bounds, archive, entrypoint.validate_paths(outputs))
+        archive = pack_files(files or {}, self._config.disk_mb)
+        entry = Entrypoint(self._config, archive, validate_paths(outputs))
         with ExitStack() as stack:
             try:
-                janitor = stack.enter_context(CleanupProcess())
-                proxy = EgressProxy(janitor, self._bounds) if self._bounds.allow_hosts else None
-                launch = _prepare(self._bounds, entry.around(command), proxy, janitor)
-                process = janitor.start(launch.command, launch.env)
+                cleanup = stack.enter_context(CleanupProcess())
+                proxy = EgressProxy(cleanup, self._config) if self._config.allow_hosts else None
+                launch = _prepare_launch(self._config, entry.wrap(command), proxy, cleanup)
+                process = cleanup.start(launch.command, launch.env)
             except OSError as error:
                 raise SandboxError(f"The sandbox could not be started: {error}.") from None
-            exchange = ProcessStreams(self._bounds, entry, janitor.seconds_to_start)
-            status = exchange.carry_out(process)
-            if not exchange.started:
-                raise SandboxError(_why_not_started(self._bounds, launch, exchange, status))
-            return _result(entry, launch, exchange, status, proxy)
+            streams = ProcessStreams(self._config, entry, cleanup.seconds_to_start)
+            status = streams.communicate(process)
+            if not streams.started:
+                raise SandboxError(_explain_start_failure(self._config, launch, streams, status))
+            return _build_result(entry, launch, streams, status, proxy)
 
 
 def config_of(box: Sandbox) -> SandboxConfig:
-    return box._bounds
+    """Returns a sandbox's validated options, which are not part of its public interface."""
+    return box._config
 
 
 def _is_argument(word: object) -> bool:
     return isinstance(word, str) and "\0" not in word
 
 
-def _prepare(
-    bounds: SandboxConfig, command: list[str], proxy: EgressProxy | None, janitor: CleanupProcess
+def _prepare_launch(
+    config: SandboxConfig, command: list[str], proxy: EgressProxy | None, cleanup: CleanupProcess
 ) -> LaunchCommand:
-    mounts: dict[PurePath, Path] = {path: path for path in bounds.read_only}
-    runtimes.check_mounts(mounts)
+    mounts: dict[PurePath, Path] = {path: path for path in config.read_only}
+    check_mounts(mounts)
     if proxy:
         mounts[EGRESS_DIR] = proxy.folder
-    return RUNTIMES[bounds.runtime](bounds, command, mounts, janitor)
+    return RUNTIMES[config.runtime](config, command, mounts, cleanup)
 
 
-def _why_not_started(
-    bounds: SandboxConfig, launch: LaunchCommand, exchange: ProcessStreams, status: int | None
+def _explain_start_failure(
+    config: SandboxConfig, launch: LaunchCommand, streams: ProcessStreams, status: int | None
 ) -> str:
     if "memory" in launch.exceeded():
         return (
-            f"{bounds.runtime} and `files` do not fit in {bounds.memory_mb} MB. Raise `memory_mb`."
+            f"{config.runtime} and `files` do not fit in {config.memory_mb} MB. Raise `memory_mb`."
         )
-    silence = f"it took over {START_SECONDS} s" if status is None else f"status {status}"
-    why = exchange.complaints.text.strip().rstrip(".") or silence
-    return f"{bounds.runtime} did not start: {why}. {launch.remedy}"
+    fallback = f"it took over {START_SECONDS} s" if status is None else f"status {status}"
+    why = streams.startup_errors.text.strip().rstrip(".") or fallback
+    return f"{config.runtime} did not start: {why}. {launch.remedy}"
 
 
-def _result(
+def _build_result(
     entry: Entrypoint,
     launch: LaunchCommand,
-    exchange: ProcessStreams,
+    streams: ProcessStreams,
     status: int | None,
     proxy: EgressProxy | None,
 ) -> SandboxResult:
-    exceeded, files = entry.read(exchange.report.content)
+    exceeded, files = entry.parse_report(streams.report.content)
     exceeded |= launch.exceeded()
     if status is None:
         exceeded.add("time")
         files = {}
     return SandboxResult(
-        exit_code=_KILLED if status is None else status,
-        stdout=exchange.stdout.text,
-        stderr=exchange.stderr.text,
-        truncated=exchange.stdout.is_cut or exchange.stderr.is_cut or exchange.report.is_cut,
+        exit_code=_KILLED_EXIT_CODE if status is None else status,
+        stdout=streams.stdout.text,
+        stderr=streams.stderr.text,
+        truncated=any(
+            part.is_truncated for part in (streams.stdout, streams.stderr, streams.report)
+        ),
         exceeded=tuple(sorted(exceeded)),
         files=files,
-        refused=proxy.refused() if proxy else (),
+        refused=proxy.collect_refusals() if proxy else (),
     )

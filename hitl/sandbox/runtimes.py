@@ -1,12 +1,7 @@
-"""The part of this machine that stands in for an image: its programs and libraries.
+"""Builds the command line that confines a program, for each sandbox runtime.
 
-JOINED: Linux namespaces, with no daemon.
-
-JOINED: gVisor: the program's system calls go to a kernel in user space.
-
-JOINED: Docker or Podman, with any image and OCI runtime.
-
-JOINED: Each runtime turns a command into one that runs it within bounds.
+bubblewrap and gVisor mount this machine's programs and libraries read-only. Docker and Podman use
+an image instead.
 """
 
 import json
@@ -19,7 +14,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from hitl.errors import SandboxError
-from hitl.sandbox.cgroups import Cgroup
+from hitl.sandbox.cgroups import CONTROLLERS, Cgroup
 from hitl.sandbox.cleanup import (
     CleanupProcess,
     chown_to_nobody,
@@ -30,55 +25,64 @@ from hitl.sandbox.config import MB, NOBODY, WORK_DIR, SandboxConfig
 from hitl.sandbox.entrypoint import ENVIRONMENT
 from hitl.sandbox.result import Limit
 
-Mounts = Mapping[PurePath, Path]
-"""What is shared read-only, by where it appears inside."""
-
-
-@dataclass(frozen=True)
-class LaunchCommand:
-    command: list[str]
-    exceeded: Callable[[], set[Limit]]
-    """Asked when the command has ended or is out of time."""
-    remedy: str
-    """What is most likely wrong if it does not start."""
-    env: Mapping[str, str] | None = None
-    """For the runtime, not the program."""
-
-
-SandboxRuntime = Callable[[SandboxConfig, list[str], Mounts, CleanupProcess], LaunchCommand]
-"""It raises `SandboxError` if it is missing or cannot enforce a limit."""
-
-
-_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share")
-# Not all of /usr: applications, and their secrets, are often put in /usr/src or /usr/local/etc.
-_SHARED = [
-    *(Path(top, folder) for top in ("/", "/usr", "/usr/local") for folder in _FOLDERS),
+_SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share")
+# The rest of /usr is left out, since /usr/src and /usr/local/etc often hold applications' secrets.
+_SYSTEM_PATHS = [
+    *(Path(top, folder) for top in ("/", "/usr", "/usr/local") for folder in _SYSTEM_FOLDERS),
     *(Path("/etc", name) for name in ("alternatives", "ld.so.cache", "fonts", "ssl/certs")),
     Path("/etc/pki/ca-trust"),
     Path("/etc/pki/tls/certs"),
 ]
 
+_BUBBLEWRAP_REMEDY = (
+    "It needs bubblewrap 0.8 or later, and unprivileged user namespaces: allow them in sysctl, "
+    "AppArmor or the container's seccomp profile. Under root, `read_only` must be readable by "
+    "the user nobody."
+)
+_GVISOR_REMEDY = (
+    "It needs unprivileged user namespaces and ptrace: allow them in sysctl, AppArmor or the "
+    "container's seccomp profile. `memory_mb` must leave about 64 for gVisor itself. Under root, "
+    "runsc and `read_only` must be readable by the user nobody."
+)
+_CONTAINER_REMEDY = "The image needs sh, head and tar, and the engine must know `oci_runtime`."
 
-def system_mounts() -> dict[PurePath, Path]:
-    linked = system_links()
-    found: dict[PurePath, Path] = {
-        path: path for path in _SHARED if path.exists() and path not in linked
-    }
-    check_mounts(found)
-    return found
+# gVisor enforces the process limit itself. On the host, each process takes about thirty threads.
+_THREADS_PER_PROCESS = 100
+_GVISOR_THREADS = 256
+_KERNEL_MAX_PIDS = 2**22
+
+_PACKAGES = {"docker": "docker.io", "podman": "podman"}
+_CLIENT_VARIABLES = ("PATH", "HOME", "DOCKER_", "CONTAINER", "XDG_", "DBUS_", "SSH_AUTH_SOCK")
+# These are blanked, since both clients pass on the worker's proxy URLs, which may hold passwords.
+_PROXY_VARIABLES = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "no", "all")]
+_AFTER_RUN_SECONDS = 3
+"""The timeout of each `docker` or `podman` command that follows the run."""
+
+Mounts = Mapping[PurePath, Path]
+"""Maps each read-only path inside the sandbox to its source on this machine."""
 
 
-def system_links() -> dict[PurePath, Path]:
-    """Like /bin, on systems that keep everything in /usr."""
-    return {path: path.readlink() for name in _FOLDERS if (path := Path("/", name)).is_symlink()}
+@dataclass(frozen=True)
+class LaunchCommand:
+    """A command line that starts a sandbox, with the means to diagnose a failure."""
+
+    command: list[str]
+    exceeded: Callable[[], set[Limit]]
+    """Returns the limits that were reached. Call it after the command has ended or timed out."""
+    remedy: str
+    """The advice to show if the sandbox does not start."""
+    env: Mapping[str, str] | None = None
+    """The environment of the runtime's own process. The confined program does not see it."""
 
 
 def is_mounted(program: str, read_only: Iterable[Path]) -> bool:
+    """Returns False if `program` is an absolute path that bubblewrap and gVisor do not mount."""
     path = Path(program)
-    return not path.is_absolute() or any(map(path.is_relative_to, (*_SHARED, *read_only)))
+    return not path.is_absolute() or any(map(path.is_relative_to, (*_SYSTEM_PATHS, *read_only)))
 
 
 def check_mounts(shared: Mounts) -> None:
+    """Refuses a mount that does not exist, or that would expose the worker's current folder."""
     here = Path.cwd()
     for path in shared.values():
         if not path.exists():
@@ -90,16 +94,27 @@ def check_mounts(shared: Mounts) -> None:
             )
 
 
-_BUBBLEWRAP_REMEDY = (
-    "It needs bubblewrap 0.8 or later, and unprivileged user namespaces: allow them in sysctl, "
-    "AppArmor or the container's seccomp profile. Under root, `read_only` must be readable by "
-    "the user nobody."
-)
+def _system_mounts() -> dict[PurePath, Path]:
+    """Returns the folders of programs, libraries and certificates that a sandbox may read."""
+    linked = _system_links()
+    found: dict[PurePath, Path] = {
+        path: path for path in _SYSTEM_PATHS if path.exists() and path not in linked
+    }
+    check_mounts(found)
+    return found
 
 
-def prepare_bubblewrap(
-    bounds: SandboxConfig, command: list[str], mounts: Mounts, janitor: CleanupProcess
+def _system_links() -> dict[PurePath, Path]:
+    """Returns the top-level symbolic links and their targets, such as /bin to usr/bin."""
+    return {
+        path: path.readlink() for name in _SYSTEM_FOLDERS if (path := Path("/", name)).is_symlink()
+    }
+
+
+def _prepare_bubblewrap(
+    config: SandboxConfig, command: list[str], mounts: Mounts, cleanup: CleanupProcess
 ) -> LaunchCommand:
+    """Confines the command with Linux namespaces, which need no daemon."""
     options: list[object] = [
         *("--unshare-all", "--unshare-user", "--disable-userns", "--as-pid-1"),
         *("--die-with-parent", "--new-session", "--cap-drop", "ALL", "--clearenv"),
@@ -107,69 +122,60 @@ def prepare_bubblewrap(
     ]
     for name, value in ENVIRONMENT.items():
         options += ["--setenv", name, value]
-    for link, target in system_links().items():
+    for link, target in _system_links().items():
         options += ["--symlink", target, link]
-    for inside, outside in {**system_mounts(), **mounts}.items():
+    for inside, outside in {**_system_mounts(), **mounts}.items():
         options += ["--ro-bind", outside, inside]
     options += ["--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev"]
-    options += ["--size", bounds.disk_mb * MB, "--tmpfs", WORK_DIR, "--chdir", WORK_DIR]
+    options += ["--size", config.disk_mb * MB, "--tmpfs", WORK_DIR, "--chdir", WORK_DIR]
     options += ["--remount-ro", "/"]
     bwrap = [*unprivileged_prefix(), require_program("bwrap", "bubblewrap"), *map(str, options)]
-    tasks = bounds.processes + 1  # One is bwrap itself.
-    cgroup = Cgroup(janitor, "box", bounds.cpus, bounds.memory_mb, tasks)
+    tasks = config.processes + 1  # bwrap itself counts as one process.
+    cgroup = Cgroup(cleanup, "box", config.cpus, config.memory_mb, tasks)
     return LaunchCommand(
-        [*cgroup.entering(), *bwrap, "--", *command], cgroup.exceeded, _BUBBLEWRAP_REMEDY
+        [*cgroup.command_prefix(), *bwrap, "--", *command], cgroup.exceeded, _BUBBLEWRAP_REMEDY
     )
 
 
-_GVISOR_REMEDY = (
-    "It needs unprivileged user namespaces and ptrace: allow them in sysctl, AppArmor or the "
-    "container's seccomp profile. `memory_mb` must leave about 64 for gVisor itself. Under root, "
-    "runsc and `read_only` must be readable by the user nobody."
-)
-# gVisor counts the program's processes itself. On the host each takes about thirty threads.
-_THREADS_PER_PROCESS = 100
-_OWN_THREADS = 256
-_KERNELS_MOST = 2**22
-
-
-def prepare_gvisor(
-    bounds: SandboxConfig, command: list[str], mounts: Mounts, janitor: CleanupProcess
+def _prepare_gvisor(
+    config: SandboxConfig, command: list[str], mounts: Mounts, cleanup: CleanupProcess
 ) -> LaunchCommand:
+    """Confines the command with gVisor, which handles its system calls in user space."""
     runsc = [*unprivileged_prefix(), require_program("runsc", "runsc")]
-    bundle = janitor.folder
-    write_bundle(bundle, bounds, command, mounts)
-    tasks = min(_OWN_THREADS + _THREADS_PER_PROCESS * bounds.processes, _KERNELS_MOST)
-    cgroup = Cgroup(janitor, "box", bounds.cpus, bounds.memory_mb, tasks)
+    bundle = cleanup.folder
+    write_bundle(bundle, config, command, mounts)
+    tasks = min(_GVISOR_THREADS + _THREADS_PER_PROCESS * config.processes, _KERNEL_MAX_PIDS)
+    cgroup = Cgroup(cleanup, "box", config.cpus, config.memory_mb, tasks)
     return LaunchCommand(
-        [*cgroup.entering(), *runsc, *runsc_arguments(bundle, bounds), janitor.name],
+        [*cgroup.command_prefix(), *runsc, *runsc_arguments(bundle, config), cleanup.name],
         cgroup.exceeded,
         _GVISOR_REMEDY,
     )
 
 
-def runsc_arguments(bundle: Path, bounds: SandboxConfig) -> list[str]:
-    sockets = "open" if bounds.allow_hosts else "none"
+def runsc_arguments(bundle: Path, config: SandboxConfig) -> list[str]:
+    sockets = "open" if config.allow_hosts else "none"
     return [
         *("--rootless", "--ignore-cgroups", "--network=none", f"--host-uds={sockets}"),
         *(f"--root={bundle}/state", "run", f"--bundle={bundle}"),
     ]
 
 
-def write_bundle(bundle: Path, bounds: SandboxConfig, command: list[str], mounts: Mounts) -> None:
+def write_bundle(bundle: Path, config: SandboxConfig, command: list[str], mounts: Mounts) -> None:
+    """Writes the OCI bundle that runsc reads: an empty root folder and `config.json`."""
     root = bundle / "root"
     root.mkdir()
     root.chmod(0o755)
     chown_to_nobody(root)
-    for link, target in system_links().items():
+    for link, target in _system_links().items():
         (root / link.name).symlink_to(target)
-    config = bundle / "config.json"
-    config.write_text(json.dumps(_spec(bounds, command, {**system_mounts(), **mounts})))
-    chown_to_nobody(config)
+    file = bundle / "config.json"
+    file.write_text(json.dumps(_oci_spec(config, command, {**_system_mounts(), **mounts})))
+    chown_to_nobody(file)
 
 
-def _spec(bounds: SandboxConfig, command: list[str], mounts: Mounts) -> dict[str, Any]:
-    size = f"size={bounds.disk_mb * MB}"
+def _oci_spec(config: SandboxConfig, command: list[str], mounts: Mounts) -> dict[str, Any]:
+    size = f"size={config.disk_mb * MB}"
     return {
         "ociVersion": "1.0.2",
         "hostname": "sandbox",
@@ -182,16 +188,19 @@ def _spec(bounds: SandboxConfig, command: list[str], mounts: Mounts) -> dict[str
             "capabilities": {},
             "noNewPrivileges": True,
             "rlimits": [
-                {"type": "RLIMIT_NPROC", "soft": bounds.processes, "hard": bounds.processes}
+                {"type": "RLIMIT_NPROC", "soft": config.processes, "hard": config.processes}
             ],
         },
         "mounts": [
-            *(_mount(inside, "bind", outside, "rbind", "ro") for inside, outside in mounts.items()),
-            _mount("/proc", "proc", "proc"),
-            _mount(WORK_DIR, "tmpfs", "tmpfs", size, "mode=1777"),
-            # gVisor would make these writable.
-            _mount("/tmp", "tmpfs", "tmpfs", "ro"),
-            _mount("/dev/shm", "tmpfs", "tmpfs", "ro"),
+            *(
+                _oci_mount(inside, "bind", outside, "rbind", "ro")
+                for inside, outside in mounts.items()
+            ),
+            _oci_mount("/proc", "proc", "proc"),
+            _oci_mount(WORK_DIR, "tmpfs", "tmpfs", size, "mode=1777"),
+            # gVisor makes these two writable unless they are mounted read-only.
+            _oci_mount("/tmp", "tmpfs", "tmpfs", "ro"),
+            _oci_mount("/dev/shm", "tmpfs", "tmpfs", "ro"),
         ],
         "linux": {
             "namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")]
@@ -199,51 +208,48 @@ def _spec(bounds: SandboxConfig, command: list[str], mounts: Mounts) -> dict[str
     }
 
 
-def _mount(inside: object, kind: str, source: object, *options: str) -> dict[str, Any]:
+def _oci_mount(inside: object, kind: str, source: object, *options: str) -> dict[str, Any]:
     return {"destination": str(inside), "type": kind, "source": str(source), "options": options}
 
 
-_PACKAGES = {"docker": "docker.io", "podman": "podman"}
-_CLIENTS_VARIABLES = ("PATH", "HOME", "DOCKER_", "CONTAINER", "XDG_", "DBUS_", "SSH_AUTH_SOCK")
-# Both clients pass on the worker's proxies, which may hold passwords.
-_PROXIES = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "no", "all")]
-_LATE_SECONDS = 3
-"""For each request after the run."""
-_CONTAINER_REMEDY = "The image needs sh, head and tar, and the engine must know `oci_runtime`."
-
-
-def prepare_container(
-    bounds: SandboxConfig, command: list[str], mounts: Mounts, janitor: CleanupProcess
+def _prepare_container(
+    config: SandboxConfig, command: list[str], mounts: Mounts, cleanup: CleanupProcess
 ) -> LaunchCommand:
-    client = _Client(bounds.runtime, janitor)
+    """Creates a Docker or Podman container, and returns the command line that starts it."""
+    client = _ContainerCli(config.runtime, cleanup)
     _require_limits(client)
-    _require_image(client, str(bounds.image))
-    removal = client.line("rm", "--force", "--volumes", janitor.name)
-    janitor.afterwards(f"{removal} || {removal}")
-    # Apart from starting it, so that no container appears and runs after the janitor has been.
-    client.ask("create", f"--name={janitor.name}", *_options(bounds, mounts), *_of(bounds, command))
+    _require_image(client, str(config.image))
+    removal = client.shell_line("rm", "--force", "--volumes", cleanup.name)
+    cleanup.register(f"{removal} || {removal}")
+    # Creating and starting are separate steps, so that no container can start after the cleanup.
+    program = [f"--entrypoint={command[0]}", str(config.image), *command[1:]]
+    client.run("create", f"--name={cleanup.name}", *_container_options(config, mounts), *program)
 
     def exceeded() -> set[Limit]:
         try:
-            [container] = json.loads(client.ask("container", "inspect", janitor.name, late=True))
-        except SandboxError:  # That would say that the program did not run.
+            [container] = json.loads(
+                client.run("container", "inspect", cleanup.name, after_run=True)
+            )
+        except SandboxError:  # Raising this would wrongly report that the program did not run.
             return set()
         return {"memory"} if container["State"]["OOMKilled"] else set()
 
-    start = [client.path, "start", "--attach", "--interactive", janitor.name]
+    start = [client.path, "start", "--attach", "--interactive", cleanup.name]
     return LaunchCommand(start, exceeded, _CONTAINER_REMEDY, client.env)
 
 
-class _Client:
-    def __init__(self, name: str, janitor: CleanupProcess) -> None:
-        self._janitor = janitor
+class _ContainerCli:
+    """Runs the `docker` or `podman` command."""
+
+    def __init__(self, name: str, cleanup: CleanupProcess) -> None:
+        self._cleanup = cleanup
         self.name = name
         self.path = require_program(name, _PACKAGES[name])
         self.env = {
-            key: value for key, value in os.environ.items() if key.startswith(_CLIENTS_VARIABLES)
+            key: value for key, value in os.environ.items() if key.startswith(_CLIENT_VARIABLES)
         }
 
-    def ask(self, *arguments: str, remedy: str = "", late: bool = False) -> str:
+    def run(self, *arguments: str, remedy: str = "", after_run: bool = False) -> str:
         try:
             done = subprocess.run(
                 [self.path, *arguments],
@@ -252,7 +258,7 @@ class _Client:
                 env=self.env,
                 encoding="utf-8",
                 errors="replace",
-                timeout=_LATE_SECONDS if late else self._janitor.seconds_to_start,
+                timeout=_AFTER_RUN_SECONDS if after_run else self._cleanup.seconds_to_start,
             )
         except subprocess.TimeoutExpired:
             why = "it did not answer in time"
@@ -264,32 +270,35 @@ class _Client:
             f"`{self.name} {arguments[0]}` failed: {why}. {remedy or _CONTAINER_REMEDY}"
         )
 
-    def line(self, *arguments: str) -> str:
+    def shell_line(self, *arguments: str) -> str:
+        """Returns the command as a line of shell for the cleanup process."""
         settings = [f"{key}={value}" for key, value in self.env.items()]
-        return shlex.join(["timeout", str(_LATE_SECONDS), "env", *settings, self.path, *arguments])
+        return shlex.join(
+            ["timeout", str(_AFTER_RUN_SECONDS), "env", *settings, self.path, *arguments]
+        )
 
 
-def _require_limits(client: _Client) -> None:
-    """An engine that lacks a controller only warns, and runs the container without the limit."""
+def _require_limits(client: _ContainerCli) -> None:
+    """Refuses an engine that lacks a cgroup controller, since it would only warn and run anyway."""
     remedy = "Start the engine, and let the worker's user reach it."
-    info: dict[str, Any] = json.loads(client.ask("info", "--format={{json .}}", remedy=remedy))
+    info: dict[str, Any] = json.loads(client.run("info", "--format={{json .}}", remedy=remedy))
     if errors := info.get("ServerErrors"):
         raise SandboxError(f"{errors[0]} {remedy}")
     if "host" in info:
-        has = set(info["host"].get("cgroupControllers") or ())
+        available = set(info["host"].get("cgroupControllers") or ())
     else:
         flags = {"memory": "MemoryLimit", "cpu": "CpuCfsQuota", "pids": "PidsLimit"}
-        has = {controller for controller, flag in flags.items() if info.get(flag)}
-    if missing := sorted({"memory", "cpu", "pids"} - has):
+        available = {controller for controller, flag in flags.items() if info.get(flag)}
+    if missing := sorted(set(CONTROLLERS) - available):
         raise SandboxError(
             f"{client.name} cannot limit {', '.join(missing)} here. "
             "Use cgroup v2, and delegate those controllers to the engine's user."
         )
 
 
-def _require_image(client: _Client, image: str) -> None:
+def _require_image(client: _ContainerCli, image: str) -> None:
     remedy = f"Fetch it first, with `{client.name} pull {image}`."
-    [found] = json.loads(client.ask("image", "inspect", image, remedy=remedy))
+    [found] = json.loads(client.run("image", "inspect", image, remedy=remedy))
     if volumes := (found.get("Config") or {}).get("Volumes"):
         raise SandboxError(
             f"{image} declares a volume at {', '.join(volumes)}, which no limit would cover. "
@@ -297,35 +306,32 @@ def _require_image(client: _Client, image: str) -> None:
         )
 
 
-def _options(bounds: SandboxConfig, mounts: Mounts) -> list[str]:
+def _container_options(config: SandboxConfig, mounts: Mounts) -> list[str]:
     options = [
         *("--interactive", "--pull=never", "--log-driver=none", "--no-healthcheck", "--init=false"),
         *("--network=none", "--ipc=none", "--read-only", "--hostname=sandbox"),
         *(f"--user={NOBODY}:{NOBODY}", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
-        *(f"--memory={bounds.memory_mb}m", f"--memory-swap={bounds.memory_mb}m"),
-        *(f"--cpus={bounds.cpus:.3f}", f"--pids-limit={bounds.processes}"),
-        *(f"--tmpfs={WORK_DIR}:rw,exec,size={bounds.disk_mb}m,mode=1777", f"--workdir={WORK_DIR}"),
+        *(f"--memory={config.memory_mb}m", f"--memory-swap={config.memory_mb}m"),
+        *(f"--cpus={config.cpus:.3f}", f"--pids-limit={config.processes}"),
+        *(f"--tmpfs={WORK_DIR}:rw,exec,size={config.disk_mb}m,mode=1777", f"--workdir={WORK_DIR}"),
         *(f"--env={name}={value}" for name, value in ENVIRONMENT.items() if name != "PATH"),
-        *(f"--env={spelling}=" for name in _PROXIES for spelling in (name, name.upper())),
+        *(f"--env={spelling}=" for name in _PROXY_VARIABLES for spelling in (name, name.upper())),
     ]
     for inside, outside in mounts.items():
         if set(str(outside)) & set(',"'):
             raise SandboxError(f"{outside} has a comma or a quote in it. Rename it.")
         options.append(f"--mount=type=bind,source={outside},destination={inside},readonly")
-    if bounds.runtime == "podman":
+    if config.runtime == "podman":
         options += ["--read-only-tmpfs=false", "--http-proxy=false"]
-    if bounds.oci_runtime:
-        options.append(f"--runtime={bounds.oci_runtime}")
+    if config.oci_runtime:
+        options.append(f"--runtime={config.oci_runtime}")
     return options
 
 
-def _of(bounds: SandboxConfig, command: list[str]) -> list[str]:
-    return [f"--entrypoint={command[0]}", str(bounds.image), *command[1:]]
-
-
-RUNTIMES: dict[str, SandboxRuntime] = {
-    "bubblewrap": prepare_bubblewrap,
-    "runsc": prepare_gvisor,
-    "docker": prepare_container,
-    "podman": prepare_container,
+# Each function raises `SandboxError` if its runtime is missing or cannot enforce a limit.
+RUNTIMES = {
+    "bubblewrap": _prepare_bubblewrap,
+    "runsc": _prepare_gvisor,
+    "docker": _prepare_container,
+    "podman": _prepare_container,
 }

@@ -1,1 +1,1 @@
-"""The shapes that cross the system's edge: enumerations, resources and request bodies."""
+"""The data types of the API: enumerations, request bodies and the resources in responses."""

@@ -1,4 +1,4 @@
-"""What callers send."""
+"""The request bodies that the API accepts, and the rules that validate them."""
 
 import re
 from typing import Annotated, Any, Self
@@ -23,62 +23,62 @@ from hitl.text import is_too_deep, json_safe, to_json
 ID_PATTERN = rf"^[A-Za-z0-9][A-Za-z0-9_.:@-]{{0,{limits.ID_CHARS - 1}}}$"
 
 
-def _refuse(message: str) -> PydanticCustomError:
+def _invalid(message: str) -> PydanticCustomError:
     return PydanticCustomError("invalid", message)
 
 
-def _an_id(text: str) -> str:
+def _check_id(text: str) -> str:
     if not re.fullmatch(ID_PATTERN, text):
-        raise _refuse(
+        raise _invalid(
             f"Must be 1 to {limits.ID_CHARS} letters, digits or any of `_.:@-`, "
             "and start with a letter or digit"
         )
     return text
 
 
-def _not_blank(text: str) -> str:
+def _check_not_blank(text: str) -> str:
     if not text.strip():
-        raise _refuse("Must not be blank")
+        raise _invalid("Must not be blank")
     return text
 
 
-def _a_name(text: str) -> str:
+def _check_name(text: str) -> str:
     if not text.isprintable() or text != text.strip():
-        raise _refuse("Must be printable, with no space at either end")
+        raise _invalid("Must be printable, with no space at either end")
     return text
 
 
-def _ascii(text: str) -> str:
+def _check_ascii(text: str) -> str:
     if not text.isascii():
-        raise _refuse("Must be ASCII")
+        raise _invalid("Must be ASCII")
     return text
 
 
-def _an_address(text: str) -> str:
-    """Blank text is refused too, since that is what an unset variable gives."""
+def _parse_requester(text: str) -> str:
+    """Returns the one email address in the text. Blank text, as from an unset variable, fails."""
     if not (address := parse_address(text)):
-        raise _refuse(
+        raise _invalid(
             "Must be one email address, such as ana@example.com, so that this person cannot "
             "approve their own request. If they have none, leave it out and use `metadata`"
         )
     return address
 
 
-def _at_most(size: int) -> AfterValidator:
+def _max_json_bytes(size: int) -> AfterValidator:
     def check(value: dict[str, Any]) -> dict[str, Any]:
         if len(to_json(value).encode()) > size:
-            raise _refuse(f"Must be at most {size:,} bytes of JSON")
+            raise _invalid(f"Must be at most {size:,} bytes of JSON")
         return value
 
     return AfterValidator(check)
 
 
-Id = Annotated[str, Field(json_schema_extra={"pattern": ID_PATTERN}), AfterValidator(_an_id)]
+Id = Annotated[str, Field(json_schema_extra={"pattern": ID_PATTERN}), AfterValidator(_check_id)]
 PrintableName = Annotated[
-    str, Field(min_length=1, max_length=limits.ID_CHARS), AfterValidator(_a_name)
+    str, Field(min_length=1, max_length=limits.ID_CHARS), AfterValidator(_check_name)
 ]
 TargetName = Annotated[
-    str, Field(min_length=1, max_length=limits.TARGET_CHARS), AfterValidator(_a_name)
+    str, Field(min_length=1, max_length=limits.TARGET_CHARS), AfterValidator(_check_name)
 ]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Attempt = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
@@ -91,10 +91,10 @@ MessagesSeen = Annotated[
         "arrived, an answer that would let the call run is refused with a 409.",
     ),
 ]
-MessageText = Annotated[str, Field(min_length=1), AfterValidator(_not_blank)]
+MessageText = Annotated[str, Field(min_length=1), AfterValidator(_check_not_blank)]
 Person = Annotated[str, Field(max_length=320), AfterValidator(normalize_address)]
-Requester = Annotated[str, Field(max_length=320), AfterValidator(_an_address)]
-Metadata = Annotated[dict[str, Any], _at_most(limits.METADATA_BYTES)]
+Requester = Annotated[str, Field(max_length=320), AfterValidator(_parse_requester)]
+Metadata = Annotated[dict[str, Any], _max_json_bytes(limits.METADATA_BYTES)]
 ReasonText = Annotated[str, Field(max_length=limits.REASON_CHARS), AfterValidator(str.strip)]
 
 
@@ -103,7 +103,7 @@ class RequestHeaders(BaseModel):
 
     model_config = ConfigDict(validate_by_name=True)
 
-    idempotency_key: Annotated[PrintableName, AfterValidator(_ascii)] | None = Field(
+    idempotency_key: Annotated[PrintableName, AfterValidator(_check_ascii)] | None = Field(
         None,
         alias="Idempotency-Key",
         description="This header makes the request safe to repeat. A repeat with the same key and "
@@ -116,15 +116,16 @@ class Request(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _made_sendable(cls, body: Any) -> Any:
+    def _make_json_safe(cls, body: Any) -> Any:
         if not isinstance(body, dict):
-            raise _refuse("Must be a JSON object")
+            raise _invalid("Must be a JSON object")
         if any(is_too_deep(value) for value in body.values()):
-            raise _refuse(f"Must be nested at most {limits.JSON_DEPTH} levels deep")
+            raise _invalid(f"Must be nested at most {limits.JSON_DEPTH} levels deep")
         return json_safe(body)
 
     @classmethod
     def parse(cls, body: Any) -> Self:
+        """Validates a JSON body, and raises `InvalidInput` with a message for each bad field."""
         try:
             return cls.model_validate(body)
         except ValidationError as error:
@@ -201,11 +202,11 @@ class DecisionRequest(Request):
     messages_seen: MessagesSeen = None
 
     @model_validator(mode="after")
-    def _fits_the_decision(self) -> Self:
+    def _check_fields_fit_decision(self) -> Self:
         if bool(self.params) != (self.decision is Vote.EDITED):
-            raise _refuse("Send `params` with the decision EDITED, and with no other")
+            raise _invalid("Send `params` with the decision EDITED, and with no other")
         if self.do_not_retry and self.decision is not Vote.REJECTED:
-            raise _refuse("`do_not_retry` goes with the decision REJECTED only")
+            raise _invalid("`do_not_retry` goes with the decision REJECTED only")
         return self
 
 
@@ -216,7 +217,7 @@ class ResolutionRequest(Request):
         "`RETRY` runs the call again, which needs a full quorum again if the call needed "
         "approval."
     )
-    reason: Annotated[ReasonText, AfterValidator(_not_blank)] = Field(
+    reason: Annotated[ReasonText, AfterValidator(_check_not_blank)] = Field(
         description="How the reviewer knows what happened."
     )
     result: Any = Field(None, description="With `SUCCEEDED`, the result to give the model.")
@@ -246,7 +247,7 @@ class ActionRequest(Request):
         "`default`.",
     )
     tool: PrintableName = Field(description="The tool's name.")
-    params: Annotated[dict[str, Any], _at_most(limits.PARAMS_BYTES)] = Field(
+    params: Annotated[dict[str, Any], _max_json_bytes(limits.PARAMS_BYTES)] = Field(
         description="The call's params. hitl does not convert them or fill in defaults."
     )
     target: TargetName | None = Field(
@@ -303,7 +304,7 @@ class ActionRequest(Request):
     sensitive_result: list[PrintableName] | StrictBool = Field(
         False, description="The keys of the result to mask, or true to mask the whole result."
     )
-    params_schema: Annotated[dict[str, Any], _at_most(limits.SCHEMA_BYTES)] | None = Field(
+    params_schema: Annotated[dict[str, Any], _max_json_bytes(limits.SCHEMA_BYTES)] | None = Field(
         None,
         alias="schema",
         description="A JSON Schema that the params, and any edit of them, must fit.",
@@ -336,7 +337,10 @@ class ResultRequest(Request):
 
 
 def validation_problems(error: ValidationError, *, whole: str) -> dict[str, str]:
-    """What is wrong at each dotted path. The values stay out: they may be large or private."""
+    """Returns each error's message by its field's dotted path, or by `whole` if it has no field.
+
+    The values are left out, since they may be large or private.
+    """
     return {
         ".".join(map(str, problem["loc"]))[:200] or whole: problem["msg"]
         for problem in error.errors(include_input=False, include_url=False)[:20]

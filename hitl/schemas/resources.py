@@ -1,4 +1,4 @@
-"""What the API answers with, and what `hitl.testing` returns."""
+"""The resources that the API responds with, and that `hitl.testing` returns."""
 
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar

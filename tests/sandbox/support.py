@@ -70,13 +70,13 @@ class Run:
 
     def files(self):
         """Its cgroups too, which cannot be removed while they have a process."""
-        parents = set(cgroups._parents().values())
+        parents = set(cgroups._own_cgroups().values())
         places = {*parents, *(each.parent for each in parents), tempfile.gettempdir(), "/dev/shm"}
         return [path for place in places for path in Path(place).glob(f"{self.name}*")]
 
 
 def _belonging(processes, name):
-    """Those that belong to the run: its janitor, and whatever has its name."""
+    """Those that belong to the run: its cleanup process, and whatever has its name."""
     return [
         each
         for each in processes

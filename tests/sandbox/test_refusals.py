@@ -79,7 +79,7 @@ def test_no_other_program_stands_in_for_a_missing_one(monkeypatch, options, prog
 def test_nothing_runs_without_its_cgroup(monkeypatch, tmp_path):
     confinement()
     missing = dict.fromkeys(["memory", "pids", "cpu"], tmp_path / "missing")
-    monkeypatch.setattr(cgroups, "_parents", lambda: missing)
+    monkeypatch.setattr(cgroups, "_own_cgroups", lambda: missing)
     with pytest.raises(SandboxError, match=r"cannot limit memory.*Delegate=yes"):
         Sandbox().run(["true"])
 

@@ -67,8 +67,8 @@ def test_the_analyst_on_real_workers_and_a_run_that_outlives_none(cluster, claud
 
     approved()
     run = Run.made_by(worker.container.pid)
-    janitor = min(run.processes, key=lambda process: (process.create_time(), process.pid))
-    janitor.parent().parent().parent().kill()  # Its runner's warden's worker.
+    cleanup = min(run.processes, key=lambda process: (process.create_time(), process.pid))
+    cleanup.parent().parent().parent().kill()  # The worker, above the supervisor and the runner.
     wait_until(lambda: not run.alive())
     assert run.files() == []
 
