@@ -1,4 +1,7 @@
-"""What needs approval, from whom, and by when. Pure: no database, no network, no clock."""
+"""Loads policies, and decides which calls need approval, from whom, and by when.
+
+Nothing here uses the database or the network. Start reading at `policy.Policy.judge`.
+"""
 
 from hitl.policy.loader import load_policy, parse_policy
 from hitl.policy.policy import Policy

@@ -19,18 +19,20 @@ _OPPOSITE = {"&&": "||", "||": "&&"}
 
 @dataclass(frozen=True)
 class Threshold:
+    """Describes the operand of a comparison that is an amount, as in `params.cents > 5000`."""
+
     side: int
-    """Which operand is the amount: 0 for the left, 1 for the right. The other is the bound."""
+    """The amount is the left operand if this is 0, and the right one if it is 1."""
     paths: tuple[ParamPath, ...]
-    """What the amount is made of."""
+    """The amount is computed from the values at these paths."""
     is_plain: bool
-    """The operand is itself the value at its one path, or that value as a number."""
+    """This is true if the operand is one value of the call, with no arithmetic applied."""
 
 
-def thresholds_of(comparison: Node, signed: set[ParamPath]) -> tuple[Threshold, ...]:
-    """`signed` has the paths that may be negative, which are left out.
+def find_thresholds(comparison: Node, signed: set[ParamPath]) -> tuple[Threshold, ...]:
+    """Returns each operand of a `<` or `>` comparison that is an amount from the call.
 
-    Where both operands come from the params, either may be the amount.
+    Paths in `signed` are left out, because the rule expects them to be negative at times.
     """
     if comparison.name not in ORDERINGS:
         return ()
@@ -41,27 +43,15 @@ def thresholds_of(comparison: Node, signed: set[ParamPath]) -> tuple[Threshold, 
                 unsigned = tuple(path for path in paths if path not in signed)
                 found.append(Threshold(side, unsigned, _is_plain(operand)))
         if found:
-            return tuple(each for each in found if each.paths)
+            return tuple(threshold for threshold in found if threshold.paths)
     return ()
 
 
-def _is_plain(node: Node) -> bool:
-    if node.kind == "call" and node.name in _CONVERSIONS:
-        return _is_plain(node.children[0])
-    return node.path is not None or _split_text(node) is not None
-
-
-def _split_text(node: Node) -> ParamPath | None:
-    """The text that it takes a part of, as `params.price.split(" ")[0]` does."""
-    whole = node.children[0] if node.kind == "index" else node
-    return whole.children[0].path if (whole.kind, whole.name) == ("call", "split") else None
-
-
 def signed_paths(node: Node, joined_by: str | None = None) -> set[ParamPath]:
-    """What an expression expects to be negative at times: it tests the sign, or negates it.
+    """Returns the paths that an expression negates or tests the sign of, and so may be negative.
 
-    A test that counts only under some other condition is left out. `joined_by` is the operator
-    around the expression: beside `||`, the test in `a && x < 0` depends on `a`.
+    A test that counts only under another condition is left out. `joined_by` is the operator around
+    the expression: beside `||`, the test in `a && x < 0` depends on `a`.
     """
     sign = node.name if node.kind == "operator" else None
     if sign in _OPPOSITE:
@@ -76,11 +66,11 @@ def signed_paths(node: Node, joined_by: str | None = None) -> set[ParamPath]:
     if sign == "-" and len(node.children) == 1:
         return set(amount_paths(node))
     below = (signed_paths(child, joined_by) for child in node.children)
-    return set(_sign_tested(node)).union(*below)
+    return set(_sign_tested_paths(node)).union(*below)
 
 
-def signed_beside(parent: Node, child: Node) -> set[ParamPath]:
-    """The paths whose sign the rest of `parent` deals with, on behalf of this child."""
+def signed_by_siblings(parent: Node, child: Node) -> set[ParamPath]:
+    """Returns the paths whose sign is handled for `child` by the other children of `parent`."""
     first = parent.children[0]
     if parent.kind == "operator" and parent.name in _OPPOSITE:
         return signed_paths(parent.children[1] if child is first else first, parent.name)
@@ -91,27 +81,9 @@ def signed_beside(parent: Node, child: Node) -> set[ParamPath]:
     return signed_paths(first) if parent.kind == "call" and parent.name in LOOPS else set()
 
 
-def _sign_tested(node: Node) -> Iterator[ParamPath]:
-    if not (node.is_comparison and node.name in ORDERINGS):
-        return
-    left, right = node.children
-    mirrored = node.name.translate(str.maketrans("<>", "><"))
-    for amount, sign, bound in ((left, node.name, right), (right, mirrored, left)):
-        number = as_number(bound.value)
-        # `> 0` is a threshold like any other: it means every amount.
-        if number is not None and (number < 0 or (number == 0 and sign != ">")):
-            paths = set(amount_paths(amount))
-            # The sign of `cents - 5000` says nothing of the sign of `cents`.
-            is_shifted = any(
-                each.kind == "operator" and each.name in ("+", "-") for each in amount.walk()
-            )
-            if len(paths) == 1 and not is_shifted:
-                yield from paths
-
-
 def amount_paths(node: Node) -> Iterator[ParamPath]:
-    """The values of the call that go into a number. The length of a list or text is not one."""
-    if path := node.path or _split_text(node):
+    """Yields the paths of the values that a number is computed from, except inside `size()`."""
+    if path := node.path or _split_text_path(node):
         yield path
     elif node.item_of:
         yield from _item_amount_paths(node.item_of)
@@ -127,22 +99,8 @@ def amount_paths(node: Node) -> Iterator[ParamPath]:
             yield from amount_paths(child)
 
 
-def _item_amount_paths(node: Node) -> Iterator[ParamPath]:
-    if node.kind == "list":
-        for item in node.children:
-            yield from amount_paths(item)
-    elif node.kind == "call" and node.name == "map":
-        yield from amount_paths(node.children[-1])
-    elif node.kind == "call" and node.name == "filter":
-        yield from _item_amount_paths(node.children[0])
-    elif node.kind == "operator" and node.name in ("+", "?"):
-        for part in node.children[-2:]:
-            yield from _item_amount_paths(part)
-    elif path := item_path(node):
-        yield path
-
-
 def values_at(value: Any, path: ParamPath) -> Iterator[Any]:
+    """Yields every value at a path. There may be several if the path goes through a list."""
     if not path:
         yield value
     elif path[0] is None and isinstance(value, list | dict):
@@ -153,7 +111,7 @@ def values_at(value: Any, path: ParamPath) -> Iterator[Any]:
 
 
 def parse_numbers_at(value: Any, path: ParamPath) -> Any:
-    """A copy in which text that spells a number, at that path, has become the number."""
+    """Returns a copy of `value` in which numeric text at the path has become a number."""
     if not path:
         number = as_number(value) if isinstance(value, str) else None
         if number is None:
@@ -167,3 +125,51 @@ def parse_numbers_at(value: Any, path: ParamPath) -> Any:
             for key, item in value.items()
         }
     return value
+
+
+def _is_plain(node: Node) -> bool:
+    """Returns whether a node is one value of the call, at most converted, trimmed or split."""
+    if node.kind == "call" and node.name in _CONVERSIONS:
+        return _is_plain(node.children[0])
+    return node.path is not None or _split_text_path(node) is not None
+
+
+def _split_text_path(node: Node) -> ParamPath | None:
+    """Returns the path of the text that is split in a node like `params.price.split(" ")[0]`."""
+    whole = node.children[0] if node.kind == "index" else node
+    return whole.children[0].path if (whole.kind, whole.name) == ("call", "split") else None
+
+
+def _sign_tested_paths(node: Node) -> Iterator[ParamPath]:
+    """Yields the path whose sign a comparison tests, as `params.cents < 0` does."""
+    if not (node.is_comparison and node.name in ORDERINGS):
+        return
+    left, right = node.children
+    mirrored = node.name.translate(str.maketrans("<>", "><"))
+    for amount, sign, bound in ((left, node.name, right), (right, mirrored, left)):
+        number = as_number(bound.value)
+        # `> 0` is a threshold like any other: it means every amount.
+        if number is not None and (number < 0 or (number == 0 and sign != ">")):
+            paths = set(amount_paths(amount))
+            # The sign of `cents - 5000` says nothing of the sign of `cents`.
+            is_shifted = any(
+                part.kind == "operator" and part.name in ("+", "-") for part in amount.walk()
+            )
+            if len(paths) == 1 and not is_shifted:
+                yield from paths
+
+
+def _item_amount_paths(node: Node) -> Iterator[ParamPath]:
+    """Yields the paths of the values that the items of a list are computed from."""
+    if node.kind == "list":
+        for item in node.children:
+            yield from amount_paths(item)
+    elif node.kind == "call" and node.name == "map":
+        yield from amount_paths(node.children[-1])
+    elif node.kind == "call" and node.name == "filter":
+        yield from _item_amount_paths(node.children[0])
+    elif node.kind == "operator" and node.name in ("+", "?"):
+        for part in node.children[-2:]:
+            yield from _item_amount_paths(part)
+    elif path := item_path(node):
+        yield path

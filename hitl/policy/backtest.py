@@ -1,4 +1,4 @@
-"""Replaying recorded calls under today's policy and a candidate, in one pass."""
+"""Replays recorded calls under today's policy and a candidate, and compares what each stops."""
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable
@@ -11,10 +11,10 @@ from hitl.policy.policy import Policy
 from hitl.policy.totals import EXACT, Contribution
 from hitl.policy.verdicts import Action, ProposedCall, Verdict
 
-BUSY_WEEK = 50
+_BUSY_WEEK = 50
 # A few minutes of calls say nothing about a week, so rates assume at least this long.
 _SHORTEST_PERIOD = timedelta(days=1)
-# A turn's calls are stored in one transaction.
+# A turn's calls are stored in one transaction, so they are never this far apart.
 _LONGEST_TURN = timedelta(hours=1)
 
 
@@ -23,19 +23,19 @@ class RecordedCall:
     call_id: str
     at: datetime
     proposal: ProposedCall
-    """Each policy raises its tier afresh, so give the declared tier where it is known."""
+    """Each policy raises the call's tier itself, so give the declared tier where it is known."""
     counts: bool = True
-    """Whether it adds to totals: it was neither skipped nor failed."""
+    """This is true if the call adds to totals, because it was neither skipped nor failed."""
     rejected: bool = False
-    """Whether a person rejected it."""
     turn: Hashable = None
-    """The same for the calls of one reply, which count against each other whatever their end."""
+    """Calls of one model reply share this value. They add to each other's totals even if
+    skipped."""
     external: bool = False
 
 
 @dataclass(frozen=True)
 class Rates:
-    """Calls per week."""
+    """Says how many calls a week a policy asks about, denies, or matches in shadow mode."""
 
     asked: float
     denied: float
@@ -53,10 +53,10 @@ class BacktestReport:
     calls: int
     period: timedelta
     overall: RateComparison
-    """A call that several rules match counts once here."""
+    """A call that several rules match counts once in these rates."""
     rules: dict[str, RateComparison]
     let_through: tuple[RecordedCall, ...]
-    """The calls that a person rejected and that the candidate would run without asking."""
+    """A person rejected these calls, and the candidate would run them without asking."""
     warnings: tuple[str, ...]
 
 
@@ -67,7 +67,10 @@ def run_backtest(
     *,
     period: timedelta | None = None,
 ) -> BacktestReport:
-    """`calls` come oldest first. `period` is how long they cover: first to last, unless given."""
+    """Judges the calls, which come oldest first, under both policies and reports weekly rates.
+
+    `period` is the time that the calls cover. By default it runs from the first call to the last.
+    """
     old, new = _Replay(today), _Replay(candidate)
     let_through = []
     count, first, last = 0, None, None
@@ -86,40 +89,40 @@ def run_backtest(
         return RateComparison(old.rates(rule, weeks), new.rates(rule, weeks))
 
     overall = compare(None)
-    rules = {name: compare(name) for name in sorted(old.names() | new.names())}
+    rules = {name: compare(name) for name in sorted(old.rule_names() | new.rule_names())}
     warnings = []
-    if (load := overall.candidate.asked) > BUSY_WEEK:
+    if (load := overall.candidate.asked) > _BUSY_WEEK:
         warnings.append(
-            f"The candidate asks {load:,.1f} times a week. Above {BUSY_WEEK}, reviewers tend to "
+            f"The candidate asks {load:,.1f} times a week. Above {_BUSY_WEEK}, reviewers tend to "
             "approve without reading: raise a threshold or narrow a rule."
         )
     warnings += [
         f"Once enforced, {name} would stop {rates.candidate.shadowed:,.1f} calls a week."
         for name, rates in rules.items()
-        if rates.candidate.shadowed > BUSY_WEEK
+        if rates.candidate.shadowed > _BUSY_WEEK
     ]
     if count and period < _SHORTEST_PERIOD:
         warnings.append("The calls cover less than a day, so they are counted as one day's.")
     return BacktestReport(count, period, overall, rules, tuple(let_through), tuple(warnings))
 
 
-class _Window:
-    """One total's sums by key, over the calls made less than `within` ago."""
+class _SlidingSums:
+    """Keeps a sum for each key, over the calls made less than `within` ago."""
 
     def __init__(self, within: timedelta) -> None:
         self._within = within
-        self._shares: deque[tuple[datetime, Contribution]] = deque()
+        self._contributions: deque[tuple[datetime, Contribution]] = deque()
         self._sums: dict[str, Decimal] = {}
 
     def sum(self, key: str, now: datetime) -> Decimal:
-        while self._shares and now - self._shares[0][0] >= self._within:
-            _, share = self._shares.popleft()
-            self._change(share.key, share.amount.copy_negate())
+        while self._contributions and now - self._contributions[0][0] >= self._within:
+            _, contribution = self._contributions.popleft()
+            self._change(contribution.key, contribution.amount.copy_negate())
         return self._sums.get(key, Decimal(0))
 
-    def add(self, share: Contribution, now: datetime) -> None:
-        self._shares.append((now, share))
-        self._change(share.key, share.amount)
+    def add(self, contribution: Contribution, now: datetime) -> None:
+        self._contributions.append((now, contribution))
+        self._change(contribution.key, contribution.amount)
 
     def _change(self, key: str, amount: Decimal) -> None:
         if total := EXACT.add(self._sums.pop(key, 0), amount):
@@ -127,12 +130,16 @@ class _Window:
 
 
 class _Replay:
+    """Judges recorded calls under one policy, keeping totals in memory and counting verdicts."""
+
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._windows: dict[tuple[str, str], _Window] = {}
-        self._unspent = _Window(_LONGEST_TURN)
-        # By rule (None for all together) and action (None for in shadow).
-        self._counts: Counter[tuple[str | None, Action | None]] = Counter()
+        self._windows: dict[tuple[str, str], _SlidingSums] = {}
+        self._skipped_in_turn = _SlidingSums(_LONGEST_TURN)
+        # Calls are counted by rule name, and under None for all rules together.
+        self._asked: Counter[str | None] = Counter()
+        self._denied: Counter[str | None] = Counter()
+        self._shadowed: Counter[str | None] = Counter()
 
     def judge(self, call: RecordedCall) -> Verdict:
         tier_of = self._policy.external_tier if call.external else self._policy.tier
@@ -140,27 +147,28 @@ class _Replay:
         proposal = replace(call.proposal, risk_tier=tier)
         earlier = {}
         for total in self._policy.totals(proposal.tool):
-            if share := total.contribution(proposal):
+            if contribution := total.contribution(proposal):
                 key = proposal.tenant, total.rule
-                window = self._windows.setdefault(key, _Window(total.within))
-                in_turn = repr((call.turn, total.rule, share.key))
-                unspent = self._unspent.sum(in_turn, call.at)
-                earlier[total.rule] = EXACT.add(window.sum(share.key, call.at), unspent)
+                window = self._windows.setdefault(key, _SlidingSums(total.within))
+                turn_key = repr((call.turn, total.rule, contribution.key))
+                skipped = self._skipped_in_turn.sum(turn_key, call.at)
+                earlier[total.rule] = EXACT.add(window.sum(contribution.key, call.at), skipped)
                 if call.counts:
-                    window.add(share, call.at)
+                    window.add(contribution, call.at)
                 elif call.turn:
-                    self._unspent.add(Contribution(in_turn, share.amount), call.at)
+                    self._skipped_in_turn.add(Contribution(turn_key, contribution.amount), call.at)
         verdict = self._policy.judge(proposal, earlier)
-        for action, matches in ((verdict.action, verdict.matches), (None, verdict.shadowed)):
+        stopped = self._denied if verdict.action is Action.DENY else self._asked
+        for counts, matches in ((stopped, verdict.matches), (self._shadowed, verdict.shadowed)):
             if matches:
-                self._counts.update([(None, action), *((m.name, action) for m in matches)])
+                counts.update([None, *(match.name for match in matches)])
         return verdict
 
-    def names(self) -> set[str]:
-        matched = {name for name, _ in self._counts if name}
+    def rule_names(self) -> set[str]:
+        matched = {name for name in self._asked + self._denied + self._shadowed if name}
         return matched | {rule.name for rule in self._policy.rules}
 
     def rates(self, rule: str | None, weeks: float) -> Rates:
         return Rates(
-            *(self._counts[rule, kind] / weeks for kind in (Action.ASK, Action.DENY, None))
+            self._asked[rule] / weeks, self._denied[rule] / weeks, self._shadowed[rule] / weeks
         )

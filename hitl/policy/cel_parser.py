@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 ParamPath = tuple[str | None, ...]
-"""A variable and the keys below it. None stands for any item of a list or entry of a map."""
+"""A path is a variable and the keys below it. None stands for any item of a list or map."""
 
 NodeKind = Literal["literal", "variable", "field", "index", "call", "list", "map", "operator"]
 
@@ -37,21 +37,23 @@ _TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class Node:
+    """Represents one part of a CEL expression, which spans `start` to `end` in the source."""
+
     kind: NodeKind
     name: str
-    """An operator's sign, a literal as written, or the name of a variable, field or function."""
+    """This is an operator's sign, a literal's text, or a variable's, field's or function's name."""
     children: tuple["Node", ...]
     """The target of a method is its first child, so `a.f(b)` is the same as `f(a, b)`."""
     start: int
     end: int
     path: ParamPath | None = None
-    """What it reads, if it is only a reference such as `params.lines[0].cents`."""
+    """This is set if the node only reads a value, as `params.lines[0].cents` does."""
     item_of: "Node | None" = None
-    """For the variable of a loop, the list that the loop goes through."""
+    """If the node is a loop variable, this is the list that the loop goes through."""
 
     @property
     def value(self) -> Any:
-        """The value of a literal. It is None for any other node."""
+        """Returns the value of a literal, or None for any other kind of node."""
         import cel
 
         return cel.compile(self.name).execute() if self.kind == "literal" else None
@@ -69,7 +71,7 @@ class Node:
 def normalize_spaces(source: str) -> str:
     """Replaces no-break spaces and the like, which CEL refuses, except in literals."""
     pattern = rf"{_TOKEN.pattern} | (?P<space> [^\S\x00-\x7f] )"
-    return re.sub(pattern, lambda it: " " if it["space"] else it[0], source, flags=_TOKEN.flags)
+    return re.sub(pattern, lambda m: " " if m["space"] else m[0], source, flags=_TOKEN.flags)
 
 
 @lru_cache(maxsize=16384)
@@ -78,7 +80,7 @@ def parse(source: str) -> Node:
 
 
 def item_path(node: Node) -> ParamPath | None:
-    """Where the items of a list come from, if they are items of the call's own data."""
+    """Returns the path of a list's items, or None if they do not come straight from the call."""
     if node.kind == "call" and node.name == "filter":
         return item_path(node.children[0])
     if node.kind == "call" and node.name == "map":
@@ -87,7 +89,7 @@ def item_path(node: Node) -> ParamPath | None:
 
 
 def compared_literals(tree: Node) -> Iterator[tuple[Node, str, Node]]:
-    """Whatever is compared with a literal, with the operator or the method, and that literal."""
+    """Yields the subject, operator or method, and literal of each test against a literal."""
     for node in tree.walk():
         if node.kind == "call" and node.name in _TEXT_METHODS and len(node.children) == 2:
             pairs = [(node.children[0], node.children[1])]
@@ -106,7 +108,7 @@ def compared_literals(tree: Node) -> Iterator[tuple[Node, str, Node]]:
 
 
 def paths_read(tree: Node) -> Iterator[ParamPath]:
-    """Every reference, including those that only test for a key, as `"key" in params` does."""
+    """Yields each path that an expression reads or tests for, as `"key" in params` does."""
     for node in tree.walk():
         if node.path:
             yield node.path
@@ -122,7 +124,7 @@ def format_path(path: ParamPath) -> str:
 
 class _Parser:
     def __init__(self, source: str) -> None:
-        self._tokens = [each for each in _TOKEN.finditer(source) if not each["comment"]]
+        self._tokens = [token for token in _TOKEN.finditer(source) if not token["comment"]]
         self._position = 0
         self._loop_variables: dict[str, Node] = {}
 

@@ -1,7 +1,7 @@
-"""Compares values for a rule, and refuses where CEL's own answer would mislead.
+"""Compares values for a rule, and raises an error where CEL's own answer would mislead.
 
-CEL finds "8000" unequal to 8000, and orders "10000" before "5000". A rule that was false for such
-a reason would let the call through.
+CEL finds "8000" unequal to 8000, and orders "10000" before "5000". A rule that was false for such a
+reason would let the call through.
 """
 
 import operator
@@ -19,7 +19,7 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_KINDS: dict[type, str] = {
+KINDS: dict[type, str] = {
     type(None): "null",
     bool: "true or false",
     int: "a number",
@@ -40,32 +40,33 @@ _DIGIT = re.compile(r"\d")
 
 
 class ComparisonError(Exception):
-    """The message names the kinds of the two values, and never the values."""
+    """Reports that two values cannot be compared. It names their kinds, never the values."""
 
     def __init__(self, left: str, right: str) -> None:
         super().__init__(f"a value has the wrong type, so it compares {left} with {right}")
 
 
 def kind_of(value: Any) -> str:
-    return _KINDS.get(type(value), "another kind of value")
+    """Returns the words that messages use for a value's type, such as "a number"."""
+    return KINDS.get(type(value), "another kind of value")
 
 
 def as_number(value: Any) -> Decimal | None:
-    """The number that a value is, or that it spells if it is text."""
+    """Returns a number or numeric text as a Decimal, and None for anything else."""
     if isinstance(value, str):
         return Decimal(value.strip()) if _NUMBER.fullmatch(value.strip()) else None
     return Decimal(value) if kind_of(value) == "a number" and value == value else None
 
 
 def as_float(value: Any) -> float | None:
-    """Reads text that `double()` takes but is too long or large for `as_number`, like "-1e300"."""
+    """Returns text as a float, or None. Unlike `as_number`, it reads extremes like "-1e300"."""
     with suppress(ValueError):
         return float(value) if isinstance(value, str) else None
     return None
 
 
 def equal(left: Any, right: Any) -> bool:
-    """Anything can be compared with null. Other values must be of one kind, at every depth."""
+    """Returns whether two values are equal. Raises if their kinds differ, unless one is null."""
     if left is None or right is None:
         return left is right
     if kind_of(left) != kind_of(right):
@@ -81,11 +82,16 @@ def equal(left: Any, right: Any) -> bool:
 
 
 def is_in(value: Any, items: Any, *, written_in_rule: bool) -> bool:
-    """A list that the rule spells out may mix kinds on purpose, as `["all", 0]` does."""
+    """Returns whether a list or map holds the value, or raises if a mismatch of kinds may hide it.
+
+    A list that is written in the rule may mix kinds on purpose, as `["all", 0]` does.
+    """
     if not isinstance(items, list | dict):
         raise ComparisonError(kind_of(value), f"the items of {kind_of(items)}")
     if written_in_rule and any(kind_of(item) == kind_of(value) for item in items):
-        items = [item for item in items if kind_of(item) == kind_of(value) or _alike(item, value)]
+        items = [
+            item for item in items if kind_of(item) == kind_of(value) or _are_alike(item, value)
+        ]
     mismatch = None
     for item in items:
         try:
@@ -99,6 +105,7 @@ def is_in(value: Any, items: Any, *, written_in_rule: bool) -> bool:
 
 
 def compare_ordered(left: Any, sign: str, right: Any) -> bool:
+    """Applies `<`, `<=`, `>` or `>=`. Text that spells numbers or times is compared by value."""
     kind = kind_of(left)
     if kind != kind_of(right) or kind in ("null", "a list", "a map"):
         raise ComparisonError(kind, kind_of(right))
@@ -108,15 +115,15 @@ def compare_ordered(left: Any, sign: str, right: Any) -> bool:
         numbers = as_number(left), as_number(right)
         if None not in numbers:
             left, right = numbers
-        elif None not in (moments := (_as_moment(left), _as_moment(right))):
-            left, right = moments
-        elif not _sort_as_text(left, right):
+        elif None not in (datetimes := (_as_datetime(left), _as_datetime(right))):
+            left, right = datetimes
+        elif not _can_sort_as_text(left, right):
             raise ComparisonError("text that holds a number", "text of another form")
     return _ORDERINGS[sign](left, right)
 
 
 def largest(*values: Any) -> Any:
-    """CEL's `max`, in the order of `ordered`: the library's puts "900" after "8000"."""
+    """Implements CEL's `max` with `compare_ordered`, as the library puts "900" after "8000"."""
     return _extreme(">", values)
 
 
@@ -129,29 +136,29 @@ def _extreme(sign: str, values: tuple[Any, ...]) -> Any:
     return reduce(lambda best, item: item if compare_ordered(item, sign, best) else best, items)
 
 
-def _as_moment(text: str) -> datetime | None:
-    """ISO times with offsets from UTC are not in alphabetical order."""
+def _as_datetime(text: str) -> datetime | None:
+    """Parses an ISO time that has a UTC offset, since such times do not sort alphabetically."""
     with suppress(ValueError):
-        moment = datetime.fromisoformat(text)
-        return moment if moment.tzinfo else None
+        parsed = datetime.fromisoformat(text)
+        return parsed if parsed.tzinfo else None
     return None
 
 
-def _sort_as_text(left: str, right: str) -> bool:
-    """Whether their alphabetical order is their real one, as it is not for "$900" and "$5,000"."""
+def _can_sort_as_text(left: str, right: str) -> bool:
+    """Returns whether alphabetical order is right for two texts. For "$9" and "$50" it is not."""
     both = left, right
-    if any(_LOCAL_DATE.match(each) for each in both):
+    if any(_LOCAL_DATE.match(text) for text in both):
         return False
     return (
-        any(all(form.fullmatch(each) for each in both) for form in (_DATE, _TIME))
+        any(all(form.fullmatch(text) for text in both) for form in (_DATE, _TIME))
         or _DIGIT.sub("0", left) == _DIGIT.sub("0", right)
-        or not any(_DIGIT.search(each) for each in both)
+        or not any(_DIGIT.search(text) for text in both)
         or any(one.isalpha() and other[:1].isalpha() for one, other in (both, both[::-1]))
     )
 
 
-def _alike(one: Any, other: Any) -> bool:
-    """Whether a tool might take one for the other, as with "true" and true, or "8000" and 8000."""
+def _are_alike(one: Any, other: Any) -> bool:
+    """Returns whether a tool might take one value for the other, as with "8000" and 8000."""
     return str(one).strip().lower() == str(other).strip().lower() or _is_same_number(one, other)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from hitl.policy.field_types import format_duration
 from hitl.policy.policy import Policy
@@ -18,43 +18,42 @@ from hitl.schemas.enums import RiskTier
 from hitl.text import digest_of, parse_duration
 
 Snapshot = dict[str, Any]
-DescribedChange = tuple[bool, str]
-"""Whether a change may let more through, and a sentence that describes it."""
 
 _HIDDEN = "hidden address "
 _NAMED_TABLES = ("groups", "rules", "tools")
-# These decide neither what runs nor who approves it.
+# These keys decide neither what runs nor who approves it.
 _HARMLESS = {"reason", "remind_after", "rejection_reasons", "weekly_summary"}
 
 
-def _shorter(old: str | None, new: str | None) -> bool:
+def _is_shorter(old: str | None, new: str | None) -> bool:
     return new is not None and (old is None or parse_duration(new) < parse_duration(old))
-
-
-def _turned_on(old: object, new: object) -> bool:
-    return new is True
 
 
 _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     "mode": lambda old, new: new == "enforce",
     "action": lambda old, new: new == "deny",
     "quorum": lambda old, new: new > old,
-    "require_reason": _turned_on,
-    "require_mfa": _turned_on,
+    "require_reason": lambda old, new: new is True,
+    "require_mfa": lambda old, new: new is True,
     "escalation_decides": lambda old, new: not new,
-    "sign_in_within": _shorter,
-    "expire_after": _shorter,
-    "start_within": _shorter,
+    "sign_in_within": _is_shorter,
+    "expire_after": _is_shorter,
+    "start_within": _is_shorter,
     "total.over": lambda old, new: None not in (old, new) and Decimal(new) < Decimal(old),
-    "total.within": lambda old, new: None not in (old, new) and _shorter(new, old),
+    "total.within": lambda old, new: None not in (old, new) and _is_shorter(new, old),
 }
 
 
 @dataclass(frozen=True)
 class PolicyDiff:
     loosened: list[str]
-    """The changes that may let more calls through, or let more people decide or read."""
+    """These changes may let more calls through, or let more people decide or read."""
     other: list[str]
+
+
+class _Edit(NamedTuple):
+    may_loosen: bool
+    sentence: str
 
 
 def policy_snapshot(policy: Policy) -> Snapshot:
@@ -63,71 +62,72 @@ def policy_snapshot(policy: Policy) -> Snapshot:
     spec["rules"] = {rule.pop("name"): rule for rule in spec["rules"]}
     spec["defaults"] |= policy.default_requirement.model_dump() | policy.default_timers.model_dump()
     spec["defaults"]["reviewers"] = spec["defaults"].pop("group")
-    plain: Snapshot = _plain(spec)
+    plain: Snapshot = _to_json(spec)
     return plain
 
 
 def diff_snapshots(old: Snapshot, new: Snapshot) -> PolicyDiff:
-    """Compares two outlines. An empty one stands for a tenant that has no policy."""
-    found = list(_findings(old, new))
+    """Describes what differs between two snapshots. An empty snapshot means "no policy"."""
+    edits = list(_diff_policy(old, new))
     return PolicyDiff(
-        [sentence for loosens, sentence in found if loosens],
-        [sentence for loosens, sentence in found if not loosens],
+        loosened=[edit.sentence for edit in edits if edit.may_loosen],
+        other=[edit.sentence for edit in edits if not edit.may_loosen],
     )
 
 
-def _findings(old: Snapshot, new: Snapshot) -> Iterator[DescribedChange]:
+def _diff_policy(old: Snapshot, new: Snapshot) -> Iterator[_Edit]:
     if not new:
-        yield False, "Drops the whole policy, so this tenant's requests are refused."
+        yield _Edit(False, "Drops the whole policy, so this tenant's requests are refused.")
         return
     if not old:
-        yield True, "Adds a policy for this tenant, which had none."
-    for name, before, after in _pairs(old.get("rules", {}), new["rules"]):
+        yield _Edit(True, "Adds a policy for this tenant, which had none.")
+    for name, before, after in _changed_keys(old.get("rules", {}), new["rules"]):
         # A rule that asks takes the place of a tier's default reviewers, which may be stricter.
         is_strict = after is not None and after["action"] == "deny"
         inherited = _inherited(old), _inherited(new)
-        yield from _of_table(f"rule `{name}`", before, after, is_strict, inherited)
-    for name, before, after in _pairs(old.get("groups", {}), new["groups"]):
-        yield from _of_table(f"group `{name}`", before, after, after is None)
-    for name, before, after in _pairs(old.get("tools", {}), new["tools"]):
-        yield _of_tier(name, before, after)
+        yield from _diff_table(f"rule `{name}`", before, after, is_strict, inherited)
+    for name, before, after in _changed_keys(old.get("groups", {}), new["groups"]):
+        yield from _diff_table(f"group `{name}`", before, after, after is None)
+    for name, before, after in _changed_keys(old.get("tools", {}), new["tools"]):
+        yield _diff_tier(name, before, after)
     if old:
-        yield from _of_keys("", _top_level(old), _top_level(new))
+        yield from _diff_keys("", _top_level(old), _top_level(new))
 
 
-def _top_level(whole: Snapshot) -> Snapshot:
-    return {key: value for key, value in whole.items() if key not in _NAMED_TABLES}
+def _top_level(snapshot: Snapshot) -> Snapshot:
+    return {key: value for key, value in snapshot.items() if key not in _NAMED_TABLES}
 
 
-def _inherited(whole: Snapshot) -> Snapshot:
-    """What a rule has for the keys that it leaves out."""
-    return {"mode": whole.get("mode"), **whole.get("defaults", {})}
+def _inherited(snapshot: Snapshot) -> Snapshot:
+    """Returns the values that a rule inherits for the keys that it leaves out."""
+    return {"mode": snapshot.get("mode"), **snapshot.get("defaults", {})}
 
 
-def _pairs(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, Any, Any]]:
+def _changed_keys(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, Any, Any]]:
+    """Yields each key whose value differs, with its old and its new value."""
     return ((key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key))
 
 
-def _of_table(
+def _diff_table(
     title: str,
     old: Snapshot | None,
     new: Snapshot | None,
     is_strict: bool,
     inherited: tuple[Snapshot, Snapshot] = ({}, {}),
-) -> Iterator[DescribedChange]:
-    """`is_strict` says whether adding or dropping the whole table is sure to loosen nothing."""
+) -> Iterator[_Edit]:
+    """Compares one rule or group. With `is_strict`, adding or dropping it loosens nothing."""
     if old is not None and new is not None:
-        yield from _of_keys(f" in {title}", old, new, inherited)
+        yield from _diff_keys(f" in {title}", old, new, inherited)
         return
-    keys = _flat(old or new or {}).items()
-    content = "; ".join(f"{key} = {_show(value)}" for key, value in keys if value is not False)
-    yield not is_strict, f"{'Adds' if old is None else 'Drops'} {title}: {content}."
+    keys = _flatten(old or new or {}).items()
+    content = "; ".join(f"{key} = {_format(value)}" for key, value in keys if value is not False)
+    yield _Edit(not is_strict, f"{'Adds' if old is None else 'Drops'} {title}: {content}.")
 
 
-def _of_keys(
+def _diff_keys(
     place: str, old: Snapshot, new: Snapshot, inherited: tuple[Snapshot, Snapshot] = ({}, {})
-) -> Iterator[DescribedChange]:
-    for key, own_before, own_after in _pairs(_flat(old), _flat(new)):
+) -> Iterator[_Edit]:
+    for key, own_before, own_after in _changed_keys(_flatten(old), _flatten(new)):
         before = inherited[0].get(key) if own_before is None else own_before
         after = inherited[1].get(key) if own_after is None else own_after
         name, where = key.removeprefix("defaults."), f"{key}{place}"
@@ -135,45 +135,45 @@ def _of_keys(
         if isinstance(before or after, list):
             before, after = before or [], after or []
             # More tools make a rule stricter. In any other list, it is an addition that loosens.
-            if added := [each for each in after if each not in before]:
-                yield matters and name != "tool", f"Adds {_show(added)} to {where}."
-            if dropped := [each for each in before if each not in after]:
+            if added := [item for item in after if item not in before]:
+                yield _Edit(matters and name != "tool", f"Adds {_format(added)} to {where}.")
+            if dropped := [item for item in before if item not in after]:
                 is_people = name in ("members", "admins")
-                yield matters and not is_people, f"Drops {_show(dropped)} from {where}."
+                yield _Edit(matters and not is_people, f"Drops {_format(dropped)} from {where}.")
         elif before != after:
             is_stricter = name in _IS_STRICTER and _IS_STRICTER[name](before, after)
-            yield matters and not is_stricter, _changed(where, before, after)
+            yield _Edit(matters and not is_stricter, _describe(where, before, after))
 
 
-def _of_tier(tool: str, old: str | None, new: str | None) -> DescribedChange:
+def _diff_tier(tool: str, old: str | None, new: str | None) -> _Edit:
     if new is None:
-        return True, f"Drops the tier of `{tool}`, which was {old}."
+        return _Edit(True, f"Drops the tier of `{tool}`, which was {old}.")
     # An outside tool with no entry is high, so even a new entry can lower a tier.
     is_lower = RiskTier(new.upper()).rank < RiskTier((old or "high").upper()).rank
-    return is_lower, _changed(f"the tier of `{tool}`", old, new)
+    return _Edit(is_lower, _describe(f"the tier of `{tool}`", old, new))
 
 
-def _changed(what: str, old: object, new: object) -> str:
+def _describe(what: str, old: object, new: object) -> str:
     if old is None:
-        return f"Sets {what} to {_show(new)}."
+        return f"Sets {what} to {_format(new)}."
     if new is None:
-        return f"Drops {what}, which was {_show(old)}."
-    if _show(old) == _show(new):
+        return f"Drops {what}, which was {_format(old)}."
+    if _format(old) == _format(new):
         return f"Changes {what} to another address."
-    return f"Changes {what} from {_show(old)} to {_show(new)}."
+    return f"Changes {what} from {_format(old)} to {_format(new)}."
 
 
-def _flat(table: Snapshot, prefix: str = "") -> Snapshot:
+def _flatten(table: Snapshot, prefix: str = "") -> Snapshot:
     flat: Snapshot = {}
     for key, value in table.items():
         is_table = isinstance(value, dict)
-        flat |= _flat(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
+        flat |= _flatten(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
     return flat
 
 
-def _show(value: object) -> str:
+def _format(value: object) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_show, value))
+        return ", ".join(map(_format, value))
     if isinstance(value, bool):
         return str(value).lower()
     text = " ".join(str(value).split())
@@ -182,12 +182,12 @@ def _show(value: object) -> str:
     return f"`{text}`" if " " in text else text
 
 
-def _plain(value: object) -> Any:
+def _to_json(value: object) -> Any:
     match value:
         case dict():
-            return {key: _plain(each) for key, each in value.items() if each is not None}
+            return {key: _to_json(item) for key, item in value.items() if item is not None}
         case list() | tuple():
-            return [_plain(each) for each in value]
+            return [_to_json(item) for item in value]
         case Enum():
             return str(value.value).lower()
         case timedelta():

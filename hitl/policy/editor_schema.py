@@ -1,4 +1,4 @@
-"""The policy's JSON Schema, for editors. `scripts/reference` writes it to policy.schema.json."""
+"""Builds the JSON Schema for editors, which `scripts/reference` writes to policy.schema.json."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from hitl.policy.spec import PolicySpec
 
 
-class _ForToml(GenerateJsonSchema):
-    """TOML has no null, and the defaults are normalised values that nobody would type."""
+class _TomlSchemaGenerator(GenerateJsonSchema):
+    """Leaves out null, which TOML lacks, and defaults, whose parsed form nobody would type."""
 
     def generate_inner(self, schema: Any) -> dict[str, Any]:
         generated = super().generate_inner(schema)
@@ -19,13 +19,12 @@ class _ForToml(GenerateJsonSchema):
     def nullable_schema(self, schema: Any) -> dict[str, Any]:
         return self.generate_inner(schema["schema"])
 
-    def default_schema(self, schema: Any) -> dict[str, Any]:
-        return self.generate_inner(schema["schema"])
+    default_schema = nullable_schema
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
 def json_schema() -> dict[str, Any]:
-    schema = PolicySpec.model_json_schema(schema_generator=_ForToml)
-    return {"$schema": _ForToml.schema_dialect, **schema}
+    schema = PolicySpec.model_json_schema(schema_generator=_TomlSchemaGenerator)
+    return {"$schema": _TomlSchemaGenerator.schema_dialect, **schema}

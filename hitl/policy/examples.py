@@ -1,4 +1,4 @@
-"""Example calls with the verdicts they should get: a policy's own tests."""
+"""Runs a policy's own tests, which are example calls with the verdicts that they should get."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ from hitl.schemas.enums import RiskTier
 from hitl.text import suggest
 
 
-def _json_only(table: dict[str, Any]) -> dict[str, Any]:
+def _require_json(table: dict[str, Any]) -> dict[str, Any]:
     try:
         json.dumps(table)
     except TypeError:
@@ -24,34 +24,34 @@ def _json_only(table: dict[str, Any]) -> dict[str, Any]:
     return table
 
 
-JsonObject = Annotated[dict[str, Any], AfterValidator(_json_only)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
+_JsonObject = Annotated[dict[str, Any], AfterValidator(_require_json)]
+_Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
 
 
 class Example(TomlTable):
     name: Text
     tool: Text
-    params: JsonObject = Field(default_factory=dict)
+    params: _JsonObject = Field(default_factory=dict)
     risk_tier: Tier | None = None
-    """Unless set, the app's; for a tool that the app lacks, that of an external tool."""
+    """The default is the tier that the app declares, or else the tier of an external tool."""
     agent: Text | None = None
     tenant: Text = "default"
     caller: Text = "default"
     requested_by: Text | None = None
-    metadata: JsonObject = Field(default_factory=dict)
+    metadata: _JsonObject = Field(default_factory=dict)
     earlier: dict[Name, Amount] = Field(default_factory=dict)
-    """By rule, the total before this call."""
+    """This gives the sum before this call, by the name of each rule that has a total."""
 
     expect: Annotated[Action, one_of(*Action)]
-    rules: Names | None = None
-    shadowed: Names | None = None
+    rules: _Names | None = None
+    shadowed: _Names | None = None
     reviewers: dict[Name, StrictInt] | None = None
-    """The quorum of each group that must approve."""
-    errors: Names = ()
-    """The rules that this call is meant to make fail, as a missing param does."""
+    """This gives the expected quorum of each group that must approve."""
+    errors: _Names = ()
+    """These rules are expected to fail to evaluate, for example because a param is missing."""
 
 
-class _Examples(TomlTable):
+class _ExamplesFile(TomlTable):
     examples: Annotated[tuple[Example, ...], Field(min_length=1)]
 
 
@@ -60,7 +60,7 @@ class ExampleResult:
     example: Example
     verdict: Verdict
     failure: str | None
-    """None if it passed. Otherwise a line for each difference, then the rules that matched."""
+    """This lists each difference and the rules that matched. It is None if the example passed."""
 
 
 def load_examples(path: Path) -> tuple[Example, ...]:
@@ -68,17 +68,17 @@ def load_examples(path: Path) -> tuple[Example, ...]:
 
 
 def parse_examples(text: str, *, origin: str = "examples") -> tuple[Example, ...]:
-    return parse_document(_Examples, text, origin).examples
+    return parse_document(_ExamplesFile, text, origin).examples
 
 
 def run_examples(
     policy: Policy, examples: Iterable[Example], tiers: Mapping[str, RiskTier] | None = None
 ) -> list[ExampleResult]:
-    """`tiers` has the declared tier of each of the app's tools."""
-    return [_run(policy, example, (tiers or {}).get(example.tool)) for example in examples]
+    """Judges each example and checks its verdict. `tiers` has the tiers that the app declares."""
+    return [_run_example(policy, example, (tiers or {}).get(example.tool)) for example in examples]
 
 
-def _run(policy: Policy, example: Example, declared: RiskTier | None) -> ExampleResult:
+def _run_example(policy: Policy, example: Example, declared: RiskTier | None) -> ExampleResult:
     proposal = ProposedCall(
         tool=example.tool,
         params=example.params,
@@ -96,7 +96,7 @@ def _run(policy: Policy, example: Example, declared: RiskTier | None) -> Example
         lines += [f"matched {match.name}: {match.reason}" for match in verdict.matches]
         lines += [f"matched in shadow {match.name}: {match.reason}" for match in verdict.shadowed]
         if not verdict.matches:
-            lines.append(_why_none(policy, proposal))
+            lines.append(_explain_no_match(policy, proposal))
     return ExampleResult(example, verdict, "\n".join(lines) or None)
 
 
@@ -115,7 +115,8 @@ def _differences(policy: Policy, example: Example, verdict: Verdict) -> Iterator
         if expected is not None and set(expected) != set(names):
             yield f"expected {key} {sorted(expected)}, got {names}"
     quorums = {
-        each.group: each.quorum for each in sorted(verdict.requirements, key=lambda r: r.quorum)
+        need.group: need.quorum
+        for need in sorted(verdict.requirements, key=lambda need: need.quorum)
     }
     if example.reviewers is not None and example.reviewers != quorums:
         yield f"expected reviewers {example.reviewers}, got {quorums}"
@@ -124,7 +125,7 @@ def _differences(policy: Policy, example: Example, verdict: Verdict) -> Iterator
 def _unexpected_errors(
     policy: Policy, example: Example, proposal: ProposedCall, *, passed: bool
 ) -> Iterator[str]:
-    """A broken rule stops every call, so an example that expects a stop would hide the fault."""
+    """Yields a failure if the example passes only because a rule cannot be evaluated."""
     errors = policy.errors(proposal)
     for name in example.errors:
         if name not in errors:
@@ -138,7 +139,7 @@ def _unexpected_errors(
             yield f"correct the rule or the call; if that is the point, add errors = {[*errors]}"
 
 
-def _why_none(policy: Policy, proposal: ProposedCall) -> str:
+def _explain_no_match(policy: Policy, proposal: ProposedCall) -> str:
     tried = [rule.name for rule in policy.rules_for(proposal.tool) if rule.enforced]
     rules = f"tried {', '.join(tried)}" if tried else f"none names {proposal.tool}"
     return f"no enforced rule matched ({rules}), and the tier is {proposal.risk_tier.lower()}"

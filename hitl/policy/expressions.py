@@ -1,12 +1,9 @@
-"""Has CEL hand each comparison to Python, since the library cannot overload an operator.
+"""Checks CEL expressions when a policy loads, and evaluates them when a call is judged.
 
-`a > b` is rewritten as `hitl_compare(0, a, b).hitl_result`. A comparison that has no trustworthy
-result returns a map without that key. CEL treats this like any other error, so `error || true` is
-still true, and nothing is logged, as it would be if the function raised.
-
-JOINED: The `sql_writes` function of rules.
-
-JOINED: CEL expressions: checked when the policy loads, evaluated when a call is judged.
+The CEL library cannot overload an operator, so each comparison is handed to Python: `a > b` becomes
+`hitl_compare(0, a, b).hitl_result`. A comparison with no trustworthy result returns a map without
+that key. CEL treats this like any other error, so `error || true` is still true, and nothing is
+logged, as it would be if the function raised.
 """
 
 import re
@@ -17,7 +14,13 @@ from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from hitl.people import person_key
-from hitl.policy.amounts import Threshold, signed_beside, signed_paths, thresholds_of, values_at
+from hitl.policy.amounts import (
+    Threshold,
+    find_thresholds,
+    signed_by_siblings,
+    signed_paths,
+    values_at,
+)
 from hitl.policy.cel_parser import Node, ParamPath, format_path, normalize_spaces, parse
 from hitl.policy.comparisons import (
     ComparisonError,
@@ -37,143 +40,12 @@ from hitl.previews.sql.read_only import tables_read
 from hitl.schemas.enums import RiskTier
 from hitl.text import suggest
 
-COMPARE_FUNCTION = "hitl_compare"
-COMPARE_RESULT = "hitl_result"
-
-
-@dataclass(frozen=True)
-class CheckedComparison:
-    sign: str
-    has_written_list: bool
-    thresholds: tuple[Threshold, ...]
-
-
-@dataclass(frozen=True)
-class RewrittenExpression:
-    source: str
-    comparisons: tuple[CheckedComparison, ...]
-
-
-@lru_cache(maxsize=16384)
-def rewrite_comparisons(source: str) -> RewrittenExpression:
-    comparisons: list[CheckedComparison] = []
-
-    def render(node: Node, signed: set[ParamPath]) -> str:
-        if node.is_comparison:
-            left, right = (render(child, signed) for child in node.children)
-            is_written = node.children[1].kind == "list"
-            thresholds = thresholds_of(node, signed | signed_paths(node))
-            comparisons.append(CheckedComparison(node.name, is_written, thresholds))
-            return f" {COMPARE_FUNCTION}({len(comparisons) - 1}, {left}, {right}).{COMPARE_RESULT} "
-        parts, position = [], node.start
-        for child in node.children:
-            rendered = render(child, signed | signed_beside(node, child))
-            parts += [source[position : child.start], rendered]
-            position = child.end
-        return "".join([*parts, source[position : node.end]])
-
-    return RewrittenExpression(render(parse(source), set()), tuple(comparisons))
-
-
-class Comparator:
-    """The function that CEL calls. It serves one tool call, and one expression at a time."""
-
-    def __init__(self, variables: Mapping[str, Any], schema: ParamSchema | None) -> None:
-        self._variables, self._schema = variables, schema
-        self.begin((), doubt_negatives=False)
-
-    def begin(self, comparisons: tuple[CheckedComparison, ...], *, doubt_negatives: bool) -> None:
-        """With `doubt_negatives`, a threshold that meets a negative amount has no result."""
-        self._comparisons, self._doubt_negatives = comparisons, doubt_negatives
-        self.mismatch: ComparisonError | None = None
-        self.negative: ParamPath | None = None
-
-    def __call__(self, number: int, left: Any, right: Any) -> dict[str, bool]:
-        comparison = self._comparisons[number]
-        try:
-            result = _compare(comparison, left, right)
-        except ComparisonError as error:
-            self.mismatch = error
-            return {}
-        for threshold in comparison.thresholds:
-            if path := self._negative(threshold, left, right):
-                self.negative = path
-                if self._doubt_negatives:
-                    return {}
-        return {COMPARE_RESULT: result}
-
-    def _negative(self, threshold: Threshold, *operands: Any) -> ParamPath | None:
-        bound = as_number(operands[1 - threshold.side])
-        if bound is None or bound < 0:
-            return None
-        for path in threshold.paths:
-            # Inside a loop, the operand is the one item in question, while the path is all of them.
-            own = [operands[threshold.side]]
-            values = own if threshold.is_plain else values_at(self._variables, path)
-            if self._is_unexpected(values, path):
-                return path
-        return None
-
-    def has_negative(self, path: ParamPath) -> bool:
-        """Whether the call has a negative number there, which the tool's schema does not expect."""
-        return self._is_unexpected(values_at(self._variables, path), path)
-
-    def _is_unexpected(self, values: Iterable[Any], path: ParamPath) -> bool:
-        numbers = (as_number(each) or as_float(each) for each in values)
-        return any(each and each < 0 and each < self._lowest(path) for each in numbers)
-
-    def _lowest(self, path: ParamPath) -> float:
-        return self._schema.lowest_expected(path) if self._schema and path[0] == "params" else 0
-
-
-def _compare(comparison: CheckedComparison, left: Any, right: Any) -> bool:
-    match comparison.sign:
-        case "==":
-            return equal(left, right)
-        case "!=":
-            return not equal(left, right)
-        case "in":
-            return is_in(left, right, written_in_rule=comparison.has_written_list)
-        case sign:
-            return compare_ordered(left, sign, right)
-
-
-def sql_writes(text: str, dialect: str | None = None) -> bool:
-    """False only for one query in which the database would find no way to change anything.
-
-    With no dialect, that must hold for every common database.
-    """
-    if not isinstance(text, str):
-        raise TypeError("sql_writes takes text")
-    known = None if dialect is None else _dialect(dialect)
-    try:
-        return tables_read(text, known) is None
-    except Exception:  # What cannot be parsed, for whatever reason, counts as a write.
-        return True
-
-
-def check_sql_writes(tree: Node) -> None:
-    """Raises ValueError if the expression calls `sql_writes` in a way that could never work."""
-    for node in tree.walk():
-        if node.kind == "call" and node.name == "sql_writes":
-            if len(node.children) not in (1, 2):
-                raise ValueError("write sql_writes(text) or sql_writes(text, dialect)")
-            for dialect in node.children[1:]:
-                if dialect.kind == "literal":
-                    _dialect(dialect.value)
-
-
-def _dialect(name: object) -> str:
-    if isinstance(name, str) and name.lower() in DIALECTS:
-        return DIALECTS[name.lower()]
-    raise ValueError(f"unknown SQL dialect {name!r}; {suggest(str(name), DIALECTS)}")
-
-
 if TYPE_CHECKING:
     import cel
 
-MAX_LENGTH = 2000
-
+_COMPARE = "hitl_compare"
+_RESULT = "hitl_result"
+_MAX_LENGTH = 2000
 _VARIABLES = (
     *("params", "tool", "risk_tier"),
     *("agent", "caller", "tenant", "requested_by", "metadata"),
@@ -198,27 +70,80 @@ _LOOP_VARIABLE = re.compile(rf"\.\s*(?:{'|'.join(_MACROS)})\s*\(\s*(\w+)\s*,")
 
 
 class EvaluationError(Exception):
-    """An expression has no usable value for a call. The message never quotes a param's value."""
+    """Reports that an expression has no usable value. The message never quotes a param's value."""
 
 
 class NegativeAmount(EvaluationError):
-    """A limit met a negative number. That asks, even under a rule that denies."""
+    """Reports that a limit met a negative number. The call then asks, even under a `deny` rule."""
 
     def __init__(self, path: ParamPath | None = None) -> None:
         super().__init__(f"`{format_path(path)}` is negative" if path else "the amount is negative")
 
 
+class EvaluationContext:
+    """Evaluates expressions for one call. The tool's `schema` may allow negative numbers."""
+
+    def __init__(self, proposal: ProposedCall, schema: ParamSchema | None = None) -> None:
+        self._proposal, self._schema = proposal, schema
+        self._comparator = _Comparator(vars(proposal), schema)
+
+    def value(self, source: str, *, fail_on_negative: bool = False) -> Any:
+        rewritten = _rewrite_comparisons(source)
+        self._comparator.begin(rewritten.comparisons, fail_on_negative=fail_on_negative)
+        try:
+            return _compile(rewritten.source).execute(self._context)
+        except Exception as error:
+            mismatch = self._comparator.mismatch
+            raise EvaluationError(str(mismatch or _describe_error(error, source))) from error
+
+    def holds(self, condition: str | None) -> bool:
+        """Returns whether a condition is true of the call. A missing condition is always true."""
+        if condition is None:
+            return True
+        value: object = self.value(condition)
+        if not isinstance(value, bool):
+            raise EvaluationError("its condition gave something other than true or false")
+        if not value and (path := self._comparator.negative):
+            # False is trusted only if it does not depend on comparing the negative number.
+            try:
+                self.value(condition, fail_on_negative=True)
+            except EvaluationError:
+                raise NegativeAmount(path) from None
+        return value
+
+    def require_no_misspelling(self, sources: tuple[str, ...]) -> None:
+        """Raises EvaluationError if the expressions read a key that the call spells differently."""
+        if problem := find_misspelling(sources, self._proposal, self._schema):
+            raise EvaluationError(problem)
+
+    def require_not_negative(self, path: ParamPath) -> None:
+        if self._comparator.has_unexpected_negative(values_at(vars(self._proposal), path), path):
+            raise NegativeAmount(path)
+
+    @cached_property
+    def _context(self) -> "cel.Context":
+        import cel
+
+        call = self._proposal
+        variables = {name: getattr(call, name) for name in _VARIABLES} | {
+            "risk_tier": call.risk_tier.lower(),
+            "caller": call.caller.casefold(),
+            "requested_by": call.requested_by and person_key(call.requested_by),
+        }
+        return cel.Context(variables, {**_functions(), _COMPARE: self._comparator})
+
+
 def check_expression(source: str) -> str:
-    """The source as it will be evaluated. Raises ValueError for one that could never work."""
-    if len(source) > MAX_LENGTH:
-        raise ValueError(f"may have at most {MAX_LENGTH} characters")
+    """Returns the source as it will be evaluated, or raises ValueError if it could never work."""
+    if len(source) > _MAX_LENGTH:
+        raise ValueError(f"may have at most {_MAX_LENGTH} characters")
     if not unicodedata.is_normalized("NFC", source):  # Text that was copied on a Mac may not be.
         raise ValueError(
             "has an accent that is stored apart from its letter, so it would not match the usual "
             "spelling. Type that word again. To match that very form, write the accent as an "
             "escape, such as \\u0308, in a TOML string in single quotes"
         )
-    source = _CASELESS_COMPARISON.sub(_fold_comparison, normalize_spaces(source).strip())
+    source = _CASELESS_COMPARISON.sub(_casefold_literals, normalize_spaces(source).strip())
     program = _compile(source)
     if re.search(r"(?<![\w.])risk_tier\s*[<>]|[<>]=?\s*risk_tier\b", source):
         raise ValueError("tiers would compare alphabetically; use risk_tier in ['high', ...]")
@@ -237,71 +162,141 @@ def check_expression(source: str) -> str:
     if problems:
         raise ValueError(" Also: ".join(problems))
     try:
-        _compile(rewrite_comparisons(source).source)
+        _compile(_rewrite_comparisons(source).source)
     except (RecursionError, ValueError):
         raise ValueError("is too deeply nested to be checked; simplify it") from None
-    check_sql_writes(parse(source))
+    _check_sql_writes(parse(source))
     return source
 
 
-class EvaluationContext:
-    """One call's variables, converted for CEL once and only if an expression needs them."""
+def sql_writes(text: str, dialect: str | None = None) -> bool:
+    """Returns True unless the SQL is one query that cannot change anything. Rules call this.
 
-    def __init__(self, proposal: ProposedCall, schema: ParamSchema | None = None) -> None:
-        """`schema` is that of the app's tool. It may say that negative numbers are expected."""
-        self._proposal, self._schema = proposal, schema
-        self._comparer = Comparator(vars(proposal), schema)
+    With no dialect, the query must be read-only in every common database.
+    """
+    if not isinstance(text, str):
+        raise TypeError("sql_writes takes text")
+    known = None if dialect is None else _find_dialect(dialect)
+    try:
+        return tables_read(text, known) is None
+    except Exception:  # SQL that cannot be parsed, for whatever reason, counts as a write.
+        return True
 
-    def value(self, source: str) -> Any:
-        return self._evaluate(source, doubt_negatives=False)
 
-    def holds(self, condition: str | None) -> bool:
-        if condition is None:
-            return True
-        value: object = self.value(condition)
-        if not isinstance(value, bool):
-            raise EvaluationError("its condition gave something other than true or false")
-        if not value and (path := self._comparer.negative):
-            # It stands only if it is false whatever the thresholds make of the negative number.
-            try:
-                self._evaluate(condition, doubt_negatives=True)
-            except EvaluationError:
-                raise NegativeAmount(path) from None
-        return value
+@dataclass(frozen=True)
+class _CheckedComparison:
+    sign: str
+    has_written_list: bool
+    thresholds: tuple[Threshold, ...]
 
-    def require_no_misspelling(self, sources: tuple[str, ...]) -> None:
-        """Raises Unevaluable if these expressions read a param that the call spells differently."""
-        if problem := find_misspelling(sources, self._proposal.params, self._schema):
-            raise EvaluationError(problem)
 
-    def require_not_negative(self, path: ParamPath) -> None:
-        if self._comparer.has_negative(path):
-            raise NegativeAmount(path)
+@dataclass(frozen=True)
+class _RewrittenExpression:
+    source: str
+    comparisons: tuple[_CheckedComparison, ...]
 
-    def _evaluate(self, source: str, *, doubt_negatives: bool) -> Any:
-        rewritten = rewrite_comparisons(source)
-        self._comparer.begin(rewritten.comparisons, doubt_negatives=doubt_negatives)
+
+@lru_cache(maxsize=16384)
+def _rewrite_comparisons(source: str) -> _RewrittenExpression:
+    """Replaces each comparison in an expression with a numbered call of `hitl_compare`."""
+    comparisons: list[_CheckedComparison] = []
+
+    def render(node: Node, signed: set[ParamPath]) -> str:
+        if node.is_comparison:
+            left, right = (render(child, signed) for child in node.children)
+            is_written = node.children[1].kind == "list"
+            thresholds = find_thresholds(node, signed | signed_paths(node))
+            comparisons.append(_CheckedComparison(node.name, is_written, thresholds))
+            return f" {_COMPARE}({len(comparisons) - 1}, {left}, {right}).{_RESULT} "
+        parts, position = [], node.start
+        for child in node.children:
+            rendered = render(child, signed | signed_by_siblings(node, child))
+            parts += [source[position : child.start], rendered]
+            position = child.end
+        return "".join([*parts, source[position : node.end]])
+
+    return _RewrittenExpression(render(parse(source), set()), tuple(comparisons))
+
+
+class _Comparator:
+    """Implements `hitl_compare` for one tool call, and one expression at a time."""
+
+    def __init__(self, variables: Mapping[str, Any], schema: ParamSchema | None) -> None:
+        self._variables, self._schema = variables, schema
+        self.begin((), fail_on_negative=False)
+
+    def begin(self, comparisons: tuple[_CheckedComparison, ...], *, fail_on_negative: bool) -> None:
+        """Prepares for an expression. With `fail_on_negative`, a negative amount is an error."""
+        self._comparisons, self._fail_on_negative = comparisons, fail_on_negative
+        self.mismatch: ComparisonError | None = None
+        self.negative: ParamPath | None = None
+
+    def __call__(self, index: int, left: Any, right: Any) -> dict[str, bool]:
+        comparison = self._comparisons[index]
         try:
-            return _compile(rewritten.source).execute(self._context)
-        except Exception as error:
-            mismatch = self._comparer.mismatch
-            raise EvaluationError(str(mismatch or _cause(error, source))) from error
+            result = _compare(comparison, left, right)
+        except ComparisonError as error:
+            self.mismatch = error
+            return {}
+        for threshold in comparison.thresholds:
+            if path := self._find_negative(threshold, left, right):
+                self.negative = path
+                if self._fail_on_negative:
+                    return {}
+        return {_RESULT: result}
 
-    @cached_property
-    def _context(self) -> "cel.Context":
-        import cel
+    def _find_negative(self, threshold: Threshold, *operands: Any) -> ParamPath | None:
+        bound = as_number(operands[1 - threshold.side])
+        if bound is None or bound < 0:
+            return None
+        for path in threshold.paths:
+            # Inside a loop, the operand is the one item in question, while the path is all of them.
+            own = [operands[threshold.side]]
+            values = own if threshold.is_plain else values_at(self._variables, path)
+            if self.has_unexpected_negative(values, path):
+                return path
+        return None
 
-        call = self._proposal
-        variables = {name: getattr(call, name) for name in _VARIABLES} | {
-            "risk_tier": call.risk_tier.lower(),
-            "caller": call.caller.casefold(),
-            "requested_by": call.requested_by and person_key(call.requested_by),
-        }
-        return cel.Context(variables, {**_functions(), COMPARE_FUNCTION: self._comparer})
+    def has_unexpected_negative(self, values: Iterable[Any], path: ParamPath) -> bool:
+        """Returns whether a value is a negative number that the tool's schema does not allow."""
+        numbers = (as_number(value) or as_float(value) for value in values)
+        return any(number and number < 0 and number < self._lowest(path) for number in numbers)
+
+    def _lowest(self, path: ParamPath) -> float:
+        return self._schema.lowest_expected(path) if self._schema and path[0] == "params" else 0
 
 
-def _fold_comparison(comparison: re.Match[str]) -> str:
-    """These variables are lower case, so `risk_tier == 'HIGH'` would never be true."""
+def _compare(comparison: _CheckedComparison, left: Any, right: Any) -> bool:
+    match comparison.sign:
+        case "==":
+            return equal(left, right)
+        case "!=":
+            return not equal(left, right)
+        case "in":
+            return is_in(left, right, written_in_rule=comparison.has_written_list)
+        case sign:
+            return compare_ordered(left, sign, right)
+
+
+def _check_sql_writes(tree: Node) -> None:
+    """Raises ValueError if the expression calls `sql_writes` in a way that could never work."""
+    for node in tree.walk():
+        if node.kind == "call" and node.name == "sql_writes":
+            if len(node.children) not in (1, 2):
+                raise ValueError("write sql_writes(text) or sql_writes(text, dialect)")
+            for dialect in node.children[1:]:
+                if dialect.kind == "literal":
+                    _find_dialect(dialect.value)
+
+
+def _find_dialect(name: object) -> str:
+    if isinstance(name, str) and name.lower() in DIALECTS:
+        return DIALECTS[name.lower()]
+    raise ValueError(f"unknown SQL dialect {name!r}; {suggest(str(name), DIALECTS)}")
+
+
+def _casefold_literals(comparison: re.Match[str]) -> str:
+    """Lowercases literals compared with a lowercase variable, so `risk_tier == 'HIGH'` works."""
     text = comparison[0]
     if re.match(r"risk_tier\s*[=!i]", text) or text.endswith("risk_tier"):
         tiers = [tier.lower() for tier in RiskTier]
@@ -335,8 +330,8 @@ def _functions() -> dict[str, Callable[..., Any]]:
     return {"sql_writes": sql_writes, "min": smallest, "max": largest, **extensions}
 
 
-def _cause(error: Exception, source: str) -> str:
-    """The library's own messages quote values, which may be sensitive."""
+def _describe_error(error: Exception, source: str) -> str:
+    """Explains an error of the CEL library, whose own messages quote values that may be secret."""
     match error:
         case KeyError(args=[str(key)]) if key.isidentifier() and key in source:
             return f"`{key}` is missing"

@@ -1,8 +1,9 @@
-"""What a policy means for each of an app's tools, and what in it is valid but doubtful."""
+"""Reports how a policy treats each of an app's tools, and warns of likely mistakes in it."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import auto
+from itertools import chain
 
 from hitl.app import App
 from hitl.policy.cel_parser import (
@@ -13,6 +14,7 @@ from hitl.policy.cel_parser import (
     parse,
     paths_read,
 )
+from hitl.policy.comparisons import kind_of
 from hitl.policy.name_check import check_tool_name, covered_schemas
 from hitl.policy.param_schemas import ParamSchema
 from hitl.policy.policy import Policy, PolicyRule
@@ -21,11 +23,9 @@ from hitl.policy.verdicts import TIER_MATCHES, Action
 from hitl.schemas.enums import CaseInsensitiveEnum, RiskTier
 from hitl.text import suggest
 
-_LITERAL_KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false"}
-
 
 class Colour(CaseInsensitiveEnum):
-    """Whether a tool's calls are stopped always, sometimes or never."""
+    """Says whether a tool's calls are stopped always (red), sometimes (yellow) or never (green)."""
 
     RED = auto()
     YELLOW = auto()
@@ -36,7 +36,7 @@ class Colour(CaseInsensitiveEnum):
 class ToolCoverage:
     tool: str
     risk_tier: RiskTier
-    """As raised by the policy."""
+    """This is the tool's tier after the policy has raised it."""
     colour: Colour
     why: str
 
@@ -55,12 +55,37 @@ class NameWarning:
 
 def lint_policy(policy: Policy, app: App) -> LintReport:
     return LintReport(
-        tuple(_review_tool(policy, name, app.tools[name].risk_tier) for name in sorted(app.tools)),
+        tuple(
+            _tool_coverage(policy, name, app.tools[name].risk_tier) for name in sorted(app.tools)
+        ),
         (*_tier_warnings(policy, app), *_rule_warnings(policy, app)),
     )
 
 
-def _review_tool(policy: Policy, tool: str, declared: RiskTier) -> ToolCoverage:
+def check_example_names(
+    tool: str, params: Collection[str], policy: Policy, app: App
+) -> list[NameWarning]:
+    """Returns a warning for each name in an example call that neither the app nor [tools] has."""
+    if tool not in app.tools:
+        problem = check_tool_name(tool, policy.spec, app)
+        is_misspelt = looks_misspelt(tool, [*app.tools, *policy.spec.tools])
+        # An example may well show what "*" does with a tool that nothing else names.
+        is_unlisted = app.tools and "*" not in policy.spec.tools
+        return (
+            [NameWarning(problem, is_misspelt)] if problem and (is_unlisted or is_misspelt) else []
+        )
+    known = app.tools[tool].params.names
+    return [
+        NameWarning(
+            f"{name!r} is not a param of {tool}; {suggest(name, known)}",
+            looks_misspelt(name, known),
+        )
+        for name in params
+        if name not in known
+    ]
+
+
+def _tool_coverage(policy: Policy, tool: str, declared: RiskTier) -> ToolCoverage:
     tier = policy.tier(tool, declared)
     rules = policy.rules_for(tool)
     enforced = [rule for rule in rules if rule.enforced]
@@ -92,62 +117,40 @@ def _tier_warnings(policy: Policy, app: App) -> Iterator[str]:
 
 
 def _rule_warnings(policy: Policy, app: App) -> Iterator[str]:
-    """These rules let nothing through, but would stop calls because they cannot be evaluated."""
+    """Yields a warning for each rule that would stop calls because it cannot be evaluated."""
     for rule in policy.spec.rules:
         schemas = covered_schemas(rule, app)
         trees = [parse(source) for source in rule.expressions.values()]
-        for problem in dict.fromkeys((*_unguarded(trees, schemas), *_mismatches(trees, schemas))):
+        for problem in dict.fromkeys(
+            (*_unguarded_params(trees, schemas), *_type_mismatches(trees, schemas))
+        ):
             yield f"rules[{rule.name!r}]: {problem}"
 
 
-def _unguarded(trees: list[Node], schemas: dict[str, ParamSchema]) -> Iterator[str]:
+def _unguarded_params(trees: list[Node], schemas: dict[str, ParamSchema]) -> Iterator[str]:
     guarded = {
         node.children[0].path
         for tree in trees
         for node in tree.walk()
         if (node.kind, node.name) == ("call", "has")
     }
-    for path in (path for tree in trees for path in paths_read(tree)):
+    for path in chain.from_iterable(map(paths_read, trees)):
         lacking = sorted(tool for tool, schema in schemas.items() if not schema.has(path))
         if lacking and len(path) == 2 and path[0] == "params" and path not in guarded:
             advice = f"guard it with has({format_path(path)})"
             yield f"{path[1]!r} is not a param of {', '.join(lacking)}; {advice}"
 
 
-def _mismatches(trees: list[Node], schemas: dict[str, ParamSchema]) -> Iterator[str]:
-    for subject, sign, literal in (each for tree in trees for each in compared_literals(tree)):
+def _type_mismatches(trees: list[Node], schemas: dict[str, ParamSchema]) -> Iterator[str]:
+    for subject, sign, literal in chain.from_iterable(map(compared_literals, trees)):
         path = subject.path
         # A list may hold the same value in several types on purpose, so `in` is left out.
         if not path or path[0] != "params" or sign not in (*ORDERINGS, "==", "!="):
             continue
-        given = _LITERAL_KINDS.get(type(literal.value))
         for tool, schema in schemas.items():
-            if (kind := schema.kind(path)) and kind != given:
+            if (kind := schema.kind(path)) and kind != kind_of(literal.value):
                 name = format_path(path[1:])
                 yield f"{name!r} of {tool} is {kind}, but is compared with {literal.name}"
-
-
-def check_example_names(
-    tool: str, params: Collection[str], policy: Policy, app: App
-) -> list[NameWarning]:
-    """The names in an example call that neither the app nor [tools] has."""
-    if tool not in app.tools:
-        problem = check_tool_name(tool, policy.spec, app)
-        is_misspelt = looks_misspelt(tool, [*app.tools, *policy.spec.tools])
-        # An example may well show what "*" does with a tool that nothing else names.
-        is_unlisted = app.tools and "*" not in policy.spec.tools
-        return (
-            [NameWarning(problem, is_misspelt)] if problem and (is_unlisted or is_misspelt) else []
-        )
-    known = app.tools[tool].params.names
-    return [
-        NameWarning(
-            f"{name!r} is not a param of {tool}; {suggest(name, known)}",
-            looks_misspelt(name, known),
-        )
-        for name in params
-        if name not in known
-    ]
 
 
 def _names(rules: list[PolicyRule]) -> str:

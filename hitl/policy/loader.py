@@ -1,4 +1,4 @@
-"""From a file to a Policy, and the checks that span several of its tables."""
+"""Loads a policy from TOML, and makes the checks that span several of its tables."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from hitl.policy.toml_parser import KeyPath, KeyProblem, parse_document, read_te
 from hitl.policy.verdicts import FORKED, RECOVERED, TIER_MATCHES
 from hitl.text import suggest
 
-Raw = dict[str, Any]
+_RawTable = dict[str, Any]
 
 
 def load_policy(path: Path, app: App | None = None) -> Policy:
@@ -24,10 +24,10 @@ def load_policy(path: Path, app: App | None = None) -> Policy:
 def parse_policy(
     text: str, app: App | None = None, *, origin: str = "policy", folder: Path = Path()
 ) -> Policy:
-    """`origin` names the text in errors, and relative paths start at `folder`.
+    """Parses and checks a policy. Errors call it `origin`, and relative paths start at `folder`.
 
-    The names in the rules must match `app` or [tools]. A service with no tools of its own passes
-    an empty App. Only code that judges no call passes None, which leaves the names unchecked.
+    The names in the rules must match `app` or [tools]. A service with no tools of its own passes an
+    empty App. Only code that judges no call passes None, which leaves the names unchecked.
     """
 
     def check_names(spec: PolicySpec) -> Iterable[KeyProblem]:
@@ -36,13 +36,14 @@ def parse_policy(
     return Policy(parse_document(PolicySpec, text, origin, _cross_check, check_names), folder, app)
 
 
-def _cross_check(document: Raw) -> Iterator[KeyProblem]:
-    """Runs before validation, so it passes over whatever has the wrong type."""
-    groups = {_word(name): _table(group) for name, group in _table(document.get("groups")).items()}
-    defaults = _table(document.get("defaults"))
-    rules = [_table(rule) for rule in _list(document.get("rules"))]
+def _cross_check(document: _RawTable) -> Iterator[KeyProblem]:
+    """Yields the problems that span tables. Values of the wrong type are left to validation."""
+    raw_groups = _as_table(document.get("groups"))
+    groups = {_as_name(name): _as_table(group) for name, group in raw_groups.items()}
+    defaults = _as_table(document.get("defaults"))
+    rules = [_as_table(rule) for rule in _as_list(document.get("rules"))]
 
-    if len(groups) < len(_table(document.get("groups"))):
+    if len(groups) < len(raw_groups):
         yield ("groups",), "two groups have names that differ only in spaces"
     if len(groups) == 1:
         defaults = {"reviewers": next(iter(groups))} | defaults
@@ -52,12 +53,12 @@ def _cross_check(document: Raw) -> Iterator[KeyProblem]:
         if "on_call" in group and not group.get("members"):
             yield ("groups", name, "on_call"), "needs members, who stand in when nobody is on call"
     yield from _check_terms(("defaults",), defaults, {}, groups)
-    yield from _check_summary(_word(_table(document.get("weekly_summary")).get("group")), groups)
+    yield from _check_summary(_as_table(document.get("weekly_summary")), groups)
 
     names: Counter[str] = Counter()
     for index, rule in enumerate(rules):
         yield from _check_terms(("rules", index), rule, defaults, groups)
-        name = _word(rule.get("name")).casefold()
+        name = _as_name(rule.get("name")).casefold()
         names[name] += 1
         if name in TIER_MATCHES.values():
             yield ("rules", index, "name"), "is reserved for the tier; choose another"
@@ -68,18 +69,18 @@ def _cross_check(document: Raw) -> Iterator[KeyProblem]:
 
 
 def _check_terms(
-    place: KeyPath, own: Raw, defaults: Raw, groups: dict[str, Raw]
+    place: KeyPath, own: _RawTable, defaults: _RawTable, groups: dict[str, _RawTable]
 ) -> Iterator[KeyProblem]:
     for key in ("reviewers", "escalate_to"):
-        if (name := _word(own.get(key))) and name not in groups:
+        if (name := _as_name(own.get(key))) and name not in groups:
             yield (*place, key), f"unknown group {name!r}; {suggest(name, groups)}"
 
     terms = defaults | own
     if own.get("escalation_decides") is True and "escalate_to" not in terms:
         yield (*place, "escalation_decides"), "needs escalate_to, the group that would decide"
 
-    group, quorum = _word(terms.get("reviewers")), terms.get("quorum")
-    people = person_keys(map(_word, _list(groups.get(group, {}).get("members"))))
+    group, quorum = _as_name(terms.get("reviewers")), terms.get("quorum")
+    people = person_keys(map(_as_name, _as_list(groups.get(group, {}).get("members"))))
     if (
         own.keys() & {"reviewers", "quorum"}
         and isinstance(quorum, int)
@@ -89,21 +90,21 @@ def _check_terms(
         yield (*place, "quorum"), f"{quorum} cannot be reached: group {group!r} has {size}"
 
 
-def _check_summary(name: str, groups: dict[str, Raw]) -> Iterator[KeyProblem]:
-    place = "weekly_summary", "group"
+def _check_summary(summary: _RawTable, groups: dict[str, _RawTable]) -> Iterator[KeyProblem]:
+    place, name = ("weekly_summary", "group"), _as_name(summary.get("group"))
     if name and name not in groups:
         yield place, f"unknown group {name!r}; {suggest(name, groups)}"
     elif name and not (groups[name].get("slack_channel") or groups[name].get("email")):
         yield place, f"{name!r} cannot be reached; give it a slack_channel, or email = true"
 
 
-def _table(value: object) -> Raw:
+def _as_table(value: object) -> _RawTable:
     return value if isinstance(value, dict) else {}
 
 
-def _list(value: object) -> list[Any]:
+def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _word(value: object) -> str:
+def _as_name(value: object) -> str:
     return " ".join(value.split()) if isinstance(value, str) else ""

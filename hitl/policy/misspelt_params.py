@@ -1,56 +1,56 @@
-"""Finds a misspelt param when a call is judged, for params that the app does not declare.
+"""Finds a misspelt param or metadata key when a call is judged.
 
 `has(params.cnts)` is simply false for a call that has `cents`, so the rule would let the call run.
-`name_check` refuses such a rule at load, but only where the app declares the tool's params.
+`name_check` refuses such a rule at load, but only knows the params that the app declares.
 """
 
 import re
-from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 
 from hitl.policy.amounts import values_at
 from hitl.policy.cel_parser import ParamPath, format_path, parse, paths_read
 from hitl.policy.param_schemas import ParamSchema
 from hitl.policy.spelling import is_param_typo
+from hitl.policy.verdicts import ProposedCall
 
-# The caller chooses a param's name, and the reason is kept in the audit trail for good.
+# The caller chooses a key's name, and the reason is kept in the audit trail for good.
 _SAFE_TO_QUOTE = re.compile(r"[\w .$@-]+")
 
 
 def find_misspelling(
-    sources: tuple[str, ...], params: Mapping[str, Any], schema: ParamSchema | None
+    sources: tuple[str, ...], proposal: ProposedCall, schema: ParamSchema | None
 ) -> str | None:
-    """Describes a param that the expressions read and the call spells slightly differently.
+    """Describes a key that the expressions read and the call spells slightly differently, if any.
 
-    A param of the call is taken as it is if the expressions read it too, or `schema` declares it.
+    A key of the call is no misspelling if the expressions read it too, or `schema` declares it.
     """
     for parent, read in _keys_read(sources):
-        for value in values_at(params, parent[1:]):
+        for value in values_at(vars(proposal), parent):
             if not isinstance(value, dict):
                 continue
             for missing in (key for key in read if key not in value):
                 for given in value:
                     if given in read or not is_param_typo(missing, given):
                         continue
-                    if schema is None or given not in schema.keys(parent):
+                    if not (schema and parent[0] == "params" and given in schema.keys(parent)):
                         return _describe(parent, missing, given)
     return None
 
 
 @lru_cache(maxsize=16384)
 def _keys_read(sources: tuple[str, ...]) -> tuple[tuple[ParamPath, tuple[str, ...]], ...]:
-    """Each object in the params that the expressions look into, with the keys that they name."""
+    """Returns the path of each object that the expressions look into, with the keys they read."""
     keys: dict[ParamPath, set[str]] = {}
     for path in (path for source in sources for path in paths_read(parse(source))):
-        if path[0] == "params" and len(path) > 1 and (key := path[-1]):
+        if path[0] in ("params", "metadata") and len(path) > 1 and (key := path[-1]):
             keys.setdefault(path[:-1], set()).add(key)
     return tuple((parent, tuple(sorted(names))) for parent, names in keys.items())
 
 
 def _describe(parent: ParamPath, missing: str, given: str) -> str:
     is_safe = _SAFE_TO_QUOTE.fullmatch(given)
-    other = f"`{format_path((*parent, given))}`" if is_safe else "a param with nearly that name"
+    noun = "param" if parent[0] == "params" else "key"
+    other = f"`{format_path((*parent, given))}`" if is_safe else f"a {noun} with nearly that name"
     return (
         f"it reads `{format_path((*parent, missing))}`, but the call has {other}; "
         "one of the two is probably misspelt"

@@ -1,7 +1,4 @@
-"""Tells a misspelling of a known name from a different name.
-
-JOINED: Finds the names in a policy that match nothing, and so would let calls through.
-"""
+"""Finds the names in a policy that match nothing, and so would let calls through."""
 
 from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
@@ -30,33 +27,33 @@ _TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
     "contains": str.__contains__,
 }
 _TEXT_CHANGES: dict[str, Callable[[str], str]] = {
-    "lowerAscii": lambda text: "".join(each.lower() if each.isascii() else each for each in text),
-    "upperAscii": lambda text: "".join(each.upper() if each.isascii() else each for each in text),
+    "lowerAscii": lambda text: "".join(char.lower() if char.isascii() else char for char in text),
+    "upperAscii": lambda text: "".join(char.upper() if char.isascii() else char for char in text),
     "trim": str.strip,
 }
 
 
 def name_problems(policy: PolicySpec, app: App) -> Iterator[KeyProblem]:
     for pattern in policy.tools:
-        if problem := _misspelt_entry(pattern, policy, app):
+        if problem := _check_tools_entry(pattern, policy, app):
             yield ("tools", pattern), problem
     for index, rule in enumerate(policy.rules):
         for pattern in rule.tool:
             if problem := check_tool_name(pattern, policy, app):
                 yield ("rules", index, "tool"), problem
         for key, source in rule.expressions.items():
-            for problem in dict.fromkeys(_RuleNames(rule, policy, app).problems(source)):
+            for problem in dict.fromkeys(_RuleNameChecker(rule, policy, app).problems(source)):
                 yield ("rules", index, *key.split(".")), problem
 
 
 def check_tool_name(pattern: str, policy: PolicySpec, app: App) -> str | None:
-    """What is wrong with a tool's name or glob, if it matches neither the app nor [tools]."""
+    """Returns an error message if a tool's name or glob matches neither the app nor [tools]."""
     known = [*app.tools, *policy.tools]
     if pattern == "*" or any(pattern == name or fnmatchcase(name, pattern) for name in known):
         return None
     globs = {glob for glob in policy.tools if fnmatchcase(pattern, glob)}
-    # "*" matches any name at all, so it is no sign that this one is right. Another glob matches
-    # misspellings too, so it does not excuse a likely one.
+    # "*" matches any name at all, so it is no sign that this name is right. Other globs match
+    # misspellings too, so they do not excuse a likely typo.
     if globs - {"*"} and not typos_of(pattern, [name for name in known if name not in globs]):
         return None
     entry = "only a glob" if globs else "no entry"
@@ -67,8 +64,17 @@ def check_tool_name(pattern: str, policy: PolicySpec, app: App) -> str | None:
     return f"{problem}; {suggest(pattern, known)} ({advice})" if known else f"{problem}. {advice}"
 
 
-def _misspelt_entry(pattern: str, policy: PolicySpec, app: App) -> str | None:
-    """An entry of [tools] passes for an outside tool, even if it was meant for one of the app's."""
+def covered_schemas(rule: RuleSpec, app: App) -> dict[str, ParamSchema]:
+    """Returns the param schema of each of the app's tools that the rule covers, by tool name."""
+    return {
+        name: ParamSchema(tool.params.schema)
+        for name, tool in app.tools.items()
+        if rule.covers(name)
+    }
+
+
+def _check_tools_entry(pattern: str, policy: PolicySpec, app: App) -> str | None:
+    """Returns an error message if an entry of [tools] looks like a typo of a tool of the app."""
     if any(fnmatchcase(name, pattern) for name in app.tools):
         return None
     has_rule = any(pattern in rule.tool for rule in policy.rules)
@@ -82,26 +88,15 @@ def _misspelt_entry(pattern: str, policy: PolicySpec, app: App) -> str | None:
     return None
 
 
-def covered_schemas(rule: RuleSpec, app: App) -> dict[str, ParamSchema]:
-    return {
-        name: ParamSchema(tool.params.schema)
-        for name, tool in app.tools.items()
-        if any(fnmatchcase(name, pattern) for pattern in rule.tool)
-    }
-
-
 def _covers_outside_tools(rule: RuleSpec, policy: PolicySpec, app: App) -> bool:
     def is_outside(pattern: str) -> bool:
         return not any(fnmatchcase(name, pattern) for name in app.tools)
 
     entries = [entry for entry in policy.tools if entry == "*" or is_outside(entry)]
-    return any(
-        is_outside(pattern) or any(fnmatchcase(entry, pattern) for entry in entries)
-        for pattern in rule.tool
-    )
+    return any(map(is_outside, rule.tool)) or any(map(rule.covers, entries))
 
 
-class _RuleNames:
+class _RuleNameChecker:
     """Checks the params, agents and tools that one rule's expressions name."""
 
     def __init__(self, rule: RuleSpec, policy: PolicySpec, app: App) -> None:
@@ -109,9 +104,8 @@ class _RuleNames:
         self._schemas = covered_schemas(rule, app)
         self._covers_outside_tools = _covers_outside_tools(rule, policy, app)
         # An outside agent may also call a tool that has the name of one of the app's.
-        self._covers_outside_agents = self._covers_outside_tools or any(
-            pattern == "*" or any(fnmatchcase(entry, pattern) for entry in policy.tools)
-            for pattern in rule.tool
+        self._covers_outside_agents = (
+            self._covers_outside_tools or "*" in rule.tool or any(map(rule.covers, policy.tools))
         )
 
     def problems(self, source: str) -> Iterator[str]:
@@ -139,7 +133,7 @@ class _RuleNames:
                 yield f"{name!r} is not a param of {tools}; {suggest(key, known)}"
 
     def _check_subject(self, subject: Node, test: str, text: str) -> Iterator[str]:
-        """Looks through calls such as `lowerAscii()` to the value that they change."""
+        """Checks a comparison with text, looking through calls such as `lowerAscii()`."""
         changes = []
         while subject.kind == "call" and subject.name in _TEXT_CHANGES and subject.children:
             changes.append(_TEXT_CHANGES[subject.name])
@@ -148,7 +142,7 @@ class _RuleNames:
         known = self._choices(path)
         for change in reversed(changes):
             known = list(map(change, known))
-        if not (changes and any(_TEXT_TESTS[test](each, text) for each in known)):
+        if not (changes and any(_TEXT_TESTS[test](choice, text) for choice in known)):
             yield from self._check_value(path, test, text, known)
 
     def _check_value(
@@ -158,14 +152,16 @@ class _RuleNames:
         if path == ("tool",) and is_whole:
             if problem := check_tool_name(text, self._policy, self._app):
                 yield problem
-            elif test != "!=" and not any(fnmatchcase(text, each) for each in self._rule.tool):
+            elif test != "!=" and not self._rule.covers(text):
                 yield f"the rule never sees {text!r}; add it to the rule's `tool`"
             return
-        if not known or any(_TEXT_TESTS[test](each, text) for each in known):
+        if not known or any(_TEXT_TESTS[test](choice, text) for choice in known):
             return
         if not is_whole:
-            # Outside tools have names and values of their own, so only letter case gives it away.
-            is_recased = any(_TEXT_TESTS[test](each.casefold(), text.casefold()) for each in known)
+            # Outside tools have names and values of their own, so only wrong case is sure.
+            is_recased = any(
+                _TEXT_TESTS[test](choice.casefold(), text.casefold()) for choice in known
+            )
             is_outside = (
                 self._covers_outside_agents if path == ("agent",) else self._covers_outside_tools
             )
@@ -184,24 +180,24 @@ class _RuleNames:
             yield f"{problem} (If it runs elsewhere, list the rule's tool in [tools].)"
 
     def _check_list_item(self, path: ParamPath, text: str) -> Iterator[str]:
-        if all(each.is_list(path) for each in self._schemas.values() if each.has(path)):
+        if all(schema.is_list(path) for schema in self._schemas.values() if schema.has(path)):
             items = (*path, None)
             yield from self._check_value(items, "in", text, self._choices(items))
 
     def _choices(self, path: ParamPath) -> list[str]:
-        """Every text that the app allows there. It is empty if the app does not say."""
+        """Returns the texts that the app allows at a path, or none if it does not list them."""
         if path == ("agent",):
             return list(self._app.agents)
         if path == ("tool",):
             return [*self._app.tools, *self._policy.tools]
         if path[:1] != ("params",):
             return []
-        choices = [each.choices(path) for each in self._schemas.values() if each.has(path)]
-        texts = [value for each in choices for value in each or () if isinstance(value, str)]
+        choices = [schema.choices(path) for schema in self._schemas.values() if schema.has(path)]
+        texts = [value for values in choices for value in values or () if isinstance(value, str)]
         return [] if None in choices else texts
 
     def _is_mistake(self, word: str, known: Collection[str]) -> bool:
-        """A tool that runs elsewhere has params and agents that the app does not know."""
+        """Returns whether a word is unknown and cannot belong to a tool that runs elsewhere."""
         return word not in known and (not self._covers_outside_tools or looks_misspelt(word, known))
 
 

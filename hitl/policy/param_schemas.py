@@ -1,68 +1,74 @@
-"""What a tool's JSON Schema says about the values that a rule reads."""
+"""Looks up what a tool's JSON Schema says about the values that a rule reads."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from hitl.policy.cel_parser import ParamPath
+from hitl.policy.comparisons import KINDS
 
-Schema = Mapping[str, Any]
+_Schema = Mapping[str, Any]
 
-_ANYTHING: Schema = {}
-_KINDS = {"string": "text", "integer": "a number", "number": "a number", "boolean": "true or false"}
+_ANYTHING: _Schema = {}
+_KINDS = {"string": KINDS[str], "integer": KINDS[int], "number": KINDS[int], "boolean": KINDS[bool]}
 
 
 class ParamSchema:
-    """Paths start with `params`. Wherever the schema does not say, anything is possible."""
+    """Answers questions about paths that start with `params`. What is unspecified is allowed."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: _Schema) -> None:
         self._root = schema
 
     def has(self, path: ParamPath) -> bool:
         return bool(self._at(path))
 
     def keys(self, path: ParamPath) -> list[str]:
-        return [key for each in self._at(path) for key in each.get("properties", ())]
+        return [key for option in self._at(path) for key in option.get("properties", ())]
 
     def is_list(self, path: ParamPath) -> bool:
-        return all(each.get("type") == "array" for each in self._not_null(path))
+        return all(option.get("type") == "array" for option in self._not_null(path))
 
     def kind(self, path: ParamPath) -> str | None:
-        """The one kind that the value has unless it is null, in the words that messages use."""
-        types = {str(each.get("type")) for each in self._not_null(path)}
+        """Returns the kind of a non-null value, such as "text", or None if several are allowed."""
+        types = {str(option.get("type")) for option in self._not_null(path)}
         # A Decimal is accepted as a number or as text, and always reaches the policy as text.
         if types == {"number", "string"}:
-            return "text"
-        kinds = {_KINDS.get(each) for each in types}
+            return KINDS[str]
+        kinds = {_KINDS.get(option) for option in types}
         return kinds.pop() if len(kinds) == 1 else None
 
     def choices(self, path: ParamPath) -> list[Any] | None:
-        """Every value that it can have, if the schema lists them."""
+        """Returns every value that is allowed at the path, or None if the schema has no list."""
         options = self._not_null(path)
-        if not all("enum" in each or "const" in each for each in options):
+        if not all("enum" in option or "const" in option for option in options):
             return None
-        return [value for each in options for value in _listed(each)]
+        return [value for option in options for value in _enum_values(option)]
 
     def lowest_expected(self, path: ParamPath) -> float:
-        """The negative bound or choice that the schema gives, or else zero."""
+        """Returns the lowest negative bound or choice that the schema gives, or else zero."""
         bounds = [
             bound
-            for each in self._at(path)
-            for bound in (each.get("minimum"), each.get("exclusiveMinimum"), *_listed(each))
+            for option in self._at(path)
+            for bound in (
+                option.get("minimum"),
+                option.get("exclusiveMinimum"),
+                *_enum_values(option),
+            )
             if isinstance(bound, int | float)
         ]
         return min([0, *bounds])
 
-    def _not_null(self, path: ParamPath) -> list[Schema]:
-        return [each for each in self._at(path) if each.get("type") != "null"]
+    def _not_null(self, path: ParamPath) -> list[_Schema]:
+        return [option for option in self._at(path) if option.get("type") != "null"]
 
-    def _at(self, path: ParamPath) -> list[Schema]:
+    def _at(self, path: ParamPath) -> list[_Schema]:
         found = [self._root]
         for key in path[1:]:
-            found = list(self._options(below for each in found for below in _below(each, key)))
+            children = (child for option in found for child in _child_schemas(option, key))
+            found = list(self._options(children))
         return found
 
-    def _options(self, schemas: Iterable[Any], seen: tuple[str, ...] = ()) -> Iterator[Schema]:
-        """Follows references, and takes unions apart."""
+    def _options(self, schemas: Iterable[Any], seen: tuple[str, ...] = ()) -> Iterator[_Schema]:
+        """Yields the alternatives that the schemas allow, following references and unions."""
         for schema in schemas:
             if not isinstance(schema, Mapping):
                 yield _ANYTHING
@@ -76,9 +82,9 @@ class ParamSchema:
                 yield schema
 
 
-def _below(schema: Schema, key: str | None) -> list[Any]:
+def _child_schemas(schema: _Schema, key: str | None) -> list[Any]:
     if schema.get("type") == "array":
-        # Text as the key comes from `"text" in params.list`, which any list can answer.
+        # A text key comes from `"text" in params.list`, which any list can answer.
         return [schema.get("items") if key is None else _ANYTHING]
     if schema.get("type") not in ("object", None):
         return []
@@ -90,5 +96,5 @@ def _below(schema: Schema, key: str | None) -> list[Any]:
     return [others] if others else []
 
 
-def _listed(schema: Schema) -> list[Any]:
+def _enum_values(schema: _Schema) -> list[Any]:
     return [schema["const"]] if "const" in schema else list(schema.get("enum", ()))

@@ -1,24 +1,36 @@
-"""Who may decide, and how many more must. A roster has today's members of each group."""
+"""Works out who may vote on an approval, and how many more votes it needs."""
 
+import operator
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
+from typing import Any
 
 from hitl.people import is_among, person_keys
 from hitl.policy.verdicts import Requirement
 
 Roster = Mapping[str, frozenset[str]]
+"""A roster has today's members of each group, by the group's name."""
+
+# A key of Requirement that is not named below must be unchanged, so a new key fails closed.
+_IS_AS_STRICT: dict[str, Callable[[Any, Any], bool]] = {
+    "quorum": operator.ge,
+    "require_reason": operator.ge,
+    "require_mfa": operator.ge,
+    "sign_in_within": lambda old, new: (old or timedelta.max) <= (new or timedelta.max),
+}
+_STAND_IN_KEYS = {"escalate_to", "escalation_decides"}
 
 
 def eligible_voters(
     requirements: Iterable[Requirement], roster: Roster, *, requester: str | None, escalated: bool
 ) -> frozenset[str]:
-    """Everyone whose vote counts toward at least one requirement."""
-    return frozenset().union(*(_pool(each, roster, requester, escalated) for each in requirements))
+    """Returns everyone whose vote counts toward at least one requirement."""
+    return frozenset().union(*(_pool(need, roster, requester, escalated) for need in requirements))
 
 
 def roster_without(roster: Roster, people: Collection[str]) -> Roster:
-    return {name: _except(each, people) for name, each in roster.items()} if people else roster
+    return {name: _except(group, people) for name, group in roster.items()} if people else roster
 
 
 def votes_needed(
@@ -29,9 +41,9 @@ def votes_needed(
     requester: str | None,
     escalated: bool,
 ) -> int:
-    """How many more people must approve, if those in the most groups go first.
+    """Returns how many more people must approve, which is 0 only if every requirement is met.
 
-    It is 0 exactly when every requirement is met.
+    The count assumes that the people who are in the most groups vote first.
     """
     voted = person_keys(approvers)
     missing: Counter[frozenset[str]] = Counter()
@@ -41,45 +53,47 @@ def votes_needed(
         missing[yet_to_vote] = max(missing[yet_to_vote], requirement.quorum - len(pool & voted))
 
     chosen: set[str] = set()
-    while reach := Counter(person for pool in +missing for person in sorted(pool - chosen)):
-        ((person, _),) = reach.most_common(1)
+    while pools_of := Counter(person for pool in +missing for person in sorted(pool - chosen)):
+        ((person, _),) = pools_of.most_common(1)
         chosen.add(person)
         missing.subtract([pool for pool in missing if person in pool])
-    # What is left is owed by groups that have run out of people.
+    # The votes still missing belong to groups that have too few people.
     return len(chosen) + (+missing).total()
 
 
 def unreachable_requirements(
     requirements: Iterable[Requirement], roster: Roster, *, requester: str | None, escalates: bool
 ) -> tuple[Requirement, ...]:
-    """Those that too few people could meet, even after the escalation if there is to be one."""
+    """Returns the requirements whose groups have too few people, even after any escalation."""
     return tuple(
-        each
-        for each in requirements
-        if len(person_keys(_pool(each, roster, requester, escalates))) < each.quorum
+        need
+        for need in requirements
+        if len(person_keys(_pool(need, roster, requester, escalates))) < need.quorum
     )
 
 
 def requirements_cover(old: Iterable[Requirement], new: Iterable[Requirement]) -> bool:
-    """Whether an approval that met the old requirements is sure to have met the new ones."""
+    """Returns whether an approval that met the old requirements is sure to meet the new ones."""
     met = list(old)
-    return all(any(_implies(had, wanted) for had in met) for wanted in new)
+    return all(any(_implies(before, after) for before in met) for after in new)
 
 
-def _implies(had: Requirement, wanted: Requirement) -> bool:
-    return (
-        had.group == wanted.group
-        and had.quorum >= wanted.quorum
-        and had.require_reason >= wanted.require_reason
-        and had.require_mfa >= wanted.require_mfa
-        and (had.sign_in_within or timedelta.max) <= (wanted.sign_in_within or timedelta.max)
-        and had.stand_in in (None, wanted.group, wanted.stand_in)
+def _implies(old: Requirement, new: Requirement) -> bool:
+    """Returns whether meeting the old requirement is sure to meet the new one."""
+    before, after = dict(old), dict(new)
+    keys = (before | after).keys() - _STAND_IN_KEYS
+    return old.stand_in in (None, new.group, new.stand_in) and all(
+        _IS_AS_STRICT[key](before[key], after[key])
+        if key in _IS_AS_STRICT
+        else before.get(key) == after.get(key)
+        for key in keys
     )
 
 
 def _pool(
     requirement: Requirement, roster: Roster, requester: str | None, escalated: bool
 ) -> frozenset[str]:
+    """Returns the people whose votes count toward a requirement. The requester is never one."""
     people = roster.get(requirement.group, frozenset())
     if escalated and requirement.stand_in:
         people |= roster.get(requirement.stand_in, frozenset())
@@ -87,4 +101,4 @@ def _pool(
 
 
 def _except(members: frozenset[str], people: Collection[str]) -> frozenset[str]:
-    return frozenset(each for each in members if not is_among(each, people))
+    return frozenset(member for member in members if not is_among(member, people))

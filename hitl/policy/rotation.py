@@ -1,6 +1,6 @@
-"""Decides whom a calendar event puts on call. That lets them approve, so a doubt means nobody.
+"""Reads who is on call from an iCalendar export. The caller fetches and caches the export.
 
-JOINED: Who is on call, from an iCalendar export. Fetching and caching it is the caller's job.
+Being on call lets a person approve, so an event that might not be a shift puts nobody on call.
 """
 
 import re
@@ -13,118 +13,10 @@ from pydantic import BaseModel
 
 from hitl.errors import PolicyError
 
-# Narrower than what an address may be, since here it has to be told from the prose around it.
-_ADDRESS = re.compile(r"\b\w[\w.+'%-]{0,63}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
-_SHIFT_WORDS = "on ?call|shifts?|rotation|rota"
-# These have other meanings too, as in "Jury duty" and "Backup vendor demo".
-_ROLE_WORDS = "(on )?duty|primary|secondary|backup|l[1-9]"
-_SHIFT = re.compile(rf"\b({_SHIFT_WORDS})\b")
-_SHIFT_OR_ROLE = re.compile(rf"\b({_SHIFT_WORDS}|{_ROLE_WORDS})\b")
-_NO_SHIFT = re.compile(
-    r"\b(out of (the )?office|ooo|oof|pto|vacation|on (leave|holiday)|sick|away|absent|unavailable"
-    rf"|(not|no|off|isn t)( on)? (call|{_SHIFT_WORDS}|{_ROLE_WORDS})|cancell?ed)\b"
-)
-_MEETING = re.compile(r"\b(meeting|interview|training|retro)\b")
-# As in PagerDuty's "On Call - Ana - Training cluster".
-_PARTS = re.compile(r"\s[-\u2013\u2014]\s|[:(),/|]")
-_FILLERS = re.compile(r"\b(and|week(end)?|day|night|\d+)\b")
-# A schedule may well be named "Holiday on-call" or "Off-hours rotation".
-_NO_SHIFT_UNLESS_SAID = re.compile(r"\b(holidays?|leave|off|out)\b")
-# In "Covering the shift of cy@example.com", the address is that of whoever is not on call.
-_SOMEONE_ELSES = re.compile(r"(?i)\b(cover(s|ing)|instead|replac\w+|swap\w*|was|for \S+@)\b")
-
-
-def shift_owners(event: Any) -> set[str]:
-    """Its attendees, or else the addresses in its title, or else the one in its description."""
-    if is_ruled_out(event):
-        return set()
-    guests = event_properties(event, "ATTENDEE")
-    excused = _addresses(" ".join(each for each in guests if not _takes_part(each)))
-    return people_named_in(event) - excused
-
-
-def people_named_in(event: Any) -> set[str]:
-    """Whose shift it would be. Nobody's, if it looks like some other kind of event."""
-    title = str(event.get("SUMMARY", ""))
-    if invited := [each for each in event_properties(event, "ATTENDEE") if _is_needed(each)]:
-        people = _addresses(" ".join(invited))
-        names = {str(each.params.get("CN", "")) for each in invited}
-        return people if _says_shift(title, people | names) else set()
-    if people := _addresses(title):
-        between = _words(" ".join(_ADDRESS.split(title)[1:-1]))
-        is_list = set(_SHIFT_OR_ROLE.sub("", between).split()) <= {"and"}
-        is_clear = is_list and not _SOMEONE_ELSES.search(title)
-    else:
-        people = _addresses(event.get("DESCRIPTION", ""))
-        guests = (each.params.get("ROLE") for each in event_properties(event, "ATTENDEE"))
-        is_clear = len(people) == 1 and "OPT-PARTICIPANT" not in map(_upper, guests)
-    return people if is_clear and _says_shift(title, people) else set()
-
-
-def is_ruled_out(event: Any) -> bool:
-    """Whether it is cancelled, or says that it is an absence or a meeting."""
-    written = str(event.get("SUMMARY", ""))
-    title, is_labelled = _words(written), _SHIFT.fullmatch(_words(written.partition(" - ")[0]))
-    return bool(
-        _upper(event.get("STATUS")) == "CANCELLED"
-        or _upper(event.get("X-MICROSOFT-CDO-BUSYSTATUS")) == "OOF"
-        or _NO_SHIFT.search(title)
-        or (_MEETING.search(title) and not (is_labelled and written.count(" - ") >= 2))
-        or (_NO_SHIFT_UNLESS_SAID.search(title) and not _SHIFT.search(title))
-    )
-
-
-def event_properties(event: Any, name: str) -> list[Any]:
-    values = event.get(name, [])
-    return values if isinstance(values, list) else [values]
-
-
-def _says_shift(title: str, people: set[str]) -> bool:
-    """Whether a part of the title calls it a shift, or it holds only roles and people's names.
-
-    The word must begin or end that part, which it does not in "Discuss on-call pay".
-    """
-    names = set(_words(" ".join(each.partition("@")[0] for each in people)).split())
-
-    def telling(text: str) -> str:
-        words = _FILLERS.sub("", _words(text)).split()
-        return " ".join(each for each in words if each not in names)
-
-    at_an_end = rf"^({_SHIFT_WORDS})\b|\b({_SHIFT_WORDS})$"
-    is_said = any(re.search(at_an_end, telling(part)) for part in _PARTS.split(title))
-    return is_said or not _SHIFT_OR_ROLE.sub("", telling(title)).strip()
-
-
-def _is_needed(attendee: Any) -> bool:
-    return (
-        _upper(attendee.params.get("CUTYPE")) not in ("ROOM", "RESOURCE")
-        and _upper(attendee.params.get("ROLE")) not in ("NON-PARTICIPANT", "OPT-PARTICIPANT")
-        and any(not each.endswith(".calendar.google.com") for each in _addresses(attendee))
-    )
-
-
-def _takes_part(attendee: Any) -> bool:
-    has_passed = _upper(attendee.params.get("PARTSTAT")) in ("DECLINED", "DELEGATED")
-    return _is_needed(attendee) and not has_passed
-
-
-def _addresses(text: object) -> set[str]:
-    return {address.casefold() for address in _ADDRESS.findall(str(text))}
-
-
-def _words(text: str) -> str:
-    """In lower case, with single spaces, and with no address or punctuation."""
-    return " ".join(re.findall(r"[^\W_]+", _ADDRESS.sub(" ", text).casefold()))
-
-
-def _upper(value: object) -> str:
-    return str(value).strip().upper()
-
-
 MAX_BYTES = 5 * 1024 * 1024
 
 _COMPONENTS = {"VCALENDAR", "VEVENT", "VTIMEZONE", "STANDARD", "DAYLIGHT"}
-# The properties that say who is on call, or when.
+# These properties say who is on call, or when.
 _PROPERTIES = {
     *("ATTENDEE", "SUMMARY", "DESCRIPTION", "STATUS", "X-MICROSOFT-CDO-BUSYSTATUS"),
     *("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXRULE", "EXDATE"),
@@ -135,9 +27,29 @@ _NOT_UTF8 = "\N{REPLACEMENT CHARACTER}"
 # All-day events are placed in the calendar's time zone only after they have been selected.
 _MARGIN = timedelta(days=1)
 
+# This is narrower than a valid address, since it has to be told from the prose around it.
+_ADDRESS = re.compile(r"\b\w[\w.+'%-]{0,63}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
+_SHIFT_WORDS = "on ?call|shifts?|rotation|rota"
+# These words have other meanings too, as in "Jury duty" and "Backup vendor demo".
+_ROLE_WORDS = "(on )?duty|primary|secondary|backup|l[1-9]"
+_SHIFT = re.compile(rf"\b({_SHIFT_WORDS})\b")
+_SHIFT_OR_ROLE = re.compile(rf"\b({_SHIFT_WORDS}|{_ROLE_WORDS})\b")
+_ABSENCE = re.compile(
+    r"\b(out of (the )?office|ooo|oof|pto|vacation|on (leave|holiday)|sick|away|absent|unavailable"
+    rf"|(not|no|off|isn t)( on)? (call|{_SHIFT_WORDS}|{_ROLE_WORDS})|cancell?ed)\b"
+)
+_MEETING = re.compile(r"\b(meeting|interview|training|retro)\b")
+# A title may have several parts, as in PagerDuty's "On Call - Ana - Training cluster".
+_PARTS = re.compile(r"\s[-\u2013\u2014]\s|[:(),/|]")
+_FILLERS = re.compile(r"\b(and|week(end)?|day|night|\d+)\b")
+# A schedule may well be named "Holiday on-call" or "Off-hours rotation".
+_ABSENCE_UNLESS_SHIFT = re.compile(r"\b(holidays?|leave|off|out)\b")
+# In "Covering the shift of cy@example.com", the address is that of whoever is not on call.
+_SOMEONE_ELSES = re.compile(r"(?i)\b(cover(s|ing)|instead|replac\w+|swap\w*|was|for \S+@)\b")
+
 
 class Shift(BaseModel, frozen=True):
-    """One person on call, from `start` up to but not including `end`."""
+    """Puts one person on call, from `start` up to but not including `end`."""
 
     email: str
     start: datetime
@@ -149,9 +61,9 @@ def people_on_call(shifts: Iterable[Shift], at: datetime) -> frozenset[str]:
 
 
 def parse_shifts(calendar: bytes, start: datetime, end: datetime) -> list[Shift]:
-    """The shifts that overlap the period, in UTC and in order."""
+    """Returns the calendar's shifts that overlap the period, in UTC and sorted by start."""
     try:
-        shifts = set(_shifts(_parse(calendar), start - _MARGIN, end + _MARGIN))
+        shifts = set(_expand_shifts(_parse_calendar(calendar), start - _MARGIN, end + _MARGIN))
     except Exception as error:  # The libraries raise many kinds on a malformed calendar.
         cause = "".join(filter(str.isprintable, str(error)[:300])).rstrip(".")
         raise PolicyError(f"The on-call calendar cannot be read: {cause}.") from error
@@ -161,12 +73,12 @@ def parse_shifts(calendar: bytes, start: datetime, end: datetime) -> list[Shift]
     )
 
 
-def _parse(content: bytes) -> Any:
+def _parse_calendar(content: bytes) -> Any:
     import icalendar
 
     if len(content) > MAX_BYTES:
         raise ValueError("it is larger than the limit of 5 MiB")
-    # Unfolded first: a fold may split a character, and a space before it is part of the value.
+    # Lines are unfolded before decoding, because a fold may split a character.
     text = (
         re.sub(rb"(?:\r\n?|\n)[ \t]", b"", content.strip()).decode("utf-8-sig", "replace").strip()
     )
@@ -181,13 +93,13 @@ def _parse(content: bytes) -> Any:
         raise ValueError("it does not end with END:VCALENDAR, so it may have been cut short")
     if "BEGIN:VEVENT" in after[0].upper():
         raise ValueError("it has events after END:VCALENDAR; put them all in one calendar")
-    lines = _lines_that_matter(re.split(r"[\r\n]+", body))
+    lines = _relevant_lines(re.split(r"[\r\n]+", body))
     calendar = icalendar.Calendar.from_ical("\r\n".join([*lines, "END:VCALENDAR"]).encode())
     events = calendar.walk("VEVENT")
     for event in events:
-        if problem := _problem(event):
+        if problem := _event_problem(event):
             raise ValueError(f"event {str(event.get('SUMMARY', ''))[:60]!r} {problem}")
-    if events and not any(people_named_in(event) or is_ruled_out(event) for event in events):
+    if events and not any(_people_named_in(event) or _is_ruled_out(event) for event in events):
         raise ValueError(
             "no event has an email address as its attendee, title or description, and looks like "
             'a shift. Put "on call" in the title of each'
@@ -195,15 +107,15 @@ def _parse(content: bytes) -> Any:
     return calendar
 
 
-def _lines_that_matter(lines: list[str]) -> list[str]:
-    """Leaves the rest out, since one malformed line would make the library refuse them all."""
+def _relevant_lines(lines: list[str]) -> list[str]:
+    """Returns only the lines that affect shifts, as one malformed line fails the whole parse."""
     kept: list[str] = []
     ignored_component, name = None, ""
     for line in filter(None, map(str.rstrip, lines)):
         # A line with no name is the rest of the one before, which should have been folded.
         named = re.match(r"\s*([A-Za-z0-9-]+)\s*[;:](.*)", line)
         name, value = (named[1].upper(), named[2].strip().upper()) if named else (name, "")
-        if not named and (first := line.split()[0]) in _PROPERTIES:  # It lacks its colon.
+        if not named and (first := line.split()[0]) in _PROPERTIES:  # The colon is missing.
             name = first
         if ignored_component:
             if (name, value) == ("END", ignored_component):
@@ -226,18 +138,18 @@ def _lines_that_matter(lines: list[str]) -> list[str]:
     return kept
 
 
-def _problem(event: Any) -> str | None:
-    """The library passes over these, which would put the wrong person on call."""
+def _event_problem(event: Any) -> str | None:
+    """Describes a fault that the library ignores, but that could put the wrong person on call."""
     if event.errors:
         name, cause = event.errors[0]
         return f"has a bad {name or 'line'}: {cause}"
     if "DTSTART" not in event:
         return "has no DTSTART"
-    for moment in event_properties(event, "DTSTART") + event_properties(event, "DTEND"):
+    for moment in _properties(event, "DTSTART") + _properties(event, "DTEND"):
         zone = moment.params.get("TZID")
         if zone and isinstance(moment.dt, datetime) and not moment.dt.tzinfo:
             return f"is in the unknown time zone {zone!r}"
-    for rule in event_properties(event, "RRULE"):
+    for rule in _properties(event, "RRULE"):
         # Expanding such a rule from its first occurrence could take hours.
         if {"SECONDLY", "MINUTELY"} & set(rule.get("FREQ", ())) or any(
             len(rule.get(part, ())) > 1 for part in ("BYMINUTE", "BYSECOND")
@@ -248,12 +160,12 @@ def _problem(event: Any) -> str | None:
     return None
 
 
-def _shifts(calendar: Any, start: datetime, end: datetime) -> Iterator[Shift]:
+def _expand_shifts(calendar: Any, start: datetime, end: datetime) -> Iterator[Shift]:
     import recurring_ical_events
 
     zone = ZoneInfo(str(calendar.get("X-WR-TIMEZONE", "UTC")).strip())
     for event in recurring_ical_events.of(calendar).between(start, end):
-        for email in shift_owners(event):
+        for email in _shift_owners(event):
             yield Shift(email=email, start=_utc(event.start, zone), end=_utc(event.end, zone))
 
 
@@ -261,3 +173,90 @@ def _utc(moment: date, zone: tzinfo) -> datetime:
     if not isinstance(moment, datetime):
         moment = datetime.combine(moment, time())
     return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+
+
+def _shift_owners(event: Any) -> set[str]:
+    """Returns the people whom an event puts on call, without those who declined."""
+    if _is_ruled_out(event):
+        return set()
+    guests = _properties(event, "ATTENDEE")
+    excused = _addresses(" ".join(guest for guest in guests if not _is_attending(guest)))
+    return _people_named_in(event) - excused
+
+
+def _people_named_in(event: Any) -> set[str]:
+    """Returns the addresses in a shift's attendees, or else its title, or else its description."""
+    title = str(event.get("SUMMARY", ""))
+    if invited := [guest for guest in _properties(event, "ATTENDEE") if _is_required_person(guest)]:
+        people = _addresses(" ".join(invited))
+        names = {str(guest.params.get("CN", "")) for guest in invited}
+        return people if _is_shift_title(title, people | names) else set()
+    if people := _addresses(title):
+        between = _words(" ".join(_ADDRESS.split(title)[1:-1]))
+        is_list = set(_SHIFT_OR_ROLE.sub("", between).split()) <= {"and"}
+        is_clear = is_list and not _SOMEONE_ELSES.search(title)
+    else:
+        people = _addresses(event.get("DESCRIPTION", ""))
+        guests = (guest.params.get("ROLE") for guest in _properties(event, "ATTENDEE"))
+        is_clear = len(people) == 1 and "OPT-PARTICIPANT" not in map(_upper, guests)
+    return people if is_clear and _is_shift_title(title, people) else set()
+
+
+def _is_ruled_out(event: Any) -> bool:
+    """Returns whether an event is cancelled, or says that it is an absence or a meeting."""
+    written = str(event.get("SUMMARY", ""))
+    title, is_labelled = _words(written), _SHIFT.fullmatch(_words(written.partition(" - ")[0]))
+    return bool(
+        _upper(event.get("STATUS")) == "CANCELLED"
+        or _upper(event.get("X-MICROSOFT-CDO-BUSYSTATUS")) == "OOF"
+        or _ABSENCE.search(title)
+        or (_MEETING.search(title) and not (is_labelled and written.count(" - ") >= 2))
+        or (_ABSENCE_UNLESS_SHIFT.search(title) and not _SHIFT.search(title))
+    )
+
+
+def _properties(event: Any, name: str) -> list[Any]:
+    values = event.get(name, [])
+    return values if isinstance(values, list) else [values]
+
+
+def _is_shift_title(title: str, people: set[str]) -> bool:
+    """Returns whether a title calls the event a shift, or holds only roles and people's names.
+
+    A word for a shift must begin or end a part of the title, unlike in "Discuss on-call pay".
+    """
+    names = set(_words(" ".join(person.partition("@")[0] for person in people)).split())
+
+    def significant_words(text: str) -> str:
+        words = _FILLERS.sub("", _words(text)).split()
+        return " ".join(word for word in words if word not in names)
+
+    at_an_end = rf"^({_SHIFT_WORDS})\b|\b({_SHIFT_WORDS})$"
+    names_shift = any(re.search(at_an_end, significant_words(part)) for part in _PARTS.split(title))
+    return names_shift or not _SHIFT_OR_ROLE.sub("", significant_words(title)).strip()
+
+
+def _is_required_person(attendee: Any) -> bool:
+    return (
+        _upper(attendee.params.get("CUTYPE")) not in ("ROOM", "RESOURCE")
+        and _upper(attendee.params.get("ROLE")) not in ("NON-PARTICIPANT", "OPT-PARTICIPANT")
+        and any(not email.endswith(".calendar.google.com") for email in _addresses(attendee))
+    )
+
+
+def _is_attending(attendee: Any) -> bool:
+    has_declined = _upper(attendee.params.get("PARTSTAT")) in ("DECLINED", "DELEGATED")
+    return _is_required_person(attendee) and not has_declined
+
+
+def _addresses(text: object) -> set[str]:
+    return {address.casefold() for address in _ADDRESS.findall(str(text))}
+
+
+def _words(text: str) -> str:
+    """Returns the text in lower case, with single spaces and no addresses or punctuation."""
+    return " ".join(re.findall(r"[^\W_]+", _ADDRESS.sub(" ", text).casefold()))
+
+
+def _upper(value: object) -> str:
+    return str(value).strip().upper()

@@ -1,6 +1,6 @@
-"""Working hours. Wall-clock times become UTC before any comparison, so clock changes are safe.
+"""Works out the times of a request's reminder, escalation and expiry, within working hours.
 
-JOINED: Turning a request's timers into moments.
+Wall-clock times become UTC before any comparison, so clock changes are safe.
 """
 
 import re
@@ -12,12 +12,7 @@ from itertools import count
 from typing import Annotated
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    WithJsonSchema,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from hitl.policy.field_types import Name
 from hitl.policy.toml_parser import TomlTable
@@ -35,7 +30,7 @@ def _zones() -> dict[str, str]:
     return {name.casefold(): name for name in available_timezones() - {"localtime"}}
 
 
-def _zone(name: str) -> str:
+def _parse_zone(name: str) -> str:
     if zone := _zones().get(name.casefold().replace(" ", "_")):
         return zone
     hint = suggest(name, _zones().values())
@@ -44,7 +39,7 @@ def _zone(name: str) -> str:
     raise ValueError(f"unknown time zone {name!r}; {hint}")
 
 
-def _weekday(value: object) -> int:
+def _parse_weekday(value: object) -> int:
     typed = str(value).strip().lower()
     for number, day in enumerate(_DAYS):
         if len(typed) >= 3 and day.startswith(typed):
@@ -52,7 +47,7 @@ def _weekday(value: object) -> int:
     raise ValueError(f"{value!r} is not one day; list each, as in ['mon', 'tue']")
 
 
-def _hours(value: object) -> tuple[timedelta, timedelta]:
+def _parse_hours(value: object) -> tuple[timedelta, timedelta]:
     if not (found := re.fullmatch(rf"{_CLOCK}\s*[-\u2013]\s*{_CLOCK}", str(value).strip())):
         raise ValueError(f"{value!r} is not a range on the 24-hour clock, such as '09:00-17:00'")
     opens, closes = (timedelta(hours=int(found[n]), minutes=int(found[n + 1])) for n in (1, 3))
@@ -61,7 +56,7 @@ def _hours(value: object) -> tuple[timedelta, timedelta]:
     return opens, closes
 
 
-def _date(value: object) -> date:
+def _parse_date(value: object) -> date:
     try:
         return date.fromisoformat(str(value).strip())
     except ValueError:
@@ -76,7 +71,7 @@ def _public_holidays(region: str, year: int) -> frozenset[date]:
     return frozenset(holidays.country_holidays(country, subdiv=subdivision or None, years=year))
 
 
-def _region(code: str) -> str:
+def _parse_region(code: str) -> str:
     import holidays
 
     country, _, subdivision = (part.strip() for part in code.upper().partition("-"))
@@ -91,52 +86,53 @@ def _region(code: str) -> str:
     raise ValueError(f"{country} has no {subdivision!r}; {suggest(subdivision, subdivisions)}")
 
 
-Zone = Annotated[Name, AfterValidator(_zone)]
+Zone = Annotated[Name, AfterValidator(_parse_zone)]
 Weekday = Annotated[
     int,
-    BeforeValidator(_weekday),
+    BeforeValidator(_parse_weekday),
     WithJsonSchema({"type": "string", "enum": [*(day[:3] for day in _DAYS), *_DAYS]}),
 ]
-Hours = Annotated[
+_Hours = Annotated[
     tuple[timedelta, timedelta],
-    BeforeValidator(_hours),
+    BeforeValidator(_parse_hours),
     WithJsonSchema({"type": "string", "examples": ["09:00-17:00"]}),
 ]
 
 
 class Calendar(TomlTable):
-    """When reviewers are at work."""
+    """The calendar says when reviewers are at work."""
 
     timezone: Zone
-    """An IANA name, such as Europe/Berlin."""
+    """The days and hours are in this time zone. Give an IANA name, such as `Europe/Berlin`."""
     days: Annotated[tuple[Weekday, ...], Field(min_length=1)] = (0, 1, 2, 3, 4)
-    """The working days. Monday to Friday unless set."""
-    hours: Hours = (9 * _HOUR, 17 * _HOUR)
-    """The working hours. 09:00-17:00 unless set."""
-    holidays: Annotated[Name, AfterValidator(_region)] | None = None
-    """Whose public holidays to keep: a country such as US, or a subdivision such as DE-BY."""
-    closed: tuple[Annotated[date, BeforeValidator(_date)], ...] = ()
-    """Further dates on which nobody works."""
+    """Reviewers work on these days. The default is Monday to Friday."""
+    hours: _Hours = (9 * _HOUR, 17 * _HOUR)
+    """Reviewers work during these hours. The default is `09:00-17:00`."""
+    holidays: Annotated[Name, AfterValidator(_parse_region)] | None = None
+    """Nobody works on the public holidays of this region. Give a country such as `US`, or a
+    subdivision such as `DE-BY`."""
+    closed: tuple[Annotated[date, BeforeValidator(_parse_date)], ...] = ()
+    """Nobody works on these dates either."""
 
     def next_working(self, moment: datetime) -> datetime:
-        """The moment itself if it is in working hours, or else the next opening."""
-        _, opens, _ = next(self._openings(moment))
+        """Returns the moment itself if it is in working hours, or else the next start of work."""
+        _, opens, _ = next(self._working_days(moment))
         return max(moment, opens)
 
     def deadline(self, moment: datetime) -> datetime:
-        """The moment itself if it is in working hours, or else 10:00 on the next working day.
+        """Returns the moment itself if it is in working hours, or else 10:00 on the next work day.
 
-        Where the day starts after 09:00, reviewers still get their first hour of it.
+        Where work starts after 09:00, reviewers still get the first hour of that day.
         """
-        day, opens, closes = next(self._openings(moment))
+        day, opens, closes = next(self._working_days(moment))
         if opens <= moment:
             return moment
         return min(max(self._at(day, _MORNING_DEADLINE), opens + _HOUR), closes)
 
-    def _openings(self, moment: datetime) -> Iterator[tuple[date, datetime, datetime]]:
-        """Each working day that is not over at that moment, with its start and end."""
+    def _working_days(self, moment: datetime) -> Iterator[tuple[date, datetime, datetime]]:
+        """Yields each working day that is not over at that moment, with its start and end."""
         today = moment.astimezone(ZoneInfo(self.timezone)).date()
-        # From yesterday: its 24:00 can lie ahead where clocks change at midnight.
+        # The search starts yesterday, whose 24:00 can lie ahead where clocks change at midnight.
         for day in (today + timedelta(days=ahead) for ahead in count(-1)):
             opens, closes = (self._at(day, clock) for clock in self.hours)
             if max(moment, opens) < closes and self._is_working_day(day):
@@ -155,7 +151,7 @@ class Calendar(TomlTable):
 
 @dataclass(frozen=True)
 class Schedule:
-    """In UTC. A stage is None when it would not come before the later ones."""
+    """Holds a request's due times in UTC. A stage is None if it is off or would come too late."""
 
     remind_at: datetime | None
     escalate_at: datetime | None
@@ -171,16 +167,16 @@ def compute_schedule(
     expiry = now + timers.expire_after if expires else None
     if calendar:
         expiry = expiry and calendar.deadline(expiry)
-        put_off = calendar.next_working(remind) - remind
-        remind += put_off
+        delay = calendar.next_working(remind) - remind
+        remind += delay
         # After a night, reviewers keep their time between the reminder and the escalation,
         # unless that would leave no time to escalate at all.
-        patient = calendar.next_working(escalate + put_off)
-        keeps_gap = timers.remind_after < timers.escalate_after and _before(patient, expiry)
-        escalate = patient if keeps_gap else calendar.next_working(escalate)
-    escalate_at = _before(escalate, expiry) if escalates else None
-    return Schedule(_before(remind, escalate_at or expiry), escalate_at, expiry)
+        delayed = calendar.next_working(escalate + delay)
+        keeps_gap = timers.remind_after < timers.escalate_after and _if_before(delayed, expiry)
+        escalate = delayed if keeps_gap else calendar.next_working(escalate)
+    escalate_at = _if_before(escalate, expiry) if escalates else None
+    return Schedule(_if_before(remind, escalate_at or expiry), escalate_at, expiry)
 
 
-def _before(moment: datetime, limit: datetime | None) -> datetime | None:
+def _if_before(moment: datetime, limit: datetime | None) -> datetime | None:
     return moment if limit is None or moment < limit else None

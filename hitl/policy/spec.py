@@ -1,11 +1,9 @@
-"""Who gets the weekly summary, and when.
-
-JOINED: The policy file's tables. Editors and the manual show the docstrings of their keys.
-"""
+"""Defines the tables of a policy file. Editors and the manual show the docstrings of their keys."""
 
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
+from fnmatch import fnmatchcase
 from typing import Annotated
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
@@ -32,44 +30,6 @@ from hitl.policy.schedule import Calendar, Weekday, Zone
 from hitl.policy.toml_parser import TomlTable
 from hitl.policy.verdicts import Action
 
-_WEEK = timedelta(days=7)
-
-
-def _time(value: object) -> time:
-    if not (found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", str(value).strip())):
-        raise ValueError(f"{str(value)!r} is not a time on the 24-hour clock, such as '09:00'")
-    return time(int(found[1]), int(found[2]))
-
-
-TimeOfDay = Annotated[
-    time, BeforeValidator(_time), WithJsonSchema({"type": "string", "examples": ["09:00"]})
-]
-
-
-class WeeklySummary(TomlTable):
-    """The past week's report, sent to a group."""
-
-    group: Name
-    """It goes to this group's slack_channel and, if the group has email, to its members."""
-    day: Weekday = 0
-    """Monday unless set."""
-    at: TimeOfDay = time(9)
-    """On the 24-hour clock. 09:00 unless set."""
-    timezone: Zone | None = None
-    """Such as Europe/Berlin. Unless set, the calendar's, or else UTC."""
-
-    def last_week(self, now: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
-        """The latest that has ended. It is an hour longer or shorter if the clocks changed."""
-        today = now.astimezone(zone).date()
-        day = today - timedelta(days=(today.weekday() - self.day) % 7)
-        # In UTC: two times of one zone are compared by the wall clock, which can repeat itself.
-        earlier, previous, latest = (
-            datetime.combine(day - back * _WEEK, self.at, zone).astimezone(UTC)
-            for back in (2, 1, 0)
-        )
-        return (previous, latest) if latest <= now else (earlier, previous)
-
-
 REJECTION_REASONS = (
     "The amount or the details are wrong",
     "The wrong customer, account or target",
@@ -79,8 +39,21 @@ REJECTION_REASONS = (
     "A person will handle this",
 )
 
+_WEEK = timedelta(days=7)
 
-def _calendar_source(source: str) -> str:
+
+def is_feed(source: str) -> bool:
+    """Returns whether a group's `on_call` is the address of a feed, and not a file's path."""
+    return source.startswith(("http://", "https://"))
+
+
+def _parse_time(value: object) -> time:
+    if not (found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", str(value).strip())):
+        raise ValueError(f"{str(value)!r} is not a time on the 24-hour clock, such as '09:00'")
+    return time(int(found[1]), int(found[2]))
+
+
+def _check_calendar_source(source: str) -> str:
     # A feed's address is a secret, so the message does not repeat it.
     if not (url := re.fullmatch(r"(\w+)://(.*)", source)):
         return source
@@ -90,8 +63,8 @@ def _calendar_source(source: str) -> str:
     return f"{scheme}://{url[2]}"
 
 
-def _receiver(address: str) -> str:
-    # It may hold a password, so the message does not repeat it.
+def _check_webhook_url(address: str) -> str:
+    # The address may hold a password, so the message does not repeat it.
     with suppress(ValueError):
         url = urlsplit(address)
         is_whole = address.isprintable() and " " not in address and "#" not in address
@@ -103,9 +76,13 @@ def _receiver(address: str) -> str:
     )
 
 
-WebhookUrl = Annotated[Text, AfterValidator(_receiver)]
-Expression = Annotated[str, AfterValidator(check_expression)]
-RuleAction = Annotated[Action, one_of(Action.ASK, Action.DENY), choices(Action.ASK, Action.DENY)]
+_TimeOfDay = Annotated[
+    time, BeforeValidator(_parse_time), WithJsonSchema({"type": "string", "examples": ["09:00"]})
+]
+
+_WebhookUrl = Annotated[Text, AfterValidator(_check_webhook_url)]
+_Expression = Annotated[str, AfterValidator(check_expression)]
+_RuleAction = Annotated[Action, one_of(Action.ASK, Action.DENY), choices(Action.ASK, Action.DENY)]
 
 
 class Group(TomlTable):
@@ -119,10 +96,10 @@ class Group(TomlTable):
     """The id of the Slack channel that gets this group's requests."""
     email: StrictBool = False
     """If true, each member also gets requests by email. The default is false."""
-    on_call: Annotated[Text, AfterValidator(_calendar_source)] | None = None
+    on_call: Annotated[Text, AfterValidator(_check_calendar_source)] | None = None
     """An iCalendar rotation that says who reviews for the group. Give a path relative to the
     policy file, or the `https://` or `webcal://` address of a feed."""
-    webhook: WebhookUrl | None = Field(None, repr=False)
+    webhook: _WebhookUrl | None = Field(None, repr=False)
     """An HTTP or HTTPS address that gets the signed events of this group's approvals."""
 
 
@@ -164,9 +141,9 @@ class Terms(TomlTable):
 class TotalSpec(TomlTable):
     """A total is a limit on a sum over recent calls."""
 
-    of: Expression
+    of: _Expression
     """A CEL expression for the amount that each call adds. Use `"1"` to count calls."""
-    per: Expression | None = None
+    per: _Expression | None = None
     """A CEL expression that groups the calls. Calls with the same value share a sum. By default,
     the tenant has a single sum."""
     within: Duration
@@ -188,12 +165,12 @@ class RuleSpec(Terms):
     ]
     """A tool's name, a glob, or a list of them. Each must match a tool of the app or an entry in
     `[tools]`. `"*"` matches every tool."""
-    when: Expression | None = None
+    when: _Expression | None = None
     """A CEL condition over `params`, `tool`, `risk_tier`, `agent`, `caller`, `tenant`,
     `requested_by` and `metadata`. Without one, the rule matches every call of its tools."""
     total: TotalSpec | None = None
     """With a total, the rule matches only when a sum over recent calls passes a limit."""
-    action: RuleAction = Action.ASK
+    action: _RuleAction = Action.ASK
     """`ask` sends a matching call to reviewers, and `deny` refuses it. The default is `ask`."""
     reason: Annotated[Text, Field(max_length=500)] | None = None
     """An explanation of up to 500 characters. Reviewers see it, and so does the model if the
@@ -202,13 +179,42 @@ class RuleSpec(Terms):
     """Overrides the policy's `mode` for this rule, in either direction. A shadow rule never
     loosens a rule that is enforced."""
 
+    def covers(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, pattern) for pattern in self.tool)
+
     @property
     def expressions(self) -> dict[str, str]:
-        """The CEL that it has, by key."""
+        """Returns the rule's CEL expressions by their key, such as `when` or `total.of`."""
         sources = {"when": self.when}
         if self.total:
             sources |= {"total.of": self.total.of, "total.per": self.total.per}
         return {key: source for key, source in sources.items() if source}
+
+
+class WeeklySummary(TomlTable):
+    """The weekly summary is a report on the past week, which hitl sends to one group."""
+
+    group: Name
+    """This group gets the summary in its `slack_channel`. If the group sets `email`, its members
+    get it by email."""
+    day: Weekday = 0
+    """The summary is sent on this day. The default is Monday."""
+    at: _TimeOfDay = time(9)
+    """The summary is sent at this time, on the 24-hour clock. The default is `09:00`."""
+    timezone: Zone | None = None
+    """The day and time are in this time zone, such as `Europe/Berlin`. The default is the
+    calendar's time zone, or UTC if there is no calendar."""
+
+    def last_week(self, now: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+        """Returns the start and end, in UTC, of the latest reporting week that has ended."""
+        today = now.astimezone(zone).date()
+        day = today - timedelta(days=(today.weekday() - self.day) % 7)
+        # These are in UTC, as two times of one zone compare by a wall clock that can repeat itself.
+        earlier, previous, latest = (
+            datetime.combine(day - back * _WEEK, self.at, zone).astimezone(UTC)
+            for back in (2, 1, 0)
+        )
+        return (previous, latest) if latest <= now else (earlier, previous)
 
 
 class PolicySpec(TomlTable, title="hitl policy"):
@@ -219,7 +225,7 @@ class PolicySpec(TomlTable, title="hitl policy"):
     A `critical` call still needs approval. The default is `enforce`."""
     admins: Annotated[tuple[Email, ...], AfterValidator(distinct)] = ()
     """The addresses of the people who get the inbox's admin pages. This gives them no vote."""
-    webhook: WebhookUrl | None = Field(None, repr=False)
+    webhook: _WebhookUrl | None = Field(None, repr=False)
     """An HTTP or HTTPS address that gets every signed event."""
     tools: dict[ToolPattern, Tier] = Field(default_factory=dict)
     """Risk tiers by tool name or glob. The highest matching tier wins. An entry can raise the

@@ -20,12 +20,12 @@ _COMMON_PARAMS = frozenset(
 
 
 def typos_of(pattern: str, known: Collection[str]) -> list[str]:
-    """The known names that a name or glob would match, but for one slip of the hand."""
+    """Returns the known names that a name or glob would match, but for one typo."""
     stem = _words(pattern.rstrip("*"))
 
     def is_meant(name: str) -> bool:
         words = _words(name)[: len(stem)] if pattern.endswith("*") else _words(name)
-        return fnmatchcase(name.casefold(), pattern.casefold()) or _is_one_slip(
+        return fnmatchcase(name.casefold(), pattern.casefold()) or _is_one_typo_apart(
             "".join(stem), "".join(words)
         )
 
@@ -33,7 +33,7 @@ def typos_of(pattern: str, known: Collection[str]) -> list[str]:
 
 
 def looks_misspelt(pattern: str, known: Collection[str]) -> bool:
-    """Looser than `typos_of`, for a name that nothing else in the policy vouches for."""
+    """Returns whether a name or glob resembles a known name. It accepts more than `typos_of`."""
     word = pattern.strip("*")
     # A longer name that starts alike, such as `refund_v2`, is usually meant.
     others = [name.casefold() for name in known if not word.startswith(f"{name}_")]
@@ -41,7 +41,7 @@ def looks_misspelt(pattern: str, known: Collection[str]) -> bool:
 
 
 def is_param_typo(read: str, given: str) -> bool:
-    """Whether two param names differ only in letter case, in separators or by one typing slip.
+    """Returns whether two names differ only in letter case, in separators or by one typo.
 
     This is stricter than `typos_of`, because a false alarm stops a call instead of a policy's load.
     """
@@ -54,7 +54,7 @@ def _is_param_typo(read: str, given: str) -> bool:
     one, other = (_words(re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name)) for name in (read, given))
     if re.findall(r"\d", read) != re.findall(r"\d", given):
         return False
-    if not _is_one_slip("".join(one), "".join(other)):
+    if not _is_one_typo_apart("".join(one), "".join(other)):
         return False
     if len(one) != len(other) or "".join(one) == "".join(other):
         return True
@@ -62,7 +62,7 @@ def _is_param_typo(read: str, given: str) -> bool:
 
 
 def _are_different_words(one: str, other: str) -> bool:
-    """Tells `ip` from `id`, `cc` from `bcc` and `mode` from `model`, but not `usr` from `user`."""
+    """Returns whether two similar words are both real, as `ip` and `id` are, but not `usr`."""
     if {one, other} <= _COMMON_PARAMS:
         return True
     short, long = sorted((one, other), key=len)
@@ -74,8 +74,11 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.casefold())
 
 
-def _is_one_slip(one: str, other: str) -> bool:
-    """Short words, first letters and digits often tell real names apart: `get_user`, `set_user`."""
+def _is_one_typo_apart(one: str, other: str) -> bool:
+    """Returns whether two words are equal, or differ by one swapped, dropped or wrong letter.
+
+    Short words, first letters and digits often tell real names apart, as in `get_user`, `set_user`.
+    """
     if one == other:
         return True
     same = next(at for at, (a, b) in enumerate(zip_longest(one, other)) if a != b)

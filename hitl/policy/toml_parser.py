@@ -1,4 +1,4 @@
-"""Reading a TOML file into a model, with every mistake worded for the person who made it."""
+"""Reads a TOML file into a model, and words each mistake for the person who wrote the file."""
 
 import re
 import tomllib
@@ -13,13 +13,14 @@ from pydantic_core import ErrorDetails
 from hitl.errors import PolicyError
 from hitl.text import suggest
 
-MAX_BYTES = 1024 * 1024
-MAX_PROBLEMS_SHOWN = 50
+_MAX_BYTES = 1024 * 1024
+_MAX_PROBLEMS_SHOWN = 50
 
 KeyPath = tuple[str | int, ...]
 KeyProblem = tuple[KeyPath, str]
+"""A problem is the path of the key at fault, and a message that says what is wrong."""
 
-# A comment, a string, or else white space that is not ASCII. An unclosed string runs to the end.
+# This matches a comment, a string or non-ASCII white space. An unclosed string runs to the end.
 _QUOTED_OR_SPACE = re.compile(
     r"""
       \# [^\n]*
@@ -47,7 +48,7 @@ _WORDING = {
 
 
 class TomlTable(BaseModel):
-    """A TOML table that refuses keys it does not know."""
+    """Models a TOML table, and refuses keys that it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
@@ -73,9 +74,9 @@ def parse_document(
     cross_check: Callable[[dict[str, Any]], Iterable[KeyProblem]] = lambda _: (),
     final_check: Callable[[T], Iterable[KeyProblem]] = lambda _: (),
 ) -> T:
-    """`cross_check` sees the raw document, so that its problems are reported with the model's.
+    """Parses TOML into the model, or raises one PolicyError that lists every problem.
 
-    `final_check` sees the model, once that is valid.
+    `cross_check` gets the raw document, and `final_check` gets the model once that is valid.
     """
     document = _parse_toml(text, origin)
     problems = list(cross_check(document))
@@ -87,7 +88,8 @@ def parse_document(
         problems += final_check(parsed)
     if not problems:
         return parsed
-    lines = [f"{_name(place, document)}: {cause}" for place, cause in problems[:MAX_PROBLEMS_SHOWN]]
+    shown = problems[:_MAX_PROBLEMS_SHOWN]
+    lines = [f"{_format_key_path(location, document)}: {cause}" for location, cause in shown]
     if len(problems) == 1:
         raise PolicyError(f"{origin}: {lines[0]}")
     if len(problems) > len(lines):
@@ -96,7 +98,7 @@ def parse_document(
 
 
 def _check_size(size: int, origin: str) -> None:
-    if size > MAX_BYTES:
+    if size > _MAX_BYTES:
         raise PolicyError(f"{origin}: is larger than the limit of 1 MiB.")
 
 
@@ -110,14 +112,14 @@ def _parse_toml(text: str, origin: str) -> dict[str, Any]:
         raise PolicyError(f"{origin}: is nested too deeply.") from None
     except ValueError as error:
         raise PolicyError(
-            f"{origin}: is not valid TOML: {error}{_culprit(error, text)}."
+            f"{origin}: is not valid TOML: {error}{_describe_character(error, text)}."
         ) from error
 
 
-def _culprit(error: ValueError, text: str) -> str:
-    """Names the character at fault, which may be invisible. Its line may hold a secret."""
-    place = re.search(r"at line (\d+), column (\d+)", str(error))
-    found = place and text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+def _describe_character(error: ValueError, text: str) -> str:
+    """Names the character at fault, which may be invisible, without quoting a possible secret."""
+    location = re.search(r"at line (\d+), column (\d+)", str(error))
+    found = location and text.split("\n")[int(location[1]) - 1][int(location[2]) - 1 :][:1]
     if not found or found.isalnum() or found in " \r":
         return ""
     return f": found {found!r} ({unicodedata.name(found, 'control character').lower()})"
@@ -146,9 +148,9 @@ def _explain(model: type[TomlTable], error: ErrorDetails) -> str:
     return error["msg"]
 
 
-def _table_at(model: type[TomlTable], place: Iterable[str | int]) -> type[TomlTable]:
+def _table_at(model: type[TomlTable], location: Iterable[str | int]) -> type[TomlTable]:
     annotation: Any = model
-    for step in place:
+    for step in location:
         if isinstance(annotation, type) and issubclass(annotation, TomlTable):
             annotation = annotation.model_fields[str(step)].annotation
             if type(None) in get_args(annotation):
@@ -159,10 +161,10 @@ def _table_at(model: type[TomlTable], place: Iterable[str | int]) -> type[TomlTa
     return table
 
 
-def _name(place: KeyPath, document: Any) -> str:
-    """A key path such as `rules['large-refund'].when`. Entries with no name count from 1."""
+def _format_key_path(location: KeyPath, document: Any) -> str:
+    """Formats a key path such as `rules['large-refund'].when`. Unnamed entries count from 1."""
     path = ""
-    for step in place:
+    for step in location:
         if isinstance(step, int):
             document = document[step] if isinstance(document, list) else None
             name = document.get("name") if isinstance(document, dict) else None

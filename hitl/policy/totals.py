@@ -1,14 +1,13 @@
-"""Limits on a sum over recent calls. The caller keeps the sums; this says what each call adds."""
+"""Works out what a call adds to a total, and whether that passes the limit. Callers keep sums."""
 
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import MAX_PREC, Context, Decimal
-from fnmatch import fnmatchcase
 from functools import reduce
 from typing import Any
 
@@ -25,9 +24,9 @@ from hitl.text import digest_of, escape_invisible, shorten
 EXACT = Context(prec=MAX_PREC)
 
 UNREADABLE = Decimal("1e400")
-"""What a call adds if its amount cannot be read. It is over any limit, and over any real sum."""
+"""A call adds this if its amount cannot be read. It is over any limit, and over any real sum."""
 
-# Shares are cached by fingerprint. Raise this when a call's key or amount is measured differently.
+# Contributions are cached by fingerprint. Raise this when a key or amount is measured differently.
 _MEASURE_VERSION = 2
 _KEY_CHARS = 80
 _PARAM = re.compile(r"""\bparams\b(?:\.(\w+)\b(?!\s*\()|\[["']([^"'\\]+)["']\])?""")
@@ -35,14 +34,16 @@ _PARAM = re.compile(r"""\bparams\b(?:\.(\w+)\b(?!\s*\()|\[["']([^"'\\]+)["']\])?
 
 @dataclass(frozen=True)
 class Contribution:
-    """What one call adds to one sum."""
+    """Says how much one call adds to the sum with this key."""
 
     key: str
-    """A digest of the `per` value, so it is short, storable and shows no param."""
+    """The key is a digest of the `per` value, so it is short and shows no param."""
     amount: Decimal
 
 
 class TotalRule:
+    """Applies one rule's `total`, which is a limit on a sum over recent calls."""
+
     def __init__(self, rule: RuleSpec, spec: TotalSpec) -> None:
         self.rule = rule.name
         self.within = spec.within
@@ -50,55 +51,54 @@ class TotalRule:
             [_MEASURE_VERSION, sorted(rule.tool), rule.when, spec.of, spec.per]
         )
         self.tools = rule.tool
-        self._when = rule.when
+        self._rule_spec = rule
         self._spec = spec
         signed = {
-            path for each in (rule.when, spec.of) if each for path in signed_paths(parse(each))
+            path
+            for source in (rule.when, spec.of)
+            if source
+            for path in signed_paths(parse(source))
         }
         self._summed_items = [
             path for path in amount_paths(parse(spec.of)) if None in path and path not in signed
         ]
 
-    def covers(self, tool: str) -> bool:
-        return any(fnmatchcase(tool, pattern) for pattern in self.tools)
-
     def contribution(self, proposal: ProposedCall) -> Contribution | None:
-        """What the call adds if it runs. None if the rule does not apply, or it has no key.
+        """Returns what the call adds if it runs, or None if it adds to no sum.
 
-        A call that the rule cannot judge may still be approved, so this counts it where it can.
+        A call that the rule cannot judge may still be approved, so it is counted where possible.
         """
-        if not self.covers(proposal.tool):
+        if not self._rule_spec.covers(proposal.tool):
             return None
-        scope = EvaluationContext(proposal)
+        context = EvaluationContext(proposal)
         with suppress(EvaluationError):
-            if not scope.holds(self._when):
+            if not context.holds(self._rule_spec.when):
                 return None
         try:
-            key = digest_of(_folded(self._key(scope)))
+            key = digest_of(_map_scalars(_normalize_key, self._key(context)))
         except EvaluationError:
             return None
-        amount = self._amount(proposal, scope)
+        amount = self._amount(proposal, context)
         return None if amount is None else Contribution(key, amount)
 
-    def excess(self, scope: EvaluationContext, earlier: Decimal, *, quoting: bool) -> str | None:
-        """A sentence about the total, if this call takes it over the limit.
-
-        Only with `quoting` does it give the key's value.
-        """
-        total = EXACT.add(earlier, _strict_amount(scope.value(self._spec.of)))
-        key = self._key(scope)
+    def describe_excess(
+        self, context: EvaluationContext, earlier: Decimal, *, quote_key: bool
+    ) -> str | None:
+        """Returns a sentence about the sum if this call takes it over the limit, or else None."""
+        total = EXACT.add(earlier, _strict_amount(context.value(self._spec.of)))
+        key = self._key(context)
         if earlier >= UNREADABLE:
             within = format_duration(self.within)
             raise EvaluationError(f"the amount of an earlier call within {within} cannot be read")
         if total <= self._spec.over:
             # One negative item would hide the others, which the tool may still pay one by one.
             for path in self._summed_items:
-                scope.require_not_negative(path)
+                context.require_not_negative(path)
             return None
         of, per = (" ".join((source or "").split()) for source in (self._spec.of, self._spec.per))
         what = "the number of calls" if of == "1" else f"the total of {of}"
-        if self._spec.per and quoting:
-            what += f" for {per} = {_quoted(key)}"
+        if self._spec.per and quote_key:
+            what += f" for {per} = {_format_key(key)}"
         elif self._spec.per:
             what += f" for the same {per}"
         return (
@@ -107,7 +107,7 @@ class TotalRule:
         )
 
     def masked(self, match: RuleMatch, sensitive: Collection[str]) -> RuleMatch:
-        """Takes the sum or the key out of the rule's match, if it comes from a sensitive param."""
+        """Returns the match without its sum or key, where those come from a sensitive param."""
         reason, unquoted = match.reason, match.unquoted
         if _may_read(self._spec.per, sensitive):
             reason, unquoted = unquoted or reason, None
@@ -115,19 +115,18 @@ class TotalRule:
             reason, unquoted = mask_sum(reason), unquoted and mask_sum(unquoted)
         return match.model_copy(update={"reason": reason, "unquoted": unquoted})
 
-    def _key(self, scope: EvaluationContext) -> Any:
-        return scope.value(self._spec.per) if self._spec.per else None
+    def _key(self, context: EvaluationContext) -> Any:
+        return context.value(self._spec.per) if self._spec.per else None
 
-    def _amount(self, proposal: ProposedCall, scope: EvaluationContext) -> Decimal | None:
-        """Text counts as the number that it spells. A negative or missing amount adds nothing."""
+    def _amount(self, proposal: ProposedCall, context: EvaluationContext) -> Decimal | None:
+        """Returns the call's amount, reading numeric text too, or None if negative or missing."""
         paths = list(amount_paths(parse(self._spec.of)))
         given = {"params": proposal.params, "metadata": proposal.metadata}
-        read: Any = reduce(parse_numbers_at, paths, given)
-        for each in (
-            [scope] if read == given else [EvaluationContext(replace(proposal, **read)), scope]
-        ):
+        numeric: Any = reduce(parse_numbers_at, paths, given)
+        parsed = [] if numeric == given else [EvaluationContext(replace(proposal, **numeric))]
+        for attempt in (*parsed, context):
             try:
-                return _strict_amount(each.value(self._spec.of))
+                return _strict_amount(attempt.value(self._spec.of))
             except NegativeAmount:
                 return None
             except EvaluationError:
@@ -146,38 +145,31 @@ def _strict_amount(value: Any) -> Decimal:
 
 
 def _may_read(source: str | None, names: Collection[str]) -> bool:
-    """An expression that uses `params` other than to name one of them may read any."""
-    read = {each[1] or each[2] for each in _PARAM.finditer(source or "")}
+    """Returns whether an expression may read any of these params. A bare `params` reads all."""
+    read = {found[1] or found[2] for found in _PARAM.finditer(source or "")}
     return bool(names) and (None in read or not read.isdisjoint(names))
 
 
-def _quoted(key: Any) -> str:
-    """The model may have written it, so it stays short and on one line."""
-    return shorten(
-        escape_invisible(json.dumps(_canonical(key), ensure_ascii=False, default=str)), _KEY_CHARS
-    )
+def _format_key(key: Any) -> str:
+    """Formats a total's key as one short line, since the model may have written the key."""
+    text = json.dumps(_map_scalars(_whole_as_int, key), ensure_ascii=False, default=str)
+    return shorten(escape_invisible(text), _KEY_CHARS)
 
 
-def _folded(key: Any) -> Any:
-    """Spells alike the keys that may name one thing, such as `acme`, `Acme ` and `AC ME`."""
-    match key:
-        case list():
-            return [_folded(item) for item in key]
-        case dict():
-            return {str(name): _folded(item) for name, item in key.items()}
-        case _:
-            text = unicodedata.normalize("NFKC", str(_canonical(key))).casefold()
-            return "".join(each for each in text if each.isprintable() and not each.isspace())
+def _normalize_key(part: Any) -> str:
+    """Returns one spelling for keys that may name one thing, like `acme`, `Acme ` and `AC ME`."""
+    text = unicodedata.normalize("NFKC", str(_whole_as_int(part))).casefold()
+    return "".join(char for char in text if char.isprintable() and not char.isspace())
 
 
-def _canonical(value: Any) -> Any:
-    """Spells equal values alike."""
-    match value:
-        case float() if value.is_integer():
-            return int(value)
-        case list():
-            return [_canonical(item) for item in value]
-        case dict():
-            return {str(key): _canonical(item) for key, item in value.items()}
-        case _:
-            return value
+def _whole_as_int(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _map_scalars(convert: Callable[[Any], Any], value: Any) -> Any:
+    """Returns a copy of nested lists and maps, with `convert` applied to each value in them."""
+    if isinstance(value, list):
+        return [_map_scalars(convert, item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _map_scalars(convert, item) for key, item in value.items()}
+    return convert(value)

@@ -1,4 +1,4 @@
-"""What a policy is asked, and what it answers."""
+"""Defines the call that a policy judges, and the verdict that the policy returns."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,15 +11,15 @@ from pydantic import BaseModel
 from hitl.masks import mask_sum
 from hitl.schemas.enums import CaseInsensitiveEnum, RiskTier
 
-# The tiers that ask when no rule does, and the name under which each does so.
+# These tiers ask even when no rule matches, and the verdict then shows these rule names.
 TIER_MATCHES = {RiskTier.HIGH: "high-risk", RiskTier.CRITICAL: "critical-risk"}
-# The names under which a call asks because it may have been made before.
+# A verdict shows these rule names when a call asks because it may have run before.
 FORKED, RECOVERED = "forked", "recovered"
 
 
 @dataclass(frozen=True)
 class ProposedCall:
-    """A call to be judged. Its params are validated JSON, and its tier is already raised."""
+    """Describes a call to judge. Its params are validated JSON, and its tier is already raised."""
 
     tool: str
     params: dict[str, Any]
@@ -38,7 +38,7 @@ class Action(CaseInsensitiveEnum):
 
 
 class Requirement(BaseModel, frozen=True):
-    """So many approvals from one group."""
+    """Asks for a number of approvals from one group, and says how they must be given."""
 
     group: str
     quorum: int = 1
@@ -50,20 +50,20 @@ class Requirement(BaseModel, frozen=True):
 
     @property
     def stand_in(self) -> str | None:
-        """The group that may decide too, once the request has escalated."""
+        """Returns the group that may also decide once the request has escalated, if any."""
         return self.escalate_to if self.escalation_decides else None
 
 
 class RuleMatch(BaseModel, frozen=True):
-    """A rule that fired, and why."""
+    """Names a rule that matched a call, and gives the reason."""
 
     name: str
     reason: str
     unquoted: str | None = None
-    """The reason without the value of a total's key, if it quotes one."""
+    """If `reason` quotes the value of a total's key, this is the reason without that value."""
 
     def for_audit(self) -> dict[str, str]:
-        """An event's own data can never be erased, so it has neither a total's key nor its sum."""
+        """Returns the match without a total's key or sum, since audit events cannot be erased."""
         return {"name": self.name, "reason": mask_sum(self.unquoted or self.reason)}
 
 
@@ -75,17 +75,17 @@ class Timers(BaseModel, frozen=True):
 
     @classmethod
     def earliest(cls, timers: Iterable["Timers"]) -> Self:
-        each = list(timers)
-        return cls(**{name: min(getattr(one, name) for one in each) for name in cls.model_fields})
+        given = list(timers)
+        return cls(**{name: min(getattr(one, name) for one in given) for name in cls.model_fields})
 
 
 @dataclass(frozen=True)
 class Verdict:
     action: Action
     matches: tuple[RuleMatch, ...]
-    """The enforced rules that caused the action."""
+    """These enforced rules caused the action."""
     requirements: tuple[Requirement, ...]
-    """All must be met. Empty unless the action is to ask."""
+    """An approval must meet all of these requirements. There are none unless the action is ASK."""
     timers: Timers
     shadowed: tuple[RuleMatch, ...]
-    """What would have asked or denied, but for shadow mode."""
+    """These rules would have asked or denied, but are in shadow mode."""

@@ -151,3 +151,25 @@ def test_an_example_that_passes_only_through_the_misspelling_fails():
     example = '[[examples]]\nname = "e"\ntool = "refund"\nparams.cents = 8000\nexpect = "ask"'
     (outcome,) = run_examples(outside(GUARDED), parse_examples(example))
     assert "cannot be evaluated: it reads `params.cnts`" in outcome.failure
+
+
+def test_a_misspelt_metadata_key_asks_unless_the_call_has_that_key_too():
+    loaded = outside("when = \"has(metadata.regoin) && metadata.regoin == 'eu'\"")
+    verdict = loaded.judge(replace(refund(), metadata={"region": "eu"}))
+    assert verdict.action is Action.ASK
+    assert "`metadata.regoin`, but the call has `metadata.region`" in verdict.matches[0].reason
+    for metadata in ({}, {"plan": "free"}, {"regoin": "us", "region": "eu"}):
+        assert loaded.judge(replace(refund(region="eu"), metadata=metadata)).action is Action.ALLOW
+
+
+def test_a_param_that_the_app_declares_excuses_no_metadata_key():
+    app = App()
+
+    @app.tool(risk_tier="medium")
+    def credit(region: str = "") -> None:
+        """Refund an order."""
+
+    rule = text('when = "has(metadata.regoin)"\naction = "deny"')
+    loaded = parse_policy(rule.replace('"refund"', '"credit"'), app)
+    call = replace(refund(), tool="credit", metadata={"region": "eu"})
+    assert loaded.judge(call).action is Action.DENY

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,6 +72,9 @@ def test_a_quorum_that_needs_the_requester_is_unreachable_unless_escalation_can_
     [
         ([need("a", 2)], [need("a")]),
         ([need("a", require_reason=True)], [need("a")]),
+        ([need("a", require_mfa=True)], [need("a")]),
+        ([need("a", sign_in_within=timedelta(hours=1))], [need("a")]),
+        ([need("a", sign_in_within=timedelta(hours=1))], [need("a", sign_in_within=timedelta(1))]),
         ([need("a"), need("b")], [need("b")]),
         ([need("a", escalate_to="managers")], [need("a", **STAND_IN)]),
         ([need("a")], []),
@@ -78,6 +83,21 @@ def test_a_quorum_that_needs_the_requester_is_unreachable_unless_escalation_can_
 def test_stricter_requirements_cover_looser_ones_and_not_the_reverse(stricter, looser):
     assert requirements_cover(iter(stricter), iter(looser))
     assert not requirements_cover(looser, stricter)
+
+
+def test_one_group_does_not_cover_another():
+    assert not requirements_cover([need("a", 2)], [need("b")])
+
+
+def test_a_key_that_the_comparison_does_not_know_must_be_unchanged():
+    class WithNewKey(Requirement, frozen=True):
+        require_passkey: bool = False
+
+    off, on = WithNewKey(group="a"), WithNewKey(group="a", require_passkey=True)
+    assert requirements_cover([on], [on])
+    assert not requirements_cover([off], [on])
+    assert not requirements_cover([on], [off])
+    assert not requirements_cover([need("a")], [on])
 
 
 people = st.sampled_from("abcde")
