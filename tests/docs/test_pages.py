@@ -72,4 +72,4 @@ def test_every_link_within_the_project_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
         target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists(), f"{page} links to {path}"
-        assert not anchor or anchor in anchors(target), f"{page} links to {path}#{anchor}"
+        assert not anchor or anchor in anchors(str(target)), f"{page} links to {path}#{anchor}"
