@@ -152,9 +152,8 @@ class Postgres(EmbeddedServer):
         unfinished.rename(self._data)
 
     def _launch(self) -> subprocess.Popen[bytes]:
-        settings = (
-            _POSTGRES_SETTINGS | {"port": str(self.port)} | ({} if self._durable else _NOT_DURABLE)
-        )
+        durability = {} if self._durable else _NOT_DURABLE
+        settings = _POSTGRES_SETTINGS | {"port": str(self.port)} | durability
         flags = [f"--{name}={value}" for name, value in settings.items()]
         return self._spawn([self.bin / "postgres", *flags], **_process_options(self._data))
 

@@ -8,13 +8,13 @@ import os
 import re
 import shlex
 import socket
-import subprocess
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from subprocess import DEVNULL
 
 from hitl.errors import SandboxError
 from hitl.sandbox.cgroups import Cgroup
@@ -111,25 +111,13 @@ class EgressProxy:
         self.folder.mkdir()
         self.folder.chmod(0o755)
         chown_to_nobody(self.folder)
-        socket_path = self.folder / "socket"
-        listen = (
-            f"UNIX-LISTEN:{socket_path},fork,mode=666,backlog=128,max-children={_MAX_CONNECTIONS}"
-        )
-        self._cleanup.start(
-            [
-                *self._prefix,
-                require_program("socat", "socat"),
-                listen,
-                f"TCP:127.0.0.1:{self._port}",
-            ],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        while not socket_path.exists():
+        path = self.folder / "socket"
+        listen = f"UNIX-LISTEN:{path},fork,mode=666,backlog=128,max-children={_MAX_CONNECTIONS}"
+        command = [require_program("socat", "socat"), listen, f"TCP:127.0.0.1:{self._port}"]
+        self._cleanup.start([*self._prefix, *command], stdout=DEVNULL, stderr=DEVNULL)
+        while not path.exists():
             if not self._cleanup.seconds_to_start:
-                raise SandboxError(
-                    f"socat did not make {socket_path}. Set TMPDIR to a short, plain path."
-                )
+                raise SandboxError(f"socat did not make {path}. Set TMPDIR to a short, plain path.")
             time.sleep(0.002)
 
     def _read_log(self, log: int) -> None:

@@ -1,4 +1,4 @@
-"""The enumerations: upper case on output, any case on input."""
+"""The API's enumerations. Their values are written in upper case, and read in any case."""
 
 from enum import StrEnum, auto
 from typing import Self
@@ -75,7 +75,7 @@ class Vote(CaseInsensitiveEnum):
 
 
 class Finding(CaseInsensitiveEnum):
-    """What a reviewer says of an unknown outcome."""
+    """A reviewer's answer about a call whose outcome is unknown."""
 
     SUCCEEDED = auto()
     FAILED = auto()
@@ -83,7 +83,7 @@ class Finding(CaseInsensitiveEnum):
 
 
 class Ending(CaseInsensitiveEnum):
-    """What a caller reports of an attempt that it claimed."""
+    """The outcome that an external agent reports for a call that it ran."""
 
     SUCCEEDED = auto()
     FAILED = auto()
@@ -97,7 +97,7 @@ class Role(CaseInsensitiveEnum):
 
 
 class Via(CaseInsensitiveEnum):
-    """How an actor reached us."""
+    """The way in which a person or a program reached hitl."""
 
     API = auto()
     SLACK = auto()
