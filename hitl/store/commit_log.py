@@ -22,18 +22,21 @@ from hitl.store.tables import AuditEventRow
 from hitl.store.transaction import Tx
 
 MAX_COMMITS = 256
-"""A database loses its newest commits first, so the last few are enough."""
+"""How many commits are remembered. A database loses its newest commits first, so few are needed."""
 RETRY_SECONDS = 1.0
-_MOST_CONNECTIONS = 1000
+"""How long to wait before trying Redis again."""
+_MAX_CHECKED_CONNECTIONS = 1000
 
 
 class Commit(NamedTuple):
+    """Identifies a committed transaction by its last audit event."""
+
     salt: UUID
-    """The random salt of its audit event. A restored database reuses `seq` for other events."""
+    """The event's random salt. Its `seq` would not do, since a restored database reuses those."""
     after_seq: int
-    """The event's `seq` is greater than this."""
+    """A lower bound for the search: the event's `seq` is greater than this."""
     at: datetime
-    """By the server's clock, which `hitl.testing` does not move."""
+    """When the transaction began, by the server's real clock, which tests do not move."""
 
 
 class ServerState(NamedTuple):
@@ -41,19 +44,23 @@ class ServerState(NamedTuple):
 
     time: datetime
     instance: str
-    """Changes with a restart, a failover, or a restore into the running server."""
+    """An id that changes with a restart, a failover, or a restore into the running server."""
     pid: int
-    """Tells the server's connections apart, behind PgBouncer too."""
+    """The id of the server's backend process, which identifies a connection behind PgBouncer."""
     installation: UUID | None
     """The salt of the first audit event, which every backup of this database shares."""
     newest_seq: int | None
+    """The `seq` of the newest audit event."""
     newest_salt: UUID | None
 
     def is_behind(self, commit: Commit | None) -> bool:
+        """Returns whether the server's audit trail ends before that commit's event."""
         return commit is not None and (self.newest_seq or 0) <= commit.after_seq
 
 
-def _of_event(column: sa.SQLColumnExpression[object], *, newest: bool) -> sa.ScalarSelect[object]:
+def _event_column(
+    column: sa.SQLColumnExpression[object], *, newest: bool
+) -> sa.ScalarSelect[object]:
     order = AuditEventRow.seq.desc() if newest else AuditEventRow.seq
     return sa.select(column).order_by(order).limit(1).scalar_subquery()
 
@@ -63,15 +70,15 @@ INSTANCE = sa.func.concat_ws(
     "/", sa.extract("epoch", sa.func.pg_postmaster_start_time()), EVENTS_TABLE_OID
 )
 SERVER_COLUMNS = (
-    sa.func.statement_timestamp(),
-    INSTANCE,
-    sa.func.pg_backend_pid(),
-    _of_event(AuditEventRow.salt, newest=False),
-    _of_event(AuditEventRow.seq, newest=True),
-    _of_event(AuditEventRow.salt, newest=True),
+    sa.func.statement_timestamp().label("time"),
+    INSTANCE.label("instance"),
+    sa.func.pg_backend_pid().label("pid"),
+    _event_column(AuditEventRow.salt, newest=False).label("installation"),
+    _event_column(AuditEventRow.seq, newest=True).label("newest_seq"),
+    _event_column(AuditEventRow.salt, newest=True).label("newest_salt"),
 )
 
-_WANTED = (
+_EXPECTED = (
     sa.func.unnest(
         sa.bindparam("salts", type_=ARRAY(sa.Uuid)),
         sa.bindparam("after", type_=ARRAY(sa.BigInteger)),
@@ -79,15 +86,15 @@ _WANTED = (
     .table_valued("salt", "after_seq")
     .render_derived()
 )
-# Ordered, so that the search starts at `after_seq` and ends at the event, a few rows later.
+# The ordering makes the search start at `after_seq` and end at the event, a few rows later.
 _FOUND = (
     sa.select(AuditEventRow.seq)
-    .where(AuditEventRow.seq > _WANTED.c.after_seq, AuditEventRow.salt == _WANTED.c.salt)
+    .where(AuditEventRow.seq > _EXPECTED.c.after_seq, AuditEventRow.salt == _EXPECTED.c.salt)
     .order_by(AuditEventRow.seq)
     .limit(1)
     .scalar_subquery()
 )
-_COUNT_MISSING = sa.select(sa.func.count()).select_from(_WANTED).where(_FOUND.is_(None))
+_COUNT_MISSING = sa.select(sa.func.count()).select_from(_EXPECTED).where(_FOUND.is_(None))
 
 
 @dataclass(frozen=True)
@@ -96,20 +103,21 @@ class KnownCommits:
 
     commits: list[Commit]
     log_id: str | None = None
-    """Stays the same for as long as Redis has lost none of them. None if that cannot be told."""
+    """The id of the list in Redis, which changes if Redis loses any commit. None if unknown."""
     is_partial: bool = False
-    """Redis did not answer."""
+    """Whether Redis was asked and did not answer."""
     is_complete: bool = False
-    """Redis did answer. For a process with no Redis to ask, it is neither partial nor complete."""
+    """Whether Redis answered. In a process that does not use Redis, both flags are false."""
 
     def has_missing(self, tx: Tx, *, since: datetime | None) -> bool:
-        wanted = [each for each in self.commits if since is None or each.at >= since]
-        salts, after = [each.salt for each in wanted], [each.after_seq for each in wanted]
-        return bool(wanted and tx.value(_COUNT_MISSING, salts=salts, after=after))
+        """Returns whether the database lacks any of the commits, ignoring those before `since`."""
+        recent = [commit for commit in self.commits if since is None or commit.at >= since]
+        salts, after = [commit.salt for commit in recent], [commit.after_seq for commit in recent]
+        return bool(recent and tx.value(_COUNT_MISSING, salts=salts, after=after))
 
 
 class SharedCommitLog(Protocol):
-    """The commits of all processes. Both methods may raise `BrokerUnavailable`."""
+    """Stores the recent commits of all processes. Both methods may raise `BrokerUnavailable`."""
 
     def append_commits(self, installation: UUID, commits: list[Commit]) -> None: ...
 
@@ -117,7 +125,10 @@ class SharedCommitLog(Protocol):
 
 
 class CommitLog:
-    """One process's record. It takes no lock, since a worker forks while its threads use it."""
+    """Remembers this process's commits, and which connections were checked for lost commits.
+
+    It takes no lock, since a worker forks while its threads use it.
+    """
 
     def __init__(self, shared: SharedCommitLog | None) -> None:
         self._shared = shared
@@ -128,20 +139,23 @@ class CommitLog:
         self.newest_seen: Commit | None = None
 
     def is_checked(self, server: ServerState) -> bool:
+        """Returns whether this connection has had a check for lost commits that is still valid."""
         return time.monotonic() < self._checked_until.get((server.instance, server.pid), 0)
 
-    def note_checked(self, server: ServerState, evidence: KnownCommits) -> None:
-        if len(self._checked_until) >= _MOST_CONNECTIONS:
+    def mark_checked(self, server: ServerState, known: KnownCommits) -> None:
+        """Records that this connection was checked. A check without Redis soon expires."""
+        if len(self._checked_until) >= _MAX_CHECKED_CONNECTIONS:
             self._checked_until.clear()
-        valid_for = RETRY_SECONDS if evidence.is_partial else math.inf
+        valid_for = RETRY_SECONDS if known.is_partial else math.inf
         self._checked_until[server.instance, server.pid] = time.monotonic() + valid_for
 
-    def note_seen(self, server: ServerState) -> None:
+    def remember_newest(self, server: ServerState) -> None:
+        """Remembers the server's newest audit event, whichever process wrote it."""
         salt, seq = server.newest_salt, server.newest_seq
         self.newest_seen = Commit(salt, seq - 1, server.time) if salt and seq else None
 
     def add(self, server: ServerState, salt: UUID) -> None:
-        """Records a commit. If Redis is away, it is sent in the background once Redis is back."""
+        """Records a commit. If Redis is down, the commit is sent in the background later."""
         commit = Commit(salt, server.newest_seq or 0, server.time)
         self._own.append(commit)
         if self._shared and server.installation:
@@ -149,6 +163,7 @@ class CommitLog:
             self._send(self._shared, server.installation)
 
     def known_commits(self, server: ServerState) -> KnownCommits:
+        """Returns the commits that this process remembers, and those that Redis lists."""
         own = [*self._own.copy(), *filter(None, [self.newest_seen])]
         if not (self._shared and server.installation):
             return KnownCommits(own)

@@ -1,4 +1,7 @@
-"""Connections and transactions. Behind PgBouncer nothing outlives a transaction."""
+"""The connection pool, and the transactions that run on it.
+
+Every setting lasts for one transaction only, so that the pool also works behind PgBouncer.
+"""
 
 import json
 import re
@@ -6,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import psycopg2
 import sqlalchemy as sa
@@ -21,28 +25,29 @@ from hitl.store.commit_log import (
     ServerState,
     SharedCommitLog,
 )
-from hitl.store.pipeline import TIMEOUTS, PipelinedConnection, SqlStatement
+from hitl.store.pipeline import SET_TIMEOUTS, PipelinedConnection, SqlStatement
 from hitl.store.tables import NOW
 from hitl.store.transaction import JobMessage, Tx
 
 Publisher = Callable[[list[JobMessage]], None]
-"""Tells workers the ids and kinds of due jobs. It may fail, silently and quickly."""
+"""Publishes due jobs to the workers. It must return quickly, and may drop messages silently."""
 RestoreCheck = Callable[[Tx, KnownCommits], bool]
 """Looks for signs that the database was restored. It returns whether it has written anything."""
 
 DEFAULT_LEASE = timedelta(seconds=30)
 
 _TO_JSON = partial(json.dumps, allow_nan=False, separators=(",", ":"))
-# One for every database, so that they share compiled statements.
+# Every `Database` uses this one dialect, so that they share compiled statements.
 _DIALECT = sa.create_engine("postgresql+psycopg2://", json_serializer=_TO_JSON).dialect
-_OPENING = sa.select(
-    NOW,
-    sa.func.current_setting("transaction_read_only"),
+# Each transaction starts with this query, which applies its settings and describes the server.
+_SETUP_QUERY = sa.select(
+    NOW.label("now"),
+    sa.func.current_setting("transaction_read_only").label("read_only"),
     sa.func.set_config("idle_in_transaction_session_timeout", sa.bindparam("idle_ms"), True),
-    sa.func.set_config("lock_timeout", "5000", True),
+    sa.func.set_config("lock_timeout", str(timeouts.LOCK_TIMEOUT_MS), True),
     sa.func.set_config("statement_timeout", sa.bindparam("statement_ms"), True),
     sa.func.set_config("timezone", "UTC", True),
-    # A server tuned for speed could forget a STARTED that it had confirmed.
+    # With asynchronous commits, a crashed server could forget that a call had started.
     sa.case(
         (
             sa.func.current_setting("synchronous_commit") == "off",
@@ -51,6 +56,7 @@ _OPENING = sa.select(
     ),
     *SERVER_COLUMNS,
 )
+_server_fields = attrgetter(*ServerState._fields)
 _CONNECTION_DEFAULTS = {
     "connect_timeout": "3",
     "application_name": "hitl",
@@ -61,7 +67,20 @@ _POOL_TIMEOUT_SECONDS = 5
 _SEVERAL_HOSTS = re.compile(r"postgres(ql)?://([^/@]*@)?[^/@?]*,[^/@?]*([/?]|$)")
 
 
+class _FinishedCheck(NamedTuple):
+    """The server instance that a restore check ran on, and the commits that it looked for."""
+
+    instance: str
+    known: KnownCommits
+
+
+class _ReadOnly(DatabaseUnavailable):
+    """The database is read-only: it is a standby, or its writes have been turned off."""
+
+
 class Database:
+    """A pool of connections to PostgreSQL. Its methods raise `DatabaseUnavailable` in an outage."""
+
     def __init__(
         self,
         url: str,
@@ -75,7 +94,7 @@ class Database:
     ) -> None:
         """With `allow_read_only`, a transaction on a replica fails only once it writes."""
         self.engine = sa.create_engine(
-            _choosing_the_primary(psycopg2_url(url)),
+            _require_primary(psycopg2_url(url)),
             pool_size=connections,
             max_overflow=0,
             pool_timeout=_POOL_TIMEOUT_SECONDS,
@@ -86,124 +105,123 @@ class Database:
         sa.event.listen(self.engine, "do_connect", _connect)
         self.sweep = sweep
         self.restore_check: RestoreCheck | None = None
-        """Is run before the first `transaction()` on each connection. An `Engine` sets it."""
+        """The check that runs before each connection's first transaction. An `Engine` sets it."""
         self._commits = CommitLog(shared_log)
         self._allow_read_only = allow_read_only
         self._publisher = publisher
         # The sweep must notice a lost job within one lease.
-        self._ring_after = max(lease - sweep, lease / 2)
+        self._republish_after = max(lease - sweep, lease / 2)
         # A frozen process loses its locks before it loses its lease.
         self._idle_ms = str(max(int(lease.total_seconds() * 500), 2000))
 
     @contextmanager
     def transaction(self) -> Iterator[Tx]:
-        """Commits, then rings for the jobs that fell due."""
-        checked: tuple[str, KnownCommits] | None = None
+        """Runs the block in a transaction, commits, and then publishes the jobs that became due.
+
+        `restore_check` runs first on a new connection, or if commits seem to have been lost.
+        """
+        check: _FinishedCheck | None = None
         while True:
             seen = self._commits.newest_seen
-            with self._begun("BEGIN", writable=not self._allow_read_only) as (tx, server):
+            with self._begin("BEGIN", writable=not self._allow_read_only) as (tx, server):
                 # Behind PgBouncer, the check may have run on another connection to that server.
-                if checked and checked[0] == server.instance:
-                    self._commits.note_checked(server, checked[1])
+                if check and check.instance == server.instance:
+                    self._commits.mark_checked(server, check.known)
                 is_trusted = self._commits.is_checked(server) and not server.is_behind(seen)
                 if is_trusted or self.restore_check is None:
-                    self._commits.note_seen(server)
+                    self._commits.remember_newest(server)
                     yield tx
                     tx.commit()
                     break
-            checked = self._check(self.restore_check, self._commits.known_commits(server))
-        self._committed(tx, server)
+            check = self._run_check(self.restore_check, self._commits.known_commits(server))
+        self._after_commit(tx, server)
 
     @contextmanager
     def transaction_with_known_commits(self) -> Iterator[tuple[Tx, KnownCommits]]:
-        """For a caller that checks for a restore itself."""
-        evidence = self.known_commits()
-        with self._begun("BEGIN", writable=True) as (tx, server):
-            yield tx, evidence
+        """Runs a transaction without `restore_check`, for callers that do that check themselves."""
+        known = self.known_commits()
+        with self._begin("BEGIN", writable=True) as (tx, server):
+            yield tx, known
             tx.commit()
-        self._committed(tx, server)
+        self._after_commit(tx, server)
 
     @contextmanager
     def snapshot(self) -> Iterator[Tx]:
-        """Reads several tables as of one moment."""
-        with self._begun("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") as (tx, _):
+        """Runs a read-only transaction in which every query sees the data as of one moment."""
+        with self._begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") as (tx, _):
             yield tx
             tx.commit()
 
     def known_commits(self) -> KnownCommits:
-        """The recent commits that this process and Redis remember."""
-        with self._begun("BEGIN") as (_, server):
+        """Returns the recent commits that this process and Redis remember."""
+        with self._begin("BEGIN") as (_, server):
             pass
         return self._commits.known_commits(server)
 
     def fetch_first(self, query: SqlStatement, **bound: Any) -> Any:
-        """The first row of one read that needs no transaction, in one round trip."""
-        with self._opened(TIMEOUTS, query, bound) as (_, rows):
+        """Returns a query's first row, or None. It takes one round trip, with no BEGIN."""
+        with self._connect_and_fetch(SET_TIMEOUTS, query, bound) as (_, rows):
             return rows[0] if rows else None
 
-    def publish(self, rings: list[JobMessage]) -> None:
-        """Tells the workers of jobs that have been committed."""
-        if rings and self._publisher:
-            self._publisher(rings)
+    def publish(self, messages: list[JobMessage]) -> None:
+        """Publishes committed jobs to the workers, if this process has a publisher."""
+        if messages and self._publisher:
+            self._publisher(messages)
 
     def close(self) -> None:
         self.engine.dispose()
 
-    def _check(self, check: RestoreCheck, evidence: KnownCommits) -> tuple[str, KnownCommits]:
-        with self._begun("BEGIN", writable=True) as (tx, server):
-            if check(tx, evidence):
+    def _run_check(self, restore_check: RestoreCheck, known: KnownCommits) -> _FinishedCheck:
+        with self._begin("BEGIN", writable=True) as (tx, server):
+            if restore_check(tx, known):
                 tx.commit()
-        self._commits.note_seen(server)
-        self._committed(tx, server)
-        return server.instance, evidence
+        self._commits.remember_newest(server)
+        self._after_commit(tx, server)
+        return _FinishedCheck(server.instance, known)
 
-    def _committed(self, tx: Tx, server: ServerState) -> None:
+    def _after_commit(self, tx: Tx, server: ServerState) -> None:
         if tx.event_salt:
             self._commits.add(server, tx.event_salt)
         self.publish(tx.to_publish)
 
     @contextmanager
-    def _begun(self, begin: str, *, writable: bool = False) -> Iterator[tuple[Tx, ServerState]]:
-        """A transaction that is rolled back unless it has been committed."""
+    def _begin(self, sql: str, *, writable: bool = False) -> Iterator[tuple[Tx, ServerState]]:
+        """Begins a transaction with `sql`, and rolls it back unless the block commits it."""
         limits = {"idle_ms": self._idle_ms, "statement_ms": str(timeouts.statement_timeout_ms())}
-        with self._opened(begin, _OPENING, limits, writable=writable) as (wire, [opening]):
-            yield (
-                Tx(wire, opening[0], self._ring_after),
-                ServerState(*opening[-len(SERVER_COLUMNS) :]),
-            )
+        with self._connect_and_fetch(sql, _SETUP_QUERY, limits, writable) as (pipeline, [row]):
+            yield Tx(pipeline, row.now, self._republish_after), ServerState(*_server_fields(row))
 
     @contextmanager
-    def _opened(
-        self, words: str, query: SqlStatement, bound: dict[str, Any], *, writable: bool = False
+    def _connect_and_fetch(
+        self, sql: str, query: SqlStatement, bound: dict[str, Any], writable: bool = False
     ) -> Iterator[tuple[PipelinedConnection, list[Any]]]:
-        """A connection that has answered its first query. `writable` goes with `_OPENING`."""
+        """Takes a pooled connection, runs `sql` and `query`, and yields it with the query's rows.
+
+        With `writable`, the query must select `read_only`, and a read-only server is refused.
+        """
 
         def attempt(stack: ExitStack) -> tuple[PipelinedConnection, list[Any]]:
             connection = stack.enter_context(self.engine.connect())
-            wire = stack.enter_context(closing(PipelinedConnection(connection, _DIALECT)))
-            wire.queue_sql(words)
-            rows = wire.fetch(query, bound)
-            if writable and rows[0][1] == "on":
-                wire.discard()
+            pipeline = stack.enter_context(closing(PipelinedConnection(connection, _DIALECT)))
+            pipeline.queue_sql(sql)
+            rows = pipeline.fetch(query, bound)
+            if writable and rows[0].read_only == "on":
+                pipeline.discard()
                 raise _ReadOnly
-            return wire, rows
+            return pipeline, rows
 
         with translate_outages(), ExitStack() as stack:
             with timeouts.shared_deadline(timeouts.SHORT_SECONDS):
                 try:
                     opened = attempt(stack)
                 except (sa.exc.DBAPIError, _ReadOnly) as error:
-                    # It may have gone bad while it was idle, and nothing has been done yet.
+                    # An idle connection may have gone stale. Nothing is written yet, so try again.
                     is_stale = isinstance(error, _ReadOnly) or error.connection_invalidated
                     if not is_stale or timeouts.seconds_left() < _POOL_TIMEOUT_SECONDS:
                         raise
                     stack.close()
                     opened = attempt(stack)
             yield opened
-
-
-class _ReadOnly(DatabaseUnavailable):
-    """The database is read-only: it is a standby, or its writes have been turned off."""
 
 
 @contextmanager
@@ -220,8 +238,19 @@ def translate_outages() -> Iterator[None]:
         raise DatabaseUnavailable(f"The database did not answer: {cause}") from error
 
 
+def psycopg2_url(text: str) -> sa.URL:
+    """Converts a PostgreSQL URL to one for psycopg2, with hitl's default connection options."""
+    try:
+        url = _parse_url(text)
+    except (sa.exc.ArgumentError, ValueError, psycopg2.ProgrammingError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
+        raise ConfigError("DATABASE_URL must look like postgresql://user:password@host:5432/name.")
+    return url.set(drivername="postgresql+psycopg2", query={**_CONNECTION_DEFAULTS, **url.query})
+
+
 def _is_outage(error: sa.exc.DBAPIError) -> bool:
-    """Whether the same statement may succeed later.
+    """Returns whether the same statement may succeed later.
 
     `OperationalError` covers SQLSTATE classes 08 (connection), 40 (deadlock), 53 (disk, memory or
     connections used up), 55 (lock), 57 (shutdown or timeout) and 58 (I/O). It also covers class 54,
@@ -237,10 +266,10 @@ def _connect(dialect: object, record: object, arguments: Any, options: Any) -> A
     return timeouts.connect(*arguments, **options)
 
 
-def _choosing_the_primary(url: sa.URL) -> sa.URL:
-    """Has libpq pass over the standbys among several hosts.
+def _require_primary(url: sa.URL) -> sa.URL:
+    """Returns the URL with the option that makes libpq skip standbys, if it has several hosts.
 
-    With one host there is nothing to choose, and the check would refuse reports from a replica.
+    With one host there is nothing to choose, and the option would refuse reports from a replica.
     """
     hosts = ",".join(url.normalized_query.get("host", ()))
     if "," not in hosts:
@@ -249,19 +278,9 @@ def _choosing_the_primary(url: sa.URL) -> sa.URL:
 
 
 def _parse_url(text: str) -> sa.URL:
-    """SQLAlchemy does not read libpq's `host1:port1,host2:port2`, so libpq does."""
+    """Parses a URL, with libpq if it has several hosts, since SQLAlchemy cannot read that form."""
     if not _SEVERAL_HOSTS.match(text):
         return sa.make_url(text)
     parts = parse_dsn(text)
     user, password, name = (parts.pop(key, None) for key in ("user", "password", "dbname"))
     return sa.URL.create("postgresql", user, password, database=name, query=parts)
-
-
-def psycopg2_url(text: str) -> sa.URL:
-    try:
-        url = _parse_url(text)
-    except (sa.exc.ArgumentError, ValueError, psycopg2.ProgrammingError):
-        url = None
-    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
-        raise ConfigError("DATABASE_URL must look like postgresql://user:password@host:5432/name.")
-    return url.set(drivername="postgresql+psycopg2", query={**_CONNECTION_DEFAULTS, **url.query})

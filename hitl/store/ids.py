@@ -1,3 +1,5 @@
+"""Generates the random ids of stored records."""
+
 import secrets
 
 

@@ -1,9 +1,8 @@
-"""A statement that was built once, made ready to be sent with next to no work.
+"""Runs statements as server-side prepared statements, in as few round trips as possible.
 
-JOINED: One connection, spoken to in as few round trips as can be.
-
-A round trip costs more than most of our statements, and so does planning one. So what needs no
-answer waits to go with the next statement that does, and each connection keeps its plans.
+Most of hitl's statements take less time to run than to compile, plan or send. So each is compiled
+once, each connection keeps its plans, and a statement whose result is not needed is queued and
+sent with the next one whose result is. Other packages use all this through `Tx`.
 """
 
 import hashlib
@@ -18,12 +17,22 @@ import sqlalchemy as sa
 from psycopg2.extensions import TRANSACTION_STATUS_IDLE
 from sqlalchemy.sql.selectable import TypedReturnsRows
 
-Convert = Callable[[Any], Any]
+from hitl.store.timeouts import LOCK_TIMEOUT_MS
+
+SET_TIMEOUTS = f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}; SET LOCAL statement_timeout = 30000"
+"""Limits the statements that are sent with it, where no transaction has set the timeouts."""
+
+_PREPARED_KEY = "hitl_plans"
+
 SqlStatement = sa.Select[*tuple[Any, ...]] | sa.Insert | sa.Update | sa.Delete
+Columns = TypeVarTuple("Columns")
 
 
 class PreparedStatement:
+    """A statement compiled to SQL, with the converters for its parameters and its rows."""
+
     def __init__(self, statement: SqlStatement, names: Sequence[str], dialect: sa.Dialect) -> None:
+        """`names` are the parameters that get a value at each execution."""
         compiler = statement.compile(dialect=dialect, column_keys=names)
         # Constants are written out, since a plan can use a partial index only if it sees them.
         constants, params = {}, {}
@@ -34,12 +43,12 @@ class PreparedStatement:
                 constants[name] = _literal(bind, dialect)
         template = compiler.string
         self.sql = template.replace("%%", "%%%%") % (constants | {n: f"%({n})s" for n in params})
-        """With psycopg2's placeholders."""
+        """The plain SQL with psycopg2's placeholders, for a connection that cannot keep plans."""
         body = self.sql % {name: f"${number}" for number, name in enumerate(params, 1)}
-        types = _listed([_type_name(each, dialect) for each in params.values()])
+        types = _parenthesized([_type_name(kind, dialect) for kind in params.values()])
         self.name = f"hitl_{hashlib.sha256(f'{types}{body}'.encode()).hexdigest()[:16]}"
-        self.prepare = f"PREPARE {self.name}{types} AS {body}"
-        self.execute = f"EXECUTE {self.name}{_listed([f'%({name})s' for name in params])}"
+        self.prepare_sql = f"PREPARE {self.name}{types} AS {body}"
+        self.execute_sql = f"EXECUTE {self.name}{_parenthesized([f'%({n})s' for n in params])}"
         self._dialect = dialect
         self._encoders = {
             name: encode
@@ -47,45 +56,151 @@ class PreparedStatement:
             if (encode := kind.dialect_impl(dialect).bind_processor(dialect))
         }
         self._columns = statement.exported_columns
-        self._reader: Callable[[Any], Any] | None = None
+        self._decode_row: Callable[[Any], Any] | None = None
 
-    def encoded(self, bound: Mapping[str, Any]) -> dict[str, Any]:
+    def encode_params(self, bound: Mapping[str, Any]) -> dict[str, Any]:
+        """Converts the parameters' values for psycopg2, as their SQLAlchemy types would."""
         return {**bound, **{name: encode(bound[name]) for name, encode in self._encoders.items()}}
 
-    def rows(self, cursor: Any) -> list[Any]:
+    def read_rows(self, cursor: Any) -> list[Any]:
+        """Returns the rows of a cursor that has just run this statement, as named tuples."""
         if not self._columns:
             return []
-        self._reader = self._reader or self._reading(cursor.description)
-        return list(map(self._reader, cursor.fetchall()))
+        self._decode_row = self._decode_row or self._make_decoder(cursor.description)
+        return list(map(self._decode_row, cursor.fetchall()))
 
-    def _reading(self, description: Sequence[Any]) -> Callable[[Any], Any]:
+    def _make_decoder(self, description: Sequence[Any]) -> Callable[[Any], Any]:
         dialect = self._dialect
-        make = row_type(tuple(self._columns.keys()))._make
-        decoders: list[tuple[int, Convert]] = [
-            (place, decode)
-            for place, (column, sent) in enumerate(zip(self._columns, description, strict=True))
-            if (decode := column.type.dialect_impl(dialect).result_processor(dialect, sent[1]))
+        make_row = row_type(tuple(self._columns.keys()))._make
+        decoders: list[tuple[int, Callable[[Any], Any]]] = [
+            (index, decode)
+            for index, (column, sent) in enumerate(zip(self._columns, description, strict=True))
+            if (
+                decode := column.type.dialect_impl(dialect).result_processor(
+                    dialect, sent.type_code
+                )
+            )
         ]
 
-        def read(raw: Sequence[Any]) -> Any:
-            cells = list(raw)
-            for place, decode in decoders:
-                cells[place] = decode(cells[place])
-            return make(cells)
+        def decode_row(raw: Sequence[Any]) -> Any:
+            values = list(raw)
+            for index, decode in decoders:
+                values[index] = decode(values[index])
+            return make_row(values)
 
-        return read
+        return decode_row
 
 
-@lru_cache(maxsize=1024)
-def prepare_statement(
-    statement: SqlStatement, names: tuple[str, ...], dialect: sa.Dialect
-) -> PreparedStatement:
-    return PreparedStatement(statement, names, dialect)
+class PipelinedConnection:
+    """Wraps a pooled connection, so that statements can be queued and then sent together.
+
+    The driver is put in autocommit mode, and the caller queues BEGIN and COMMIT like any other SQL.
+    Otherwise psycopg2 would give each of them a round trip of its own.
+    """
+
+    def __init__(self, connection: sa.Connection, dialect: sa.Dialect) -> None:
+        self._connection = connection
+        self._dialect = dialect
+        pooled = connection.connection
+        self._driver = cast(Any, pooled.dbapi_connection)
+        self._driver.autocommit = True
+        self._cursor = self._driver.cursor()
+        self._queued: list[bytes] = []
+        if _PREPARED_KEY not in pooled.info:
+            pooled.info[_PREPARED_KEY] = set() if self._is_direct() else None
+        self._prepared: set[str] | None = pooled.info[_PREPARED_KEY]
+        """The names of the statements prepared on this connection, or None behind a pooler."""
+
+    def queue_sql(self, sql: str) -> None:
+        self._queued.append(sql.encode())
+
+    def queue(self, statement: SqlStatement, bound: Mapping[str, Any]) -> PreparedStatement:
+        """Queues a statement for the next round trip, which raises any error that it causes."""
+        compiled = _compile(statement, tuple(bound), self._dialect)
+        sql = compiled.sql if self._prepared is None else compiled.execute_sql
+        if self._prepared is not None and compiled.name not in self._prepared:
+            # A rollback does not undo PREPARE, so it is sent alone to learn whether it succeeded.
+            self._run(f"{SET_TIMEOUTS}; {compiled.prepare_sql}")
+            self._prepared.add(compiled.name)
+        self._queued.append(self._cursor.mogrify(sql, compiled.encode_params(bound)))
+        return compiled
+
+    def fetch(self, statement: SqlStatement, bound: Mapping[str, Any]) -> list[Any]:
+        """Returns a statement's rows. The queue is sent in the same round trip."""
+        compiled = self.queue(statement, bound)
+        self.flush()
+        return compiled.read_rows(self._cursor)
+
+    @overload
+    def execute(
+        self, statement: TypedReturnsRows[*Columns], bound: Any = None
+    ) -> sa.CursorResult[*Columns]: ...
+
+    @overload
+    def execute(
+        self, statement: sa.Executable, bound: Any = None
+    ) -> sa.CursorResult[*tuple[Any, ...]]: ...
+
+    def execute(self, statement: Any, bound: Any = None) -> Any:
+        """Sends the queue, then runs a statement through SQLAlchemy without preparing it."""
+        self.flush()
+        return self._connection.execute(statement, bound)
+
+    def flush(self) -> None:
+        """Sends the queued statements in one round trip."""
+        if self._queued:
+            sql, self._queued = b"; ".join(self._queued), []
+            self._run(sql)
+
+    def close(self) -> None:
+        """Rolls back any open transaction, and leaves the connection ready for the pool."""
+        try:
+            if self._driver.info.transaction_status != TRANSACTION_STATUS_IDLE:
+                self._cursor.execute("ROLLBACK")
+            self._driver.autocommit = False
+        except psycopg2.Error:
+            self._connection.invalidate()
+
+    def discard(self) -> None:
+        """Closes this connection without a rollback, and makes the pool replace all the others."""
+        self._driver.close()
+        # SQLAlchemy invalidates the whole pool when it finds a connection closed.
+        with suppress(sa.exc.DBAPIError):
+            self._connection.exec_driver_sql("SELECT 1")
+
+    def _is_direct(self) -> bool:
+        """Returns whether the connection goes straight to PostgreSQL, not through a pooler.
+
+        A pooler gives itself away by making up a process id. Statements cannot be prepared through
+        one, since it lends each server connection to other clients.
+        """
+        self._run("SELECT pg_backend_pid()")
+        return bool(self._cursor.fetchone()[0] == self._driver.info.backend_pid)
+
+    def _run(self, sql: str | bytes) -> None:
+        """Sends SQL through psycopg2, and raises its errors as SQLAlchemy would."""
+        try:
+            self._cursor.execute(sql)
+        except psycopg2.Error as error:
+            lost = bool(self._driver.closed)
+            if lost:
+                self.discard()
+            elif lost := error.diag.source_function == "RevalidateCachedQuery":
+                # A migration has changed a prepared statement's result type, so it would fail on
+                # this connection for good.
+                self._connection.invalidate()
+            raise sa.exc.DBAPIError.instance(
+                None, None, error, psycopg2.Error, connection_invalidated=lost
+            ) from error
 
 
 @cache
 def row_type(names: tuple[str, ...]) -> Any:
+    """Returns the named tuple class for rows with these columns."""
     return namedtuple("Row", names, rename=True)
+
+
+_compile = lru_cache(maxsize=1024)(PreparedStatement)
 
 
 def _literal(bind: sa.BindParameter[Any], dialect: sa.Dialect) -> str:
@@ -99,102 +214,5 @@ def _type_name(kind: sa.types.TypeEngine[Any], dialect: sa.Dialect) -> str:
     return "unknown" if isinstance(kind, sa.types.NullType) else kind.compile(dialect)
 
 
-def _listed(items: list[str]) -> str:
+def _parenthesized(items: list[str]) -> str:
     return f"({', '.join(items)})" if items else ""
-
-
-Cells = TypeVarTuple("Cells")
-
-TIMEOUTS = "SET LOCAL lock_timeout = 5000; SET LOCAL statement_timeout = 30000"
-
-_PLANS = "hitl_plans"
-
-
-class PipelinedConnection:
-    """We send BEGIN and COMMIT ourselves, since psycopg2 gives each a round trip of its own."""
-
-    def __init__(self, connection: sa.Connection, dialect: sa.Dialect) -> None:
-        self._connection = connection
-        self._dialect = dialect
-        pooled = connection.connection
-        self._driver = cast(Any, pooled.dbapi_connection)
-        self._driver.autocommit = True
-        self._cursor = self._driver.cursor()
-        self._waiting: list[bytes] = []
-        if _PLANS not in pooled.info:
-            pooled.info[_PLANS] = set() if self._is_direct() else None
-        self._plans: set[str] | None = pooled.info[_PLANS]
-
-    def queue_sql(self, sql: str) -> None:
-        self._waiting.append(sql.encode())
-
-    def queue(self, statement: SqlStatement, bound: Mapping[str, Any]) -> PreparedStatement:
-        """It is sent with whatever is next asked, and any error is raised there."""
-        ready = prepare_statement(statement, tuple(bound), self._dialect)
-        sql = ready.sql if self._plans is None else ready.execute
-        if self._plans is not None and ready.name not in self._plans:
-            # Apart, so that we know whether it exists: a rollback does not undo it.
-            self._run(f"{TIMEOUTS}; {ready.prepare}")
-            self._plans.add(ready.name)
-        self._waiting.append(self._cursor.mogrify(sql, ready.encoded(bound)))
-        return ready
-
-    def fetch(self, statement: SqlStatement, bound: Mapping[str, Any]) -> list[Any]:
-        ready = self.queue(statement, bound)
-        self.flush()
-        return ready.rows(self._cursor)
-
-    @overload
-    def execute(
-        self, statement: TypedReturnsRows[*Cells], bound: Any = None
-    ) -> sa.CursorResult[*Cells]: ...
-
-    @overload
-    def execute(
-        self, statement: sa.Executable, bound: Any = None
-    ) -> sa.CursorResult[*tuple[Any, ...]]: ...
-
-    def execute(self, statement: Any, bound: Any = None) -> Any:
-        """Through SQLAlchemy, for a statement that is built for the occasion."""
-        self.flush()
-        return self._connection.execute(statement, bound)
-
-    def flush(self) -> None:
-        if self._waiting:
-            sql, self._waiting = b"; ".join(self._waiting), []
-            self._run(sql)
-
-    def close(self) -> None:
-        """Rolls back what was not committed."""
-        try:
-            if self._driver.info.transaction_status != TRANSACTION_STATUS_IDLE:
-                self._cursor.execute("ROLLBACK")
-            self._driver.autocommit = False
-        except psycopg2.Error:
-            self._connection.invalidate()
-
-    def discard(self) -> None:
-        """Closes this connection with no rollback, and has the pool replace its others too."""
-        self._driver.close()
-        # SQLAlchemy does the second when it finds a connection closed.
-        with suppress(sa.exc.DBAPIError):
-            self._connection.exec_driver_sql("SELECT 1")
-
-    def _is_direct(self) -> bool:
-        """A pooler makes up a process id, and would give our plans to its other clients."""
-        self._run("SELECT pg_backend_pid()")
-        return bool(self._cursor.fetchone()[0] == self._driver.info.backend_pid)
-
-    def _run(self, sql: str | bytes) -> None:
-        try:
-            self._cursor.execute(sql)
-        except psycopg2.Error as error:
-            lost = bool(self._driver.closed)
-            if lost:
-                self.discard()
-            elif lost := error.diag.source_function == "RevalidateCachedQuery":
-                # A migration has changed what a plan returns, and it would fail for good.
-                self._connection.invalidate()
-            raise sa.exc.DBAPIError.instance(
-                None, None, error, psycopg2.Error, connection_invalidated=lost
-            ) from error

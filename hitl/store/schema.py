@@ -28,7 +28,7 @@ def alembic_config(connection: sa.Connection | None = None) -> "Config":
 
 
 def migrate(database: Database) -> bool:
-    """Applies what is missing, in one transaction. Says whether anything was."""
+    """Applies the missing migrations in one transaction, and returns whether there were any."""
     from alembic import command
 
     # Rewriting a large table may take any length of time.
@@ -57,6 +57,7 @@ def migrate(database: Database) -> bool:
 
 
 def require_current(database: Database) -> None:
+    """Raises `ConfigError` unless the database has exactly the schema that this version needs."""
     with (
         translate_outages(),
         shared_deadline(SHORT_SECONDS),

@@ -23,42 +23,50 @@ from psycopg2 import extensions
 from psycopg2.errors import ReadOnlySqlTransaction
 
 SHORT_SECONDS = 8
-"""For getting a connection, and for a round trip that an HTTP request waits for."""
+"""The timeout for getting a connection, and for a round trip that an HTTP request waits for."""
 LONG_SECONDS = 31
-"""For any other round trip."""
+"""The timeout for any other round trip."""
+LOCK_TIMEOUT_MS = 5000
+"""How long the server lets a statement wait for a lock."""
 
 _CHECK_EVERY_SECONDS = 0.25
 
 _timeout: ContextVar[float] = ContextVar("timeout", default=LONG_SECONDS)
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
-# No lock guards it, so that a process may fork at any moment.
+# The deadline of each running round trip. It has no lock, so a process may fork at any moment.
 _in_flight: dict["TimeoutConnection", float] = {}
 os.register_at_fork(after_in_child=_in_flight.clear)
 
 
 def round_trip_timeout(seconds: float) -> AbstractContextManager[None]:
-    """Gives each round trip that this thread makes within the block that long."""
-    return _setting(_timeout, seconds)
+    """Limits each round trip that this thread makes within the block to `seconds`."""
+    return _temporarily_set(_timeout, seconds)
 
 
 def shared_deadline(seconds: float) -> AbstractContextManager[None]:
-    """Gives all the connecting and round trips within the block that long between them."""
-    return _setting(_deadline, time.monotonic() + seconds)
+    """Limits the total time for connecting and for round trips within the block to `seconds`."""
+    return _temporarily_set(_deadline, time.monotonic() + seconds)
 
 
 def seconds_left() -> float:
-    """How long a round trip that starts now may take."""
+    """Returns how long a round trip that starts now may take."""
     return min(_timeout.get(), _deadline.get() - time.monotonic())
 
 
 def statement_timeout_ms() -> int:
-    """A server that is merely slow cancels the statement a second before we would hang up."""
+    """Returns the `statement_timeout` to set on the server, just below the round trip's timeout.
+
+    A server that is merely slow then cancels the statement before the watchdog cuts the connection.
+    """
     seconds = _timeout.get()
     return 0 if math.isinf(seconds) else int(max(seconds - 1, seconds / 2) * 1000)
 
 
 def connect(*arguments: Any, **options: Any) -> "TimeoutConnection":
-    """Connects in a thread, because `connect_timeout` is per address and leaves out DNS."""
+    """Opens a connection, or raises `OperationalError` if that takes too long.
+
+    It connects in a thread, because libpq's `connect_timeout` is per address and leaves out DNS.
+    """
     _start_watchdog(os.getpid())
     connected: Future[TimeoutConnection] = Future()
 
@@ -74,13 +82,8 @@ def connect(*arguments: Any, **options: Any) -> "TimeoutConnection":
     try:
         return connected.result(min(seconds_left(), SHORT_SECONDS))
     except TimeoutError:
-        connected.add_done_callback(_close_late)
+        connected.add_done_callback(_close_if_connected)
         raise psycopg2.OperationalError("connecting timed out") from None
-
-
-def _close_late(connected: "Future[TimeoutConnection]") -> None:
-    if not connected.exception():
-        connected.result().close()
 
 
 class TimeoutConnection(extensions.connection):
@@ -88,8 +91,8 @@ class TimeoutConnection(extensions.connection):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.cursor_factory = _Cursor
-        # A duplicate, since libpq may close its descriptor and the number be reused.
+        self.cursor_factory = _TimeoutCursor
+        # The descriptor is duplicated, since libpq may close its own and the number be reused.
         self.socket = socket.socket(fileno=os.dup(self.fileno()))
         self._close_socket = weakref.finalize(self, self.socket.close)
 
@@ -104,12 +107,13 @@ class TimeoutConnection(extensions.connection):
         self._close_socket()
 
     def round_trip(self, send: Callable[..., object], *arguments: Any) -> None:
+        """Calls `send`, and has the watchdog cut the connection if the call is overdue."""
         deadline = _in_flight[self] = time.monotonic() + seconds_left()
         try:
             send(*arguments)
         except ReadOnlySqlTransaction:
-            # This session may stay read-only for good. With no rollback first, PgBouncer
-            # drops its own connection to the server too.
+            # The session may stay read-only for good. Closing it without a rollback makes
+            # PgBouncer drop its own connection to the server too.
             self.close()
             raise
         except psycopg2.Error as error:
@@ -120,7 +124,7 @@ class TimeoutConnection(extensions.connection):
             _in_flight.pop(self, None)
 
 
-class _Cursor(extensions.cursor):
+class _TimeoutCursor(extensions.cursor):
     connection: TimeoutConnection
 
     def execute(self, query: Any, vars: Any = None) -> None:
@@ -130,23 +134,28 @@ class _Cursor(extensions.cursor):
         self.connection.round_trip(super().executemany, query, vars_list)
 
 
+def _close_if_connected(connected: Future[TimeoutConnection]) -> None:
+    if not connected.exception():
+        connected.result().close()
+
+
 @cache
 def _start_watchdog(pid: int) -> None:
-    """Starts one for each process, since threads do not survive a fork."""
-    threading.Thread(target=_cut_overdue, name="database-watchdog", daemon=True).start()
+    """Starts the watchdog thread once for each process id, since threads do not survive a fork."""
+    threading.Thread(target=_cut_overdue_connections, name="database-watchdog", daemon=True).start()
 
 
-def _cut_overdue() -> None:
+def _cut_overdue_connections() -> None:
     while True:
         time.sleep(_CHECK_EVERY_SECONDS)
         now = time.monotonic()
-        for overdue in [each.socket for each, end in _in_flight.copy().items() if end <= now]:
+        for overdue in [conn.socket for conn, end in _in_flight.copy().items() if end <= now]:
             with suppress(OSError):
                 overdue.shutdown(socket.SHUT_RDWR)
 
 
 @contextmanager
-def _setting(variable: ContextVar[float], value: float) -> Iterator[None]:
+def _temporarily_set(variable: ContextVar[float], value: float) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

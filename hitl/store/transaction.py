@@ -1,9 +1,8 @@
-"""One transaction.
+"""`Tx`, through which all statements of a transaction are run.
 
-A statement that is given values to bind is compiled and planned only once, so build it only once,
-with `bindparam`. Those between a decision and its tool are all of that kind.
-
-JOINED: Reads a long result a batch at a time. psycopg2's own way needs it to have sent the BEGIN.
+A statement that is queued, or passed with keyword arguments as in `tx.one(_GET, id=call_id)`, is
+prepared: it is compiled and planned once, and then reused. Build such a statement at module level,
+with `bindparam`. Any other statement, and all of `tx.execute`, runs through SQLAlchemy as usual.
 """
 
 from collections import defaultdict
@@ -25,12 +24,14 @@ from hitl.store.tables import AuditEventRow, CallRow, Row
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
+AnySelect = sa.Select[*tuple[Any, ...]]
 
-_MOST_ROWS_AT_ONCE = 4
+# Each number of rows needs a prepared INSERT of its own, so the number is kept small.
+_ROWS_PER_INSERT = 4
 
 
 class JobMessage(NamedTuple):
-    """Tells the workers of a job, once its transaction has committed."""
+    """The message that announces a due job to the workers, once its transaction has committed."""
 
     job_id: int
     kind: str
@@ -38,20 +39,23 @@ class JobMessage(NamedTuple):
 
 
 class Tx:
+    """An open transaction. `Database.transaction` and `Database.snapshot` provide one."""
+
     def __init__(
-        self, wire: PipelinedConnection, now: datetime, republish_after: timedelta
+        self, pipeline: PipelinedConnection, now: datetime, republish_after: timedelta
     ) -> None:
         self.now = now
-        """The database's clock as the transaction began."""
+        """The time when the transaction began, by the database's clock."""
         self.republish_after = republish_after
-        self.execute = wire.execute
+        """How long after publishing a job the sweep publishes it again if no worker claims it."""
+        self.execute = pipeline.execute
         self.to_publish: list[JobMessage] = []
         self.before_commit: list[Callable[[], None]] = []
         self.cached_calls: dict[str, CallRow] = {}
-        """Kept by `calls.records`."""
+        """The calls of the turn that was last read, by id. `hitl.records.calls` maintains this."""
         self.event_salt: UUID | None = None
-        """Of its last audit event, by which this commit can be looked for later."""
-        self._wire = wire
+        """The salt of the last audit event written, which identifies this commit in the log."""
+        self._pipeline = pipeline
         self._appended: dict[type[Row], list[dict[str, Any]]] = defaultdict(list)
 
     def all(self, statement: TypedReturnsRows[R], **bound: Any) -> list[R]:
@@ -67,87 +71,108 @@ class Tx:
         return cast(R, rows[0])
 
     def value(self, statement: TypedReturnsRows[T], **bound: Any) -> T | None:
+        """Returns the first column of the first row, or None if there is no row."""
         rows = self._rows(statement, bound)
         return cast(T, rows[0][0]) if rows else None
 
     def write(self, statement: TypedReturnsRows[R], columns: dict[str, Any], **bound: Any) -> R:
-        """Inserts or updates one row. If an update's guard fails, so does the whole transaction."""
-        return cast(R, self.one(_setting(statement, *columns), **_new(columns), **bound))
+        """Inserts or updates one row with `columns`, and returns it. Raises if no row matches."""
+        return cast(R, self.one(_with_values(statement, *columns), **_new_values(columns), **bound))
 
     def queue(self, statement: SqlStatement, **bound: Any) -> None:
-        """Runs it in its turn, without waiting to hear how it went."""
-        self._wire.queue(statement, bound)
+        """Queues a statement for the next round trip, which raises any error that it causes."""
+        self._pipeline.queue(statement, bound)
 
     def queue_update(self, row: R, update: sa.Update, columns: dict[str, Any], **bound: Any) -> R:
-        """Like `write` for a row that was read under its lock, but with no wait for an answer."""
-        self.queue(_insisting(_setting(update, *columns)), **_new(columns), **bound)
-        cells: Any = row
-        return cast(R, row_type(cells._fields)._make(cells)._replace(**columns))
+        """Queues an update of a locked row, and returns the row as it will be afterwards.
+
+        Unless the update changes exactly one row, the next round trip fails the transaction.
+        """
+        self.queue(_expect_one(_with_values(update, *columns)), **_new_values(columns), **bound)
+        old: Any = row
+        return cast(R, row_type(old._fields)._make(old)._replace(**columns))
 
     def append(self, table: type[Row], **values: Any) -> None:
-        """Inserts a row as the transaction commits."""
+        """Adds a row that is inserted only at the commit, or at the next `flush`."""
         if table is AuditEventRow:
             values["salt"] = self.event_salt = uuid4()
         self._appended[table].append(values)
 
     @contextmanager
     def isolated_reads(self) -> Iterator[None]:
-        """If a read in this block fails, the transaction can go on. The block must not write."""
-        self._wire.queue_sql("SAVEPOINT reads")
-        self._wire.flush()  # So that an earlier statement's error is not taken for the block's.
+        """Lets the transaction go on if a read in the block fails. The block must not write."""
+        self._pipeline.queue_sql("SAVEPOINT reads")
+        self._pipeline.flush()  # An earlier statement's error must not be taken for the block's.
         try:
             yield
         except sa.exc.DBAPIError as error:
             if not error.connection_invalidated:
-                self._wire.queue_sql("ROLLBACK TO reads; RELEASE reads")
-                self._wire.flush()
+                self._pipeline.queue_sql("ROLLBACK TO reads; RELEASE reads")
+                self._pipeline.flush()
             raise
         except Exception:
-            self._wire.queue_sql("RELEASE reads")
+            self._pipeline.queue_sql("RELEASE reads")
             raise
-        self._wire.queue_sql("RELEASE reads")
+        self._pipeline.queue_sql("RELEASE reads")
 
     def flush(self) -> None:
-        """Sends all that has been waiting."""
+        """Sends the queued statements and inserts the appended rows now."""
         self._insert_appended()
-        self._wire.flush()
+        self._pipeline.flush()
 
     def commit(self) -> None:
+        """Runs the `before_commit` callbacks, then sends all pending writes with the COMMIT."""
         while self.before_commit:
             self.before_commit.pop(0)()
         self._insert_appended()
-        self._wire.queue_sql("COMMIT")
-        self._wire.flush()
+        self._pipeline.queue_sql("COMMIT")
+        self._pipeline.flush()
 
     def _insert_appended(self) -> None:
         for table, rows in self._appended.items():
-            for start in range(0, len(rows), _MOST_ROWS_AT_ONCE):
-                some, names = rows[start : start + _MOST_ROWS_AT_ONCE], tuple(rows[0])
-                cells = {f"{name}_{n}": row[name] for n, row in enumerate(some) for name in names}
-                self._wire.queue(_inserting(table, names, len(some)), cells)
+            for start in range(0, len(rows), _ROWS_PER_INSERT):
+                batch, names = rows[start : start + _ROWS_PER_INSERT], tuple(rows[0])
+                bound = {f"{name}_{n}": row[name] for n, row in enumerate(batch) for name in names}
+                self._pipeline.queue(_multirow_insert(table, names, len(batch)), bound)
         self._appended.clear()
 
     def _rows(self, statement: Any, bound: dict[str, Any]) -> list[Any]:
-        return self._wire.fetch(statement, bound) if bound else list(self.execute(statement))
+        return self._pipeline.fetch(statement, bound) if bound else list(self.execute(statement))
 
 
-def _new(columns: dict[str, Any]) -> dict[str, Any]:
+def fetch_in_batches(
+    tx: Tx, query: AnySelect, size: int
+) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+    """Yields a long result in batches of `size` rows, from a server-side cursor.
+
+    psycopg2's named cursors cannot be used, since they need psycopg2 to have sent the BEGIN.
+    """
+    name = new_id("cursor")
+    tx.execute(_DeclareCursor(name, query))
+    fetch = sa.text(f"FETCH {size:d} FROM {name}").columns(*query.selected_columns)
+    while batch := tx.execute(fetch).all():
+        yield batch
+
+
+def _new_values(columns: dict[str, Any]) -> dict[str, Any]:
     return {f"new_{name}": value for name, value in columns.items()}
 
 
 @cache
-def _setting(statement: Any, *columns: str) -> Any:
+def _with_values(statement: Any, *columns: str) -> Any:
+    """Returns the statement with each of the columns set to a parameter named `new_<column>`."""
     return statement.values({name: sa.bindparam(f"new_{name}") for name in columns})
 
 
 @cache
-def _insisting(update: sa.Update) -> sa.Select[Any]:
+def _expect_one(update: sa.Update) -> sa.Select[Any]:
+    """Wraps an update so that PostgreSQL raises an error unless it changes exactly one row."""
     changed = update.returning(sa.true()).cte()
     return sa.select(sa.func.hitl.expect_one(sa.func.count())).select_from(changed)
 
 
 @cache
-def _inserting(table: type[Row], names: tuple[str, ...], count: int) -> sa.Insert:
+def _multirow_insert(table: type[Row], names: tuple[str, ...], count: int) -> sa.Insert:
     columns = table.__table__.c
     rows = [
         {name: sa.bindparam(f"{name}_{n}", type_=columns[name].type) for name in names}
@@ -156,26 +181,13 @@ def _inserting(table: type[Row], names: tuple[str, ...], count: int) -> sa.Inser
     return sa.insert(table).values(rows)
 
 
-AnySelect = sa.Select[*tuple[Any, ...]]
-
-
-class _Declare(sa.Executable, sa.ClauseElement):
+class _DeclareCursor(sa.Executable, sa.ClauseElement):
     inherit_cache = False
 
     def __init__(self, name: str, query: AnySelect) -> None:
         self.name, self.query = name, query
 
 
-@compiles(_Declare)
-def _declaring(declare: _Declare, compiler: SQLCompiler, **options: Any) -> str:
+@compiles(_DeclareCursor)
+def _compile_declare(declare: _DeclareCursor, compiler: SQLCompiler, **options: Any) -> str:
     return f"DECLARE {declare.name} CURSOR FOR {compiler.process(declare.query, **options)}"
-
-
-def fetch_in_batches(
-    tx: Tx, query: AnySelect, size: int
-) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
-    name = new_id("cursor")
-    tx.execute(_Declare(name, query))
-    fetch = sa.text(f"FETCH {size:d} FROM {name}").columns(*query.selected_columns)
-    while batch := tx.execute(fetch).all():
-        yield batch

@@ -1,3 +1,5 @@
+"""The tables, a class for each. The migrations create them, and a test checks that they agree."""
+
 from hitl.store.tables.access import (
     AllowanceRow,
     ReviewLinkRow,
@@ -12,6 +14,7 @@ from hitl.store.tables.channels import (
     DeliveryRow,
     MailRow,
     SlackLaneRow,
+    SlackNoticeRow,
     SlackPostRow,
     WebhookSaltRow,
 )
@@ -83,6 +86,7 @@ __all__ = [
     "ShareRow",
     "SignInLinkRow",
     "SlackLaneRow",
+    "SlackNoticeRow",
     "SlackPostRow",
     "SummaryRow",
     "TallyRow",

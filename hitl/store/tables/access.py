@@ -1,6 +1,6 @@
-"""Who is signed in, the links that let people in, and the mail that carries them.
+"""The tables of credentials: inbox sessions, mailed links and API tokens, and rate limits.
 
-A secret is stored only as its digest. No row has a foreign key, so none waits for a lock.
+A secret is stored only as its `digest`. No table has a foreign key, so none waits for a lock.
 """
 
 from datetime import datetime
@@ -13,27 +13,36 @@ from hitl.store.tables.base import Row, TextArray, Timestamp
 
 
 class SessionRow(Row):
+    """A person's session in the inbox."""
+
     __tablename__ = "sessions"
 
     digest: Mapped[str] = mapped_column(primary_key=True)
     email: Mapped[str]
-    proved_at: Mapped[datetime] = mapped_column(comment="When they last proved who they are.")
+    proved_at: Mapped[datetime]
+    """When the person last authenticated."""
     by_provider: Mapped[bool]
+    """Whether the person signed in through OIDC, not with a mailed link."""
     multi_factor: Mapped[bool]
     expires_at: Mapped[datetime] = mapped_column(index=True)
 
 
 class SignInLinkRow(Row):
+    """A single-use link that signs a person in to the inbox."""
+
     __tablename__ = "sign_in_links"
 
     digest: Mapped[str] = mapped_column(primary_key=True)
     email: Mapped[str]
-    destination: Mapped[str] = mapped_column(comment="The page that it leads to.")
+    destination: Mapped[str]
+    """The page to open after signing in."""
     expires_at: Mapped[datetime] = mapped_column(index=True)
     used_at: Mapped[datetime | None]
 
 
 class ReviewLinkRow(Row):
+    """A single-use link that lets one person answer one review without signing in."""
+
     __tablename__ = "review_links"
 
     digest: Mapped[str] = mapped_column(primary_key=True)
@@ -45,16 +54,20 @@ class ReviewLinkRow(Row):
 
 
 class AllowanceRow(Row):
-    """How often something has been asked for lately."""
+    """A rate limit's count of requests in the current period."""
 
     __tablename__ = "allowances"
 
     digest: Mapped[str] = mapped_column(primary_key=True)
+    """The digest of the limit's name and of whom it applies to."""
     used: Mapped[int]
     renews_at: Mapped[datetime] = mapped_column(index=True)
+    """When the period ends and the count starts again."""
 
 
 class TokenRow(Row):
+    """An API token."""
+
     __tablename__ = "tokens"
     __table_args__ = (sa.CheckConstraint("role <> 'REVIEWER' OR email IS NOT NULL", "email"),)
 
@@ -63,13 +76,12 @@ class TokenRow(Row):
     tenant: Mapped[str]
     role: Mapped[Role]
     email: Mapped[str | None]
-    caller: Mapped[str] = mapped_column(
-        server_default="default", comment="Agent tokens with one name are one caller."
-    )
-    agents: Mapped[TextArray] = mapped_column(comment="Those that it may start. Empty for all.")
-    tools: Mapped[TextArray] = mapped_column(
-        comment="Globs of those that it may call. Empty for all."
-    )
+    caller: Mapped[str] = mapped_column(server_default="default")
+    """The name of an agent token. Tokens with the same name have access to the same workflows."""
+    agents: Mapped[TextArray]
+    """The agents that the token may start. An empty list allows every agent."""
+    tools: Mapped[TextArray]
+    """Globs of the tools that the token may call. An empty list allows every tool."""
     created_at: Mapped[Timestamp]
     expires_at: Mapped[datetime | None]
     revoked_at: Mapped[datetime | None]

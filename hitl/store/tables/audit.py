@@ -1,3 +1,5 @@
+"""The tables of the audit trail. docs/reference/audit.md describes their fields."""
+
 from typing import Any
 from uuid import UUID
 
@@ -9,7 +11,7 @@ from hitl.store.tables.base import JSON, Row, Serial, Timestamp, partial_index
 
 
 class AuditEventRow(Row):
-    """Append-only: a trigger refuses UPDATE, DELETE and TRUNCATE."""
+    """One audit event. A trigger refuses UPDATE, DELETE and TRUNCATE on this table."""
 
     __tablename__ = "audit_events"
     __table_args__ = (
@@ -30,12 +32,15 @@ class AuditEventRow(Row):
     model: Mapped[str | None]
     trace_id: Mapped[str]
     data: Mapped[dict[str, Any]]
+    """The details that are kept for ever."""
     values_digest: Mapped[bytes | None]
+    """The key of the `audit_values` row that holds the erasable details, if there are any."""
     salt: Mapped[UUID] = mapped_column(server_default=sa.text("gen_random_uuid()"))
+    """Salts the digest of `data`. It is random, so the commit log uses it to identify the event."""
 
 
 class AuditValuesRow(Row):
-    """An event's params, reasoning or result. Erasing them leaves only their salted digest."""
+    """An event's erasable details, such as params. A purge deletes the row."""
 
     __tablename__ = "audit_values"
 
@@ -45,23 +50,28 @@ class AuditValuesRow(Row):
 
 
 class AuditSealRow(Row):
-    """A signed list of events' hashes, which names the seal before it. Append-only, too."""
+    """A stored `hitl.audit.chain.Seal`. Like `audit_events`, this table is append-only."""
 
     __tablename__ = "audit_seals"
 
     number: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True, autoincrement=False)
-    at: Mapped[str] = mapped_column(comment="By the sealer's clock, as it was signed.")
+    at: Mapped[str]
+    """The time exactly as it was signed, by the clock of the process that made the seal."""
     previous: Mapped[str]
-    key: Mapped[str] = mapped_column(comment="Says which key to try. It is not trusted.")
+    key: Mapped[str]
+    """The public key that the seal claims to be signed by. Being named here earns it no trust."""
     events: Mapped[list[tuple[int, str]]] = mapped_column(JSON)
     signature: Mapped[str]
     last_seq: Mapped[int] = mapped_column(sa.BigInteger, unique=True)
+    """The `seq` of the seal's last event. It is for look-ups, and is not signed."""
 
 
 class AuditCopyRow(Row):
-    """How far the seals have been copied to some write-once storage."""
+    """Records how far the seals have been copied to one write-once storage location."""
 
     __tablename__ = "audit_copies"
 
     place: Mapped[str] = mapped_column(primary_key=True)
+    """The S3 URL or the folder, as HITL_AUDIT_COPY gives it."""
     number: Mapped[int] = mapped_column(sa.BigInteger)
+    """The number of the last seal that was copied there."""

@@ -1,8 +1,4 @@
-"""What the tables share.
-
-Each class declares a table and types its rows. No session is used: a statement returns plain,
-immutable rows, and nothing is written except by a statement.
-"""
+"""The base class and the column types that all tables share."""
 
 from datetime import datetime, timedelta
 from enum import Enum
@@ -17,11 +13,11 @@ from hitl.text import replace_surrogates
 SCHEMA = "hitl"
 
 NOW = sa.func.hitl.now(type_=sa.DateTime(timezone=True))
-"""The one clock. `hitl.testing` moves it."""
+"""The current time by the database's clock, which all timers use. `hitl.testing` can move it."""
 
 
 class SafeText(sa.TypeDecorator[str]):
-    """Text from anywhere. PostgreSQL's `text` cannot hold NUL or a lone surrogate."""
+    """A `text` type that replaces NUL and lone surrogates, which PostgreSQL cannot store."""
 
     impl = sa.Text
     cache_ok = True
@@ -43,6 +39,11 @@ WorkflowForeignKey = Annotated[int, mapped_column(sa.ForeignKey("workflows.key")
 
 
 class Row(DeclarativeBase):
+    """The base of the classes that each declare a table and give its rows a type.
+
+    No ORM session is used: statements return immutable named tuples, and only statements write.
+    """
+
     metadata = sa.MetaData(
         schema=SCHEMA,
         naming_convention={
@@ -65,5 +66,5 @@ class Row(DeclarativeBase):
 
 
 def partial_index(condition: str) -> dict[str, Any]:
-    """Makes an index partial."""
+    """Returns the `sa.Index` arguments that limit an index to the rows that meet a condition."""
     return {"postgresql_where": sa.text(condition)}

@@ -1,3 +1,5 @@
+"""The tables of tool calls, and of the holds that stop calls from starting."""
+
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -20,6 +22,11 @@ from hitl.store.tables.base import (
 
 
 class CallRow(Row):
+    """One use of a tool with particular params, from the request to the result.
+
+    A hosted call is run by a worker. An external call is run by the agent's own process.
+    """
+
     __tablename__ = "calls"
     __table_args__ = (
         sa.UniqueConstraint("workflow_key", "checkpoint_id", "position"),
@@ -69,78 +76,105 @@ class CallRow(Row):
     workflow_key: Mapped[WorkflowForeignKey]
     tenant: Mapped[str]
     workflow_id: Mapped[str]
-    checkpoint_id: Mapped[int | None] = mapped_column(
-        comment="Of the reply that asked for it. An external call has none, and so no siblings."
-    )
+    checkpoint_id: Mapped[int | None]
+    """The checkpoint of the model reply that made the call. It is null for an external call."""
     position: Mapped[int]
+    """The call's position among the calls of that reply."""
     tool_use_id: Mapped[str | None]
-    request_digest: Mapped[str | None] = mapped_column(comment="Of an external call, as asked.")
-    target: Mapped[str | None] = mapped_column(comment="What an external call acts on.")
-    target_digest: Mapped[str | None] = mapped_column(comment="Of its details. It is never shown.")
-    shares_use_id: Mapped[Flag] = mapped_column(
-        comment="With a call for another target. Only one of them may start."
-    )
+    """The id that the model or the external agent gave to the call."""
+    request_digest: Mapped[str | None]
+    """The digest of an external call's request, by which a repeated request is recognised."""
+    target: Mapped[str | None]
+    """The system that an external call acts on, such as `staging`."""
+    target_digest: Mapped[str | None]
+    """A digest of the target's details. It is compared, and never shown."""
+    shares_use_id: Mapped[Flag]
+    """Whether a call on another target has the same `tool_use_id`. Only one of them may start."""
     requested_by: Mapped[str | None]
-    agent: Mapped[str | None] = mapped_column(comment="That made an external call.")
-    labels: Mapped[dict[str, Any]] = mapped_column(
-        server_default="{}", comment="An external call's `metadata`."
-    )
+    agent: Mapped[str | None]
+    """The name of the agent that made an external call."""
+    labels: Mapped[dict[str, Any]] = mapped_column(server_default="{}")
+    """The `metadata` that came with an external call."""
     tool: Mapped[str]
     params: Mapped[dict[str, Any]]
     sensitive: Mapped[TextArray]
-    sensitive_result: Mapped[AnyJson] = mapped_column(comment="The keys to mask, or true for all.")
+    """The names of the params to mask."""
+    sensitive_result: Mapped[AnyJson]
+    """The keys of the result to mask, or true to mask the whole result."""
     edits: Mapped[Counter]
+    """The number of times that reviewers have edited the params."""
     risk_tier: Mapped[RiskTier]
-    declared_tier: Mapped[str | None] = mapped_column(comment="By an external call's request.")
+    declared_tier: Mapped[str | None]
+    """The risk tier that an external call's request declared."""
     idempotent: Mapped[Flag]
     idempotency_key: Mapped[str]
     reasoning: Mapped[str]
-    latest_message: Mapped[str | None] = mapped_column(comment="The workflow's, when it was made.")
+    """The start of what the model wrote when it made the call."""
+    latest_message: Mapped[str | None]
+    """The workflow's `latest_message` at the time when the call was made."""
     policy_digest: Mapped[str]
-    verdict: Mapped[str | None] = mapped_column(comment="The policy's first, if it was judged.")
-    rules: Mapped[TextArray] = mapped_column(comment="Those that gave that verdict.")
-    shadowed: Mapped[TextArray] = mapped_column(comment="Those that matched in shadow mode.")
+    verdict: Mapped[str | None]
+    """The policy's first verdict on the call. It is null if the policy never judged the call."""
+    rules: Mapped[TextArray]
+    """The names of the rules that gave that verdict."""
+    shadowed: Mapped[TextArray]
+    """The names of the rules that matched in shadow mode."""
     status: Mapped[CallStatus]
-    approval_id: Mapped[str | None] = mapped_column(comment="The latest.")
-    resolution_id: Mapped[str | None] = mapped_column(comment="Of the present attempt.")
-    previewing: Mapped[Flag] = mapped_column(comment="Nobody is asked until its hook answers.")
-    drifts: Mapped[Counter] = mapped_column(comment="Times that its preview's check asked again.")
+    approval_id: Mapped[str | None]
+    """The call's latest approval."""
+    resolution_id: Mapped[str | None]
+    """The resolution that asks reviewers about the current attempt's unknown outcome."""
+    previewing: Mapped[Flag]
+    """Whether the call waits for its preview hook. Reviewers are asked only afterwards."""
+    drifts: Mapped[Counter]
+    """The number of times that reviewers were asked again because the preview had changed."""
     start_by: Mapped[datetime | None]
+    """The time by which a `READY` call must start."""
     attempt: Mapped[Counter]
-    reported_attempt: Mapped[Counter] = mapped_column(comment="The last that a worker reported.")
-    retries: Mapped[Counter] = mapped_column(comment="Attempts in a row that left no result.")
+    """The number of the latest attempt. It is 0 until the call first starts."""
+    reported_attempt: Mapped[Counter]
+    """The latest attempt whose outcome was reported, so that a repeated report is ignored."""
+    retries: Mapped[Counter]
+    """The number of consecutive attempts that left no result and were retried automatically."""
     deadline: Mapped[datetime | None]
+    """The latest attempt's start time plus the tool's timeout."""
     result: Mapped[AnyJson]
     reason: Mapped[str | None]
+    """An explanation of the status, such as why the call was skipped or its outcome is unknown."""
     reason_code: Mapped[ReasonCode | None]
     traceback: Mapped[str | None]
     created_at: Mapped[Timestamp]
 
 
 class ParcelRow(Row):
-    """What came with an external call, and is too large to read with its row."""
+    """The large values sent with an external call. They are kept apart so `calls` reads quickly."""
 
     __tablename__ = "parcels"
 
     call_id: Mapped[str] = mapped_column(sa.ForeignKey("calls.call_id"), primary_key=True)
     packed_state: Mapped[bytes | None]
+    """The agent's `state` as compressed JSON, which is returned when the call is claimed."""
     params_schema: Mapped[AnyJson]
+    """The JSON Schema that a reviewer's edit of the params must fit."""
 
 
 class ShareRow(Row):
-    """A cache of what a call adds to a `total` rule. A null key means that it adds nothing."""
+    """Caches the amount that one call adds to the sum of one `total` rule."""
 
     __tablename__ = "shares"
 
     call_id: Mapped[str] = mapped_column(sa.ForeignKey("calls.call_id"), primary_key=True)
     edits: Mapped[int] = mapped_column(primary_key=True)
+    """The call's `edits` when the amount was computed, since an edit can change the amount."""
     fingerprint: Mapped[str] = mapped_column(primary_key=True)
+    """A digest of what the rule sums. A changed rule has a new one, so is computed afresh."""
     key: Mapped[str | None]
+    """Identifies the sum, from the rule's `per` value. It is null if the call adds nothing."""
     amount: Mapped[Decimal]
 
 
 class HoldRow(Row):
-    """Stops calls from starting. A null tenant or tool means all."""
+    """A hold, which stops calls from starting. A null tenant or tool means every tenant or tool."""
 
     __tablename__ = "holds"
     __table_args__ = (
@@ -152,7 +186,6 @@ class HoldRow(Row):
     tool: Mapped[str | None]
     reason: Mapped[str]
     placed_by: Mapped[str]
-    for_recovery: Mapped[Flag] = mapped_column(
-        comment="It spares low-risk calls, and `hitl release` does not lift it."
-    )
+    for_recovery: Mapped[Flag]
+    """Marks the hold after a restore. It spares low-risk calls, and `hitl release` ignores it."""
     created_at: Mapped[Timestamp]

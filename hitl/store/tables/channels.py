@@ -1,4 +1,4 @@
-"""What we know of Slack: where our cards are, and when it will take more."""
+"""The tables of the channels: Slack messages, webhook deliveries and mail."""
 
 from datetime import datetime
 from typing import Any
@@ -10,7 +10,10 @@ from hitl.store.tables.base import Flag, Row, Serial, Timestamp, partial_index
 
 
 class SlackPostRow(Row):
-    """A message that shows a review's card. It has no foreign key, so it waits for no lock."""
+    """A Slack message that shows a review's card.
+
+    The table has no foreign key, so that writing to it never waits for the review's lock.
+    """
 
     __tablename__ = "slack_posts"
     __table_args__ = (
@@ -19,16 +22,21 @@ class SlackPostRow(Row):
 
     seq: Mapped[Serial] = mapped_column(primary_key=True)
     review_id: Mapped[str]
-    address: Mapped[str] = mapped_column(comment="The channel, as the policy names it.")
+    address: Mapped[str]
+    """The Slack channel, as the policy names it."""
     channel: Mapped[str]
-    ts: Mapped[str | None] = mapped_column(comment="Null until Slack confirms the post.")
-    shown: Mapped[str | None] = mapped_column(comment="The digest of what it is known to say.")
-    repeated: Mapped[Flag] = mapped_column(comment="It follows a post that was not confirmed.")
+    ts: Mapped[str | None]
+    """Slack's id for the message. It is null until Slack confirms the post."""
+    shown: Mapped[str | None]
+    """The digest of what the message is known to show, so that a needless update is skipped."""
+    repeated: Mapped[Flag]
+    """Whether an earlier post of the card was never confirmed, so this one may be a duplicate."""
     reminded: Mapped[Flag]
+    """Whether a reminder about this message has been sent."""
 
 
 class SlackNoticeRow(Row):
-    """An alert or a summary that quotes workflows. It is rewritten when one of them is purged."""
+    """An alert or a summary in Slack that quotes workflows. Purging one of them rewrites it."""
 
     __tablename__ = "slack_notices"
     __table_args__ = (sa.Index("slack_notices_workflows", "workflow_ids", postgresql_using="gin"),)
@@ -38,34 +46,38 @@ class SlackNoticeRow(Row):
     channel: Mapped[str]
     ts: Mapped[str]
     workflow_ids: Mapped[list[str]]
-    erased: Mapped[dict[str, Any]] = mapped_column(comment="The message without its quotes.")
+    erased: Mapped[dict[str, Any]]
+    """The message without its quotes, which replaces the message in a purge."""
 
 
 class SlackLaneRow(Row):
-    """Requests that Slack limits together: the posts to one channel, or all updates."""
+    """One of Slack's rate limits, which covers the posts to one channel or all updates."""
 
     __tablename__ = "slack_lanes"
 
     lane: Mapped[str] = mapped_column(primary_key=True)
     free_at: Mapped[datetime]
+    """The earliest time at which the next request may be sent."""
 
 
 class DeliveryRow(Row):
-    """One event on its way to one address. It is deleted on arrival."""
+    """A webhook event that waits to be sent to one URL. The row is deleted once it is delivered."""
 
     __tablename__ = "deliveries"
 
-    delivery_id: Mapped[str] = mapped_column(primary_key=True, comment="Its `webhook-id`.")
+    delivery_id: Mapped[str] = mapped_column(primary_key=True)
+    """Sent as the `webhook-id` header."""
     tenant: Mapped[str]
     workflow_key: Mapped[int | None] = mapped_column(sa.BigInteger)
     event: Mapped[str]
-    policy_keys: Mapped[list[str]] = mapped_column(comment="Those that name its address.")
+    policy_keys: Mapped[list[str]]
+    """The keys of the policy that name the URL. The URL is looked up when the event is sent."""
     body: Mapped[str]
     error: Mapped[str | None]
 
 
 class WebhookSaltRow(Row):
-    """One row. No receiver knows it, so none can derive another tenant's signing secret."""
+    """One row with a private salt, so no receiver can derive another tenant's signing secret."""
 
     __tablename__ = "webhook_salt"
 
@@ -73,7 +85,7 @@ class WebhookSaltRow(Row):
 
 
 class MailRow(Row):
-    """One message to one person. What it says is written when it is sent."""
+    """One mail to one person. Its text is rendered when it is sent."""
 
     __tablename__ = "mails"
     __table_args__ = (
@@ -82,14 +94,19 @@ class MailRow(Row):
         sa.Index("mails_undelivered", "created_at", **partial_index("error IS NOT NULL")),
     )
 
-    mail_id: Mapped[str] = mapped_column(primary_key=True, comment="Part of its Message-ID.")
+    mail_id: Mapped[str] = mapped_column(primary_key=True)
+    """Part of the mail's Message-ID."""
     purpose: Mapped[str]
     recipient: Mapped[str]
     tenant: Mapped[str]
     review_id: Mapped[str | None]
     thread: Mapped[str | None]
-    nonce: Mapped[str] = mapped_column(comment="With the secret key, it makes the mail's link.")
+    """Mails to one person with the same value are sent as replies to the first of them."""
+    nonce: Mapped[str]
+    """A random value from which, with the secret key, the mail's link is derived."""
     details: Mapped[dict[str, Any]]
+    """The values needed to render the mail, which depend on its `purpose`."""
     created_at: Mapped[Timestamp] = mapped_column(index=True)
     sent_at: Mapped[datetime | None]
-    error: Mapped[str | None] = mapped_column(comment="Until a mail gets through to them.")
+    error: Mapped[str | None]
+    """Why the mail was not delivered. It is cleared when a mail reaches the same person."""

@@ -1,4 +1,4 @@
-"""The tables that keep the service itself running."""
+"""The tables that keep the service running: jobs, alerts, heartbeats and cached state."""
 
 from datetime import datetime
 from typing import Any
@@ -10,6 +10,8 @@ from hitl.store.tables.base import Counter, Flag, Row, Serial, Timestamp, partia
 
 
 class JobRow(Row):
+    """A piece of work for a worker. The row is the job: Redis only passes its id to a worker."""
+
     __tablename__ = "jobs"
     __table_args__ = (
         sa.UniqueConstraint("kind", "key"),
@@ -33,92 +35,113 @@ class JobRow(Row):
 
     job_id: Mapped[Serial] = mapped_column(primary_key=True)
     kind: Mapped[str]
-    key: Mapped[str] = mapped_column(comment="What it is about. Equal jobs merge.")
-    tenant: Mapped[str | None] = mapped_column(comment="With none, it never waits behind others.")
+    key: Mapped[str]
+    """The id of what the job works on. Jobs with the same kind and key merge into one."""
+    tenant: Mapped[str | None]
+    """Used to give a busy tenant's jobs a low priority. A job with no tenant never gets that."""
     due_at: Mapped[datetime]
-    ring_at: Mapped[datetime] = mapped_column(comment="When the sweep should publish it.")
-    rings: Mapped[Counter] = mapped_column(comment="Sweeps that published it to no effect.")
+    ring_at: Mapped[datetime]
+    """When the sweep should next publish the job to Redis."""
+    rings: Mapped[Counter]
+    """The number of times that the sweep has published the job since it was last claimed."""
     leased_until: Mapped[datetime | None]
-    fence: Mapped[Counter] = mapped_column(comment="Goes up with each claim.")
-    again: Mapped[Flag] = mapped_column(comment="It was asked for anew while it ran.")
-    delays: Mapped[Counter] = mapped_column(comment="Times that another service made it wait.")
-    failures: Mapped[Counter] = mapped_column(comment="Times that it raised or lost its worker.")
+    fence: Mapped[Counter]
+    """The fencing token. Each claim raises it, so an earlier claimant can no longer write."""
+    again: Mapped[Flag]
+    """Whether the job was enqueued again while it was running, and so must run once more."""
+    delays: Mapped[Counter]
+    """The number of times that the job was postponed because another service was unavailable."""
+    failures: Mapped[Counter]
+    """The number of times that the job raised an error or lost its worker."""
     error: Mapped[str | None]
     failed_at: Mapped[datetime | None]
+    """When hitl gave up on the job. The row stays, so that an operator can retry it."""
     created_at: Mapped[Timestamp]
 
 
 class RotationRow(Row):
-    """The shifts last read from an on-call calendar."""
+    """The shifts that were last read from an on-call calendar."""
 
     __tablename__ = "rotations"
 
-    source_digest: Mapped[str] = mapped_column(primary_key=True, comment="A feed URL is a secret.")
+    source_digest: Mapped[str] = mapped_column(primary_key=True)
+    """The digest of the calendar's URL or path, since a feed's URL is a secret."""
     shifts: Mapped[list[dict[str, Any]]]
     read_at: Mapped[datetime | None]
+    """When the calendar was last read successfully."""
     tried_at: Mapped[datetime]
     error: Mapped[str | None]
 
 
 class AlertRow(Row):
-    """Trouble with one cause, counted until the default group is told."""
+    """A problem to report to the default group. Repeats of one problem are counted in one row."""
 
     __tablename__ = "alerts"
 
     alert_id: Mapped[str] = mapped_column(primary_key=True)
     tenant: Mapped[str]
     title: Mapped[str]
-    detail: Mapped[str] = mapped_column(comment="Of the latest occurrence.")
+    detail: Mapped[str]
+    """The description of the latest occurrence."""
     untold: Mapped[int]
+    """The number of occurrences that have not been reported yet."""
     told_at: Mapped[datetime | None]
-    audience: Mapped[dict[str, Any] | None] = mapped_column(
-        comment="Whom to tell, if not today's default group."
-    )
+    """When the alert was last sent."""
+    audience: Mapped[dict[str, Any] | None]
+    """The Slack channel and the addresses to notify instead of the current default group."""
 
 
 class HeartbeatRow(Row):
+    """Shows that a process is alive, and which policies it has loaded."""
+
     __tablename__ = "heartbeats"
 
     process: Mapped[str] = mapped_column(primary_key=True)
-    duty: Mapped[str] = mapped_column(primary_key=True, comment="A queue, `web` or `sweep`.")
+    """The host name and the process id."""
+    duty: Mapped[str] = mapped_column(primary_key=True)
+    """What the process does: the name of the queue that it serves, `web` or `sweep`."""
     policy_digest: Mapped[str]
-    policy_digests: Mapped[dict[str, Any] | None] = mapped_column(comment="By tenant.")
+    policy_digests: Mapped[dict[str, Any] | None]
+    """The digest of each tenant's policy."""
     policy_problems: Mapped[list[str]]
+    """Why the process refused to load changed policy files."""
     seen_at: Mapped[datetime]
 
 
 class DatabaseIdentityRow(Row):
-    """One row, which describes the server that this data was last seen on."""
+    """One row that describes the server that this data was last seen on, to detect a restore."""
 
     __tablename__ = "database_identity"
 
     is_only_row: Mapped[bool] = mapped_column(primary_key=True, server_default=sa.true())
-    copy_id: Mapped[str | None] = mapped_column(comment="Changes with a dump and restore.")
-    timeline: Mapped[str | None] = mapped_column(comment="Changes when a standby is promoted.")
-    instance: Mapped[str | None] = mapped_column(
-        comment="The last server start to be checked with Redis."
-    )
-    log_id: Mapped[str | None] = mapped_column(comment="Of the list of commits in Redis.")
-    check_from: Mapped[datetime | None] = mapped_column(
-        comment="A loss of earlier commits has been dealt with."
-    )
-    failed_over_at: Mapped[datetime | None] = mapped_column(
-        comment="Set until that failover has been judged."
-    )
-    last_swept_at: Mapped[datetime | None] = mapped_column(
-        comment="The last sweep before that failover."
-    )
+    copy_id: Mapped[str | None]
+    """Identifies this copy of the tables. Restoring a dump changes it."""
+    timeline: Mapped[str | None]
+    """PostgreSQL's timeline, which changes when a standby is promoted."""
+    instance: Mapped[str | None]
+    """Identifies the last server start after which the commits listed in Redis were checked."""
+    log_id: Mapped[str | None]
+    """The id of the list of commits in Redis. A new id shows that Redis has lost the list."""
+    check_from: Mapped[datetime | None]
+    """Commits before this time are no longer looked for, since their loss has been handled."""
+    failed_over_at: Mapped[datetime | None]
+    """When a failover was noticed. It is null once hitl has checked for lost commits."""
+    last_swept_at: Mapped[datetime | None]
+    """The time of the last sweep before that failover."""
 
 
 class PolicyVersionRow(Row):
-    """A version of a tenant's policy that came into force. The next one is compared with it."""
+    """A version of a tenant's policy that took effect. The next version is compared with it."""
 
     __tablename__ = "policy_versions"
     __table_args__ = (sa.Index(None, "tenant", "seq"),)
 
     seq: Mapped[Serial] = mapped_column(primary_key=True)
     tenant: Mapped[str]
-    digest: Mapped[str | None] = mapped_column(comment="Null if the tenant's policy was removed.")
-    outline: Mapped[dict[str, Any]] = mapped_column(comment="Its keys, with addresses hidden.")
-    audience: Mapped[dict[str, Any]] = mapped_column(comment="How to reach its default group.")
+    digest: Mapped[str | None]
+    """The policy's digest. It is null if the tenant's policy was removed."""
+    outline: Mapped[dict[str, Any]]
+    """The policy's contents, with addresses hidden."""
+    audience: Mapped[dict[str, Any]]
+    """How to reach this version's default group, which is notified of the next change."""
     created_at: Mapped[Timestamp]

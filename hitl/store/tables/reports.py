@@ -1,7 +1,4 @@
-"""What the weekly summary and the firing alarm remember.
-
-JOINED: What `/metrics` reads in place of the history.
-"""
+"""The tables behind the weekly summary, the firing-rate alert and `/metrics`."""
 
 from datetime import datetime
 from typing import Any
@@ -13,7 +10,7 @@ from hitl.store.tables.base import Flag, Row, Timestamp
 
 
 class RoundRow(Row):
-    """When a recurring piece of work last fell due."""
+    """Records when a periodic task last fell due, so that only one beat process starts each run."""
 
     __tablename__ = "rounds"
 
@@ -22,35 +19,39 @@ class RoundRow(Row):
 
 
 class SummaryRow(Row):
-    """A week's summary on its way. It is deleted once it has gone."""
+    """A weekly summary that waits to be sent. The row is deleted once it has been sent."""
 
     __tablename__ = "summaries"
 
     summary_id: Mapped[str] = mapped_column(primary_key=True)
     tenant: Mapped[str]
-    audience: Mapped[str] = mapped_column(comment="A group.")
+    audience: Mapped[str]
+    """The name of the group that receives the summary."""
     since: Mapped[datetime]
     until: Mapped[datetime]
     timezone: Mapped[str]
     wording: Mapped[dict[str, Any] | None]
+    """The summary's text. It is written once, so that every channel sends the same."""
     mailed: Mapped[Flag]
-    posting: Mapped[Flag] = mapped_column(comment="Slack may have it, and has not answered.")
+    posting: Mapped[Flag]
+    """Whether a post to Slack was begun and not confirmed, so Slack may already have it."""
 
 
 class EpisodeRow(Row):
-    """A stretch of time in which a tool's firing rate was out of line."""
+    """A period in which the share of a tool's calls that the policy stopped was unusual."""
 
     __tablename__ = "episodes"
 
     tenant: Mapped[str] = mapped_column(primary_key=True)
     tool: Mapped[str] = mapped_column(primary_key=True)
     shift: Mapped[str] = mapped_column(primary_key=True)
+    """How that share changed: `silent`, `halved` or `doubled`."""
     began_at: Mapped[Timestamp] = mapped_column(primary_key=True)
     ended_at: Mapped[datetime | None]
 
 
 class TallyRow(Row):
-    """A running total of audit events. Only beat writes it."""
+    """The running total of one metric series, which beat computes from the audit events."""
 
     __tablename__ = "tallies"
 
@@ -60,7 +61,10 @@ class TallyRow(Row):
 
 
 class UncountedRow(Row):
-    """A span of audit `seq` that is not in the tallies: all that is to come, or a gap."""
+    """A range of audit `seq` values that the metric totals do not include yet.
+
+    One range covers all future events. The others are gaps, which a slow transaction may fill.
+    """
 
     __tablename__ = "uncounted"
 
@@ -70,7 +74,7 @@ class UncountedRow(Row):
 
 
 class LastSweepRow(Row):
-    """One row. Unlike a heartbeat, it stays when beat stops."""
+    """One row with the time of the last sweep. Unlike a heartbeat, it stays when beat stops."""
 
     __tablename__ = "last_sweep"
 

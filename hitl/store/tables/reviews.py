@@ -1,4 +1,4 @@
-"""The two questions that people are asked, approvals and resolutions, and their answers."""
+"""The tables of reviews, which are approvals and resolutions, and of reviewers' answers."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -20,6 +20,8 @@ from hitl.store.tables.base import (
 
 
 class ReviewRow(Row):
+    """The columns that approvals and resolutions share."""
+
     __abstract__ = True
 
     review_id: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
@@ -28,19 +30,25 @@ class ReviewRow(Row):
     workflow_id: Mapped[str]
     call_id: Mapped[str] = mapped_column(sa.ForeignKey("calls.call_id"))
     requirements: Mapped[list[dict[str, Any]]]
-    remind_at: Mapped[datetime | None] = mapped_column(comment="Null once done or overtaken.")
-    escalate_at: Mapped[datetime | None] = mapped_column(comment="Null once done.")
+    """The groups that must answer, and the quorum of each."""
+    remind_at: Mapped[datetime | None]
+    """When to remind the reviewers. It is null once no reminder remains to be sent."""
+    escalate_at: Mapped[datetime | None]
+    """When to escalate the review. It is null once no escalation remains to be made."""
     escalated: Mapped[Flag]
     delivery_error: Mapped[str | None]
+    """Why the review's card could not be posted to Slack."""
     mail_error: Mapped[str | None]
-    on_call: Mapped[dict[str, Any] | None] = mapped_column(
-        comment="By rotation, the voters who were on call."
-    )
+    """Which reviewers the review's mail did not reach, and why."""
+    on_call: Mapped[dict[str, Any] | None]
+    """The voters who were on call when they voted, by rotation. Their votes outlast the shift."""
     created_at: Mapped[Timestamp]
     closed_at: Mapped[datetime | None]
 
 
 class ApprovalRow(ReviewRow):
+    """A request for reviewers to decide on one call with exact params."""
+
     __tablename__ = "approvals"
     __table_args__ = (
         sa.Index(None, "workflow_key"),
@@ -69,45 +77,61 @@ class ApprovalRow(ReviewRow):
     tool: Mapped[str]
     params: Mapped[dict[str, Any]]
     sensitive: Mapped[TextArray]
+    """The names of the params to mask."""
     preview: Mapped[dict[str, Any] | None]
     preview_error: Mapped[str | None]
-    preview_by: Mapped[datetime | None] = mapped_column(comment="Set while its hook is asked.")
-    baseline: Mapped[AnyJson] = mapped_column(comment="The `before` that its voters saw.")
-    drift: Mapped[dict[str, Any] | None] = mapped_column(
-        comment="The baseline that no longer held."
-    )
+    preview_by: Mapped[datetime | None]
+    """While the preview hook is running, the time at which the card is sent without a preview."""
+    baseline: Mapped[AnyJson]
+    """The preview's `before` as the voters saw it. It is checked again before the call starts."""
+    drift: Mapped[dict[str, Any] | None]
+    """Set if reviewers are asked again because `before` changed. Its `was` has the old value."""
     search_terms: Mapped[str] = mapped_column(server_default="")
+    """The ids, names and unmasked params that the inbox's search matches, in lower case."""
     search_prose: Mapped[str] = mapped_column(server_default="")
+    """The free text that the search matches. It is empty if the text might contain a secret."""
     risk_tier: Mapped[RiskTier]
     rules: Mapped[list[dict[str, Any]]]
+    """The policy rules that asked for the approval, with their reasons."""
     policy_digest: Mapped[str]
-    deciders: Mapped[list[str]] = mapped_column(comment="The groups that may vote now.")
+    deciders: Mapped[list[str]]
+    """The groups that may vote now. An escalation can add to them."""
     requested_by: Mapped[str | None]
-    forkers: Mapped[TextArray] = mapped_column(comment="They have asked too.")
-    follows: Mapped[str | None] = mapped_column(comment="The edited or rejected approval before.")
-    invalid_votes: Mapped[str | None] = mapped_column(
-        comment="Why the approval before no longer counted."
-    )
+    forkers: Mapped[TextArray]
+    """The people who forked the workflow. Like the requester, they cannot approve."""
+    follows: Mapped[str | None]
+    """The id of the earlier approval that led to this one, such as an edited or a rejected one."""
+    invalid_votes: Mapped[str | None]
+    """Why the votes on the earlier approval no longer count, if that is why this one exists."""
     warning: Mapped[str | None]
+    """Explains that too few people may vote for the quorum to be reached."""
     expires_at: Mapped[datetime]
     start_within: Mapped[timedelta]
+    """How soon after the last vote the approved call must start."""
     clicks_awaited_since: Mapped[datetime | None]
+    """When the approval began to wait for earlier clicks to be handled before it closes."""
 
 
 class DecisionRow(Row):
+    """One reviewer's vote on one approval."""
+
     __tablename__ = "decisions"
 
     approval_id: Mapped[str] = mapped_column(sa.ForeignKey("approvals.review_id"), primary_key=True)
     approver: Mapped[str] = mapped_column(primary_key=True, index=True)
     decision: Mapped[Vote]
     via: Mapped[Via]
-    token_id: Mapped[str | None] = mapped_column(comment="If it came through the API.")
+    token_id: Mapped[str | None]
+    """The token that authenticated the vote, if it came through the API."""
     reason: Mapped[str | None]
     do_not_retry: Mapped[Flag]
+    """Whether the reviewer, in rejecting, asked that the tool not be tried again."""
     decided_at: Mapped[datetime]
 
 
 class ResolutionRow(ReviewRow):
+    """A request for reviewers to say whether an attempt with an unknown outcome took effect."""
+
     __tablename__ = "resolutions"
     __table_args__ = (
         sa.Index(None, "call_id"),
@@ -119,28 +143,35 @@ class ResolutionRow(ReviewRow):
 
     attempt: Mapped[int]
     cause: Mapped[str]
+    """Why the attempt's outcome is unknown."""
     outcome: Mapped[Finding | None]
+    """The reviewer's answer."""
     resolver: Mapped[str | None]
     via: Mapped[Via | None]
-    token_id: Mapped[str | None] = mapped_column(comment="If it came through the API.")
+    token_id: Mapped[str | None]
+    """The token that authenticated the answer, if it came through the API."""
     reason: Mapped[str | None]
     result: Mapped[AnyJson]
     takes_effect_at: Mapped[datetime | None]
-    overtaken_by: Mapped[str | None] = mapped_column(comment="What closed it, if no answer did.")
+    """When the answer is applied. That may be later, while a real result could still arrive."""
+    overtaken_by: Mapped[str | None]
+    """Why the resolution closed without an answer taking effect, such as a late result."""
 
 
 class ClickRow(Row):
-    """An answer that a channel has acknowledged, and a worker has yet to judge.
+    """A reviewer's answer that a channel has acknowledged, stored for a worker to handle.
 
-    It has no foreign key, so that receiving one waits for no lock.
+    The table has no foreign key, so that storing a click never waits for a lock.
     """
 
     __tablename__ = "clicks"
     __table_args__ = (sa.Index(None, "review_id", **partial_index("handled_at IS NULL")),)
 
-    click_id: Mapped[str] = mapped_column(primary_key=True, comment="The same for every copy.")
+    click_id: Mapped[str] = mapped_column(primary_key=True)
+    """Every delivery of one click has the same id, so that the click is stored once."""
     review_id: Mapped[str]
     payload: Mapped[dict[str, Any]]
     received_at: Mapped[Timestamp]
     handled_at: Mapped[datetime | None] = mapped_column(index=True)
-    refusal: Mapped[str | None] = mapped_column(comment="Why it did not count, to tell its sender.")
+    refusal: Mapped[str | None]
+    """Why the click did not count, as the reviewer is told."""

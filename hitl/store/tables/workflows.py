@@ -1,3 +1,5 @@
+"""The tables of workflows and their conversations."""
+
 from datetime import datetime
 from enum import auto
 from typing import Any
@@ -22,19 +24,23 @@ from hitl.store.tables.base import (
 PURGEABLE = sa.text(
     "(status IN ('COMPLETED', 'FAILED', 'CANCELLED') AND (purged_at IS NULL OR erasing))"
 )
+"""Matches the finished workflows that have not been completely purged."""
 
 
 class Awaits(CaseInsensitiveEnum):
-    """What must come next in the transcript."""
+    """What a workflow's conversation needs next.
 
-    REPLY = auto()
-    CONTINUATION = auto()
-    RESULTS = auto()
-    INPUT = auto()
+    The check constraint on `workflows.awaits` takes its name from this class.
+    """
+
+    REPLY = auto()  # A reply from the model.
+    CONTINUATION = auto()  # The rest of a reply in which the model paused.
+    RESULTS = auto()  # The results of the last reply's tool calls.
+    INPUT = auto()  # A message from the user.
 
 
 class PinRow(Row):
-    """An agent's definition, stored once for all the workflows that started with it."""
+    """An agent's model, prompt and tools, stored once for all workflows that started with them."""
 
     __tablename__ = "pins"
 
@@ -43,6 +49,8 @@ class PinRow(Row):
 
 
 class WorkflowRow(Row):
+    """One conversation with an agent. Every change to it, or to its calls, locks this row first."""
+
     __tablename__ = "workflows"
     __table_args__ = (
         sa.UniqueConstraint("tenant", "workflow_id"),
@@ -67,61 +75,80 @@ class WorkflowRow(Row):
     )
 
     key: Mapped[Serial] = mapped_column(primary_key=True)
+    """The internal id, which other tables refer to."""
     tenant: Mapped[str]
     workflow_id: Mapped[str]
+    """The public id, which is unique only within the tenant."""
     status: Mapped[WorkflowStatus]
     awaits: Mapped[Awaits]
-    external: Mapped[Flag] = mapped_column(comment="Its caller runs the loop and the tools.")
+    external: Mapped[Flag]
+    """Whether the caller's own process, not a worker, runs the model and the tools."""
     agent: Mapped[str | None]
     model: Mapped[str | None]
     pin_digest: Mapped[str | None] = mapped_column(sa.ForeignKey("pins.digest"))
+    """Identifies the agent definition that a hosted workflow keeps using."""
     start_digest: Mapped[str]
-    caller: Mapped[str] = mapped_column(
-        server_default="default", comment="The name of the agent token that started it."
-    )
-    allowed_tools: Mapped[TextArray] = mapped_column(comment="That token's globs. Empty for all.")
+    """The digest of the start request, which shows whether a repeated request is the same."""
+    caller: Mapped[str] = mapped_column(server_default="default")
+    """The name of the agent token that started the workflow."""
+    allowed_tools: Mapped[TextArray]
+    """Globs of the tools that the starting token may call. An empty list allows every tool."""
     requested_by: Mapped[str | None]
-    labels: Mapped[dict[str, Any]] = mapped_column(comment="The caller's `metadata`.")
+    """The person on whose behalf the agent acts."""
+    labels: Mapped[dict[str, Any]]
+    """The `metadata` that the caller sent."""
     trace_id: Mapped[str]
-    traceparent: Mapped[str | None] = mapped_column(
-        comment="Of its first span, if that was traced."
-    )
-    request: Mapped[str] = mapped_column(comment="The start of the first user message.")
-    latest_message: Mapped[str | None] = mapped_column(comment="The start of the last, if another.")
+    traceparent: Mapped[str | None]
+    """The W3C trace context of the workflow's first span, if that span was traced."""
+    request: Mapped[str]
+    """The start of the user's first message."""
+    latest_message: Mapped[str | None]
+    """The start of the user's last message, if there are several."""
     output: Mapped[AnyJson]
     error: Mapped[str | None]
-    distrust: Mapped[str | None] = mapped_column(comment="Why every call above LOW must ask.")
-    distrust_until: Mapped[datetime | None] = mapped_column(comment="Null for no end.")
-    parent_id: Mapped[str | None] = mapped_column(comment="Of a fork: its parent's `workflow_id`.")
+    distrust: Mapped[str | None]
+    """Set by `hitl recover` to the reason why every call above low risk now needs approval."""
+    distrust_until: Mapped[datetime | None]
+    """When `distrust` stops applying. Null means never."""
+    parent_id: Mapped[str | None]
+    """The `workflow_id` of the workflow that this one was forked from."""
     parent_checkpoint_id: Mapped[int | None]
     fork_changes: Mapped[TextArray]
-    forkers: Mapped[TextArray] = mapped_column(comment="The people who forked it, or an ancestor.")
-    fork_history: Mapped[AnyJson] = mapped_column(
-        comment="Who made it and each fork that it descends from, and what they wrote."
-    )
-    copied_masks: Mapped[AnyJson] = mapped_column(comment="What to hide in the messages it copied.")
+    """The names of what a fork changed from its parent, such as `input`."""
+    forkers: Mapped[TextArray]
+    """The people who forked this workflow or an ancestor. They cannot approve its calls."""
+    fork_history: Mapped[AnyJson]
+    """Who made this fork and each fork that it descends from, and the input that they gave."""
+    copied_masks: Mapped[AnyJson]
+    """The names of the params and results to mask in a fork's copied messages, by tool use id."""
     has_rejections: Mapped[Flag]
-    secrets: Mapped[list[str]] = mapped_column(
-        JSON, server_default="[]", comment="The values of its sensitive params, to mask."
-    )
+    """Whether a reviewer has rejected any call. If not, the query for rejections is skipped."""
+    secrets: Mapped[list[str]] = mapped_column(JSON, server_default="[]")
+    """The values of the workflow's sensitive params, which are masked wherever they appear."""
     checkpoint_id: Mapped[Counter]
-    input_checkpoint_id: Mapped[Counter] = mapped_column(comment="As of the last user message.")
+    """The id of the latest checkpoint."""
+    input_checkpoint_id: Mapped[Counter]
+    """The value of `checkpoint_id` when the latest user message joined the conversation."""
     queued_inputs: Mapped[Counter]
-    turns: Mapped[Counter] = mapped_column(comment="Replies since the last message or retry.")
-    repeats: Mapped[Counter] = mapped_column(comment="Discarded replies in a row.")
-    thinking_from: Mapped[Counter] = mapped_column(
-        comment="The thinking in messages before this position is not sent back."
-    )
+    """The number of user messages that wait in the `inputs` table."""
+    turns: Mapped[Counter]
+    """The number of model replies since the last user message or retry."""
+    repeats: Mapped[Counter]
+    """The number of consecutive model replies that were discarded as cut short or malformed."""
+    thinking_from: Mapped[Counter]
+    """Thinking blocks in messages before this position are no longer sent to the model."""
     input_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
     output_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
-    forgiven_tokens: Mapped[Counter] = mapped_column(sa.BigInteger, comment="As of the last retry.")
+    forgiven_tokens: Mapped[Counter] = mapped_column(sa.BigInteger)
+    """The tokens used before the last retry, which no longer count towards the token limit."""
     created_at: Mapped[Timestamp]
     purged_at: Mapped[datetime | None]
-    erasing: Mapped[Flag] = mapped_column(comment="Its purge has begun, and has yet to finish.")
+    erasing: Mapped[Flag]
+    """Whether a purge of the workflow has begun and not yet finished."""
 
 
 class InputRow(Row):
-    """A user message that waits for its place in the transcript."""
+    """A user message that waits to join the conversation until the current turn has ended."""
 
     __tablename__ = "inputs"
 
@@ -131,39 +158,47 @@ class InputRow(Row):
 
 
 class IdempotencyKeyRow(Row):
-    """A message or a fork that was asked for under an `Idempotency-Key`."""
+    """Records a message or fork request with an `Idempotency-Key`, so that a repeat is noticed."""
 
     __tablename__ = "idempotency_keys"
 
     workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
     key_digest: Mapped[str] = mapped_column(primary_key=True)
     body_digest: Mapped[str]
-    workflow_id: Mapped[str] = mapped_column(comment="The one to answer with.")
+    workflow_id: Mapped[str]
+    """The workflow to return when the request is repeated. For a fork request, it is the fork."""
 
 
 class MessageRow(Row):
+    """One message of a workflow's conversation. Messages are only ever appended."""
+
     __tablename__ = "messages"
 
     workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)
     packed: Mapped[bytes]
+    """The message as JSON, compressed with the earlier messages as the dictionary."""
 
 
 class CheckpointRow(Row):
+    """A workflow's state after a model reply or a turn's tool results. A fork starts from one."""
+
     __tablename__ = "checkpoints"
 
     workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
     checkpoint_id: Mapped[int] = mapped_column(primary_key=True)
     status: Mapped[WorkflowStatus]
     message_count: Mapped[int]
-    unfinished: Mapped[Flag] = mapped_column(comment="The model paused in this reply.")
+    """The number of messages that the conversation had at this checkpoint."""
+    unfinished: Mapped[Flag]
+    """Whether the model paused in this reply, and must be asked to continue."""
     input_tokens: Mapped[int] = mapped_column(sa.BigInteger)
     output_tokens: Mapped[int] = mapped_column(sa.BigInteger)
     created_at: Mapped[Timestamp]
 
 
 class BatchedTurnRow(Row):
-    """A request to the model that waits for a batch, or for that batch's result."""
+    """A model request that waits to be sent in an Anthropic message batch, or for its result."""
 
     __tablename__ = "batched_turns"
     __table_args__ = (
@@ -172,11 +207,15 @@ class BatchedTurnRow(Row):
     )
 
     workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
-    custom_id: Mapped[str] = mapped_column(unique=True, comment="New for each try.")
+    custom_id: Mapped[str] = mapped_column(unique=True)
+    """Identifies the request within the batch. Each try gets a new id."""
     tries: Mapped[int]
     packed_request: Mapped[bytes]
-    size: Mapped[int] = mapped_column(comment="Of the request, in bytes of JSON.")
+    """The request as compressed JSON."""
+    size: Mapped[int]
+    """The size of the request's JSON in bytes, before compression."""
     queued_at: Mapped[Timestamp]
     batch_id: Mapped[str | None]
     submitted_at: Mapped[datetime | None]
     packed_outcome: Mapped[bytes | None]
+    """The reply or the error as compressed JSON, once the batch has returned it."""
