@@ -1,4 +1,8 @@
-"""The append-only record of who did what."""
+"""The audit trail: the append-only record of who did what.
+
+`trail` writes and reads events, `seals` signs them in batches, and `verify` checks the database
+or an `export` against the seals.
+"""
 
 from hitl.audit.erasure import PURGED
 from hitl.audit.events import Event

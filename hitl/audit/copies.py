@@ -1,6 +1,6 @@
-"""Write-once storage for sealed batches.
+"""Write-once storage for a copy of the audit trail, with one file for each seal.
 
-A batch's name has its seal's number and hash. So a rewritten batch lands beside the true one
+A file's name has its seal's number and hash. So a rewritten seal lands beside the true one
 instead of over it, and a listing is enough to compare a trail with its copy.
 """
 
@@ -20,12 +20,16 @@ _NAME = re.compile(r"\d{9}/(\d{12})-([0-9a-f]{64})\.jsonl")
 
 
 class CopyStorage(Protocol):
-    place: str
+    """A folder or an S3 bucket that holds the copy."""
 
-    def require_write_once(self) -> None: ...
+    place: str
+    """The folder's path or the bucket's URL."""
+
+    def require_write_once(self) -> None:
+        """Raises `ConfigError` if the storage is unusable, or is known to allow overwriting."""
 
     def names(self, prefix: str = "") -> Iterator[str]:
-        """In order. `prefix` is empty, or has a folder and the start of a name."""
+        """Yields the file names in order. A `prefix` is a folder and the start of a name."""
 
     def write(self, name: str, content: bytes) -> None: ...
 
@@ -33,6 +37,8 @@ class CopyStorage(Protocol):
 
 
 class CopiedSeal(NamedTuple):
+    """A file in the copy, with the seal number and hash that its name gives."""
+
     number: int
     hash: str
     name: str
@@ -49,43 +55,39 @@ def open_copy(place: str) -> CopyStorage:
 
 
 def file_name(seal: Seal) -> str:
-    return f"{_stem(seal.number)}{seal.hash}.jsonl"
+    return f"{_name_prefix(seal.number)}{seal.hash}.jsonl"
 
 
 def list_seals(copy: CopyStorage, number: int | None = None) -> Iterator[CopiedSeal]:
-    """Every batch in order, or those with one number."""
-    for name, _ in groupby(copy.names("" if number is None else _stem(number))):
+    """Yields the copy's seals in order, or only those with the given number."""
+    for name, _ in groupby(copy.names("" if number is None else _name_prefix(number))):
         if found := _NAME.fullmatch(name):
             yield CopiedSeal(int(found[1]), found[2], name)
 
 
-def _stem(number: int) -> str:
-    return f"{number // 1000:09}/{number:012}-"
-
-
 class FolderStorage:
-    """Never created here: if it is missing, a volume is probably not mounted."""
+    """A copy in a folder. A missing folder is not created: a volume is probably not mounted."""
 
     def __init__(self, place: str) -> None:
         self.place = place
         self._root = Path(place).expanduser()
 
     def require_write_once(self) -> None:
-        """Only the storage's owner can know that, so this asks only that it be there."""
-        with self._explained():
+        """Checks only that the folder exists, since hitl cannot tell whether it is write-once."""
+        with self._translate_errors():
             next(self._root.iterdir(), None)
 
     def names(self, prefix: str = "") -> Iterator[str]:
-        only, _, start = prefix.partition("/")
-        with self._explained():
-            for folder in [self._root / only] if only else sorted(self._root.iterdir()):
+        subfolder, _, start = prefix.partition("/")
+        with self._translate_errors():
+            for folder in [self._root / subfolder] if subfolder else sorted(self._root.iterdir()):
                 if folder.name.isdigit() and folder.is_dir():
-                    files = sorted(each.name for each in folder.iterdir())
+                    files = sorted(path.name for path in folder.iterdir())
                     yield from (f"{folder.name}/{file}" for file in files if file.startswith(start))
 
     def write(self, name: str, content: bytes) -> None:
         path = self._root / name
-        with self._explained():
+        with self._translate_errors():
             path.parent.mkdir(exist_ok=True)
             with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
                 file.write(content)
@@ -94,11 +96,11 @@ class FolderStorage:
             Path(file.name).rename(path).chmod(0o440)
 
     def first_line(self, name: str) -> bytes:
-        with self._explained(), (self._root / name).open("rb") as file:
+        with self._translate_errors(), (self._root / name).open("rb") as file:
             return file.readline()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -106,3 +108,7 @@ class FolderStorage:
                 f"The folder {self.place} cannot be used for the audit trail's copy: "
                 f"{error.strerror}. Create or mount it, and check its permissions."
             ) from None
+
+
+def _name_prefix(number: int) -> str:
+    return f"{number // 1000:09}/{number:012}-"

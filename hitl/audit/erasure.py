@@ -7,7 +7,7 @@ from hitl.masks import mask_sum
 
 PURGED = "[purged]"
 
-# Names, numbers and times. A workflow's other details may quote it, so they are erasable.
+# These details hold only names, numbers and times. Any other may quote a workflow, so is erasable.
 _PERMANENT = frozenset(
     {
         *("account", "sign_in", "requested_by", "approvers", "groups", "requirements", "warning"),
@@ -19,12 +19,12 @@ _PERMANENT = frozenset(
         *("caller", "voters", "unknown_tool"),
     }
 )
-# In an event about no workflow, such as a hold, the rest is an operator's own words.
+# In an event about no workflow, such as a hold, the other details are an operator's own words.
 _ERASABLE_WITHOUT_WORKFLOW = frozenset({"error", "params", "result"})
 
 
 def erasable_keys(data: dict[str, Any], *, of_workflow: bool) -> list[str]:
-    """The names of the details that must be stored apart from a new event."""
+    """Returns the names of the details to store apart from an event, so a purge can erase them."""
     names = data.keys() - _PERMANENT if of_workflow else data.keys() & _ERASABLE_WITHOUT_WORKFLOW
     # The name of a tool that does not exist is whatever the model wrote.
     made_up = data.keys() & {"tool"} if data.get("unknown_tool") else set()
@@ -32,19 +32,25 @@ def erasable_keys(data: dict[str, Any], *, of_workflow: bool) -> list[str]:
 
 
 def redact_purged(event: str, data: dict[str, Any]) -> dict[str, Any]:
-    """Hides what hitl 0.1 sealed into a workflow's event for good: reasons, and totals' sums."""
+    """Returns the details of a purged workflow's event, without reasons or the sums of totals.
+
+    hitl 0.1 stored those in the sealed part of the event, where a purge cannot erase them.
+    """
     return redact_sums(event, data | ({"reason": PURGED} if "reason" in data else {}))
 
 
 def redact_sums(event: str, data: dict[str, Any]) -> dict[str, Any]:
-    """In hitl 0.1 a total's reason gave its sum, even that of a sensitive param."""
+    """Returns an event's details with the sum masked in the reason of each `total` rule.
+
+    hitl 0.1 wrote the sum into that reason, even for a sensitive param.
+    """
     if event in (Event.APPROVAL_REQUESTED, Event.CALL_SHADOWED) and "rules" in data:
         return data | {"rules": [_without_sum(rule) for rule in data["rules"]]}
     return _without_sum(data) if event == Event.CALL_SKIPPED else data
 
 
-def _without_sum(holder: dict[str, Any]) -> dict[str, Any]:
-    """Takes a total's sum out of the `reason` of a rule or an event."""
-    if "reason" not in holder:
-        return holder
-    return holder | {"reason": mask_sum(holder["reason"])}
+def _without_sum(details: dict[str, Any]) -> dict[str, Any]:
+    """Returns a rule's or an event's details with any total's sum masked in the `reason`."""
+    if "reason" not in details:
+        return details
+    return details | {"reason": mask_sum(details["reason"])}

@@ -1,8 +1,10 @@
+"""The names of audit events. docs/reference/audit.md says what each one means."""
+
 from enum import StrEnum
 
 
 class Event(StrEnum):
-    """These names are permanent."""
+    """The kind of an audit event. The values are stored, so they must never change."""
 
     WORKFLOW_STARTED = "workflow.started"
     WORKFLOW_MESSAGED = "workflow.messaged"

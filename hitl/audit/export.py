@@ -1,4 +1,7 @@
-"""Writes events out as they are shown elsewhere, each with what it takes to check it."""
+"""Exports masked audit events, as CSV or as JSON Lines with the proof needed to verify them.
+
+docs/reference/audit.md specifies the format.
+"""
 
 import csv
 import io
@@ -17,24 +20,27 @@ from pydantic import ValidationError
 from hitl.audit import seals, trail
 from hitl.audit.chain import EXPORT_PREFIX, FIELDS, Seal, Tampered, salted_digest, timestamp
 from hitl.audit.keys import Signer
-from hitl.audit.trail import load_values
 from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow
 from hitl.text import escape_invisible, to_json
 
 ExportLine = dict[str, Any]
+"""One line of an export: an event's `FIELDS`, its `data` and its `proof`."""
 
 compact_json = json.JSONEncoder(separators=(",", ":")).encode
-"""ASCII only, which spells out whatever a terminal might obey."""
+"""Encodes JSON as ASCII, which escapes any character that could control a terminal."""
 
-# Where commas are decimal points, a spreadsheet starts a new cell at each semicolon.
+# These patterns find text that a spreadsheet would run as a formula. In locales with a decimal
+# comma, a semicolon starts a new cell too.
 _FORMULA = r"""(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])"""
-_IN_TEXT = re.compile(rf"(^|[;\t\n]){_FORMULA}")
-_IN_JSON = re.compile(f";{_FORMULA}")
+_FORMULA_IN_TEXT = re.compile(rf"(^|[;\t\n]){_FORMULA}")
+_FORMULA_IN_JSON = re.compile(f";{_FORMULA}")
 
 
 @dataclass(frozen=True)
 class ExportFilters:
+    """Selects the events to export. An event must match every filter that is set."""
+
     tenant: str | None = None
     workflow_id: str | None = None
     call_id: str | None = None
@@ -44,7 +50,8 @@ class ExportFilters:
     since: datetime | None = None
     until: datetime | None = None
 
-    def given(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
+        """Returns the filters that are set, as the first line of an export records them."""
         return {
             name: timestamp(value) if isinstance(value, datetime) else value
             for name, value in asdict(self).items()
@@ -64,15 +71,15 @@ class ExportFilters:
 
 
 def json_lines(database: Database, filters: ExportFilters, signer: Signer | None) -> Iterator[str]:
-    """The first line says what was asked for, and the last signs them all."""
+    """Yields a JSON Lines export. The first line has the filters, and the last the signature."""
     began = timestamp(datetime.now(UTC))
     with database.transaction() as tx:
         # Later seals are left out: one may hold an event that came too late for its page.
         head, newest = seals.head(tx), trail.newest_seq(tx)
-    header = {"at": began, "filters": filters.given(), "seals": head.number if head else 0}
-    found = iter_lines(database, AuditEventRow.seq <= newest, *filters.conditions())
+    header = {"at": began, "filters": filters.as_json(), "seals": head.number if head else 0}
+    lines = iter_lines(database, AuditEventRow.seq <= newest, *filters.conditions())
     digest = sha256()
-    for line, following in pairwise(chain(_with_seals(database, found, head), [None])):
+    for line, following in pairwise(chain(_with_seals(database, lines, head), [None])):
         assert line
         proof = line["proof"]
         proof["next"] = following["seq"] if following else None
@@ -88,6 +95,7 @@ def json_lines(database: Database, filters: ExportFilters, signer: Signer | None
 
 
 def csv_lines(database: Database, filters: ExportFilters) -> Iterator[str]:
+    """Yields a CSV export, with any formula escaped. It has no proof, so cannot be verified."""
     with database.transaction() as tx:
         newest = trail.newest_seq(tx)
     yield _csv_row([*FIELDS, "data", "erased"])
@@ -95,22 +103,25 @@ def csv_lines(database: Database, filters: ExportFilters) -> Iterator[str]:
         texts = ("" if line[name] is None else escape_invisible(str(line[name])) for name in FIELDS)
         data = to_json(line["data"])
         data = data if escape_invisible(data) == data else compact_json(line["data"])
-        cells = [*(_IN_TEXT.sub(r"\1'", text) for text in texts), _IN_JSON.sub(r"\\u003b", data)]
+        cells = [
+            *(_FORMULA_IN_TEXT.sub(r"\1'", text) for text in texts),
+            _FORMULA_IN_JSON.sub(r"\\u003b", data),
+        ]
         yield _csv_row([*cells, compact_json("purge" in line["proof"].get("values", ()))])
 
 
 def iter_lines(
     database: Database, *conditions: sa.ColumnElement[bool], without_values: bool = False
 ) -> Iterator[ExportLine]:
-    """No transaction is open while the reader reads."""
+    """Yields the export line of each matching event. No transaction stays open at a yield."""
     after = None
     while True:
         with database.snapshot() as tx:
             rows = trail.read_page(tx, after, *conditions)
             try:
-                shown = load_values(tx, cast(list[AuditEventRow], rows))
+                shown = trail.load_values(tx, cast(list[AuditEventRow], rows))
                 pairs = zip(rows, shown, strict=True)
-                page = [_line(row, event.data, without_values) for row, event in pairs]
+                page = [_build_line(row, event.data, without_values) for row, event in pairs]
             except (ValidationError, TypeError, AttributeError):
                 message = f"An event from {rows[0].seq} on is malformed. Run `hitl audit verify`."
                 raise Tampered("altered", None, message) from None
@@ -120,42 +131,46 @@ def iter_lines(
         after = rows[-1].seq
 
 
-def _line(row: trail.StoredEvent, shown: dict[str, Any], without_values: bool) -> ExportLine:
+def _build_line(row: trail.StoredEvent, shown: dict[str, Any], without_values: bool) -> ExportLine:
+    """Builds an export line from a stored event and the masked details that may be `shown`."""
     data = {name: shown[name] for name in row.data}
     proof = {"data": _proof(row.salt, row.data, data)}
-    if row.content is not None and not without_values:
-        values = {name: shown[name] for name in row.content}
-        salt = row.values_salt or b""  # If it was taken away, `verify` will name the event.
-        proof["values"] = {"names": list(values), **_proof(salt, row.content, values)}
+    if row.values is not None and not without_values:
+        values = {name: shown[name] for name in row.values}
+        salt = row.values_salt or b""  # If the salt was removed, `verify` will name the event.
+        proof["values"] = {"names": list(values), **_proof(salt, row.values, values)}
         data |= values
     elif row.values_digest:
         proof["values"] = {"names": [], "digest": row.values_digest.hex()}
         if row.erased:
-            proof["values"]["purge"] = row.purge
-    return dict(zip(FIELDS, trail.fields_of(row), strict=True), data=data, proof=proof)
+            proof["values"]["purge"] = row.purge_seq
+    return dict(zip(FIELDS, row.hashed_fields(), strict=True), data=data, proof=proof)
 
 
 def _proof(salt: bytes, content: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
-    """Where masking has changed the content, its salt would let the masked part be guessed."""
+    """Returns the salt with which to hash `shown`, or only the digest if anything is masked.
+
+    With the salt, a reader could test guesses at the masked text.
+    """
     if shown == content:
         return {"salt": salt.hex()}
     return {"digest": salted_digest(salt, content)}
 
 
 def _with_seals(
-    database: Database, found: Iterable[ExportLine], head: Seal | None
+    database: Database, lines: Iterable[ExportLine], head: Seal | None
 ) -> Iterator[ExportLine]:
-    """Each seal goes on the first line that it covers."""
+    """Yields the lines, adding each seal up to `head` to the first line that the seal covers."""
     upcoming: Iterator[Seal] | None = None
     seal = None
-    for line in found:
+    for line in lines:
         seq = line["seq"]
         if head and seq <= head.last_seq and (seal is None or seq > seal.last_seq):
             if upcoming is None:
                 with database.transaction() as tx:
                     first = seals.number_covering(tx, seq) or 1
                 upcoming = seals.iter_seals(database, first, head.number)
-            seal = next((each for each in upcoming if each.last_seq >= seq), head)
+            seal = next((later for later in upcoming if later.last_seq >= seq), head)
             line["proof"]["seal"] = seal.model_dump()
         yield line
 

@@ -20,15 +20,18 @@ from hitl.audit.trail import SYSTEM, record
 from hitl.store.tables import AuditEventRow
 from hitl.store.transaction import Tx
 
+_TENANT = "default"  # A key belongs to no tenant, so its changes go in the default one's trail.
 _CHANGES = (
     sa.select(AuditEventRow.data)
-    .filter_by(tenant="default", workflow_id=None, event=Event.AUDIT_KEY_CHANGED)
+    .filter_by(tenant=_TENANT, workflow_id=None, event=Event.AUDIT_KEY_CHANGED)
     .order_by(AuditEventRow.seq)
 )
 
 
 @dataclass(frozen=True)
 class FormerKey:
+    """A public key that was replaced, and the point in the trail at which that happened."""
+
     key: str
     replaced_at: str
     head: str
@@ -38,6 +41,7 @@ class FormerKey:
 
     @property
     def statement(self) -> bytes:
+        """The message that the new key signs."""
         text = f"hitl former key 1 {self.key} {self.replaced_at} {self.head} {self.last_seal}"
         return text.encode(errors="replace")
 
@@ -45,42 +49,43 @@ class FormerKey:
 def trusted_former_keys(
     tx: Tx, trusted: Iterable[str], last_seals: Mapping[str, int] | None = None
 ) -> list[FormerKey]:
-    """Returns the keys that the trusted ones replaced, and those that they replaced in turn.
+    """Returns the keys that the trusted keys replaced, and the keys that those replaced in turn.
 
-    `last_seals` limits some of the trusted keys. No key can vouch beyond its own last seal.
+    `last_seals` has the number of the last seal that a retired key may sign. Such a key can vouch
+    only for keys that were replaced no later than that seal.
     """
-    changes = _changes(tx)
-    reach: dict[str, float] = {key: (last_seals or {}).get(key, math.inf) for key in trusted}
+    changes = _read_changes(tx)
+    limits: dict[str, float] = {key: (last_seals or {}).get(key, math.inf) for key in trusted}
     found: dict[FormerKey, None] = {}
     while more := [
         former
         for signed_by, former in changes
-        if former not in found and former.last_seal <= reach.get(signed_by, -1)
+        if former not in found and former.last_seal <= limits.get(signed_by, -1)
     ]:
         for former in more:
             found[former] = None
-            reach[former.key] = max(reach.get(former.key, 0), former.last_seal)
+            limits[former.key] = max(limits.get(former.key, 0), former.last_seal)
     return list(found)
 
 
 def times_replaced(tx: Tx, key: str) -> int:
-    """How often the trail says that this key was replaced, whoever says so."""
-    return sum(former.key == key for _, former in _changes(tx))
+    """Counts the recorded replacements of a key, whether or not a trusted key signed them."""
+    return sum(former.key == key for _, former in _read_changes(tx))
 
 
 def record_key_change(tx: Tx, signer: Signer, former_key: str) -> bool:
-    """Records the change, and returns True. An empty trail needs no former key."""
+    """Records that `signer` replaces `former_key`. Returns False instead if there is no seal."""
     seals.pause_sealers(tx)  # A beat that still has the former key must not seal after this head.
     head = seals.head(tx)
     if head is None:
         return False
-    # Not the database's clock, which its superuser can set.
+    # The database's clock is not used, since its superuser can set it.
     former = FormerKey(former_key, timestamp(datetime.now(UTC)), head.hash, head.number)
     record(
         tx,
         Event.AUDIT_KEY_CHANGED,
         SYSTEM,
-        "default",
+        _TENANT,
         key=signer.key,
         former_key=former.key,
         replaced_at=former.replaced_at,
@@ -91,12 +96,13 @@ def record_key_change(tx: Tx, signer: Signer, former_key: str) -> bool:
     return True
 
 
-def _changes(tx: Tx) -> list[tuple[str, FormerKey]]:
-    return [change for data in tx.execute(_CHANGES).scalars() if (change := _verified(data))]
+def _read_changes(tx: Tx) -> list[tuple[str, FormerKey]]:
+    """Returns the new key and the replaced key of each correctly signed change, oldest first."""
+    return [change for data in tx.execute(_CHANGES).scalars() if (change := _parse_change(data))]
 
 
-def _verified(data: object) -> tuple[str, FormerKey] | None:
-    """Returns the key that signed an event and the key that it replaced, unless it is forged."""
+def _parse_change(data: object) -> tuple[str, FormerKey] | None:
+    """Returns the new key and the replaced key in an event, or None if its signature is wrong."""
     match data:
         case {
             "key": str(key),

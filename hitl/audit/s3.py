@@ -1,4 +1,8 @@
-"""An S3 bucket with Object Lock, which keeps versions: a name can still be hidden or reused."""
+"""Keeps the audit trail's copy in an S3 bucket with Object Lock.
+
+Object Lock protects versions, not names: an object can still be hidden or written again. So this
+module lists versions, and reads the oldest version of each object.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -14,7 +18,7 @@ try:
 except ImportError:
     raise ConfigError("A copy in S3 needs boto3. Run `pip install 'hitl-engine[s3]'`.") from None
 
-_LOCK_IT = "Enable Object Lock on it, with a default retention."
+_ENABLE_LOCK = "Enable Object Lock on it, with a default retention."
 
 
 class S3Storage:
@@ -24,16 +28,16 @@ class S3Storage:
         self._folder = folder and f"{folder}/"
 
     def require_write_once(self) -> None:
-        with self._explained():
+        with self._translate_errors():
             lock = self._client.get_object_lock_configuration(Bucket=self._bucket)
         if "DefaultRetention" not in lock["ObjectLockConfiguration"].get("Rule", {}):
-            raise ConfigError(f"The bucket of {self.place} retains nothing. {_LOCK_IT}")
+            raise ConfigError(f"The bucket of {self.place} retains nothing. {_ENABLE_LOCK}")
 
     def names(self, prefix: str = "") -> Iterator[str]:
-        return (each["Key"].removeprefix(self._folder) for each in self._versions(prefix))
+        return (version["Key"].removeprefix(self._folder) for version in self._versions(prefix))
 
     def write(self, name: str, content: bytes) -> None:
-        with self._explained():
+        with self._translate_errors():
             self._client.put_object(
                 Bucket=self._bucket,
                 Key=self._folder + name,
@@ -42,8 +46,8 @@ class S3Storage:
             )
 
     def first_line(self, name: str) -> bytes:
-        *_, oldest = (each for each in self._versions(name) if each["Key"].endswith(name))
-        with self._explained():
+        *_, oldest = (version for version in self._versions(name) if version["Key"].endswith(name))
+        with self._translate_errors():
             found = self._client.get_object(
                 Bucket=self._bucket, Key=oldest["Key"], VersionId=oldest["VersionId"]
             )
@@ -52,17 +56,17 @@ class S3Storage:
 
     @cached_property
     def _client(self) -> Any:
-        patience = Config(connect_timeout=5, read_timeout=20, retries={"total_max_attempts": 2})
-        return boto3.Session().client("s3", config=patience)
+        config = Config(connect_timeout=5, read_timeout=20, retries={"total_max_attempts": 2})
+        return boto3.Session().client("s3", config=config)
 
     def _versions(self, prefix: str) -> Iterator[dict[str, Any]]:
-        with self._explained():
+        with self._translate_errors():
             pages = self._client.get_paginator("list_object_versions")
             for page in pages.paginate(Bucket=self._bucket, Prefix=self._folder + prefix):
                 yield from page.get("Versions", [])
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
@@ -71,7 +75,9 @@ class S3Storage:
             if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
                 raise CopyUnavailable(f"{self.place} is failing: {error}") from None
             if error.response["Error"]["Code"] == "ObjectLockConfigurationNotFoundError":
-                raise ConfigError(f"The bucket of {self.place} has no lock. {_LOCK_IT}") from None
+                raise ConfigError(
+                    f"The bucket of {self.place} has no lock. {_ENABLE_LOCK}"
+                ) from None
             raise ConfigError(f"{self.place} refused: {error}") from None
         except exceptions.BotoCoreError as error:
             raise ConfigError(f"{self.place} cannot be used: {error}") from None

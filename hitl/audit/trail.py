@@ -1,15 +1,10 @@
-"""Writes and reads audit events.
+"""Writes audit events, and reads them either masked for display or exactly as they are stored."""
 
-JOINED: Reads events as they are stored, a page to a transaction.
-"""
-
-import hashlib
-import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.orm import aliased
@@ -26,8 +21,35 @@ from hitl.store.transaction import Tx
 from hitl.text import json_safe
 from hitl.tracing import new_trace_id
 
-# Params must be shown whole, so these come masked. Any other erasable detail may echo a secret.
+# Callers mask these details, param by param. Any other erasable detail may quote a secret.
 _ALREADY_MASKED = {"params", "changes", "preview"}
+
+_PAGE_SIZE = 500
+# The columns of `_EVENTS` and `_PAGE` are in the order of `StoredEvent`'s fields.
+_COLUMNS: dict[str, Any] = {name: getattr(AuditEventRow, name) for name in (*FIELDS, "data")} | {
+    # It is read as text, since tampering may have left a value that the enum does not have.
+    "via": sa.type_coerce(AuditEventRow.via, sa.Text).label("via"),
+    "salt": sa.func.uuid_send(AuditEventRow.salt, type_=sa.LargeBinary).label("salt"),
+    "values_digest": AuditEventRow.values_digest,
+}
+_EVENTS = sa.select(*_COLUMNS.values()).order_by(AuditEventRow.seq)
+_later = aliased(AuditEventRow)
+_PURGE_SEQ = (
+    sa.select(_later.seq)
+    .filter_by(tenant=AuditEventRow.tenant, workflow_id=AuditEventRow.workflow_id)
+    .where(_later.event == Event.WORKFLOW_PURGED)
+    .order_by(_later.seq.desc())  # The purge is among the workflow's last events.
+    .limit(1)
+    .scalar_subquery()
+)
+_IS_ERASED = AuditEventRow.values_digest.is_not(None) & AuditValuesRow.digest.is_(None)
+# Without ties, a forged second event with the same `seq` could hide at the end of a page.
+_PAGE = (
+    _EVENTS.add_columns(AuditValuesRow.salt.label("values_salt"), AuditValuesRow.content)
+    .add_columns(_IS_ERASED.label("erased"), sa.case((_IS_ERASED, _PURGE_SEQ)).label("purge_seq"))
+    .outerjoin(AuditValuesRow, AuditValuesRow.digest == AuditEventRow.values_digest)
+    .fetch(_PAGE_SIZE, with_ties=True)
+)
 
 
 @dataclass(frozen=True)
@@ -35,14 +57,16 @@ class SignIn:
     """How a person signed in to the inbox."""
 
     at: datetime
-    """When they last proved who they are."""
+    """When the person last authenticated."""
     by_provider: bool = False
-    """Through OIDC, not by a link."""
+    """Whether the person signed in through OIDC, not with a mailed link."""
     multi_factor: bool = False
 
 
 @dataclass(frozen=True)
 class Actor:
+    """The person, token or system that causes an event, and how it was authenticated."""
+
     name: str
     """A person's address, or else a token's id."""
     via: Via
@@ -52,6 +76,39 @@ class Actor:
 
 
 SYSTEM = Actor("hitl", Via.SYSTEM)
+
+
+class StoredEvent(NamedTuple):
+    """An event exactly as it is stored and hashed, with nothing masked."""
+
+    seq: int
+    at: datetime
+    event: str
+    actor: str
+    via: str
+    tenant: str
+    workflow_id: str | None
+    call_id: str | None
+    approval_id: str | None
+    model: str | None
+    trace_id: str
+    data: dict[str, Any]
+    salt: bytes
+    values_digest: bytes | None
+    values_salt: bytes | None = None
+    values: dict[str, Any] | None = None
+    erased: bool = False
+    """Whether the event had erasable values, and they are gone."""
+    purge_seq: int | None = None
+    """The `seq` of the `workflow.purged` event that accounts for the erased values."""
+
+    def hashed_fields(self) -> tuple[Any, ...]:
+        """Returns the values of `FIELDS`, in the form in which they are hashed and exported."""
+        return self.seq, timestamp(self.at), *self[2 : len(FIELDS)]
+
+    def hash(self) -> str:
+        values_digest = None if self.values_digest is None else self.values_digest.hex()
+        return event_hash(self.hashed_fields(), salted_digest(self.salt, self.data), values_digest)
 
 
 def record(
@@ -64,7 +121,7 @@ def record(
     approval_id: str | None = None,
     **details: Any,
 ) -> None:
-    """`about` is a workflow, or else a tenant."""
+    """Adds an event to the trail when `tx` commits. `about` is a workflow or a tenant's name."""
     workflow = None if isinstance(about, str) else about
     data = {name: json_safe(value) for name, value in details.items() if value is not None}
     if actor.account:
@@ -72,12 +129,12 @@ def record(
     if actor.sign_in:
         data["sign_in"] = asdict(actor.sign_in) | {"at": actor.sign_in.at.isoformat()}
     if workflow:
-        # Reads mask all text where they must. Doing so here would lose reviewers' reasons for good.
+        # `ALL_TEXT` is applied only on reading, or reviewers' reasons would be lost for good.
         data = _scrubbed(data, [each for each in workflow.secrets if each != masks.ALL_TEXT])
     values = {
         name: data.pop(name) for name in erasure.erasable_keys(data, of_workflow=bool(workflow))
     }
-    if workflow and workflow.purged_at:  # Nothing would come to erase them.
+    if workflow and workflow.purged_at:  # No later purge would erase the values.
         values = {}
     tx.append(
         AuditEventRow,
@@ -96,6 +153,7 @@ def record(
 
 
 def load_values(tx: Tx, events: list[AuditEventRow]) -> list[AuditEvent]:
+    """Returns the events as they may be shown: with their erasable values added, and masked."""
     digests = [event.values_digest for event in events if event.values_digest]
     contents = sa.select(AuditValuesRow.digest, AuditValuesRow.content)
     stored = tx.execute(contents.where(AuditValuesRow.digest.in_(digests)))
@@ -103,12 +161,13 @@ def load_values(tx: Tx, events: list[AuditEventRow]) -> list[AuditEvent]:
     # A value may have been in an earlier event before any call showed it to be sensitive.
     name = sa.tuple_(WorkflowRow.tenant, WorkflowRow.workflow_id)
     named = {(event.tenant, event.workflow_id) for event in events}
-    theirs = sa.select(*name.clauses, WorkflowRow.secrets, WorkflowRow.purged_at)
+    workflows = sa.select(*name.clauses, WorkflowRow.secrets, WorkflowRow.purged_at)
     owners = {
-        (each.tenant, each.workflow_id): each for each in tx.execute(theirs.where(name.in_(named)))
+        (each.tenant, each.workflow_id): each
+        for each in tx.execute(workflows.where(name.in_(named)))
     }
 
-    def whole(event: AuditEventRow) -> AuditEvent:
+    def for_display(event: AuditEventRow) -> AuditEvent:
         kept, owner = event.data, owners.get((event.tenant, event.workflow_id))
         if owner and owner.purged_at:
             kept = erasure.redact_purged(event.event, kept)
@@ -122,81 +181,46 @@ def load_values(tx: Tx, events: list[AuditEventRow]) -> list[AuditEvent]:
             update={"data": masked, "erased": erased}
         )
 
-    return list(map(whole, events))
+    return list(map(for_display, events))
 
 
-def _scrubbed(data: dict[str, Any], hidden: list[str]) -> dict[str, Any]:
-    prose = set(erasure.erasable_keys(data, of_workflow=True)) - _ALREADY_MASKED
-    return data | {name: masks.scrub(data[name], hidden) for name in prose}
+def read_range(tx: Tx, after: int, up_to: int, limit: int) -> list[StoredEvent]:
+    """Returns the events with a `seq` above `after` and at most `up_to`, without their values."""
+    query = _EVENTS.where(AuditEventRow.seq > after, AuditEventRow.seq <= up_to).limit(limit)
+    return [StoredEvent(*row) for row in tx.execute(query).all()]
 
 
-def _store_values(tx: Tx, values: dict[str, Any]) -> bytes:
-    salt = secrets.token_bytes(16)
-    digest = hashlib.sha256(salt + json.dumps(values, sort_keys=True).encode()).digest()
-    tx.append(AuditValuesRow, digest=digest, salt=salt, content=values)
-    return digest
-
-
-PAGE_SIZE = 500
-
-StoredEvent = sa.Row[*tuple[Any, ...]]
-"""`FIELDS`, `data`, `salt` and `values_digest`.
-
-From `page`, also `values_salt`, `content`, whether their row is `erased`, and if so the seq of
-the `purge`.
-"""
-
-_COLUMNS: dict[str, Any] = {name: getattr(AuditEventRow, name) for name in (*FIELDS, "data")} | {
-    "via": sa.type_coerce(AuditEventRow.via, sa.Text).label("via"),  # Whatever it was changed to.
-    "salt": sa.func.uuid_send(AuditEventRow.salt, type_=sa.LargeBinary).label("salt"),
-    "values_digest": AuditEventRow.values_digest,
-}
-SELECT_EVENTS = sa.select(*_COLUMNS.values()).order_by(AuditEventRow.seq)
-_later = aliased(AuditEventRow)
-_PURGE = (
-    sa.select(_later.seq)
-    .filter_by(tenant=AuditEventRow.tenant, workflow_id=AuditEventRow.workflow_id)
-    .where(_later.event == Event.WORKFLOW_PURGED)
-    .order_by(_later.seq.desc())  # It is among the workflow's last.
-    .limit(1)
-    .scalar_subquery()
-)
-_IS_ERASED = AuditEventRow.values_digest.is_not(None) & AuditValuesRow.digest.is_(None)
-# With ties, or a second event with the same seq could hide at the end of a page.
-_PAGE = (
-    SELECT_EVENTS.add_columns(AuditValuesRow.salt.label("values_salt"), AuditValuesRow.content)
-    .add_columns(_IS_ERASED.label("erased"), sa.case((_IS_ERASED, _PURGE)).label("purge"))
-    .outerjoin(AuditValuesRow, AuditValuesRow.digest == AuditEventRow.values_digest)
-    .fetch(PAGE_SIZE, with_ties=True)
-)
-
-
-def read_page(
-    tx: Tx, after: int | None, *conditions: sa.ColumnElement[bool]
-) -> Sequence[StoredEvent]:
+def read_page(tx: Tx, after: int | None, *conditions: sa.ColumnElement[bool]) -> list[StoredEvent]:
+    """Returns the next page of matching events with a `seq` above `after`, with their values."""
     later = [] if after is None else [AuditEventRow.seq > after]
-    return tx.execute(_PAGE.where(*later, *conditions)).all()
+    return list(map(StoredEvent._make, tx.execute(_PAGE.where(*later, *conditions)).all()))
 
 
 def iter_events(database: Database, *conditions: sa.ColumnElement[bool]) -> Iterator[StoredEvent]:
+    """Yields the matching events in order. Each page is read in a transaction of its own."""
     after = None
     while True:
         with database.transaction() as tx:
-            rows = read_page(tx, after, *conditions)
-        if not rows:
+            events = read_page(tx, after, *conditions)
+        if not events:
             return
-        yield from rows
-        after = rows[-1].seq
+        yield from events
+        after = events[-1].seq
 
 
 def newest_seq(tx: Tx) -> int:
     return tx.value(sa.select(sa.func.max(AuditEventRow.seq))) or 0
 
 
-def fields_of(row: StoredEvent) -> tuple[Any, ...]:
-    return row[0], timestamp(row[1]), *row[2 : len(FIELDS)]
+def _scrubbed(data: dict[str, Any], hidden: list[str]) -> dict[str, Any]:
+    """Returns an event's details with the `hidden` values masked in their free text."""
+    free_text = set(erasure.erasable_keys(data, of_workflow=True)) - _ALREADY_MASKED
+    return data | {name: masks.scrub(data[name], hidden) for name in free_text}
 
 
-def hash_of(row: StoredEvent) -> str:
-    values_digest = row.values_digest and row.values_digest.hex()
-    return event_hash(fields_of(row), salted_digest(row.salt, row.data), values_digest)
+def _store_values(tx: Tx, values: dict[str, Any]) -> bytes:
+    """Stores an event's erasable details, and returns the digest that the event refers to."""
+    salt = secrets.token_bytes(16)
+    digest = bytes.fromhex(salted_digest(salt, values))
+    tx.append(AuditValuesRow, digest=digest, salt=salt, content=values)
+    return digest

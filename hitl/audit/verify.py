@@ -1,6 +1,6 @@
-"""Compares events with their seals, in one pass, wherever they were read from.
+"""Checks the audit trail against its seals, in the database or in an export.
 
-JOINED: Checks the database, or an export, in linear time and constant memory.
+Both are read in one pass and in constant memory, and `Verifier` makes the checks that they share.
 """
 
 import json
@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from itertools import zip_longest
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 from pydantic import ValidationError
 
@@ -21,10 +21,12 @@ from hitl.audit.chain import (
     EXPORT_PREFIX,
     FIELDS,
     NO_SEAL,
+    ProblemKind,
     Seal,
     Tampered,
     event_hash,
     salted_digest,
+    timestamp,
 )
 from hitl.audit.copies import CopiedSeal, CopyStorage
 from hitl.audit.keys import is_valid_signature
@@ -33,15 +35,31 @@ from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow
 
 MAX_SEAL_DELAY = timedelta(hours=1)
-"""For an event to get its seal, or a seal to reach the copy."""
+"""How long an event may wait for its seal, or a seal for its copy, before that is reported."""
+
+# An export and a seal get their times from different machines.
+_SKEW = timedelta(minutes=1)
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
+_NOT_AN_EXPORT = (
+    "Give it the JSON Lines that `hitl audit export` wrote, in UTF-8. CSV has no proof."
+)
+_fields_of = itemgetter(*FIELDS)
+
+
+class AuditProblem(TypedDict):
+    """Why verification failed. `seq` names the affected event, if that is known."""
+
+    kind: ProblemKind
+    seq: int | None
+    message: str
 
 
 @dataclass
 class VerificationReport:
-    """What passed, up to the first problem."""
+    """The result that `hitl audit verify --json` prints. The counts stop at the first problem."""
 
     ok: bool = True
-    problem: dict[str, Any] | None = None
+    problem: AuditProblem | None = None
     sealed: int = 0
     unsealed: int = 0
     unsealed_since: str | None = None
@@ -53,25 +71,16 @@ class VerificationReport:
     longest_wait_seconds: float = 0
     copied: int | None = None
     uncopied: int = 0
-    """Seals that the copy should have by now, and lacks."""
+    """The number of seals that the copy should have by now, and lacks."""
     first_uncopied: int | None = None
     filters: dict[str, Any] = field(default_factory=dict)
 
 
-def event_altered(seq: int, how: str = "") -> Tampered:
-    return Tampered("altered", seq, f"Event {seq} was altered{how}.")
-
-
-def event_removed(seq: int, how: str = "") -> Tampered:
-    return Tampered("removed", seq, f"Event {seq} was removed{how}.")
-
-
-def event_inserted(seq: int, how: str = "") -> Tampered:
-    return Tampered("inserted", seq, f"Event {seq} was inserted{how}.")
-
-
 class Verifier:
-    """Give it each seal, then that seal's events. It raises `Tampered` at the first fault."""
+    """Checks seals and events in order, and raises `Tampered` at the first problem.
+
+    The caller passes each seal to `check_seal`, and then that seal's events to `check_event`.
+    """
 
     def __init__(
         self,
@@ -80,30 +89,36 @@ class Verifier:
         expected: Collection[str] = (),
         last_seals: Mapping[str, int] | None = None,
     ) -> None:
-        """`last_seals` has the number of the last seal that each replaced key may sign."""
-        self._last_seals = last_seals or {}
+        """`trusted` has the public keys to trust, and `expected` the seal hashes that must occur.
+
+        `last_seals` has the number of the last seal that each replaced key may sign.
+        """
         self.report = VerificationReport(copied=0 if copy else None)
-        self.number = 0
-        """Of the latest seal."""
+        self.seal_number = 0
+        """The number of the last seal that was checked."""
         self._trusted, self._copy, self._expected = trusted, copy, set(expected)
-        self._listed: Iterator[CopiedSeal] = copies.list_seals(copy) if copy else iter(())
-        self._next_copied = next(self._listed, None)
+        self._last_seals = last_seals or {}
+        self._copied_seals: Iterator[CopiedSeal] = copies.list_seals(copy) if copy else iter(())
+        self._next_copied = next(self._copied_seals, None)
         self._copied_by = datetime.now(UTC) - MAX_SEAL_DELAY
-        self._awaited: deque[tuple[int, str]] = deque()
+        self._unseen: deque[tuple[int, str]] = deque()
+        """The `seq` and hash of the current seal's events that have not been checked yet."""
         self._sealed_to: int | None = None
         self._sealed_at: str | None = None
         self._first_unsealed: int | None = None
 
     def covers(self, seq: int) -> bool:
+        """Returns whether the seals that were checked so far reach as far as this event."""
         return self._sealed_to is not None and seq <= self._sealed_to
 
-    def seal(self, seal: Seal) -> None:
-        self._require_all_seen()
+    def check_seal(self, seal: Seal) -> None:
+        """Checks a seal's signature and its place in the chain, and compares it with the copy."""
+        self._require_all_events_seen()
         if self._first_unsealed is not None:
-            raise event_inserted(self._first_unsealed)
-        follows = seal.number == self.number + 1
-        if seal.number <= self.number or not (follows or self.report.filters):
-            raise self.missing_seal()
+            raise _inserted(self._first_unsealed)
+        follows = seal.number == self.seal_number + 1
+        if seal.number <= self.seal_number or not (follows or self.report.filters):
+            raise self._missing_seal()
         is_copied = self._compare_with_copy(seal)
         what = f"Seal {seal.number}, of events {seal.first_seq} to {seal.last_seq},"
         self.require_signed(
@@ -114,48 +129,48 @@ class Verifier:
         if self._copy and not is_copied and datetime.fromisoformat(seal.at) < self._copied_by:
             self.report.uncopied += 1
             self.report.first_uncopied = self.report.first_uncopied or seal.number
-        self.number, self._sealed_to, self._sealed_at = seal.number, seal.last_seq, seal.at
-        self._awaited = deque(seal.events)
+        self.seal_number, self._sealed_to, self._sealed_at = seal.number, seal.last_seq, seal.at
+        self._unseen = deque(seal.events)
         self.report.seals += 1
         self.report.head = seal.hash
         self._expected.discard(seal.hash)
 
-    def event(self, seq: int, at: str, digest: str) -> None:
-        report, awaited = self.report, self._awaited
-        while awaited and awaited[0][0] < seq:
+    def check_event(self, seq: int, at: str, digest: str) -> None:
+        """Checks that the current seal lists this event next, with this hash."""
+        report, unseen = self.report, self._unseen
+        while unseen and unseen[0][0] < seq:
             if not report.filters:
-                raise event_removed(awaited[0][0])
-            awaited.popleft()
+                raise _removed(unseen[0][0])
+            unseen.popleft()
         if not self.covers(seq):
             if self._first_unsealed is None:
                 self._first_unsealed, report.unsealed_since = seq, at
             report.unsealed += 1
             return
-        if not awaited or awaited[0][0] != seq:
-            raise event_inserted(seq)
-        if awaited.popleft()[1] != digest:
-            raise event_altered(seq)
+        if not unseen or unseen[0][0] != seq:
+            raise _inserted(seq)
+        if unseen.popleft()[1] != digest:
+            raise _altered(seq)
         report.sealed += 1
-        if self._sealed_at:
+        if self._sealed_at:  # A seal's first event is the one that waited longest.
             wait = datetime.fromisoformat(self._sealed_at) - datetime.fromisoformat(at)
             report.longest_wait_seconds = max(report.longest_wait_seconds, wait.total_seconds())
             self._sealed_at = None
 
-    def erased(self, seq: int, purge: int | None) -> None:
-        """`purge` is the seq of its workflow's `workflow.purged`."""
-        if purge is None:
-            raise event_altered(
-                seq, ": its params, reasoning or result are gone, and no purge says so"
-            )
+    def check_erasure(self, seq: int, purge_seq: int | None) -> None:
+        """Checks that a `workflow.purged` event accounts for an event's missing values."""
+        if purge_seq is None:
+            raise _altered(seq, ": its params, reasoning or result are gone, and no purge says so")
         self.report.erased += 1
 
     def finish(self, last_number: int) -> None:
-        """`last_number` is that of the newest seal that there should have been."""
-        self._require_all_seen()
-        if self.number < last_number and not self.report.filters:
-            raise self.missing_seal()
+        """Checks that no event or seal is missing at the end, up to seal `last_number`."""
+        self._require_all_events_seen()
+        if self.seal_number < last_number and not self.report.filters:
+            raise self._missing_seal()
 
     def require_expected(self) -> None:
+        """Checks that each of the `expected` hashes belonged to a seal."""
         if self._expected:
             message = f"No seal has the hash {min(self._expected)}: it was cut off or rewritten."
             raise Tampered("seal", None, message)
@@ -163,7 +178,10 @@ class Verifier:
     def require_signed(
         self, what: str, key: str, signature: str, message: bytes, seq: int | None, number: int
     ) -> None:
-        """`number` is that of the newest seal that the signature covers."""
+        """Checks a signature, and that its key is trusted for the seals up to seal `number`.
+
+        `what` names the signed thing in the error, and `seq` is the event to blame.
+        """
         if key not in self._trusted:
             raise Tampered(
                 "untrusted",
@@ -186,51 +204,211 @@ class Verifier:
         if key not in self.report.keys:
             self.report.keys.append(key)
 
-    def copied_after(self, number: int) -> Seal | None:
-        """The first seal in the copy beyond this one."""
+    def skip_to_copied_seal_after(self, number: int) -> Seal | None:
+        """Reads the copy on past seal `number`, and returns its next seal, if it has one."""
         while self._next_copied and self._next_copied.number <= number:
-            self._next_copied = next(self._listed, None)
-        return self._read(self._next_copied) if self._next_copied else None
+            self._next_copied = next(self._copied_seals, None)
+        return self._read_copied(self._next_copied) if self._next_copied else None
 
-    def missing_seal(self) -> Tampered:
-        number = self.number + 1
+    def _missing_seal(self) -> Tampered:
+        number = self.seal_number + 1
         if self._next_copied and self._next_copied.number == number:
-            return trail_truncated(self._read(self._next_copied))
+            return _truncated(self._read_copied(self._next_copied))
         start = "at the start" if self._sealed_to is None else f"after event {self._sealed_to}"
         return Tampered("seal", None, f"Seal {number} or all of its events, {start}, are missing.")
 
-    def _require_all_seen(self) -> None:
-        if self._awaited and not self.report.filters:
-            raise event_removed(self._awaited[0][0])
+    def _require_all_events_seen(self) -> None:
+        if self._unseen and not self.report.filters:
+            raise _removed(self._unseen[0][0])
 
     def _compare_with_copy(self, seal: Seal) -> bool:
-        """Whether the copy has it."""
+        """Returns whether the copy has the seal. Raises if it has another with the same number."""
         found = False
         while (copied := self._next_copied) and copied.number <= seal.number:
             if copied.number == seal.number:
                 if copied.hash != seal.hash:
-                    raise _difference(self._read(copied), seal)
+                    raise _resealed(self._read_copied(copied), seal)
                 self.report.copied = (self.report.copied or 0) + 1
                 found = True
-            self._next_copied = next(self._listed, None)
+            self._next_copied = next(self._copied_seals, None)
         return found
 
-    def _read(self, copied: CopiedSeal) -> Seal:
+    def _read_copied(self, copied: CopiedSeal) -> Seal:
+        """Reads a seal from the copy, and checks its hash and its signature."""
         assert self._copy
+        what = f"The copy's {copied.name}"
         try:
             seal = Seal.model_validate_json(self._copy.first_line(copied.name))
         except ValidationError:
             seal = None
         if seal is None or seal.hash != copied.hash:
-            raise Tampered("seal", None, f"The copy's {copied.name} is not the seal that it names.")
-        what = f"The copy's {copied.name}"
+            raise Tampered("seal", None, f"{what} is not the seal that it names.")
         self.require_signed(
             what, seal.key, seal.signature, bytes.fromhex(seal.hash), None, seal.number
         )
         return seal
 
 
-def trail_truncated(copied: Seal) -> Tampered:
+def verify_database(database: Database, verifier: Verifier) -> VerificationReport:
+    """Checks every event and seal that is in the database when the check begins."""
+    with _record_problem(verifier.report):
+        with database.transaction() as tx:
+            head, newest = seals.head(tx), trail.newest_seq(tx)
+        last = head.number if head else 0
+        upcoming = seals.iter_seals(database, 1, last, strict=True)
+        for event in trail.iter_events(database, AuditEventRow.seq <= newest):
+            while not verifier.covers(event.seq) and (seal := next(upcoming, None)):
+                verifier.check_seal(seal)
+            try:
+                _check_stored(event, verifier)
+            except (TypeError, AttributeError):  # Someone dropped a constraint to store this row.
+                raise _altered(event.seq, ": it is malformed") from None
+        for seal in upcoming:
+            verifier.check_seal(seal)
+        verifier.finish(last)
+        if copied := verifier.skip_to_copied_seal_after(last):
+            with database.transaction() as tx:
+                sealed_meanwhile = seals.get_seal(tx, copied.number)
+            if not (sealed_meanwhile and sealed_meanwhile.hash == copied.hash):
+                raise _truncated(copied)
+        verifier.require_expected()
+    return verifier.report
+
+
+def verify_export(lines: Iterable[str], verifier: Verifier) -> VerificationReport:
+    """Checks a JSON Lines export. Raises `InvalidInput` if the lines are not an export at all."""
+    reader = _ExportReader(verifier)
+    with _record_problem(verifier.report):
+        for number, line in enumerate(lines, 1):
+            if text := line.strip():
+                try:
+                    reader.check_line(text)
+                except _MALFORMED:
+                    raise reader.unreadable_line(number) from None
+        reader.finish()
+    return verifier.report
+
+
+class _ExportHeader(NamedTuple):
+    began_at: datetime
+    last_seal: int
+
+
+class _ExportReader:
+    """Passes an export's seals and events to a `Verifier`, and checks the export's signature."""
+
+    def __init__(self, verifier: Verifier) -> None:
+        self._verifier = verifier
+        self._header: _ExportHeader | None = None
+        self._next_seq: int | None = None
+        self._digest = sha256()
+        self._key_and_signature: tuple[str, str] | None = None
+
+    def check_line(self, text: str) -> None:
+        line = json.loads(text)
+        seq, proof = line["seq"], line["proof"]
+        self._check_order(seq, proof)
+        if "seal" in proof:
+            self._verifier.check_seal(Seal.model_validate(proof["seal"]))
+        self._verifier.check_event(seq, line["at"], self._hash_event(line))
+        if "purge" in proof.get("values", ()):
+            self._verifier.check_erasure(seq, proof["values"]["purge"])
+        self._next_seq = None if proof["next"] is None else int(proof["next"])
+        self._key_and_signature = None
+        if end := proof.get("end"):
+            self._key_and_signature = str(end["key"]), str(end["signature"])
+            text = text.replace(end["signature"], "", 1)
+        self._digest.update(f"{text}\n".encode())
+
+    def finish(self) -> None:
+        """Checks that the export is complete and signed, and that the copy does not go further."""
+        verifier, header = self._verifier, self._header
+        if header is None:
+            raise InvalidInput(f"It has no events. {_NOT_AN_EXPORT}")
+        if self._next_seq is not None:
+            raise _removed(self._next_seq, ": the export is cut short")
+        verifier.finish(header.last_seal)
+        if self._key_and_signature is None:
+            message = "The export is not signed. It was cut short, or made without the audit key."
+            raise Tampered("signature", None, message)
+        signed = EXPORT_PREFIX + self._digest.digest()
+        newest = max(header.last_seal, verifier.seal_number)
+        verifier.require_signed("The export", *self._key_and_signature, signed, None, newest)
+        copied = verifier.skip_to_copied_seal_after(header.last_seal)
+        if copied and datetime.fromisoformat(copied.at) < header.began_at - _SKEW:
+            raise _truncated(copied)
+        verifier.require_expected()
+
+    def unreadable_line(self, number: int) -> Exception:
+        """Returns the error for a malformed line, which is tampering once the header was read."""
+        if self._header is None:
+            return InvalidInput(f"Line {number} is not an exported event. {_NOT_AN_EXPORT}")
+        return Tampered("altered", self._next_seq, f"Line {number} is no longer an exported event.")
+
+    def _check_order(self, seq: int, proof: dict[str, Any]) -> None:
+        """Reads the first line's header, or checks that the line before named this one as next."""
+        if self._header is None:
+            if not (header := proof.get("export")):
+                message = f"The export's first line was removed or moved: it starts at event {seq}."
+                raise Tampered("removed", None, message)
+            self._verifier.report.filters = dict(header["filters"])
+            self._header = _ExportHeader(datetime.fromisoformat(header["at"]), int(header["seals"]))
+        elif self._next_seq is None or seq < self._next_seq:
+            raise _inserted(seq)
+        elif seq > self._next_seq:
+            raise _removed(self._next_seq, " or moved")
+
+    def _hash_event(self, line: dict[str, Any]) -> str:
+        """Returns the hash of a line's event, and counts the event if part of it is masked."""
+        data, of_data, of_values = line["data"], line["proof"]["data"], line["proof"].get("values")
+        values = {name: data.pop(name, None) for name in of_values["names"]} if of_values else {}
+        withheld = bool(of_values) and "salt" not in of_values
+        self._verifier.report.masked += "salt" not in of_data or (withheld and bool(values))
+        values_digest = _digest(of_values, values) if of_values else None
+        return event_hash(_fields_of(line), _digest(of_data, data), values_digest)
+
+
+def _digest(proof: dict[str, str], content: dict[str, Any]) -> str:
+    """Computes the content's digest, or takes it from the proof if the salt was withheld."""
+    if "salt" in proof:
+        return salted_digest(bytes.fromhex(proof["salt"]), content)
+    return proof["digest"]
+
+
+def _check_stored(event: trail.StoredEvent, verifier: Verifier) -> None:
+    verifier.check_event(event.seq, timestamp(event.at), event.hash())
+    if event.erased:
+        verifier.check_erasure(event.seq, event.purge_seq)
+    elif event.values_digest is not None:
+        if event.values_salt is None:
+            raise _altered(event.seq, ": it is malformed")
+        if salted_digest(event.values_salt, event.values) != event.values_digest.hex():
+            raise _altered(event.seq, ": its params, reasoning or result do not match their digest")
+
+
+@contextmanager
+def _record_problem(report: VerificationReport) -> Iterator[None]:
+    """Catches `Tampered`, and stores it in the report."""
+    try:
+        yield
+    except Tampered as error:
+        report.ok = False
+        report.problem = {"kind": error.kind, "seq": error.seq, "message": str(error)}
+
+
+def _altered(seq: int, how: str = "") -> Tampered:
+    return Tampered("altered", seq, f"Event {seq} was altered{how}.")
+
+
+def _removed(seq: int, how: str = "") -> Tampered:
+    return Tampered("removed", seq, f"Event {seq} was removed{how}.")
+
+
+def _inserted(seq: int, how: str = "") -> Tampered:
+    return Tampered("inserted", seq, f"Event {seq} was inserted{how}.")
+
+
+def _truncated(copied: Seal) -> Tampered:
     return Tampered(
         "removed",
         copied.first_seq,
@@ -238,156 +416,15 @@ def trail_truncated(copied: Seal) -> Tampered:
     )
 
 
-def _difference(copied: Seal, here: Seal) -> Tampered:
-    how = f", and sealed again: the copy has another seal {here.number}"
-    for then, now in zip_longest(copied.events, here.events):
+def _resealed(copied: Seal, seal: Seal) -> Tampered:
+    """Returns the error for a seal that differs from its copy, naming the first changed event."""
+    how = f", and sealed again: the copy has another seal {seal.number}"
+    for then, now in zip_longest(copied.events, seal.events):
         if then is None:
-            break  # Sealed again in a larger batch, which hides where the change is.
+            break  # The events were sealed again in a larger batch, which hides the change.
         if now is None or then[0] < now[0]:
-            return event_removed(then[0], how)
+            return _removed(then[0], how)
         if then != now:
-            return event_altered(now[0], how) if then[0] == now[0] else event_inserted(now[0], how)
-    message = f"The trail was sealed again from event {here.first_seq}: the copy has another seal."
-    return Tampered("seal", here.first_seq, message)
-
-
-_NOT_AN_EXPORT = (
-    "Give it the JSON Lines that `hitl audit export` wrote, in UTF-8. CSV has no proof."
-)
-# An export and a seal are timed by different machines.
-_SKEW = timedelta(minutes=1)
-_MALFORMED = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
-_fields_of = itemgetter(*FIELDS)
-
-
-def verify_database(database: Database, check: Verifier) -> VerificationReport:
-    with _reporting(check.report):
-        with database.transaction() as tx:
-            head, newest = seals.head(tx), trail.newest_seq(tx)
-        last = head.number if head else 0
-        upcoming = seals.iter_seals(database, 1, last, strict=True)
-        for row in trail.iter_events(database, AuditEventRow.seq <= newest):
-            seq = row[0]
-            while not check.covers(seq) and (seal := next(upcoming, None)):
-                check.seal(seal)
-            try:
-                _check_stored(row, check)
-            except (TypeError, AttributeError):  # A constraint was dropped to let it in.
-                raise event_altered(seq, ": it is malformed") from None
-        for seal in upcoming:
-            check.seal(seal)
-        check.finish(last)
-        if copied := check.copied_after(last):
-            with database.transaction() as tx:
-                sealed_meanwhile = seals.get_seal(tx, copied.number)
-            if not (sealed_meanwhile and sealed_meanwhile.hash == copied.hash):
-                raise trail_truncated(copied)
-        check.require_expected()
-    return check.report
-
-
-def _check_stored(row: trail.StoredEvent, check: Verifier) -> None:
-    *_, data, salt, values_digest, values_salt, content, erased, purge = row
-    fields, claimed = trail.fields_of(row), values_digest and values_digest.hex()
-    seq, at = fields[:2]
-    check.event(seq, at, event_hash(fields, salted_digest(salt, data), claimed))
-    if erased:
-        check.erased(seq, purge)
-    elif values_digest is not None and salted_digest(values_salt, content) != claimed:
-        raise event_altered(seq, ": its params, reasoning or result do not match their digest")
-
-
-def verify_export(lines: Iterable[str], check: Verifier) -> VerificationReport:
-    export = _Export(check)
-    with _reporting(check.report):
-        for number, line in enumerate(lines, 1):
-            if text := line.strip():
-                try:
-                    export.read(text)
-                except _MALFORMED:
-                    raise export.unreadable(number) from None
-        export.finish()
-    return check.report
-
-
-class _Export:
-    def __init__(self, check: Verifier) -> None:
-        self._check = check
-        self._header: tuple[datetime, int] | None = None
-        self._next: int | None = None
-        self._digest = sha256()
-        self._end: tuple[str, str] | None = None
-
-    def read(self, text: str) -> None:
-        line = json.loads(text)
-        seq, proof = line["seq"], line["proof"]
-        self._require_in_place(seq, proof)
-        if "seal" in proof:
-            self._check.seal(Seal.model_validate(proof["seal"]))
-        self._check.event(seq, line["at"], self._hash(line))
-        if "purge" in proof.get("values", ()):
-            self._check.erased(seq, proof["values"]["purge"])
-        self._next = None if proof["next"] is None else int(proof["next"])
-        self._end = None
-        if end := proof.get("end"):
-            self._end = str(end["key"]), str(end["signature"])
-            text = text.replace(end["signature"], "", 1)
-        self._digest.update(f"{text}\n".encode())
-
-    def finish(self) -> None:
-        check = self._check
-        if self._header is None:
-            raise InvalidInput(f"It has no events. {_NOT_AN_EXPORT}")
-        began, last = self._header
-        if self._next is not None:
-            raise event_removed(self._next, ": the export is cut short")
-        check.finish(last)
-        if self._end is None:
-            message = "The export is not signed. It was cut short, or made without the audit key."
-            raise Tampered("signature", None, message)
-        signed = EXPORT_PREFIX + self._digest.digest()
-        check.require_signed("The export", *self._end, signed, None, max(last, check.number))
-        copied = check.copied_after(last)
-        if copied and datetime.fromisoformat(copied.at) < began - _SKEW:
-            raise trail_truncated(copied)
-        check.require_expected()
-
-    def unreadable(self, number: int) -> Exception:
-        if self._header is None:
-            return InvalidInput(f"Line {number} is not an exported event. {_NOT_AN_EXPORT}")
-        return Tampered("altered", self._next, f"Line {number} is no longer an exported event.")
-
-    def _require_in_place(self, seq: int, proof: dict[str, Any]) -> None:
-        if self._header is None:
-            if not (header := proof.get("export")):
-                message = f"The export's first line was removed or moved: it starts at event {seq}."
-                raise Tampered("removed", None, message)
-            self._check.report.filters = dict(header["filters"])
-            self._header = datetime.fromisoformat(header["at"]), int(header["seals"])
-        elif self._next is None or seq < self._next:
-            raise event_inserted(seq)
-        elif seq > self._next:
-            raise event_removed(self._next, " or moved")
-
-    def _hash(self, line: dict[str, Any]) -> str:
-        data, of_data, of_values = line["data"], line["proof"]["data"], line["proof"].get("values")
-        values = {name: data.pop(name, None) for name in of_values["names"]} if of_values else {}
-        withheld = bool(of_values) and "salt" not in of_values
-        self._check.report.masked += "salt" not in of_data or (withheld and bool(values))
-        values_digest = _digest(of_values, values) if of_values else None
-        return event_hash(_fields_of(line), _digest(of_data, data), values_digest)
-
-
-def _digest(proof: dict[str, str], content: dict[str, Any]) -> str:
-    return (
-        salted_digest(bytes.fromhex(proof["salt"]), content) if "salt" in proof else proof["digest"]
-    )
-
-
-@contextmanager
-def _reporting(report: VerificationReport) -> Iterator[None]:
-    try:
-        yield
-    except Tampered as found:
-        report.ok = False
-        report.problem = {"kind": found.kind, "seq": found.seq, "message": str(found)}
+            return _altered(now[0], how) if then[0] == now[0] else _inserted(now[0], how)
+    message = f"The trail was sealed again from event {seal.first_seq}: the copy has another seal."
+    return Tampered("seal", seal.first_seq, message)

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from cryptography.exceptions import InvalidSignature
 
-from hitl.audit import trail as trail_audit
 from hitl.audit.export import ExportFilters, csv_lines, json_lines
 from hitl.audit.keys import Signer
+from hitl.audit.trail import _PAGE
 from hitl.audit.verify import Verifier, verify_database, verify_export
 from hitl.masks import MASK
 from hitl.testing import say
@@ -211,7 +211,7 @@ def test_formulas_stay_text_in_a_spreadsheet(trail):
 
 
 def test_memory_does_not_grow_with_the_trail(trail, database, monkeypatch):
-    monkeypatch.setattr(trail_audit, "_PAGE", trail_audit._PAGE.fetch(10, with_ties=True))
+    monkeypatch.setattr("hitl.audit.trail._PAGE", _PAGE.fetch(10, with_ties=True))
     signer, size = Signer(SECRET), 20_000
     for _ in range(10):
         trail.add(20, params={"text": "x" * size})

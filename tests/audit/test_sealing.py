@@ -50,7 +50,7 @@ def test_beat_refuses_a_malformed_setting_as_it_starts(database):
 def test_a_decision_waits_neither_for_a_sealer_nor_for_another_writer(trail, shop, database):
     approval_id = shop.pending()
     with database.transaction() as sealers, database.transaction() as writers:
-        assert seals.append_seal(sealers, Signer(SECRET), settled=10**6)
+        assert seals.append_seal(sealers, Signer(SECRET), up_to=10**6)
         record(writers)
 
         shop.decide(approval_id, "APPROVED", approver="ana@example.com")
