@@ -1,4 +1,4 @@
-"""What a developer defines: tools and agents."""
+"""Defines the `App` in which a developer registers tools and agents, and loads that app."""
 
 from hitl.app.app import Agent, App
 from hitl.app.loader import load_app

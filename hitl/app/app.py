@@ -1,3 +1,5 @@
+"""Defines `App`, the registry of a developer's tools and agents."""
+
 import re
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, chdir, nullcontext
@@ -12,13 +14,13 @@ from hitl.schemas.requests import Id, validation_problems
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 
-# A longer number after the major version is a date.
-_VERSION = re.compile(r"claude-[a-z]+-(?P<major>\d+)(?:-(?P<minor>\d{1,2})(?!\d))?")
+# A number of three or more digits after the major version is a date, not a minor version.
+_MODEL_VERSION = re.compile(r"claude-[a-z]+-(?P<major>\d+)(?:-(?P<minor>\d{1,2})(?!\d))?")
 _FIRST_WITH_ADAPTIVE_THINKING = (4, 6)
 
 
 class Agent(BaseModel):
-    """Everything that shapes a request to the model. Each workflow pins it at its start."""
+    """The settings for an agent's requests to the model. A workflow stores a copy at its start."""
 
     model_config = ConfigDict(frozen=True, str_min_length=1)
 
@@ -31,28 +33,20 @@ class Agent(BaseModel):
     token_budget: PositiveInt | None
     batch: bool = False
     thinking: dict[str, Any] | None = None
-    """The request's `thinking`. Workflows that release 0.1.0 pinned have none."""
+    """The `thinking` parameter of the Messages API. Workflows from release 0.1.0 have none."""
 
     @property
     def tool_names(self) -> list[str]:
         return [tool["name"] for tool in self.tools]
 
 
-def thinking_config(model: str) -> dict[str, Any] | None:
-    """Returns the `thinking` that shows a model's reasoning, or None if it might be refused."""
-    found = _VERSION.search(model)
-    if found and (int(found["major"]), int(found["minor"] or 0)) >= _FIRST_WITH_ADAPTIVE_THINKING:
-        return {"type": "adaptive", "display": "summarized"}
-    return None
-
-
 class App:
-    """Your tools and agents. `HITL_APP` tells every process where to find it."""
+    """Holds your tools and agents. Create one, and set `HITL_APP` to it as `module:attribute`."""
 
     def __init__(self) -> None:
         self.tools: dict[str, AnyTool] = {}
         self.agents: dict[str, Agent] = {}
-        self._directory: Path | None = None
+        self._working_directory: Path | None = None
 
     def tool(
         self,
@@ -65,16 +59,18 @@ class App:
         sensitive: Iterable[str] = (),
         sensitive_result: Iterable[str] | bool = False,
     ) -> Callable[[Callable[P, R]], Tool[P, R]]:
-        """Makes a function a tool: its signature is the schema, its docstring the description.
+        """Returns a decorator that registers a function, sync or async, as a tool.
+
+        The model sees the function's signature as the schema and its docstring as the description.
 
         Args:
-            risk_tier: Required. "low" is read-only; "medium" runs unless a rule matches;
-                "high" always asks; "critical" also needs a written reason.
-            idempotent: Running it twice with one `idempotency_key` is harmless, so an attempt
-                that leaves no result may be retried.
-            timeout: Seconds after which it is killed, and its outcome is unknown.
-            sensitive: The names of params to mask wherever people read them.
-            sensitive_result: The keys of its result to mask likewise, or True for all of it.
+            risk_tier: Required. "low" is for read-only tools; "medium" runs unless a policy rule
+                matches; "high" always needs approval; "critical" also needs a written reason.
+            idempotent: True if running the tool twice with one `idempotency_key` is harmless.
+                An attempt that leaves no result may then be retried.
+            timeout: The seconds after which the tool is killed, leaving its outcome unknown.
+            sensitive: The names of the params to mask wherever people read them.
+            sensitive_result: The keys of the result to mask, or True to mask the whole result.
         """
         if _undecorated is not None:
             raise DefinitionError(
@@ -113,20 +109,22 @@ class App:
         """Defines an agent that workflows can be started with.
 
         Args:
-            max_turns: Model replies allowed for each user message.
-            max_tokens: The length of one reply, thinking included.
-            token_budget: Input and output tokens allowed for a whole workflow.
-            batch: Ask through the Message Batches API: half the price, and up to a day a turn.
+            system: The system prompt.
+            tools: The functions that the agent may call, each decorated with this app's `tool`.
+            max_turns: The most model replies for each user message.
+            max_tokens: The most tokens in one reply, including thinking.
+            token_budget: The most input and output tokens for a whole workflow.
+            batch: True to use the Message Batches API: half the price, but up to a day per turn.
         """
         if name in self.agents:
             raise DefinitionError(f"Agent `{name}` is defined twice. Rename one.")
-        chosen = {tool.name: tool for tool in (self._registered(name, each) for each in tools)}
+        by_name = {tool.name: tool for tool in (self._require_tool(name, each) for each in tools)}
         try:
             self.agents[name] = Agent(
                 name=name,
                 model=model,
                 system=system or None,
-                tools=[tool.definition for tool in chosen.values()],
+                tools=[tool.definition for tool in by_name.values()],
                 max_turns=max_turns,
                 max_tokens=max_tokens,
                 token_budget=token_budget,
@@ -134,25 +132,33 @@ class App:
                 thinking=thinking_config(str(model)),
             )
         except ValidationError as error:
-            path, why = validation_problems(error, whole=name).popitem()
-            raise DefinitionError(f"Agent `{name}`: `{path}`: {why}.") from None
+            path, problem = validation_problems(error, whole=name).popitem()
+            raise DefinitionError(f"Agent `{name}`: `{path}`: {problem}.") from None
 
     def handles_secrets(self, agent: Agent) -> bool:
-        """Whether any of the agent's tools has a sensitive param or result."""
+        """Returns whether any of the agent's tools has a sensitive param or result."""
         tools = (self.tools[name] for name in agent.tool_names if name in self.tools)
         return any(tool.sensitive or tool.sensitive_result for tool in tools)
 
-    def run_tools_in(self, directory: Path) -> None:
-        self._directory = directory
+    def set_working_directory(self, directory: Path) -> None:
+        self._working_directory = directory
 
     def in_its_directory(self) -> AbstractContextManager[object]:
-        """Enters the working directory that the app's module changed to, if it did."""
-        return chdir(self._directory) if self._directory else nullcontext()
+        """Enters the directory that the app's module changed to on import, if there is one."""
+        return chdir(self._working_directory) if self._working_directory else nullcontext()
 
-    def _registered(self, agent: str, function: Callable[..., Any]) -> AnyTool:
+    def _require_tool(self, agent: str, function: Callable[..., Any]) -> AnyTool:
         if isinstance(function, Tool) and self.tools.get(function.name) is function:
             return function
         raise DefinitionError(
             f"Agent `{agent}`: `{getattr(function, '__name__', function)}` is not a tool of this "
             "app. Decorate it with @app.tool(risk_tier=...), and list the function itself."
         )
+
+
+def thinking_config(model: str) -> dict[str, Any] | None:
+    """Returns the `thinking` parameter that shows reasoning, or None if the model may reject it."""
+    match = _MODEL_VERSION.search(model)
+    if match and (int(match["major"]), int(match["minor"] or 0)) >= _FIRST_WITH_ADAPTIVE_THINKING:
+        return {"type": "adaptive", "display": "summarized"}
+    return None

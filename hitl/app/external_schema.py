@@ -1,8 +1,9 @@
-"""The JSON Schema that comes with an external call, and what an edit may do without one."""
+"""Validates an external call's params, and edits to them, against the caller's JSON Schema."""
 
 import json
 from collections.abc import Collection, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
@@ -22,27 +23,31 @@ _JSON_TYPES = {
     list: "array",
     dict: "object",
 }
-_MOST_PROBLEMS = 20
-# References can make a small schema take hours over one value, with no way to stop it.
-_MOST_STEPS = 100_000
+_MAX_PROBLEMS = 20
+# References can make a small schema take hours on one value, and validation cannot be stopped.
+_MAX_STEPS = 100_000
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies")
-_OF_THE_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", *_BY_NAME[2:])
-_OF_ITS_PARTS = (
+_DEPENDENCIES = ("dependentSchemas", "dependencies")
+_MAP_KEYWORDS = ("properties", "patternProperties", *_DEPENDENCIES)
+_SAME_VALUE_KEYWORDS = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", *_DEPENDENCIES)
+_CHILD_KEYWORDS = (
     *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties"),
     *("propertyNames", "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
 )
 
 
 def validate_params(schema: Schema, params: dict[str, Any], sensitive: Collection[str]) -> None:
-    """Nothing is coerced or filled in. No message quotes a value."""
+    """Raises `InvalidParams` unless the params fit the schema exactly as they are.
+
+    The error never quotes a value. A schema that cannot be used raises `InvalidInput`.
+    """
     validator = _validator(to_json(schema), _depth_of(params))
     if validator.is_valid(params):
         return
     problems: dict[str, str] = {}
-    for _, error in zip(range(_MOST_PROBLEMS), validator.iter_errors(params), strict=False):
+    for error in islice(validator.iter_errors(params), _MAX_PROBLEMS):
         path = [str(step) for step in error.instance_path]
-        if path and path[0] in sensitive:  # Its keys are part of its value.
+        if path and path[0] in sensitive:  # The keys inside a sensitive param are secret too.
             problems[path[0]] = f"It does not fit the schema's `{error.schema_path[-1]}`"
         else:
             problems[shorten(".".join(path), 200) or "params"] = shorten(error.message, 300)
@@ -52,7 +57,10 @@ def validate_params(schema: Schema, params: dict[str, Any], sensitive: Collectio
 def apply_edit(
     schema: Schema, params: dict[str, Any], changed: dict[str, Any], sensitive: Collection[str]
 ) -> dict[str, Any]:
-    """A param that the schema does not describe keeps its JSON type."""
+    """Returns the params with a reviewer's changes applied, or raises `InvalidParams`.
+
+    A param that the schema does not describe must already exist, and must keep its JSON type.
+    """
     for name in changed.keys() - described_properties(schema):
         if name not in params:
             raise InvalidParams({shorten(name, 200): "The call has no such param"})
@@ -64,25 +72,26 @@ def apply_edit(
 
 
 def schema_for_editing(schema: Schema, params: dict[str, Any]) -> Schema:
-    """With a type for every param, as `edited` will hold it to."""
-    kept = {name: {"type": _JSON_TYPES[type(value)]} for name, value in params.items()}
-    return schema | {"properties": kept | described_properties(schema)}
+    """Returns the schema with a type for each undescribed param, as `apply_edit` enforces it."""
+    current_types = {name: {"type": _JSON_TYPES[type(value)]} for name, value in params.items()}
+    return schema | {"properties": current_types | described_properties(schema)}
 
 
 def described_properties(schema: Schema) -> Schema:
+    """Returns the schema's properties, without those that allow any value."""
     properties = schema.get("properties")
     if not isinstance(properties, dict):
         return {}
-    return {name: about for name, about in properties.items() if about not in (True, {})}
+    return {name: part for name, part in properties.items() if part not in (True, {})}
 
 
 def resolve_pointer(schema: Schema, reference: str) -> Any:
-    """None unless the reference is a JSON Pointer to a part of this very schema."""
+    """Returns the part of the schema that a reference like `#/$defs/Name` points to, or None."""
     start, *steps = unquote(reference).split("/")
     found: Any = schema if start == "#" else None
     for step in steps:
         if isinstance(found, list):
-            found = {str(place): item for place, item in enumerate(found)}
+            found = {str(index): item for index, item in enumerate(found)}
         key = step.replace("~1", "/").replace("~0", "~")
         found = found.get(key) if isinstance(found, dict) else None
     return found
@@ -92,41 +101,42 @@ def resolve_pointer(schema: Schema, reference: str) -> Any:
 def _validator(text: str, depth: int) -> jsonschema_rs.Validator:
     schema = json.loads(text)
     try:
-        if _steps(schema, schema, depth, {}) > _MOST_STEPS:
-            raise _unusable("Its references multiply, so it would take too long. Flatten it.")
+        if _count_steps(schema, schema, depth, {}) > _MAX_STEPS:
+            raise _invalid_schema("Its references multiply, so it would take too long. Flatten it.")
         return jsonschema_rs.validator_for(schema, mask="it", offline=True)
     except RecursionError:
-        raise _unusable("Its chain of references is too long. Flatten it.") from None
+        raise _invalid_schema("Its chain of references is too long. Flatten it.") from None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise _unusable(shorten(str(error).partition("\n")[0], 300)) from None
+        raise _invalid_schema(shorten(str(error).partition("\n")[0], 300)) from None
 
 
-def _steps(root: Schema, part: Any, depth: int, known: dict[tuple[int, int], int]) -> int:
-    """At most how many parts of the schema one value, nested so deep, is checked against."""
+def _count_steps(root: Schema, part: Any, depth: int, memo: dict[tuple[int, int], int]) -> int:
+    """Returns an upper bound on the subschemas that a value of this depth is checked against."""
     if not isinstance(part, dict):
         return 1
-    if (key := (id(part), depth)) not in known:
-        known[key] = 1  # A cycle ends here.
-        same = [*_referred_to(root, part), *_under(part, _OF_THE_VALUE)]
-        known[key] += sum(_steps(root, each, depth, known) for each in same)
-        for keyword in _OF_ITS_PARTS if depth else ():
-            inner = [_steps(root, each, depth - 1, known) for each in _under(part, [keyword])]
-            known[key] += sum(inner) if keyword == "patternProperties" else max(inner, default=0)
-    return known[key]
+    if (key := (id(part), depth)) not in memo:
+        memo[key] = 1  # A cycle ends here.
+        same = [*_referenced_schemas(root, part), *_subschemas(part, _SAME_VALUE_KEYWORDS)]
+        memo[key] += sum(_count_steps(root, each, depth, memo) for each in same)
+        for keyword in _CHILD_KEYWORDS if depth else ():
+            children = _subschemas(part, [keyword])
+            inner = [_count_steps(root, child, depth - 1, memo) for child in children]
+            memo[key] += sum(inner) if keyword == "patternProperties" else max(inner, default=0)
+    return memo[key]
 
 
-def _referred_to(root: Schema, part: Schema) -> Iterator[Any]:
+def _referenced_schemas(root: Schema, part: Schema) -> Iterator[Any]:
     for reference in (part[keyword] for keyword in _REFERENCES if keyword in part):
         if (found := resolve_pointer(root, str(reference))) is None:
-            spelt = shorten(str(reference), 200)
-            raise _unusable(f"`{spelt}` is not a part of it. Write it like `#/$defs/Name`.")
+            shown = shorten(str(reference), 200)
+            raise _invalid_schema(f"`{shown}` is not a part of it. Write it like `#/$defs/Name`.")
         yield found
 
 
-def _under(part: Schema, keywords: Collection[str]) -> Iterator[Any]:
+def _subschemas(part: Schema, keywords: Collection[str]) -> Iterator[Any]:
     for keyword in part.keys() & keywords:
         value = part[keyword]
-        if keyword in _BY_NAME and isinstance(value, dict):
+        if keyword in _MAP_KEYWORDS and isinstance(value, dict):
             yield from value.values()
         else:
             yield from value if isinstance(value, list) else [value]
@@ -138,5 +148,5 @@ def _depth_of(value: Any) -> int:
     return 1 + max(map(_depth_of, value.values() if isinstance(value, dict) else value), default=0)
 
 
-def _unusable(why: str) -> InvalidInput:
-    return InvalidInput(f"The schema cannot be used. {why}", code="invalid_schema")
+def _invalid_schema(reason: str) -> InvalidInput:
+    return InvalidInput(f"The schema cannot be used. {reason}", code="invalid_schema")

@@ -1,3 +1,5 @@
+"""Imports the developer's `App` from the location that `HITL_APP` gives."""
+
 import sys
 import traceback
 from contextlib import chdir
@@ -10,9 +12,10 @@ from hitl.logs import preserve_logging
 
 
 def load_app(spec: str | None) -> App:
-    """Imports `module:attribute` from the working directory. With no spec there are no agents.
+    """Imports the app at `module:attribute`, or returns an empty app if `spec` is not set.
 
-    If the module changes directory or configures logging, that holds for its tools only.
+    The module may be in the working directory. If importing it changes the directory or
+    configures logging, those changes apply to the app's tools only.
     """
     if not spec:
         return App()
@@ -24,7 +27,7 @@ def load_app(spec: str | None) -> App:
     try:
         with preserve_logging(), chdir(Path.cwd()):
             app = getattr(import_module(module_name), attribute, None)
-            its_directory = Path.cwd()
+            app_directory = Path.cwd()
     except HitlError:
         raise
     except Exception as error:
@@ -32,16 +35,17 @@ def load_app(spec: str | None) -> App:
             raise ConfigError(
                 f"HITL_APP is {spec!r}, but there is no module {module_name!r} in {Path.cwd()}."
             ) from None
-        raise ConfigError(f"HITL_APP: importing {module_name} failed.\n{_trace(error)}") from None
+        trace = _format_traceback(error)
+        raise ConfigError(f"HITL_APP: importing {module_name} failed.\n{trace}") from None
     if not isinstance(app, App):
         raise ConfigError(f"HITL_APP is {spec!r}, but {attribute!r} there is not a hitl.App.")
-    if its_directory != Path.cwd():
-        app.run_tools_in(its_directory)
+    if app_directory != Path.cwd():
+        app.set_working_directory(app_directory)
     return app
 
 
-def _trace(error: Exception) -> str:
-    """The traceback from the user's own first frame."""
+def _format_traceback(error: Exception) -> str:
+    """Returns the error's traceback without the frames of this module and of importlib."""
     trace = traceback.TracebackException.from_exception(error)
     trace.stack[:] = [
         frame

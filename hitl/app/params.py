@@ -1,4 +1,4 @@
-"""A tool's params: their schema, read from its signature, and their one normal form."""
+"""Builds a JSON Schema from a tool's signature, and validates the params of its calls."""
 
 import inspect
 import json
@@ -18,19 +18,24 @@ _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
 
 
 class Params:
+    """The schema and validator for the parameters of one function."""
+
     def __init__(self, parameters: list[inspect.Parameter], descriptions: Mapping[str, str]):
         self.names = tuple(parameter.name for parameter in parameters)
-        # Fields go by alias, so that a param may be called `json`, `copy` or `schema`.
+        # Each field is known by an alias, so that a param may be called `json`, `copy` or `schema`.
         fields: dict[str, Any] = {
-            f"field_{position}": _field(parameter, descriptions.get(parameter.name))
+            f"field_{position}": _model_field(parameter, descriptions.get(parameter.name))
             for position, parameter in enumerate(parameters)
         }
         self._model: type[BaseModel] = create_model("Params", __config__=_STRICT, **fields)
-        self.schema = self._model.model_json_schema(schema_generator=_SchemaForModels)
+        self.schema = self._model.model_json_schema(schema_generator=_ToolSchemaGenerator)
         del self.schema["title"]
 
     def normalise(self, params: Any) -> dict[str, Any]:
-        """The JSON that policy, reviewers, the audit and the tool all get."""
+        """Validates params and returns them as canonical JSON, or raises `InvalidParams`.
+
+        The policy, the reviewers, the audit trail and the tool all get this one value.
+        """
         check_size(params)
         validated = self._validate(params)
         try:
@@ -45,7 +50,7 @@ class Params:
         return normal
 
     def arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Normal params as the Python values that the function's annotations name."""
+        """Converts JSON params to keyword arguments of the types that the function declares."""
         values = (value for _, value in self._validate(params))
         return dict(zip(self.names, values, strict=True))
 
@@ -54,11 +59,12 @@ class Params:
             return self._model.model_validate(params, extra="forbid")
         except ValidationError as error:
             raise InvalidParams(validation_problems(error, whole="params")) from None
-        except Exception as error:  # pydantic lets a validator's own mistakes through
+        except Exception as error:  # pydantic does not wrap a bug in a custom validator.
             raise InvalidParams({"params": f"Checking them raised {error!r}"}) from error
 
 
 def check_size(params: Any) -> None:
+    """Raises `InvalidParams` if the params are too large or too deeply nested."""
     if is_too_deep(params):
         raise InvalidParams({"params": f"Must be nested at most {limits.JSON_DEPTH} levels deep"})
     if len(to_json(params).encode()) > limits.PARAMS_BYTES:
@@ -66,6 +72,7 @@ def check_size(params: Any) -> None:
 
 
 def parameters_of(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    """Yields a function's parameters. Raises `DefinitionError` if one cannot be passed by name."""
     try:
         signature = inspect.signature(function, eval_str=True)
     except NameError as error:
@@ -76,7 +83,7 @@ def parameters_of(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
         yield parameter
 
 
-def _field(parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
+def _model_field(parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
     name, annotation, default = parameter.name, parameter.annotation, parameter.default
     if annotation is parameter.empty:
         raise DefinitionError(f"`{name}` has no type. Annotate it, like `{name}: str`")
@@ -87,16 +94,18 @@ def _field(parameter: inspect.Parameter, description: str | None) -> tuple[Any, 
             TypeAdapter(annotation).validate_python(default)
         except ValidationError:
             raise DefinitionError(f"the default of `{name}` does not fit its type") from None
-    about = Field(alias=name, description=description) if description else Field(alias=name)
-    return Annotated[annotation, about], default
+    field = Field(alias=name, description=description) if description else Field(alias=name)
+    return Annotated[annotation, field], default
 
 
-class _SchemaForModels(GenerateJsonSchema):
+class _ToolSchemaGenerator(GenerateJsonSchema):
+    """Generates a JSON Schema that has no field titles, and refuses sets."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def set_schema(self, schema: Any) -> Any:
-        # A set has no order, so two processes would not agree on its normal form.
+        # A set has no order, so two processes would not agree on its canonical JSON.
         raise DefinitionError("a param is a set. Use a list")
 
     frozenset_schema = set_schema

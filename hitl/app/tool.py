@@ -1,4 +1,4 @@
-"""A function that a model may call."""
+"""Defines `Tool`, a function that a model may call, with its preview and reconcile hooks."""
 
 import asyncio
 import atexit
@@ -21,13 +21,20 @@ from hitl.app.preview import Preview
 from hitl.errors import DefinitionError
 from hitl.schemas.enums import RiskTier
 
+P = ParamSpec("P")
+R = TypeVar("R")
+_Hook = TypeVar("_Hook", bound=Callable[..., Any])
+
 
 @dataclass(frozen=True, kw_only=True)
 class ToolContext:
-    """Given to a tool that has a parameter of this type. The model never sees it."""
+    """Describes the call that a tool is running for.
+
+    To receive it, give the tool or hook a parameter of this type. The model never sees that one.
+    """
 
     idempotency_key: str
-    """The same for every attempt of one call. Pass it to the provider that you call."""
+    """A key that is the same for every attempt of one call. Pass it to the API that you call."""
     workflow_id: str
     call_id: str
     tenant: str = "default"
@@ -35,13 +42,8 @@ class ToolContext:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
-P = ParamSpec("P")
-R = TypeVar("R")
-Hook = TypeVar("Hook", bound=Callable[..., Any])
-
-
 class ToolPart(StrEnum):
-    """The functions that make up a tool."""
+    """Names one of a tool's functions: the tool itself, or one of its hooks."""
 
     TOOL = auto()
     PREVIEW = auto()
@@ -49,7 +51,7 @@ class ToolPart(StrEnum):
 
 
 class Tool(Generic[P, R]):
-    """Still callable as the plain function, which goes around the gate."""
+    """A function registered with `@app.tool`. Calling it directly runs it without any approval."""
 
     def __init__(
         self,
@@ -67,14 +69,14 @@ class Tool(Generic[P, R]):
         self.timeout = timeout
         self._function = function
         try:
-            self.risk_tier = _risk_tier(risk_tier)
+            self.risk_tier = _parse_risk_tier(risk_tier)
             self._check_options()
-            callee = _Callee(function)
-            self._parts = {ToolPart.TOOL: callee}
+            main = _UserFunction(function)
+            self._parts = {ToolPart.TOOL: main}
             self._description, descriptions = _read_docstring(function)
-            self.params = Params(callee.parameters, descriptions)
-            self.sensitive = _sensitive(sensitive, self.params.names)
-            self.sensitive_result = _result_keys(sensitive_result)
+            self.params = Params(main.parameters, descriptions)
+            self.sensitive = _parse_sensitive(sensitive, self.params.names)
+            self.sensitive_result = _parse_sensitive_result(sensitive_result)
         except DefinitionError as error:
             raise DefinitionError(f"Tool `{self.name}`: {error}.") from None
         except PydanticUserError as error:
@@ -86,32 +88,33 @@ class Tool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
-    def reconcile(self, hook: Hook) -> Hook:
+    def reconcile(self, hook: _Hook) -> _Hook:
         """Registers the function that finds out whether a call with no result happened.
 
-        It takes the tool's parameters. It returns a result if the call happened, raises
-        `NotExecuted` if it did not, and returns None if it cannot tell.
+        The hook takes the tool's parameters. It must return the call's result if the call
+        happened, raise `NotExecuted` if it did not, and return None if it cannot tell.
         """
-        return self._add(ToolPart.RECONCILE, hook)
+        return self._add_hook(ToolPart.RECONCILE, hook)
 
-    def preview(self, hook: Hook) -> Hook:
+    def preview(self, hook: _Hook) -> _Hook:
         """Registers the function that shows reviewers what a call would change.
 
-        It takes the tool's parameters, changes nothing, and returns a `Preview`.
+        The hook takes the tool's parameters and returns a `Preview`. It runs before any approval,
+        so it must change nothing.
         """
-        return self._add(ToolPart.PREVIEW, hook)
+        return self._add_hook(ToolPart.PREVIEW, hook)
 
     def has(self, part: ToolPart) -> bool:
         return part in self._parts
 
     def timeout_of(self, part: ToolPart) -> float:
-        return (
-            min(self.timeout, limits.PREVIEW_SECONDS) if part is ToolPart.PREVIEW else self.timeout
-        )
+        if part is ToolPart.PREVIEW:
+            return min(self.timeout, limits.PREVIEW_SECONDS)
+        return self.timeout
 
     @property
     def definition(self) -> dict[str, Any]:
-        """As the Messages API takes it."""
+        """The tool's entry in the `tools` of a Messages API request."""
         return {
             "name": self.name,
             "description": self._description,
@@ -119,6 +122,7 @@ class Tool(Generic[P, R]):
         }
 
     def invoke(self, context: ToolContext, params: Mapping[str, Any], part: ToolPart) -> Any:
+        """Runs the tool or one of its hooks. A preview hook's result is returned as a dict."""
         result = self._parts[part](context, self.params.arguments(params))
         if part is not ToolPart.PREVIEW:
             return result
@@ -126,14 +130,14 @@ class Tool(Generic[P, R]):
             raise TypeError("A preview hook must return hitl.Preview(summary=TEXT, ...).")
         return {"summary": result.summary, "before": result.before, "after": result.after}
 
-    def _add(self, part: ToolPart, hook: Hook) -> Hook:
+    def _add_hook(self, part: ToolPart, hook: _Hook) -> _Hook:
         try:
-            callee = _Callee(hook)
-            if {parameter.name for parameter in callee.parameters} != set(self.params.names):
+            function = _UserFunction(hook)
+            if {parameter.name for parameter in function.parameters} != set(self.params.names):
                 raise DefinitionError(f"it must take ({', '.join(self.params.names)})")
         except DefinitionError as error:
             raise DefinitionError(f"Tool `{self.name}`, its {part} hook: {error}.") from None
-        self._parts[part] = callee
+        self._parts[part] = function
         return hook
 
     def _check_options(self) -> None:
@@ -149,16 +153,16 @@ class Tool(Generic[P, R]):
 AnyTool = Tool[..., Any]
 
 
-class _Callee:
-    """A user's function, sync or async, which may ask for the context."""
+class _UserFunction:
+    """Calls a user's sync or async function, and passes the `ToolContext` if it takes one."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise DefinitionError("it is a generator. Return one result")
         self._function = function
-        everything = list(parameters_of(function))
-        self._context_names = [each.name for each in everything if _is_context(each)]
-        self.parameters = [each for each in everything if not _is_context(each)]
+        parameters = list(parameters_of(function))
+        self._context_names = [each.name for each in parameters if _is_context(each)]
+        self.parameters = [each for each in parameters if not _is_context(each)]
 
     def __call__(self, context: ToolContext, arguments: dict[str, Any]) -> Any:
         result = self._function(**dict.fromkeys(self._context_names, context), **arguments)
@@ -169,7 +173,7 @@ class _Callee:
 
 @functools.cache
 def _event_loop(process: int, thread: int) -> asyncio.AbstractEventLoop:
-    """It outlives the call, because a module-level async client is bound to its first loop."""
+    """Returns a lasting loop per thread, because an async client is bound to its first loop."""
     loop = asyncio.new_event_loop()
     atexit.register(loop.close)
     return loop
@@ -181,16 +185,16 @@ def _is_context(parameter: inspect.Parameter) -> bool:
     return parameter.annotation in (ToolContext, ToolContext | None)
 
 
-def _risk_tier(word: str | None) -> RiskTier:
+def _parse_risk_tier(value: str | None) -> RiskTier:
     try:
-        return RiskTier(word or "")
+        return RiskTier(value or "")
     except ValueError:
         raise DefinitionError(
-            f'`risk_tier` must be "low", "medium", "high" or "critical", not {word!r}'
+            f'`risk_tier` must be "low", "medium", "high" or "critical", not {value!r}'
         ) from None
 
 
-def _sensitive(given: Iterable[str], params: tuple[str, ...]) -> list[str]:
+def _parse_sensitive(given: Iterable[str], params: tuple[str, ...]) -> list[str]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise DefinitionError('`sensitive` must be a list of names, like ["card"]')
     names = list(given)
@@ -200,7 +204,7 @@ def _sensitive(given: Iterable[str], params: tuple[str, ...]) -> list[str]:
     return names
 
 
-def _result_keys(given: Iterable[str] | bool) -> list[str] | bool:
+def _parse_sensitive_result(given: Iterable[str] | bool) -> list[str] | bool:
     if isinstance(given, bool):
         return given
     is_list = isinstance(given, Iterable) and not isinstance(given, str)
@@ -211,9 +215,9 @@ def _result_keys(given: Iterable[str] | bool) -> list[str] | bool:
 
 
 def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    """The tool's description, and each param's."""
+    """Returns the function's description and the description of each of its params."""
     docstring = docstring_parser.parse(inspect.getdoc(function) or "")
     description = (docstring.description or "").strip()
     if not description:
         raise DefinitionError("it has no docstring. The model chooses tools by their docstrings")
-    return description, {each.arg_name: each.description or "" for each in docstring.params}
+    return description, {param.arg_name: param.description or "" for param in docstring.params}

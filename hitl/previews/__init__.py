@@ -1,6 +1,6 @@
-"""Shows what a call will change, from its tool's preview and from its params.
+"""Shows reviewers what a call will change, from its params and its tool's preview hook.
 
-All of it is pure but `migration`, which users call from their hooks.
+Nothing here reads a database except `migration`, which users call from their own hooks.
 """
 
 from hitl.previews.diff import diff_values

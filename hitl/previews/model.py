@@ -1,10 +1,13 @@
-"""All of it is plain text, neither cut nor escaped: each channel does that for itself."""
+"""The parts of a rendered preview. Their text is raw: each channel shortens and escapes it."""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from hitl.masks import MASK
 from hitl.previews.fallback import PREVIEW_FAILED
+
+NOT_SUMMARISED = "Not summarised."
 
 
 class DiffMark(StrEnum):
@@ -12,7 +15,7 @@ class DiffMark(StrEnum):
     REMOVED = "-"
     ADDED = "+"
     GAP = "…"
-    """Its line says how many unchanged ones are left out."""
+    """Marks a line that says how many unchanged lines or characters are left out."""
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,14 @@ class DiffLine:
 
 @dataclass(frozen=True)
 class FieldChange:
-    """One field, before and after. None means that it is absent on that side."""
+    """One field's value before and after, as JSON text. A side is None if the field is absent."""
 
     field: str
-    """A path like `payee.iban`. Empty if the whole value is not an object."""
+    """A path like `payee.iban`, or "" when the values are compared whole."""
     before: str | None
     after: str | None
     lines: tuple[DiffLine, ...] = ()
-    """For long text: a diff, to be shown instead of the two."""
+    """The diff of a long value, which is shown in place of `before` and `after`."""
 
     @property
     def is_same(self) -> bool:
@@ -39,16 +42,23 @@ class FieldChange:
 
 @dataclass(frozen=True)
 class StatementPreview:
+    """One SQL statement. Its `text` differs from the original only in white space."""
+
     text: str
-    """As written, but for the white space between its tokens."""
     summary: str
     warnings: tuple[str, ...] = ()
 
 
+class RecipientHeader(NamedTuple):
+    name: str
+    addresses: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class MailPreview:
-    recipients: tuple[tuple[str, tuple[str, ...]], ...]
-    """Each header, like `Cc`, with its addresses."""
+    """An email message that was found in a call's params."""
+
+    recipients: tuple[RecipientHeader, ...]
     subject: str
     body: str
     sender: str | None = None
@@ -59,7 +69,7 @@ class MailPreview:
 
     @property
     def audience(self) -> str:
-        """The count in words. A mask may stand for any number."""
+        """A phrase like "2 recipients". Masked values are not counted, as they may hide many."""
         masked = sum(addresses.count(MASK) for _, addresses in self.recipients)
         known = f"{self.count - masked:,} recipient{'s' * (self.count - masked != 1)}"
         if masked == self.count:
@@ -69,16 +79,16 @@ class MailPreview:
 
 @dataclass(frozen=True)
 class RenderedPreview:
-    """What a call will change. It is shown beside the exact params, never instead of them."""
+    """What a call will change. Channels show this beside the exact params, never in their place."""
 
     summary: str = ""
     changes: tuple[FieldChange, ...] = ()
     statements: tuple[StatementPreview, ...] = ()
     mail: MailPreview | None = None
     is_partial: bool = False
-    """Some of it could not be made."""
+    """True if an error kept part of the preview from being built."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        found = dict.fromkeys(each for said in self.statements for each in said.warnings)
+        found = dict.fromkeys(text for statement in self.statements for text in statement.warnings)
         return (*found, PREVIEW_FAILED) if self.is_partial else tuple(found)

@@ -72,12 +72,12 @@ def test_an_apps_logging_applies_to_its_tools_and_leaves_ours_whole(project, set
     (project / "shop_agent.py").write_text(f"import logging.config, hitl\n{setup}\napp=hitl.App()")
     program = """
 import logging
-from hitl import telemetry
+from hitl import logs
 from hitl.app import load_app
-telemetry.configure_logging()
+logs.configure_logging()
 load_app("shop_agent:app")
-telemetry.log.info("worker.ready", slots=2)
-telemetry.use_app_logging()
+logs.log.info("worker.ready", slots=2)
+logs.use_app_logging()
 logging.getLogger("shop").warning("Paid")
 """
 

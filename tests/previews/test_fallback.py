@@ -26,6 +26,6 @@ def test_a_part_that_fails_is_left_out_with_a_warning(part, preview, monkeypatch
 
 
 def test_values_that_cannot_be_compared_are_not_said_to_be_the_same(monkeypatch):
-    monkeypatch.setattr("hitl.previews.diff.TextDiffer.of_lines", lambda *_: 1 / 0)
+    monkeypatch.setattr("hitl.previews.diff._TextDiffer.diff_lines", lambda *_: 1 / 0)
     (change,) = diff_values("a\nb", "a\nc")
     assert not change.is_same

@@ -121,8 +121,8 @@ def test_what_cannot_be_summarised_is_shown_as_written_and_says_so(sql, why):
 
 def test_each_action_of_a_merge_stays_with_its_condition():
     sql = "MERGE INTO t USING s ON a WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN DO NOTHING"
-    (written,) = split_statements(sql, ParseBudget())
-    assert format_statement(written.flat).splitlines()[1:] == [
+    (raw,) = split_statements(sql, ParseBudget())
+    assert format_statement(raw.all_tokens).splitlines()[1:] == [
         "WHEN MATCHED THEN DELETE",
         "WHEN NOT MATCHED THEN DO NOTHING",
     ]
@@ -147,8 +147,8 @@ def test_postgresql_gives_the_same_answer_to_the_formatted_text(database):
         "select 'a'\n'b', E'\\'  from', $q$ a   from $q$, 1 -- one\n+ 1 as \"x  from\" where 2>=1",
         "select U&'\\0041', x'1F', 1e3, -/* c */-1, '{\"a\":1}'::json#>>'{a}' -- c\r\n, 2",
     ):
-        (written,) = split_statements(sql, ParseBudget())
-        formatted = format_statement(written.flat)
+        (raw,) = split_statements(sql, ParseBudget())
+        formatted = format_statement(raw.all_tokens)
         assert formatted != sql
         with database.transaction() as tx:
             answers = [tx.execute(sa.text(each.replace(":", "\\:"))) for each in (sql, formatted)]
@@ -244,6 +244,14 @@ def test_sql_is_known_by_name_or_content_with_or_without_a_hook(params):
     assert hooked.warnings[-1] == "DROP removes table users with its data."
 
 
+def test_the_limit_on_backtracking_still_hooks_into_sqlglot(monkeypatch):
+    """The limit overrides a private method, which a new release of sqlglot could rename."""
+    sql = "INSERT INTO t VALUES (1)"
+    assert only(sql).summary == "Inserts 1 row into t."
+    monkeypatch.setattr("hitl.previews.sql.parser._MAX_MOVES_PER_TOKEN", 0)
+    assert "could not be parsed" in only(sql).warnings[-1]
+
+
 def test_no_statement_reaches_the_log(caplog):
     caplog.set_level(logging.DEBUG)
     render_preview(
@@ -253,5 +261,8 @@ def test_no_statement_reaches_the_log(caplog):
 
 
 def test_sqlglot_is_not_loaded_until_a_query_needs_it():
-    code = "import sys, hitl.previews as p; p.render_preview({'a': 'b'}); assert 'sqlglot' not in sys.modules"
+    code = (
+        "import sys, hitl.previews as p; p.render_preview({'a': 'b'}); "
+        "assert 'sqlglot' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)

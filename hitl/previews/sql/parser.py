@@ -1,4 +1,4 @@
-"""Has sqlglot parse a query. It is slow to import, so import this where it is used."""
+"""Parses a query with sqlglot. That library is slow to import, so import this module lazily."""
 
 import re
 from functools import cache
@@ -10,35 +10,35 @@ from sqlglot.parser import Parser
 
 from hitl.previews.sql.tokenizer import RawStatement, SqlParseError, Token
 
-# The stand-in for text is a valid JSON path, or sqlglot would log a warning at each `->`.
-_BLANKS = {"comment": " ", "text": "'$'", "body": "'$'"}
-_MOVES_A_TOKEN = 10
-# A Python driver's placeholders, which only the parser for PostgreSQL knows.
-_PLACEHOLDER = re.compile(r"%(?:\(\w+\))?s\b")
+# A string is replaced with a valid JSON path, because sqlglot would otherwise warn at each `->`.
+_REPLACEMENTS = {"comment": " ", "string": "'$'", "dollar_string": "'$'"}
+_MAX_MOVES_PER_TOKEN = 10
+# Of sqlglot's parsers, only PostgreSQL's knows the placeholders `%s` and `%(name)s`.
+_DRIVER_PLACEHOLDER = re.compile(r"%(?:\(\w+\))?s\b")
 
 
-def parse(written: RawStatement) -> exp.Expr:
-    # With texts and comments blanked, sqlglot cannot disagree on where they end.
-    bare = "".join(
-        " " * bool(each.gap) + _blanked(each)
-        for before, each in pairwise([Token("", ""), *written.flat])
-        if each.key != ";" and not before.kind == each.kind == "text"
+def parse_statement(raw: RawStatement) -> exp.Expr:
+    """Returns the syntax tree of a PostgreSQL statement, or raises `SqlParseError`."""
+    # With strings and comments replaced, sqlglot cannot disagree on where they end.
+    stripped = "".join(
+        " " * bool(token.gap) + _replacement(token)
+        for previous, token in pairwise([Token("symbol", ""), *raw.all_tokens])
+        if token.key != ";" and not previous.kind == token.kind == "string"
     )
-    return _parse(bare, "postgres")
+    return parse_stripped(stripped, "postgres")
 
 
-def parse_query(bare: str, dialect: str) -> exp.Expr:
-    """`bare` has no comments, and stand-ins for what is quoted. Places in it are kept."""
+def parse_stripped(stripped: str, dialect: str) -> exp.Expr:
+    """Returns the syntax tree of SQL whose comments and strings have already been replaced.
+
+    Positions in the tree are offsets into `stripped`. Raises `SqlParseError`.
+    """
     if dialect != "postgres":
-        bare = _PLACEHOLDER.sub(lambda found: "1".center(len(found[0])), bare)
-    return _parse(bare, dialect)
-
-
-def _parse(bare: str, dialect: str) -> exp.Expr:
+        stripped = _DRIVER_PLACEHOLDER.sub(lambda match: "1".center(len(match[0])), stripped)
     try:
-        tokens = Dialect.get_or_raise(dialect).tokenize(bare)
-        parser = _parser(dialect)(dialect=dialect)
-        # It gets no source, which it would quote in its log.
+        tokens = Dialect.get_or_raise(dialect).tokenize(stripped)
+        parser = _parser_class(dialect)(dialect=dialect)
+        # The parser is not given the source text, because it would quote that in its log.
         (tree,) = parser.parse(tokens, "")
     except Exception:
         raise SqlParseError from None
@@ -48,15 +48,15 @@ def _parse(bare: str, dialect: str) -> exp.Expr:
 
 
 @cache
-def _parser(dialect: str) -> type[Parser]:
+def _parser_class(dialect: str) -> type[Parser]:
     base = Dialect.get_or_raise(dialect).parser_class
 
     class BoundedParser(base):  # type: ignore[misc,valid-type]
-        """Left alone, sqlglot backtracks for hours on a few dozen nested arrays or joins."""
+        """Limits backtracking, which takes sqlglot hours on a few dozen nested arrays or joins."""
 
-        # It knows the functions of dozens of databases. Now each call is `Anonymous`, as written.
+        # With no known functions, every call is parsed as `Anonymous` and keeps its written name.
         FUNCTIONS: ClassVar[dict[str, object]] = {}
-        # It has the standard's KEY: VALUE, and not MySQL's plain list.
+        # sqlglot's JSON_OBJECTAGG takes the standard's `KEY: VALUE`, and not MySQL's plain list.
         FUNCTION_PARSERS: ClassVar[dict[str, object]] = {
             name: parse
             for name, parse in base.FUNCTION_PARSERS.items()
@@ -64,14 +64,17 @@ def _parser(dialect: str) -> type[Parser]:
         }
         moves = 0
 
+        # sqlglot has no public hook for this. A test fails if these private names change.
         def _advance(self, times: int = 1) -> None:
             self.moves += 1
-            if self.moves > _MOVES_A_TOKEN * (len(self._tokens) + 1):
+            if self.moves > _MAX_MOVES_PER_TOKEN * (len(self._tokens) + 1):
                 raise SqlParseError
             super()._advance(times)
 
     return BoundedParser
 
 
-def _blanked(token: Token) -> str:
-    return f'"{token.text[1:-1]}"' if token.text[0] == "`" else _BLANKS.get(token.kind, token.text)
+def _replacement(token: Token) -> str:
+    if token.text[0] == "`":
+        return f'"{token.text[1:-1]}"'
+    return _REPLACEMENTS.get(token.kind, token.text)

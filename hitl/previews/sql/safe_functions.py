@@ -1,7 +1,7 @@
-"""Each database's built-in functions that only compute or look something up.
+"""Lists each database's built-in functions that only compute or look something up.
 
-A name that is not here may do anything. Leave out whatever changes data or the session, takes a
-lock, waits, touches a file or the network, or runs SQL that it is given.
+A query that calls any other function counts as a write. Do not add a function that changes data or
+the session, takes a lock, waits, touches a file or the network, or runs SQL that it is given.
 """
 
 import re
@@ -19,7 +19,7 @@ _EVERYWHERE = _names("""
     sum tan trim upper varchar
 """)
 
-# Immutable or stable in pg_proc, so the server itself lets them change nothing.
+# These are immutable or stable in pg_proc, so the server itself lets them change nothing.
 POSTGRES_STABLE = _names("""
     abbrev acldefault aclexplode acosd acosh age area array_agg array_append array_cat array_dims
     array_fill array_length array_lower array_ndims array_position array_positions array_prepend
@@ -84,7 +84,7 @@ POSTGRES_STABLE = _names("""
     xmlexists xpath xpath_exists
 """)
 
-# Volatile only because each call may give another answer.
+# These are volatile only because each call may give another answer.
 POSTGRES_VOLATILE = _names("""
     clock_timestamp gen_random_uuid pg_blocking_pids pg_current_wal_lsn pg_database_size
     pg_indexes_size pg_is_in_recovery pg_last_wal_receive_lsn pg_last_wal_replay_lsn
@@ -92,7 +92,7 @@ POSTGRES_VOLATILE = _names("""
     pg_table_size pg_tablespace_size pg_total_relation_size random timeofday
 """)
 
-# Part of the grammar, newer than PostgreSQL 15, or from PostGIS or a bundled text extension.
+# These are syntax, are newer than PostgreSQL 15, or come from PostGIS or a bundled extension.
 _POSTGRES_OTHER = _names("""
     any_value array array_reverse array_sample array_shuffle array_sort bit casefold current_time
     date_add date_subtract dec difference erf erfc greatest grouping interval json json_agg_strict
@@ -198,7 +198,7 @@ SAFE_BY_DIALECT = {
 }
 SAFE_IN_SOME_DIALECT = frozenset().union(*SAFE_BY_DIALECT.values())
 
-# Other words that a bracket may follow. The parser tells them from functions of the same name.
+# A bracket may follow these keywords. The parser distinguishes them from functions of that name.
 KEYWORDS = _names("""
     against and any apply as bernoulli between both by case columns cube distinct div else escape
     except exists filter first for from group having ilike in index intersect is join keep key
@@ -209,7 +209,7 @@ KEYWORDS = _names("""
 """)
 
 # PostgreSQL reads `(7).f` as `f(7)`, and Oracle advances a sequence at `s.nextval`.
-CALLED_AFTER_A_DOT = re.compile(
+UNSAFE_AFTER_DOT = re.compile(
     r"""(?: pg | binary_upgrade | brin | gin | txid ) _\w+ | dblink\w* | \w+_validator | amvalidate
     | lo_ (?: close | creat | create | get | import | tell | tell64 | unlink )
     | nextval | currval | setseed | ts_stat""",

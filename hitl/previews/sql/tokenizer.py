@@ -1,232 +1,261 @@
-"""Splits SQL as PostgreSQL would, keeping every token's own spelling.
+"""Splits SQL into statements and tokens as PostgreSQL would, keeping each token's spelling.
 
-sqlglot's tokens cannot serve: it unescapes text, and ends some quotes and comments elsewhere.
-
-JOINED: Reads a statement's grouped tokens from left to right.
+sqlglot's tokenizer is not used, because it unescapes strings and ends some quotes and comments
+in other places than PostgreSQL does.
 """
 
 import re
 import string
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from itertools import pairwise
+from typing import Literal, cast
 
 from hitl.text import shorten
 
-MOST_TOKENS = 20_000
-MOST_STATEMENTS = 200
-_DEEPEST = 24
+WHITESPACE = " \t\n\r\f"
 
-TOO_LONG = "is too long to be summarised"
-UNPARSED = "could not be parsed"
-AMBIGUOUS = "is text that databases read differently"
-
-SPACE = " \t\n\r\f"
+_MAX_BRACKET_DEPTH = 24
+_MAX_IDENTIFIER_BYTES = 63
+_MAX_SHOWN_NAME_CHARS = 130
+_ASCII_LOWERCASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_CLOSERS = {"(": ")", "[": "]"}
 _LETTER = r"A-Za-z_\x80-\U0010ffff"
+_DOLLAR_TAG = rf"\$ (?: [{_LETTER}] [{_LETTER}0-9]*+ )? \$"
 _TOKEN = re.compile(
     rf"""(?P<gap> [\ \t\n\r\f]*+ ) (?:
       (?P<comment> --[^\n\r]*+ | /\* .*? \*/ )
-    | (?P<text> [eE]' (?: [^'\\] | \\. | '' )*+ ' | (?: [bBnNxX] | [uU]& )? (?: '[^']*+' )++ )
-    | (?P<body> (?P<tag> \$ (?: [{_LETTER}] [{_LETTER}0-9]*+ )? \$ ) .*? (?P=tag) )
-    | (?P<name> (?: "[^"]*+" )++ | `[^`]*+` )
-    | (?P<unclosed> (?: /\* | ['"`] | \$ (?: [{_LETTER}] [{_LETTER}0-9]*+ )? \$ ) .*+ )
+    | (?P<string> [eE]' (?: [^'\\] | \\. | '' )*+ ' | (?: [bBnNxX] | [uU]& )? (?: '[^']*+' )++ )
+    | (?P<dollar_string> (?P<tag> {_DOLLAR_TAG} ) .*? (?P=tag) )
+    | (?P<quoted_name> (?: "[^"]*+" )++ | `[^`]*+` )
+    | (?P<unclosed> (?: /\* | ['"`] | {_DOLLAR_TAG} ) .*+ )
     | (?P<word> [{_LETTER}] [{_LETTER}0-9$]*+ )
     | (?P<number> \$? [0-9]++ (?: \.[0-9]*+ )? (?: [eE][-+]?[0-9]++ )? )
-    | (?P<sign> . ) )""",
+    | (?P<symbol> . ) )""",
     re.VERBOSE | re.DOTALL,
 )
-# Where MySQL, or a setting of PostgreSQL's, would run what is inert here, or the reverse.
-_DOUBTFUL = {
+# MySQL, or PostgreSQL with other settings, would end these tokens elsewhere or run part of them.
+_AMBIGUOUS_TOKENS = {
     "comment": re.compile(r"^/\*M?!|^/\*.*/\*|^--[^ \t].*;", re.DOTALL),
-    "text": re.compile(r"^(?![eE]).*(?<!\\)(?:\\\\)*+\\'", re.DOTALL),
-    "name": re.compile(r"""\\"|^`.*(?:[;'"$]|--|/\*)""", re.DOTALL),
+    "string": re.compile(r"^(?![eE]).*(?<!\\)(?:\\\\)*+\\'", re.DOTALL),
+    "quoted_name": re.compile(r"""\\"|^`.*(?:[;'"$]|--|/\*)""", re.DOTALL),
 }
 _HASH_COMMENT = re.compile(r"#(?![>-])")
-_CLOSERS = {"(": ")", "[": "]"}
+
+TokenKind = Literal[
+    "comment",
+    "string",
+    "dollar_string",
+    "quoted_name",
+    "unclosed",
+    "word",
+    "number",
+    "symbol",
+    "group",
+]
+
+
+class SqlParseError(Exception):
+    """The SQL is invalid, or uses syntax that this package does not understand."""
+
+
+class ParseProblem(StrEnum):
+    """Why a statement has no summary. Each value is a phrase in the reviewer's warning."""
+
+    TOO_LONG = "is too long to be summarised"
+    UNPARSED = "could not be parsed"
+    AMBIGUOUS = "is text that databases read differently"
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    kind: str
+    """One token, or a group: a pair of brackets with the tokens between them as `children`."""
+
+    kind: TokenKind
     text: str
     gap: str = ""
-    """The white space before it."""
+    """The white space before the token."""
     key: str = ""
-    """What to match it by: a bare word in capitals, a sign, or a group's opening bracket."""
-    inner: tuple["Token", ...] = ()
-    """What is between a group's brackets."""
+    """What parsers compare: an unquoted word in capitals, a symbol, or a group's first bracket."""
+    children: tuple["Token", ...] = ()
 
 
 @dataclass
 class RawStatement:
-    """One statement."""
+    """The text and tokens of one statement, before it is parsed."""
 
     text: str = ""
-    flat: list[Token] = field(default_factory=list)
-    """Every token, with the comments and the semicolon."""
+    all_tokens: list[Token] = field(default_factory=list)
+    """Every token, ungrouped, including the comments and the semicolon."""
     tokens: tuple[Token, ...] = ()
-    """Those that mean something, grouped by their brackets."""
-    trouble: str | None = None
+    """The tokens grouped by their brackets, without the comments and the semicolon."""
+    problem: ParseProblem | None = None
 
 
 @dataclass
 class ParseBudget:
-    """What is left for one call's params, however many they are."""
+    """How much more SQL may be processed. All params of a call share one budget."""
 
-    tokens: int = MOST_TOKENS
-    statements: int = MOST_STATEMENTS
-    parsed_tokens: int = 5_000
-
-
-def split_statements(sql: str, budget: ParseBudget) -> Iterator[RawStatement]:
-    """Together they hold all of the text."""
-    sql = sql.rstrip(SPACE)
-    start, each = 0, RawStatement()
-    for found in _TOKEN.finditer(sql):
-        if budget.tokens <= 0 or budget.statements <= 0:
-            yield RawStatement(sql[start:].lstrip(SPACE), trouble=TOO_LONG)
-            return
-        budget.tokens -= 1
-        kind = found.lastgroup or ""
-        text = found[kind]
-        is_keyword = kind == "sign" or (kind == "word" and text.isascii())
-        each.flat.append(Token(kind, text, found["gap"], text.upper() if is_keyword else ""))
-        each.trouble = each.trouble or _trouble(sql, found, kind)
-        if text == ";" or found.end() == len(sql):
-            budget.statements -= 1
-            each.text = sql[start : found.end()].lstrip(SPACE)
-            _group(each)
-            yield each
-            start, each = found.end(), RawStatement()
-
-
-def _trouble(sql: str, found: re.Match[str], kind: str) -> str | None:
-    text = found[kind]
-    if kind == "unclosed" or "\0" in text:
-        return UNPARSED
-    following = sql[found.end() : found.end() + 2]
-    if (
-        (kind in _DOUBTFUL and _DOUBTFUL[kind].search(text))
-        or (text.startswith("--") and following.startswith("\r") and following != "\r\n")
-        or _HASH_COMMENT.match(sql, found.start(kind))
-    ):
-        return AMBIGUOUS
-    return None
-
-
-def _group(written: RawStatement) -> None:
-    levels: list[tuple[Token, list[Token]]] = [(Token("sign", ""), [])]
-
-    def close(closer: str) -> None:
-        opener, inner = levels.pop()
-        text = f"{opener.text}{join_tokens(inner)}{closer}"
-        levels[-1][1].append(Token("group", text, opener.gap, opener.key, tuple(inner)))
-
-    for before, token in pairwise([levels[0][0], *written.flat]):
-        if before.kind == "comment":
-            token = replace(token, gap=" ")
-        if token.key in _CLOSERS and len(levels) <= _DEEPEST:
-            levels.append((token, []))
-        elif token.key == _CLOSERS.get(levels[-1][0].key):
-            close(token.text)
-        elif token.key in ("(", "[", ")", "]"):
-            written.trouble = written.trouble or UNPARSED
-        elif token.kind != "comment" and token.key != ";":
-            levels[-1][1].append(token)
-    while len(levels) > 1:
-        written.trouble = written.trouble or UNPARSED
-        close("")
-    written.tokens = tuple(levels[0][1])
-
-
-def join_tokens(tokens: Sequence[Token]) -> str:
-    """On one line, for a summary."""
-    return "".join(" " * bool(each.gap) + each.text for each in tokens).lstrip(" ")
-
-
-_FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_NAME_BYTES = 63
-_WRITTEN_CHARS = 130
-
-
-class SqlParseError(Exception):
-    pass
+    tokens: int = 20_000
+    statements: int = 200
+    sqlglot_tokens: int = 5_000
 
 
 @dataclass(frozen=True)
 class QualifiedName:
-    written: str
+    """A name that may have several parts, such as `public.orders`."""
+
+    text: str
     parts: tuple[str, ...]
-    """As PostgreSQL's catalog would hold them."""
+    """The parts as PostgreSQL's catalog stores them: without quotes, or else in lower case."""
 
     def __str__(self) -> str:
-        return self.written
+        return self.text
 
 
 class TokenCursor:
-    def __init__(self, tokens: Sequence[Token], at: int = 0) -> None:
-        self._tokens, self._at = tokens, at
+    """Reads tokens from left to right. The cursor is truthy while tokens remain."""
+
+    def __init__(self, tokens: Sequence[Token], position: int = 0) -> None:
+        self._tokens, self._position = tokens, position
 
     def __bool__(self) -> bool:
-        return self._at < len(self._tokens)
+        return self._position < len(self._tokens)
 
     @property
     def key(self) -> str:
-        return self._tokens[self._at].key if self else ""
+        """The key of the next token, or "" at the end."""
+        return self._tokens[self._position].key if self else ""
 
-    def take(self, *phrases: str) -> str:
-        """The first of these that comes next, or nothing."""
+    def accept(self, *phrases: str) -> str:
+        """Consumes and returns the first of the phrases that comes next, or "" if none does."""
         for phrase in phrases:
             words = phrase.split()
-            if [each.key for each in self._tokens[self._at : self._at + len(words)]] == words:
-                self._at += len(words)
+            end = self._position + len(words)
+            if [token.key for token in self._tokens[self._position : end]] == words:
+                self._position = end
                 return phrase
         return ""
 
-    def next(self) -> Token:
+    def read(self) -> Token:
         if not self:
             raise SqlParseError
-        self._at += 1
-        return self._tokens[self._at - 1]
+        self._position += 1
+        return self._tokens[self._position - 1]
 
-    def name(self) -> QualifiedName:
-        tokens = [self.next()]
-        while self.take("."):
-            tokens.append(self.next())
-        written = shorten(".".join(each.text for each in tokens), _WRITTEN_CHARS)
-        return QualifiedName(written, tuple(map(_identifier, tokens)))
+    def read_name(self) -> QualifiedName:
+        tokens = [self.read()]
+        while self.accept("."):
+            tokens.append(self.read())
+        text = shorten(".".join(token.text for token in tokens), _MAX_SHOWN_NAME_CHARS)
+        return QualifiedName(text, tuple(map(_identifier, tokens)))
 
-    def names(self) -> list[QualifiedName]:
-        """With commas between."""
-        found: list[QualifiedName] = []
-        while not found or self.take(","):
-            self.take("ONLY")
-            found.append(self.name())
-            self.take("*", "(")
-        return found
+    def read_names(self) -> list[QualifiedName]:
+        """Consumes and returns a comma-separated list of names."""
+        names: list[QualifiedName] = []
+        while not names or self.accept(","):
+            self.accept("ONLY")
+            names.append(self.read_name())
+            self.accept("*", "(")
+        return names
 
-    def until(self, keys: Collection[str] = ()) -> Sequence[Token]:
-        start = self._at
+    def read_until(self, keys: Collection[str]) -> Sequence[Token]:
+        """Consumes and returns the tokens before the next one that has one of the keys."""
+        start = self._position
         while self and self.key not in keys:
-            self._at += 1
-        return self._tokens[start : self._at]
+            self._position += 1
+        return self._tokens[start : self._position]
 
-    def rest(self) -> str:
-        return join_tokens(self.until())
+    def read_rest(self) -> str:
+        """Consumes the remaining tokens and returns their text."""
+        return join_tokens(self.read_until(()))
 
-    def parts(self, separator: str = ",") -> Iterator[Sequence[Token]]:
+    def split(self, separator: str = ",") -> Iterator[Sequence[Token]]:
+        """Consumes the remaining tokens and yields the runs between the separators."""
         while self:
-            yield self.until({separator})
-            self.take(separator)
+            yield self.read_until({separator})
+            self.accept(separator)
 
-    def end(self) -> None:
+    def expect_end(self) -> None:
         if self:
             raise SqlParseError
 
 
+def split_statements(sql: str, budget: ParseBudget) -> Iterator[RawStatement]:
+    """Yields each statement. Once the budget is spent, the rest of the text is yielded as one."""
+    sql = sql.rstrip(WHITESPACE)
+    start, raw = 0, RawStatement()
+    for match in _TOKEN.finditer(sql):
+        if budget.tokens <= 0 or budget.statements <= 0:
+            yield RawStatement(sql[start:].lstrip(WHITESPACE), problem=ParseProblem.TOO_LONG)
+            return
+        budget.tokens -= 1
+        kind = cast(TokenKind, match.lastgroup)
+        text = match[kind]
+        has_key = kind == "symbol" or (kind == "word" and text.isascii())
+        raw.all_tokens.append(Token(kind, text, match["gap"], text.upper() if has_key else ""))
+        raw.problem = raw.problem or _token_problem(sql, match, kind)
+        if text == ";" or match.end() == len(sql):
+            budget.statements -= 1
+            raw.text = sql[start : match.end()].lstrip(WHITESPACE)
+            _group_brackets(raw)
+            yield raw
+            start, raw = match.end(), RawStatement()
+
+
+def join_tokens(tokens: Sequence[Token]) -> str:
+    """Returns the tokens' text, with one space wherever there was white space between them."""
+    return "".join(" " * bool(token.gap) + token.text for token in tokens).lstrip(" ")
+
+
+def _token_problem(sql: str, match: re.Match[str], kind: TokenKind) -> ParseProblem | None:
+    text = match[kind]
+    if kind == "unclosed" or "\0" in text:
+        return ParseProblem.UNPARSED
+    following = sql[match.end() : match.end() + 2]
+    if (
+        (kind in _AMBIGUOUS_TOKENS and _AMBIGUOUS_TOKENS[kind].search(text))
+        or (text.startswith("--") and following.startswith("\r") and following != "\r\n")
+        or _HASH_COMMENT.match(sql, match.start(kind))
+    ):
+        return ParseProblem.AMBIGUOUS
+    return None
+
+
+def _group_brackets(raw: RawStatement) -> None:
+    """Sets `raw.tokens`, and sets `raw.problem` if brackets are unbalanced or nested too deep."""
+    root = Token("symbol", "")
+    levels: list[tuple[Token, list[Token]]] = [(root, [])]
+
+    def close(closer: str) -> None:
+        opener, children = levels.pop()
+        text = f"{opener.text}{join_tokens(children)}{closer}"
+        levels[-1][1].append(Token("group", text, opener.gap, opener.key, tuple(children)))
+
+    for previous, token in pairwise([root, *raw.all_tokens]):
+        opener, siblings = levels[-1]
+        if previous.kind == "comment":
+            token = replace(token, gap=" ")
+        if token.key in _CLOSERS and len(levels) <= _MAX_BRACKET_DEPTH:
+            levels.append((token, []))
+        elif token.key == _CLOSERS.get(opener.key):
+            close(token.text)
+        elif token.key in ("(", "[", ")", "]"):
+            raw.problem = raw.problem or ParseProblem.UNPARSED
+        elif token.kind != "comment" and token.key != ";":
+            siblings.append(token)
+    while len(levels) > 1:
+        raw.problem = raw.problem or ParseProblem.UNPARSED
+        close("")
+    raw.tokens = tuple(levels[0][1])
+
+
 def _identifier(token: Token) -> str:
-    if token.kind not in ("word", "name"):
+    if token.kind == "word":
+        name = token.text.translate(_ASCII_LOWERCASE)
+    elif token.kind == "quoted_name":
+        name = token.text[1:-1].replace('""', '"')
+    else:
         raise SqlParseError
-    is_bare = token.kind == "word"
-    name = token.text.translate(_FOLD) if is_bare else token.text[1:-1].replace('""', '"')
-    return name.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
+    return name.encode(errors="replace")[:_MAX_IDENTIFIER_BYTES].decode(errors="ignore")
