@@ -1,13 +1,12 @@
-"""`hitl approvals`."""
+"""`hitl approvals`: reads approvals and votes on them, through the API."""
 
 import re
 from typing import Any
 
 import click
 
-from hitl import limits
 from hitl.cli import display, output
-from hitl.cli.api_client import ApiClient, ApiServer, Refused
+from hitl.cli.api_client import ApiClient, ApiServer, take_newest
 from hitl.cli.options import (
     Id,
     as_option,
@@ -18,11 +17,15 @@ from hitl.cli.options import (
     one_of,
     wait_option,
 )
-from hitl.errors import Conflict, Forbidden, InvalidInput, InvalidParams
+from hitl.client import errors
+from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.resources import Approval, Decision, Receipt
 
 _approval_argument = click.argument("approval_id", metavar="APPROVAL", type=Id())
+_reason_option = click.option(
+    "--reason", help="Your reason, which the audit trail keeps. Some rules require a reason."
+)
 
 
 @click.group()
@@ -64,18 +67,18 @@ def list_approvals(
     api, *others = server.reviewers(address) if mine else [server.reader()]
     if others:
         raise click.UsageError("`hitl dev` has several reviewers. Say which with --as ADDRESS.")
-    found = api.first(limit, Approval, "/approvals", status=status, mine=mine or None)
+    found = take_newest(api.approvals(status=status, mine=mine), limit)
     if as_json:
         output.print_json(found)
     elif found:
-        for each in found:
-            for text in each.waiting_messages:
-                said = output.brief(output.one_line(text))
-                output.note(f"{each.approval_id}: the user has since written: {said}")
+        for approval in found:
+            for text in approval.waiting_messages:
+                message = output.abbreviate(output.one_line(text))
+                output.note(f"{approval.approval_id}: the user has since written: {message}")
         output.table(("approval", "status", "tier", "needs", "expires", "call"), map(_row, found))
         output.suggest(f"hitl approvals show {found[0].approval_id}")
     else:
-        output.say(f"No approval is {status.lower()}." if status else "There are no approvals.")
+        output.echo(f"No approval is {status.lower()}." if status else "There are no approvals.")
 
 
 @approvals.command()
@@ -87,7 +90,7 @@ def show(approval_id: str, as_json: bool) -> None:
     The output has everything that a reviewer's card shows, with the params in full.
     """
     api = ApiServer.find().reader()
-    approval = _read(api, approval_id)
+    approval = api.approval(approval_id)
     if as_json:
         output.print_json(approval)
         return
@@ -102,16 +105,16 @@ def show(approval_id: str, as_json: bool) -> None:
             "History": approval.history and f"{approval.history.title}:\n{approval.history.text}",
             "Stopped by": "\n".join(f"{rule.name}: {rule.reason}" for rule in approval.rules),
             "Agent": approval.agent,
-            "Metadata": bool(approval.metadata) and output.as_text(approval.metadata),
+            "Metadata": bool(approval.metadata) and output.json_text(approval.metadata),
             "Request": approval.request,
             "Latest message": approval.latest_message,
             "Reasoning": approval.reasoning,
             "Asked by": approval.requested_by,
-            "Fork": "\n".join(each.summary for each in approval.forks),
+            "Fork": "\n".join(fork.summary for fork in approval.forks),
             "Workflow": approval.workflow_id,
-            "Votes": "\n".join(map(_vote, approval.decisions)),
-            "Needs": pending and _needs(approval),
-            "Expires": pending and output.when(approval.expires_at),
+            "Votes": "\n".join(map(_describe_vote, approval.decisions)),
+            "Needs": pending and _describe_needs(approval),
+            "Expires": pending and output.time_text(approval.expires_at),
             "Warning": approval.warning,
             "No card": approval.delivery_error,
         }
@@ -119,11 +122,13 @@ def show(approval_id: str, as_json: bool) -> None:
     display.show_preview(approval)
     display.show_params_unless_purged(approval.params, api, approval.workflow_id)
     if approval.siblings:
-        output.say()
+        output.echo()
         output.heading("Other calls that run with it")
-    for each in approval.siblings:
-        own = f" ({each.approval_id})" if each.approval_id else ""
-        output.say(f"  {each.standing}{own}: {output.invocation(each.tool, each.params)}")
+    for sibling in approval.siblings:
+        its_id = f" ({sibling.approval_id})" if sibling.approval_id else ""
+        output.echo(
+            f"  {sibling.standing}{its_id}: {output.call_text(sibling.tool, sibling.params)}"
+        )
     if pending:
         reason = ' --reason "..."' if approval.reason_required else ""
         seen = f" --messages-seen {count}" if (count := len(approval.waiting_messages)) else ""
@@ -138,9 +143,7 @@ def show(approval_id: str, as_json: bool) -> None:
 
 @approvals.command()
 @_approval_argument
-@click.option(
-    "--reason", help="Your reason, which the audit trail keeps. Some rules require a reason."
-)
+@_reason_option
 @messages_seen_option
 @as_option
 @wait_option(10)
@@ -175,9 +178,7 @@ def reject(approval_id: str, **options: Any) -> None:
 @approvals.command()
 @_approval_argument
 @click.argument("changes", metavar="NAME=VALUE...", nargs=-1, required=True, callback=assignments)
-@click.option(
-    "--reason", help="Your reason, which the audit trail keeps. Some rules require a reason."
-)
+@_reason_option
 @messages_seen_option
 @as_option
 @wait_option(10)
@@ -200,84 +201,83 @@ def _decide(
     wait: int,
     as_json: bool,
     changes: dict[str, str] | None = None,
-    **body: Any,
+    **options: Any,
 ) -> None:
-    server = ApiServer.find()
-    candidates = server.reviewers(address)
-    approval = _read(candidates[0], approval_id)
-    api = _one_who_may(candidates, approval)
-    if changes:
-        body["params"] = {
-            name: text if isinstance(approval.params.get(name), str) else json_or_text(text)
-            for name, text in changes.items()
-        }
+    """Votes on an approval, and prints what the vote led to."""
+    candidates = ApiServer.find().reviewers(address)
+    reader = candidates[0].for_reading()
+    approval = reader.approval(approval_id)
+    api = _choose_voter(candidates, approval)
     try:
-        receipt = _post(api, approval, vote, body)
-    except Refused as refusal:
-        if refusal.code == "reason_required":
-            raise InvalidInput(f'{refusal} Add --reason "...".') from None
-        if refusal.code == "unseen_messages":
-            approval = _read(api, approval_id)
-            if not as_json:
-                _show_messages(approval)
-            count = len(approval.waiting_messages)
-            raise Conflict(f"{refusal} To go on, add --messages-seen {count}.") from None
-        if refusal.code == InvalidParams.code:
-            names = ", ".join(approval.params) or "none"
-            raise InvalidInput(f"{refusal}. The params of {approval.tool} are: {names}.") from None
-        raise
+        receipt = _send_vote(api, approval, vote, changes or {}, **options)
+    except errors.ReasonRequired as error:
+        raise InvalidInput(f'{error} Add --reason "...".') from None
+    except errors.UnseenMessages as error:
+        approval = reader.approval(approval_id)
+        if not as_json:
+            _show_messages(approval)
+        count = len(approval.waiting_messages)
+        raise Conflict(f"{error} To go on, add --messages-seen {count}.") from None
+    except errors.InvalidParams as error:
+        names = ", ".join(approval.params) or "none"
+        raise InvalidInput(f"{error}. The params of {approval.tool} are: {names}.") from None
     if as_json:
         output.print_json(receipt)
         return
-    approval = _read(api, receipt.approval_id)
+    approval = reader.approval(receipt.approval_id)
     who = f" as {api.email}" if api.email else ""
-    output.say(f"{vote.capitalize()}{who}: {output.invocation(approval.tool, approval.params)}")
+    output.echo(f"{vote.capitalize()}{who}: {output.call_text(approval.tool, approval.params)}")
     if approval.status is ApprovalStatus.PENDING:
-        output.say(f"It still needs {_needs(approval)}.")
+        output.echo(f"It still needs {_describe_needs(approval)}.")
         output.suggest(f"hitl approvals approve {approval.approval_id}  # by another reviewer")
     else:
-        display.show_answer_result(api.for_reading(), approval.workflow_id, approval.call_id, wait)
+        display.show_answer_result(reader, approval.workflow_id, approval.call_id, wait)
 
 
-def _post(api: ApiClient, approval: Approval, vote: Vote, body: dict[str, Any]) -> Receipt:
-    """A mask does not tell a param's type. So its value goes as text, and if refused, as JSON."""
-    path = f"/approvals/{approval.approval_id}/decision"
+def _send_vote(
+    api: ApiClient, approval: Approval, vote: Vote, changes: dict[str, str], **options: Any
+) -> Receipt:
+    """Sends a vote, with the changed params if the vote is an edit.
+
+    A mask hides a param's type, so a masked param is sent as text first, and as JSON if refused.
+    """
+    params = {
+        name: text if isinstance(approval.params.get(name), str) else json_or_text(text)
+        for name, text in changes.items()
+    }
     try:
-        return api.post(Receipt, path, decision=vote, **body)
-    except Refused as refusal:
-        as_json = {
+        return api.decide(approval.approval_id, vote, params=params or None, **options)
+    except errors.InvalidParams as error:
+        parsed = {
             name: value
-            for name, text in body.get("params", {}).items()
-            if name in approval.sensitive
-            and re.search(rf"(^|; ){re.escape(name)}[:.]", str(refusal))
+            for name, text in changes.items()
+            if name in approval.sensitive and re.search(rf"(^|; ){re.escape(name)}[:.]", str(error))
             if not isinstance(value := json_or_text(text), str)
         }
-        if refusal.code != InvalidParams.code or not as_json:
+        if not parsed:
             raise
-    return api.post(Receipt, path, decision=vote, **body | {"params": body["params"] | as_json})
+    return api.decide(approval.approval_id, vote, params=params | parsed, **options)
 
 
-def _one_who_may(candidates: list[ApiClient], approval: Approval) -> ApiClient:
-    """Asks before voting, since a refused vote would stay in the audit trail."""
+def _choose_voter(candidates: list[ApiClient], approval: Approval) -> ApiClient:
+    """Returns the first candidate who may vote on the approval.
+
+    Trying each candidate's vote instead would leave the refused votes in the audit trail.
+    """
     if len(candidates) == 1:
         return candidates[0]
-    query = {"mine": True, "status": approval.status, "limit": limits.PAGE_ITEMS}
     for api in candidates:
-        theirs = api.every(Approval, "/approvals", **query)
-        if any(each.approval_id == approval.approval_id for each in theirs):
+        allowed = api.approvals(status=approval.status, mine=True)
+        if any(each.approval_id == approval.approval_id for each in allowed):
             return api
     raise Forbidden(f"None of `hitl dev`'s reviewers may vote on this. {approval.warning or ''}")
-
-
-def _read(api: ApiClient, approval_id: str) -> Approval:
-    return api.for_reading().get(Approval, f"/approvals/{approval_id}")
 
 
 def _show_messages(approval: Approval) -> None:
     for text in approval.waiting_messages:
         output.heading("The user has written since this call was made")
         output.quote(text)
-        output.say()
+        output.echo()
 
 
 def _row(approval: Approval) -> tuple[object, ...]:
@@ -288,17 +288,18 @@ def _row(approval: Approval) -> tuple[object, ...]:
         approval.risk_tier.lower(),
         output.count(approval.votes_needed, "vote") if pending else None,
         output.from_now(approval.expires_at) if pending else None,
-        output.brief(output.invocation(approval.tool, approval.params)),
+        output.abbreviate(output.call_text(approval.tool, approval.params)),
     )
 
 
-def _needs(approval: Approval) -> str:
+def _describe_needs(approval: Approval) -> str:
+    """Returns the votes that an approval still needs, with the progress of each quorum."""
     votes = output.count(approval.votes_needed, "more vote" if approval.decisions else "vote")
     reason = ", with a written reason" if approval.reason_required else ""
     return f"{votes}{reason} (has {', and '.join(each.progress for each in approval.quorums)})"
 
 
-def _vote(vote: Decision) -> str:
-    said = f": {output.one_line(vote.reason)}" if vote.reason else ""
+def _describe_vote(vote: Decision) -> str:
+    reason = f": {output.one_line(vote.reason)}" if vote.reason else ""
     when = output.from_now(vote.decided_at)
-    return f"{vote.approver} {vote.decision.lower()} {when} via {vote.via.lower()}{said}"
+    return f"{vote.approver} {vote.decision.lower()} {when} via {vote.via.lower()}{reason}"

@@ -1,11 +1,11 @@
-"""`hitl audit`."""
+"""`hitl audit`: verifies and exports the audit trail, and prints its public keys."""
 
 import re
 import secrets
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import click
 
@@ -22,7 +22,7 @@ from hitl.audit.verify import (
 from hitl.cli import output
 from hitl.cli.database import connect
 from hitl.cli.environment import load_settings
-from hitl.cli.options import Duration, Id
+from hitl.cli.options import Id, Moment, resolve_moment, tenant_option
 from hitl.engine import restores
 from hitl.errors import ConfigError, DatabaseUnavailable, HitlError, InvalidInput
 from hitl.people import normalize_address
@@ -31,20 +31,17 @@ _NO_KEY = "Neither HITL_AUDIT_KEY nor HITL_SECRET_KEY is set"
 _LAST_SEAL = re.compile(rf"({keys.PREFIX}[0-9a-f]{{64}}) +# until seal (\d{{1,18}})\b")
 
 
-def _moment(ctx: click.Context, param: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        try:
-            return datetime.now(UTC) - Duration().convert(text, param, ctx)
-        except click.BadParameter:
-            raise click.BadParameter("Write it like 2026-03-31, 2026-03-31T09:00Z or 7d.") from None
+class _TrustedKeys(NamedTuple):
+    """The public keys whose signatures a verification accepts."""
+
+    keys: list[str]
+    last_seals: dict[str, int]
+    """The number of the last seal that each replaced key may have signed."""
+    former: list[FormerKey]
+    """The changes of key that the database records."""
 
 
-def _hash(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+def _parse_head(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
     if text is not None and not re.fullmatch("[0-9a-f]{64}", text := text.strip().lower()):
         raise click.BadParameter("Give all 64 characters of the head.")
     return text
@@ -72,7 +69,7 @@ def audit() -> None:
 )
 @click.option(
     "--expect",
-    callback=_hash,
+    callback=_parse_head,
     metavar="HASH",
     help="The `head` that an earlier run printed. The check fails if anything up to that "
     "point has changed.",
@@ -92,47 +89,33 @@ def verify(
     input.
     """
     texts = [_read_keys(each) for each in given]
-    trusted = [key for text in texts for key in keys.parse_public_keys(text, "--key")]
-    last_seals = _last_seals_in("\n".join(texts))
-    former: list[FormerKey] = []
-    if not trusted:
-        trusted, last_seals, former = _our_keys(need_database=not file)
-    if file and not trusted:
+    if given_keys := [key for text in texts for key in keys.parse_public_keys(text, "--key")]:
+        trusted = _TrustedKeys(given_keys, _parse_last_seals("\n".join(texts)), former=[])
+    else:
+        trusted = _load_configured_keys(need_database=not file)
+    if file and not trusted.keys:
         raise ConfigError("Give the public key with --key. `hitl audit key` prints it.")
     place = place or (None if file else load_settings().hitl_audit_copy)
     copy = copies.open_copy(place) if place else None
     expected = [expect] if expect else []
     if not file:  # An export may be older than a change of key.
-        expected += [each.head for each in former]
-    check = Verifier(trusted, copy, expected, last_seals)
-    report = verify_export(file, check) if file else _verify_database(check)
+        expected += [former.head for former in trusted.former]
+    verifier = Verifier(trusted.keys, copy, expected, trusted.last_seals)
+    report = verify_export(file, verifier) if file else _verify_database(verifier)
     if as_json:
         output.print_json(report)
     if report.problem:
         raise HitlError(report.problem["message"])
     if not as_json:
-        _describe(report, is_export=file is not None)
-        for each in former:
-            output.say(f"Former key {each.key}, replaced at {each.replaced_at}.")
+        _show_report(report, is_export=file is not None)
+        for former in trusted.former:
+            output.echo(f"Former key {former.key}, replaced at {former.replaced_at}.")
     if report.uncopied:
         raise HitlError(
             f"The copy lacks {output.count(report.uncopied, 'seal')} made over an hour ago, the "
             f"first being seal {report.first_uncopied}. It cannot show whether those were "
             "rewritten. Find out why copying stopped: run `hitl doctor`."
         )
-
-
-def _verify_database(check: Verifier) -> VerificationReport:
-    """Seals cannot show that their own newest ones are gone, so this also looks for a restore."""
-    database = connect()
-    report = verify_database(database, check)
-    if report.ok and (concern := restores.concern(database)):
-        message = (
-            f"{concern} The events that it has are intact, but the newest may be missing. "
-            f"{restores.advice(concern)}"
-        )
-        report.ok, report.problem = False, {"kind": "restored", "seq": None, "message": message}
-    return report
 
 
 @audit.command()
@@ -144,7 +127,7 @@ def _verify_database(check: Verifier) -> VerificationReport:
     default="jsonl",
     help="The format of the output.",
 )
-@click.option("--tenant", type=Id(), metavar="NAME", help="Print only this tenant's events.")
+@tenant_option("Print only this tenant's events.")
 @click.option("--workflow", "workflow_id", type=Id(), help="Print only this workflow's events.")
 @click.option("--call", "call_id", type=Id(), help="Print only this call's events.")
 @click.option("--approval", "approval_id", type=Id(), help="Print only this approval's events.")
@@ -160,25 +143,26 @@ def _verify_database(check: Verifier) -> VerificationReport:
     "repeated.",
 )
 @click.option(
-    "--since", callback=_moment, metavar="TIME", help="Print only the events from this time on."
+    "--since", type=Moment(), metavar="TIME", help="Print only the events from this time on."
 )
 @click.option(
-    "--until", callback=_moment, metavar="TIME", help="Print only the events before this time."
+    "--until", type=Moment(), metavar="TIME", help="Print only the events before this time."
 )
 def export(form: str, actor: str | None, **others: Any) -> None:
     """Print audit events, oldest first.
 
     A TIME is a date, a time or an age such as `7d`. Times are in UTC unless they give an offset.
     """
-    filters = ExportFilters(
-        actor=normalize_address(actor) if actor and "@" in actor else actor, **others
-    )
+    now = datetime.now(UTC)
+    others |= {name: resolve_moment(others[name], now) for name in ("since", "until")}
+    actor = normalize_address(actor) if actor and "@" in actor else actor
+    filters = ExportFilters(actor=actor, **others)
     if filters.since and filters.until and filters.since >= filters.until:
         raise click.UsageError("--since must be before --until.")
     settings = load_settings()
     database, signer = connect(settings), keys.load_signer(settings)
     lines = csv_lines(database, filters) if form == "csv" else json_lines(database, filters, signer)
-    events = -1 if form == "csv" else 0
+    events = -1 if form == "csv" else 0  # The header of a CSV file is not an event.
     for line in lines:
         sys.stdout.buffer.write(line.encode())
         events += 1
@@ -198,21 +182,38 @@ def key(new: bool) -> None:
     """
     if new:
         secret = secrets.token_hex(32)
-        output.say(secret)
+        output.echo(secret)
         output.note(f"Keep that secret. Its public key is {keys.Signer(secret).key}")
         return
-    trusted, last_seals, _ = _our_keys()
-    if not trusted:
+    trusted = _load_configured_keys()
+    if not trusted.keys:
         raise ConfigError(f"{_NO_KEY}. `hitl audit key --new` makes one.")
-    for each in trusted:
-        output.say(f"{each} # until seal {last_seals[each]}" if each in last_seals else each)
+    for public_key in trusted.keys:
+        last = trusted.last_seals.get(public_key)
+        output.echo(public_key if last is None else f"{public_key} # until seal {last}")
 
 
-def _our_keys(*, need_database: bool = False) -> tuple[list[str], dict[str, int], list[FormerKey]]:
-    """Returns every key to trust, the last seal of each replaced one, and the recorded changes."""
+def _verify_database(verifier: Verifier) -> VerificationReport:
+    """Verifies the audit trail in the database, and also fails if the database was restored.
+
+    A restore can remove the newest seals, which the remaining seals cannot show.
+    """
+    database = connect()
+    report = verify_database(database, verifier)
+    if report.ok and (concern := restores.concern(database)):
+        message = (
+            f"{concern} The events that it has are intact, but the newest may be missing. "
+            f"{restores.advice(concern)}"
+        )
+        report.ok, report.problem = False, {"kind": "restored", "seq": None, "message": message}
+    return report
+
+
+def _load_configured_keys(*, need_database: bool = False) -> _TrustedKeys:
+    """Returns the keys that the settings trust, and the former keys that the database records."""
     settings = load_settings()
     trusted, former = keys.trusted_keys(settings), []
-    last_seals = _last_seals_in(settings.hitl_audit_public_keys or "")
+    last_seals = _parse_last_seals(settings.hitl_audit_public_keys or "")
     if signer := keys.load_signer(settings):
         last_seals.pop(signer.key, None)
     if trusted and settings.database_url and not settings.hitl_audit_key:
@@ -226,20 +227,21 @@ def _our_keys(*, need_database: bool = False) -> tuple[list[str], dict[str, int]
     for each in former:
         if each.key in last_seals or each.key not in trusted:
             last_seals[each.key] = max(each.last_seal, last_seals.get(each.key, 0))
-    return list(dict.fromkeys([*trusted, *(each.key for each in former)])), last_seals, former
+    every_key = list(dict.fromkeys([*trusted, *(each.key for each in former)]))
+    return _TrustedKeys(every_key, last_seals, former)
 
 
-def _last_seals_in(text: str) -> dict[str, int]:
-    """Reads the limits that `hitl audit key` prints beside replaced keys."""
+def _parse_last_seals(text: str) -> dict[str, int]:
+    """Returns each key's last seal, from the `# until seal N` notes of `hitl audit key`."""
     return {key: int(number) for key, number in _LAST_SEAL.findall(text.lower())}
 
 
 def _read_keys(given: str) -> str:
-    """Returns the text of a --key, once it is known to hold a key."""
+    """Returns a --key value, or the text of the file that it names. Raises if that has no key."""
     is_key = given.strip().lower().startswith(keys.PREFIX)
     try:
         text = given if is_key else Path(given).read_text("utf-8-sig")
-    except OSError as error:  # It may be the secret, so it is not quoted.
+    except OSError as error:  # The value is not quoted, in case it is the secret key.
         raise InvalidInput(
             f"--key takes a public key, which starts with {keys.PREFIX}, or a file of them. "
             f"There is no file of that name to read: {error.strerror}."
@@ -251,11 +253,11 @@ def _read_keys(given: str) -> str:
     raise InvalidInput(f"{given} has no key. `hitl audit key` prints them.")
 
 
-def _describe(report: VerificationReport, *, is_export: bool) -> None:
+def _show_report(report: VerificationReport, *, is_export: bool) -> None:
     def events(number: int) -> str:
         return output.count(number, "event")
 
-    output.verdict(
+    output.status_line(
         "OK", f"{events(report.sealed)} intact, in {output.count(report.seals, 'seal')}."
     )
     masked = "with masked text, for which only the export's signature vouches"
@@ -274,21 +276,23 @@ def _describe(report: VerificationReport, *, is_export: bool) -> None:
         }
     )
     if report.filters:
-        output.verdict(
+        output.status_line(
             "WARN",
-            f"It is filtered ({output.as_text(report.filters)}), so it cannot show that no event "
+            f"It is filtered ({output.json_text(report.filters)}), so it cannot show that no event "
             "was removed from the database.",
         )
     if report.unsealed_since and not is_export:
         since = datetime.fromisoformat(report.unsealed_since)
         if datetime.now(UTC) - since > seals.OVERDUE:
             age = output.from_now(since)
-            output.verdict("WARN", f"The oldest unsealed event is from {age}. Run `hitl doctor`.")
+            output.status_line(
+                "WARN", f"The oldest unsealed event is from {age}. Run `hitl doctor`."
+            )
     if (wait := timedelta(seconds=report.longest_wait_seconds)) > MAX_SEAL_DELAY:
-        output.verdict(
+        output.status_line(
             "WARN",
-            f"An event waited {output.span(wait)} for its seal. Either sealing had stopped, or "
-            "seals were deleted and made again.",
+            f"An event waited {output.duration_text(wait)} for its seal. Either sealing had "
+            "stopped, or seals were deleted and made again.",
         )
     if report.seals and report.copied == 0:
-        output.verdict("WARN", "The copy has none of these seals. Is it the right place?")
+        output.status_line("WARN", "The copy has none of these seals. Is it the right place?")

@@ -1,4 +1,4 @@
-"""`hitl calls`."""
+"""`hitl calls`: reads, cancels and resolves tool calls, through the API."""
 
 from http import HTTPStatus
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from hitl.cli import display, output
-from hitl.cli.api_client import ApiClient, ApiServer, Refused
+from hitl.cli.api_client import ApiClient, ApiServer, take_newest
 from hitl.cli.options import (
     Id,
     as_option,
@@ -16,17 +16,18 @@ from hitl.cli.options import (
     one_of,
     wait_option,
 )
+from hitl.client import errors
 from hitl.errors import Conflict
 from hitl.schemas.enums import CallStatus, Finding
-from hitl.schemas.resources import Approval, Call, Resolution
+from hitl.schemas.resources import Call, Resolution
 
-# The words on the card's buttons. "Failed" would not say that nothing happened.
+# These are the words on a card's buttons, since "failed" would not say that nothing happened.
 _FINDINGS = {
     "happened": Finding.SUCCEEDED,
     "did-not-happen": Finding.FAILED,
     "run-again": Finding.RETRY,
 }
-_SAYINGS = {
+_FINDING_TEXTS = {
     Finding.SUCCEEDED: "it happened",
     Finding.FAILED: "it did not happen",
     Finding.RETRY: "run it again",
@@ -51,16 +52,15 @@ def calls() -> None:
 @output.json_option
 def list_calls(status: CallStatus | None, limit: int, as_json: bool) -> None:
     """List tool calls."""
-    found = ApiServer.find().reader().first(limit, Call, "/calls", status=status)
+    found = take_newest(ApiServer.find().reader().calls(status=status), limit)
     if as_json:
         output.print_json(found)
     elif found:
         output.table(("call", "status", "asked", "what"), map(_row, found))
-        output.suggest(
-            f"hitl calls show {next(filter(display.needs_resolution, found), found[0]).call_id}"
-        )
+        most_urgent = next(filter(display.needs_resolution, found), found[0])
+        output.suggest(f"hitl calls show {most_urgent.call_id}")
     else:
-        output.say(f"No call is {status.lower()}." if status else "There are no calls.")
+        output.echo(f"No call is {status.lower()}." if status else "There are no calls.")
 
 
 @calls.command()
@@ -69,7 +69,7 @@ def list_calls(status: CallStatus | None, limit: int, as_json: bool) -> None:
 def show(call_id: str, as_json: bool) -> None:
     """Show a call's params, attempt, idempotency key, result and traceback."""
     api = ApiServer.find().reader()
-    call = api.get(Call, f"/calls/{call_id}")
+    call = api.call(call_id)
     if as_json:
         output.print_json(call)
         return
@@ -81,14 +81,14 @@ def show(call_id: str, as_json: bool) -> None:
             "Tool": f"{output.one_line(call.tool)} ({call.risk_tier.lower()} risk)",
             "Target": call.target,
             "Agent": call.agent,
-            "Asked": output.when(call.created_at),
+            "Asked": output.time_text(call.created_at),
             "Attempt": call.attempt,
             "Idempotency key": call.idempotency_key,
             "Workflow": call.workflow_id,
             "Approval": call.approval_id,
-            "Answer": call.resolution and _answer(call.resolution),
+            "Answer": call.resolution and _describe_resolution(call.resolution),
             "No card": call.resolution and call.resolution.delivery_error,
-            "Result": call.result is not None and output.as_text(call.result),
+            "Result": call.result is not None and output.json_text(call.result),
         }
     )
     display.show_params_unless_purged(call.params, api, call.workflow_id)
@@ -115,11 +115,11 @@ def cancel(call_id: str, as_json: bool) -> None:
 
     The call's workflow continues. The command needs an agent or an admin token.
     """
-    call = ApiServer.find().admin().post(Call, f"/calls/{call_id}/cancel")
+    call = ApiServer.find().admin().cancel_call(call_id)
     if as_json:
         output.print_json(call)
     else:
-        output.say(f"{call_id} will not run. {output.one_line(call.reason or '')}")
+        output.echo(f"{call_id} will not run. {output.one_line(call.reason or '')}")
 
 
 @calls.command()
@@ -160,7 +160,7 @@ def resolve(
     outcome = _FINDINGS[finding]
     if result is not None and outcome is not Finding.SUCCEEDED:
         raise click.UsageError("--result goes with `happened` only.")
-    api, call = _answer_as_one_who_may(
+    api, call = _send_resolution(
         _approvers_first(ApiServer.find().reviewers(address), call_id),
         call_id,
         attempt=attempt,
@@ -172,49 +172,52 @@ def resolve(
     if as_json:
         output.print_json(call)
         return
-    output.say(f"Recorded{f' as {api.email}' if api.email else ''}: {_SAYINGS[outcome]}.")
+    output.echo(f"Recorded{f' as {api.email}' if api.email else ''}: {_FINDING_TEXTS[outcome]}.")
     if call.status is CallStatus.UNKNOWN and call.resolution and call.resolution.takes_effect_at:
         later = output.from_now(call.resolution.takes_effect_at)
-        output.say(f"That takes effect {later}, in case the attempt's result is still on its way.")
+        output.echo(f"That takes effect {later}, in case the attempt's result is still on its way.")
         output.suggest(f"hitl calls show {call_id}")
     else:
         display.show_answer_result(api.for_reading(), call.workflow_id, call_id, wait)
 
 
-def _answer_as_one_who_may(
-    candidates: list[ApiClient], call_id: str, **body: Any
+def _send_resolution(
+    candidates: list[ApiClient], call_id: str, **answer: Any
 ) -> tuple[ApiClient, Call]:
+    """Resolves a call as the first candidate who may. Returns that candidate and the call."""
     api, *others = candidates
     try:
-        return api, api.post(Call, f"/calls/{call_id}/resolution", **body)
-    except Refused as refusal:
-        if refusal.status == HTTPStatus.FORBIDDEN and others:
-            return _answer_as_one_who_may(others, call_id, **body)
-        if refusal.code == "stale_attempt":
-            raise Conflict(f"{refusal} `hitl calls show {call_id}` has the --attempt.") from None
-        if refusal.code == "unseen_messages":
-            raise Conflict(f"{refusal} To go on, give their total as --messages-seen N.") from None
+        return api, api.resolve(call_id, **answer)
+    except errors.StaleAttempt as error:
+        raise Conflict(f"{error} `hitl calls show {call_id}` has the --attempt.") from None
+    except errors.UnseenMessages as error:
+        raise Conflict(f"{error} To go on, give their total as --messages-seen N.") from None
+    except errors.ApiError as error:
+        if error.status == HTTPStatus.FORBIDDEN and others:
+            return _send_resolution(others, call_id, **answer)
         raise
 
 
 def _approvers_first(candidates: list[ApiClient], call_id: str) -> list[ApiClient]:
-    """The API does not list who may answer, but those who approved the call may."""
+    """Sorts the reviewers who voted on the call to the front, since they may resolve it.
+
+    The API does not list who may resolve a call.
+    """
     reader, approvers = candidates[0].for_reading(), set()
-    if len(candidates) > 1 and (approval_id := reader.get(Call, f"/calls/{call_id}").approval_id):
-        approval = reader.get(Approval, f"/approvals/{approval_id}")
-        approvers = {vote.approver for vote in approval.decisions}
+    if len(candidates) > 1 and (approval_id := reader.call(call_id).approval_id):
+        approvers = {vote.approver for vote in reader.approval(approval_id).decisions}
     return sorted(candidates, key=lambda api: api.email not in approvers)
 
 
 def _row(call: Call) -> tuple[object, ...]:
-    what = output.brief(output.invocation(call.tool, call.params))
+    what = output.abbreviate(output.call_text(call.tool, call.params))
     return call.call_id, call.status, output.from_now(call.created_at), what
 
 
-def _answer(resolution: Resolution) -> str | None:
+def _describe_resolution(resolution: Resolution) -> str | None:
     if not (resolution.outcome and resolution.takes_effect_at):
         return None
     return (
-        f"{resolution.resolver} said {_SAYINGS[resolution.outcome]}, "
+        f"{resolution.resolver} said {_FINDING_TEXTS[resolution.outcome]}, "
         f"with effect {output.from_now(resolution.takes_effect_at)}: {resolution.reason}"
     )

@@ -1,4 +1,4 @@
-"""What the commands that go straight to the database share."""
+"""Opens the database for the commands that use it directly instead of through the API."""
 
 import getpass
 import os
@@ -18,7 +18,10 @@ from hitl.store.database import Database
 
 
 def current_operator() -> Actor:
-    """For the audit trail. The database's password is what gives them the right."""
+    """Returns the local user and host, as the actor to record in the audit trail.
+
+    The name grants nothing: whoever has the database's password may run these commands.
+    """
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container's user often has no name.
@@ -27,18 +30,21 @@ def current_operator() -> Actor:
 
 
 def connect(settings: Settings | None = None) -> Database:
-    """A migrated database, until the command ends. Without Redis, new jobs wait for the sweep."""
+    """Opens the database until the command ends, and checks that it is migrated.
+
+    Redis is optional. Without it, new jobs wait until the sweep publishes them.
+    """
     settings = settings or load_settings()
-    # Reports and audits may be run on a replica.
+    # A read-only database is accepted, so that reports and audits can run on a replica.
     database = open_database(settings, broker=optional_broker(settings), allow_read_only=True)
     schema.require_current(click.get_current_context().with_resource(closing(database)))
     return database
 
 
 def connect_engine() -> Engine:
-    """With the app and the policy, as a worker has them."""
+    """Opens an engine with the database, the app and the policy, until the command ends."""
     settings = load_settings()
-    # A command starts no call, and must work in an incident on a machine that lacks HITL_APP.
-    opened = open_engine(settings, broker=optional_broker(settings), check_names=False)
-    click.get_current_context().call_on_close(opened.database.close)
-    return opened
+    # Tool names go unchecked: a command starts no call, and must work where HITL_APP is not set.
+    engine = open_engine(settings, broker=optional_broker(settings), check_names=False)
+    click.get_current_context().call_on_close(engine.database.close)
+    return engine

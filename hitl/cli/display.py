@@ -1,14 +1,9 @@
-"""Workflows, calls and conversations, as a person reads them.
+"""Prints workflows, calls, previews and conversations for a person to read."""
 
-JOINED: What a call will change, as a person reads it in a terminal.
-"""
-
-import time
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from hitl import limits
 from hitl.cli import output
 from hitl.cli.api_client import ApiClient
 from hitl.client import errors
@@ -19,40 +14,20 @@ from hitl.schemas.resources import Approval, Call, Workflow
 from hitl.text import truncate
 
 _RESULT_CHARS = 2000
-# A busy server answers a request to wait at once.
-_PAUSE_SECONDS = 0.1
 
 
-def wait_for_workflow(api: ApiClient, workflow_id: str, seconds: float) -> Workflow:
-    """The workflow once it has paused or ended, or as it stands when the time is up."""
-    deadline, path = time.monotonic() + seconds, f"/workflows/{workflow_id}"
-    workflow = api.get(Workflow, path)
-    # An external one goes on whenever its caller likes.
-    while not workflow.external and workflow.status is WorkflowStatus.RUNNING:
-        if (left := deadline - time.monotonic()) <= 0:
-            break
-        time.sleep(_PAUSE_SECONDS)
-        query = {"wait": round(min(left, limits.WAIT_SECONDS), 3), "while": WorkflowStatus.RUNNING}
-        workflow = api.get(Workflow, path, **query)
-    return workflow
+class MessageSection(NamedTuple):
+    """One part of a message, such as its text or a tool call, with the title to print above it."""
+
+    title: str
+    text: str
 
 
-def show_answer_result(api: ApiClient, workflow_id: str, call_id: str, seconds: float) -> None:
-    """Says what followed an answer. A reviewer who cannot see the workflow hears of the call."""
-    try:
-        show_status(wait_for_workflow(api, workflow_id, seconds))
-    except errors.NotFound:
-        # It may be an external call, which could stay ready for a day, so there is no wait.
-        call = api.get(Call, f"/calls/{call_id}")
-        output.say(f"The call's status is {call.status}.")
-        output.suggest(f"hitl calls show {call_id}")
-
-
-def wait_and_show(api: ApiClient, done: str, workflow_id: str, wait: int, as_json: bool) -> None:
-    """Says what was done, then what came of it. The command fails if the workflow does."""
+def wait_and_show(api: ApiClient, summary: str, workflow_id: str, wait: int, as_json: bool) -> None:
+    """Prints `summary`, waits for the workflow, and prints its status. Raises if it failed."""
     if not as_json:
-        output.say(done)
-    workflow = wait_for_workflow(api, workflow_id, wait)
+        output.echo(summary)
+    workflow = _wait_for_workflow(api, workflow_id, wait)
     if as_json:
         output.print_json(workflow)
     if workflow.status is WorkflowStatus.FAILED:
@@ -61,43 +36,25 @@ def wait_and_show(api: ApiClient, done: str, workflow_id: str, wait: int, as_jso
             f"Once that is mended, run `hitl workflows retry {workflow_id}`."
         )
     if not as_json:
-        show_status(workflow)
+        _show_status(workflow)
 
 
-def show_status(workflow: Workflow) -> None:
-    """Where a workflow has got to, and what to do about it."""
-    match workflow.status:
-        case WorkflowStatus.COMPLETED if workflow.external:
-            output.say("The agent runs elsewhere, and has no call open.")
-        case WorkflowStatus.COMPLETED:
-            output.say("The agent finished:")
-            output.quote(workflow.output or "")
-        case WorkflowStatus.FAILED:
-            output.say("The workflow failed:")
-            output.quote(workflow.error or "")
-        case WorkflowStatus.PAUSED_FOR_APPROVAL:
-            output.say("The agent waits for approval of:")
-            for call in workflow.calls:
-                if call.approval_id in workflow.pending_approvals:
-                    output.say(f"  {call.approval_id}  {output.invocation(call.tool, call.params)}")
-        case WorkflowStatus.PAUSED_FOR_RESOLUTION if any(map(needs_resolution, workflow.calls)):
-            output.say("The agent waits for someone to say what became of:")
-            for call in filter(needs_resolution, workflow.calls):
-                output.say(f"  {call.call_id}  {output.invocation(call.tool, call.params)}")
-        case WorkflowStatus.RUNNING if held := _held(workflow):
-            output.say(f"Its call of {held.tool} cannot start yet:")
-            output.quote(held.reason or "")
-        case WorkflowStatus.RUNNING if workflow.external:
-            output.say("The agent runs elsewhere. It is for it to claim its call, and report back.")
-        case WorkflowStatus.RUNNING if workflow.delay_reason:
-            output.say("The workflow is delayed, and will be tried again:")
-            output.quote(workflow.delay_reason)
-        case status:
-            output.say(f"The workflow is {status.lower().replace('_', ' ')}.")
-    output.suggest(*next_steps(workflow), f"hitl workflows show {workflow.workflow_id}")
+def show_answer_result(api: ApiClient, workflow_id: str, call_id: str, seconds: float) -> None:
+    """Prints the workflow's status after a reviewer's answer, waiting up to `seconds` for it.
+
+    If the reviewer may not read the workflow, the call's status is printed instead.
+    """
+    try:
+        _show_status(_wait_for_workflow(api, workflow_id, seconds))
+    except errors.NotFound:
+        # The call may be external and stay ready for a day, so the command does not wait for it.
+        call = api.call(call_id)
+        output.echo(f"The call's status is {call.status}.")
+        output.suggest(f"hitl calls show {call_id}")
 
 
 def next_steps(workflow: Workflow) -> Iterator[str]:
+    """Yields the commands that are worth running next for a workflow in this state."""
     if workflow.purged_at:
         yield f"hitl audit export --workflow {workflow.workflow_id}"
         return
@@ -110,7 +67,7 @@ def next_steps(workflow: Workflow) -> Iterator[str]:
         yield f"hitl workflows diff {workflow.workflow_id}"
     if workflow.status is WorkflowStatus.FAILED:
         yield f"hitl workflows retry {workflow.workflow_id}"
-    elif workflow.status is WorkflowStatus.RUNNING and _held(workflow):
+    elif workflow.status is WorkflowStatus.RUNNING and _held_call(workflow):
         yield "hitl hold --list"
     elif workflow.external:
         if workflow.calls and not needs_resolution(latest := workflow.calls[-1]):
@@ -122,148 +79,204 @@ def next_steps(workflow: Workflow) -> Iterator[str]:
 
 
 def purge_note(workflow: Workflow) -> str | None:
+    """Returns a sentence that says when the workflow was purged, or None if it was not."""
     at = workflow.purged_at
-    return f"{output.when(at)}. The conversation, params and results were erased." if at else None
-
-
-def show_params_unless_purged(values: dict[str, Any], api: ApiClient, workflow_id: str) -> None:
-    """Erased params must not pass for a call that had none."""
-    try:
-        erased = not values and purge_note(api.get(Workflow, f"/workflows/{workflow_id}"))
-    except errors.NotFound:  # A reviewer sees the call, but not its workflow.
-        output.say("\nIt has no params, or they were purged.")
-        return
-    if erased:
-        output.say(f"\nPurged {erased}")
-    else:
-        show_params(values)
+    return (
+        f"{output.time_text(at)}. The conversation, params and results were erased." if at else None
+    )
 
 
 def fork_fields(workflow: Workflow) -> dict[str, str]:
-    """The fields that only a fork has."""
-    if not (at := workflow.forked_from):
+    """Returns the labelled fields that describe a fork's origin. Other workflows have none."""
+    if not (origin := workflow.forked_from):
         return {}
     return {
-        "Fork of": f"{at.workflow_id}, at checkpoint {at.checkpoint_id}",
-        "Changed": ", ".join(at.changed) or "nothing",
+        "Fork of": f"{origin.workflow_id}, at checkpoint {origin.checkpoint_id}",
+        "Changed": ", ".join(origin.changed) or "nothing",
     }
 
 
 def delay_reason(workflow: Workflow) -> str | None:
-    """Why a running workflow does not move on."""
-    held = _held(workflow) if workflow.status is WorkflowStatus.RUNNING else None
+    """Returns the reason that a running workflow is held or delayed, if there is one."""
+    held = _held_call(workflow) if workflow.status is WorkflowStatus.RUNNING else None
     return held.reason if held else workflow.delay_reason
 
 
 def needs_resolution(call: Call) -> bool:
-    """Whether people have been asked what became of it, and have yet to say."""
-    asked = call.resolution if call.status is CallStatus.UNKNOWN else None
-    return asked is not None and asked.outcome is None
+    """Returns whether a call's outcome is unknown, and reviewers have yet to resolve it."""
+    resolution = call.resolution if call.status is CallStatus.UNKNOWN else None
+    return resolution is not None and resolution.outcome is None
 
 
-def show_params(values: dict[str, Any]) -> None:
-    """Whole, since they are what a reviewer answers for."""
-    output.say()
-    output.heading("Params")
-    for name, value in values.items():
-        label = output.one_line(name)
-        if isinstance(value, str) and "\n" in value:
-            output.say(f"  {label} =")
-            output.quote(value)
-        else:
-            output.say(f"  {label} = {output.as_text(value)}")
-    if not values:
-        output.say("  none")
+def show_params_unless_purged(values: dict[str, Any], api: ApiClient, workflow_id: str) -> None:
+    """Prints a call's params, or says that they were purged, since erased params look empty."""
+    try:
+        erased = not values and purge_note(api.workflow(workflow_id))
+    except errors.NotFound:  # A reviewer may read the call, but not its workflow.
+        output.echo("\nIt has no params, or they were purged.")
+        return
+    if erased:
+        output.echo(f"\nPurged {erased}")
+    else:
+        _show_params(values)
 
 
 def show_traceback(call: Call) -> None:
     if call.traceback:
-        output.say()
+        output.echo()
         output.heading(f"{call.tool} raised ({call.call_id})")
         output.quote(call.traceback)
 
 
+def show_preview(approval: Approval) -> None:
+    preview = _build_preview(approval)
+    if preview == RenderedPreview() and not approval.preview_error:
+        return
+    output.echo()
+    output.heading("Preview")
+    if approval.preview_error:
+        output.status_line("FAIL", f"The preview failed. {approval.preview_error}")
+    for warning in preview.warnings:
+        output.status_line("WARN", warning)
+    if preview.summary:
+        output.echo(f"  {output.one_line(preview.summary)}")
+    for change in preview.changes:
+        _show_change(change)
+    for statement in preview.statements:
+        if statement.summary not in preview.summary:
+            output.echo(f"  {statement.summary}")
+        output.quote(statement.text)
+    if mail := preview.mail:
+        if mail.audience not in preview.summary:
+            output.echo(f"  A message to {mail.audience}.")
+        for header, addresses in (*mail.recipients, ("Subject", (mail.subject,))):
+            output.echo(f"  {header}: {output.one_line(', '.join(addresses))}")
+        output.quote(mail.body)
+
+
 def show_conversation(messages: list[dict[str, Any]], *, start: int = 0) -> None:
     for title, text in chain.from_iterable(islice(message_sections(messages), start, None)):
-        output.say()
+        output.echo()
         output.heading(title)
         output.quote(text)
 
 
-def message_sections(messages: list[dict[str, Any]]) -> Iterator[list[tuple[str, str]]]:
-    """For each message, its titles and texts."""
+def message_sections(messages: list[dict[str, Any]]) -> Iterator[list[MessageSection]]:
+    """Yields a list of the non-empty sections of each message."""
     tools: dict[str, str] = {}
     for message in messages:
-        told = (_describe_block(message["role"], block, tools) for block in message["content"])
-        yield [(title, text) for title, text in told if text]
+        sections = (_describe_block(message["role"], block, tools) for block in message["content"])
+        yield [section for section in sections if section.text]
 
 
-def _describe_block(role: str, block: dict[str, Any], tools: dict[str, str]) -> tuple[str, str]:
-    """`tools` remembers each call's tool, for its result."""
+def _wait_for_workflow(api: ApiClient, workflow_id: str, seconds: float) -> Workflow:
+    """Returns the workflow once it has paused or ended, or as it is after `seconds`."""
+    workflow = api.workflow(workflow_id)
+    # An external workflow advances only when its caller acts, so waiting would not help.
+    if workflow.external or workflow.status is not WorkflowStatus.RUNNING:
+        return workflow
+    return api.wait(workflow_id, timeout=seconds)
+
+
+def _show_status(workflow: Workflow) -> None:
+    """Prints what a workflow is doing or waiting for, and suggests the next commands."""
+    match workflow.status:
+        case WorkflowStatus.COMPLETED if workflow.external:
+            output.echo("The agent runs elsewhere, and has no call open.")
+        case WorkflowStatus.COMPLETED:
+            output.echo("The agent finished:")
+            output.quote(workflow.output or "")
+        case WorkflowStatus.FAILED:
+            output.echo("The workflow failed:")
+            output.quote(workflow.error or "")
+        case WorkflowStatus.PAUSED_FOR_APPROVAL:
+            output.echo("The agent waits for approval of:")
+            for call in workflow.calls:
+                if call.approval_id in workflow.pending_approvals:
+                    output.echo(f"  {call.approval_id}  {output.call_text(call.tool, call.params)}")
+        case WorkflowStatus.PAUSED_FOR_RESOLUTION if any(map(needs_resolution, workflow.calls)):
+            output.echo("The agent waits for someone to say what became of:")
+            for call in filter(needs_resolution, workflow.calls):
+                output.echo(f"  {call.call_id}  {output.call_text(call.tool, call.params)}")
+        case WorkflowStatus.RUNNING if held := _held_call(workflow):
+            output.echo(f"Its call of {held.tool} cannot start yet:")
+            output.quote(held.reason or "")
+        case WorkflowStatus.RUNNING if workflow.external:
+            output.echo(
+                "The agent runs elsewhere. It is for it to claim its call, and report back."
+            )
+        case WorkflowStatus.RUNNING if workflow.delay_reason:
+            output.echo("The workflow is delayed, and will be tried again:")
+            output.quote(workflow.delay_reason)
+        case status:
+            output.echo(f"The workflow is {status.lower().replace('_', ' ')}.")
+    output.suggest(*next_steps(workflow), f"hitl workflows show {workflow.workflow_id}")
+
+
+def _show_params(values: dict[str, Any]) -> None:
+    """Prints a call's params in full, because they are what a reviewer approves."""
+    output.echo()
+    output.heading("Params")
+    for name, value in values.items():
+        label = output.one_line(name)
+        if isinstance(value, str) and "\n" in value:
+            output.echo(f"  {label} =")
+            output.quote(value)
+        else:
+            output.echo(f"  {label} = {output.json_text(value)}")
+    if not values:
+        output.echo("  none")
+
+
+def _describe_block(role: str, block: dict[str, Any], tools: dict[str, str]) -> MessageSection:
+    """Returns a content block's title and text. `tools` collects each tool_use id's tool name."""
     match block:
         case {"type": "text", "text": text, "reviewer": True}:
-            return "Reviewer", text
+            return MessageSection("Reviewer", text)
         case {"type": "text", "text": text, "admin": admin}:
-            return f"{admin}, as if from the user", text
+            return MessageSection(f"{admin}, as if from the user", text)
         case {"type": "text", "text": text}:
-            return "User" if role == "user" else "Agent", text
+            return MessageSection("User" if role == "user" else "Agent", text)
         case {"type": "thinking", "thinking": text}:
-            return "Agent thinks", text
-        case {"type": "tool_use", "id": use_id, "name": tool, "input": given}:
+            return MessageSection("Agent thinks", text)
+        case {"type": "tool_use", "id": use_id, "name": tool, "input": params}:
             tools[use_id] = tool
-            return f"Agent calls {tool}", output.as_text(given)
+            return MessageSection(f"Agent calls {tool}", output.json_text(params))
         case {"type": "tool_result", "tool_use_id": use_id, "content": content}:
             kind = "Error" if block.get("is_error") else "Result"
-            return f"{kind} of {tools.get(use_id, 'a call')}", truncate(str(content), _RESULT_CHARS)
-    return "Agent", f"[{block['type']}]"
+            title = f"{kind} of {tools.get(use_id, 'a call')}"
+            return MessageSection(title, truncate(str(content), _RESULT_CHARS))
+    return MessageSection("Agent", f"[{block['type']}]")
 
 
-def _held(workflow: Workflow) -> Call | None:
+def _held_call(workflow: Workflow) -> Call | None:
+    """Returns the first call that is ready but may not start yet, such as during a hold."""
     ready = (call for call in workflow.calls if call.status is CallStatus.READY)
     return next((call for call in ready if call.reason), None)
 
 
-def show_preview(approval: Approval) -> None:
-    depiction = _depiction(approval)
-    if depiction == RenderedPreview() and not approval.preview_error:
-        return
-    output.say()
-    output.heading("Preview")
-    if approval.preview_error:
-        output.verdict("FAIL", f"The preview failed. {approval.preview_error}")
-    for warning in depiction.warnings:
-        output.verdict("WARN", warning)
-    if depiction.summary:
-        output.say(f"  {output.one_line(depiction.summary)}")
-    for change in depiction.changes:
-        _show_change(change)
-    for statement in depiction.statements:
-        if statement.summary not in depiction.summary:
-            output.say(f"  {statement.summary}")
-        output.quote(statement.text)
-    if mail := depiction.mail:
-        if mail.audience not in depiction.summary:
-            output.say(f"  A message to {mail.audience}.")
-        for header, addresses in (*mail.recipients, ("Subject", (mail.subject,))):
-            output.say(f"  {header}: {output.one_line(', '.join(addresses))}")
-        output.quote(mail.body)
+def _build_preview(approval: Approval) -> RenderedPreview:
+    """Returns an approval's preview, ignoring a `preview` field that only repeats the params.
 
-
-def _depiction(approval: Approval) -> RenderedPreview:
-    """With no hook, the API's `preview` only repeats what the params give."""
-    own = render_preview(approval.params)
-    given = approval.preview or {"summary": own.summary}
-    if (given["summary"], given.get("before"), given.get("after")) == (own.summary, None, None):
-        return own
+    The API fills that field from the params when the tool has no preview hook.
+    """
+    from_params = render_preview(approval.params)
+    given = approval.preview or {"summary": from_params.summary}
+    if (given["summary"], given.get("before"), given.get("after")) == (
+        from_params.summary,
+        None,
+        None,
+    ):
+        return from_params
     return render_preview(approval.params, approval.preview)
 
 
 def _show_change(change: FieldChange) -> None:
     name = f"  {change.field or 'value'}:"
     if change.lines:
-        output.say(name)
+        output.echo(name)
         output.quote("\n".join(f"{line.mark} {line.text}" for line in change.lines))
     elif change.is_same:
-        output.say(f"{name} {change.before} (unchanged)")
+        output.echo(f"{name} {change.before} (unchanged)")
     else:
-        output.say(f"{name} {change.before or '(none)'} → {change.after or '(none)'}")
+        output.echo(f"{name} {change.before or '(none)'} → {change.after or '(none)'}")

@@ -1,4 +1,4 @@
-"""Where a command finds its servers: the environment, then `.env`, then a running `hitl dev`."""
+"""Loads a command's settings from the environment, then `.env`, then a running `hitl dev`."""
 
 import os
 from pathlib import Path
@@ -12,19 +12,22 @@ DEV_FILE = Path(".hitl/dev.json")
 
 
 class DevTokens(BaseModel):
+    """The API tokens that `hitl dev` has issued. Reviewers' tokens are keyed by address."""
+
     agent: str
     admin: str
     reviewers: dict[str, str]
 
 
 class DevFile(BaseModel):
-    """What `hitl dev` leaves in the working directory while it runs."""
+    """The settings and tokens that `hitl dev` keeps in `.hitl/dev.json` while it runs."""
 
     env: dict[str, str]
     tokens: DevTokens
 
 
 def read_dev_file() -> DevFile | None:
+    """Returns the file of a `hitl dev` that runs in this folder, or None if there is none."""
     try:
         return DevFile.model_validate_json(DEV_FILE.read_bytes())
     except FileNotFoundError:
@@ -36,7 +39,11 @@ def read_dev_file() -> DevFile | None:
 
 
 def load_settings() -> Settings:
-    """Takes all of `hitl dev`'s settings or none, so as never to pair it with another database."""
+    """Returns the settings, filling in those that are unset from a running `hitl dev`.
+
+    If DATABASE_URL names another database, none of `hitl dev`'s settings is used, so that two
+    deployments are never mixed.
+    """
     settings = Settings.load()
     dev = read_dev_file()
     if dev is None or settings.database_url not in (None, dev.env.get("DATABASE_URL")):

@@ -1,4 +1,4 @@
-"""`hitl init`."""
+"""`hitl init`: copies the starter project into the working directory."""
 
 import os
 from dataclasses import dataclass
@@ -18,10 +18,11 @@ class _StarterFile:
     name: str
     purpose: str
     if_kept: str = ""
+    """Advice to print if the user already has a file of this name."""
     mode: int = 0o666
 
     def write(self) -> bool:
-        """Says whether it did: whatever has this name already is left alone."""
+        """Writes the file and returns True, or returns False if the file already exists."""
         content = (_STARTER / f"{self.name.lstrip('.')}.txt").read_bytes()
         try:
             with open(self.name, "xb", opener=partial(os.open, mode=self.mode)) as file:

@@ -1,15 +1,15 @@
-"""`hitl jobs`."""
+"""`hitl jobs`: lists and retries the jobs that kept failing."""
 
 import click
 
 from hitl.cli import output
 from hitl.cli.database import connect, connect_engine, current_operator
-from hitl.engine import failed_jobs
 from hitl.errors import Conflict, HitlError, NotFound
 from hitl.jobs import failed
+from hitl.runtime.registry import retry_job
 from hitl.store.tables import JobRow
 
-_PUBLIC = ("job_id", "kind", "failed_at", "error")
+_JSON_FIELDS = ("job_id", "kind", "failed_at", "error")
 
 
 @click.group()
@@ -24,12 +24,12 @@ def list_jobs(as_json: bool) -> None:
     with connect().transaction() as tx:
         rows = failed(tx)
     if as_json:
-        output.print_json([{name: getattr(row, name) for name in _PUBLIC} for row in rows])
+        output.print_json([{name: getattr(row, name) for name in _JSON_FIELDS} for row in rows])
     elif rows:
         output.table(("job", "kind", "failed", "error"), map(_row, rows))
         output.suggest(f"hitl jobs retry {'--all' if rows[1:] else rows[0].job_id}  # once mended")
     else:
-        output.say("No job has failed.")
+        output.echo("No job has failed.")
 
 
 @jobs.command()
@@ -39,21 +39,21 @@ def retry(job_ids: tuple[int, ...], everything: bool) -> None:
     """Retry failed jobs, given their ids."""
     if bool(job_ids) == everything:
         raise click.UsageError("Name the jobs, or add --all. `hitl jobs list` shows them.")
-    opened, actor = connect_engine(), current_operator()
+    engine, actor = connect_engine(), current_operator()
     if everything:
-        with opened.database.transaction() as tx:
+        with engine.database.transaction() as tx:
             job_ids = tuple(job.job_id for job in failed(tx))
-    refusals = []
+    errors = []
     for job_id in dict.fromkeys(job_ids):
         try:
-            failed_jobs.retry(opened, job_id, actor)
-            output.say(f"Retrying job {job_id}.")
-        except (Conflict, NotFound) as refusal:
-            refusals.append(str(refusal))
-    if refusals:
-        raise HitlError("\n".join(refusals))
+            retry_job(engine, job_id, actor)
+            output.echo(f"Retrying job {job_id}.")
+        except (Conflict, NotFound) as error:
+            errors.append(str(error))
+    if errors:
+        raise HitlError("\n".join(errors))
     if not job_ids:
-        output.say("No job has failed.")
+        output.echo("No job has failed.")
 
 
 def _row(job: JobRow) -> tuple[object, ...]:

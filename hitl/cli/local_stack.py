@@ -1,8 +1,7 @@
-"""A whole deployment on this machine: what `hitl demo` and `hitl dev` share.
+"""Runs a whole deployment on this machine, for `hitl demo` and `hitl dev`.
 
-JOINED: What the services need before they can start.
-
-JOINED: `hitl web`, `hitl worker` and `hitl beat`, as children of this process.
+The servers are PostgreSQL and Redis. The services are `hitl web`, `hitl worker` and `hitl beat`,
+which run as children of this process.
 """
 
 import json
@@ -30,16 +29,138 @@ from hitl.settings import Settings
 from hitl.store import schema
 from hitl.store.database import Database
 
+_START_SECONDS = 180
+# This is longer than a tool's default timeout, so that a running tool can finish.
+_STOP_SECONDS = 30
+_POLL_SECONDS = 0.05
+_TAIL_LINES = 40
+
 
 @dataclass(frozen=True)
 class LocalServers:
+    """A connection to the local database, and the variables that point to both servers."""
+
     database: Database
     env: dict[str, str]
 
 
+@dataclass(frozen=True)
+class LogLine:
+    """One piece of a service's output: either a log record's `fields`, or plain `text`."""
+
+    service: str
+    text: str
+    fields: dict[str, Any]
+
+
+class ServiceProcess:
+    """One running service, whose output is read on a background thread."""
+
+    def __init__(
+        self, name: str, folder: Path, env: Mapping[str, str], on_line: Callable[[LogLine], None]
+    ) -> None:
+        """Starts the process without waiting for it. `on_line` is called on another thread."""
+        self.name = name
+        self._port = int(env["PORT"])
+        self._ready_events = 0
+        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        # Each tool slot costs three processes, and a laptop needs few slots.
+        options = ["--concurrency", "2"] if name == "worker" else []
+        self._child = spawn_child(
+            [sys.executable, "-P", "-u", "-m", "hitl", name, *options],
+            signal.SIGKILL,
+            cwd=folder,
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        self.pid = self._child.process.pid
+        self._reader = threading.Thread(target=self._read, args=[on_line], daemon=True)
+        self._reader.start()
+
+    def check(self) -> None:
+        """Raises ConfigError if the process has exited, quoting the last lines that it printed."""
+        if (status := self._child.process.poll()) is not None:
+            self._reader.join(1)
+            tail = "\n".join(self._tail)
+            raise ConfigError(f"`hitl {self.name}` ended with status {status}.\n{tail}".rstrip())
+
+    def is_ready(self) -> bool:
+        self.check()
+        if self.name != "web":
+            return self._ready_events >= (len(Queue) if self.name == "worker" else 1)
+        try:
+            with closing(HTTPConnection(LOOPBACK, self._port, timeout=2)) as web:
+                web.request("GET", "/readyz")
+                return web.getresponse().status == HTTPStatus.OK
+        except (OSError, HTTPException):
+            return False
+
+    def terminate(self) -> None:
+        self._child.process.terminate()
+
+    def wait(self, seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._child.process.wait(seconds)
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._child.process.wait()
+        self._child.release()
+        self._reader.join(2)  # The pipe stays open until every descendant has exited.
+
+    def _read(self, on_line: Callable[[LogLine], None]) -> None:
+        assert self._child.process.stdout
+        with self._child.process.stdout as output:
+            for raw in output:
+                text, fields = _split_log_line(raw.decode(errors="replace").rstrip())
+                if text:
+                    self._tail.append(text)
+                    on_line(LogLine(self.name, text, {}))
+                if fields:
+                    self._ready_events += fields["event"] == f"{self.name}.ready"
+                    on_line(LogLine(self.name, "", fields))
+
+
+class ServiceGroup:
+    """Starts, watches and stops the services of one deployment."""
+
+    def __init__(self, folder: Path, on_line: Callable[[LogLine], None]) -> None:
+        self._folder, self._on_line = folder, on_line
+        self.running: dict[str, ServiceProcess] = {}
+
+    def start(self, env: Mapping[str, str], *names: str) -> None:
+        """Starts the named services, and waits until each is ready."""
+        for name in names:
+            self.running[name] = ServiceProcess(name, self._folder, env, self._on_line)
+        deadline = time.monotonic() + _START_SECONDS
+        while names := tuple(name for name in names if not self.running[name].is_ready()):
+            if time.monotonic() > deadline:
+                raise ConfigError(f"`hitl {names[0]}` did not start in {_START_SECONDS} s.")
+            time.sleep(_POLL_SECONDS)
+
+    def check(self) -> None:
+        for service in self.running.values():
+            service.check()
+
+    def stop(self, *names: str, timeout: float = _STOP_SECONDS) -> None:
+        """Stops the named services, or all of them. Kills any left after `timeout` or Ctrl-C."""
+        stopping = [self.running.pop(name) for name in names or list(self.running)]
+        deadline = time.monotonic() + timeout
+        try:
+            for service in stopping:
+                service.terminate()
+            for service in stopping:
+                service.wait(max(deadline - time.monotonic(), 0))
+        finally:
+            for service in stopping:
+                service.kill()
+
+
 @contextmanager
 def embedded_servers(folder: Path | None = None) -> Iterator[LocalServers]:
-    """Redis and a migrated PostgreSQL, whose data is kept in `folder` or else thrown away."""
+    """Runs Redis and a migrated PostgreSQL. The database is kept only if `folder` is given."""
     with (
         run_postgres(folder, durable=folder is not None) as sql,
         run_redis() as broker,
@@ -50,7 +171,10 @@ def embedded_servers(folder: Path | None = None) -> Iterator[LocalServers]:
 
 
 def read_environment() -> tuple[Settings, dict[str, str]]:
-    """With `.env` as it is now. Our own environment is put back, for it to be read afresh."""
+    """Returns the settings and the environment variables, including those now in `.env`.
+
+    `os.environ` is restored afterwards, so that the next call sees any edit of `.env`.
+    """
     before = dict(os.environ)
     try:
         return Settings.load(), dict(os.environ)
@@ -64,7 +188,7 @@ def has_api_key(env: Mapping[str, str]) -> bool:
 
 
 def with_local_model(env: Mapping[str, str], url: str) -> dict[str, str]:
-    """Points the SDK at a Messages server of ours, which no proxy could reach."""
+    """Returns `env` with the Anthropic SDK pointed at a local server, bypassing any proxy."""
     direct = ",".join(filter(None, [LOOPBACK, env.get("no_proxy") or env.get("NO_PROXY")]))
     return {
         **env,
@@ -76,144 +200,28 @@ def with_local_model(env: Mapping[str, str], url: str) -> dict[str, str]:
 
 
 def interrupt_on_signals(*, only_once: bool) -> None:
-    """Makes `kill`, or closing the terminal, clean up as Ctrl-C does.
+    """Makes SIGTERM and SIGHUP raise KeyboardInterrupt, so that they clean up as Ctrl-C does.
 
-    With `only_once`, a second signal cannot cut the cleaning up short.
+    With `only_once`, later signals are ignored, so that they cannot interrupt the clean-up.
     """
-    heard = False
+    interrupted = False
 
     def interrupt(number: int, frame: object) -> None:
-        nonlocal heard
-        if not (heard and only_once):
-            heard = True
+        nonlocal interrupted
+        if not (interrupted and only_once):
+            interrupted = True
             raise KeyboardInterrupt
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # `nohup` has its way.
+        if signal.getsignal(number) is not signal.SIG_IGN:  # `nohup` must keep working.
             signal.signal(number, interrupt)
 
 
-_START_SECONDS = 180
-# Longer than a tool's default timeout.
-_STOP_SECONDS = 30
-_POLL_SECONDS = 0.05
-_LAST_WORDS = 40
-
-
-@dataclass(frozen=True)
-class LogLine:
-    """A log record's `fields`, or else the `text` that a tool or a library printed."""
-
-    service: str
-    text: str
-    fields: dict[str, Any]
-
-
-class ServiceProcess:
-    def __init__(
-        self, name: str, folder: Path, env: Mapping[str, str], listen: Callable[[LogLine], None]
-    ) -> None:
-        """Returns at once. `listen` is called on another thread."""
-        self.name = name
-        self._port = int(env["PORT"])
-        self._ready_events = 0
-        self._last_words: deque[str] = deque(maxlen=_LAST_WORDS)
-        # Each slot for tools is three processes, and a laptop needs few.
-        options = ["--concurrency", "2"] if name == "worker" else []
-        self._child = spawn_child(
-            [sys.executable, "-P", "-u", "-m", "hitl", name, *options],
-            signal.SIGKILL,
-            cwd=folder,
-            env=env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        self.pid = self._child.process.pid
-        self._reader = threading.Thread(target=self._read, args=[listen], daemon=True)
-        self._reader.start()
-
-    def check(self) -> None:
-        """Raises if it has ended, with the last that it printed."""
-        if (status := self._child.process.poll()) is not None:
-            self._reader.join(1)
-            words = "\n".join(self._last_words)
-            raise ConfigError(f"`hitl {self.name}` ended with status {status}.\n{words}".rstrip())
-
-    def is_ready(self) -> bool:
-        self.check()
-        if self.name != "web":
-            return self._ready_events >= (len(Queue) if self.name == "worker" else 1)
-        try:
-            with closing(HTTPConnection(LOOPBACK, self._port, timeout=2)) as web:
-                web.request("GET", "/readyz")
-                return web.getresponse().status == HTTPStatus.OK
-        except (OSError, HTTPException):
-            return False
-
-    def ask_to_stop(self) -> None:
-        self._child.process.terminate()
-
-    def wait(self, seconds: float) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._child.process.wait(seconds)
-
-    def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        self._child.process.wait()
-        self._child.release()
-        self._reader.join(2)  # The output ends when the last of its descendants does.
-
-    def _read(self, listen: Callable[[LogLine], None]) -> None:
-        assert self._child.process.stdout
-        with self._child.process.stdout as output:
-            for raw in output:
-                text, fields = _split_log_line(raw.decode(errors="replace").rstrip())
-                if text:
-                    self._last_words.append(text)
-                    listen(LogLine(self.name, text, {}))
-                if fields:
-                    self._ready_events += fields["event"] == f"{self.name}.ready"
-                    listen(LogLine(self.name, "", fields))
-
-
-class ServiceGroup:
-    """Those that are running, by name."""
-
-    def __init__(self, folder: Path, listen: Callable[[LogLine], None]) -> None:
-        self._folder, self._listen = folder, listen
-        self.running: dict[str, ServiceProcess] = {}
-
-    def start(self, env: Mapping[str, str], *names: str) -> None:
-        """Returns once they serve."""
-        for name in names:
-            self.running[name] = ServiceProcess(name, self._folder, env, self._listen)
-        deadline = time.monotonic() + _START_SECONDS
-        while names := tuple(name for name in names if not self.running[name].is_ready()):
-            if time.monotonic() > deadline:
-                raise ConfigError(f"`hitl {names[0]}` did not start in {_START_SECONDS} s.")
-            time.sleep(_POLL_SECONDS)
-
-    def check(self) -> None:
-        for service in self.running.values():
-            service.check()
-
-    def stop(self, *names: str, patience: float = _STOP_SECONDS) -> None:
-        """With no names, all. A running tool may finish, unless Ctrl-C cuts the wait short."""
-        stopping = [self.running.pop(name) for name in names or list(self.running)]
-        deadline = time.monotonic() + patience
-        try:
-            for service in stopping:
-                service.ask_to_stop()
-            for service in stopping:
-                service.wait(max(deadline - time.monotonic(), 0))
-        finally:
-            for service in stopping:
-                service.kill()
-
-
 def _split_log_line(line: str) -> tuple[str, dict[str, Any]]:
-    """Its plain text and its log record. It has both if an app printed no end of line."""
+    """Splits a line of output into its plain text and its JSON log record.
+
+    A line has both if the app printed text without a newline just before the record.
+    """
     text, opening, rest = line.partition('{"')
     with suppress(ValueError, RecursionError):
         record = json.loads(opening + rest)

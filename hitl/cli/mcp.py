@@ -1,4 +1,4 @@
-"""`hitl mcp`."""
+"""`hitl mcp`: runs a proxy that applies the policy to an MCP server's tools."""
 
 import asyncio
 import hmac
@@ -14,39 +14,44 @@ import click
 
 from hitl import limits
 from hitl.cli.api_client import ApiServer
-from hitl.cli.options import Id, assignments, json_or_text, one_of
-from hitl.client import AsyncClient, _binding
+from hitl.cli.options import Id, assignments, json_or_text, one_of, requested_by_option
+from hitl.client import AsyncClient
+from hitl.client import _targets as _binding
 from hitl.errors import ConfigError
-from hitl.integrations._terms import Terms
+from hitl.integrations._adapter import AdapterConfig as Terms
 from hitl.schemas.enums import RiskTier
 from hitl.text import digest_of
 
 
-def _tiers(
+def _parse_tiers(
     ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, RiskTier]:
     given = assignments(ctx, param, pairs)
     return {tool: one_of(RiskTier).convert(tier, param, ctx) for tool, tier in given.items()}
 
 
-def _params(
+def _parse_sensitive(
     ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, list[str]]:
     given = assignments(ctx, param, pairs)
     return {tool: [name.strip() for name in names.split(",")] for tool, names in given.items()}
 
 
-def _headers(ctx: click.Context, param: click.Parameter, lines: tuple[str, ...]) -> dict[str, str]:
-    """No message quotes a value, which is likely to be a secret."""
+def _parse_headers(
+    ctx: click.Context, param: click.Parameter, lines: tuple[str, ...]
+) -> dict[str, str]:
+    """Parses `NAME: VALUE` lines into a dict. No error quotes a value, which may be a secret."""
 
-    def variable(found: re.Match[str]) -> str:
+    def expand_variable(found: re.Match[str]) -> str:
         if found[1] not in os.environ:
             raise click.BadParameter(f"{found[1]} is not set.")
         return os.environ[found[1]]
 
     headers = {}
     for line in lines:
-        parts = re.fullmatch(r"([\w-]+): *([ -~]*)", re.sub(r"\$\{(\w+)\}", variable, line), re.A)
+        parts = re.fullmatch(
+            r"([\w-]+): *([ -~]*)", re.sub(r"\$\{(\w+)\}", expand_variable, line), re.A
+        )
         if not parts:
             raise click.BadParameter("Write it as 'NAME: VALUE', in ASCII and on one line.")
         headers[parts[1]] = parts[2].strip()
@@ -65,7 +70,7 @@ def _headers(ctx: click.Context, param: click.Parameter, lines: tuple[str, ...])
     "headers",
     metavar="'NAME: VALUE'",
     multiple=True,
-    callback=_headers,
+    callback=_parse_headers,
     help="A header to send to `--url`. `${NAME}` is replaced by that environment variable. "
     "This option may be repeated.",
 )
@@ -80,7 +85,7 @@ def _headers(ctx: click.Context, param: click.Parameter, lines: tuple[str, ...])
     "risk_tiers",
     metavar="TOOL=TIER",
     multiple=True,
-    callback=_tiers,
+    callback=_parse_tiers,
     help="Raise a tool's risk tier above the tier that the policy gives it. This option may "
     "be repeated.",
 )
@@ -88,7 +93,7 @@ def _headers(ctx: click.Context, param: click.Parameter, lines: tuple[str, ...])
     "--sensitive",
     metavar="TOOL=PARAM,...",
     multiple=True,
-    callback=_params,
+    callback=_parse_sensitive,
     help="Mask these params of a tool wherever people read them. This option may be repeated.",
 )
 @click.option(
@@ -110,11 +115,7 @@ def _headers(ctx: click.Context, param: click.Parameter, lines: tuple[str, ...])
     callback=assignments,
     help="A value that rules and reviewers can read. This option may be repeated.",
 )
-@click.option(
-    "--requested-by",
-    metavar="ADDRESS",
-    help="The person who asked for the work. That person cannot approve its calls.",
-)
+@requested_by_option
 @click.option(
     "--workflow-id",
     type=Id(),
@@ -165,47 +166,51 @@ def mcp(
         raise click.UsageError("--url must start with http:// or https://.")
     if not find_spec("mcp"):
         raise ConfigError("`hitl mcp` needs its extra: pip install 'hitl-engine[mcp]'")
-    gate = ApiServer.find().agent().client._wire.target
+    api = ApiServer.find().agent()
 
     from hitl.integrations.mcp import _proxy, _upstream
-    from hitl.integrations.mcp._tool_calls import Options
+    from hitl.integrations.mcp._tool_calls import ProxyOptions as Options
 
     options = Options(
-        workflow_id or _workflow_id(gate.token, command, url, headers, prefix, requested_by),
-        _binding.of_url(url, headers) if url else _target_of(command),
+        workflow_id or _default_workflow_id(api.token, command, url, headers, prefix, requested_by),
+        _binding.of_url(url, headers) if url else _command_target(command),
         Terms(
-            risk_tiers,
-            sensitive,
-            (),
-            None,
-            requested_by,
-            timeout,
-            target,
+            risk_tiers=risk_tiers,
+            sensitive=sensitive,
+            ungated=(),
+            workflow_id=None,
+            requested_by=requested_by,
+            timeout=timeout,
+            target=target,
             agent=agent,
             metadata={name: json_or_text(text) for name, text in metadata.items()} or None,
         ),
-        prefix,
-        wait,
-        timeout,
+        prefix=prefix,
+        wait=wait,
+        timeout=timeout,
     )
     server = _upstream.reached(url, headers) if url else _upstream.started(command)
     try:
-        asyncio.run(_proxy.serve(server, AsyncClient(gate.url, gate.token), options))
+        asyncio.run(_proxy.serve(server, AsyncClient(api.server.url, api.token), options))
     except* BrokenPipeError:
-        pass  # The client has gone.
+        pass  # The MCP client has disconnected.
 
 
-def _target_of(command: tuple[str, ...]) -> _binding.Binding:
-    """The same command is another server on another host, or where PATH finds another program."""
+def _command_target(command: tuple[str, ...]) -> _binding.Binding:
+    """Returns the target that approvals are bound to, for the server that `command` starts.
+
+    The target includes the host, the user and the program that PATH finds, because the same command
+    starts a different server if any of them changes.
+    """
     process = _binding.of_process(command, str(Path.cwd()), os.environ)
     program = os.path.realpath(shutil.which(command[0]) or command[0])
     return replace(process, details=[*process.details, program, socket.gethostname(), os.getuid()])
 
 
-def _workflow_id(token: str, *server: object) -> str:
-    """The same after a restart, so that a repeat still joins its request.
+def _default_workflow_id(token: str, *server: object) -> str:
+    """Returns a workflow id that survives a restart, so that a repeated call finds its approval.
 
-    It is keyed, since a command or a header may hold a password.
+    The digest is keyed with the token, because a command or a header may hold a password.
     """
     where = digest_of([*server, socket.gethostname(), os.getuid(), Path.cwd()])
     return f"mcp-{hmac.new(token.encode(), where.encode(), 'sha256').hexdigest()[:20]}"

@@ -1,4 +1,4 @@
-"""`hitl migrate`."""
+"""`hitl migrate`: brings the database's schema up to date."""
 
 from contextlib import closing
 

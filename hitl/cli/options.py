@@ -1,9 +1,10 @@
-"""The kinds of value that several commands take."""
+"""The options, argument types and value parsers that several commands share."""
 
 import re
 import sys
 from collections.abc import Callable
-from datetime import timedelta
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -12,11 +13,11 @@ from pydantic_core import from_json
 
 from hitl.errors import InvalidInput
 from hitl.schemas.requests import ID_PATTERN
-from hitl.text import parse_duration
+from hitl.text import json_safe, parse_duration
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_LONGEST = timedelta(days=36_500)
+_MAX_DURATION = timedelta(days=36_500)
 
 
 class Duration(click.ParamType[timedelta]):
@@ -29,13 +30,33 @@ class Duration(click.ParamType[timedelta]):
             duration = parse_duration(value)
         except InvalidInput as error:
             self.fail(str(error), param, ctx)
-        if not timedelta(0) < duration <= _LONGEST:
+        if not timedelta(0) < duration <= _MAX_DURATION:
             self.fail("It must be more than 0s, and at most a century.", param, ctx)
         return duration
 
 
+class Moment(click.ParamType[datetime | timedelta]):
+    """A date or time, in UTC unless it has an offset, or an age such as `7d`."""
+
+    name = "time"
+
+    def __init__(self, years: range = range(1, 10_000)) -> None:
+        self._years = years
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> datetime | timedelta:
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(value.strip().upper())
+            if moment.year in self._years:
+                return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        with suppress(click.BadParameter):
+            return Duration().convert(value, param, ctx)
+        self.fail(f"Write {value[:50]!r} like 30d, 2026-03-31 or 2026-03-31T09:00Z.", param, ctx)
+
+
 class Id(click.ParamType[str]):
-    """An id or a name. Whatever passes is safe in a path and in a suggested command."""
+    """An id or a name, limited to characters that are safe in a URL path and in a shell."""
 
     name = "id"
 
@@ -46,8 +67,17 @@ class Id(click.ParamType[str]):
         return text
 
 
-def one_of(words: type[StrEnum]) -> click.Choice[Any]:
-    return click.Choice(words, case_sensitive=False)
+def resolve_moment(moment: datetime | timedelta | None, now: datetime) -> datetime | None:
+    """Returns the time that a `Moment` option means, counting an age back from `now`."""
+    return now - moment if isinstance(moment, timedelta) else moment
+
+
+def one_of(enum: type[StrEnum]) -> click.Choice[Any]:
+    return click.Choice(enum, case_sensitive=False)
+
+
+def tenant_option(help: str, **options: Any) -> Callable[[Command], Command]:
+    return click.option("--tenant", type=Id(), metavar="NAME", help=help, **options)
 
 
 def wait_option(seconds: int) -> Callable[[Command], Command]:
@@ -69,6 +99,7 @@ def text_or_stdin(ctx: click.Context, param: click.Parameter, text: str) -> str:
 def assignments(
     ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, str]:
+    """Parses repeated NAME=VALUE arguments into a dict. This is a click callback."""
     values: dict[str, str] = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
@@ -81,8 +112,9 @@ def assignments(
 
 
 def json_or_text(text: str) -> Any:
+    """Returns the text parsed as JSON, or the text itself if it is not valid JSON."""
     try:
-        return from_json(text.encode(errors="replace"), allow_inf_nan=False)
+        return json_safe(from_json(text.encode(errors="replace"), allow_inf_nan=False))
     except ValueError:
         return text
 
@@ -101,6 +133,11 @@ as_option = click.option(
     metavar="ADDRESS",
     help="The reviewer to act as, under `hitl dev` only. By default, the command picks a "
     "reviewer who may answer.",
+)
+requested_by_option = click.option(
+    "--requested-by",
+    metavar="ADDRESS",
+    help="The person who asked for the work. That person cannot approve its calls.",
 )
 idempotency_key_option = click.option(
     "--idempotency-key",

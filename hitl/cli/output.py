@@ -1,4 +1,8 @@
-"""Everything that commands print passes through here, so that text stays text."""
+"""Formats and prints the output of commands.
+
+Control characters are escaped here, so that text from a model, a tool or a reviewer cannot control
+the terminal.
+"""
 
 import json
 import textwrap
@@ -12,8 +16,6 @@ from rich.cells import cell_len
 
 from hitl.text import escape_invisible
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
-
 _CELL_CHARS = 60
 _COLOURS = {
     word: colour
@@ -25,8 +27,10 @@ _COLOURS = {
     for word in words.split()
 }
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
-def say(text: str = "") -> None:
+
+def echo(text: str = "") -> None:
     click.echo(escape_invisible(text))
 
 
@@ -35,81 +39,79 @@ def heading(text: str) -> None:
 
 
 def note(text: str) -> None:
-    """On standard error, so that it stays out of pipes."""
+    """Prints a remark on standard error, so that it stays out of pipes."""
     click.echo(escape_invisible(text), err=True)
 
 
 def suggest(*commands: str) -> None:
+    """Prints the commands that the user might run next, on standard error."""
     if commands:
         note("\nNext: " + "\n      ".join(commands))
 
 
 def print_json(value: Any) -> None:
-    """ASCII only, which spells out whatever a terminal might obey."""
+    """Prints a value as ASCII-only JSON, which escapes every control character."""
     click.echo(json.dumps(to_jsonable_python(value), indent=2))
 
 
 def quote(text: str) -> None:
-    """Behind a bar, so that no line of it can pass for one of ours."""
+    """Prints untrusted text with a bar before each line, so that it cannot pass for hitl's own."""
     click.echo(textwrap.indent(escape_invisible(text).rstrip(), "  | ", lambda line: True))
 
 
 def fields(values: Mapping[str, object]) -> None:
-    """A label and its value a line. Those with no value are left out."""
+    """Prints each label beside its value, and leaves out the empty or false values."""
     shown = {label: escape_invisible(str(value)) for label, value in values.items() if value}
     width = max(map(len, shown), default=0)
     for label, text in shown.items():
         text = text.rstrip().replace("\n", f"\n{'':{width}}  | ")
-        click.echo(f"{click.style(label.ljust(width), dim=True)}  {paint(text)}")
+        click.echo(f"{click.style(label.ljust(width), dim=True)}  {_colour(text)}")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A row a line, for `grep` and `awk`."""
+    """Prints a table with exactly one line for each row, to suit `grep` and `awk`."""
     lines = [[one_line("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(headers, *lines, strict=True)]
 
-    def joined(cells: Sequence[str]) -> str:
+    def format_row(cells: Sequence[str]) -> str:
         return "  ".join(
-            paint(cell) + " " * (width - cell_len(cell))
+            _colour(cell) + " " * (width - cell_len(cell))
             for cell, width in zip(cells, widths, strict=True)
         ).rstrip()
 
-    click.secho(joined([header.upper() for header in headers]), dim=True)
+    click.secho(format_row([header.upper() for header in headers]), dim=True)
     for line in lines:
-        click.echo(joined(line))
+        click.echo(format_row(line))
 
 
-def verdict(word: str, text: str) -> None:
-    """A line that starts with OK, WARN or FAIL."""
-    click.echo(f"{paint(word)}{'':{6 - len(word)}}{one_line(text)}")
+def status_line(word: str, text: str) -> None:
+    """Prints one line that starts with a coloured status, such as OK, WARN or FAIL."""
+    click.echo(f"{_colour(word)}{'':{6 - len(word)}}{one_line(text)}")
 
 
-def paint(word: str) -> str:
-    return click.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
-
-
-def brief(text: str) -> str:
-    """For a table's cell. The `show` commands and `--json` have the whole."""
+def abbreviate(text: str) -> str:
+    """Returns the first line of a text, cut to fit a table's cell."""
     first = text.strip().partition("\n")[0]
     is_whole = first == text.strip() and len(first) <= _CELL_CHARS
     return first if is_whole else f"{first[: _CELL_CHARS - 3]}..."
 
 
-def as_text(value: Any) -> str:
+def json_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def invocation(tool: str, params: Any) -> str:
-    """On one line. The name may be one that the model made up."""
-    return one_line(f"{tool} {as_text(params)}")
+def call_text(tool: str, params: Any) -> str:
+    """Returns a tool's name and params on one line. The name is escaped, as a model wrote it."""
+    return one_line(f"{tool} {json_text(params)}")
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
+    """Returns a number with its noun, such as `1 call` or `2,000 calls`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def span(duration: timedelta) -> str:
-    """Rounded, in the units that a policy uses."""
+def duration_text(duration: timedelta) -> str:
+    """Returns a duration rounded to one of the units that a policy uses, such as `3h`."""
     seconds = abs(duration.total_seconds())
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length:
@@ -118,13 +120,19 @@ def span(duration: timedelta) -> str:
 
 
 def from_now(moment: datetime) -> str:
+    """Returns a time relative to now, such as `in 3h` or `5m ago`."""
     ahead = moment - datetime.now(UTC)
-    return f"in {span(ahead)}" if ahead > timedelta(0) else f"{span(ahead)} ago"
+    return f"in {duration_text(ahead)}" if ahead > timedelta(0) else f"{duration_text(ahead)} ago"
 
 
-def when(moment: datetime) -> str:
+def time_text(moment: datetime) -> str:
+    """Returns a time in the local time zone, followed by how far it is from now."""
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z} ({from_now(moment)})"
 
 
 def one_line(text: str) -> str:
     return escape_invisible(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def _colour(word: str) -> str:
+    return click.style(word, fg=_COLOURS[word]) if word in _COLOURS else word

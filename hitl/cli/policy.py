@@ -1,19 +1,11 @@
-"""`hitl policy check`.
-
-JOINED: `hitl policy test`.
-
-JOINED: The calls in the database, as a backtest replays them.
-
-JOINED: `hitl policy backtest`.
-
-JOINED: `hitl policy`.
-"""
+"""`hitl policy`: checks a policy, tests it on examples, and replays recorded calls under it."""
 
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,12 +18,11 @@ from hitl.app import App, load_app
 from hitl.cli import output
 from hitl.cli.database import connect
 from hitl.cli.environment import load_settings
-from hitl.cli.options import Duration, Id
+from hitl.cli.options import Duration, tenant_option
 from hitl.errors import PolicyError
 from hitl.maintenance import rotations
 from hitl.policy import Policies, Policy, ProposedCall, load_policy
-from hitl.policy import backtest as replaying
-from hitl.policy.backtest import BacktestReport, RateComparison, RecordedCall
+from hitl.policy.backtest import BacktestReport, RateComparison, RecordedCall, run_backtest
 from hitl.policy.examples import Example, ExampleResult, load_examples, run_examples
 from hitl.policy.lint import LintReport, check_example_names, lint_policy
 from hitl.records.calls import AGENT, METADATA
@@ -41,8 +32,105 @@ from hitl.settings import Settings
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
 from hitl.store.transaction import Tx, fetch_in_batches
 
+# A batch must be replayed well within the transaction's idle timeout.
+_BATCH = 500
 
-@click.command()
+
+class Rejection(NamedTuple):
+    """The params of a rejected call and the reviewer's reason, both masked for display."""
+
+    params: dict[str, Any]
+    reason: str | None
+
+
+class RecordedCalls:
+    """The calls in the database that a backtest replays, read in batches and oldest first."""
+
+    def __init__(
+        self, tx: Tx, tiers: Mapping[str, RiskTier], *, tenant: str | None, since: timedelta | None
+    ) -> None:
+        """`tiers` are the app's own, since an earlier policy may have raised a recorded tier."""
+        self._tx, self._tiers = tx, tiers
+        # Invalid params never reach a policy.
+        self._conditions = [CallRow.reason_code.is_distinct_from(ReasonCode.INVALID)]
+        purged = aliased(WorkflowRow)
+        self._conditions.append(
+            ~sa.exists().where(purged.key == CallRow.workflow_key, purged.purged_at.is_not(None))
+        )
+        if tenant:
+            self._conditions.append(CallRow.tenant == tenant)
+        if since:
+            self._conditions.append(CallRow.created_at > tx.now - since)
+        self.rejections: dict[str, Rejection] = {}
+        """The rejections by call id. Iterating over the calls fills this in."""
+
+    def __len__(self) -> int:
+        counted = sa.select(sa.func.count()).select_from(CallRow).where(*self._conditions)
+        return self._tx.value(counted) or 0
+
+    def __iter__(self) -> Iterator[RecordedCall]:
+        unedited = self._params_before_edits()
+        query = (
+            sa.select(
+                *(CallRow.call_id, CallRow.created_at, CallRow.tenant, CallRow.tool),
+                *(CallRow.params, CallRow.risk_tier, CallRow.declared_tier),
+                *(CallRow.reason_code, CallRow.reason, CallRow.workflow_key, CallRow.checkpoint_id),
+                *(CallRow.requested_by, AGENT, METADATA, WorkflowRow.caller),
+                *(CallRow.sensitive, WorkflowRow.secrets),
+                ADDS_TO_TOTALS.label("counts"),
+            )
+            .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
+            .where(*self._conditions)
+            .order_by(CallRow.created_at, CallRow.seq)
+        )
+        for row in chain.from_iterable(fetch_in_batches(self._tx, query, _BATCH)):
+            params = unedited.get(row.call_id, row.params)
+            if rejected := row.reason_code is ReasonCode.REJECTED:
+                self.rejections[row.call_id] = Rejection(
+                    masks.mask_params(params, row.sensitive), masks.scrub(row.reason, row.secrets)
+                )
+            if external := row.declared_tier is not None:
+                tier, turn = RiskTier(row.declared_tier), None
+            else:
+                tier = self._tiers.get(row.tool, row.risk_tier)
+                turn = row.workflow_key, row.checkpoint_id
+            proposal = ProposedCall(
+                tool=row.tool,
+                params=params,
+                risk_tier=tier,
+                agent=row.agent,
+                tenant=row.tenant,
+                requested_by=row.requested_by,
+                metadata=row.labels,
+                caller=row.caller,
+            )
+            yield RecordedCall(
+                row.call_id,
+                row.created_at,
+                proposal,
+                counts=row.counts,
+                rejected=rejected,
+                turn=turn,
+                external=external,
+            )
+
+    def _params_before_edits(self) -> dict[str, dict[str, object]]:
+        """Returns the original params of each edited call, which are what a policy would see."""
+        newest_first = self._tx.execute(
+            sa.select(ApprovalRow.call_id, ApprovalRow.params)
+            .join(CallRow, CallRow.call_id == ApprovalRow.call_id)
+            .where(CallRow.edits > 0, *self._conditions)
+            .order_by(ApprovalRow.seq.desc())
+        )
+        return {call_id: params for call_id, params in newest_first}  # noqa: C416
+
+
+@click.group()
+def policy() -> None:
+    """Check, test and backtest a policy."""
+
+
+@policy.command()
 @click.argument("file", type=click.Path(path_type=Path), required=False)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @output.json_option
@@ -58,51 +146,24 @@ def check(file: Path | None, strict: bool, as_json: bool) -> None:
     path = file or settings.hitl_policy
     app = load_app(settings.hitl_app)
     policies = Policies(path, app).all()
-    reviews = {tenant: review_with_calendars(policy, app) for tenant, policy in policies.items()}
+    reports = {tenant: lint_with_calendars(policy, app) for tenant, policy in policies.items()}
     if as_json:
         output.print_json(
             [
-                {"tenant": tenant, "digest": policies[tenant].digest, **vars(found)}
-                for tenant, found in reviews.items()
+                {"tenant": tenant, "digest": policies[tenant].digest, **vars(report)}
+                for tenant, report in reports.items()
             ]
         )
     else:
-        for tenant, found in reviews.items():
-            _show_check(f"Tenant {tenant}" if tenant else str(path), policies[tenant], found)
+        for tenant, report in reports.items():
+            _show_check(f"Tenant {tenant}" if tenant else str(path), policies[tenant], report)
         if not app.tools:
             output.note("Set HITL_APP to check the rules against your tools as well.")
-    if strict and (warnings := sum(len(found.warnings) for found in reviews.values())):
+    if strict and (warnings := sum(len(report.warnings) for report in reports.values())):
         raise PolicyError(f"{path} has {output.count(warnings, 'warning')}.")
 
 
-def review_with_calendars(policy: Policy, app: App) -> LintReport:
-    found = lint_policy(policy, app)
-    return LintReport(found.tools, (*found.warnings, *_unreadable_calendars(policy)))
-
-
-def _unreadable_calendars(policy: Policy) -> Iterator[str]:
-    """Feeds are left to `hitl doctor`, so that a check needs no network."""
-    for name, group in policy.groups.items():
-        if group.on_call and not rotations.is_feed(group.on_call):
-            try:
-                rotations.fetch_shifts(group.on_call, datetime.now(UTC))
-            except PolicyError as error:
-                yield f"groups.{name}.on_call: {error}"
-
-
-def _show_check(title: str, policy: Policy, found: LintReport) -> None:
-    rules = output.count(len(policy.rules), "rule")
-    output.heading(f"{title} is valid: {rules}, {output.count(len(policy.groups), 'group')}.")
-    if found.tools:
-        output.table(
-            ("colour", "tool", "tier", "why"),
-            ((each.colour, each.tool, each.risk_tier.lower(), each.why) for each in found.tools),
-        )
-    for warning in found.warnings:
-        output.say(f"Warning: {warning}")
-
-
-@click.command()
+@policy.command()
 @click.argument("examples", type=click.Path(path_type=Path), default="policy-tests.toml")
 @click.option(
     "--policy",
@@ -137,26 +198,90 @@ def test(examples: Path, file: Path | None, as_json: bool) -> None:
         output.print_json([_outcome_as_json(outcome) for outcome in outcomes])
     else:
         for outcome in outcomes:
-            output.verdict("FAIL" if outcome.failure else "OK", outcome.example.name)
+            output.status_line("FAIL" if outcome.failure else "OK", outcome.example.name)
             if outcome.failure:
                 output.quote(outcome.failure)
     total = output.count(len(outcomes), "example")
     if failures := sum(outcome.failure is not None for outcome in outcomes):
         raise PolicyError(f"{failures:,} of {total} failed.")
     if not as_json:
-        output.say(f"\n{total} passed.")
+        output.echo(f"\n{total} passed.")
+
+
+@policy.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--since", type=Duration(), help="Replay only the calls of this recent period, such as `30d`."
+)
+@tenant_option("Replay only this tenant's calls. This is required with a folder of policies.")
+@output.json_option
+def backtest(file: Path, since: timedelta | None, tenant: str | None, as_json: bool) -> None:
+    """Compare the policy in FILE with HITL_POLICY, on recorded calls.
+
+    The command reads the calls from the database, and replays each as the model asked for it,
+    before any edit.
+    """
+    settings = load_settings()
+    app = load_app(settings.hitl_app)
+    candidate = load_policy(file, app)
+    # Today's policy is not checked against the app, since it may name a tool that was just renamed.
+    today = _current_policy(Policies(settings.hitl_policy), tenant)
+    tiers = {name: tool.risk_tier for name, tool in app.tools.items()}
+    with connect(settings).snapshot() as tx:
+        calls = RecordedCalls(tx, tiers, tenant=tenant, since=since)
+        total = len(calls)
+        label = f"Replaying {output.count(total, 'call')}"
+        with click.progressbar(calls, total, label, file=sys.stderr, update_min_steps=500) as shown:
+            result = run_backtest(shown, today, candidate)
+    if as_json:
+        output.print_json(_backtest_as_json(result, calls.rejections))
+    elif result.calls:
+        _show_backtest(result, calls.rejections)
+    else:
+        output.echo('There are no calls to replay. With mode = "shadow", a policy gathers some.')
+
+
+def lint_with_calendars(policy: Policy, app: App) -> LintReport:
+    """Lints a policy, and adds a warning for each on-call calendar file that cannot be read."""
+    report = lint_policy(policy, app)
+    return LintReport(report.tools, (*report.warnings, *_unreadable_calendars(policy)))
+
+
+def _unreadable_calendars(policy: Policy) -> Iterator[str]:
+    """Yields a warning for each calendar file that cannot be read.
+
+    Calendar URLs are left to `hitl doctor`, so that checking a policy needs no network.
+    """
+    for name, group in policy.groups.items():
+        if group.on_call and not rotations.is_feed(group.on_call):
+            try:
+                rotations.fetch_shifts(group.on_call, datetime.now(UTC))
+            except PolicyError as error:
+                yield f"groups.{name}.on_call: {error}"
+
+
+def _show_check(title: str, policy: Policy, report: LintReport) -> None:
+    rules = output.count(len(policy.rules), "rule")
+    output.heading(f"{title} is valid: {rules}, {output.count(len(policy.groups), 'group')}.")
+    if report.tools:
+        output.table(
+            ("colour", "tool", "tier", "why"),
+            ((each.colour, each.tool, each.risk_tier.lower(), each.why) for each in report.tools),
+        )
+    for warning in report.warnings:
+        output.echo(f"Warning: {warning}")
 
 
 def _run_example(example: Example, policy: Policy, app: App) -> ExampleResult:
-    """A misspelt name fails the example, which would otherwise test a call that is never made."""
+    """Runs one example. A misspelt tool or param fails it, since no real call would match."""
     tiers = {name: tool.risk_tier for name, tool in app.tools.items()}
     (outcome,) = run_examples(policy, [example], tiers)
     failures = [outcome.failure] if outcome.failure else []
-    for doubt in check_example_names(example.tool, example.params, policy, app):
-        if doubt.is_misspelling:
-            failures.append(doubt.problem)
+    for issue in check_example_names(example.tool, example.params, policy, app):
+        if issue.is_misspelling:
+            failures.append(issue.problem)
         else:
-            output.note(f"Warning: {example.name}: {doubt.problem}")
+            output.note(f"Warning: {example.name}: {issue.problem}")
     return replace(outcome, failure="\n".join(failures) or None)
 
 
@@ -167,139 +292,6 @@ def _outcome_as_json(outcome: ExampleResult) -> dict[str, object]:
         "rules": [match.name for match in outcome.verdict.matches],
         "failure": outcome.failure,
     }
-
-
-# Few enough to be judged well within a transaction's idle timeout.
-_BATCH = 500
-
-
-class Rejection(NamedTuple):
-    """Masked, to be shown."""
-
-    params: dict[str, Any]
-    reason: str | None
-
-
-class RecordedCalls:
-    """Streams them oldest first, however many there are."""
-
-    def __init__(
-        self, tx: Tx, tiers: Mapping[str, RiskTier], *, tenant: str | None, since: timedelta | None
-    ) -> None:
-        """`tiers` are the app's. A recorded tier may have been raised by the policy of its day."""
-        self._tx, self._tiers = tx, tiers
-        # Invalid params never reach a policy.
-        self._chosen = [CallRow.reason_code.is_distinct_from(ReasonCode.INVALID)]
-        purged = aliased(WorkflowRow)
-        self._chosen.append(
-            ~sa.exists().where(purged.key == CallRow.workflow_key, purged.purged_at.is_not(None))
-        )
-        if tenant:
-            self._chosen.append(CallRow.tenant == tenant)
-        if since:
-            self._chosen.append(CallRow.created_at > tx.now - since)
-        self.rejections: dict[str, Rejection] = {}
-        """By call, once it has been streamed."""
-
-    def __len__(self) -> int:
-        counted = sa.select(sa.func.count()).select_from(CallRow).where(*self._chosen)
-        return self._tx.value(counted) or 0
-
-    def __iter__(self) -> Iterator[RecordedCall]:
-        unedited = self._params_before_edits()
-        query = (
-            sa.select(
-                *(CallRow.call_id, CallRow.created_at, CallRow.tenant, CallRow.tool),
-                *(CallRow.params, CallRow.risk_tier),
-                *(CallRow.reason_code, CallRow.reason, CallRow.workflow_key, CallRow.checkpoint_id),
-                *(
-                    CallRow.declared_tier,
-                    CallRow.requested_by,
-                    AGENT,
-                    METADATA,
-                    WorkflowRow.caller,
-                ),
-                *(CallRow.sensitive, WorkflowRow.secrets),
-                ADDS_TO_TOTALS.label("counts"),
-            )
-            .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
-            .where(*self._chosen)
-            .order_by(CallRow.created_at, CallRow.seq)
-        )
-        for row in chain.from_iterable(fetch_in_batches(self._tx, query, _BATCH)):
-            params = unedited.get(row.call_id, row.params)
-            if rejected := row.reason_code is ReasonCode.REJECTED:
-                self.rejections[row.call_id] = Rejection(
-                    masks.mask_params(params, row.sensitive), masks.scrub(row.reason, row.secrets)
-                )
-            if external := row.declared_tier is not None:
-                tier, turn = RiskTier(row.declared_tier), None
-            else:
-                tier = self._tiers.get(row.tool, row.risk_tier)
-                turn = row.workflow_key, row.checkpoint_id
-            proposal = ProposedCall(
-                tool=row.tool,
-                params=params,
-                risk_tier=tier,
-                agent=row.agent,
-                tenant=row.tenant,
-                requested_by=row.requested_by,
-                metadata=row.labels,
-                caller=row.caller,
-            )
-            yield RecordedCall(
-                row.call_id, row.created_at, proposal, row.counts, rejected, turn, external
-            )
-
-    def _params_before_edits(self) -> dict[str, dict[str, object]]:
-        """A policy meets what the model asked for, not what a reviewer made of it."""
-        newest_first = self._tx.execute(
-            sa.select(ApprovalRow.call_id, ApprovalRow.params)
-            .join(CallRow, CallRow.call_id == ApprovalRow.call_id)
-            .where(CallRow.edits > 0, *self._chosen)
-            .order_by(ApprovalRow.seq.desc())
-        )
-        return {call_id: params for call_id, params in newest_first}  # noqa: C416
-
-
-@click.command()
-@click.argument("file", type=click.Path(path_type=Path))
-@click.option(
-    "--since", type=Duration(), help="Replay only the calls of this recent period, such as `30d`."
-)
-@click.option(
-    "--tenant",
-    type=Id(),
-    metavar="NAME",
-    help="Replay only this tenant's calls. This is required with a folder of policies.",
-)
-@output.json_option
-def backtest(file: Path, since: timedelta | None, tenant: str | None, as_json: bool) -> None:
-    """Compare the policy in FILE with HITL_POLICY, on recorded calls.
-
-    The command reads the calls from the database, and replays each as the model asked for it,
-    before any edit.
-    """
-    settings = load_settings()
-    app = load_app(settings.hitl_app)
-    # Today's policy may name a tool that has just been renamed, which the candidate puts right.
-    candidate, today = (
-        load_policy(file, app),
-        _current_policy(Policies(settings.hitl_policy), tenant),
-    )
-    tiers = {name: tool.risk_tier for name, tool in app.tools.items()}
-    with connect(settings).snapshot() as tx:
-        calls = RecordedCalls(tx, tiers, tenant=tenant, since=since)
-        total = len(calls)
-        label = f"Replaying {output.count(total, 'call')}"
-        with click.progressbar(calls, total, label, file=sys.stderr, update_min_steps=500) as shown:
-            result = replaying.run_backtest(shown, today, candidate)
-    if as_json:
-        output.print_json(_backtest_as_json(result, calls.rejections))
-    elif result.calls:
-        _show_backtest(result, calls.rejections)
-    else:
-        output.say('There are no calls to replay. With mode = "shadow", a policy gathers some.')
 
 
 def _current_policy(policies: Policies, tenant: str | None) -> Policy:
@@ -314,28 +306,30 @@ def _current_policy(policies: Policies, tenant: str | None) -> Policy:
 def _show_backtest(result: BacktestReport, rejections: Mapping[str, Rejection]) -> None:
     calls = output.count(result.calls, "call")
     output.heading(
-        f"Calls a week, today -> candidate, from {calls} over {output.span(result.period)}"
+        f"Calls a week, today -> candidate, from {calls} over {output.duration_text(result.period)}"
     )
     rows = [*result.rules.items(), ("(all rules)", result.overall)]
     output.table(
-        ("rule", "asked", "denied", "in shadow"), ((name, *_cells(rates)) for name, rates in rows)
+        ("rule", "asked", "denied", "in shadow"),
+        ((name, *_rate_cells(rates)) for name, rates in rows),
     )
-    output.say()
+    output.echo()
     if result.let_through:
         missed = output.count(len(result.let_through), "call")
         output.heading(f"The candidate would let through {missed} that a person rejected:")
     else:
-        output.say(f"The candidate still stops every rejected call ({len(rejections):,}).")
+        output.echo(f"The candidate still stops every rejected call ({len(rejections):,}).")
     for call in result.let_through:
-        what = output.invocation(call.proposal.tool, rejections[call.call_id].params)
-        output.say(f"{call.call_id}  {call.at.astimezone():%Y-%m-%d}  {what}")
+        what = output.call_text(call.proposal.tool, rejections[call.call_id].params)
+        output.echo(f"{call.call_id}  {call.at.astimezone():%Y-%m-%d}  {what}")
         output.quote(rejections[call.call_id].reason or "")
     for warning in result.warnings:
-        output.say(f"\nWarning: {warning}")
+        output.echo(f"\nWarning: {warning}")
 
 
-def _cells(rates: RateComparison) -> list[str | None]:
-    pairs = zip(vars(rates.today).values(), vars(rates.candidate).values(), strict=True)
+def _rate_cells(rates: RateComparison) -> list[str | None]:
+    columns = attrgetter("asked", "denied", "shadowed")
+    pairs = zip(columns(rates.today), columns(rates.candidate), strict=True)
     return [f"{old:,.1f} -> {new:,.1f}" if old or new else None for old, new in pairs]
 
 
@@ -360,8 +354,3 @@ def _backtest_as_json(
         "let_through": [missed(call) for call in result.let_through],
         "warnings": result.warnings,
     }
-
-
-@click.group(commands=[check, test, backtest])
-def policy() -> None:
-    """Check, test and backtest a policy."""

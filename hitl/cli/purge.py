@@ -1,7 +1,8 @@
-"""`hitl purge`."""
+"""`hitl purge`: erases the contents of finished workflows."""
 
 import re
 import sys
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -10,19 +11,20 @@ import click
 from hitl.cli import output
 from hitl.cli.database import connect, current_operator
 from hitl.cli.environment import load_settings
-from hitl.cli.options import Duration, Id
+from hitl.cli.options import Duration, Id, tenant_option
 from hitl.engine.purge import Purge, PurgeResult
 from hitl.errors import ConfigError, DatabaseUnavailable
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.maintenance import heartbeats
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_purge
 
-_LISTED = 20
+_MAX_ROWS = 20
 _QUESTION = "Their contents, and those of their forks, cannot be brought back. Erase them?"
 
 
 class _Age(Duration):
-    """Minutes and months look alike, and mistaking one for the other here cannot be undone."""
+    """A duration that refuses `m`, which could mean minutes or months. A purge cannot be undone."""
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
@@ -46,12 +48,9 @@ class _Age(Duration):
     type=_Age(),
     help="Purge the workflows whose last event is older than this, such as `90d`.",
 )
-@click.option(
-    "--tenant",
-    type=Id(),
-    metavar="NAME",
-    help="The tenant to purge in. By default, ids are looked up in the tenant `default`, and "
-    "`--older-than` covers every tenant.",
+@tenant_option(
+    "The tenant to purge in. By default, ids are looked up in the tenant `default`, and "
+    "`--older-than` covers every tenant."
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be purged, and change nothing.")
 @click.option(
@@ -76,11 +75,11 @@ def purge(
     if bool(workflows) == bool(age):
         raise click.UsageError("Give either the ids of workflows, or an age like --older-than 90d.")
     settings = load_settings()
-    purging = Purge(connect(settings), Policies(settings.hitl_policy), current_operator(), dry_run)
-    purging.require_rights()
-    _require_policy_in_force(purging, settings.lease)
+    purger = build_purge(connect(settings), Policies(settings.hitl_policy), current_operator(), dry_run)
+    purger.require_rights()
+    _require_policy_in_force(purger, settings.lease)
     if age and not as_json:
-        with purging.database.transaction() as tx:
+        with purger.database.transaction() as tx:
             click.echo(
                 f"Looking at workflows idle since {tx.now - age:%Y-%m-%d %H:%M} UTC.", err=True
             )
@@ -92,23 +91,23 @@ def purge(
             )
         click.confirm(_QUESTION, abort=True, err=True)
     try:
-        fates = list(
-            purging.older_than(age, tenant)
+        results = list(
+            purger.older_than(age, tenant)
             if age
-            else purging.named(tenant or DEFAULT_TENANT, workflows)
+            else purger.named(tenant or DEFAULT_TENANT, workflows)
         )
     except DatabaseUnavailable as error:
         raise click.ClickException(f"{error}\nRun the same command again to finish.") from error
-    purged = [each for each in fates if not each.kept_because]
-    kept = [each for each in fates if each.kept_because]
+    purged = [each for each in results if not each.kept_because]
+    kept = [each for each in results if each.kept_because]
     if as_json:
         output.print_json(
             {
                 "dry_run": dry_run,
-                "purged": [_name(each) for each in purged],
-                "kept": [_name(each) | {"reason": each.kept_because} for each in kept],
+                "purged": [_ids(each) for each in purged],
+                "kept": [_ids(each) | {"reason": each.kept_because} for each in kept],
                 "forks": [
-                    _name(each) | {"parent_id": each.fork_of} for each in kept if each.fork_of
+                    _ids(each) | {"parent_id": each.fork_of} for each in kept if each.fork_of
                 ],
                 "sealed_events": sum(each.sealed for each in purged),
             }
@@ -119,43 +118,46 @@ def purge(
         sys.exit(1)
 
 
-def _require_policy_in_force(purging: Purge, lease: timedelta) -> None:
-    """Under another policy, it could erase calls that a running total still counts."""
-    with purging.database.transaction() as tx:
+def _require_policy_in_force(purger: Purge, lease: timedelta) -> None:
+    """Raises if a running process has a different policy from this command's.
+
+    Under the wrong policy, a purge could erase calls that a running total still counts.
+    """
+    with purger.database.transaction() as tx:
         in_force = {each.policy_digest for each in heartbeats.list_alive(tx, lease)}
-    if in_force - {purging.policies.digest}:
+    if in_force - {purger.policies.digest}:
         raise ConfigError(
             "A running process has another policy than the one here, so nothing was purged. "
             "Set HITL_POLICY to the workers' policy. `hitl doctor` shows who has which."
         )
 
 
-def _name(fate: PurgeResult) -> dict[str, str | None]:
-    return {"tenant": fate.tenant, "workflow_id": fate.workflow_id}
+def _ids(result: PurgeResult) -> dict[str, str | None]:
+    return {"tenant": result.tenant, "workflow_id": result.workflow_id}
 
 
 def _show(purged: list[PurgeResult], kept: list[PurgeResult], dry_run: bool) -> None:
     did, left = ("Would purge", "Would keep") if dry_run else ("Purged", "Kept")
     forks = sum(bool(each.fork_of) for each in purged)
     including = f", including {output.count(forks, 'fork')}" if forks else ""
-    output.say(f"{did} {output.count(len(purged), 'workflow')}{including}.")
+    output.echo(f"{did} {output.count(len(purged), 'workflow')}{including}.")
     _table([(each.workflow_id, each.tenant) for each in purged])
     if kept:
-        output.say(f"\n{left} {output.count(len(kept), 'workflow')}.")
+        output.echo(f"\n{left} {output.count(len(kept), 'workflow')}.")
         _table([(each.workflow_id, each.tenant, each.kept_because) for each in kept], "why")
     if copies := [(each.workflow_id, each.tenant, each.fork_of) for each in kept if each.fork_of]:
-        output.say("\nThese forks keep their own copy of the messages until a later purge.")
-        _table([*copies], "fork of")
+        output.echo("\nThese forks keep their own copy of the messages until a later purge.")
+        _table(copies, "fork of")
     if sealed := sum(each.sealed for each in purged):
-        output.say(
+        output.echo(
             f"\nThis must stay: a reason or a total's sum in {output.count(sealed, 'audit event')} "
             "that hitl 0.1 wrote, since erasing it would break the seals. "
             "It is in the table hitl.audit_events, and hidden from every read and export."
         )
 
 
-def _table(rows: list[tuple[object, ...]], *more: str) -> None:
+def _table(rows: Sequence[Sequence[object]], *more: str) -> None:
     if rows:
-        output.table(("workflow", "tenant", *more), rows[:_LISTED])
-    if rows[_LISTED:]:
-        output.say(f"And {len(rows) - _LISTED:,} more. --json lists them all.")
+        output.table(("workflow", "tenant", *more), rows[:_MAX_ROWS])
+    if rows[_MAX_ROWS:]:
+        output.echo(f"And {len(rows) - _MAX_ROWS:,} more. --json lists them all.")

@@ -1,4 +1,4 @@
-"""`hitl recover`."""
+"""`hitl recover`: lets calls start again after a database restore or failover."""
 
 import sys
 
@@ -7,7 +7,7 @@ import click
 from hitl.cli import output
 from hitl.cli.database import connect, connect_engine, current_operator
 from hitl.engine import restores
-from hitl.engine.execution import recover as recovery
+from hitl.engine.execution import recover
 from hitl.errors import Conflict
 
 _QUESTION = (
@@ -22,13 +22,13 @@ _SOMETHING_WAS_LOST = (
     "Commits are missing, so a call might run twice. Run `hitl recover` without --nothing-lost. "
     "If you know that none of the lost commits started a call, add --yes."
 )
-_REPEAT = (
+_REPEAT_ADVICE = (
     "Holds, cancels, purges and token revocations made since the backup may be lost too. "
     "Repeat them."
 )
 
 
-@click.command()
+@click.command("recover")
 @click.option(
     "--nothing-lost",
     is_flag=True,
@@ -42,7 +42,7 @@ _REPEAT = (
     "hitl has found that commits are missing.",
 )
 @output.json_option
-def recover(nothing_lost: bool, yes: bool, as_json: bool) -> None:
+def recover_command(nothing_lost: bool, yes: bool, as_json: bool) -> None:
     """Lift the hold that a database restore or failover placed.
 
     First, every call that might have run since the backup is sent to its reviewers as an unknown
@@ -50,34 +50,35 @@ def recover(nothing_lost: bool, yes: bool, as_json: bool) -> None:
     """
     should_ask = not yes and sys.stdin.isatty()
     if nothing_lost:
-        _lift_only(should_ask, yes, as_json)
+        _lift_hold_only(should_ask, yes, as_json)
         return
-    opened = connect_engine()
+    engine = connect_engine()
     if should_ask:
         click.confirm(_QUESTION, abort=True, err=True)
-    recovered = recovery.recover(opened, current_operator())
+    recovered = recover.recover(engine, current_operator())
     if as_json:
         output.print_json(recovered)
         return
-    doubts = [
-        (call_id, each.workflow_id, each.tenant)
-        for each in recovered
-        for call_id in each.doubted_calls
+    unknown_calls = [
+        (call_id, workflow.workflow_id, workflow.tenant)
+        for workflow in recovered
+        for call_id in workflow.doubted_calls
     ]
-    output.say(
+    output.echo(
         f"Went through {output.count(len(recovered), 'open workflow')}. "
-        f"{output.count(len(doubts), 'call')} might have run since the backup."
+        f"{output.count(len(unknown_calls), 'call')} might have run since the backup."
     )
-    if doubts:
-        output.table(("call", "workflow", "tenant"), doubts)
-    output.say(
+    if unknown_calls:
+        output.table(("call", "workflow", "tenant"), unknown_calls)
+    output.echo(
         "Calls may start again. Workflows that began before now ask before any call above low risk."
     )
-    output.say(_REPEAT)
-    output.suggest(*(["hitl calls list --status unknown"] if doubts else []))
+    output.echo(_REPEAT_ADVICE)
+    output.suggest(*(["hitl calls list --status unknown"] if unknown_calls else []))
 
 
-def _lift_only(should_ask: bool, yes: bool, as_json: bool) -> None:
+def _lift_hold_only(should_ask: bool, yes: bool, as_json: bool) -> None:
+    """Lifts the recovery hold without marking any call unknown, as `--nothing-lost` asks."""
     database = connect()
     if hold := restores.current_hold(database):
         output.note(hold.reason)
@@ -85,10 +86,10 @@ def _lift_only(should_ask: bool, yes: bool, as_json: bool) -> None:
             click.confirm(_NOTHING_LOST_QUESTION, abort=True, err=True)
         elif hold.reason == restores.Cause.LOST_COMMITS and not yes:
             raise Conflict(_SOMETHING_WAS_LOST)
-        recovery.confirm_nothing_lost(database, hold, current_operator())
+        recover.confirm_nothing_lost(database, hold, current_operator())
     if as_json:
         output.print_json([])
     elif hold:
-        output.say("Lifted the hold. Held calls start now, and no call was questioned.")
+        output.echo("Lifted the hold. Held calls start now, and no call was questioned.")
     else:
-        output.say("No restore or failover has placed a hold, so there is nothing to lift.")
+        output.echo("No restore or failover has placed a hold, so there is nothing to lift.")

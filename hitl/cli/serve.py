@@ -1,4 +1,4 @@
-"""`hitl web`, `hitl worker` and `hitl beat`: the three kinds of process."""
+"""`hitl web`, `hitl worker` and `hitl beat`: run the three kinds of process."""
 
 import gc
 import sys
@@ -24,7 +24,7 @@ def web(host: str) -> None:
     _serve("hitl_webhooks.serve", host)
 
 
-def _queues(ctx: click.Context, option: click.Parameter, text: str) -> list[Queue]:
+def _parse_queues(ctx: click.Context, option: click.Parameter, text: str) -> list[Queue]:
     choice = click.Choice(Queue, case_sensitive=False)
     return [choice.convert(name.strip(), option, ctx) for name in text.split(",")]
 
@@ -34,7 +34,7 @@ def _queues(ctx: click.Context, option: click.Parameter, text: str) -> list[Queu
     "--queues",
     default=",".join(Queue),
     show_default=True,
-    callback=_queues,
+    callback=_parse_queues,
     help="The queues to serve, separated by commas.",
 )
 @click.option(
@@ -56,7 +56,10 @@ def beat() -> None:
 
 
 def _serve(module: str, *arguments: Any) -> None:
-    """By name, because those packages sit above this one."""
+    """Sets up logging and tracing, runs the named module's `serve`, and exits with its status.
+
+    The module is imported by name, because `hitl` must not depend on the packages above it.
+    """
     settings = load_settings()
     configure_logging()
     for warning in environment_warnings():
@@ -64,7 +67,7 @@ def _serve(module: str, *arguments: Any) -> None:
     tracing.configure()
     gc.disable()  # Importing makes many objects and no garbage.
     serve = import_module(module).serve
-    gc.freeze()  # Or each full collection would stall a request while it walked the libraries.
+    gc.freeze()  # Otherwise a full collection would scan the libraries and stall a request.
     gc.enable()
     try:
         sys.exit(serve(settings, *arguments))

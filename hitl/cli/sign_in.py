@@ -1,4 +1,4 @@
-"""`hitl sign-in`. Like `hitl token`, it goes to the database."""
+"""`hitl sign-in`: creates a sign-in link for the inbox, directly in the database."""
 
 import click
 

@@ -1,4 +1,7 @@
-"""`hitl token`. It goes to the database, since the first token has to come from somewhere."""
+"""`hitl token`: creates, lists and revokes API tokens.
+
+These commands use the database directly, because the API cannot be called without a token.
+"""
 
 from datetime import datetime, timedelta
 
@@ -15,8 +18,8 @@ from hitl.schemas.enums import NOT_STARTED, CallStatus, Role
 from hitl.store.tables import CallRow, DecisionRow, TokenRow
 from hitl.store.transaction import Tx
 
-_PUBLIC = ("token_id", "role", "email", "tenant", "created_at", "expires_at", "revoked_at")
-_OF_AGENTS = ("caller", "agents", "tools")
+_JSON_FIELDS = ("token_id", "role", "email", "tenant", "created_at", "expires_at", "revoked_at")
+_AGENT_FIELDS = ("caller", "agents", "tools")
 
 
 @click.group()
@@ -96,10 +99,10 @@ def create(
             tenant=tenant,
             lifetime=expires,
             name=name,
-            agents=_items(agents),
-            tools=_items(tools),
+            agents=_split_items(agents),
+            tools=_split_items(tools),
         )
-    output.say(secret)
+    output.echo(secret)
 
 
 @token.command("list")
@@ -109,14 +112,14 @@ def list_tokens(as_json: bool) -> None:
     with connect().transaction() as tx:
         rows = tokens.list_all(tx)
     if as_json:
-        output.print_json([_public(row) for row in rows])
+        output.print_json([_as_json(row) for row in rows])
     elif rows:
         output.table(
             ("token", "role", "caller", "email", "tenant", "created", "state", "limits"),
             (_row(row, tx.now) for row in rows),
         )
     else:
-        output.say("There are no tokens.")
+        output.echo("There are no tokens.")
         output.suggest("hitl token create --role agent")
 
 
@@ -135,15 +138,15 @@ def revoke(id_or_secret: str) -> None:
             if call.approval_id and call.status is CallStatus.WAITING:  # Its card counts the vote.
                 jobs.enqueue(tx, jobs.Kind.CARD, call.approval_id, tenant=call.tenant)
     owner = f" of {revoked.email}" if revoked.email else ""
-    output.say(f"Revoked {revoked.token_id}, the {revoked.role.lower()} token{owner}.")
+    output.echo(f"Revoked {revoked.token_id}, the {revoked.role.lower()} token{owner}.")
     if voted_on:
-        output.say("Its votes no longer count. None of these calls starts without a quorum:")
+        output.echo("Its votes no longer count. None of these calls starts without a quorum:")
         output.table(
             ("workflow", "call", "status"),
             (
                 (
                     call.workflow_id,
-                    output.invocation(call.tool, mask_params(call.params, call.sensitive)),
+                    output.call_text(call.tool, mask_params(call.params, call.sensitive)),
                     call.status,
                 )
                 for call in voted_on
@@ -162,15 +165,18 @@ def _unstarted_calls_voted_on(tx: Tx, token: TokenRow) -> list[CallRow]:
     )
 
 
-def _items(options: tuple[str, ...]) -> list[str]:
-    """An empty item is kept, and so refused: `--tools "$UNSET"` must not mean every tool."""
+def _split_items(options: tuple[str, ...]) -> list[str]:
+    """Splits repeated, comma-separated option values into one list.
+
+    An empty item is kept so that it is refused later: `--tools "$UNSET"` must not mean every tool.
+    """
     return [item.strip() for option in options for item in option.split(",")]
 
 
-def _public(row: TokenRow) -> dict[str, object]:
+def _as_json(row: TokenRow) -> dict[str, object]:
     is_agent = row.role is Role.AGENT
-    return {name: getattr(row, name) for name in _PUBLIC} | {
-        name: getattr(row, name) if is_agent else None for name in _OF_AGENTS
+    return {name: getattr(row, name) for name in _JSON_FIELDS} | {
+        name: getattr(row, name) if is_agent else None for name in _AGENT_FIELDS
     }
 
 

@@ -1,4 +1,4 @@
-"""`hitl webhook`."""
+"""`hitl webhook`: prints the secret that a webhook receiver verifies events with."""
 
 import click
 
@@ -6,7 +6,7 @@ from hitl.channels.webhook import tenant_secrets
 from hitl.cli import output
 from hitl.cli.database import connect
 from hitl.cli.environment import load_settings
-from hitl.cli.options import Id
+from hitl.cli.options import tenant_option
 from hitl.errors import ConfigError
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
@@ -19,14 +19,7 @@ def webhook() -> None:
 
 
 @webhook.command()
-@click.option(
-    "--tenant",
-    type=Id(),
-    metavar="NAME",
-    default=DEFAULT_TENANT,
-    show_default=True,
-    help="The tenant whose secret to print.",
-)
+@tenant_option("The tenant whose secret to print.", default=DEFAULT_TENANT, show_default=True)
 def secret(tenant: str) -> None:
     """Print the secret that signs a tenant's webhook events.
 
@@ -36,9 +29,9 @@ def secret(tenant: str) -> None:
     if not settings.webhook_secrets:
         raise ConfigError(f"HITL_WEBHOOK_SECRET is not set. {NEW_WEBHOOK_SECRET}.")
     policies = Policies(settings.hitl_policy)
-    policies.for_tenant(tenant)  # It refuses a misspelt name.
+    policies.for_tenant(tenant)  # This raises if the tenant has no policy.
     with connect(settings).snapshot() as tx:
-        output.say(tenant_secrets(tx, settings.webhook_secrets, policies, tenant)[0])
+        output.echo(tenant_secrets(tx, settings.webhook_secrets, policies, tenant)[0])
     if None in policies.all() and tenant != DEFAULT_TENANT:
         output.note(
             "With one policy file, all tenants share its receivers and this secret. "

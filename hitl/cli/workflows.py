@@ -1,9 +1,4 @@
-"""`hitl workflows fork` and `diff`.
-
-JOINED: `hitl workflows`.
-
-JOINED: `hitl start`.
-"""
+"""`hitl start` and `hitl workflows`: start, read and control workflows, through the API."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,8 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from hitl.cli import display, output
-from hitl.cli.api_client import ApiClient, ApiServer
-from hitl.cli.display import wait_and_show
+from hitl.cli.api_client import ApiClient, ApiServer, take_newest
 from hitl.cli.options import (
     Id,
     assignments,
@@ -27,23 +21,252 @@ from hitl.cli.options import (
     json_or_text,
     limit_option,
     one_of,
+    requested_by_option,
     text_or_stdin,
     wait_option,
 )
 from hitl.client import errors
 from hitl.errors import InvalidInput, NotFound
 from hitl.schemas.enums import CallStatus, WorkflowStatus
-from hitl.schemas.resources import Call, Checkpoint, Divergence, FullCheckpoint, Tokens, Workflow
+from hitl.schemas.resources import Call, Checkpoint, Tokens, Workflow
 from hitl.text import escape_invisible
 
 _GAP = "   "
 _BAR = "  | "
-_NARROWEST = 24
+_MIN_COLUMN_WIDTH = 24
+_CHECKPOINT_NUMBER = click.IntRange(1, 2**31 - 1)
+
+_workflow_argument = click.argument("workflow_id", metavar="WORKFLOW", type=Id())
 
 
 @click.command()
-@click.argument("workflow_id", metavar="WORKFLOW", type=Id())
-@click.argument("number", type=click.IntRange(1, 2**31 - 1))
+@click.argument("agent")
+@click.argument("message", callback=text_or_stdin)
+@click.option(
+    "--id",
+    "workflow_id",
+    type=Id(),
+    help="Your own id for the workflow. A repeat with the same id and message starts nothing new.",
+)
+@requested_by_option
+@click.option(
+    "--metadata",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=assignments,
+    help="A value that the policy and the tools can read. This option may be repeated.",
+)
+@wait_option(60)
+@output.json_option
+def start(
+    agent: str,
+    message: str,
+    workflow_id: str | None,
+    requested_by: str | None,
+    metadata: dict[str, str],
+    wait: int,
+    as_json: bool,
+) -> None:
+    """Start a workflow by sending MESSAGE to AGENT.
+
+    If MESSAGE is `-`, the command reads the message from standard input. It needs an agent token.
+    """
+    api = ApiServer.find().agent()
+    workflow = api.start(
+        agent,
+        message,
+        workflow_id=workflow_id,
+        requested_by=requested_by,
+        metadata={name: json_or_text(text) for name, text in metadata.items()},
+    )
+    summary = f"Started {workflow.workflow_id}."
+    display.wait_and_show(api, summary, workflow.workflow_id, wait, as_json)
+
+
+@click.group()
+def workflows() -> None:
+    """Read, continue, cancel, retry and fork workflows."""
+
+
+@workflows.command("list")
+@click.option(
+    "--status", type=one_of(WorkflowStatus), help="List only the workflows with this status."
+)
+@click.option(
+    "--forked-from", metavar="WORKFLOW", type=Id(), help="List only the forks of this workflow."
+)
+@limit_option
+@output.json_option
+def list_workflows(
+    status: WorkflowStatus | None, forked_from: str | None, limit: int, as_json: bool
+) -> None:
+    """List workflows."""
+    api = ApiServer.find().reader()
+    found = take_newest(api.workflows(status=status, forked_from=forked_from), limit)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        output.table(("workflow", "agent", "status", "started", "latest"), map(_row, found))
+        output.suggest(f"hitl workflows show {found[0].workflow_id}")
+    elif forked_from:
+        output.echo(f"No fork of {forked_from} is {status}." if status else "It has no forks.")
+    elif status:
+        output.echo(f"No workflow is {status}.")
+    else:
+        output.echo("There are no workflows.")
+        output.suggest('hitl start AGENT "..."')
+
+
+@workflows.command()
+@_workflow_argument
+@output.json_option
+def show(workflow_id: str, as_json: bool) -> None:
+    """Show a workflow's conversation, calls and tracebacks.
+
+    The conversation is shown as of the last checkpoint. Tool results are cut at 2,000 characters,
+    but `--json` prints them whole, under `messages`.
+    """
+    api = ApiServer.find().reader()
+    workflow = api.workflow(workflow_id)
+    messages: list[dict[str, Any]] = []
+    if workflow.checkpoint_id:
+        messages = api.checkpoint(workflow_id, workflow.checkpoint_id).messages
+    if as_json:
+        output.print_json({**workflow.model_dump(), "messages": messages})
+        return
+    forks = api.workflows(forked_from=workflow_id)
+    output.fields(
+        {
+            "Workflow": workflow.workflow_id,
+            "Status": workflow.status,
+            "Purged": display.purge_note(workflow),
+            "Error": workflow.error,
+            "Delayed": display.delay_reason(workflow),
+            "Agent": _describe_agent(workflow),
+            "Caller": workflow.caller,
+            "Asked by": workflow.requested_by,
+            "Started": output.time_text(workflow.created_at),
+            "Tokens": not workflow.external and _describe_tokens(workflow.cumulative_tokens),
+            **display.fork_fields(workflow),
+            "Forks": ", ".join(each.workflow_id for each in forks),
+        }
+    )
+    display.show_conversation(messages)
+    for text in workflow.waiting_messages:
+        output.echo()
+        output.heading("User (the agent has not read this)")
+        output.quote(text)
+    if workflow.calls:
+        output.echo()
+        rows = (_call_row(call, with_params=not messages) for call in workflow.calls)
+        output.table(("call", "tool", "status", "why"), rows)
+    for call in workflow.calls:
+        display.show_traceback(call)
+    output.suggest(*display.next_steps(workflow))
+
+
+@workflows.command()
+@_workflow_argument
+@click.argument("message", callback=text_or_stdin)
+@idempotency_key_option
+@wait_option(60)
+@output.json_option
+def send(
+    workflow_id: str, message: str, idempotency_key: str | None, wait: int, as_json: bool
+) -> None:
+    """Send another user message to a workflow.
+
+    A paused workflow reads the message when the pause ends. If MESSAGE is `-`, the command reads
+    the message from standard input. It needs an agent token.
+    """
+    api = ApiServer.find().agent()
+    workflow = api.send_message(workflow_id, message, idempotency_key=idempotency_key)
+    later = "" if workflow.status is WorkflowStatus.RUNNING else " It is read when the pause ends."
+    display.wait_and_show(api, f"Sent.{later}", workflow_id, wait, as_json)
+
+
+@workflows.command()
+@_workflow_argument
+def cancel(workflow_id: str) -> None:
+    """Cancel a workflow.
+
+    The command skips every call that has not started. It needs an agent or an admin token.
+    """
+    workflow = ApiServer.find().admin().cancel(workflow_id)
+    output.echo(f"Cancelled {workflow_id}.")
+    for call in workflow.calls:
+        if call.status in (CallStatus.STARTED, CallStatus.UNKNOWN):
+            output.echo(f"Its call of {call.tool} had already started, and may take effect.")
+            output.suggest(f"hitl calls show {call.call_id}")
+
+
+@workflows.command()
+@click.argument("workflow_id", metavar="[WORKFLOW]", type=Id(), required=False)
+@click.option(
+    "--cause",
+    metavar="TEXT",
+    help="Retry every failed workflow that has this text in the first sentence of its error, "
+    "instead of one WORKFLOW. The command does not wait for them.",
+)
+@wait_option(60)
+@output.json_option
+def retry(workflow_id: str | None, cause: str | None, wait: int, as_json: bool) -> None:
+    """Continue a failed workflow from its last checkpoint.
+
+    The command runs no call a second time. It needs an admin token.
+    """
+    cause = (cause or "").strip()
+    if bool(workflow_id) == bool(cause):
+        raise click.UsageError("Give either WORKFLOW or --cause TEXT.")
+    api = ApiServer.find().admin()
+    if workflow_id:
+        api.retry(workflow_id)
+        display.wait_and_show(api, f"Retrying {workflow_id}.", workflow_id, wait, as_json)
+        return
+    retried = _retry_all(api, cause)
+    if as_json:
+        output.print_json(retried)
+    else:
+        output.echo(f"Retrying {output.count(len(retried), 'workflow')}.")
+        output.suggest("hitl workflows list --status failed")
+
+
+@workflows.command()
+@_workflow_argument
+@click.argument("number", type=_CHECKPOINT_NUMBER, required=False)
+@output.json_option
+def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
+    """List a workflow's checkpoints, or show the conversation at checkpoint NUMBER."""
+    api = ApiServer.find().reader()
+    if number:
+        checkpoint = api.checkpoint(workflow_id, number)
+        if as_json:
+            output.print_json(checkpoint)
+        else:
+            output.fields(
+                {"Status": checkpoint.status, "Saved": output.time_text(checkpoint.created_at)}
+            )
+            if checkpoint.messages:
+                display.show_conversation(checkpoint.messages)
+                output.suggest(f'hitl workflows fork {workflow_id} {number} --input "..."')
+            else:
+                output.echo("\nThe workflow was purged, so its messages are erased.")
+        return
+    found = list(api.checkpoints(workflow_id))
+    if as_json:
+        output.print_json(found)
+    elif found:
+        output.table(("number", "status", "saved", "tokens", "calls"), map(_checkpoint_row, found))
+        output.suggest(f"hitl workflows checkpoints {workflow_id} {found[-1].checkpoint_id}")
+    elif not api.workflow(workflow_id).external:
+        output.echo("There is no checkpoint until the model has replied.")
+    else:
+        output.echo("An external workflow has no checkpoints: its caller has the conversation.")
+
+
+@workflows.command()
+@_workflow_argument
+@click.argument("number", type=_CHECKPOINT_NUMBER)
 @click.option(
     "--input",
     "message",
@@ -87,47 +310,68 @@ def fork(
     if system_file and system is not None:
         raise click.UsageError("Give --system or --system-file, not both.")
     api = ApiServer.find().admin()
-    made = api.post_once(
-        Workflow,
-        f"/workflows/{workflow_id}/fork",
-        idempotency_key,
-        checkpoint_id=number,
+    workflow = api.fork(
+        workflow_id,
+        number,
         input=message,
-        system=_prompt_in(system_file) if system_file else system,
+        system=_read_prompt(system_file) if system_file else system,
         model=model,
         current_tools=current_tools,
+        idempotency_key=idempotency_key,
     )
-    done = f"Forked {workflow_id} at checkpoint {number}, as {made.workflow_id}."
-    if made.status is WorkflowStatus.COMPLETED and made.checkpoint_id == number:
-        done += "\nThat checkpoint is an answer, so the model was not asked. Add --input"
-        done += f", or fork from checkpoint {number - 1}." if number > 1 else "."
-    display.wait_and_show(api, done, made.workflow_id, wait, as_json)
+    summary = f"Forked {workflow_id} at checkpoint {number}, as {workflow.workflow_id}."
+    if workflow.status is WorkflowStatus.COMPLETED and workflow.checkpoint_id == number:
+        summary += "\nThat checkpoint is an answer, so the model was not asked. Add --input"
+        summary += f", or fork from checkpoint {number - 1}." if number > 1 else "."
+    display.wait_and_show(api, summary, workflow.workflow_id, wait, as_json)
 
 
-@click.command()
+@workflows.command()
 @click.argument("workflow_id", metavar="FORK", type=Id())
 @output.json_option
 def diff(workflow_id: str, as_json: bool) -> None:
     """Show where a fork first differs from its parent, side by side."""
     api = ApiServer.find().reader()
-    found = api.get(Divergence, f"/workflows/{workflow_id}/divergence")
+    found = api.divergence(workflow_id)
     if as_json:
         output.print_json(found)
         return
-    output.fields(display.fork_fields(api.get(Workflow, f"/workflows/{workflow_id}")))
+    output.fields(display.fork_fields(api.workflow(workflow_id)))
     if found.parent is None:
-        output.say("\nThe parent was purged, so there is nothing to compare.")
+        output.echo("\nThe parent was purged, so there is nothing to compare.")
         output.suggest(f"hitl workflows show {workflow_id}")
     elif len(found.parent) == len(found.fork) == 2:
-        output.say("\nThe two are the same so far.")
+        output.echo("\nThe two are the same so far.")
     else:
-        output.say(f"\nThey share {output.count(found.shared, 'message')}. The last is:")
+        output.echo(f"\nThey share {output.count(found.shared, 'message')}. The last is:")
         display.show_conversation(found.fork[:2], start=1)
-        output.say()
-        _side_by_side(found.parent, found.fork)
+        output.echo()
+        _show_side_by_side(found.parent, found.fork)
 
 
-def _prompt_in(file: TextIOWrapper) -> str:
+def _retry_all(api: ApiClient, cause: str) -> list[Workflow]:
+    """Retries every failed workflow that has `cause` in the first sentence of its error.
+
+    The rest of the error is not searched, because it can quote a user or a model.
+    """
+    causes = {
+        workflow.workflow_id: (workflow.error or "").partition(". ")[0]
+        for workflow in api.workflows(status=WorkflowStatus.FAILED)
+        if not workflow.purged_at
+    }
+    chosen = [name for name, text in causes.items() if cause.casefold() in text.casefold()]
+    if not chosen:
+        known = "; ".join(f"{text} ({n:,})" for text, n in Counter(causes.values()).most_common(10))
+        others = f"The causes are: {known}." if known else "There is none that failed at all."
+        raise NotFound(f"No workflow failed with {cause!r}. {others}")
+    retried = []
+    for workflow_id in reversed(chosen):  # The oldest is retried first.
+        with suppress(errors.Conflict):  # Someone else may have retried or cancelled it by now.
+            retried.append(api.retry(workflow_id))
+    return retried
+
+
+def _read_prompt(file: TextIOWrapper) -> str:
     try:
         text = file.read().strip()
     except UnicodeDecodeError:
@@ -139,262 +383,48 @@ def _prompt_in(file: TextIOWrapper) -> str:
     return text
 
 
-def _side_by_side(parent: list[dict[str, Any]], fork: list[dict[str, Any]]) -> None:
+def _show_side_by_side(parent: list[dict[str, Any]], fork: list[dict[str, Any]]) -> None:
     console = Console()
-    width = max((console.width - len(_GAP)) // 2, _NARROWEST)
+    width = max((console.width - len(_GAP)) // 2, _MIN_COLUMN_WIDTH)
     output.heading(f"{'PARENT':{width}}{_GAP}FORK")
     no_lines: list[str] = []
-    columns = (_column(each, console, width) for each in (parent, fork))
+    columns = (_column_lines(each, console, width) for each in (parent, fork))
     for left, right in zip_longest(*columns, fillvalue=no_lines):
         for one, other in zip_longest(left, right, fillvalue=""):
-            output.say(f"{set_cell_size(one, width)}{_GAP}{other}".rstrip())
+            output.echo(f"{set_cell_size(one, width)}{_GAP}{other}".rstrip())
 
 
-def _column(messages: list[dict[str, Any]], console: Console, width: int) -> Iterator[list[str]]:
-    """The lines of each message after the two that both have."""
+def _column_lines(
+    messages: list[dict[str, Any]], console: Console, width: int
+) -> Iterator[list[str]]:
+    """Yields the wrapped lines of each message, except the first two, which both sides share."""
     _, _, *later = display.message_sections(messages)
     if not later:
         yield ["", "(nothing more)"]
-    for passages in later:
+    for sections in later:
         lines = []
-        for title, text in passages:
+        for title, text in sections:
             wrapped = Text(escape_invisible(text).rstrip()).wrap(console, width - len(_BAR))
             lines += ["", output.one_line(title), *(_BAR + line.plain for line in wrapped)]
         yield lines
 
 
-_workflow_argument = click.argument("workflow_id", metavar="WORKFLOW", type=Id())
-
-
-@click.group()
-def workflows() -> None:
-    """Read, continue, cancel, retry and fork workflows."""
-
-
-workflows.add_command(fork)
-workflows.add_command(diff)
-
-
-@workflows.command("list")
-@click.option(
-    "--status", type=one_of(WorkflowStatus), help="List only the workflows with this status."
-)
-@click.option(
-    "--forked-from", metavar="WORKFLOW", type=Id(), help="List only the forks of this workflow."
-)
-@limit_option
-@output.json_option
-def list_workflows(
-    status: WorkflowStatus | None, forked_from: str | None, limit: int, as_json: bool
-) -> None:
-    """List workflows."""
-    found = (
-        ApiServer.find()
-        .reader()
-        .first(limit, Workflow, "/workflows", status=status, forked_from=forked_from)
-    )
-    if as_json:
-        output.print_json(found)
-    elif found:
-        output.table(("workflow", "agent", "status", "started", "latest"), map(_row, found))
-        output.suggest(f"hitl workflows show {found[0].workflow_id}")
-    elif forked_from:
-        output.say(f"No fork of {forked_from} is {status}." if status else "It has no forks.")
-    elif status:
-        output.say(f"No workflow is {status}.")
-    else:
-        output.say("There are no workflows.")
-        output.suggest('hitl start AGENT "..."')
-
-
-@workflows.command()
-@_workflow_argument
-@output.json_option
-def show(workflow_id: str, as_json: bool) -> None:
-    """Show a workflow's conversation, calls and tracebacks.
-
-    The conversation is shown as of the last checkpoint. Tool results are cut at 2,000 characters,
-    but `--json` prints them whole, under `messages`.
-    """
-    api = ApiServer.find().reader()
-    workflow = api.get(Workflow, f"/workflows/{workflow_id}")
-    messages: list[dict[str, Any]] = []
-    if workflow.checkpoint_id:
-        messages = _checkpoint(api, workflow_id, workflow.checkpoint_id).messages
-    if as_json:
-        output.print_json({**workflow.model_dump(), "messages": messages})
-        return
-    its_forks = api.every(Workflow, "/workflows", forked_from=workflow_id)
-    output.fields(
-        {
-            "Workflow": workflow.workflow_id,
-            "Status": workflow.status,
-            "Purged": display.purge_note(workflow),
-            "Error": workflow.error,
-            "Delayed": display.delay_reason(workflow),
-            "Agent": _agent(workflow),
-            "Caller": workflow.caller,
-            "Asked by": workflow.requested_by,
-            "Started": output.when(workflow.created_at),
-            "Tokens": not workflow.external and _tokens(workflow.cumulative_tokens),
-            **display.fork_fields(workflow),
-            "Forks": ", ".join(each.workflow_id for each in its_forks),
-        }
-    )
-    display.show_conversation(messages)
-    for text in workflow.waiting_messages:
-        output.say()
-        output.heading("User (the agent has not read this)")
-        output.quote(text)
-    if workflow.calls:
-        output.say()
-        rows = (_call_row(call, with_params=not messages) for call in workflow.calls)
-        output.table(("call", "tool", "status", "why"), rows)
-    for call in workflow.calls:
-        display.show_traceback(call)
-    output.suggest(*display.next_steps(workflow))
-
-
-@workflows.command()
-@_workflow_argument
-@click.argument("message", callback=text_or_stdin)
-@idempotency_key_option
-@wait_option(60)
-@output.json_option
-def send(
-    workflow_id: str, message: str, idempotency_key: str | None, wait: int, as_json: bool
-) -> None:
-    """Send another user message to a workflow.
-
-    A paused workflow reads the message when the pause ends. If MESSAGE is `-`, the command reads
-    the message from standard input. It needs an agent token.
-    """
-    api = ApiServer.find().agent()
-    workflow = api.post_once(
-        Workflow, f"/workflows/{workflow_id}/messages", idempotency_key, input=message
-    )
-    later = "" if workflow.status is WorkflowStatus.RUNNING else " It is read when the pause ends."
-    display.wait_and_show(api, f"Sent.{later}", workflow_id, wait, as_json)
-
-
-@workflows.command()
-@_workflow_argument
-def cancel(workflow_id: str) -> None:
-    """Cancel a workflow.
-
-    The command skips every call that has not started. It needs an agent or an admin token.
-    """
-    workflow = ApiServer.find().admin().post(Workflow, f"/workflows/{workflow_id}/cancel")
-    output.say(f"Cancelled {workflow_id}.")
-    for call in workflow.calls:
-        if call.status in (CallStatus.STARTED, CallStatus.UNKNOWN):
-            output.say(f"Its call of {call.tool} had already started, and may take effect.")
-            output.suggest(f"hitl calls show {call.call_id}")
-
-
-@workflows.command()
-@click.argument("workflow_id", metavar="[WORKFLOW]", type=Id(), required=False)
-@click.option(
-    "--cause",
-    metavar="TEXT",
-    help="Retry every failed workflow that has this text in the first sentence of its error, "
-    "instead of one WORKFLOW. The command does not wait for them.",
-)
-@wait_option(60)
-@output.json_option
-def retry(workflow_id: str | None, cause: str | None, wait: int, as_json: bool) -> None:
-    """Continue a failed workflow from its last checkpoint.
-
-    The command runs no call a second time. It needs an admin token.
-    """
-    cause = (cause or "").strip()
-    if bool(workflow_id) == bool(cause):
-        raise click.UsageError("Give either WORKFLOW or --cause TEXT.")
-    api = ApiServer.find().admin()
-    if workflow_id:
-        api.post(Workflow, f"/workflows/{workflow_id}/retry")
-        display.wait_and_show(api, f"Retrying {workflow_id}.", workflow_id, wait, as_json)
-        return
-    retried = _retry_all(api, cause)
-    if as_json:
-        output.print_json(retried)
-    else:
-        output.say(f"Retrying {output.count(len(retried), 'workflow')}.")
-        output.suggest("hitl workflows list --status failed")
-
-
-def _retry_all(api: ApiClient, cause: str) -> list[Workflow]:
-    """Only the first sentence is searched, because the rest can quote a user or a model."""
-    causes = {
-        each.workflow_id: (each.error or "").partition(". ")[0]
-        for each in api.every(Workflow, "/workflows", status=WorkflowStatus.FAILED)
-        if not each.purged_at
-    }
-    chosen = [name for name, its in causes.items() if cause.casefold() in its.casefold()]
-    if not chosen:
-        known = "; ".join(f"{its} ({n:,})" for its, n in Counter(causes.values()).most_common(10))
-        others = f"The causes are: {known}." if known else "There is none that failed at all."
-        raise NotFound(f"No workflow failed with {cause!r}. {others}")
-    retried = []
-    for workflow_id in reversed(chosen):  # Oldest first.
-        with suppress(errors.Conflict):  # It has been retried or cancelled since it was listed.
-            retried.append(api.post(Workflow, f"/workflows/{workflow_id}/retry"))
-    return retried
-
-
-@workflows.command()
-@_workflow_argument
-@click.argument("number", type=click.IntRange(1, 2**31 - 1), required=False)
-@output.json_option
-def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
-    """List a workflow's checkpoints, or show the conversation at checkpoint NUMBER."""
-    api = ApiServer.find().reader()
-    if number:
-        checkpoint = _checkpoint(api, workflow_id, number)
-        if as_json:
-            output.print_json(checkpoint)
-        else:
-            output.fields(
-                {"Status": checkpoint.status, "Saved": output.when(checkpoint.created_at)}
-            )
-            if checkpoint.messages:
-                display.show_conversation(checkpoint.messages)
-                output.suggest(f'hitl workflows fork {workflow_id} {number} --input "..."')
-            else:
-                output.say("\nThe workflow was purged, so its messages are erased.")
-        return
-    found = list(api.every(Checkpoint, f"/workflows/{workflow_id}/checkpoints"))
-    if as_json:
-        output.print_json(found)
-    elif found:
-        output.table(("number", "status", "saved", "tokens", "calls"), map(_checkpoint_row, found))
-        output.suggest(f"hitl workflows checkpoints {workflow_id} {found[-1].checkpoint_id}")
-    elif not api.get(Workflow, f"/workflows/{workflow_id}").external:
-        output.say("There is no checkpoint until the model has replied.")
-    else:
-        output.say("An external workflow has no checkpoints: its caller has the conversation.")
-
-
-def _checkpoint(api: ApiClient, workflow_id: str, number: int) -> FullCheckpoint:
-    return api.get(FullCheckpoint, f"/workflows/{workflow_id}/checkpoints/{number}")
-
-
-def _agent(workflow: Workflow) -> str:
+def _describe_agent(workflow: Workflow) -> str:
     return " ".join(filter(None, [workflow.agent, "(external)" if workflow.external else None]))
 
 
 def _row(workflow: Workflow) -> tuple[object, ...]:
     latest = workflow.error or display.delay_reason(workflow) or workflow.output
     if not latest and workflow.calls:
-        latest = output.invocation(workflow.calls[-1].tool, workflow.calls[-1].params)
+        latest = output.call_text(workflow.calls[-1].tool, workflow.calls[-1].params)
     started = output.from_now(workflow.created_at)
-    latest = latest and output.brief(latest)
-    return workflow.workflow_id, _agent(workflow), workflow.status, started, latest
+    latest = latest and output.abbreviate(latest)
+    return workflow.workflow_id, _describe_agent(workflow), workflow.status, started, latest
 
 
 def _call_row(call: Call, *, with_params: bool) -> tuple[object, ...]:
-    tool = output.brief(output.invocation(call.tool, call.params)) if with_params else call.tool
-    return call.call_id, tool, call.status, call.reason and output.brief(call.reason)
+    tool = output.abbreviate(output.call_text(call.tool, call.params)) if with_params else call.tool
+    return call.call_id, tool, call.status, call.reason and output.abbreviate(call.reason)
 
 
 def _checkpoint_row(checkpoint: Checkpoint) -> tuple[object, ...]:
@@ -402,59 +432,10 @@ def _checkpoint_row(checkpoint: Checkpoint) -> tuple[object, ...]:
         checkpoint.checkpoint_id,
         checkpoint.status,
         output.from_now(checkpoint.created_at),
-        _tokens(checkpoint.cumulative_tokens),
+        _describe_tokens(checkpoint.cumulative_tokens),
         ", ".join(call.tool for call in checkpoint.pending_tool_calls) or None,
     )
 
 
-def _tokens(tokens: Tokens) -> str:
+def _describe_tokens(tokens: Tokens) -> str:
     return f"{tokens.input:,} in, {tokens.output:,} out"
-
-
-@click.command()
-@click.argument("agent")
-@click.argument("message", callback=text_or_stdin)
-@click.option(
-    "--id",
-    "workflow_id",
-    type=Id(),
-    help="Your own id for the workflow. A repeat with the same id and message starts nothing new.",
-)
-@click.option(
-    "--requested-by",
-    metavar="ADDRESS",
-    help="The person who asked for the work. That person cannot approve its calls.",
-)
-@click.option(
-    "--metadata",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=assignments,
-    help="A value that the policy and the tools can read. This option may be repeated.",
-)
-@wait_option(60)
-@output.json_option
-def start(
-    agent: str,
-    message: str,
-    workflow_id: str | None,
-    requested_by: str | None,
-    metadata: dict[str, str],
-    wait: int,
-    as_json: bool,
-) -> None:
-    """Start a workflow by sending MESSAGE to AGENT.
-
-    If MESSAGE is `-`, the command reads the message from standard input. It needs an agent token.
-    """
-    api = ApiServer.find().agent()
-    workflow = api.post(
-        Workflow,
-        "/workflows",
-        agent=agent,
-        input=message,
-        workflow_id=workflow_id,
-        requested_by=requested_by,
-        metadata={name: json_or_text(text) for name, text in metadata.items()},
-    )
-    wait_and_show(api, f"Started {workflow.workflow_id}.", workflow.workflow_id, wait, as_json)

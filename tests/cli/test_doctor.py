@@ -101,7 +101,7 @@ def test_every_server_that_is_down_is_reported_in_one_run(doctor, dead):
 
 
 def test_it_does_not_wait_for_frozen_servers(doctor, frozen, monkeypatch):
-    monkeypatch.setattr(run_checks, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(run_checks, "TIMEOUT_SECONDS", 0.3)
     # A check may outlive the command, and with it the command's environment.
     monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://{frozen}")
     found = doctor(

@@ -1,4 +1,4 @@
-"""`hitl demo`."""
+"""`hitl demo`: runs a sample agent through its approvals, on a temporary deployment."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""The demo's app. It knows nothing of approvals: those are all in policy.toml."""
+"""The demo's tools and agent. The approval rules are not here, but in policy.toml."""
 
 import os
 from typing import Any

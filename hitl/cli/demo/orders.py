@@ -1,4 +1,4 @@
-"""The shop's own database, which the agent's tools change."""
+"""The demo shop's own database, which the agent's tools change."""
 
 import secrets
 from contextlib import closing
@@ -29,7 +29,10 @@ GRANT SELECT, UPDATE ON orders TO support_agent;
 
 
 def create(server_url: str) -> str:
-    """Returns the agent's way in. A model writes its SQL, so it gets the least rights."""
+    """Creates the shop's database, and returns the DSN that the agent connects with.
+
+    A model writes the agent's SQL, so its role may only read and update the orders table.
+    """
     password = secrets.token_hex(16)
     execute(server_url, "CREATE ROLE support_agent LOGIN PASSWORD %s", password)
     execute(server_url, "CREATE DATABASE shop")
@@ -43,7 +46,7 @@ def list_all(dsn: str) -> list[dict[str, Any]]:
 
 
 def execute(dsn: str, statement: str, *values: object) -> list[dict[str, Any]]:
-    """The rows, or for a statement that returns none, how many it changed."""
+    """Runs a statement, and returns its rows or else the number of rows that it changed."""
     with closing(psycopg2.connect(dsn, cursor_factory=RealDictCursor)) as connection:
         connection.autocommit = True
         cursor = connection.cursor()

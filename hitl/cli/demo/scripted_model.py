@@ -1,4 +1,4 @@
-"""The customer's message, and what stands in for Claude when there is no API key."""
+"""The demo customer's message, and the script that replaces Claude when there is no API key."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class _Step:
     tool: str
     params: Json
     task: str | None = None
-    """How the closing note names it."""
+    """The words for this step in the closing note, or None to leave the step out."""
 
 
 _STEPS = (
@@ -53,7 +53,7 @@ _STEPS = (
 
 
 def respond(request: Json) -> FakeReply:
-    """Like a model it keeps no state, and goes by the conversation that it is sent."""
+    """Returns the script's next reply, chosen by the number of tool results in the request."""
     blocks = [block for message in request["messages"] for block in message["content"]]
     results = [block for block in blocks if block["type"] == "tool_result"]
     if len(results) == len(_STEPS):

@@ -1,4 +1,4 @@
-"""`hitl dev`."""
+"""`hitl dev`: runs a local deployment, and restarts its services when a file changes."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""What `hitl dev` prints: the services' logs, a short line each, and its own news."""
+"""Formats what `hitl dev` prints: its welcome, its status messages and the services' logs."""
 
 import shlex
 import textwrap
@@ -15,14 +15,14 @@ from hitl.cli.environment import DEV_FILE
 from hitl.cli.local_stack import LogLine, has_api_key
 from hitl.text import escape_invisible
 
-_ROUTINE = {
+_HIDDEN_EVENTS = {
     "worker.ready",
     "beat.ready",
     "worker.stopping",
     "sweep.published",
     Event.CHECKPOINT_SAVED,
 }
-_PLUMBING = {"event", "level", "timestamp", "job", "job_id", "trace_id", "tenant", "exception"}
+_HIDDEN_FIELDS = {"event", "level", "timestamp", "job", "job_id", "trace_id", "tenant", "exception"}
 _COLOURS = {
     "warning": "yellow",
     "error": "red",
@@ -44,28 +44,29 @@ def print_service_line(line: LogLine) -> None:
     fields = line.fields
     if not fields:
         _print(line.service, escape_invisible(line.text))
-    elif (event := str(fields["event"])) not in _ROUTINE:
+    elif (event := str(fields["event"])) not in _HIDDEN_EVENTS:
         colour = _COLOURS.get(str(fields["level"])) or _COLOURS.get(event)
-        facts = " ".join(f"{k}={v}" for k, v in fields.items() if k not in _PLUMBING)
-        text = f"{click.style(escape_invisible(event), fg=colour)} {click.style(escape_invisible(facts), dim=True)}"
+        facts = " ".join(f"{k}={v}" for k, v in fields.items() if k not in _HIDDEN_FIELDS)
+        text = click.style(escape_invisible(event), fg=colour)
+        text += f" {click.style(escape_invisible(facts), dim=True)}"
         if "exception" in fields:
             text += f"\n{escape_invisible(str(fields['exception']))}"
         _print(line.service, text)
 
 
-def welcome_text(project: Project, url: str, env: Mapping[str, str]) -> str:
-    """`env` is the user's own."""
+def welcome_text(project: Project, url: str, user_env: Mapping[str, str]) -> str:
+    """Returns a summary of the running project, with commands to try."""
     facts = {
         "API": f"{url}/v1/agent, with the tokens in {DEV_FILE}",
         "Agents": ", ".join(project.agents) or _GATE_ONLY,
-        "Model": "Claude, on your API key." if has_api_key(env) else fake_model.NOTICE,
+        "Model": "Claude, on your API key." if has_api_key(user_env) else fake_model.NOTICE,
         "Reviewers": ", ".join(project.reviewers),
         "Admins": ", ".join(project.admins) or "None. Name them in the policy, as `admins`.",
         "Data": f"Kept in {DEV_FILE.parent} between runs. Delete that folder to start afresh.",
     }
     if not project.agents:
         del facts["Model"]
-    if elsewhere := " and ".join(filter(env.get, ("DATABASE_URL", "HITL_URL"))):
+    if elsewhere := " and ".join(filter(user_env.get, ("DATABASE_URL", "HITL_URL"))):
         facts["Careful"] = f"`hitl dev` ignores your {elsewhere}, but other commands do not."
     lines = [
         textwrap.fill(
@@ -74,8 +75,8 @@ def welcome_text(project: Project, url: str, env: Mapping[str, str]) -> str:
         for label, text in facts.items()
     ]
     lines += [
-        click.style(f"\n  Warning: {escape_invisible(each)}", fg="yellow")
-        for each in project.warnings
+        click.style(f"\n  Warning: {escape_invisible(warning)}", fg="yellow")
+        for warning in project.warnings
     ]
     for agent, message in list(project.agents.items())[:1]:
         lines += [
@@ -98,5 +99,5 @@ def sign_in_text(email: str, link: str) -> str:
 
 def _print(source: str, text: str) -> None:
     margin = click.style(f"{time.strftime('%H:%M:%S')} {source:6}", dim=True)
-    with suppress(OSError):  # With the terminal gone, there is still cleaning up to do.
+    with suppress(OSError):  # Clean-up must continue after the terminal has closed.
         click.echo(f"{margin} {text}".replace("\n", f"\n{_INDENT}"))

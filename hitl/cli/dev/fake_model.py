@@ -1,4 +1,4 @@
-"""What stands in for Claude when there is no API key. It is no model: it calls the tool named."""
+"""The fake model that `hitl dev` uses when there is no API key."""
 
 import json
 import re
@@ -16,35 +16,38 @@ _PAIR = re.compile(r"""\b(\w+)=(?:"([^"]*)"|'([^']*)'|(\S+))""")
 
 
 def respond(request: Json) -> FakeReply:
+    """Returns a reply that calls the tool named in the user's message, or repeats its result."""
     blocks = request["messages"][-1]["content"]
     if results := [block["content"] for block in blocks if block["type"] == "tool_result"]:
-        return FakeReply([_text(f"I was told: {' '.join(results)}")])
+        return FakeReply([_text_block(f"I was told: {' '.join(results)}")])
     message = " ".join(block["text"] for block in blocks)
     tools = {tool["name"].casefold(): tool for tool in request.get("tools", [])}
     words = re.findall(r"[\w-]+", message.casefold())
     if not (tool := next((tools[word] for word in words if word in tools), None)):
         names = ", ".join(tool["name"] for tool in tools.values()) or "none"
-        return FakeReply([_text(f"Your message names no tool. This agent has: {names}.")])
-    use = {"id": new_id("toolu"), "name": tool["name"], "input": _params(tool, message)}
-    return FakeReply([_text(f"The message names `{tool['name']}`."), {"type": "tool_use", **use}])
+        return FakeReply([_text_block(f"Your message names no tool. This agent has: {names}.")])
+    use = {"id": new_id("toolu"), "name": tool["name"], "input": _choose_params(tool, message)}
+    return FakeReply(
+        [_text_block(f"The message names `{tool['name']}`."), {"type": "tool_use", **use}]
+    )
 
 
-def _params(tool: Json, message: str) -> Json:
+def _choose_params(tool: Json, message: str) -> Json:
     schemas: dict[str, Json] = tool["input_schema"].get("properties", {})
     params = {name: each["examples"][0] for name, each in schemas.items() if each.get("examples")}
     for name, *quoted_or_not in _PAIR.findall(message):
-        params[name] = _value("".join(quoted_or_not), schemas.get(name, {}))
+        params[name] = _parse_value("".join(quoted_or_not), schemas.get(name, {}))
     return params
 
 
-def _value(text: str, schema: Json) -> Any:
+def _parse_value(text: str, schema: Json) -> Any:
     if any(each.get("type") == "string" for each in schema.get("anyOf", [schema])):
         return text
     try:
         return json.loads(text, parse_constant=str)
     except ValueError:
-        return text  # Validation will say what is wrong with it.
+        return text  # The tool's validation will report the invalid value.
 
 
-def _text(words: str) -> Json:
+def _text_block(words: str) -> Json:
     return {"type": "text", "text": f"[Stand-in for Claude] {words}"}

@@ -1,4 +1,4 @@
-"""Loads the user's app and policy in a process of its own, where no stale module is left."""
+"""Loads the user's app and policy in a child process, which has no stale imported modules."""
 
 import signal
 import subprocess
@@ -16,21 +16,23 @@ from hitl.policy.lint import lint_policy
 from hitl.settings import Settings
 
 _MARK = "\0project "
-"""Tells our line from whatever the app prints as it is imported."""
+"""Starts the child's result, to set it apart from anything that the app prints on import."""
 
 
 class Project(BaseModel):
+    """What `hitl dev` needs to know about the user's app and policy."""
+
     agents: dict[str, str]
-    """For each, a message that makes the stand-in call its riskiest tool."""
+    """Each agent's name, with a message that makes the fake model call its riskiest tool."""
     warnings: list[str]
-    """Where the policy does not fit the app."""
+    """The warnings from checking the policy against the app."""
     reviewers: list[str]
     admins: list[str]
     has_webhooks: bool
 
 
 def inspect_project(env: Mapping[str, str]) -> Project:
-    """Raises whatever would stop the services from starting."""
+    """Returns a summary of the app and the policy. Raises ConfigError if either does not load."""
     child = spawn_child(
         [sys.executable, "-P", "-m", __name__],
         signal.SIGKILL,
@@ -56,7 +58,7 @@ def _load() -> Project:
     policy = Policies(settings.hitl_policy, app).for_tenant(DEFAULT_TENANT)
     return Project(
         agents={
-            name: _trial([app.tools[tool] for tool in agent.tool_names])
+            name: _sample_message([app.tools[tool] for tool in agent.tool_names])
             for name, agent in app.agents.items()
         },
         warnings=list(lint_policy(policy, app).warnings),
@@ -66,7 +68,7 @@ def _load() -> Project:
     )
 
 
-def _trial(tools: list[AnyTool]) -> str:
+def _sample_message(tools: list[AnyTool]) -> str:
     if not tools:
         return "Hello"
     tool = max(tools, key=lambda each: each.risk_tier.rank)

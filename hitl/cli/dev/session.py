@@ -1,7 +1,4 @@
-"""Notices edits, those made during a restart included.
-
-JOINED: One run of `hitl dev`.
-"""
+"""Runs `hitl dev`: starts the servers, and restarts the services whenever a file changes."""
 
 import threading
 from collections.abc import Iterator
@@ -39,39 +36,9 @@ from hitl.policy import Policies
 from hitl.runtime.broker import Broker
 from hitl.settings import Settings
 
-_NOT_THE_PROJECT = {"venv", "node_modules", "site-packages", "__pycache__"}
-
-
-@contextmanager
-def watch_files(folder: Path) -> Iterator[SimpleQueue[Path]]:
-    """A queue of the code, `.env` and policy files under `folder` that change."""
-    changed: SimpleQueue[Path] = SimpleQueue()
-    stopping = threading.Event()
-
-    def matters(change: Change, name: str) -> bool:
-        path = Path(name).relative_to(folder)
-        if any(part.startswith(".") or part in _NOT_THE_PROJECT for part in path.parts):
-            return path == Path(".env")
-        return path.suffix.lower() in (".py", ".toml") and not path.name.startswith("test_")
-
-    def follow() -> None:
-        for batch in watch(
-            folder, watch_filter=matters, stop_event=stopping, ignore_permission_denied=True
-        ):
-            for _, name in batch:
-                changed.put(Path(name).relative_to(folder))
-
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
-    try:
-        yield changed
-    finally:
-        stopping.set()
-        thread.join()
-
-
 _DATA = DEV_FILE.with_name("postgres")
-_LOOK_EVERY_SECONDS = 0.25
+_POLL_SECONDS = 0.25
+_IGNORED_FOLDERS = {"venv", "node_modules", "site-packages", "__pycache__"}
 
 
 def run() -> None:
@@ -84,56 +51,51 @@ def run() -> None:
             servers = stack.enter_context(embedded_servers(_DATA))
         except Conflict:
             raise Conflict("`hitl dev` is already running in this folder.") from None
-        DEV_FILE.unlink(missing_ok=True)  # A run that was killed leaves its own.
+        DEV_FILE.unlink(missing_ok=True)  # A run that was killed leaves this file behind.
         stack.callback(DEV_FILE.unlink, missing_ok=True)
         DEV_FILE.with_name(".gitignore").write_text("*\n")
         broker = Broker(servers.env["REDIS_URL"])
         stack.enter_context(persist_audit_key(broker, _DATA / "audit-key"))
-        changed = stack.enter_context(watch_files(Path.cwd()))
-        stand_in_url = stack.enter_context(messages_server(fake_model.respond))
+        changed = stack.enter_context(_watch_files(Path.cwd()))
+        fake_model_url = stack.enter_context(messages_server(fake_model.respond))
         services = ServiceGroup(Path.cwd(), console.print_service_line)
         stack.callback(services.stop)
         stack.callback(console.print_status, "Stopping.")
         console.print_status(
             "PostgreSQL and Valkey are running. Starting the receiver, a worker and beat."
         )
-        _Session(servers, services, stand_in_url, _choose_port(settings)).follow(changed)
-
-
-def _choose_port(settings: Settings) -> int:
-    if is_free(settings.port):
-        return settings.port
-    if "port" in settings.model_fields_set:
-        raise ConfigError(f"PORT {settings.port} is in use. Choose another, or unset it.")
-    return free_port()
+        _Session(servers, services, fake_model_url, _choose_port(settings)).run(changed)
 
 
 class _Session:
+    """Keeps the services running on the latest app, policy and settings that load."""
+
     def __init__(
-        self, servers: LocalServers, services: ServiceGroup, stand_in_url: str, port: int
+        self, servers: LocalServers, services: ServiceGroup, fake_model_url: str, port: int
     ) -> None:
-        self._servers, self._services, self._stand_in_url = servers, services, stand_in_url
+        self._servers, self._services, self._fake_model_url = servers, services, fake_model_url
         self._port = port
         self._url = f"http://{LOOPBACK}:{port}"
-        self._welcomed = ""
-        self._runs_their_code = True
+        self._last_welcome = ""
+        self._hosts_app = True
         self._policies: Policies | None = None
-        """Those that the services last started with."""
+        """The policies that the services were last started with."""
 
-    def follow(self, changed: SimpleQueue[Path]) -> None:
-        """Until Ctrl-C. Whatever goes wrong, the next edit is another chance."""
+    def run(self, changed: SimpleQueue[Path]) -> None:
+        """Restarts the services after each edit, until Ctrl-C. An error waits for the next edit."""
         while True:
             try:
                 self._restart()
             except HitlError as error:
-                self._report(error)
-            names = self._wait_for(changed)
+                self._print_error(error)
+            names = self._wait_for_changes(changed)
             console.print_status(f"Changed: {', '.join(sorted(names))}. Restarting.")
 
-    def _wait_for(self, changed: SimpleQueue[Path]) -> set[str]:
+    def _wait_for_changes(self, changed: SimpleQueue[Path]) -> set[str]:
+        """Waits for edits that need a restart and returns their paths. Reports a dead service."""
         while True:
             with suppress(Empty):
-                first = changed.get(timeout=_LOOK_EVERY_SECONDS)
+                first = changed.get(timeout=_POLL_SECONDS)
                 paths = {first, *(changed.get() for _ in range(changed.qsize()))}
                 if names := {str(path) for path in paths if self._depends_on(path)}:
                     return names
@@ -141,24 +103,29 @@ class _Session:
                 self._services.check()
             except HitlError as error:
                 self._services.stop()
-                self._report(error)
+                self._print_error(error)
 
     def _depends_on(self, path: Path) -> bool:
-        """A gate must stay up while the agent beside it is being edited."""
-        return self._runs_their_code or path.suffix.lower() != ".py"
+        """Returns whether a change of this file needs a restart.
+
+        Without HITL_APP, Python files belong to an external agent, and editing them restarts
+        nothing.
+        """
+        return self._hosts_app or path.suffix.lower() != ".py"
 
     def _restart(self) -> None:
-        settings, outside = read_environment()
-        self._runs_their_code = bool(settings.hitl_app)
+        """Restarts the services. If the app or the policy does not load, they keep running."""
+        settings, user_env = read_environment()
+        self._hosts_app = bool(settings.hitl_app)
         defaults = {
             "HITL_PUBLIC_URL": self._url,
             "HITL_SECRET_KEY": secret_key(_DATA / "secret-key"),
             "HITL_WEBHOOK_SECRET": webhook_secret(_DATA / "webhook-secret"),
         }
-        ours = self._servers.env | {k: v for k, v in defaults.items() if not outside.get(k)}
-        env = {"WEB_CONCURRENCY": "1", **outside, **ours, "PORT": str(self._port)}
+        dev_env = self._servers.env | {k: v for k, v in defaults.items() if not user_env.get(k)}
+        env = {"WEB_CONCURRENCY": "1", **user_env, **dev_env, "PORT": str(self._port)}
         if not has_api_key(env):
-            env = with_local_model(env, self._stand_in_url)
+            env = with_local_model(env, self._fake_model_url)
         project = inspect_project(env)
         if self._policies and self._policies.path == settings.hitl_policy.absolute():
             self._policies.raise_if_truncated()
@@ -170,23 +137,62 @@ class _Session:
         except HitlError:
             self._services.stop()
             raise
-        dev = DevFile(env=ours | {"HITL_URL": self._url}, tokens=tokens)
+        dev = DevFile(env=dev_env | {"HITL_URL": self._url}, tokens=tokens)
         write_privately(DEV_FILE, dev.model_dump_json(indent=2))
-        if (welcome := console.welcome_text(project, self._url, outside)) != self._welcomed:
-            self._welcomed = welcome
+        if (welcome := console.welcome_text(project, self._url, user_env)) != self._last_welcome:
+            self._last_welcome = welcome
             click.echo(welcome)
-            self._offer_inbox(project)
-        if project.has_webhooks and (secret := ours.get("HITL_WEBHOOK_SECRET")):
+            self._print_sign_in_link(project)
+        if project.has_webhooks and (secret := dev_env.get("HITL_WEBHOOK_SECRET")):
             console.print_status(f"Give your webhook's receiver HITL_WEBHOOK_SECRET={secret}")
         console.print_status("Ready. Edit a file to restart, or press Ctrl-C to stop.", "green")
 
-    def _offer_inbox(self, project: Project) -> None:
-        """As the person who can see the most."""
+    def _print_sign_in_link(self, project: Project) -> None:
+        """Prints a link to the inbox for one reviewer, preferring an admin, who sees the most."""
         email = min(project.reviewers, key=lambda each: each not in project.admins)
         with self._servers.database.transaction() as tx:
             click.echo(console.sign_in_text(email, self._url + sessions.create_link(tx, email)))
 
-    def _report(self, error: HitlError) -> None:
+    def _print_error(self, error: HitlError) -> None:
         console.print_status(str(error), "red")
         state = "The last working code is still" if self._services.running else "Nothing is"
         console.print_status(f"{state} running. Save a file to try again.", "yellow")
+
+
+@contextmanager
+def _watch_files(folder: Path) -> Iterator[SimpleQueue[Path]]:
+    """Yields a queue that receives each Python, TOML or `.env` file that changes in `folder`.
+
+    A thread does the watching, so that an edit made during a restart is not missed.
+    """
+    changed: SimpleQueue[Path] = SimpleQueue()
+    stopping = threading.Event()
+
+    def is_watched(change: Change, name: str) -> bool:
+        path = Path(name).relative_to(folder)
+        if any(part.startswith(".") or part in _IGNORED_FOLDERS for part in path.parts):
+            return path == Path(".env")
+        return path.suffix.lower() in (".py", ".toml") and not path.name.startswith("test_")
+
+    def queue_changes() -> None:
+        for batch in watch(
+            folder, watch_filter=is_watched, stop_event=stopping, ignore_permission_denied=True
+        ):
+            for _, name in batch:
+                changed.put(Path(name).relative_to(folder))
+
+    thread = threading.Thread(target=queue_changes, daemon=True)
+    thread.start()
+    try:
+        yield changed
+    finally:
+        stopping.set()
+        thread.join()
+
+
+def _choose_port(settings: Settings) -> int:
+    if is_free(settings.port):
+        return settings.port
+    if "port" in settings.model_fields_set:
+        raise ConfigError(f"PORT {settings.port} is in use. Choose another, or unset it.")
+    return free_port()

@@ -1,4 +1,4 @@
-"""`hitl doctor`."""
+"""`hitl doctor`: checks a deployment, and prints each result."""
 
 import click
 
@@ -26,13 +26,13 @@ def doctor(process: str | None, as_json: bool) -> None:
     servers, and exits with 1 if any check fails.
     """
     found = []
-    for check, finding in run_all(load_settings(), process):
-        found.append({"check": check, "status": finding.status, "message": finding.message})
+    for check, result in run_all(load_settings(), process):
+        found.append({"check": check, "status": result.status, "message": result.message})
         if not as_json:
-            first, *rest = finding.message.split("\n")
-            output.verdict(finding.status, f"{check:{_NAME_WIDTH}}{first}")
+            first, *rest = result.message.split("\n")
+            output.status_line(result.status, f"{check:{_NAME_WIDTH}}{first}")
             for line in rest:
-                output.verdict("", f"{'':{_NAME_WIDTH}}{line}")
+                output.status_line("", f"{'':{_NAME_WIDTH}}{line}")
     if as_json:
         output.print_json(found)
     if failed := dict.fromkeys(

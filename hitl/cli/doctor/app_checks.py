@@ -1,59 +1,19 @@
-"""Checks of what is in this folder and this environment.
-
-JOINED: Runs a program in each of the app's sandboxes.
-"""
+"""The doctor's checks of the local settings, app, policy and sandboxes."""
 
 import math
 
 from hitl.app import App
 from hitl.cli import output
 from hitl.cli.doctor.results import CheckResult, CheckResults, CheckStatus, fail, ok, skip, warn
-from hitl.cli.policy import review_with_calendars
+from hitl.cli.policy import lint_with_calendars
 from hitl.errors import SandboxError
 from hitl.policy import Policies
 from hitl.sandbox import Sandbox, tools
 from hitl.sandbox.runner import config_of
 from hitl.settings import environment_warnings
 
-# For the worker to record the result of a tool that used all its time.
+# A worker needs this long to record the result of a tool that used all of its time.
 _MARGIN_SECONDS = 5
-
-
-def check_settings() -> CheckResults:
-    return map(warn, environment_warnings())
-
-
-def check_app(loaded: App, name: str | None) -> CheckResults:
-    if loaded.agents:
-        yield ok(f"{output.count(len(loaded.tools), 'tool')}; agents: {', '.join(loaded.agents)}.")
-    elif name:
-        yield warn(f"{name} has no agent. Define one with app.agent().")
-    else:
-        yield ok("HITL_APP is not set, so this service only gates agents that run elsewhere.")
-
-
-def check_policy(policies: Policies, loaded: App | None) -> CheckResults:
-    for tenant, each in policies.all().items():
-        whose = f"Tenant {tenant}: " if tenant else ""
-        rules = output.count(len(each.rules), "rule")
-        yield ok(f"{whose}{rules}, in {each.spec.mode.lower()} mode.")
-        yield from (
-            warn(whose + warning)
-            for warning in review_with_calendars(each, loaded or App()).warnings
-        )
-
-
-def check_shutdown(loaded: App | None) -> CheckResults:
-    if not (loaded and loaded.tools):
-        yield skip("There are no tools to go by.")
-        return
-    slowest = max(loaded.tools.values(), key=lambda tool: tool.timeout)
-    yield ok(
-        f"Allow workers a grace period of {math.ceil(slowest.timeout) + _MARGIN_SECONDS}s "
-        f"between TERM and KILL: {slowest.name} may take {slowest.timeout:g}s."
-    )
-
-
 _PROBE = """
 echo > written || { echo "/work cannot be written to"; exit 1; }
 if (echo > /written) 2>/dev/null; then echo "/ can be written to"; exit 1; fi
@@ -63,13 +23,50 @@ done
 """
 
 
-def check_sandboxes(boxes: set[Sandbox]) -> CheckResults:
-    if boxes:
-        alike = {config_of(box): box for box in boxes}
-        yield from (_check_sandbox(alike[bounds]) for bounds in sorted(alike, key=repr))
+def check_settings() -> CheckResults:
+    return map(warn, environment_warnings())
+
+
+def check_app(app: App, name: str | None) -> CheckResults:
+    if app.agents:
+        yield ok(f"{output.count(len(app.tools), 'tool')}; agents: {', '.join(app.agents)}.")
+    elif name:
+        yield warn(f"{name} has no agent. Define one with app.agent().")
+    else:
+        yield ok("HITL_APP is not set, so this service only gates agents that run elsewhere.")
+
+
+def check_policy(policies: Policies, app: App | None) -> CheckResults:
+    for tenant, policy in policies.all().items():
+        prefix = f"Tenant {tenant}: " if tenant else ""
+        rules = output.count(len(policy.rules), "rule")
+        yield ok(f"{prefix}{rules}, in {policy.spec.mode.lower()} mode.")
+        for warning in lint_with_calendars(policy, app or App()).warnings:
+            yield warn(prefix + warning)
+
+
+def check_shutdown(app: App | None) -> CheckResults:
+    """Says how long a worker needs to shut down, going by the longest timeout of any tool."""
+    if not (app and app.tools):
+        yield skip("There are no tools to go by.")
         return
-    found = _check_sandbox(Sandbox())
-    verdict = "works" if found.status is CheckStatus.OK else f"would not work here. {found.message}"
+    slowest = max(app.tools.values(), key=lambda tool: tool.timeout)
+    yield ok(
+        f"Allow workers a grace period of {math.ceil(slowest.timeout) + _MARGIN_SECONDS}s "
+        f"between TERM and KILL: {slowest.name} may take {slowest.timeout:g}s."
+    )
+
+
+def check_sandboxes(boxes: set[Sandbox]) -> CheckResults:
+    """Runs a test program in each distinct sandbox of the app, or else in the default sandbox."""
+    if boxes:
+        by_config = {config_of(box): box for box in boxes}
+        yield from (_check_sandbox(by_config[config]) for config in sorted(by_config, key=repr))
+        return
+    result = _check_sandbox(Sandbox())
+    verdict = (
+        "works" if result.status is CheckStatus.OK else f"would not work here. {result.message}"
+    )
     yield ok(f"The app makes none as it loads. The default one {verdict.removesuffix('.')}.")
 
 

@@ -1,7 +1,4 @@
-"""Checks that read the database: what the processes have reported, and what is stuck.
-
-JOINED: Checks that the audit trail is being sealed and copied.
-"""
+"""The doctor's checks that read the database: processes, stuck work and the audit trail."""
 
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
@@ -11,18 +8,27 @@ import sqlalchemy as sa
 from hitl import jobs
 from hitl.audit import key_rotation, keys, seals
 from hitl.cli import output
-from hitl.cli.doctor.results import CheckContext, CheckResults, fail, list_briefly, ok, skip, warn
+from hitl.cli.doctor.results import (
+    MIN_KEY_CHARS,
+    CheckContext,
+    CheckResults,
+    fail,
+    list_briefly,
+    ok,
+    skip,
+    warn,
+)
 from hitl.cli.hold import describe_scope, release_command
 from hitl.engine import restores
 from hitl.identity import roster
-from hitl.jobs import Kind
 from hitl.maintenance import copy_audit, heartbeats, rotations
 from hitl.records import holds
 from hitl.store.database import Database
 from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
 from hitl.store.transaction import Tx
 
-_LOSSES = {
+_COPY_OVERDUE = timedelta(minutes=10)
+_EFFECT_OF_NO_WORKER = {
     jobs.Queue.CONTROL: "clicks, cards and timers wait",
     jobs.Queue.TOOLS: "no tool runs",
     jobs.Queue.MODEL: "the model is not asked",
@@ -36,47 +42,49 @@ def check_restore(database: Database) -> CheckResults:
         yield ok("No restore or failover needs attention.")
 
 
-def check_web(deployment: CheckContext, tx: Tx) -> CheckResults:
-    if running := _serving(deployment, tx)[heartbeats.WEB]:
+def check_web(context: CheckContext, tx: Tx) -> CheckResults:
+    if running := _count_processes(context, tx)[heartbeats.WEB]:
         yield ok(f"{running:,} running.")
     else:
         yield fail("None is running, so nobody can start or decide anything. Run `hitl web`.")
 
 
-def check_workers(deployment: CheckContext, tx: Tx) -> CheckResults:
-    serving = _serving(deployment, tx)
+def check_workers(context: CheckContext, tx: Tx) -> CheckResults:
+    serving = _count_processes(context, tx)
     idle = [queue for queue in jobs.Queue if not serving[queue]]
     if len(idle) == len(jobs.Queue):
         yield fail("None is running, so nothing moves. Run `hitl worker`.")
     elif idle:
-        yield from (
-            fail(f"None serves {queue}, so {_LOSSES[queue]}. Run `hitl worker --queues {queue}`.")
-            for queue in idle
-        )
+        for queue in idle:
+            effect = _EFFECT_OF_NO_WORKER[queue]
+            yield fail(f"None serves {queue}, so {effect}. Run `hitl worker --queues {queue}`.")
     else:
         yield ok(", ".join(f"{serving[queue]:,} for {queue}" for queue in jobs.Queue) + ".")
 
 
-def check_beat(deployment: CheckContext, tx: Tx) -> CheckResults:
-    if running := _serving(deployment, tx)[heartbeats.SWEEP]:
+def check_beat(context: CheckContext, tx: Tx) -> CheckResults:
+    if running := _count_processes(context, tx)[heartbeats.SWEEP]:
         yield ok(f"{running:,} running.")
     else:
         yield fail("None is running, so no timer fires and lost work stays lost. Run `hitl beat`.")
 
 
-def check_policy_in_force(deployment: CheckContext, tx: Tx) -> CheckResults:
+def check_policy_in_force(context: CheckContext, tx: Tx) -> CheckResults:
+    """Checks that every running process has loaded the same policy as this command."""
     by_digest: dict[str, set[str]] = defaultdict(set)
     by_problem: dict[str, set[str]] = defaultdict(set)
-    for each in heartbeats.list_alive(tx, deployment.silence):
-        by_digest[each.policy_digest].add(each.process)
-        for problem in each.policy_problems:
-            by_problem[problem].add(each.process)
+    for heartbeat in heartbeats.list_alive(tx, context.heartbeat_timeout):
+        by_digest[heartbeat.policy_digest].add(heartbeat.process)
+        for problem in heartbeat.policy_problems:
+            by_problem[problem].add(heartbeat.process)
     for problem, processes in by_problem.items():
         yield fail(
             f"A changed policy was refused by {list_briefly(sorted(processes))}. "
             f"The last good one stays in force until you mend this:\n{problem}"
         )
-    lag = f"If it has just changed, look again in {output.span(deployment.settings.lease / 3)}."
+    lag = (
+        f"If it has just changed, look again in {output.duration_text(context.settings.lease / 3)}."
+    )
     if len(by_digest) > 1:
         sides = (
             f"{digest[:8]}: {list_briefly(sorted(names))}" for digest, names in by_digest.items()
@@ -84,14 +92,15 @@ def check_policy_in_force(deployment: CheckContext, tx: Tx) -> CheckResults:
         yield fail("\n".join([f"Processes disagree. Give them all the same policy. {lag}", *sides]))
     elif not by_digest:
         yield skip("No process is running.")
-    elif deployment.policies and deployment.policies.digest not in by_digest:
+    elif context.policies and context.policies.digest not in by_digest:
         yield warn(f"The processes hold another policy than the one here. Deploy it. {lag}")
     elif not by_problem:
         yield ok("Every process holds the same one.")
 
 
-def check_on_call(deployment: CheckContext, tx: Tx) -> CheckResults:
-    sources = rotations.groups_by_source(deployment.policies) if deployment.policies else {}
+def check_on_call(context: CheckContext, tx: Tx) -> CheckResults:
+    """Checks that each on-call calendar was read recently, and has someone on call now."""
+    sources = rotations.groups_by_source(context.policies) if context.policies else {}
     for source, users in sources.items():
         groups = list_briefly(sorted({group for _, group in users}))
         cached = roster.get_rotation(tx, source)
@@ -110,15 +119,16 @@ def check_on_call(deployment: CheckContext, tx: Tx) -> CheckResults:
             yield warn(f"{groups}: nobody is on call now, so {meanwhile}. Fill the rotation's gap.")
 
 
-def check_cards(deployment: CheckContext, tx: Tx) -> CheckResults:
+def check_cards(context: CheckContext, tx: Tx) -> CheckResults:
+    """Reports the open reviews whose card or mail could not be delivered."""
     undelivered = defaultdict(list)
     for table, name in (
         (ApprovalRow, ApprovalRow.review_id),
         (ResolutionRow, ResolutionRow.call_id),
     ):
-        for trouble in (table.delivery_error, table.mail_error):
-            waiting = sa.select(name, trouble).where(
-                table.closed_at.is_(None), trouble.is_not(None)
+        for error_column in (table.delivery_error, table.mail_error):
+            waiting = sa.select(name, error_column).where(
+                table.closed_at.is_(None), error_column.is_not(None)
             )
             for subject, error in tx.execute(waiting.order_by(table.created_at)):
                 undelivered[error].append(subject)
@@ -131,7 +141,7 @@ def check_cards(deployment: CheckContext, tx: Tx) -> CheckResults:
         yield ok("None is undelivered.")
 
 
-def check_jobs(deployment: CheckContext, tx: Tx) -> CheckResults:
+def check_jobs(context: CheckContext, tx: Tx) -> CheckResults:
     if kinds := Counter(job.kind for job in jobs.failed(tx)):
         which = ", ".join(output.count(number, f"{kind} job") for kind, number in kinds.items())
         yield fail(f"Given up: {which}. `hitl jobs list` says why, and `hitl jobs retry` retries.")
@@ -145,7 +155,7 @@ def check_jobs(deployment: CheckContext, tx: Tx) -> CheckResults:
         yield warn(f"{output.count(causes.total(), 'workflow')} will be tried again: {commonest}")
 
 
-def check_holds(deployment: CheckContext, tx: Tx) -> CheckResults:
+def check_holds(context: CheckContext, tx: Tx) -> CheckResults:
     in_force = holds.in_force(tx)
     for held in in_force:
         yield warn(
@@ -156,27 +166,20 @@ def check_holds(deployment: CheckContext, tx: Tx) -> CheckResults:
         yield ok("Nothing is held.")
 
 
-def _serving(deployment: CheckContext, tx: Tx) -> Counter[str]:
-    return Counter(each.duty for each in heartbeats.list_alive(tx, deployment.silence))
-
-
-_COPY_OVERDUE = timedelta(minutes=10)
-_SHORTEST_KEY = 32
-
-
-def check_audit_seals(deployment: CheckContext, tx: Tx) -> CheckResults:
-    settings = deployment.settings
+def check_audit_seals(context: CheckContext, tx: Tx) -> CheckResults:
+    settings = context.settings
     if not keys.load_signer(settings):
         yield warn("Nothing is sealed. Set HITL_AUDIT_KEY to the output of `hitl audit key --new`.")
         return
     if (since := seals.unsealed_since(tx)) and tx.now - since > seals.OVERDUE:
         yield fail(
-            f"An event has waited {output.span(tx.now - since)} for its seal. Run `hitl beat` with "
-            "this key, and end any transaction that is left open on hitl.audit_events."
+            f"An event has waited {output.duration_text(tx.now - since)} for its seal. Run "
+            "`hitl beat` with this key, and end any transaction that is left open on "
+            "hitl.audit_events."
         )
     else:
         yield ok("Sealing is up to date.")
-    if (own := settings.hitl_audit_key) and len(own.get_secret_value()) < _SHORTEST_KEY:
+    if (own := settings.hitl_audit_key) and len(own.get_secret_value()) < MIN_KEY_CHARS:
         yield warn("HITL_AUDIT_KEY is short enough to be guessed. Run `hitl audit key --new`.")
     ends = {seal.key for seal in (seals.get_seal(tx, 1), seals.head(tx)) if seal}
     trusted = keys.trusted_keys(settings)
@@ -189,12 +192,12 @@ def check_audit_seals(deployment: CheckContext, tx: Tx) -> CheckResults:
         )
 
 
-def check_audit_copy(deployment: CheckContext, tx: Tx) -> CheckResults:
-    if not (place := deployment.settings.hitl_audit_copy):
+def check_audit_copy(context: CheckContext, tx: Tx) -> CheckResults:
+    if not (place := context.settings.hitl_audit_copy):
         return
     done = copy_audit.last_copied_seal(tx, place)
     waiting = seals.get_seal(tx, done + 1)
-    error = tx.value(sa.select(JobRow.error).filter_by(kind=Kind.COPY_SEALS))
+    error = tx.value(sa.select(JobRow.error).filter_by(kind=copy_audit.JOB_KIND))
     if done and not seals.get_seal(tx, done):
         yield fail(f"Seal {done} was copied, and is gone from here. Run `hitl audit verify`.")
     elif waiting and datetime.now(UTC) - (at := datetime.fromisoformat(waiting.at)) > _COPY_OVERDUE:
@@ -204,3 +207,8 @@ def check_audit_copy(deployment: CheckContext, tx: Tx) -> CheckResults:
         yield warn(f"The last try failed: {error}")
     else:
         yield ok(f"{output.count(done, 'seal')} in {place}.")
+
+
+def _count_processes(context: CheckContext, tx: Tx) -> Counter[str]:
+    """Counts the live processes by duty, which is the web, the sweep or a queue."""
+    return Counter(each.duty for each in heartbeats.list_alive(tx, context.heartbeat_timeout))

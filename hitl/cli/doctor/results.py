@@ -1,7 +1,4 @@
-"""What a check reports.
-
-JOINED: What the checks look at.
-"""
+"""The input that the doctor's checks receive, and the results that they yield."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +10,24 @@ from hitl.policy import Policies
 from hitl.schemas.enums import CaseInsensitiveEnum
 from hitl.settings import Settings
 
-_EXAMPLES = 3
+MIN_KEY_CHARS = 32
+"""A secret key that is shorter than this gets a warning."""
+_MAX_NAMES = 3
+
+
+@dataclass(frozen=True)
+class CheckContext:
+    """The configuration under test. `app` and `policies` are None if they do not load."""
+
+    settings: Settings
+    app: App | None
+    policies: Policies | None
+    under_dev: bool
+
+    @property
+    def heartbeat_timeout(self) -> timedelta:
+        """Returns how long a process may go without a heartbeat before it counts as dead."""
+        return max(self.settings.lease, 3 * self.settings.sweep)
 
 
 class CheckStatus(CaseInsensitiveEnum):
@@ -27,7 +41,7 @@ class CheckStatus(CaseInsensitiveEnum):
 class CheckResult:
     status: CheckStatus
     message: str
-    """With a warning or a failure, it says how to mend it."""
+    """What the check found. A warning or a failure also says how to fix the problem."""
 
 
 CheckResults = Iterable[CheckResult]
@@ -50,20 +64,6 @@ def skip(message: str) -> CheckResult:
 
 
 def list_briefly(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else ""
-    return ", ".join(names[:_EXAMPLES]) + more
-
-
-@dataclass(frozen=True)
-class CheckContext:
-    """`app` and `policies` are None if they cannot be loaded."""
-
-    settings: Settings
-    app: App | None
-    policies: Policies | None
-    under_dev: bool
-
-    @property
-    def silence(self) -> timedelta:
-        """A process that has said nothing for this long is taken for dead."""
-        return max(self.settings.lease, 3 * self.settings.sweep)
+    """Joins the first few names with commas, and counts the rest."""
+    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(names[:_MAX_NAMES]) + more

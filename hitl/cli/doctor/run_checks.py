@@ -1,14 +1,14 @@
-"""Runs the checks. Whatever is frozen, it ends in time."""
+"""Runs the doctor's checks, and ends within a time limit even if a server never answers."""
 
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from hitl.app import load_app
-from hitl.cli import explain
+from hitl.cli import describe_error
 from hitl.cli.doctor import app_checks, database_checks, service_checks
 from hitl.cli.doctor.results import CheckContext, CheckResult, CheckResults, fail, ok, skip
 from hitl.cli.environment import read_dev_file
@@ -21,12 +21,10 @@ from hitl.settings import Settings
 from hitl.store import schema
 
 T = TypeVar("T")
-NamedResults = Iterator[tuple[str, CheckResult]]
-"""Each finding, with the name of its check."""
 
-PATIENCE_SECONDS = 15.0
+TIMEOUT_SECONDS = 15.0
 
-_IN_THE_DATABASE = {
+_DATABASE_CHECKS = {
     "web": database_checks.check_web,
     "workers": database_checks.check_workers,
     "beat": database_checks.check_beat,
@@ -40,8 +38,18 @@ _IN_THE_DATABASE = {
     "jobs": database_checks.check_jobs,
     "holds": database_checks.check_holds,
 }
+_SERVICE_CHECKS = {
+    "redis": service_checks.check_redis,
+    "api key": service_checks.check_api_key,
+    "slack": service_checks.check_slack,
+    "secret key": service_checks.check_secret_key,
+    "public url": service_checks.check_public_url,
+    "mail": service_checks.check_mail,
+    "webhooks": service_checks.check_webhooks,
+    "oidc": service_checks.check_oidc,
+}
 PROCESSES = ("web", *Queue, "beat")
-# Checks of settings that only some processes need. Every process needs what the others check.
+# These checks apply only to the listed processes. Every other check applies to every process.
 _ONLY_FOR: dict[str, set[str]] = {
     "api key": {Queue.MODEL},
     "sandbox": {Queue.TOOLS},
@@ -51,85 +59,94 @@ _ONLY_FOR: dict[str, set[str]] = {
 }
 
 
-def run_all(settings: Settings, process: str | None = None) -> NamedResults:
-    """With one of `PROCESSES`, it leaves out the checks of what only other processes need."""
+class NamedResult(NamedTuple):
+    check: str
+    result: CheckResult
+
+
+def run_all(settings: Settings, process: str | None = None) -> Iterator[NamedResult]:
+    """Yields the result of every check, or only of those that apply to `process`."""
     left_out = {name for name, needs in _ONLY_FOR.items() if process and process not in needs}
-    yield from _named("settings", app_checks.check_settings)
-    not_the_apps = set(all_sandboxes)
+    yield from _run_check("settings", app_checks.check_settings)
+    before_app = set(all_sandboxes)
     app = yield from _load("app", partial(load_app, settings.hitl_app))
     if app:
-        yield from _named("app", app_checks.check_app, app, settings.hitl_app)
+        yield from _run_check("app", app_checks.check_app, app, settings.hitl_app)
     policies = yield from _load("policy", partial(Policies, settings.hitl_policy, app))
     if policies:
-        yield from _named("policy", app_checks.check_policy, policies, app)
+        yield from _run_check("policy", app_checks.check_policy, policies, app)
     dev = read_dev_file()
     under_dev = dev is not None and dev.env.get("DATABASE_URL") == settings.database_url
-    deployment = CheckContext(settings, app, policies, under_dev)
-    reports = {
-        "database": _in_the_database(deployment, left_out),
-        "redis": _named("redis", service_checks.check_redis, deployment),
-        "api key": _named("api key", service_checks.check_api_key, deployment),
-        "slack": _named("slack", service_checks.check_slack, deployment),
-        "secret key": _named("secret key", service_checks.check_secret_key, deployment),
-        "public url": _named("public url", service_checks.check_public_url, deployment),
-        "mail": _named("mail", service_checks.check_mail, deployment),
-        "webhooks": _named("webhooks", service_checks.check_webhooks, deployment),
-        "oidc": _named("oidc", service_checks.check_oidc, deployment),
+    context = CheckContext(settings, app, policies, under_dev)
+    services = {
+        name: _run_check(name, check, context)
+        for name, check in _SERVICE_CHECKS.items()
+        if name not in left_out
     }
-    yield from _run_in_parallel({name: reports[name] for name in reports if name not in left_out})
+    yield from _run_in_parallel({"database": _run_database_checks(context, left_out), **services})
     if "sandbox" not in left_out:
-        yield from _named("sandbox", app_checks.check_sandboxes, set(all_sandboxes) - not_the_apps)
-    yield from _named("shutdown", app_checks.check_shutdown, app)
+        made_by_app = set(all_sandboxes) - before_app
+        yield from _run_check("sandbox", app_checks.check_sandboxes, made_by_app)
+    yield from _run_check("shutdown", app_checks.check_shutdown, app)
 
 
-def _load(name: str, load: Callable[[], T]) -> Generator[tuple[str, CheckResult], None, T | None]:
+def _load(name: str, load: Callable[[], T]) -> Generator[NamedResult, None, T | None]:
+    """Returns what `load` returns. On a ConfigError, yields a failure and returns None."""
     try:
         return load()
     except ConfigError as error:
-        yield name, fail(str(error))
+        yield NamedResult(name, fail(str(error)))
         return None
 
 
-def _named(name: str, check: Callable[..., CheckResults], *arguments: object) -> NamedResults:
-    """A check that breaks is one more finding, and the others go on."""
+def _run_check(
+    name: str, check: Callable[..., CheckResults], *arguments: object
+) -> Iterator[NamedResult]:
+    """Yields a check's results. An exception becomes a failure, so that later checks still run."""
     try:
-        for finding in check(*arguments):
-            yield name, finding
+        for result in check(*arguments):
+            yield NamedResult(name, result)
     except Exception as error:
-        yield name, fail(explain(error))
+        yield NamedResult(name, fail(describe_error(error)))
 
 
-def _in_the_database(deployment: CheckContext, left_out: set[str]) -> NamedResults:
-    broker = optional_broker(deployment.settings)
+def _run_database_checks(context: CheckContext, left_out: set[str]) -> Iterator[NamedResult]:
+    broker = optional_broker(context.settings)
     try:
-        with closing(open_database(deployment.settings, broker=broker)) as database:
+        with closing(open_database(context.settings, broker=broker)) as database:
             schema.require_current(database)
             with database.transaction():  # This fails if the database is read-only.
                 url = database.engine.url
             place = f"{url.database} on {url.host or url.query.get('host', 'this machine')}"
-            yield "database", ok(f"{place} answers, and is migrated.")
-            yield from (("restore", finding) for finding in database_checks.check_restore(database))
-            for name, check in _IN_THE_DATABASE.items():
+            yield NamedResult("database", ok(f"{place} answers, and is migrated."))
+            for result in database_checks.check_restore(database):
+                yield NamedResult("restore", result)
+            for name, check in _DATABASE_CHECKS.items():
                 if name in left_out:
                     continue
                 with database.snapshot() as tx:
-                    found = list(check(deployment, tx))
-                yield from ((name, finding) for finding in found)
+                    found = list(check(context, tx))
+                yield from (NamedResult(name, result) for result in found)
             return
     except DatabaseUnavailable as error:
-        yield "database", fail(f"{error}\nBring it back, or correct DATABASE_URL.")
+        yield NamedResult("database", fail(f"{error}\nBring it back, or correct DATABASE_URL."))
     except Exception as error:
-        yield "database", fail(explain(error))
-    yield "processes", skip("Processes, cards, jobs and holds are checked through the database.")
+        yield NamedResult("database", fail(describe_error(error)))
+    yield NamedResult(
+        "processes", skip("Processes, cards, jobs and holds are checked through the database.")
+    )
 
 
-def _run_in_parallel(reports: dict[str, NamedResults]) -> NamedResults:
-    """On daemon threads, which a frozen server cannot make the command wait for."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    found: dict[str, list[tuple[str, CheckResult]]] = {name: [] for name in reports}
+def _run_in_parallel(checks: dict[str, Iterator[NamedResult]]) -> Iterator[NamedResult]:
+    """Yields each check's results in order, and a failure for any check that does not end in time.
+
+    The checks run on daemon threads, so that a frozen server cannot keep the command from exiting.
+    """
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    found: dict[str, list[NamedResult]] = {name: [] for name in checks}
     threads = {
-        name: threading.Thread(target=found[name].extend, args=[report], daemon=True)
-        for name, report in reports.items()
+        name: threading.Thread(target=found[name].extend, args=[results], daemon=True)
+        for name, results in checks.items()
     }
     for thread in threads.values():
         thread.start()
@@ -139,4 +156,4 @@ def _run_in_parallel(reports: dict[str, NamedResults]) -> NamedResults:
         yield from list(found[name])
         if frozen:
             advice = "It may be frozen or overloaded, or a firewall may drop the connection."
-            yield name, fail(f"No answer in {PATIENCE_SECONDS:g}s. {advice}")
+            yield NamedResult(name, fail(f"No answer in {TIMEOUT_SECONDS:g}s. {advice}"))

@@ -1,9 +1,4 @@
-"""Checks that ask Redis, Anthropic and Slack.
-
-JOINED: Checks of how reviewers get in: the inbox's settings, the mail server and the provider.
-
-JOINED: Checks of the outgoing webhooks. They send nothing: a receiver might act on it.
-"""
+"""The doctor's checks of Redis, Anthropic, Slack, mail, the inbox's sign-in and webhooks."""
 
 from collections import defaultdict
 from datetime import timedelta
@@ -14,11 +9,21 @@ import requests
 import sqlalchemy as sa
 from redis.exceptions import MovedError, ResponseError
 
-from hitl.channels.email import SmtpClient, outbox
-from hitl.channels.slack import channel
+from hitl.channels.email import outbox
+from hitl.channels.email.smtp import SmtpClient
+from hitl.channels.slack.setup_check import check_setup
 from hitl.channels.webhook import require_secret
 from hitl.cli import output
-from hitl.cli.doctor.results import CheckContext, CheckResults, fail, list_briefly, ok, skip, warn
+from hitl.cli.doctor.results import (
+    MIN_KEY_CHARS,
+    CheckContext,
+    CheckResults,
+    fail,
+    list_briefly,
+    ok,
+    skip,
+    warn,
+)
 from hitl.errors import BrokerUnavailable
 from hitl.identity import oidc_provider
 from hitl.runtime.broker import Broker
@@ -28,44 +33,31 @@ from hitl.store.transaction import Tx
 from hitl.text import shorten
 
 _ANTHROPIC_SECONDS = 8
+_NEW_KEY_ADVICE = "Set it to the output of `openssl rand -hex 32`."
 
 
-def check_redis(deployment: CheckContext) -> CheckResults:
-    broker = Broker(deployment.settings.require_redis_url())
+def check_redis(context: CheckContext) -> CheckResults:
+    broker = Broker(context.settings.require_redis_url())
     try:
         broker.depths()
         broker.send_test_job()
     except BrokerUnavailable as error:
-        yield fail(f"{error}\n{_redis_remedy(error)} Work waits meanwhile; none is lost.")
+        yield fail(f"{error}\n{_redis_advice(error)} Work waits meanwhile; none is lost.")
     else:
         yield ok("A test job went through it.")
 
 
-def _redis_remedy(error: BrokerUnavailable) -> str:
-    if "certificate verify failed" in str(error):
-        return (
-            "Add ?ssl_ca_certs=/path/ca.pem to REDIS_URL. "
-            "For a self-signed certificate, as on Heroku, set HITL_REDIS_VERIFY_TLS=false."
-        )
-    if isinstance(error.__cause__, MovedError):
-        node = ":".join(map(str, error.__cause__.node_addr))
-        return f"hitl follows no redirect in a cluster. Point REDIS_URL at the primary {node}."
-    if isinstance(error.__cause__, ResponseError):
-        return "Point REDIS_URL at a primary with free memory, as a user with all rights to hitl:*."
-    return "Start it, or correct REDIS_URL."
-
-
-def check_api_key(deployment: CheckContext) -> CheckResults:
-    """Looks the agents' models up, which costs no tokens."""
-    agents = deployment.app.agents.values() if deployment.app else ()
+def check_api_key(context: CheckContext) -> CheckResults:
+    """Checks the Anthropic credentials by looking up each agent's model, which costs no tokens."""
+    agents = context.app.agents.values() if context.app else ()
     if not (models := sorted({agent.model for agent in agents})):
         yield skip("There is no agent to need one.")
         return
     try:
         with anthropic.Anthropic(max_retries=0, timeout=_ANTHROPIC_SECONDS) as client:
             if client.api_key or client.auth_token or client.credentials:
-                yield from _ask_anthropic(client, models)
-            elif deployment.under_dev:
+                yield from _check_models(client, models)
+            elif context.under_dev:
                 yield warn(
                     "ANTHROPIC_API_KEY is not set, so `hitl dev` uses a stand-in for Claude."
                 )
@@ -75,33 +67,9 @@ def check_api_key(deployment: CheckContext) -> CheckResults:
         yield fail(f"The credentials cannot be used: {error}")
 
 
-def _ask_anthropic(client: anthropic.Anthropic, models: list[str]) -> CheckResults:
-    for model in models:
-        try:
-            client.models.retrieve(model)
-            yield ok(f"It works, for {model}.")
-        except anthropic.NotFoundError:
-            yield fail(f"There is no model {model!r} for this key. Correct the agent's model=.")
-        except (anthropic.AuthenticationError, anthropic.PermissionDeniedError) as error:
-            yield fail(
-                f"Anthropic refuses it ({error.status_code}). "
-                "Make a new key in the Claude Console, and set ANTHROPIC_API_KEY."
-            )
-            return
-        except anthropic.APIStatusError as error:
-            yield warn(f"Anthropic answered {error.status_code}, so it is unchecked. Try again.")
-            return
-        except anthropic.APIConnectionError as error:
-            yield fail(
-                f"{client.base_url.host} did not answer: {error.message} "
-                "Check the network and ANTHROPIC_BASE_URL."
-            )
-            return
-
-
-def check_slack(deployment: CheckContext) -> CheckResults:
-    settings = deployment.settings
-    policies = deployment.policies.all().values() if deployment.policies else ()
+def check_slack(context: CheckContext) -> CheckResults:
+    settings = context.settings
+    policies = context.policies.all().values() if context.policies else ()
     groups = [group for policy in policies for group in policy.groups.values()]
     channels = sorted({group.slack_channel for group in groups if group.slack_channel})
     if not (settings.slack_bot_token or settings.slack_signing_secret or settings.slack_app_token):
@@ -112,9 +80,9 @@ def check_slack(deployment: CheckContext) -> CheckResults:
             )
         else:
             yield skip("It is not set up, so no card is posted.")
-    elif problems := channel.check_setup(settings, channels):
+    elif problems := check_setup(settings, channels):
         yield from map(fail, problems)
-    elif channels or not deployment.policies:
+    elif channels or not context.policies:
         yield ok(
             f"The token has its scopes, and posts in {output.count(len(channels), 'channel')}."
         )
@@ -122,22 +90,18 @@ def check_slack(deployment: CheckContext) -> CheckResults:
         yield warn("The token works, but no card is posted. Give a group a slack_channel.")
 
 
-_SHORTEST_KEY = 32
-_NEW_KEY = "Set it to the output of `openssl rand -hex 32`."
-
-
-def check_secret_key(deployment: CheckContext) -> CheckResults:
-    key = deployment.settings.hitl_secret_key
+def check_secret_key(context: CheckContext) -> CheckResults:
+    key = context.settings.hitl_secret_key
     if key is None:
-        yield warn(f"HITL_SECRET_KEY is not set, so the inbox is closed. {_NEW_KEY}")
-    elif len(key) < _SHORTEST_KEY:
-        yield warn(f"HITL_SECRET_KEY is short enough to be guessed. {_NEW_KEY}")
+        yield warn(f"HITL_SECRET_KEY is not set, so the inbox is closed. {_NEW_KEY_ADVICE}")
+    elif len(key) < MIN_KEY_CHARS:
+        yield warn(f"HITL_SECRET_KEY is short enough to be guessed. {_NEW_KEY_ADVICE}")
     else:
         yield ok("It is set.")
 
 
-def check_public_url(deployment: CheckContext) -> CheckResults:
-    url = deployment.settings.hitl_public_url
+def check_public_url(context: CheckContext) -> CheckResults:
+    url = context.settings.hitl_public_url
     if url is None:
         yield warn(
             "HITL_PUBLIC_URL is not set, so nothing links to the inbox. "
@@ -147,7 +111,7 @@ def check_public_url(deployment: CheckContext) -> CheckResults:
         yield fail("The inbox cannot be served under a path. Give HITL_PUBLIC_URL a host alone.")
     elif is_unencrypted(url):
         yield warn(f"Links and cookies travel unencrypted to {url}. Serve it over https.")
-    elif not _answers(f"{url}/healthz"):
+    elif not _is_reachable(f"{url}/healthz"):
         yield warn(
             f"{url} does not answer from here. Unless only reviewers can reach it, "
             "correct HITL_PUBLIC_URL or the proxy in front of `hitl web`."
@@ -156,10 +120,12 @@ def check_public_url(deployment: CheckContext) -> CheckResults:
         yield ok(f"{url} answers.")
 
 
-def check_mail(deployment: CheckContext) -> CheckResults:
-    policies = deployment.policies.all().values() if deployment.policies else ()
-    mailed = sorted({name for each in policies for name, it in each.groups.items() if it.email})
-    if server := SmtpClient.of(deployment.settings):
+def check_mail(context: CheckContext) -> CheckResults:
+    policies = context.policies.all().values() if context.policies else ()
+    mailed = sorted(
+        {name for each in policies for name, group in each.groups.items() if group.email}
+    )
+    if server := SmtpClient.of(context.settings):
         server.check()
         yield ok(f"{server.host}:{server.port} takes mail from {server.sender.addr_spec}.")
         if server.scheme == "smtp" and not (server.user or is_localhost(server.host)):
@@ -171,18 +137,18 @@ def check_mail(deployment: CheckContext) -> CheckResults:
         )
 
 
-def check_unsent_mail(deployment: CheckContext, tx: Tx) -> CheckResults:
+def check_unsent_mail(context: CheckContext, tx: Tx) -> CheckResults:
     missed = defaultdict(set)
-    for each in outbox.undelivered(tx, within=timedelta(days=1)):
-        missed[each.error].add(each.recipient)
+    for mail in outbox.undelivered(tx, within=timedelta(days=1)):
+        missed[mail.error].add(mail.recipient)
     for error, people in missed.items():
         yield warn(
             f"A sign-in link or an alert did not reach {list_briefly(sorted(people))}. {error}"
         )
 
 
-def check_oidc(deployment: CheckContext) -> CheckResults:
-    settings = deployment.settings
+def check_oidc(context: CheckContext) -> CheckResults:
+    settings = context.settings
     if not (url := oidc_provider.discovery_url(settings)):
         return
     if problem := oidc_provider.issuer_problem(settings):
@@ -208,34 +174,73 @@ def check_oidc(deployment: CheckContext) -> CheckResults:
         )
 
 
-def _answers(url: str) -> bool:
-    try:
-        return requests.get(url, timeout=oidc_provider.TIMEOUT_SECONDS).ok
-    except requests.RequestException:
-        return False
-
-
-def check_webhooks(deployment: CheckContext) -> CheckResults:
-    if deployment.policies is None:
+def check_webhooks(context: CheckContext) -> CheckResults:
+    """Checks the webhooks' settings. No test event is sent, since a receiver might act on it."""
+    if context.policies is None:
         return
-    require_secret(deployment.settings, deployment.policies)
+    require_secret(context.settings, context.policies)
     addresses = {
         f"{key} of tenant {tenant}" if tenant else key: policy.webhooks.address([key]) or ""
-        for tenant, policy in deployment.policies.all().items()
+        for tenant, policy in context.policies.all().items()
         for key in policy.webhooks.keys
     }
     if addresses:
-        secrets = output.count(len(deployment.settings.webhook_secrets), "secret")
+        secrets = output.count(len(context.settings.webhook_secrets), "secret")
         yield ok(f"Events for {list_briefly(list(addresses))} are signed with {secrets}.")
     if exposed := [name for name, address in addresses.items() if is_unencrypted(address)]:
         yield warn(f"Events travel unencrypted to {list_briefly(exposed)}. Use https.")
 
 
-def check_unsent_events(deployment: CheckContext, tx: Tx) -> CheckResults:
+def check_unsent_events(context: CheckContext, tx: Tx) -> CheckResults:
     cause = DeliveryRow.tenant, DeliveryRow.error
-    troubled = sa.select(*cause, sa.func.count()).where(DeliveryRow.error.is_not(None))
-    for tenant, error, number in tx.execute(troubled.group_by(*cause).order_by(*cause)):
+    undelivered = sa.select(*cause, sa.func.count()).where(DeliveryRow.error.is_not(None))
+    for tenant, error, number in tx.execute(undelivered.group_by(*cause).order_by(*cause)):
         yield fail(
             f"Not delivered: {output.count(number, 'event')} of tenant {tenant}. {error}\n"
             "Mend that. They are tried again for hours, and after that by `hitl jobs retry --all`."
         )
+
+
+def _redis_advice(error: BrokerUnavailable) -> str:
+    if "certificate verify failed" in str(error):
+        return (
+            "Add ?ssl_ca_certs=/path/ca.pem to REDIS_URL. "
+            "For a self-signed certificate, as on Heroku, set HITL_REDIS_VERIFY_TLS=false."
+        )
+    if isinstance(error.__cause__, MovedError):
+        node = ":".join(map(str, error.__cause__.node_addr))
+        return f"hitl follows no redirect in a cluster. Point REDIS_URL at the primary {node}."
+    if isinstance(error.__cause__, ResponseError):
+        return "Point REDIS_URL at a primary with free memory, as a user with all rights to hitl:*."
+    return "Start it, or correct REDIS_URL."
+
+
+def _check_models(client: anthropic.Anthropic, models: list[str]) -> CheckResults:
+    for model in models:
+        try:
+            client.models.retrieve(model)
+            yield ok(f"It works, for {model}.")
+        except anthropic.NotFoundError:
+            yield fail(f"There is no model {model!r} for this key. Correct the agent's model=.")
+        except (anthropic.AuthenticationError, anthropic.PermissionDeniedError) as error:
+            yield fail(
+                f"Anthropic refuses it ({error.status_code}). "
+                "Make a new key in the Claude Console, and set ANTHROPIC_API_KEY."
+            )
+            return
+        except anthropic.APIStatusError as error:
+            yield warn(f"Anthropic answered {error.status_code}, so it is unchecked. Try again.")
+            return
+        except anthropic.APIConnectionError as error:
+            yield fail(
+                f"{client.base_url.host} did not answer: {error.message} "
+                "Check the network and ANTHROPIC_BASE_URL."
+            )
+            return
+
+
+def _is_reachable(url: str) -> bool:
+    try:
+        return requests.get(url, timeout=oidc_provider.TIMEOUT_SECONDS).ok
+    except requests.RequestException:
+        return False
