@@ -11,7 +11,7 @@ from hitl import limits
 from hitl.cli import ERROR_ADVICE, output
 from hitl.cli.environment import DevTokens, read_dev_file
 from hitl.client import Client, errors
-from hitl.client._transport import normalize_url as plain_url
+from hitl.client._transport import normalize_url
 from hitl.errors import ConfigError
 from hitl.people import normalize_address
 from hitl.settings import Settings
@@ -60,7 +60,7 @@ class ApiServer:
         url = settings.hitl_url or dev_url
         token = settings.hitl_token and settings.hitl_token.get_secret_value()
         return cls(
-            plain_url(url or ""), token or None, dev.tokens if dev and url == dev_url else None
+            normalize_url(url or ""), token or None, dev.tokens if dev and url == dev_url else None
         )
 
     def agent(self) -> ApiClient:

@@ -15,10 +15,9 @@ import click
 from hitl import limits
 from hitl.cli.api_client import ApiServer
 from hitl.cli.options import Id, assignments, json_or_text, one_of, requested_by_option
-from hitl.client import AsyncClient
-from hitl.client import _targets as _binding
+from hitl.client import AsyncClient, _targets
 from hitl.errors import ConfigError
-from hitl.integrations._adapter import AdapterConfig as Terms
+from hitl.integrations._adapter import AdapterConfig
 from hitl.schemas.enums import RiskTier
 from hitl.text import digest_of
 
@@ -169,12 +168,12 @@ def mcp(
     api = ApiServer.find().agent()
 
     from hitl.integrations.mcp import _proxy, _upstream
-    from hitl.integrations.mcp._tool_calls import ProxyOptions as Options
+    from hitl.integrations.mcp._tool_calls import ProxyOptions
 
-    options = Options(
+    options = ProxyOptions(
         workflow_id or _default_workflow_id(api.token, command, url, headers, prefix, requested_by),
-        _binding.of_url(url, headers) if url else _command_target(command),
-        Terms(
+        _targets.of_url(url, headers) if url else _command_target(command),
+        AdapterConfig(
             risk_tiers=risk_tiers,
             sensitive=sensitive,
             ungated=(),
@@ -196,13 +195,13 @@ def mcp(
         pass  # The MCP client has disconnected.
 
 
-def _command_target(command: tuple[str, ...]) -> _binding.Binding:
+def _command_target(command: tuple[str, ...]) -> _targets.Binding:
     """Returns the target that approvals are bound to, for the server that `command` starts.
 
     The target includes the host, the user and the program that PATH finds, because the same command
     starts a different server if any of them changes.
     """
-    process = _binding.of_process(command, str(Path.cwd()), os.environ)
+    process = _targets.of_process(command, str(Path.cwd()), os.environ)
     program = os.path.realpath(shutil.which(command[0]) or command[0])
     return replace(process, details=[*process.details, program, socket.gethostname(), os.getuid()])
 

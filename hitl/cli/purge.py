@@ -75,7 +75,9 @@ def purge(
     if bool(workflows) == bool(age):
         raise click.UsageError("Give either the ids of workflows, or an age like --older-than 90d.")
     settings = load_settings()
-    purger = build_purge(connect(settings), Policies(settings.hitl_policy), current_operator(), dry_run)
+    purger = build_purge(
+        connect(settings), Policies(settings.hitl_policy), current_operator(), dry_run
+    )
     purger.require_rights()
     _require_policy_in_force(purger, settings.lease)
     if age and not as_json:
