@@ -1,21 +1,300 @@
-"""The two clients. They differ only in how they wait."""
+"""`Client` and `AsyncClient`, which have one method for each route of the HTTP API."""
 
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+import re
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar, cast
 
 import httpx2
 
-from hitl.client._routes import Routes
-from hitl.client._target import RETRIES, TIMEOUT, Target
-from hitl.client._wire import Wire, finish, iterate
+from hitl import limits
+from hitl.app.preview import Preview
+from hitl.client import errors
+from hitl.client._transport import (
+    RETRIES,
+    TIMEOUT,
+    ApiTransport,
+    Deadline,
+    ServerConfig,
+    iterate_sync,
+    retry_through_outage,
+    run_sync,
+    wait_while,
+)
+from hitl.schemas import resources
+from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.requests import ID_PATTERN
+from hitl.schemas.resources import Approval, Call, Claim, Page, Ruling, Suspension, Workflow
+from hitl.text import truncate
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Json = Mapping[str, Any]
+
+_MAX_TEXT_CHARS = 50_000
 
 
-class AsyncClient(Routes):
-    """`Client`, for asyncio. Use it in one event loop."""
+class ApiRoutes:
+    """One method for each route of the API. `Client` runs the same coroutines without a loop."""
+
+    def __init__(self, transport: ApiTransport) -> None:
+        self._transport = transport
+
+    async def request(
+        self,
+        workflow_id: str,
+        tool: str,
+        params: Json,
+        *,
+        target: str | None = None,
+        target_digest: str | None = None,
+        risk_tier: str | None = None,
+        tool_use_id: str | None = None,
+        agent: str | None = None,
+        metadata: Json | None = None,
+        request: str | None = None,
+        latest_message: str | None = None,
+        reasoning: str | None = None,
+        requested_by: str | None = None,
+        preview: Preview | Json | None = None,
+        state: Any = None,
+        sensitive: Sequence[str] = (),
+        sensitive_result: Sequence[str] | bool = False,
+        schema: Json | None = None,
+        per_caller: bool = False,
+    ) -> Suspension | Ruling:
+        """Asks the gate about a tool call. Even an allowed call must be claimed before it runs."""
+        body = {
+            "workflow_id": workflow_id,
+            "tool": tool,
+            "params": params,
+            "target": target,
+            "target_digest": target_digest,
+            "risk_tier": risk_tier,
+            "tool_use_id": tool_use_id,
+            "agent": agent,
+            "metadata": metadata,
+            "request": _truncated(request),
+            "latest_message": _truncated(latest_message),
+            "reasoning": _truncated(reasoning),
+            "requested_by": requested_by,
+            "preview": vars(preview) if isinstance(preview, Preview) else preview,
+            "state": state,
+            "sensitive": sensitive or None,
+            "sensitive_result": sensitive_result or None,
+            "schema": schema,
+            "per_caller": per_caller or None,
+        }
+        model = cast(type[Suspension | Ruling], Suspension | Ruling)
+        is_named = tool_use_id is not None
+        return await self._transport.post(model, "/action-request", body, repeatable=is_named)
+
+    async def claim(
+        self,
+        call_id: str,
+        *,
+        timeout: float | None = None,
+        target: str | None = None,
+        target_digest: str | None = None,
+    ) -> Claim:
+        """Takes the right to run a call once. Report its outcome within `timeout` seconds.
+
+        `target` and `target_digest` must be the ones that the call was requested with.
+        """
+        body = {"timeout": timeout, "target": target, "target_digest": target_digest}
+        return await self._transport.post(Claim, _path("calls", call_id, "claim"), body)
+
+    async def report(self, call_id: str, attempt: int, outcome: str, result: Any = None) -> Call:
+        """Reports how a claimed call ended: SUCCEEDED, FAILED (it did not happen) or UNKNOWN.
+
+        If the server is down, the report is retried for 90 seconds.
+        """
+        return await retry_through_outage(
+            self._transport, lambda: self._send_report(call_id, attempt, outcome, result)
+        )
+
+    async def _send_report(self, call_id: str, attempt: int, outcome: str, result: Any) -> Call:
+        body = {"attempt": attempt, "outcome": outcome, "result": result}
+        path = _path("calls", call_id, "result")
+        return await self._transport.post(Call, path, body, retries=0)
+
+    async def call(self, call_id: str, *, wait: float = 0, while_: str | None = None) -> Call:
+        """Returns a call, after waiting up to `wait` seconds (25 at most) for it to change."""
+        path = _path("calls", call_id)
+        return await self._transport.get(Call, path, _long_poll_query(wait, while_))
+
+    async def cancel_call(self, call_id: str) -> Call:
+        """Cancels a call that has not started. The rest of its workflow continues."""
+        path = _path("calls", call_id, "cancel")
+        return await self._transport.post(Call, path, {}, repeatable=True)
+
+    def calls(
+        self, *, status: str | None = None, tool_use_id: str | None = None
+    ) -> AsyncIterator[Call]:
+        """Lists calls, newest first."""
+        query = {"status": status, "tool_use_id": tool_use_id}
+        return self._transport.paginate(Page[Call], "/calls", **query)
+
+    async def resolve(
+        self,
+        call_id: str,
+        attempt: int,
+        outcome: str,
+        *,
+        reason: str,
+        result: Any = None,
+        messages_seen: int | None = None,
+    ) -> Call:
+        """Records what became of a call with an unknown outcome: SUCCEEDED, FAILED or RETRY."""
+        body = {
+            "attempt": attempt,
+            "outcome": outcome,
+            "reason": reason,
+            "result": result,
+            "messages_seen": messages_seen,
+        }
+        return await self._transport.post(Call, _path("calls", call_id, "resolution"), body)
+
+    async def start(
+        self,
+        agent: str,
+        input: str,
+        *,
+        workflow_id: str | None = None,
+        requested_by: str | None = None,
+        metadata: Json | None = None,
+    ) -> Workflow:
+        """Starts a hosted workflow. With a `workflow_id`, a repeat starts no second one."""
+        body = {
+            "agent": agent,
+            "input": input,
+            "workflow_id": workflow_id,
+            "requested_by": requested_by,
+            "metadata": metadata,
+        }
+        is_named = bool(workflow_id)
+        return await self._transport.post(Workflow, "/workflows", body, repeatable=is_named)
+
+    async def workflow(self, workflow_id: str) -> Workflow:
+        """Returns a workflow."""
+        return await self._transport.get(Workflow, _path("workflows", workflow_id))
+
+    async def wait(
+        self, workflow_id: str, *, timeout: float = 60, while_: str = WorkflowStatus.RUNNING
+    ) -> Workflow:
+        """Returns a workflow once it leaves the status `while_`, or after `timeout` seconds."""
+        path, status = _path("workflows", workflow_id), while_.strip().upper()
+
+        async def read(seconds: float) -> Workflow:
+            return await self._transport.get(Workflow, path, _long_poll_query(seconds, status))
+
+        return await wait_while(self._transport, read, status, Deadline(timeout))
+
+    def workflows(
+        self, *, status: str | None = None, forked_from: str | None = None
+    ) -> AsyncIterator[Workflow]:
+        """Lists workflows, newest first."""
+        query = {"status": status, "forked_from": forked_from}
+        return self._transport.paginate(Page[Workflow], "/workflows", **query)
+
+    async def send_message(
+        self, workflow_id: str, input: str, *, idempotency_key: str | None = None
+    ) -> Workflow:
+        """Sends a user message to a hosted workflow, once for each `idempotency_key`."""
+        path = _path("workflows", workflow_id, "messages")
+        return await self._transport.post_once(Workflow, path, {"input": input}, idempotency_key)
+
+    async def cancel(self, workflow_id: str) -> Workflow:
+        """Cancels a workflow, and skips its calls that have not started."""
+        path = _path("workflows", workflow_id, "cancel")
+        return await self._transport.post(Workflow, path, {}, repeatable=True)
+
+    async def retry(self, workflow_id: str) -> Workflow:
+        """Continues a failed workflow from its last checkpoint."""
+        path = _path("workflows", workflow_id, "retry")
+        return await self._transport.post(Workflow, path, {})
+
+    def checkpoints(
+        self, workflow_id: str, *, status: str | None = None
+    ) -> AsyncIterator[resources.Checkpoint]:
+        """Lists a workflow's checkpoints, oldest first, without their messages."""
+        path = _path("workflows", workflow_id, "checkpoints")
+        return self._transport.paginate(Page[resources.Checkpoint], path, status=status)
+
+    async def checkpoint(self, workflow_id: str, checkpoint_id: int) -> resources.FullCheckpoint:
+        """Returns a checkpoint with its messages."""
+        path = _path("workflows", workflow_id, "checkpoints", str(checkpoint_id))
+        return await self._transport.get(resources.FullCheckpoint, path)
+
+    async def fork(
+        self,
+        workflow_id: str,
+        checkpoint_id: int,
+        *,
+        input: str | None = None,
+        system: str | None = None,
+        model: str | None = None,
+        current_tools: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Workflow:
+        """Starts a new workflow from a checkpoint. Its calls above LOW risk all need approval."""
+        body = {
+            "checkpoint_id": checkpoint_id,
+            "input": input,
+            "system": system,
+            "model": model,
+            "current_tools": current_tools,
+        }
+        path = _path("workflows", workflow_id, "fork")
+        return await self._transport.post_once(Workflow, path, body, idempotency_key)
+
+    async def divergence(self, workflow_id: str) -> resources.Divergence:
+        """Returns the point at which a fork first differs from its parent."""
+        path = _path("workflows", workflow_id, "divergence")
+        return await self._transport.get(resources.Divergence, path)
+
+    def approvals(
+        self, *, status: str | None = None, mine: bool = False
+    ) -> AsyncIterator[Approval]:
+        """Lists approvals, newest first. With `mine`, lists those that you may vote on."""
+        query = {"status": status, "mine": mine or None}
+        return self._transport.paginate(Page[Approval], "/approvals", **query)
+
+    async def approval(self, approval_id: str) -> Approval:
+        """Returns an approval."""
+        return await self._transport.get(Approval, _path("approvals", approval_id))
+
+    async def decide(
+        self,
+        approval_id: str,
+        decision: str,
+        *,
+        reason: str | None = None,
+        params: Json | None = None,
+        do_not_retry: bool = False,
+        messages_seen: int | None = None,
+    ) -> resources.Receipt:
+        """Votes on an approval: APPROVED, REJECTED, or EDITED with the `params` to change."""
+        body = {
+            "decision": decision,
+            "reason": reason,
+            "params": params,
+            "do_not_retry": do_not_retry,
+            "messages_seen": messages_seen,
+        }
+        path = _path("approvals", approval_id, "decision")
+        return await self._transport.post(resources.Receipt, path, body)
+
+    def audit(
+        self, *, workflow_id: str | None = None, approval_id: str | None = None
+    ) -> AsyncIterator[resources.AuditEvent]:
+        """Lists audit events, oldest first."""
+        query = {"workflow_id": workflow_id, "approval_id": approval_id}
+        return self._transport.paginate(Page[resources.AuditEvent], "/audit", **query)
+
+
+class _BaseClient:
+    _http_class: ClassVar[type[httpx2.Client | httpx2.AsyncClient]]
 
     def __init__(
         self,
@@ -25,11 +304,17 @@ class AsyncClient(Routes):
         retries: int = RETRIES,
         timeout: float = TIMEOUT,
     ) -> None:
-        target = Target.find(url, token, retries, timeout)
-        super().__init__(Wire(target, httpx2.AsyncClient(**target.http_options())))
+        server = ServerConfig.load(url, token, retries, timeout)
+        self._transport = ApiTransport(server, self._http_class)
 
     def __repr__(self) -> str:
-        return f"AsyncClient({self._wire.target.url!r})"
+        return f"{type(self).__name__}({self._transport.server.url!r})"
+
+
+class AsyncClient(_BaseClient, ApiRoutes):
+    """The asyncio version of `Client`, with the same arguments. Use it in one event loop only."""
+
+    _http_class = httpx2.AsyncClient
 
     async def __aenter__(self) -> Self:
         return self
@@ -38,49 +323,37 @@ class AsyncClient(Routes):
         await self.aclose()
 
     async def aclose(self) -> None:
-        await self._wire.close()
+        await self._transport.close()
 
 
-def _blocking(
-    route: Callable[Concatenate[Routes, P], Coroutine[Any, Any, T]],
+def _sync_method(
+    route: Callable[Concatenate[ApiRoutes, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
     @functools.wraps(route)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(route(Routes(client._wire), *args, **kwargs))
+        return run_sync(route(ApiRoutes(client._transport), *args, **kwargs))
 
     return method
 
 
-def _listing(
-    route: Callable[Concatenate[Routes, P], AsyncIterator[T]],
+def _sync_iterator(
+    route: Callable[Concatenate[ApiRoutes, P], AsyncIterator[T]],
 ) -> Callable[Concatenate["Client", P], Iterator[T]]:
     @functools.wraps(route)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        return iterate(route(Routes(client._wire), *args, **kwargs))
+        return iterate_sync(route(ApiRoutes(client._transport), *args, **kwargs))
 
     return method
 
 
-class Client:
-    """The HTTP API, as one token sees it. Threads may share it.
+class Client(_BaseClient):
+    """A blocking client for the HTTP API. Threads may share one.
 
-    `url` and `token` are HITL_URL and HITL_TOKEN unless given. A request that is safe to repeat is
-    sent up to `retries` more times. Each may take `timeout` seconds, beyond any wait that it asks.
+    `url` and `token` default to HITL_URL and HITL_TOKEN. A request that is safe to repeat is
+    retried up to `retries` times. Each try may take `timeout` seconds, on top of any `wait`.
     """
 
-    def __init__(
-        self,
-        url: str | None = None,
-        token: str | None = None,
-        *,
-        retries: int = RETRIES,
-        timeout: float = TIMEOUT,
-    ) -> None:
-        target = Target.find(url, token, retries, timeout)
-        self._wire = Wire(target, httpx2.Client(**target.http_options()))
-
-    def __repr__(self) -> str:
-        return f"Client({self._wire.target.url!r})"
+    _http_class = httpx2.Client
 
     def __enter__(self) -> Self:
         return self
@@ -89,29 +362,46 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        finish(self._wire.close())
+        run_sync(self._transport.close())
 
-    request = _blocking(Routes.request)
-    claim = _blocking(Routes.claim)
-    report = _blocking(Routes.report)
-    call = _blocking(Routes.call)
-    calls = _listing(Routes.calls)
-    resolve = _blocking(Routes.resolve)
+    request = _sync_method(ApiRoutes.request)
+    claim = _sync_method(ApiRoutes.claim)
+    report = _sync_method(ApiRoutes.report)
+    call = _sync_method(ApiRoutes.call)
+    calls = _sync_iterator(ApiRoutes.calls)
+    resolve = _sync_method(ApiRoutes.resolve)
 
-    start = _blocking(Routes.start)
-    workflow = _blocking(Routes.workflow)
-    wait = _blocking(Routes.wait)
-    workflows = _listing(Routes.workflows)
-    send_message = _blocking(Routes.send_message)
-    cancel = _blocking(Routes.cancel)
-    cancel_call = _blocking(Routes.cancel_call)
-    retry = _blocking(Routes.retry)
-    checkpoints = _listing(Routes.checkpoints)
-    checkpoint = _blocking(Routes.checkpoint)
-    fork = _blocking(Routes.fork)
-    divergence = _blocking(Routes.divergence)
+    start = _sync_method(ApiRoutes.start)
+    workflow = _sync_method(ApiRoutes.workflow)
+    wait = _sync_method(ApiRoutes.wait)
+    workflows = _sync_iterator(ApiRoutes.workflows)
+    send_message = _sync_method(ApiRoutes.send_message)
+    cancel = _sync_method(ApiRoutes.cancel)
+    cancel_call = _sync_method(ApiRoutes.cancel_call)
+    retry = _sync_method(ApiRoutes.retry)
+    checkpoints = _sync_iterator(ApiRoutes.checkpoints)
+    checkpoint = _sync_method(ApiRoutes.checkpoint)
+    fork = _sync_method(ApiRoutes.fork)
+    divergence = _sync_method(ApiRoutes.divergence)
 
-    approvals = _listing(Routes.approvals)
-    approval = _blocking(Routes.approval)
-    decide = _blocking(Routes.decide)
-    audit = _listing(Routes.audit)
+    approvals = _sync_iterator(ApiRoutes.approvals)
+    approval = _sync_method(ApiRoutes.approval)
+    decide = _sync_method(ApiRoutes.decide)
+    audit = _sync_iterator(ApiRoutes.audit)
+
+
+def _path(*segments: str) -> str:
+    """Joins a path. It refuses a segment that is not an id, which could select another route."""
+    for each in segments:
+        if not (isinstance(each, str) and re.fullmatch(ID_PATTERN, each)):
+            raise errors.Invalid(f"{each!r:.200} is not an id.")
+    return "/" + "/".join(segments)
+
+
+def _truncated(text: str | None) -> str | None:
+    """Cuts long text, so that a pasted document cannot make the request too large to send."""
+    return truncate(text, _MAX_TEXT_CHARS) if isinstance(text, str) else text
+
+
+def _long_poll_query(seconds: float, while_: str | None) -> Json:
+    return {"wait": round(min(seconds, limits.WAIT_SECONDS), 3) or None, "while": while_}

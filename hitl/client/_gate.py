@@ -1,83 +1,227 @@
-"""The step that every adapter takes before a tool runs. Private to hitl.
+"""Takes one tool call through the gate: request it, wait for reviewers, claim it, and report.
 
-    gate = Gate(client)  # A Client, an AsyncClient, or None for HITL_URL and HITL_TOKEN.
-    step = gate.enter(ToolUse(workflow_id=..., tool=..., params=..., schema=...), wait=0)
-    if not isinstance(step, Go):
-        return step.message, step.is_error
-    try:
-        result = tool(**step.params)
-    except BaseException as error:
-        step.report_error(error)
-        raise
-    step.report(result)
-    return step.notice, result
-
-`enter` requests, waits up to `wait` seconds, and claims. It raises none of the client's errors,
-and answers with `Go` or with one of these, whose `message` is for the model:
-
-- `Pending`: enter again later with the same use, or `resume` with its `call_id`.
-- `Refused`: it will not run. `call.reason` says why.
-- `AlreadyRan`: `call.status` and `call.result` are on record. It is no error if it succeeded.
-- `Blocked`: the gate is unreachable, not set up, or refused the request. `error` says which.
-
-Only `Go` lets the tool run, once, with `Go.params`. It has spent the claim, so enter just before
-the run. Give a `tool_use_id` if the framework has one that survives a replay. With a `preview`,
-give `look` to make it afresh after a wait.
-
-When the framework will never come back for a call that was pending, `withdraw` it.
-
-Each method has an async twin, such as `aenter` and `areport`. Either kind works with either
-client. A `Gate` holds nothing open, and needs no closing.
+`@gated` and every adapter call `GateClient.submit` just before a tool would run. If the answer is a
+`ClaimedCall`, they run the tool once with its `params`, and report how that ended. Any other answer
+is a `CallNotRun`, whose `message` tells the model why.
 """
 
 import asyncio
+import dataclasses
+import json
 import logging
+import re
+import reprlib
 import threading
-from collections.abc import Awaitable, Callable, Collection
+import traceback
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import httpx2
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
+from hitl import limits
+from hitl.app.preview import Preview
 from hitl.client import errors
-from hitl.client._binding import Binding, OwnRun
-from hitl.client._clients import AsyncClient, Client
-from hitl.client._results import ending_of, recordable
-from hitl.client._routes import Routes
-from hitl.client._stops import AlreadyRan, Blocked, Pending, Refused
-from hitl.client._target import Target
-from hitl.client._visit import Look, ReadTarget, ToolUse, Visit
-from hitl.client._waiting import is_outage
-from hitl.client._wire import Wire, finish
-from hitl.schemas.enums import NOT_STARTED, CallStatus, Ending
-from hitl.schemas.resources import Call, Claim
-from hitl.text import edit_notice
-
-__all__ = ["AlreadyRan", "Blocked", "Gate", "Go", "Pending", "Refused", "Step", "ToolUse"]
+from hitl.client._clients import ApiRoutes, AsyncClient, Client
+from hitl.client._targets import CallTarget, GatedRun
+from hitl.client._transport import (
+    MAY_HAVE_ACTED,
+    ApiTransport,
+    Deadline,
+    HttpClass,
+    ServerConfig,
+    as_sent,
+    is_outage,
+    run_sync,
+    wait_while,
+)
+from hitl.errors import HitlError, NotExecuted
+from hitl.masks import mask_params
+from hitl.schemas.enums import NOT_STARTED, CallStatus, Ending, RiskTier
+from hitl.schemas.requests import ID_PATTERN
+from hitl.schemas.resources import Call, Claim, Ruling, Suspension
+from hitl.text import (
+    digest_of,
+    edit_notice,
+    is_too_deep,
+    json_safe,
+    replace_surrogates,
+    same_json,
+    to_json,
+    truncate,
+)
 
 T = TypeVar("T")
-Work = Callable[[Routes], Awaitable[T]]
+Operation = Callable[[ApiRoutes], Awaitable[T]]
 
 _log = logging.getLogger("hitl.client")
 
-_INTERRUPTED_SECONDS = 2
+_HOLD_POLL_SECONDS, _INTERRUPTED_REPORT_SECONDS = 1, 2
+# This leaves room for the note that says how much was cut, which the server would cut otherwise.
+_TRUNCATED_CHARS = limits.RESULT_CHARS - 100
+_ERROR_CHARS, _MAX_REMEMBERED = 2000, 1000
+_TARGET_CHANGED = (
+    "The call's target changed while it waited, so its approval was not used. If the change does "
+    "not affect what the call acts on, give a `target=` that stays the same."
+)
+
+# For each request without a `tool_use_id`: its last call's id, and the digests of its context.
+_last_requests: OrderedDict[str, tuple[str, dict[str, str]]] = OrderedDict()
+_warned_of_context: set[str] = set()
+_tiers_checked: set[tuple[str, str]] = set()
 
 
-class Resumed(NamedTuple):
-    """What `resume` needs to know of a call whose params it does not have."""
+@dataclass(frozen=True, kw_only=True)
+class ClaimDetails:
+    """What is needed to claim a call. It is enough to resume a call that was requested earlier."""
 
     tool: str
-    target: Binding | None
-    read_target: ReadTarget
-    timeout: float | None
+    target: CallTarget = field(default_factory=CallTarget)
+    read_target: Callable[[], CallTarget] | None = None
+    """Reads the target again before the claim, since it may have changed during a wait."""
+    timeout: float | None = None
+    """The seconds that the run may take. With no report by then, its outcome is unknown."""
+
+    def current_target(self) -> CallTarget:
+        return self.read_target() if self.read_target else self.target
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateRequest(ClaimDetails):
+    """A tool call to ask the gate about. Most fields are arguments of `Client.request`."""
+
+    workflow_id: str
+    per_caller: bool = False
+    params: Mapping[str, Any] = field(repr=False)
+    schema: Mapping[str, Any] | None = None
+    tool_use_id: str | None = None
+    risk_tier: str | None = None
+    sensitive: Sequence[str] = ()
+    sensitive_result: Sequence[str] | bool = False
+    requested_by: str | None = None
+    agent: str | None = None
+    metadata: Mapping[str, Any] | None = field(default=None, repr=False)
+    request: str | None = field(default=None, repr=False)
+    latest_message: str | None = field(default=None, repr=False)
+    reasoning: str | None = None
+    preview: Preview | None = None
+    read_preview: Callable[[], Awaitable[Preview | None]] | None = None
+    """Builds the preview again after a wait, so that the server can see whether it has changed."""
+    state: Any = field(default=None, repr=False)
+
+
+class RunReport(NamedTuple):
+    result: Any
+    outcome: Ending
+
+
+class TargetChanged(errors.WrongTarget):
+    """The client found, just before the claim, that the call's target had changed."""
+
+
+class CallNotRun(HitlError):
+    """The gate did not let the tool run this time. `message` says why, in words for the model."""
+
+    @property
+    def message(self) -> str:
+        return str(self)
+
+    @property
+    def is_error(self) -> bool:
+        return True
+
+
+@dataclass(eq=False)
+class Pending(CallNotRun):
+    """The call has not run, because it waits for reviewers or for the release of a hold.
+
+    Make the same call again later, or pass `call_id` to the function's `resume`.
+    """
+
+    call_id: str
+    approval_id: str | None
+    approval_url: str | None
+    hold: str | None = None
+    """The hold's message, if the call waits for an operator and not for reviewers."""
+
+    code = "pending"
+
+    def __str__(self) -> str:
+        why = self.hold or f"It waits for a person's approval: {self.approval_url}"
+        return (
+            f"This call has not run yet. {why}\n"
+            "To go on, make the same call again later, with the same params. "
+            "Do not try to do it another way."
+        )
+
+
+@dataclass(eq=False)
+class Refused(CallNotRun):
+    """The call will never run: it was rejected, denied or cancelled, or it expired.
+
+    `call.reason` says why.
+    """
+
+    call: Call
+
+    code = "refused"
+
+    def __str__(self) -> str:
+        if self.call.attempt:
+            return _describe(
+                self.call, "An earlier attempt left no result, and it was not run again."
+            )
+        return _describe(self.call, "This call was not run.")
+
+
+@dataclass(eq=False)
+class AlreadyRan(CallNotRun):
+    """The call was started before, so it was not run again. `call` has its status and result."""
+
+    call: Call
+
+    code = "already_ran"
+
+    @property
+    def is_error(self) -> bool:
+        return self.call.status is not CallStatus.SUCCEEDED
+
+    def __str__(self) -> str:
+        match self.call.status:
+            case CallStatus.SUCCEEDED:
+                summary = "This call has already run, and was not run again."
+            case CallStatus.FAILED:
+                summary = "This call was already tried, and was not run again."
+            case CallStatus.STARTED:
+                summary = "This call has already started, and has no result yet. Do not repeat it."
+            case _:
+                summary = "It is not known whether this call happened. Do not repeat it."
+        return _describe(self.call, summary)
+
+
+@dataclass(eq=False)
+class Blocked(CallNotRun):
+    """The gate could not be reached, is not set up, or refused the request. `error` says which."""
+
+    error: HitlError
+
+    code = "blocked"
+
+    def __str__(self) -> str:
+        # The model would think that this warning is about its tool.
+        cause = str(self.error).removesuffix(MAY_HAVE_ACTED)
+        return f"This call was not run, because the approval gate could not clear it. {cause}"
 
 
 @dataclass(frozen=True)
-class Go:
-    """Run the tool once with `params`, and report."""
+class ClaimedCall:
+    """The right to run a tool once with `params`. Its holder must report how the run ended."""
 
     call_id: str
     attempt: int
@@ -85,27 +229,23 @@ class Go:
     state: Any = field(repr=False)
     idempotency_key: str
     notice: str | None
-    """If a reviewer edited the params: what to tell the model beside the result."""
-    _gate: "Gate" = field(repr=False)
-    _run: OwnRun = field(repr=False)
-
-    @property
-    def edited(self) -> bool:
-        return self.notice is not None
+    """What to tell the model beside the result, if a reviewer edited the params."""
+    _gate: "GateClient" = field(repr=False)
+    _run: GatedRun = field(repr=False)
 
     def report(
         self, result: Any = None, outcome: str = Ending.SUCCEEDED, *, wait: float | None = None
     ) -> None:
-        """Takes any value, and keeps trying through an outage. It logs a failure, and returns.
+        """Reports the run's result, and retries through an outage. A failure is only logged.
 
-        After `wait` seconds it goes on in the background, for as long as the process lives.
+        After `wait` seconds it returns, and the report continues for as long as the process lives.
         """
         self._run.end()
-        result = recordable(result)
+        result = recordable_result(result)
         if wait is None:
-            return self._reported(self._deliver(result, outcome))
+            return self._after_report(self._send(result, outcome))
         thread = threading.Thread(
-            target=lambda: self._reported(self._deliver(result, outcome, afresh=True)),
+            target=lambda: self._after_report(self._send(result, outcome, reconnect=True)),
             name="hitl-report",
             daemon=True,
         )
@@ -115,62 +255,318 @@ class Go:
     async def areport(
         self, result: Any = None, outcome: str = Ending.SUCCEEDED, *, wait: float | None = None
     ) -> None:
-        """The report goes on in the background after `wait` seconds, or a cancellation.
+        """Like `report`. If the task is cancelled, the report continues in a thread.
 
-        A cancellation takes effect at the caller's next `await`, so that it still gets its value.
+        The cancellation is put off until the caller's next `await`, so that it gets its value.
         """
         self._run.end()
-        result = recordable(result)
+        result = recordable_result(result)
         if wait is None:
             try:
-                answer = await self._gate._await(
+                answer = await self._gate._async(
                     lambda api: api._send_report(self.call_id, self.attempt, outcome, result)
                 )
             except asyncio.CancelledError:
-                self._deliver_in_thread(result, outcome)
+                self._send_in_thread(result, outcome)
                 return _cancel_at_next_await()
             if not (isinstance(answer, Blocked) and is_outage(answer.error)):
-                return self._reported(answer)
+                return self._after_report(answer)
         try:
-            await asyncio.wait([self._deliver_in_thread(result, outcome)], timeout=wait)
+            await asyncio.wait([self._send_in_thread(result, outcome)], timeout=wait)
         except asyncio.CancelledError:
             _cancel_at_next_await()
 
-    def report_error(self, error: BaseException) -> None:
-        """`NotExecuted` is FAILED, and anything else is UNKNOWN."""
-        self.report(*ending_of(error), wait=wait_after(error))
+    def report_error(self, error: BaseException, report: RunReport | None = None) -> None:
+        """Reports a run that raised `error`. A `report` replaces the one that `report_of` makes."""
+        self.report(*(report or report_of(error)), wait=_report_wait(error))
 
-    async def areport_error(self, error: BaseException) -> None:
-        await self.areport(*ending_of(error), wait=wait_after(error))
+    async def areport_error(self, error: BaseException, report: RunReport | None = None) -> None:
+        await self.areport(*(report or report_of(error)), wait=_report_wait(error))
 
-    def _deliver(self, result: Any, outcome: str, *, afresh: bool = False) -> Call | Blocked:
-        def work(api: Routes) -> Awaitable[Call]:
-            return api.report(self.call_id, self.attempt, outcome, result)
+    def _send(self, result: Any, outcome: str, *, reconnect: bool = False) -> Call | Blocked:
+        return self._gate._sync(
+            lambda api: api.report(self.call_id, self.attempt, outcome, result), reconnect
+        )
 
-        return finish(self._gate._over(httpx2.Client, work, afresh=afresh))
-
-    def _deliver_in_thread(self, result: Any, outcome: str) -> asyncio.Future[Call | Blocked]:
-        """The thread outlives the event loop and the client, and the process waits for it."""
+    def _send_in_thread(self, result: Any, outcome: str) -> asyncio.Future[Call | Blocked]:
+        """Reports in a thread that outlives the event loop. The process waits for it at exit."""
         pool = ThreadPoolExecutor(1, "hitl-report")
-        delivery = pool.submit(self._deliver, result, outcome, afresh=True)
-        delivery.add_done_callback(lambda done: self._reported(done.result()))
+        future = pool.submit(self._send, result, outcome, reconnect=True)
+        future.add_done_callback(lambda done: self._after_report(done.result()))
         pool.shutdown(wait=False)
-        return asyncio.wrap_future(delivery)
+        return asyncio.wrap_future(future)
 
-    def _reported(self, answer: Call | Blocked) -> None:
+    def _after_report(self, answer: Call | Blocked) -> None:
         if isinstance(answer, Blocked):
             _log.warning("The result of %s was not recorded. %s", self.call_id, answer.error)
         else:
             self._gate._on_report(answer)
 
 
-def wait_after(error: BaseException) -> float | None:
-    """Whoever cancelled or interrupted the run should not have to wait out an outage."""
-    return None if isinstance(error, Exception) else _INTERRUPTED_SECONDS
+NotClaimed = Pending | Refused | AlreadyRan | Blocked
+GateAnswer = ClaimedCall | NotClaimed
+
+
+class GateClient:
+    """Requests and claims tool calls. It returns the client's errors as `Blocked`.
+
+    Both the sync and the async methods work with either kind of client. Without a client, each
+    operation connects to HITL_URL. Nothing stays open, so there is nothing to close.
+    """
+
+    def __init__(
+        self,
+        client: Client | AsyncClient | None = None,
+        on_report: Callable[[Call], object] = lambda call: None,
+    ) -> None:
+        self._transport, self._on_report = client._transport if client else None, on_report
+
+    def submit(self, request: GateRequest, *, wait: float = 0) -> GateAnswer:
+        """Requests a call, waits up to `wait` seconds for reviewers, and claims the call."""
+        return self._sync(lambda api: _ClaimLoop(self, api, request, wait).submit(request))
+
+    async def asubmit(self, request: GateRequest, *, wait: float = 0) -> GateAnswer:
+        return await self._async(lambda api: _ClaimLoop(self, api, request, wait).submit(request))
+
+    def resume(self, call_id: str, details: ClaimDetails, *, wait: float = 0) -> GateAnswer:
+        """Like `submit`, for a call that was requested earlier with the same tool and target."""
+        return self._sync(lambda api: _ClaimLoop(self, api, details, wait).resume(call_id))
+
+    async def aresume(self, call_id: str, details: ClaimDetails, *, wait: float = 0) -> GateAnswer:
+        return await self._async(lambda api: _ClaimLoop(self, api, details, wait).resume(call_id))
+
+    async def aoutcome(self, call_id: str) -> Refused | AlreadyRan | Blocked | None:
+        """Returns what became of a call, or None if it has not started. It claims nothing."""
+        call = await self._async(lambda api: api.call(call_id))
+        if isinstance(call, Blocked):
+            return call
+        if call.status in NOT_STARTED:
+            return None
+        return Refused(call) if call.status is CallStatus.SKIPPED else AlreadyRan(call)
+
+    def withdraw(self, tool_use_ids: Collection[str]) -> bool:
+        """Cancels those of the calls that have not started. Logs a failure and returns False."""
+        return not tool_use_ids or _withdrawn(self._sync(partial(_withdraw, tool_use_ids)))
+
+    async def awithdraw(self, tool_use_ids: Collection[str]) -> bool:
+        return not tool_use_ids or _withdrawn(await self._async(partial(_withdraw, tool_use_ids)))
+
+    async def acancel(self, call_id: str) -> bool:
+        """Like `awithdraw`, for one call by its `call_id`."""
+        return _withdrawn(await self._async(partial(_cancel, call_id)))
+
+    def _sync(self, operation: Operation[T], reconnect: bool = False) -> T | Blocked:
+        return run_sync(self._run(httpx2.Client, operation, reconnect))
+
+    async def _async(self, operation: Operation[T]) -> T | Blocked:
+        return await self._run(httpx2.AsyncClient, operation, reconnect=False)
+
+    async def _run(self, http: HttpClass, operation: Operation[T], reconnect: bool) -> T | Blocked:
+        """Uses the client's connection if it fits, or else a new one, which suits any loop."""
+        try:
+            shared = None if reconnect else self._transport
+            if shared and isinstance(shared.http, http) and not shared.http.is_closed:
+                return await operation(ApiRoutes(shared))
+            server = self._transport.server if self._transport else ServerConfig.load()
+            transport = ApiTransport(server, http)
+            try:
+                return await operation(ApiRoutes(transport))
+            finally:
+                await transport.close()
+        except HitlError as error:
+            return Blocked(error)
+
+
+class _ClaimLoop:
+    """Follows one call until it is claimed, it has ended, or the wait is over."""
+
+    def __init__(
+        self, gate: GateClient, api: ApiRoutes, details: ClaimDetails, wait: float
+    ) -> None:
+        self._gate, self._api, self._details, self._deadline = gate, api, details, Deadline(wait)
+        self._inbox_url = f"{api._transport.server.url}/approvals"
+        self._has_waited = False
+
+    async def submit(self, request: GateRequest) -> GateAnswer:
+        """Requests and follows the call. If its target changes, asks about the new target.
+
+        It asks only once more, or a value that keeps changing would ask reviewers without end.
+        """
+        try:
+            return await self._submit(request)
+        except TargetChanged:
+            preview = await request.read_preview() if request.read_preview else request.preview
+            request = replace(request, preview=preview, target=request.current_target())
+            self._details, self._has_waited = request, False
+            return await self._submit(request)
+
+    async def resume(self, call_id: str) -> GateAnswer:
+        call, tool = await self._api.call(call_id), self._details.tool
+        if call.tool != tool:
+            raise errors.Invalid(f"{call_id} is a call of {call.tool!r}, not of {tool!r}.")
+        return await self._follow(call)
+
+    async def _submit(self, request: GateRequest) -> GateAnswer:
+        answer = await self._send(request)
+        if isinstance(answer, Suspension):
+            key = digest_of([request.workflow_id, request.tool, as_sent(request.params)])
+            request.target.warn_if_changed(key, answer.call_id, request.tool)
+            await _warn_if_context_changed(self._api, request, key, answer.call_id)
+            await _warn_if_tier_is_ignored(self._api, request, answer.call_id)
+            if not self._deadline.left:
+                return Pending(answer.call_id, answer.approval_id, answer.approval_url)
+            self._inbox_url = answer.approval_url.rpartition("/")[0]
+        elif answer.status == "ALLOWED":
+            with suppress(errors.NotReady, errors.Held, errors.Skipped, errors.AlreadyClaimed):
+                claim = await self._claim(answer.call_id)
+                edited = not same_json(claim.params, as_sent(request.params))
+                shown = mask_params(claim.params, request.sensitive)
+                return self._claimed(answer.call_id, claim, shown if edited else None)
+        return await self._follow(await self._api.call(answer.call_id), request)
+
+    async def _send(self, request: GateRequest) -> Suspension | Ruling:
+        fields = dict(vars(request))
+        fields.update(target=request.target.line, target_digest=request.target.digest)
+        del fields["timeout"], fields["read_target"], fields["read_preview"]
+        return await self._api.request(**fields)
+
+    async def _follow(self, call: Call, request: GateRequest | None = None) -> GateAnswer:
+        while True:
+            match call.status:
+                case CallStatus.WAITING | CallStatus.STARTED if self._deadline.left:
+                    call = await self._wait_for_change(call)
+                case CallStatus.WAITING:
+                    return self._pending(call)
+                case CallStatus.READY:
+                    self._check_target()
+                    if request and request.preview and self._has_waited and call.approval_id:
+                        call = await self._check_preview(call.call_id, request)
+                    elif answer := await self._try_claim(call):
+                        return answer
+                    else:
+                        call = await self._api.call(call.call_id)
+                case CallStatus.SKIPPED:
+                    return Refused(call)
+                case _:
+                    return AlreadyRan(call)
+
+    def _check_target(self) -> None:
+        requested, now = self._details.target, self._details.current_target()
+        if (now.line, now.digest) != (requested.line, requested.digest):
+            raise TargetChanged(_TARGET_CHANGED)
+
+    async def _check_preview(self, call_id: str, request: GateRequest) -> Call:
+        """Repeats the request with a new preview, which the server compares with the approved."""
+        self._has_waited = False
+        if request.read_preview:
+            run = GatedRun(request.target)  # What the hook changes is not a change of target.
+            try:
+                request = replace(request, preview=await request.read_preview())
+            finally:
+                run.end()
+        # If another caller has finished the call meanwhile, a repeat would start a new one.
+        if (call := await self._api.call(call_id)).status is not CallStatus.READY:
+            return call
+        repeat_id = (await self._send(request)).call_id
+        call = await self._api.call(call_id)
+        if repeat_id != call_id and call.status is CallStatus.READY:
+            return await self._api.call(repeat_id)
+        return call
+
+    async def _wait_for_change(self, call: Call) -> Call:
+        async def read(seconds: float) -> Call:
+            return await self._api.call(call.call_id, wait=seconds, while_=call.status)
+
+        self._has_waited = True
+        return await wait_while(self._api._transport, read, call.status, self._deadline)
+
+    async def _try_claim(self, call: Call) -> ClaimedCall | Pending | None:
+        """Claims a ready call. Returns None if the call should be read again."""
+        try:
+            claim = await self._claim(call.call_id)
+        except (errors.Skipped, errors.AlreadyClaimed):
+            return None
+        except (errors.NotReady, errors.Held) as refusal:
+            if not self._deadline.left:
+                hold = str(refusal) if isinstance(refusal, errors.Held) else None
+                return self._pending(await self._api.call(call.call_id), hold)
+            self._has_waited = True
+            await self._api._transport.pause(min(_HOLD_POLL_SECONDS, self._deadline.left))
+            return None
+        return self._claimed(call.call_id, claim, call.params if call.edited else None)
+
+    async def _claim(self, call_id: str) -> Claim:
+        timeout, target = self._details.timeout, self._details.target
+        return await self._api.claim(
+            call_id, timeout=timeout, target=target.line, target_digest=target.digest
+        )
+
+    def _claimed(self, call_id: str, claim: Claim, edit: dict[str, Any] | None) -> ClaimedCall:
+        notice = None if edit is None else edit_notice(edit)
+        run, key = GatedRun(self._details.target, call_id), claim.idempotency_key
+        return ClaimedCall(
+            call_id, claim.attempt, claim.params, claim.state, key, notice, self._gate, run
+        )
+
+    def _pending(self, call: Call, hold: str | None = None) -> Pending:
+        url = call.approval_id and f"{self._inbox_url}/{call.approval_id}"
+        return Pending(call.call_id, call.approval_id, url, hold)
+
+
+def as_workflow_id(conversation: object) -> str:
+    """Makes a valid workflow id from any name of a conversation, such as `4471` or `"#4471"`."""
+    name = str(conversation)
+    if re.fullmatch(ID_PATTERN, name):
+        return name
+    readable = "-".join(re.findall(r"[A-Za-z0-9]+", name))
+    return f"{readable[: limits.ID_CHARS - 33]}-{digest_of(name)[:32]}".lstrip("-")
+
+
+def recordable_result(value: Any) -> Any:
+    """Converts any value to JSON that the server accepts. It never raises: the tool has run."""
+    try:
+        result = json_safe(json.loads(json.dumps(value, default=_json_default)))
+    except Exception:
+        result = replace_surrogates(f"[not JSON] {reprlib.repr(value)}")
+    text = result if isinstance(result, str) else to_json(result)
+    fits = len(text) <= limits.RESULT_CHARS and not is_too_deep(result)
+    return result if fits else truncate(text, _TRUNCATED_CHARS)
+
+
+def report_of(error: BaseException) -> RunReport:
+    """Reports `NotExecuted` as FAILED, and any other error as UNKNOWN."""
+    if isinstance(error, NotExecuted):
+        return RunReport(truncate(str(error), _ERROR_CHARS), Ending.FAILED)
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    return RunReport(f"It raised {truncate(summary, _ERROR_CHARS)}", Ending.UNKNOWN)
+
+
+def _json_default(value: Any) -> Any:
+    """Converts one level at a time, because pydantic would exhaust a nested generator or file."""
+    if isinstance(value, Iterator):
+        return f"[not JSON] {reprlib.repr(value)}"
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return to_jsonable_python(value, fallback=str)
+
+
+def _describe(call: Call, summary: str) -> str:
+    result = call.result if isinstance(call.result, str | None) else to_json(call.result)
+    parts = [edit_notice(call.params) if call.edited else None, summary, call.reason, result]
+    return "\n".join(filter(None, parts))
+
+
+def _report_wait(error: BaseException) -> float | None:
+    """Limits the wait for a report after an interrupt, so that Ctrl-C works during an outage."""
+    return None if isinstance(error, Exception) else _INTERRUPTED_REPORT_SECONDS
 
 
 def _cancel_at_next_await() -> None:
-    """A timeout withdraws its cancellation as its block ends, and is then not repeated."""
+    """Cancels the task again, unless an `asyncio.timeout` has taken its cancellation back."""
     task = asyncio.current_task()
     assert task is not None
 
@@ -182,88 +578,7 @@ def _cancel_at_next_await() -> None:
     task.get_loop().call_soon(cancel)
 
 
-Step = Go | Pending | Refused | AlreadyRan | Blocked
-
-
-class Gate:
-    def __init__(
-        self,
-        client: Client | AsyncClient | None = None,
-        on_report: Callable[[Call], object] = lambda call: None,
-    ) -> None:
-        self._wire, self._on_report = client._wire if client else None, on_report
-
-    def enter(self, use: ToolUse, *, wait: float = 0, look: Look | None = None) -> Step:
-        return self._block(self._entering(use, wait, look))
-
-    async def aenter(self, use: ToolUse, *, wait: float = 0, look: Look | None = None) -> Step:
-        return await self._await(self._entering(use, wait, look))
-
-    def resume(self, call_id: str, use: Resumed | ToolUse, *, wait: float = 0) -> Step:
-        """Goes on with a call that was pending, if it is of this tool and for this target."""
-        return self._block(lambda api: self._visit(api, use, wait).resume(call_id, use.tool))
-
-    async def aresume(self, call_id: str, use: Resumed | ToolUse, *, wait: float = 0) -> Step:
-        return await self._await(lambda api: self._visit(api, use, wait).resume(call_id, use.tool))
-
-    async def aoutcome(self, call_id: str) -> Refused | AlreadyRan | Blocked | None:
-        """What became of a call, without claiming it. None if it has yet to start."""
-        call = await self._await(lambda api: api.call(call_id))
-        if isinstance(call, Blocked):
-            return call
-        if call.status in NOT_STARTED:
-            return None
-        return Refused(call) if call.status is CallStatus.SKIPPED else AlreadyRan(call)
-
-    def withdraw(self, tool_use_ids: Collection[str]) -> bool:
-        """Cancels those of these calls that have not started. It logs a failure, and is False."""
-        return not tool_use_ids or _withdrawn(self._block(partial(_withdraw, tool_use_ids)))
-
-    async def awithdraw(self, tool_use_ids: Collection[str]) -> bool:
-        return not tool_use_ids or _withdrawn(await self._await(partial(_withdraw, tool_use_ids)))
-
-    async def acancel(self, call_id: str) -> bool:
-        """`awithdraw`, for one call by its own id."""
-        return _withdrawn(await self._await(partial(_cancel, call_id)))
-
-    def _entering(self, use: ToolUse, wait: float, look: Look | None) -> Work[Step]:
-        return lambda api: self._visit(api, use, wait).enter(use, look)
-
-    def _visit(self, api: Routes, use: Resumed | ToolUse, wait: float) -> Visit[Go]:
-        return Visit(api, wait, use.timeout, use.target, use.read_target, self._go)
-
-    def _go(
-        self, target: Binding | None, call_id: str, claim: Claim, edit: dict[str, Any] | None
-    ) -> Go:
-        notice = None if edit is None else edit_notice(edit)
-        given = claim.attempt, claim.params, claim.state, claim.idempotency_key
-        return Go(call_id, *given, notice, self, OwnRun(target, call_id))
-
-    def _block(self, work: Work[T]) -> T | Blocked:
-        return finish(self._over(httpx2.Client, work))
-
-    async def _await(self, work: Work[T]) -> T | Blocked:
-        return await self._over(httpx2.AsyncClient, work)
-
-    async def _over(
-        self, kind: type[httpx2.Client | httpx2.AsyncClient], work: Work[T], *, afresh: bool = False
-    ) -> T | Blocked:
-        """Without a client of that kind it connects afresh, which suits any loop and any fork."""
-        try:
-            shared = None if afresh else self._wire
-            if shared and isinstance(shared.http, kind) and not shared.http.is_closed:
-                return await work(Routes(shared))
-            target = self._wire.target if self._wire else Target.find()
-            wire = Wire(target, kind(**target.http_options()))
-            try:
-                return await work(Routes(wire))
-            finally:
-                await wire.close()
-        except errors.HitlError as error:
-            return Blocked(error)
-
-
-async def _withdraw(tool_use_ids: Collection[str], api: Routes) -> None:
+async def _withdraw(tool_use_ids: Collection[str], api: ApiRoutes) -> None:
     for use_id in tool_use_ids:
         # In this order, a call that is approved meanwhile is not missed.
         for status in (CallStatus.WAITING, CallStatus.READY):
@@ -272,12 +587,55 @@ async def _withdraw(tool_use_ids: Collection[str], api: Routes) -> None:
                     await _cancel(call.call_id, api)
 
 
-async def _cancel(call_id: str, api: Routes) -> None:
+async def _cancel(call_id: str, api: ApiRoutes) -> None:
     with suppress(errors.AlreadyStarted):
         await api.cancel_call(call_id)
 
 
-def _withdrawn(answer: Blocked | None) -> bool:
-    if answer:
-        _log.warning("A call that will not run could not be withdrawn. %s", answer.error)
-    return answer is None
+def _withdrawn(failure: Blocked | None) -> bool:
+    if failure:
+        _log.warning("A call that will not run could not be withdrawn. %s", failure.error)
+    return failure is None
+
+
+async def _warn_if_context_changed(
+    api: ApiRoutes, new: GateRequest, key: str, call_id: str
+) -> None:
+    """Warns once for each tool that asks again, as a trace id in `metadata` would make it do."""
+    if new.tool_use_id or new.tool in _warned_of_context:
+        return
+    parts = {"agent": new.agent, "metadata": new.metadata}
+    parts["request"] = new.request if new.per_caller else None
+    digests = {name: digest_of(as_sent(each)) for name, each in parts.items()}
+    earlier_id, earlier = _last_requests.pop(key, (call_id, digests))
+    _last_requests[key] = call_id, digests
+    if len(_last_requests) > _MAX_REMEMBERED:
+        _last_requests.popitem(last=False)
+    changed = [f"`{name}`" for name in digests if digests[name] != earlier[name]]
+    if earlier_id == call_id or not changed:
+        return
+    with suppress(HitlError):  # The warning is not worth failing the call for.
+        if (await api.call(earlier_id)).status in NOT_STARTED:
+            _warned_of_context.add(new.tool)
+            _log.warning(
+                "%r asks for approval again, because its %s changed since it asked for %s. "
+                "If it is the same call, keep that the same, or give `tool_use_id`.",
+                *(new.tool, " and ".join(changed), earlier_id),
+            )
+
+
+async def _warn_if_tier_is_ignored(api: ApiRoutes, request: GateRequest, call_id: str) -> None:
+    """Warns once for each tool whose low `risk_tier` the policy overrides with a higher one."""
+    tool, given = request.tool, (request.risk_tier or "").upper()
+    if given not in (RiskTier.LOW, RiskTier.MEDIUM) or (tool, given) in _tiers_checked:
+        return
+    with suppress(HitlError):  # The next call checks again.
+        tier = (await api.call(call_id)).risk_tier
+        _tiers_checked.add((tool, given))
+        if tier.rank > RiskTier(given).rank:
+            _log.warning(
+                "%r was given the risk tier %s, but the policy makes it %s. A caller can only "
+                "raise a tier, and a tool that the policy does not list is high. To lower it, "
+                'put `%s = "%s"` under [tools] in the policy.',
+                *(tool, given.lower(), tier.lower(), json.dumps(tool), given.lower()),
+            )

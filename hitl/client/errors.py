@@ -1,4 +1,4 @@
-"""What the client raises. Each problem code has a class: `not_found` is `NotFound`."""
+"""The errors that the client raises. Each problem code has a class: `not_found` is `NotFound`."""
 
 import re
 from typing import ClassVar
@@ -14,25 +14,25 @@ class Unreachable(HitlError):
 
 
 class NoAnswer(HitlError):
-    """The request was sent, and no answer came back. It may have acted."""
+    """The request was sent, but no answer came back. The server may have acted on it."""
 
     code = "no_answer"
     retry_after: float | None = None
 
 
 class UnexpectedAnswer(HitlError):
-    """What answered is not hitl, or not a version that this client can read."""
+    """The server is not hitl, or is a version of hitl that this client cannot read."""
 
     code = "unexpected_answer"
 
 
 class ApiError(HitlError):
-    """hitl said no. A code that this version does not know is raised as this class."""
+    """hitl refused the request. A problem code with no subclass is raised as this class."""
 
     status: int | None = None
-    """Of the HTTP answer. None if the client refused to send the request."""
+    """The HTTP status, or None if the client refused to send the request."""
     retry_after: float | None = None
-    """Seconds, if the server said how long to wait."""
+    """The seconds to wait before trying again, if the server gave them."""
 
     _by_code: ClassVar[dict[str, type["ApiError"]]] = {}
 
@@ -43,7 +43,7 @@ class ApiError(HitlError):
 
 
 class BadRequest(ApiError):
-    """The body broke off."""
+    """The request's body was incomplete."""
 
 
 class Unauthenticated(ApiError):
@@ -51,19 +51,19 @@ class Unauthenticated(ApiError):
 
 
 class WrongRole(ApiError):
-    """The route takes another role."""
+    """The route needs a token with another role."""
 
 
 class WrongCaller(ApiError):
-    """It belongs to an agent token with another name."""
+    """The workflow or call belongs to an agent token with another name."""
 
 
 class AgentNotAllowed(ApiError):
-    """The token's `--agents` leaves this agent out."""
+    """The token's `--agents` list does not include this agent."""
 
 
 class ToolNotAllowed(ApiError):
-    """The token's `--tools` leaves this tool out."""
+    """The token's `--tools` list does not include this tool."""
 
 
 class WrongRequester(ApiError):
@@ -79,15 +79,15 @@ class NotAReviewer(ApiError):
 
 
 class SignInRequired(ApiError):
-    """A rule wants this approved in the inbox, after a recent sign-in."""
+    """A rule requires that this call be approved in the inbox, after a recent sign-in."""
 
 
 class ProviderSignInRequired(ApiError):
-    """A rule wants this approved in the inbox, after a multi-factor sign-in."""
+    """A rule requires that this call be approved in the inbox, after a multi-factor sign-in."""
 
 
 class OwnRequest(ApiError):
-    """This person is the workflow's `requested_by`."""
+    """This person requested the call, and so cannot approve it."""
 
 
 class WrongApprover(ApiError):
@@ -99,7 +99,7 @@ class NotFound(ApiError):
 
 
 class MethodNotAllowed(ApiError):
-    """The route takes other methods."""
+    """The route does not take this HTTP method."""
 
 
 class Conflict(ApiError):
@@ -115,7 +115,7 @@ class Purged(ApiError):
 
 
 class TooManyMessages(ApiError):
-    """Too many messages already wait."""
+    """Too many messages are already waiting for this workflow."""
 
 
 class AlreadyDecided(ApiError):
@@ -139,7 +139,7 @@ class Busy(ApiError):
 
 
 class AlreadyAttempted(ApiError):
-    """A rerun keeps its idempotency key, so it cannot be edited."""
+    """The call was attempted before. A rerun keeps its idempotency key, so it cannot be edited."""
 
 
 class UnknownTool(ApiError):
@@ -151,7 +151,7 @@ class NotUnknown(ApiError):
 
 
 class Reconciling(ApiError):
-    """The tool's reconcile hook is being asked first."""
+    """The tool's reconcile hook is still looking up what happened to the call."""
 
 
 class StaleAttempt(ApiError):
@@ -159,7 +159,7 @@ class StaleAttempt(ApiError):
 
 
 class AlreadyResolved(ApiError):
-    """This attempt has its answer."""
+    """The outcome of this attempt has already been resolved."""
 
 
 class Cancelled(ApiError):
@@ -171,7 +171,7 @@ class NotReady(ApiError):
 
 
 class Held(ApiError):
-    """An operator holds the call. Try again later."""
+    """An operator has put the call on hold. Try again later."""
 
 
 class Skipped(ApiError):
@@ -187,7 +187,7 @@ class AlreadyClaimed(ApiError):
 
 
 class WrongTarget(ApiError):
-    """The call was asked for on another target."""
+    """The call was requested for another target."""
 
 
 class NotExternal(ApiError):
@@ -195,15 +195,15 @@ class NotExternal(ApiError):
 
 
 class AlreadyReported(ApiError):
-    """This attempt already has another outcome."""
+    """Another outcome was already reported for this attempt."""
 
 
 class TooManySecrets(ApiError):
-    """The workflow masks as many values as it can. Go on under a new id."""
+    """The workflow cannot mask any more values. Continue under a new workflow id."""
 
 
 class TooLarge(ApiError):
-    """The request is over the limit."""
+    """The request is larger than the limit."""
 
 
 class Invalid(ApiError):
@@ -215,7 +215,7 @@ class UnknownAgent(ApiError):
 
 
 class ReasonRequired(ApiError):
-    """Approving or editing this needs a `reason`."""
+    """Approving or editing this call needs a `reason`."""
 
 
 class InvalidParams(ApiError):
@@ -239,7 +239,7 @@ class RateLimited(ApiError):
 
 
 class InternalError(ApiError):
-    """A bug in hitl. The web process's log has the cause."""
+    """hitl has hit a bug. The web process's log has the cause."""
 
 
 class DatabaseUnavailable(ApiError):

@@ -1,1 +1,1 @@
-"""Adapters for agents that run elsewhere. Each needs its extra, and speaks only HTTP to hitl."""
+"""Adapters for agent frameworks. Each needs its pip extra, and talks to hitl over HTTP only."""

@@ -1,10 +1,10 @@
 """The gate for PydanticAI. A call that needs approval ends the run as a deferred request."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Unpack
 
 from pydantic import ValidationError
 
@@ -44,79 +44,76 @@ from pydantic_ai.toolsets import (
 )
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
-from hitl.client import AsyncClient, Client, _binding, _gate
-from hitl.client._gate import Go, Step
-from hitl.client._stops import AlreadyRan, Blocked, Refused
-from hitl.client._visit import ToolUse
+from hitl.client import AsyncClient, Client, _targets
+from hitl.client._gate import (
+    AlreadyRan,
+    Blocked,
+    ClaimedCall,
+    GateAnswer,
+    GateClient,
+    GateRequest,
+    NotClaimed,
+    Refused,
+)
 from hitl.errors import NotExecuted
-from hitl.integrations._pausing import KEY, Stop, awaited, fault
-from hitl.integrations._terms import Background, Metadata, Terms, tool_use_id
+from hitl.integrations._adapter import (
+    PAUSE_KEY,
+    AdapterConfig,
+    CallBackground,
+    GateOptions,
+    fatal_error,
+    pause_payload,
+    tool_use_id,
+    using_value,
+)
 from hitl.schemas.enums import Ending
 from hitl.schemas.requests import validation_problems
 from hitl.text import to_json
 
 __all__ = ["Gate", "ask_again"]
 
-_ASKED_THE_APPLICATION = "The tool asked for the application's own approval before it acted."
-_APPROVED = "-approved"
+_NEEDS_APP_APPROVAL = "The tool asked for the application's own approval before it acted."
+_APPROVED_SUFFIX = "-approved"
 
-_cleared: ContextVar["_Run | None"] = ContextVar("hitl_cleared", default=None)
+_current_run: ContextVar["_ClaimedRun | None"] = ContextVar("hitl_run", default=None)
 
 
 class Gate(AbstractCapability[Any]):
-    """A capability under which an agent's tools run only once cleared.
+    """A PydanticAI capability that makes an agent's tools ask the approval gate before they run.
 
-    `risk_tiers` and `sensitive` are by tool name. Tools in `ungated` run without asking.
-    The workflow is the conversation, unless `workflow_id` names another. A run with no result
-    after `timeout` seconds has an unknown outcome. `target` names what the tools act on, in place
-    of what is detected from their objects and the run's dependencies.
-    `agent` replaces the name that is detected, and `metadata` is for rules and reviewers.
+    Use it as `Agent(..., capabilities=[Gate()])`. A call that needs approval ends the run with
+    `DeferredToolRequests`, and `ask_again` continues it. The workflow is the conversation by
+    default. The options are those of `GateOptions`, such as `risk_tiers`, `sensitive` and
+    `ungated`.
     """
 
     def __init__(
         self,
         client: Client | AsyncClient | None = None,
-        *,
-        risk_tiers: Mapping[str, str] | None = None,
-        sensitive: Mapping[str, Collection[str]] | None = None,
-        ungated: Collection[str] = (),
-        workflow_id: str | Callable[[RunContext[Any]], str] | None = None,
-        requested_by: str | Callable[[RunContext[Any]], str | None] | None = None,
-        target: str | Callable[[RunContext[Any]], str] | None = None,
-        agent: str | Callable[[RunContext[Any]], str | None] | None = None,
-        metadata: Metadata | Callable[[RunContext[Any]], Metadata] = None,
-        timeout: float = 900,
+        **options: Unpack[GateOptions[RunContext[Any]]],
     ) -> None:
         super().__init__()
-        self._gate = _gate.Gate(client)
-        self._terms = Terms(
-            risk_tiers,
-            sensitive,
-            ungated,
-            workflow_id,
-            requested_by,
-            timeout,
-            target,
-            agent=agent,
-            metadata=metadata,
-        )
+        self._gate, self._config = GateClient(client), AdapterConfig(**options)
 
     def get_ordering(self) -> CapabilityOrdering:
-        # A capability that wraps the call to retry it must come back through the gate.
+        # Being innermost makes another capability's retry pass through the gate again.
         return CapabilityOrdering(position="innermost")
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _AsCleared(toolset)
+        return _GuardingToolset(toolset)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Withdraws an earlier run's calls that the application denied, answered or left behind."""
+        """Withdraws an earlier run's calls that the application denied, answered or dropped."""
         last = next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
         if last and last.run_id != ctx.run_id:
-            calls = [each for each in last.tool_calls if each.tool_name not in self._terms.ungated]
-            ids = [tool_use_id(_conversation(ctx, last), _identity(last, each)) for each in calls]
-            await self._gate.awithdraw([*ids, *(each + _APPROVED for each in ids)])
+            calls = [each for each in last.tool_calls if each.tool_name not in self._config.ungated]
+            ids = [
+                tool_use_id(_conversation_id(ctx, last), _call_identity(last, each))
+                for each in calls
+            ]
+            await self._gate.awithdraw([*ids, *(each + _APPROVED_SUFFIX for each in ids)])
         return request_context
 
     async def wrap_tool_execute(
@@ -128,81 +125,85 @@ class Gate(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: WrapToolExecuteHandler,
     ) -> Any:
-        if call.tool_name in self._terms.ungated:
+        if call.tool_name in self._config.ungated:
             return await handler(args)
-        use = self._use(ctx, call, tool_def)
+        request = self._build_request(ctx, call, tool_def)
         if not ctx.tool_call_approved and _toolset_requires_approval(ctx, call.tool_name, args):
             raise ApprovalRequired
-        use, step = await self._enter(ctx, use)
-        if not isinstance(step, Go):
-            return _stopped(use, step)
-        # Resuming the gate's own pause sets the flag too, so go by the call's first request.
-        run = _Run(call.tool_name, step, approved=step.state == {"approved": True})
+        answer = await self._submit(ctx, request)
+        if not isinstance(answer, ClaimedCall):
+            return _handle_unclaimed(request, answer)
+        # Resuming the gate's own pause also sets this flag, so use the value that was saved.
+        run = _ClaimedRun(call.tool_name, answer, approved=answer.state == {"approved": True})
         ctx.tool_call_approved = run.approved
-        token = _cleared.set(run)
         try:
-            result = await handler(await _validated(ctx, call, run) if step.edited else args)
+            with using_value(_current_run, run):
+                args = await _validate_edit(ctx, call, run) if answer.notice else args
+                result = await handler(args)
         except ApprovalRequired:
-            await step.areport(_ASKED_THE_APPLICATION, Ending.FAILED)
+            await answer.areport(_NEEDS_APP_APPROVAL, Ending.FAILED)
             raise
         except BaseException as error:
-            await step.areport_error(_cause(run.error or error))
-            _add_notice(error, step.notice)
+            await answer.areport_error(_root_cause(run.error or error))
+            _add_notice(error, answer.notice)
             raise
-        finally:
-            _cleared.reset(token)
-        if run.error:  # A hook or a toolset has answered in the tool's place.
-            await step.areport_error(_cause(run.error))
+        if run.error:  # The tool raised, and a hook or toolset replaced its error with a result.
+            await answer.areport_error(_root_cause(run.error))
         else:
-            await step.areport(result.return_value if isinstance(result, ToolReturn) else result)
-        return _with_notice(result, step.notice)
+            await answer.areport(result.return_value if isinstance(result, ToolReturn) else result)
+        return _with_notice(result, answer.notice)
 
-    async def _enter(self, ctx: RunContext[Any], use: ToolUse) -> tuple[ToolUse, Step]:
-        """A tool that asks the application for approval has used its claim, and needs another."""
+    async def _submit(self, ctx: RunContext[Any], request: GateRequest) -> GateAnswer:
+        """Submits the call, under a second id if the tool spent its claim on `ApprovalRequired`."""
         metadata = ctx.tool_call_metadata
-        paused = metadata.get(KEY) if isinstance(metadata, dict) else None
+        paused = metadata.get(PAUSE_KEY) if isinstance(metadata, dict) else None
         approved = ctx.tool_call_approved and not paused
-        step = await self._gate.aenter(use := replace(use, state={"approved": approved}))
-        if not (isinstance(step, AlreadyRan) and _ASKED_THE_APPLICATION in str(step.call.reason)):
-            return use, step
-        if not ctx.tool_call_approved or paused == step.call.call_id:
+        answer = await self._gate.asubmit(replace(request, state={"approved": approved}))
+        if not (isinstance(answer, AlreadyRan) and _NEEDS_APP_APPROVAL in str(answer.call.reason)):
+            return answer
+        if not ctx.tool_call_approved or paused == answer.call.call_id:
             raise ApprovalRequired
-        use = replace(use, tool_use_id=f"{use.tool_use_id}{_APPROVED}", state={"approved": True})
-        return use, await self._gate.aenter(use)
+        second_id = f"{request.tool_use_id}{_APPROVED_SUFFIX}"
+        request = replace(request, tool_use_id=second_id, state={"approved": True})
+        return await self._gate.asubmit(request)
 
-    def _use(self, ctx: RunContext[Any], call: ToolCallPart, tool_def: ToolDefinition) -> ToolUse:
+    def _build_request(
+        self, ctx: RunContext[Any], call: ToolCallPart, tool_def: ToolDefinition
+    ) -> GateRequest:
         if ctx.tool_manager and ctx.tool_manager.tools:
-            self._terms.check_names([*ctx.tool_manager.tools, *_declared(ctx.tool_manager.toolset)])
+            self._config.check_names(
+                [*ctx.tool_manager.tools, *_declared_tools(ctx.tool_manager.toolset)]
+            )
         response = next(each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
-        return self._terms.use(
+        return self._config.build_request(
             ctx,
-            conversation=_conversation(ctx, response),
-            identity=_identity(response, call),
+            conversation=_conversation_id(ctx, response),
+            identity=_call_identity(response, call),
             tool=call.tool_name,
             params=call.args_as_dict(),
             schema=tool_def.parameters_json_schema,
-            background=Background(
+            background=CallBackground(
                 ctx.agent.name if ctx.agent else None,
-                _prompts(ctx),
+                _user_messages(ctx),
                 response.text or response.thinking,
             ),
-            detect_target=lambda: _target(ctx, call.tool_name),
+            detect_target=lambda: _detect_target(ctx, call.tool_name),
         )
 
 
 @dataclass
-class _Run:
-    """The one run of a cleared call."""
+class _ClaimedRun:
+    """The state of one claimed call, which may start once and only with the approved params."""
 
     tool: str
-    go: Go
+    claim: ClaimedCall
     approved: bool
-    """Whether the application has approved the call, apart from the gate's reviewers."""
+    """Whether the application gave its own approval, which is separate from the gate's."""
     args: dict[str, Any] = field(default_factory=dict)
     started: bool = False
     error: BaseException | None = None
 
-    async def once(self, args: dict[str, Any], call: Callable[[], Awaitable[Any]]) -> Any:
+    async def call_once(self, args: dict[str, Any], call: Callable[[], Awaitable[Any]]) -> Any:
         if self.started:
             raise self.error or ToolFailed("This call was cleared for one run, and not repeated.")
         for name, value in self.args.items():
@@ -214,61 +215,60 @@ class _Run:
         except Exception as error:
             self.error = error
             # If nothing happened, another try is still the first run.
-            self.started = not isinstance(_cause(error), NotExecuted)
+            self.started = not isinstance(_root_cause(error), NotExecuted)
             raise
 
 
-class _AsCleared(WrapperToolset[Any]):
-    """Comes after every capability's hooks, any of which can change or repeat a call."""
+class _GuardingToolset(WrapperToolset[Any]):
+    """Guards a claimed call after every capability's hooks, which could change or repeat it."""
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        if (run := _cleared.get()) and run.tool == name:
-            tool_args, run.args = _unchanged(tool_args, run.go, ctx, tool)
+        if (run := _current_run.get()) and run.tool == name:
+            tool_args, run.args = _approved_args(tool_args, run.claim, ctx, tool)
             ctx.tool_call_approved = run.approved
-            tool = _guarded(tool, run)
-        token = _cleared.set(None)  # The tool may run an agent of its own.
-        try:
+            tool = _with_guard(tool, run)
+        with using_value(_current_run, None):  # The tool may run an agent of its own.
             return await super().call_tool(name, tool_args, ctx, tool)
-        finally:
-            _cleared.reset(token)
 
 
 @dataclass
-class _RunsOnce(WrapperToolset[Any]):
-    run: _Run
+class _RunOnceToolset(WrapperToolset[Any]):
+    run: _ClaimedRun
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         call = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
-        return await self.run.once(tool_args, call)
+        return await self.run.call_once(tool_args, call)
 
 
-def _guarded(tool: Any, run: _Run) -> Any:
-    """Puts the guard beneath the application's own wrapper toolsets, which may retry."""
+def _with_guard(tool: Any, run: _ClaimedRun) -> Any:
+    """Copies a tool with the guard beneath the application's wrapper toolsets, which may retry."""
     if isinstance(tool, FunctionToolsetTool):
         call = tool.call_func
-        return replace(tool, call_func=lambda args, ctx: run.once(args, partial(call, args, ctx)))
+        return replace(
+            tool, call_func=lambda args, ctx: run.call_once(args, partial(call, args, ctx))
+        )
     source = tool.source_tool
     if isinstance(source, FunctionToolsetTool) or hasattr(source, "source_tool"):
-        return replace(tool, source_tool=_guarded(source, run))
-    toolset = tool.source_toolset.visit_and_replace(lambda leaf: _RunsOnce(leaf, run))
+        return replace(tool, source_tool=_with_guard(source, run))
+    toolset = tool.source_toolset.visit_and_replace(lambda leaf: _RunOnceToolset(leaf, run))
     return replace(tool, source_toolset=toolset)
 
 
-def _conversation(ctx: RunContext[Any], response: ModelResponse) -> str:
+def _conversation_id(ctx: RunContext[Any], response: ModelResponse) -> str:
     return response.conversation_id or str(ctx.conversation_id)
 
 
-def _identity(response: ModelResponse, call: ToolCallPart) -> object:
-    """Some models number their calls afresh each turn, so the response is named too."""
+def _call_identity(response: ModelResponse, call: ToolCallPart) -> object:
+    # Some models reuse call ids in each turn, so the response is part of the identity.
     return [response.timestamp.timestamp(), response.run_id, call.tool_call_id]
 
 
-def _prompts(ctx: RunContext[Any]) -> list[str]:
-    """The text of the user's messages. What a tool returns as a prompt is not the user's."""
+def _user_messages(ctx: RunContext[Any]) -> list[str]:
+    """Returns the text of the user's messages, without the prompts that tools returned."""
     prompts = []
     for message in ctx.messages:
         follows_a_result = False
@@ -282,25 +282,25 @@ def _prompts(ctx: RunContext[Any]) -> list[str]:
     return prompts
 
 
-def _declared(toolset: AbstractToolset[Any]) -> Iterator[str]:
+def _declared_tools(toolset: AbstractToolset[Any]) -> Iterator[str]:
     """Yields the names of function tools, including those that are hidden in this step."""
     match toolset:
         case FunctionToolset():
             yield from toolset.tools
         case CombinedToolset():
             for each in toolset.toolsets:
-                yield from _declared(each)
+                yield from _declared_tools(each)
         case PrefixedToolset():
-            yield from (f"{toolset.prefix}_{name}" for name in _declared(toolset.wrapped))
+            yield from (f"{toolset.prefix}_{name}" for name in _declared_tools(toolset.wrapped))
         case RenamedToolset():
             renamed = {old: new for new, old in toolset.name_map.items()}
-            yield from (renamed.get(name, name) for name in _declared(toolset.wrapped))
+            yield from (renamed.get(name, name) for name in _declared_tools(toolset.wrapped))
         case WrapperToolset():
-            yield from _declared(toolset.wrapped)
+            yield from _declared_tools(toolset.wrapped)
 
 
-def _sources(ctx: RunContext[Any], name: str) -> Iterator[Any]:
-    """Yields the tool as each combined toolset holds it, and lastly as its own toolset does."""
+def _tool_layers(ctx: RunContext[Any], name: str) -> Iterator[Any]:
+    """Yields the tool as each combined toolset wraps it, and last as its own toolset defines it."""
     tool = ctx.tool_manager and (ctx.tool_manager.tools or {}).get(name)
     while tool:
         yield tool
@@ -308,8 +308,8 @@ def _sources(ctx: RunContext[Any], name: str) -> Iterator[Any]:
 
 
 def _toolset_requires_approval(ctx: RunContext[Any], name: str, args: dict[str, Any]) -> bool:
-    """Asks `toolset.approval_required()` early, so that reviewers are not asked twice."""
-    for tool in _sources(ctx, name):
+    """Checks `toolset.approval_required()` before the gate, so that reviewers are asked once."""
+    for tool in _tool_layers(ctx, name):
         toolset = getattr(tool, "source_toolset", None)
         while isinstance(toolset, WrapperToolset):
             if isinstance(toolset, ApprovalRequiredToolset) and toolset.approval_required_func(
@@ -320,57 +320,64 @@ def _toolset_requires_approval(ctx: RunContext[Any], name: str, args: dict[str, 
     return False
 
 
-def _target(ctx: RunContext[Any], name: str) -> _binding.Binding | None:
-    """A run may be resumed by an agent with other tools, or with other dependencies."""
-    *_, tool = None, *_sources(ctx, name)
+def _detect_target(ctx: RunContext[Any], name: str) -> _targets.CallTarget:
+    """Detects the target from the tool's code and the run's `deps`."""
+    *_, tool = None, *_tool_layers(ctx, name)
     if isinstance(tool, FunctionToolsetTool):
         schema = getattr(tool.call_func, "__self__", None)
-        return _binding.of_code(getattr(schema, "function", tool.call_func), deps=ctx.deps)
-    return _binding.of_code(None, deps=ctx.deps, toolset=tool and tool.toolset)
+        return _targets.of_code(getattr(schema, "function", tool.call_func), deps=ctx.deps)
+    return _targets.of_code(None, deps=ctx.deps, toolset=tool and tool.toolset)
 
 
 def ask_again(requests: DeferredToolRequests) -> DeferredToolResults:
-    """The `deferred_tool_results` that send the gate's own pauses back to it, and no others."""
+    """Returns the `deferred_tool_results` that continue a run which the gate has paused.
+
+    Pass it the paused run's `output`. Each call then asks the gate again, and runs only if it has
+    been approved. The application's own approval requests are left unanswered.
+    """
     if not isinstance(requests, DeferredToolRequests):
         raise TypeError("ask_again takes the paused run's `output`, a DeferredToolRequests.")
     ids = [call.tool_call_id for call in requests.approvals]
-    ours = [each for each in ids if KEY in requests.metadata.get(each, {})]
+    ours = [each for each in ids if PAUSE_KEY in requests.metadata.get(each, {})]
     return DeferredToolResults(
         approvals=dict.fromkeys(ours, True),
-        metadata={each: {KEY: requests.metadata[each][KEY]["call_id"]} for each in ours},
+        metadata={
+            each: {PAUSE_KEY: requests.metadata[each][PAUSE_KEY]["call_id"]} for each in ours
+        },
     )
 
 
-def _stopped(use: ToolUse, stop: Stop) -> str | ToolDenied:
-    if error := fault(use, stop):
+def _handle_unclaimed(request: GateRequest, answer: NotClaimed) -> str | ToolDenied:
+    """Stops or pauses the run, or tells the model why the call did not run."""
+    if error := fatal_error(request, answer):
         raise error
-    if call := awaited(use, stop):
-        raise ApprovalRequired({KEY: call})
-    if isinstance(stop, Refused):
-        return ToolDenied(stop.message)
-    if isinstance(stop, Blocked):
-        raise ModelRetry(stop.message)
-    if stop.is_error:
-        raise ToolFailed(stop.message)
-    return stop.message
+    if call := pause_payload(request, answer):
+        raise ApprovalRequired({PAUSE_KEY: call})
+    if isinstance(answer, Refused):
+        return ToolDenied(answer.message)
+    if isinstance(answer, Blocked):
+        raise ModelRetry(answer.message)
+    if answer.is_error:
+        raise ToolFailed(answer.message)
+    return answer.message
 
 
-async def _validated(ctx: RunContext[Any], call: ToolCallPart, run: _Run) -> dict[str, Any]:
-    """A reviewer's params, checked and typed as the model's were."""
+async def _validate_edit(
+    ctx: RunContext[Any], call: ToolCallPart, run: _ClaimedRun
+) -> dict[str, Any]:
+    """Validates a reviewer's edited params in the same way as the model's."""
     assert ctx.tool_manager
     why: object
     try:
         checked = await ctx.tool_manager.validate_tool_call(
-            replace(call, args=to_json(run.go.params)),
+            replace(call, args=to_json(run.claim.params)),
             approved=run.approved,
             wrap_validation_errors=False,
         )
-    except (ValidationError, ModelRetry, ToolFailed) as error:
-        why = (
-            validation_problems(error, whole="params")
-            if isinstance(error, ValidationError)
-            else error
-        )
+    except ValidationError as error:
+        why = validation_problems(error, whole="params")
+    except (ModelRetry, ToolFailed) as error:
+        why = error
     else:
         if checked.validated_args is not None and not checked.deferral:
             return checked.validated_args
@@ -378,36 +385,36 @@ async def _validated(ctx: RunContext[Any], call: ToolCallPart, run: _Run) -> dic
     _refuse(f"The tool refused its params: {why}")
 
 
-def _unchanged(
-    args: dict[str, Any], go: Go, ctx: RunContext[Any], tool: ToolsetTool[Any]
+def _approved_args(
+    args: dict[str, Any], claim: ClaimedCall, ctx: RunContext[Any], tool: ToolsetTool[Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Returns the cleared params, typed, and a copy to compare with later.
+    """Returns the approved params as typed arguments, and those of them that can be compared.
 
-    Dropping a hook's change could undo a safeguard, so it refuses one.
+    It refuses the call if a hook has changed one, since dropping the change could undo a safeguard.
     """
 
     def typed() -> dict[str, Any]:
         try:
             validate = tool.args_validator.validate_json
-            return dict(validate(to_json(go.params), context=ctx.validation_context))
+            return dict(validate(to_json(claim.params), context=ctx.validation_context))
         except ValidationError as error:
             _refuse(f"The tool refused its params: {validation_problems(error, whole='params')}")
 
-    cleared, again = typed(), typed()
-    # A default such as a new UUID differs by itself.
-    steady = {name: value for name, value in again.items() if cleared.get(name, ...) == value}
-    for name in sorted(steady.keys() | (args.keys() - cleared.keys())):
-        if steady.get(name, ...) != args.get(name, ...):
+    approved, again = typed(), typed()
+    # A default such as a new UUID differs on each validation, so it cannot be compared.
+    stable = {name: value for name, value in again.items() if approved.get(name, ...) == value}
+    for name in sorted(stable.keys() | (args.keys() - approved.keys())):
+        if stable.get(name, ...) != args.get(name, ...):
             _refuse(f"This call was not run. A hook changed `{name}` from what was cleared.")
-    return cleared, steady
+    return approved, stable
 
 
 def _refuse(why: str) -> NoReturn:
     raise ToolFailed(why) from NotExecuted(why)
 
 
-def _cause(error: BaseException) -> BaseException:
-    """`ModelRetry` alone does not say that nothing happened: a timeout raises it too."""
+def _root_cause(error: BaseException) -> BaseException:
+    """Unwraps PydanticAI's errors. Only a `NotExecuted` inside one shows that nothing happened."""
     if isinstance(error, ToolRetryError | ToolFailedError | ToolRetriesExceeded):
         error = error.__cause__ or error
     if isinstance(error, ModelRetry | ToolFailed) and isinstance(error.__cause__, NotExecuted):
@@ -416,7 +423,7 @@ def _cause(error: BaseException) -> BaseException:
 
 
 def _add_notice(error: BaseException, notice: str | None) -> None:
-    """To an error that is on its way to the model."""
+    """Puts the edit notice at the start of an error that the model will read."""
     if not notice:
         return
     if isinstance(error, ModelRetry | ToolFailed):
@@ -433,5 +440,5 @@ def _with_notice(result: Any, notice: str | None) -> Any:
         return replace(result, return_value=_with_notice(result.return_value, notice))
     if isinstance(result, str):
         return f"{notice}\n{result}"
-    # Files reach the model from a list, but not from a list within one.
+    # PydanticAI sends the files in a list to the model, but not those in a nested list.
     return [notice, *result] if isinstance(result, list) and result else [notice, result]

@@ -1,18 +1,21 @@
-"""Which tools an agent has, and what they act on. Claude Code tells a hook neither."""
+"""Finds the names, schemas and targets of an agent's tools, which hooks are not given."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import Any
 
 from claude_agent_sdk import ClaudeAgentOptions
+from mcp import Client as McpClient
 
-from hitl.client import _binding
-from hitl.client._state import names_a_place
+from hitl.client import _targets
+from hitl.client._object_state import is_place_name
 from hitl.errors import ConfigError
-from hitl.integrations._terms import Terms
-from hitl.integrations.claude_agent_sdk._schemas import Schemas, prefix_of
+from hitl.integrations._adapter import AdapterConfig
+
+Schema = dict[str, Any]
 
 BUILT_IN = (
     *("Agent", "AskUserQuestion", "Bash", "CronCreate", "CronDelete", "CronList", "Edit"),
@@ -23,61 +26,97 @@ BUILT_IN = (
     *("DeferredToolPlaceholder", "ListAgents", "ReportFindings", "ScheduleWakeup", "Workflow"),
     "Write",
 )
-_ALIKE = 0.75  # Two letters swapped in a name of four.
+_MIN_SIMILARITY = 0.75  # This catches two swapped letters in a name of four.
 
 
-class Tools:
-    def __init__(self, terms: Terms[Any], schemas: Schemas, options: ClaudeAgentOptions) -> None:
-        self.schemas, self._terms, self._env = schemas, terms, options.env
+class AgentTools:
+    """The tools of one agent, as far as its options reveal them."""
+
+    def __init__(
+        self, config: AdapterConfig[Any], schemas: Mapping[str, Schema], options: ClaudeAgentOptions
+    ) -> None:
+        self._config, self._given_schemas, self._env = config, schemas, options.env
+        self._listed_schemas: dict[str, Schema] = {}
         servers = options.mcp_servers if isinstance(options.mcp_servers, Mapping) else {}
-        self._servers: dict[str, Any] = {prefix_of(name): each for name, each in servers.items()}
+        self._servers: dict[str, Any] = {f"mcp__{_sanitized(k)}__": v for k, v in servers.items()}
+        self._in_process = [at for at, each in self._servers.items() if each.get("type") == "sdk"]
         offered = options.tools if isinstance(options.tools, list) else []
         rules = [*offered, *options.allowed_tools, *options.disallowed_tools]
         known = [*BUILT_IN, *(rule.partition("(")[0] for rule in rules)]
-        terms.add_tools(known)
-        for name in terms.unmatched:
+        config.add_tools(known)
+        for name in config.unmatched:
             if not name.startswith("mcp__") or "*" in name or name.count("__") < 2:
-                raise _unless_listed(terms.no_such_tool(name, known))
+                raise _with_allowed_tools_hint(config.no_such_tool(name, known))
 
     async def check_names(self, called: str) -> None:
-        """Another process's server cannot be listed, so a misspelling shows only in a call."""
-        if not self._terms.unmatched:
-            return
-        for prefix, tools in (await self.schemas.in_process()).items():
-            self._terms.add_tools(tools)
-            if stray := [name for name in self._terms.unmatched if name.startswith(prefix)]:
-                raise self._terms.no_such_tool(stray[0], tools)
-        self._terms.add_tools([called])
-        for name in self._terms.unmatched:
-            if _are_alike(name, called):
-                raise _unless_listed(self._terms.no_such_tool(name, [called]))
+        """Refuses an option that names no tool, or one that looks like a misspelling of `called`.
 
-    def target(self, tool: str, folder: str) -> _binding.Binding:
-        """The folder is that of the call, since the model may have changed it with `cd`."""
+        The tools of a server in another process cannot be listed, so only a call reveals them.
+        """
+        if not self._config.unmatched:
+            return
+        for prefix in self._in_process:
+            if not any(tool.startswith(prefix) for tool in self._listed_schemas):
+                await self._list_tools(prefix)
+            tools = [tool for tool in self._listed_schemas if tool.startswith(prefix)]
+            self._config.add_tools(tools)
+            if unknown := [name for name in self._config.unmatched if name.startswith(prefix)]:
+                raise self._config.no_such_tool(unknown[0], tools)
+        self._config.add_tools([called])
+        for name in self._config.unmatched:
+            if _are_similar(name, called):
+                raise _with_allowed_tools_hint(self._config.no_such_tool(name, [called]))
+
+    async def schema(self, tool: str) -> Schema:
+        """Returns the given schema, or else an in-process server's, or else an empty one."""
+        if tool in self._given_schemas:
+            return self._given_schemas[tool]
+        for prefix in self._in_process:
+            if tool.startswith(prefix) and tool not in self._listed_schemas:
+                await self._list_tools(prefix)
+        return self._listed_schemas.get(tool, {})
+
+    def target(self, tool: str, folder: str) -> _targets.CallTarget:
+        """Detects a tool's target. `folder` is the call's own, since the model may run `cd`."""
         servers = (each for at, each in self._servers.items() if tool.startswith(at))
         server: Mapping[str, Any] = next(servers, {})
         if "url" in server:
-            return _binding.of_url(server["url"], server.get("headers", {}))
+            return _targets.of_url(server["url"], server.get("headers", {}))
         command = [server.get("command") or server.get("name") or "Claude Code"]
-        # The rest of what is inherited differs from one pod or job to the next.
-        inherited = {name: value for name, value in os.environ.items() if names_a_place(name)}
+        # Other inherited variables differ from one pod or job to the next.
+        inherited = {name: value for name, value in os.environ.items() if is_place_name(name)}
         environment = {**inherited, **self._env, **server.get("env", {})}
-        process = _binding.of_process([*command, *server.get("args", ())], folder, environment)
+        process = _targets.of_process([*command, *server.get("args", ())], folder, environment)
         if "instance" not in server:
             return process
         # The handlers of an in-process server hold the objects that its tools act on.
-        code = _binding.of_code(None, server["instance"])
-        assert code
+        code = _targets.of_code(None, server["instance"])
         return replace(code, label=process.label, details=[*process.details, code.details])
 
+    async def _list_tools(self, prefix: str) -> None:
+        async with McpClient(self._servers[prefix]["instance"]) as client:
+            cursor = None
+            while True:
+                page = await client.list_tools(cursor=cursor)
+                for tool in page.tools:
+                    self._listed_schemas[prefix + _sanitized(tool.name)] = tool.input_schema
+                if not (cursor := page.next_cursor):
+                    return
 
-def _are_alike(one: str, other: str) -> bool:
-    """The server's name and the tool's are compared apart, since either may be much longer."""
+
+def _sanitized(name: str) -> str:
+    """Returns an MCP server's or tool's name as Claude Code writes it in the full tool name."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _are_similar(one: str, other: str) -> bool:
+    """Compares the server names and the tool names separately, since either may be much longer."""
     ones, others = (name.casefold().split("__", 2) for name in (one, other))
     return len(ones) == len(others) and all(
-        SequenceMatcher(None, *pair).ratio() >= _ALIKE for pair in zip(ones, others, strict=True)
+        SequenceMatcher(None, *pair).ratio() >= _MIN_SIMILARITY
+        for pair in zip(ones, others, strict=True)
     )
 
 
-def _unless_listed(error: ConfigError) -> ConfigError:
+def _with_allowed_tools_hint(error: ConfigError) -> ConfigError:
     return ConfigError(f"{error} If that tool does exist, name it in `allowed_tools` too.")

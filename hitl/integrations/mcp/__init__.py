@@ -1,3 +1,3 @@
-"""The proxy behind `hitl mcp`. The command is its only public face."""
+"""The MCP proxy that `hitl mcp` runs. It has no public Python API."""
 
 __all__: list[str] = []

@@ -1,5 +1,6 @@
-"""The server behind the proxy, spoken to in plain JSON-RPC so that nothing is lost on the way."""
+"""The proxy's side towards the MCP server. It speaks raw JSON-RPC, so that no field is lost."""
 
+import codecs
 import json
 import math
 import os
@@ -21,16 +22,20 @@ from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 
 from hitl.errors import ConfigError, HitlError
-from hitl.integrations.mcp._text import ENCODING, MendedBody
 
 Json = dict[str, Any]
-Answer = types.JSONRPCResponse | types.JSONRPCError
-PassOn = Callable[[types.JSONRPCMessage], Awaitable[None]]
+JsonRpcAnswer = types.JSONRPCResponse | types.JSONRPCError
+Forward = Callable[[types.JSONRPCMessage], Awaitable[None]]
 
-_MOST_PAGES = 1000
+_MAX_PAGES = 1000
 _RESTART_SECONDS, _RECONNECT_PAUSE = 10, 0.25
 _UNKNOWN_SESSION = re.compile(
     r"\s*(bad request: )?(no valid session|invalid (or missing )?session id)", re.I
+)
+_ENCODING = "hitl_json_lines"
+"""A codec that uses `_RepairingDecoder`. The SDK has no other hook before its stdio parser."""
+_ESCAPE = re.compile(
+    r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>\\ud[89a-f][0-9a-f]{2})|\\.", re.I
 )
 
 
@@ -43,78 +48,81 @@ class NotDelivered(HitlError):
 
 
 @dataclass
-class _Sent:
-    """A request that has no answer yet."""
+class _OpenRequest:
+    """A request that the server has not answered yet."""
 
     request: types.JSONRPCRequest
     schema: Json | None
     session: int
     """How many times the session had been replaced when this was sent."""
     retry_until: float
-    has_met_a_lost_session: bool = False
+    session_was_lost: bool = False
 
 
 class Upstream:
-    """The client's requests keep their ids, and the proxy's own have ids that cannot clash."""
+    """A connection to the MCP server. It carries both the client's requests and the proxy's own."""
 
     def __init__(self, incoming: Any, outgoing: Any) -> None:
         self._incoming, self._outgoing = incoming, outgoing
-        # A server that stops reading must not keep us from hearing a client's cancellation.
+        # The outbox is unbounded, so that a server that stops reading cannot block the proxy.
         self._outbox, self._queued = anyio.create_memory_object_stream[SessionMessage](math.inf)
         self._prefix = f"hitl-{secrets.token_hex(4)}-"
-        self._asked: dict[str, MemoryObjectSendStream[Answer | NotDelivered]] = {}
-        self._sent: dict[types.RequestId | None, _Sent] = {}
+        self._waiters: dict[str, MemoryObjectSendStream[JsonRpcAnswer | NotDelivered]] = {}
+        self._open_requests: dict[types.RequestId | None, _OpenRequest] = {}
         self._session, self._renewing = 0, anyio.Lock()
-        self._greeting: Json | None = None
+        self._initialize_params: Json | None = None
         self._session_settings: dict[tuple[str, str], Json] = {}
         self.gone = False
         self.version: str | None = None
-        """What `initialize` agreed on. Since 2026-07-28 each request names its own."""
+        """The protocol version from `initialize`. From 2026-07-28 on, each request has its own."""
 
     @property
     def client_info(self) -> object:
-        """What the client said of itself in `initialize`."""
-        return (self._greeting or {}).get("clientInfo")
+        """The `clientInfo` that the client sent in `initialize`."""
+        return (self._initialize_params or {}).get("clientInfo")
 
-    async def run(self, pass_on: PassOn) -> None:
-        """Carry messages both ways until the server has gone."""
+    async def run(self, forward: Forward) -> None:
+        """Carries messages both ways until the server stops."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._write)
             with suppress(anyio.ClosedResourceError):
                 async for item in self._incoming:
                     if isinstance(item, Exception):
                         continue  # Not JSON-RPC. The transport has logged it.
-                    if _was_not_delivered(item) and item.message.id in self._sent:
-                        tasks.start_soon(self._send_again, item, pass_on)
+                    if _was_not_delivered(item) and item.message.id in self._open_requests:
+                        tasks.start_soon(self._retry, item, forward)
                     else:
-                        await self._deliver(item.message, pass_on)
+                        await self._deliver(item.message, forward)
             tasks.cancel_scope.cancel()
         self.gone = True
-        for waiter in self._asked.values():
+        for waiter in self._waiters.values():
             waiter.close()
 
     def send(self, message: types.JSONRPCMessage, schema: Json | None = None) -> None:
         match message:
             case types.JSONRPCRequest():
-                # A run has spent its claim, so it is worth waiting for a server that is starting.
-                patience = _RESTART_SECONDS if message.method == "tools/call" else 0
-                until = anyio.current_time() + patience
-                self._sent[message.id] = _Sent(message, schema, self._session, until)
-                self._remember(message.method, message.params or {})
+                # A tool call has spent its claim, so it waits for a server that is restarting.
+                retry_seconds = _RESTART_SECONDS if message.method == "tools/call" else 0
+                until = anyio.current_time() + retry_seconds
+                self._open_requests[message.id] = _OpenRequest(
+                    message, schema, self._session, until
+                )
+                self._remember_session_state(message.method, message.params or {})
             case types.JSONRPCNotification(
                 method="notifications/cancelled", params={"requestId": str() | int() as id_}
             ):
-                self._sent.pop(id_, None)
+                self._open_requests.pop(id_, None)
         self._queue(message, schema)
 
-    async def ask(self, method: str, params: Json, schema: Json | None = None) -> Answer:
-        """If this is cancelled, so is the request. It may raise `NotDelivered`."""
+    async def request(self, method: str, params: Json, schema: Json | None = None) -> JsonRpcAnswer:
+        """Sends a request of the proxy's own and returns the answer. Cancelling this cancels it."""
         if self.gone:
             raise ServerGone
-        id_ = self._prefix + secrets.token_hex(8)
-        waiter, answers = anyio.create_memory_object_stream[Answer | NotDelivered](1)
-        self._asked[id_] = waiter
-        self.send(types.JSONRPCRequest(jsonrpc="2.0", id=id_, method=method, params=params), schema)
+        request = self._own_request(method, params)
+        id_ = str(request.id)
+        waiter, answers = anyio.create_memory_object_stream[JsonRpcAnswer | NotDelivered](1)
+        self._waiters[id_] = waiter
+        self.send(request, schema)
         with waiter, answers:
             try:
                 if isinstance(answer := await answers.receive(), NotDelivered):
@@ -123,16 +131,16 @@ class Upstream:
             except anyio.EndOfStream:
                 raise ServerGone from None
             finally:
-                if self._asked.pop(id_, None):
+                if self._waiters.pop(id_, None):
                     self.send(notification("notifications/cancelled", requestId=id_))
 
     async def tools(self, meta: Json) -> dict[str, Json]:
-        """Asked anew for each call: tools change, and it shows that the server is there."""
+        """Lists the server's tools. It never caches: they may change, or the server be down."""
         envelope = {key: meta[key] for key in meta if key.startswith("io.modelcontextprotocol/")}
         params: Json = {"_meta": envelope} if envelope else {}
         found: dict[str, Json] = {}
-        for _ in range(_MOST_PAGES):
-            answer = await self.ask("tools/list", params)
+        for _ in range(_MAX_PAGES):
+            answer = await self.request("tools/list", params)
             if isinstance(answer, types.JSONRPCError):
                 raise HitlError(f"The MCP server did not list its tools: {answer.error.message}.")
             for listed in answer.result.get("tools", []):
@@ -148,62 +156,62 @@ class Upstream:
         self._outbox.send_nowait(SessionMessage(message, metadata))
 
     async def _deliver(
-        self, message: types.JSONRPCMessage, pass_on: PassOn, error: NotDelivered | None = None
+        self, message: types.JSONRPCMessage, forward: Forward, error: NotDelivered | None = None
     ) -> None:
-        if isinstance(message, Answer):
-            self._sent.pop(message.id, None)
-        if not (isinstance(message, Answer) and self._is_ours(message.id)):
-            await pass_on(message)
-        elif waiter := self._asked.pop(str(message.id), None):
+        if isinstance(message, JsonRpcAnswer):
+            self._open_requests.pop(message.id, None)
+        if not (isinstance(message, JsonRpcAnswer) and self._is_ours(message.id)):
+            await forward(message)
+        elif waiter := self._waiters.pop(str(message.id), None):
             waiter.send_nowait(error or message)
 
-    async def _send_again(self, failure: Any, pass_on: PassOn) -> None:
-        """Repeats a request that never reached a session, unless it is cancelled meanwhile."""
+    async def _retry(self, failure: Any, forward: Forward) -> None:
+        """Resends a request that never reached a session, unless it is cancelled meanwhile."""
         refusal: types.JSONRPCError = failure.message
-        if (sent := self._sent.get(refusal.id)) is None:
+        if (sent := self._open_requests.get(refusal.id)) is None:
             return
         if failure.metadata.error_type is SessionNotFoundError:
-            can_repeat = not sent.has_met_a_lost_session and await self._renew_session(sent)
-            sent.has_met_a_lost_session = True
+            can_repeat = not sent.session_was_lost and await self._renew_session(sent)
+            sent.session_was_lost = True
         elif can_repeat := anyio.current_time() < sent.retry_until:
             await anyio.sleep(_RECONNECT_PAUSE)
-        if self._sent.get(refusal.id) is not sent:
+        if self._open_requests.get(refusal.id) is not sent:
             return
         if can_repeat:
             sent.session = self._session
             self._queue(sent.request, sent.schema)
         else:
             why = f"The MCP server could not be reached: {refusal.error.message}."
-            await self._deliver(refusal, pass_on, NotDelivered(why))
+            await self._deliver(refusal, forward, NotDelivered(why))
 
-    async def _renew_session(self, sent: _Sent) -> bool:
-        """Greets a server that has forgotten us, as the client did. The client hears nothing."""
-        if self._greeting is None or sent.request.method == "initialize":
+    async def _renew_session(self, sent: _OpenRequest) -> bool:
+        """Replaces a lost session by replaying the client's handshake, unseen by the client."""
+        if self._initialize_params is None or sent.request.method == "initialize":
             return False
         async with self._renewing:
             if sent.session == self._session:
                 with anyio.move_on_after(_RESTART_SECONDS), suppress(HitlError):
-                    answer = await self.ask("initialize", self._greeting)
+                    answer = await self.request("initialize", self._initialize_params)
                     if isinstance(answer, types.JSONRPCResponse):
                         self._session += 1
                         self.send(notification("notifications/initialized"))
                         for (method, _), params in list(self._session_settings.items()):
-                            id_ = self._prefix + secrets.token_hex(8)
-                            setting = types.JSONRPCRequest(
-                                jsonrpc="2.0", id=id_, method=method, params=params
-                            )
-                            self._queue(setting, None)
+                            self._queue(self._own_request(method, params), None)
         return sent.session != self._session
 
-    def _remember(self, method: str, params: Json) -> None:
-        """Keeps what a new session must be told again."""
+    def _remember_session_state(self, method: str, params: Json) -> None:
+        """Keeps the handshake, log level and subscriptions, to replay in a new session."""
         uri = str(params.get("uri"))
         if method == "initialize":
-            self._greeting = params
+            self._initialize_params = params
         elif method in ("logging/setLevel", "resources/subscribe"):
             self._session_settings[method, uri] = params
         elif method == "resources/unsubscribe":
             self._session_settings.pop(("resources/subscribe", uri), None)
+
+    def _own_request(self, method: str, params: Json) -> types.JSONRPCRequest:
+        id_ = self._prefix + secrets.token_hex(8)
+        return types.JSONRPCRequest(jsonrpc="2.0", id=id_, method=method, params=params)
 
     def _is_ours(self, id_: types.RequestId | None) -> bool:
         return isinstance(id_, str) and id_.startswith(self._prefix)
@@ -214,7 +222,7 @@ class Upstream:
                 await self._outgoing.send(message)
 
     def _headers(self, message: types.JSONRPCMessage, schema: Json | None) -> dict[str, str]:
-        """What streamable HTTP wants repeated from the body."""
+        """Returns the headers in which streamable HTTP repeats parts of the message."""
         if isinstance(message, types.JSONRPCRequest):
             if message.method == "initialize" and self._is_ours(message.id):
                 return {MCP_SESSION_ID: ""}  # `_drop_empty_session` takes it out.
@@ -235,7 +243,7 @@ class Upstream:
 
 
 def _was_not_delivered(item: SessionMessage) -> bool:
-    """Goes by the transport's own account of an error, which a server cannot forge."""
+    """Returns whether the transport, which a server cannot forge, says a request never arrived."""
     if not isinstance(item.message, types.JSONRPCError):
         return False
     if getattr(item.metadata, "error_type", None) is SessionNotFoundError:
@@ -247,15 +255,15 @@ def _was_not_delivered(item: SessionMessage) -> bool:
 
 
 async def _drop_empty_session(request: httpx2.Request) -> None:
-    """The SDK would send the lost session's id with the request for a new one."""
+    """Removes the blank session header that keeps the SDK from sending a lost session's id."""
     if request.headers.get(MCP_SESSION_ID) == "":
         del request.headers[MCP_SESSION_ID]
 
 
-async def _mend(response: httpx2.Response) -> None:
+async def _repair_response(response: httpx2.Response) -> None:
     is_compressed = response.headers.get("Content-Encoding", "identity") != "identity"
     if isinstance(response.stream, httpx2.AsyncByteStream) and not is_compressed:
-        response.stream = MendedBody(response.stream)
+        response.stream = _RepairedBody(response.stream)
     # The protocol says 404 for an unknown session, but many servers answer 400.
     may_be_lost = response.status_code == 400 and MCP_SESSION_ID in response.request.headers
     if may_be_lost and _says_session_is_lost(await response.aread(), response.request):
@@ -263,8 +271,8 @@ async def _mend(response: httpx2.Response) -> None:
 
 
 def _says_session_is_lost(body: bytes, request: httpx2.Request) -> bool:
-    """An answer to this very request may be the tool's own error, whatever its words."""
-    answer, id_ = _object_in(body), _object_in(request.content).get("id")
+    """Returns whether a 400 reports a lost session. One with the request's id may be a tool's."""
+    answer, id_ = _json_object(body), _json_object(request.content).get("id")
     if id_ is not None and answer.get("id") == id_:
         return False
     error = answer.get("error", body.decode(errors="replace"))
@@ -272,7 +280,7 @@ def _says_session_is_lost(body: bytes, request: httpx2.Request) -> bool:
     return isinstance(message, str) and bool(_UNKNOWN_SESSION.match(message))
 
 
-def _object_in(body: bytes) -> Json:
+def _json_object(body: bytes) -> Json:
     try:
         parsed = json.loads(body)
     except (ValueError, RecursionError):
@@ -290,11 +298,11 @@ def notification(method: str, **params: Any) -> types.JSONRPCNotification:
 
 
 @asynccontextmanager
-async def started(command: Sequence[str]) -> AsyncIterator[Upstream]:
-    """The server gets our environment, but for what would let it speak to the gate as us."""
+async def connect_stdio(command: Sequence[str]) -> AsyncIterator[Upstream]:
+    """Starts a server process. It inherits the environment, except the `HITL_` settings."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("HITL_")}
     server = StdioServerParameters(
-        command=command[0], args=list(command[1:]), env=env, encoding=ENCODING
+        command=command[0], args=list(command[1:]), env=env, encoding=_ENCODING
     )
     async with AsyncExitStack() as stack:
         try:
@@ -308,17 +316,65 @@ async def started(command: Sequence[str]) -> AsyncIterator[Upstream]:
 
 
 @asynccontextmanager
-async def reached(url: str, headers: Mapping[str, str]) -> AsyncIterator[Upstream]:
+async def connect_http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Upstream]:
     # Reads have no limit here: a subscription is silent for hours, and a call has its own.
     timeout = httpx2.Timeout(10, read=None)
     async with (
         httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity", **headers},
             timeout=timeout,
-            event_hooks={"request": [_drop_empty_session], "response": [_mend]},
+            event_hooks={"request": [_drop_empty_session], "response": [_repair_response]},
         ) as http,
         streamable_http_client(
             url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True
         ) as streams,
     ):
         yield Upstream(*streams)
+
+
+started, reached = connect_stdio, connect_http  # The names that `hitl.cli` uses.
+
+
+class _RepairingDecoder(codecs.IncrementalDecoder):
+    """Replaces invalid UTF-8 and lone surrogates with U+FFFD, since the SDK drops such messages.
+
+    A JavaScript server sends a lone surrogate when it cuts a string inside an emoji. An unfinished
+    line is held back, because it may end inside a character or an escape.
+    """
+
+    def __init__(self, errors: str = "replace") -> None:
+        super().__init__(errors)
+        self._held = bytearray()
+
+    def decode(self, input: Any, final: bool = False) -> str:
+        chunk = bytes(input)
+        end = len(chunk) if final else max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+        if not (end or final):
+            self._held += chunk
+            return ""
+        text = (self._held + chunk[:end]).decode(errors="replace")
+        self._held = bytearray(chunk[end:])
+        return _ESCAPE.sub(lambda found: "\ufffd" if found["lone"] else found[0], text)
+
+
+class _RepairedBody(httpx2.AsyncByteStream):
+    """Passes an uncompressed HTTP response body through `_RepairingDecoder`."""
+
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        decoder = _RepairingDecoder()
+        async for chunk in self._body:
+            yield decoder.decode(chunk).encode()
+        yield decoder.decode(b"", final=True).encode()
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+_UTF8 = codecs.lookup("utf-8")
+_CODEC = codecs.CodecInfo(
+    _UTF8.encode, _UTF8.decode, incrementaldecoder=_RepairingDecoder, name=_ENCODING
+)
+codecs.register({_ENCODING: _CODEC}.get)

@@ -15,7 +15,7 @@ from claude_agent_sdk import (
     tool,
 )
 
-from hitl.client import _visit, _waiting
+from hitl.client._transport import wait_while
 from hitl.errors import ConfigError
 from hitl.integrations.claude_agent_sdk import Gate, _gate, _tools
 from tests.docs.pages import blocks
@@ -220,8 +220,10 @@ def test_a_target_that_changes_during_the_wait_is_asked_about(
                 await anyio.to_thread.run_sync(wait_until, lambda: len(waits) == 2)
                 tasks.cancel_scope.cancel()
 
-    waits, wait_while = [], _waiting.wait_while
-    monkeypatch.setattr(_visit, "wait_while", lambda *args: waits.append(1) or wait_while(*args))
+    waits = []
+    monkeypatch.setattr(
+        "hitl.client._gate.wait_while", lambda *args: waits.append(1) or wait_while(*args)
+    )
     anyio.run(call)
 
     assert statuses(gateway) == ["SKIPPED", "STARTED" if then == "approved" else "SKIPPED"]
@@ -266,7 +268,7 @@ def test_the_users_own_hooks_stay_and_ungated_tools_ask_nobody(agent, gateway):
     assert len(hooks["PreToolUse"]) == 1
 
 
-def test_an_in_process_tool_is_sent_with_its_schema_and_its_terms(agent, gateway):
+def test_an_in_process_tool_is_sent_with_its_schema_and_the_options(agent, gateway):
     fields = {"cents": {"type": "integer", "maximum": 9000}, "card": {"type": "string"}}
 
     @tool("refund", "Refund an order", {"type": "object", "properties": fields})

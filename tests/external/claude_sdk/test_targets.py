@@ -3,14 +3,12 @@
 import pytest
 from claude_agent_sdk import ClaudeAgentOptions
 
-from hitl.integrations._terms import Terms
-from hitl.integrations.claude_agent_sdk._schemas import Schemas
-from hitl.integrations.claude_agent_sdk._tools import Tools
+from hitl.integrations._adapter import AdapterConfig
+from hitl.integrations.claude_agent_sdk._tools import AgentTools
 
 
 def details(**options):
-    terms = Terms(None, None, (), None, None, None, None)
-    tools = Tools(terms, Schemas({}, {}), ClaudeAgentOptions(**options))
+    tools = AgentTools(AdapterConfig(), {}, ClaudeAgentOptions(**options))
     return tools.target("mcp__shop__refund", "/srv").details
 
 

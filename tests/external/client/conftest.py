@@ -2,14 +2,14 @@ import socket
 
 import pytest
 
-from hitl.client import _names, _wire
+from hitl.client import _decorator, _transport
 from tests.external.client.support import Awaited, Blocking, scripted_server
 
 
 @pytest.fixture(autouse=True)
 def nothing_is_inherited(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_names, "_taken", {})
+    monkeypatch.setattr(_decorator, "_reserved_names", {})
     for name in ("HITL_URL", "HITL_TOKEN"):
         monkeypatch.delenv(name, raising=False)
 
@@ -47,8 +47,8 @@ def pauses(monkeypatch):
     """The client's, which are noted and not taken."""
     noted = []
 
-    async def note(wire, seconds):
+    async def note(transport, seconds):
         noted.append(seconds)
 
-    monkeypatch.setattr(_wire.Wire, "pause", note)
+    monkeypatch.setattr(_transport.ApiTransport, "pause", note)
     return noted

@@ -6,7 +6,7 @@ import pytest
 
 import hitl.client
 from hitl.client import Client
-from hitl.client._running import Options
+from hitl.client._decorator import GatedOptions as Options
 from tests.docs.pages import blocks, read
 from tests.external.client.hosting import hosted
 from tests.external.client.support import meanwhile

@@ -83,7 +83,7 @@ def test_the_model_is_told_that_a_call_did_not_happen(style, gate):
     assert lookup_order() == "This call did not happen. The shop is shut"
 
 
-def test_a_methods_object_stays_here(gate):
+def test_a_methods_object_is_not_sent(gate):
     class Shop:
         @gated
         def refund(self, cents):
@@ -164,7 +164,7 @@ def upload(file: asyncio.Queue): ...
         (pay, {"preview": pay_later}, "async"),
     ],
 )
-def test_a_wrong_definition_says_how_to_mend_it(function, options, advice):
+def test_a_wrong_definition_says_how_to_fix_it(function, options, advice):
     with pytest.raises(errors.ConfigError, match=advice):
         gated(function, **options)
 

@@ -1,4 +1,4 @@
-"""A gated function's way through the gate."""
+"""How a gated function is requested, waits, runs and is reported."""
 
 import asyncio
 import pickle
@@ -13,14 +13,13 @@ from hitl.client import (
     Client,
     Pending,
     Refused,
-    _visit,
-    _waiting,
-    _wire,
+    _gate,
+    _transport,
     errors,
     gated,
     idempotency_key,
 )
-from hitl.engine import hold
+from hitl.engine.execution import holds
 from hitl.masks import MASK
 from tests.external.client.support import meanwhile
 
@@ -111,10 +110,10 @@ def test_a_wait_that_runs_out_is_pending_and_an_expiry_is_a_refusal(gate, refund
 
 def test_a_held_call_is_pending_until_it_is_released(gate, refund, paid):
     refund = gated(refund, name="lookup_refund")
-    hold.hold(gate.engine.database, SYSTEM, tenant=None, tool=None, reason="Provider outage")
+    holds.hold(gate.engine.database, SYSTEM, tenant=None, tool=None, reason="Provider outage")
 
     assert "Provider outage" in pending_of(refund, "A-100").hold
-    hold.release(gate.engine.database, SYSTEM, tenant=None, tool=None)
+    holds.release(gate.engine.database, SYSTEM, tenant=None, tool=None)
     refund("A-100")
 
     assert len(paid) == len(gate.calls()) == 1
@@ -236,7 +235,7 @@ def test_a_report_that_is_lost_keeps_the_value_and_then_nothing_runs(style, gate
 def test_before_is_read_again_after_a_wait(
     style, gate, refund, paid, monkeypatch, balances, decisions, ran
 ):
-    balances, decisions, wait_while = list(balances), list(decisions), _visit.wait_while
+    balances, decisions, wait_while = list(balances), list(decisions), _transport.wait_while
 
     def review_meanwhile(*args):
         gate.decide(gate.pending()[0]["approval_id"], **decisions.pop(0))
@@ -245,7 +244,7 @@ def test_before_is_read_again_after_a_wait(
     def preview(order_id, cents):
         return Preview("Refund", before={"balance": balances.pop(0)}, after={"balance": 0})
 
-    monkeypatch.setattr(_visit, "wait_while", review_meanwhile)
+    monkeypatch.setattr(_gate, "wait_while", review_meanwhile)
     style.gated(for_model=True, wait=30, preview=preview)(refund)("A-100")
 
     assert (paid, balances, decisions, len(gate.calls())) == (ran, [], [], 1)
@@ -261,13 +260,13 @@ def test_before_is_read_again_after_a_hold_and_is_not_skipped_by_resume(
     with pytest.raises(TypeError, match="preview=None"):
         refund.resume(pending.call_id)
 
-    async def release(wire, seconds):
+    async def release(transport, seconds):
         account["balance"] = 6
-        hold.release(gate.engine.database, SYSTEM, tenant=None, tool=None)
-        monkeypatch.setattr(_waiting.Deadline, "left", 0)
+        holds.release(gate.engine.database, SYSTEM, tenant=None, tool=None)
+        monkeypatch.setattr(_transport.Deadline, "left", 0)
 
-    hold.hold(gate.engine.database, SYSTEM, tenant=None, tool=None, reason="Outage")
-    monkeypatch.setattr(_wire.Wire, "pause", release)
+    holds.hold(gate.engine.database, SYSTEM, tenant=None, tool=None, reason="Outage")
+    monkeypatch.setattr(_transport.ApiTransport, "pause", release)
     again = pending_of(refund.using(wait=30), "A-100")
 
     assert (paid, again.call_id) == ([], pending.call_id)

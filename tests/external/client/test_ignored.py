@@ -8,7 +8,7 @@ from flask import request
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from hitl import Preview
-from hitl.client import Client, Pending, _visit, errors, gated
+from hitl.client import Client, Pending, _gate, errors, gated
 from hitl.errors import DefinitionError
 from tests.external.client.hosting import hosted
 from tests.external.gateway import POLICY
@@ -107,7 +107,7 @@ def test_an_ignored_argument_is_never_sent_but_options_may_read_it(database, tmp
 
 
 def test_a_tier_that_the_policy_overrides_is_explained_once(gate, caplog, monkeypatch):
-    monkeypatch.setattr(_visit, "_tiers_checked", set())
+    monkeypatch.setattr(_gate, "_tiers_checked", set())
     rule = '[[rules]]\nname = "always"\ntool = "lookup_*"'
     gate.write_policy(POLICY + rule)
 

@@ -9,7 +9,7 @@ import pytest
 import tenacity
 
 from hitl import NotExecuted
-from hitl.client import AlreadyRan, Client, _wire, errors, gated
+from hitl.client import AlreadyRan, Client, _transport, errors, gated
 from tests.external.client.support import HANG_UP, a_call, problem
 from tests.external.client.test_gated import pending_of
 from tests.waiting import wait_until
@@ -93,19 +93,19 @@ def test_a_refused_report_is_not_repeated(server, pauses):
 @pytest.fixture
 def outage(monkeypatch):
     """While `outage["left"]` is above 0, nothing is sent. The client's pauses count it down."""
-    state, send = {"left": 0}, _wire.Wire._send
+    state, send = {"left": 0}, _transport.ApiTransport._send
 
-    async def unless_down(wire, request):
+    async def unless_down(transport, request):
         if state["left"] > 0:
             raise errors.Unreachable("It is down.")
-        return await send(wire, request)
+        return await send(transport, request)
 
-    async def pause(wire, seconds):
+    async def pause(transport, seconds):
         state.get("on_pause", lambda: None)()
         state["left"] -= seconds
 
-    monkeypatch.setattr(_wire.Wire, "_send", unless_down)
-    monkeypatch.setattr(_wire.Wire, "pause", pause)
+    monkeypatch.setattr(_transport.ApiTransport, "_send", unless_down)
+    monkeypatch.setattr(_transport.ApiTransport, "pause", pause)
     return state
 
 
@@ -209,12 +209,12 @@ def test_a_decorator_that_cannot_be_guarded_is_refused():
 
 @pytest.mark.parametrize("interruption", [KeyboardInterrupt, asyncio.CancelledError])
 def test_an_interrupted_run_does_not_wait_for_a_silent_server(gate, monkeypatch, interruption):
-    answers, send = threading.Event(), _wire.Wire._send
+    answers, send = threading.Event(), _transport.ApiTransport._send
 
-    async def slowly(wire, request):
+    async def slowly(transport, request):
         if request.url.path.endswith("/result"):
             answers.wait(15)
-        return await send(wire, request)
+        return await send(transport, request)
 
     def stop():
         raise interruption
@@ -222,7 +222,7 @@ def test_an_interrupted_run_does_not_wait_for_a_silent_server(gate, monkeypatch,
     async def stop_later():
         stop()
 
-    monkeypatch.setattr(_wire.Wire, "_send", slowly)
+    monkeypatch.setattr(_transport.ApiTransport, "_send", slowly)
     function = gated(stop if interruption is KeyboardInterrupt else stop_later, name="lookup_order")
     began = time.monotonic()
     with pytest.raises(interruption):

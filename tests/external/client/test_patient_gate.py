@@ -5,19 +5,19 @@ from uuid import uuid4
 
 import pytest
 
-from hitl.client._binding import Binding
-from hitl.client._gate import Go, Pending, ToolUse
-from hitl.integrations._patient_gate import PatientGate
+from hitl.client._gate import ClaimedCall, GateRequest, Pending
+from hitl.client._targets import CallTarget
+from hitl.integrations._repeats import RepeatTracker
 
 
 @pytest.fixture(params=["new ids", "no ids"])
 def enter(request, gate):
-    patient = PatientGate(None)
+    tracker = RepeatTracker(None)
 
     def enter(wait=0, **given):
         use_id = uuid4().hex if request.param == "new ids" else None
         usual = {"workflow_id": "w", "tool": "wire", "params": {"cents": 9}, "tool_use_id": use_id}
-        return asyncio.run(patient.enter(ToolUse(**usual | given), wait))
+        return asyncio.run(tracker.submit(GateRequest(**usual | given), wait))
 
     return enter
 
@@ -33,14 +33,14 @@ def test_another_requester_or_a_higher_tier_does_not_join(gate, enter):
         gate.decide(anas.approval_id, by="ana")
 
 
-def test_a_repeat_hears_of_an_unknown_outcome_and_then_how_it_was_settled(gate, enter):
+def test_a_repeat_is_told_of_an_unknown_outcome_and_then_of_its_resolution(gate, enter):
     gate.decide(enter().approval_id, "EDITED", params={"cents": 2})
-    go = enter()
-    go.report("Timed out", "UNKNOWN")
+    claim = enter()
+    claim.report("Timed out", "UNKNOWN")
 
     for cents in (9, 9, 2):
         assert "not known whether" in enter(wait=2, params={"cents": cents}).message
-    gate.resolve(go.call_id, "SUCCEEDED", result="The bank has it.")
+    gate.resolve(claim.call_id, "SUCCEEDED", result="The bank has it.")
     assert "The bank has it." in enter().message
     assert len(gate.calls()) == 1
     assert isinstance(enter(), Pending)
@@ -63,11 +63,11 @@ def test_a_call_that_ended_or_is_harmless_may_be_made_again(gate, enter):
     enter(tool="lookup_order").report("Timed out", "UNKNOWN")
 
     assert isinstance(enter(), Pending)
-    assert isinstance(enter(tool="lookup_order"), Go)
+    assert isinstance(enter(tool="lookup_order"), ClaimedCall)
 
 
-def test_other_details_need_their_own_approval_but_hear_of_an_unknown_outcome(gate, enter):
-    first, second, third = (Binding("Bank", [each]) for each in range(3))
+def test_other_details_need_their_own_approval_but_are_told_of_an_unknown_outcome(gate, enter):
+    first, second, third = (CallTarget("Bank", [each]) for each in range(3))
     asked = enter(target=first)
     assert enter(target=second).call_id != asked.call_id
     gate.decide(asked.approval_id)
@@ -90,5 +90,5 @@ def test_a_call_released_to_run_again_is_only_for_whoever_made_it(gate, enter, o
     gate.advance("20m")
 
     assert isinstance(enter(**own | other), Pending)
-    go = enter(**own)
-    assert isinstance(go, Go) and go.call_id == asked.call_id
+    claim = enter(**own)
+    assert isinstance(claim, ClaimedCall) and claim.call_id == asked.call_id

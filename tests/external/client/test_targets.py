@@ -26,9 +26,9 @@ from hitl.client import (
     Client,
     Pending,
     Refused,
-    _binding,
-    _visit,
-    _waiting,
+    _gate,
+    _targets,
+    _transport,
     errors,
     gated,
 )
@@ -58,8 +58,8 @@ def closure(db):
 
 
 def target_of(thing):
-    binding = _binding.of_code(None, thing)
-    return binding.line, binding.digest
+    target = _targets.of_code(None, thing)
+    return target.line, target.digest
 
 
 class Holder:
@@ -101,7 +101,7 @@ def test_a_method_is_bound_to_its_object_as_it_now_points(gate):
     assert Db.truncate.resume(asked.call_id, on=Db("staging")).value == "staging"
 
 
-def test_an_objects_own_work_does_not_cost_it_an_approval(gate):
+def test_an_objects_own_runs_do_not_void_its_approvals(gate):
     db = Db("staging")
     for table in ("users", "orders"):
         gate.decide(pending_of(db.truncate, table).approval_id)
@@ -147,7 +147,7 @@ def test_a_function_is_known_by_its_file_whether_that_is_run_or_imported(tmp_pat
     def name_in(file, run_name):
         path = tmp_path / "shop" / file
         path.write_text("def wipe(): ...")
-        return _binding.of_code(runpy.run_path(str(path), run_name=run_name)["wipe"]).details[0]
+        return _targets.of_code(runpy.run_path(str(path), run_name=run_name)["wipe"]).details[0]
 
     (tmp_path / "shop").mkdir()
 
@@ -187,7 +187,7 @@ def test_one_tool_use_id_runs_once_on_however_many_targets_it_was_approved(gate)
     assert production.log == []
 
 
-def test_a_rejection_stands_for_its_own_target(gate):
+def test_a_rejection_applies_only_to_its_own_target(gate):
     gate.decide(pending_of(Db("production").truncate, "users").approval_id, "REJECTED")
 
     with pytest.raises(Refused):
@@ -238,7 +238,7 @@ def test_a_database_session_is_the_same_target_once_it_has_been_used():
         assert target_of(holder) == target_of(Holder(session)) == unused
 
 
-def test_a_function_may_name_a_proxy_that_stands_for_nothing_yet(gate):
+def test_a_function_may_name_an_unbound_proxy(gate):
     proxy = flask.g
 
     assert gated(lambda: proxy is flask.g, name="lookup_order")()
@@ -270,7 +270,7 @@ def test_locks_loggers_and_the_clock_do_not_count_and_an_unreadable_object_is_it
 def test_no_secret_is_shown(name, value, shown):
     def target(value):
         command = ["shop", "--password", "hunter2", "hunter2", "--key=hunter2"]
-        return _binding.of_process(command, "/srv", {name: value})
+        return _targets.of_process(command, "/srv", {name: value})
 
     line = target(value).line
     assert "hunter2" not in line
@@ -386,7 +386,7 @@ def test_a_run_keeps_its_objects_other_approvals_unless_it_moves_the_object(gate
     pending_of(crm.close, "c")
 
 
-def test_bookkeeping_costs_neither_an_approval_nor_a_rejection(gate):
+def test_bookkeeping_voids_neither_an_approval_nor_a_rejection(gate):
     crm = Crm()
     gate.decide(pending_of(crm.close).approval_id)
     gate.decide(pending_of(crm.pay).approval_id, "REJECTED")
@@ -483,7 +483,7 @@ def test_the_usual_ways_to_choose_a_target_all_count(tmp_path, monkeypatch, func
     exec(SCRIPT, script := {"__name__": "script"})
 
     def details():
-        return repr(_binding.of_code(eval(function, script)).details)
+        return repr(_targets.of_code(eval(function, script)).details)
 
     try:
         before = details()
@@ -511,7 +511,7 @@ def test_the_line_shows_places_and_nothing_of_a_person(kind, values, line):
 
 @pytest.mark.parametrize(("name", "counts"), [("SSH_HOST", True), ("SSH_AUTH_SOCK", False)])
 def test_only_the_session_variables_of_ssh_are_left_out(name, counts):
-    one, other = (_binding.of_process(["shop"], "/srv", {name: each}) for each in "ab")
+    one, other = (_targets.of_process(["shop"], "/srv", {name: each}) for each in "ab")
 
     assert (one != other) == counts
 
@@ -527,17 +527,17 @@ class Cluster:
 @pytest.fixture
 def reviews(gate, monkeypatch):
     """A list of changes. Each wait takes the next, makes it, and approves what is pending."""
-    changes, wait_while = [], _waiting.wait_while
+    changes, wait_while = [], _transport.wait_while
 
     def change_and_approve(*args):
         if changes:
             changes.pop(0)()
             gate.decide(gate.pending()[0]["approval_id"])
         else:
-            monkeypatch.setattr(_waiting.Deadline, "left", 0)
+            monkeypatch.setattr(_transport.Deadline, "left", 0)
         return wait_while(*args)
 
-    monkeypatch.setattr(_visit, "wait_while", change_and_approve)
+    monkeypatch.setattr(_gate, "wait_while", change_and_approve)
     return changes
 
 

@@ -8,7 +8,7 @@ import traceback
 import pytest
 
 from hitl import limits
-from hitl.cli.environment import DEV_FILE, Dev, DevTokens
+from hitl.cli.environment import DEV_FILE, DevFile, DevTokens
 from hitl.client import AsyncClient, Client, Pending, errors, gated
 from tests.docs.pages import read
 from tests.external.client.support import HANG_UP, a_call, problem
@@ -51,7 +51,7 @@ def tries(server, client, requests, error):
         (problem(503, "database_unavailable"), errors.DatabaseUnavailable),
     ],
 )
-def test_what_may_have_landed_is_repeated_only_if_that_is_safe(
+def test_a_request_that_may_have_acted_is_repeated_only_if_that_is_safe(
     style, server, pauses, answer, error
 ):
     server.answers = [answer]
@@ -85,7 +85,7 @@ def test_a_claim_that_never_arrived_is_repeated(style, closed_port, pauses):
     assert len(pauses) == 3 and pauses == sorted(pauses)
 
 
-def test_a_try_that_may_have_landed_is_not_forgotten(style, server, pauses):
+def test_a_try_that_may_have_acted_is_not_forgotten(style, server, pauses):
     server.answers = [HANG_UP, problem(429, "rate_limited")]
 
     with pytest.raises(errors.NoAnswer, match="may have acted"):
@@ -182,7 +182,7 @@ def test_a_wrong_setting_is_named(url, token, advice):
 def test_hitl_dev_is_found_and_its_token_goes_to_no_other_server(server, closed_port):
     DEV_FILE.parent.mkdir()
     tokens = DevTokens(agent="of-dev", admin="no", reviewers={})
-    DEV_FILE.write_text(Dev(env={"HITL_URL": server.url}, tokens=tokens).model_dump_json())
+    DEV_FILE.write_text(DevFile(env={"HITL_URL": server.url}, tokens=tokens).model_dump_json())
     server.answers = [(200, a_call("READY"))]
 
     with Client() as client:

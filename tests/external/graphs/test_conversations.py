@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from pydantic_ai import DeferredToolResults
 
-from hitl.integrations.langgraph import _gate
+from hitl.integrations.langgraph import Gate
 from tests.external.graphs import agent, graph
 from tests.external.graphs.conftest import POLICY
 
@@ -73,7 +73,7 @@ def test_a_graphs_agent_is_named_without_an_option(gate):
         graph.Scripted(turns=[[graph.call()]]),
         [refund],
         name="Support agent",
-        middleware=[_gate.Gate().middleware()],
+        middleware=[Gate().middleware()],
         checkpointer=InMemorySaver(),
     )
     made.invoke({"messages": [("user", "Help.")]}, {"configurable": {"thread_id": "t"}})
@@ -126,7 +126,7 @@ def test_a_message_from_before_the_pause_withdraws_nothing(gate, restarts):
         model, made = graph.Scripted(turns=[[graph.call(cents=5)]]), StateGraph(MessagesState)
         made.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
         made.add_node("confirm", lambda state: {"messages": [("user", "Yes, go ahead.")]})
-        made.add_node("act", _gate.Gate().tool_node([refund], name="other"))
+        made.add_node("act", Gate().tool_node([refund], name="other"))
         made.add_edge(START, "model").add_edge("model", "confirm").add_edge("confirm", "act")
         return made.compile(saver)
 

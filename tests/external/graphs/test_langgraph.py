@@ -21,7 +21,7 @@ def statuses(gate):
 
 
 @every_kind
-def test_parallel_calls_each_meet_their_own_end(gate, kind):
+def test_parallel_calls_each_get_their_own_outcome(gate, kind):
     refunds = [call(id=f"c{cents}", cents=cents) for cents in (2, 4, 6, 8, 200_000)]
     shop = Shop(kind, [*refunds, call("lookup", order="A1")])
 
@@ -145,7 +145,7 @@ def test_a_tool_that_later_middleware_supplies_does_not_get_past_the_gate(gate, 
     assert "wipe is not a valid tool" in told and "refund" in told
 
 
-def test_injected_and_made_up_arguments_stay_from_the_gate(gate):
+def test_injected_and_made_up_arguments_are_not_sent_to_the_gate(gate):
     def note(text: str, state: Annotated[dict, InjectedState], runtime: ToolRuntime) -> Command:
         """Notes."""
         answer = f"{text} after {state['messages'][0].text}"

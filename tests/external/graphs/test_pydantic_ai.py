@@ -24,7 +24,7 @@ def statuses(gate):
     return [each["status"] for each in gate.calls()]
 
 
-def test_parallel_calls_each_meet_their_own_end(gate):
+def test_parallel_calls_each_get_their_own_outcome(gate):
     refunds = [call(id=f"c{cents}", cents=cents) for cents in (2, 4, 6, 8, 200_000)]
     shop = Shop([*refunds, call("lookup", order="A1")])
 

@@ -14,12 +14,12 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from hitl.client import AsyncClient
-from hitl.client._binding import named
-from hitl.integrations._patient_gate import PatientGate
-from hitl.integrations._terms import Terms
+from hitl.client._targets import named
+from hitl.integrations._adapter import AdapterConfig
+from hitl.integrations._repeats import RepeatTracker
 from hitl.integrations.mcp import _upstream
-from hitl.integrations.mcp._relay import Relay
-from hitl.integrations.mcp._tool_calls import Options, ToolCalls
+from hitl.integrations.mcp._proxy import McpRelay
+from hitl.integrations.mcp._tool_calls import ProxyOptions, ToolCallHandler
 from tests.external.gateway import POLICY
 from tests.external.mcp_proxy.test_proxy import statuses, until
 
@@ -97,7 +97,7 @@ def http_server(port=0, *, lost=404, text=b"Closed", events=False):
     server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     state.port, state.stop = server.server_port, stop
-    state.connect = lambda: _upstream.reached(f"http://127.0.0.1:{state.port}/mcp", {})
+    state.connect = lambda: _upstream.connect_http(f"http://127.0.0.1:{state.port}/mcp", {})
     try:
         yield state
     finally:
@@ -116,10 +116,12 @@ async def proxy(gateway, server):
         with anyio.fail_after(30):
             return (await from_proxy.receive()).message.result
 
-    options = Options("w", named("Shop"), Terms(None, None, (), None, None, 20, None), "", 30, 20)
+    options = ProxyOptions("w", named("Shop"), AdapterConfig(timeout=20), "", 30, 20)
     client = AsyncClient(gateway.url, gateway.token)
     async with client, server as upstream, anyio.create_task_group() as tasks:
-        relay = Relay(upstream, ToolCalls(upstream, PatientGate(client), options), to_client)
+        relay = McpRelay(
+            upstream, ToolCallHandler(upstream, RepeatTracker(client), options), to_client
+        )
         tasks.start_soon(upstream.run, relay.from_server)
         tasks.start_soon(relay.serve, from_client)
         await ask("initialize", **HELLO, clientInfo={"name": "Some editor", "version": "1"})
@@ -213,7 +215,7 @@ async def test_text_that_is_not_well_formed_is_recorded_and_passed_on(gateway, o
     gateway.write_policy(SHADOW)
     with http_server(text=BROKEN, events=over == "events") as server:
         command = [sys.executable, "-c", ON_STDIO]
-        upstream = _upstream.started(command) if over == "stdio" else server.connect()
+        upstream = _upstream.connect_stdio(command) if over == "stdio" else server.connect()
         async with proxy(gateway, upstream) as ask:
             result = await ask(name="close")
 

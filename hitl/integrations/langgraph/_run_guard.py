@@ -1,4 +1,4 @@
-"""One run of a cleared call: what it is given, and how it really ended."""
+"""Stops later middleware from changing or repeating a claimed call, and finds how it ended."""
 
 import copy
 import threading
@@ -18,36 +18,40 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 from pydantic import ValidationError
 
-from hitl.client._gate import Go
-from hitl.client._results import ending_of
-from hitl.client._visit import ToolUse
+from hitl.client._gate import ClaimedCall, GateRequest, RunReport, report_of
 from hitl.errors import HitlError, NotExecuted
+from hitl.integrations._adapter import using_value
 from hitl.schemas.enums import Ending
 from hitl.schemas.requests import validation_problems
 
-Output = ToolMessage | Command[Any]
+ToolOutput = ToolMessage | Command[Any]
 
-_current: ContextVar[BaseCallbackHandler | None] = ContextVar("hitl_run", default=None)
-register_configure_hook(_current, inheritable=False)
-_invoked_by: ContextVar["Run | None"] = ContextVar("hitl_invoked_by", default=None)
+_current_guard: ContextVar[BaseCallbackHandler | None] = ContextVar("hitl_run", default=None)
+register_configure_hook(_current_guard, inheritable=False)
+_invoked_by: ContextVar["ToolRunGuard | None"] = ContextVar("hitl_invoked_by", default=None)
 
 
-class Run(BaseCallbackHandler):
-    """Lets the tool start once, with the cleared params, whatever middleware comes after the gate.
+class ToolRunGuard(BaseCallbackHandler):
+    """A callback handler that lets a claimed tool start once, with the approved params.
 
-    It also listens for the tool's own ending, which middleware or a node may have replaced.
+    It also records how the tool itself ended, since middleware or the node may replace the result.
     """
 
     run_inline = True
     raise_error = True
 
-    def __init__(self, request: ToolCallRequest, tool: BaseTool, use: ToolUse, go: Go) -> None:
-        args = copy.deepcopy(go.params)
+    def __init__(
+        self,
+        request: ToolCallRequest,
+        tool: BaseTool,
+        gate_request: GateRequest,
+        claim: ClaimedCall,
+    ) -> None:
+        args = copy.deepcopy(claim.params)
         self.request = request.override(
-            tool_call={**request.tool_call, "args": args}, tool=self._stand_in(tool)
+            tool_call={**request.tool_call, "args": args}, tool=self._marked_copy(tool)
         )
-        self._id, self._use, self._go = request.tool_call["id"], use, go
-        self._notice = go.notice
+        self._id, self._gate_request, self._claim = request.tool_call["id"], gate_request, claim
         self._lock = threading.Lock()
         self._run_id: UUID | None = None
         self._parent_id: UUID | None = None
@@ -56,18 +60,17 @@ class Run(BaseCallbackHandler):
         self._is_running = self._is_over = False
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
-        """Listens through the call's config too, which reaches a thread that has no context."""
+    def active(self) -> Iterator[None]:
+        """Installs the handler, also in the call's config, which reaches other threads."""
         config = self.request.runtime.config
         callbacks = config.get("callbacks")
         if isinstance(callbacks, BaseCallbackManager):
-            config["callbacks"] = watching = callbacks.copy()
-            watching.add_handler(self, inherit=False)
-        token = _current.set(self)
+            config["callbacks"] = manager = callbacks.copy()
+            manager.add_handler(self, inherit=False)
         try:
-            yield
+            with using_value(_current_guard, self):
+                yield
         finally:
-            _current.reset(token)
             self._is_over = True
             # Middleware before the gate may try again, under a new claim.
             config["callbacks"] = callbacks
@@ -85,12 +88,13 @@ class Run(BaseCallbackHandler):
         name = serialized["name"]
         with self._lock:
             is_nested = self._is_running and parent_run_id != self._parent_id
-            if is_nested or (name != self._use.tool and details.get("tool_call_id") != self._id):
+            is_ours = name == self._gate_request.tool or details.get("tool_call_id") == self._id
+            if is_nested or not is_ours:
                 return
             if self._run_id or self._is_over:
                 first = f" The first run raised {self._error!r}." if self._error else ""
                 raise HitlError(f"This call was cleared for one run, and was not repeated.{first}")
-            if changed := self._change(name, inputs or {}):
+            if changed := self._describe_change(name, inputs or {}):
                 self._error = NotExecuted(
                     f"This call was not run. Middleware changed {changed} after it was cleared. "
                     "Put that middleware before the gate."
@@ -109,69 +113,61 @@ class Run(BaseCallbackHandler):
             if isinstance(error, NotExecuted):  # Nothing happened, so another try is the first run.
                 self._run_id = None
 
-    def raised(self, error: BaseException) -> tuple[Any, Ending]:
+    def report_for_error(self, error: BaseException) -> RunReport:
         if self._output is not None:
-            return self.returned(self._output)
+            return self.report_for_output(self._output)
         if isinstance(error, GraphInterrupt) and not self._run_id:
             why = "Middleware paused it after it was cleared. Put that middleware before the gate."
-            return why, Ending.FAILED
+            return RunReport(why, Ending.FAILED)
         error = self._error or error
-        if isinstance(error, ValidationError) and _while_parsing(error):
+        if isinstance(error, ValidationError) and _raised_by_input_parsing(error):
             problems = validation_problems(error, whole="params")
-            return f"The tool refused its params: {problems}", Ending.FAILED
-        return ending_of(error)
+            return RunReport(f"The tool refused its params: {problems}", Ending.FAILED)
+        return report_of(error)
 
-    def returned(self, output: Output) -> tuple[Any, Ending]:
+    def report_for_output(self, output: ToolOutput) -> RunReport:
         if self._error:
-            return self.raised(self._error)
-        # Middleware's version comes first, since it may have redacted the tool's.
+            return self.report_for_error(self._error)
+        # Prefer middleware's message to the tool's own, since middleware may have redacted it.
         for message in map(self._message_in, (output, self._output or output)):
             if message is None or message.status == "success":
-                return message and message.content, Ending.SUCCEEDED
-        return message and message.content, Ending.UNKNOWN
+                return RunReport(message and message.content, Ending.SUCCEEDED)
+        return RunReport(message and message.content, Ending.UNKNOWN)
 
-    def _stand_in(self, tool: BaseTool) -> BaseTool:
-        """Callbacks know a tool only by name, so this marks the runs of the cleared one."""
-
-        @contextmanager
-        def marked() -> Iterator[None]:
-            token = _invoked_by.set(self)
-            try:
-                yield
-            finally:
-                _invoked_by.reset(token)
+    def _marked_copy(self, tool: BaseTool) -> BaseTool:
+        """Copies the tool so that its runs are recognised. Callbacks get only a tool's name."""
 
         def invoke(*args: Any, **kwargs: Any) -> Any:
-            with marked():
+            with using_value(_invoked_by, self):
                 return tool.invoke(*args, **kwargs)
 
         async def ainvoke(*args: Any, **kwargs: Any) -> Any:
-            with marked():
+            with using_value(_invoked_by, self):
                 return await tool.ainvoke(*args, **kwargs)
 
         return tool.model_copy(update={"invoke": invoke, "ainvoke": ainvoke})
 
-    def _change(self, tool: str, inputs: dict[str, Any]) -> str | None:
-        """Other inputs are injected by LangGraph, or ignored by the tool."""
-        if tool != self._use.tool or _invoked_by.get() is not self:
+    def _describe_change(self, tool: str, inputs: dict[str, Any]) -> str | None:
+        """Names what middleware changed. Inputs that are injected or ignored do not count."""
+        if tool != self._gate_request.tool or _invoked_by.get() is not self:
             return "the tool"
-        schema, cleared = self._use.schema or {}, self._go.params
-        names = {*cleared, *schema.get("properties", ())}
+        schema, approved = self._gate_request.schema or {}, self._claim.params
+        names = {*approved, *schema.get("properties", ())}
         if schema.get("additionalProperties", True):
             names.update(inputs)
-        differ = (name for name in names if inputs.get(name, ...) != cleared.get(name, ...))
+        differ = (name for name in names if inputs.get(name, ...) != approved.get(name, ...))
         return ", ".join(f"`{name}`" for name in sorted(differ)) or None
 
-    def with_notice(self, output: Output) -> Output:
-        if self._notice and (message := self._message_in(output)):
+    def with_notice(self, output: ToolOutput) -> ToolOutput:
+        if self._claim.notice and (message := self._message_in(output)):
             if isinstance(message.content, str):
-                message.content = f"{self._notice}\n{message.content}"
+                message.content = f"{self._claim.notice}\n{message.content}"
             else:
-                message.content = [{"type": "text", "text": self._notice}, *message.content]
+                message.content = [{"type": "text", "text": self._claim.notice}, *message.content]
         return output
 
     def _message_in(self, output: Any) -> ToolMessage | None:
-        """A tool may put its answer in a `Command`, or in a list of them."""
+        """Finds this call's `ToolMessage`, which may be inside a `Command` or a list of them."""
         match output:
             case ToolMessage() if output.tool_call_id == self._id:
                 return output
@@ -184,8 +180,8 @@ class Run(BaseCallbackHandler):
         return None
 
 
-def _while_parsing(error: BaseException) -> bool:
-    """A tool's own code may raise the same error after it has acted."""
+def _raised_by_input_parsing(error: BaseException) -> bool:
+    """Returns whether LangChain raised the error before the tool's own code could act."""
     frames = [frame.f_code.co_qualname for frame, _ in traceback.walk_tb(error.__traceback__)]
     return "BaseTool._parse_input" in frames and not any(
         name.endswith(("._run", "._arun")) for name in frames

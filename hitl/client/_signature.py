@@ -1,10 +1,9 @@
-"""A plain function as a tool: its arguments as params, and approved params as its arguments."""
+"""Converts a function's arguments to JSON params, and approved params back to arguments."""
 
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import PydanticUserError
 from pydantic_core import to_jsonable_python
@@ -15,24 +14,24 @@ from hitl.errors import DefinitionError, InvalidParams
 from hitl.text import suggest
 
 
-@dataclass(frozen=True)
-class LocalArguments:
-    """The arguments that stay in this process."""
+class LocalArguments(NamedTuple):
+    """The arguments of a call that are never sent to the gate."""
 
     receiver: Any
-    """A method's `self` or `cls`."""
+    """A method's `self` or `cls`, or None."""
     ignored: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Asked:
-    """The arguments of one call."""
+class CallArguments(NamedTuple):
+    """The arguments of a call, split into the JSON params and those that stay local."""
 
     params: dict[str, Any]
     local: LocalArguments
 
 
-class Function:
+class ToolSignature:
+    """A gated function's parameters. Those in `ignore` and a method's `self` are not params."""
+
     def __init__(self, function: Callable[..., Any], ignore: Collection[str] = ()) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise DefinitionError("it is a generator. Return one result")
@@ -40,10 +39,12 @@ class Function:
         parameters = list(self._signature.parameters.values())
         self.is_method = bool(parameters) and parameters[0].name in ("self", "cls")
         self._receiver = parameters.pop(0).name if self.is_method else ""
-        _check_ignore(ignore, [each.name for each in parameters])
+        check_param_names("ignore", ignore, [each.name for each in parameters])
+        for name in {"call_id", "on"}.intersection(ignore):
+            raise DefinitionError(f"`resume` has a `{name}` of its own. Rename the ignored param")
         self._ignored = [each for each in parameters if each.name in ignore]
         sent = [
-            _as_one_param(_resolved(each, function))
+            _as_keyword_param(_resolve_annotation(each, function))
             for each in parameters
             if each.name not in ignore
         ]
@@ -54,28 +55,29 @@ class Function:
                 _check_type(each)
             raise
 
-    def asked(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Asked:
+    def parse(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> CallArguments:
+        """Converts a call's arguments to params. It refuses any that JSON would change."""
         given = dict(self._signature.bind(*args, **kwargs).arguments)
         ignored = {each.name: given.pop(each.name) for each in self._ignored if each.name in given}
-        local = self.local(given.pop(self._receiver, None), ignored)
+        local = self.local_arguments(given.pop(self._receiver, None), ignored)
         try:
-            meant = self.params.arguments(given)
+            intended = self.params.arguments(given)
             params = self.params.normalise({name: _as_json(name, given[name]) for name in given})
             sent = self.params.arguments(params)
         except (InvalidParams, ValueError) as error:
             raise errors.InvalidParams(f"The params are not valid. {error}.") from None
-        if changed := [name for name in sent if sent[name] != meant[name]]:
+        if changed := [name for name in sent if sent[name] != intended[name]]:
             raise errors.InvalidParams(
                 f"`{changed[0]}` changes when it is written as JSON and read again. "
                 "Annotate it with a type that does not."
             )
-        return Asked(params, local)
+        return CallArguments(params, local)
 
-    def local(self, receiver: object, ignored: Mapping[str, Any]) -> LocalArguments:
-        """Fills in the defaults of the ignored arguments. Raises `TypeError` if one is wrong."""
+    def local_arguments(self, receiver: object, ignored: Mapping[str, Any]) -> LocalArguments:
+        """Fills in the defaults of ignored arguments. A missing or unknown one is a `TypeError`."""
         names = [each.name for each in self._ignored]
-        if stray := [name for name in ignored if name not in names]:
-            raise TypeError(f"`{stray[0]}` is not in `ignore`. The approved params are used.")
+        if unknown := [name for name in ignored if name not in names]:
+            raise TypeError(f"`{unknown[0]}` is not in `ignore`. The approved params are used.")
         values = {each.name: ignored.get(each.name, _default(each)) for each in self._ignored}
         if missing := [name for name in names if values[name] is inspect.Parameter.empty]:
             raise TypeError(
@@ -83,28 +85,28 @@ class Function:
             )
         return LocalArguments(receiver, values)
 
-    def apply(self, callee: Callable[..., Any], asked: Asked) -> Callable[[], Any]:
-        """`callee` takes what the function takes. This raises if the params do not fit."""
+    def bind(self, callee: Callable[..., Any], arguments: CallArguments) -> Callable[[], Any]:
+        """Returns `callee` with the arguments bound. It raises if the params do not fit."""
         bound = self._signature.bind_partial()
-        bound.arguments.update({self._receiver: asked.local.receiver, **asked.local.ignored})
-        bound.arguments.update(self.params.arguments(asked.params))
+        bound.arguments.update(
+            {self._receiver: arguments.local.receiver, **arguments.local.ignored}
+        )
+        bound.arguments.update(self.params.arguments(arguments.params))
         return lambda: callee(*bound.args, **bound.kwargs)
 
 
-def _check_ignore(ignore: Collection[str], names: list[str]) -> None:
-    if isinstance(ignore, str):
-        raise DefinitionError(f"`ignore` must list params, like [{ignore!r}]")
-    for name in map(str, ignore):
-        if name not in names:
-            raise DefinitionError(
-                f"`ignore` names {name!r}, which is no param; {suggest(name, names)}"
-            )
-        if name in ("call_id", "on"):
-            raise DefinitionError(f"`resume` has a `{name}` of its own. Rename the ignored param")
+def check_param_names(option: str, given: Collection[str], params: Collection[str]) -> None:
+    """Refuses an option that should list params, if it is a string or names anything else."""
+    if isinstance(given, str):
+        raise DefinitionError(f"`{option}` must list params, like [{given!r}]")
+    for name in map(str, given):
+        if name not in params:
+            hint = suggest(name, params)
+            raise DefinitionError(f"`{option}` names {name!r}, which is no param; {hint}")
 
 
-def _resolved(parameter: inspect.Parameter, function: Any) -> inspect.Parameter:
-    """One at a time, since an ignored param's type may be imported only for type checkers."""
+def _resolve_annotation(parameter: inspect.Parameter, function: Any) -> inspect.Parameter:
+    """Evaluates one string annotation. An ignored param's may exist only for type checkers."""
     if not isinstance(parameter.annotation, str):
         return parameter
     while isinstance(function := inspect.unwrap(function), functools.partial):
@@ -150,8 +152,8 @@ def _default(parameter: inspect.Parameter) -> Any:
     return {} if parameter.kind is parameter.VAR_KEYWORD else parameter.default
 
 
-def _as_one_param(parameter: inspect.Parameter) -> inspect.Parameter:
-    """`*rows` is a list named `rows`, and `**options` an object named `options`."""
+def _as_keyword_param(parameter: inspect.Parameter) -> inspect.Parameter:
+    """Makes a parameter keyword-only. `*rows` becomes a list, and `**options` a dict."""
     kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
     default = parameter.default
     if parameter.kind is parameter.VAR_POSITIONAL:

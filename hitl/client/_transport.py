@@ -1,0 +1,376 @@
+"""The HTTP layer of the client: the server's settings, requests, retries and long polls."""
+
+import asyncio
+import json
+import os
+import random
+import re
+import ssl
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import httpx2
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from hitl import limits
+from hitl.client import errors
+from hitl.errors import ConfigError, HitlError
+from hitl.schemas.requests import RequestHeaders
+from hitl.schemas.resources import Call, Page, Problem, Workflow
+from hitl.text import replace_surrogates
+
+T = TypeVar("T")
+Polled = TypeVar("Polled", Call, Workflow)
+HttpClass = type[httpx2.Client | httpx2.AsyncClient]
+
+RETRIES, TIMEOUT = 2, 10
+MAY_HAVE_ACTED = " It may have acted: look before you try again."
+
+_DEV_FILE = Path(".hitl/dev.json")
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+_PROXY_STATUSES = (502, 503, 504)
+_FIRST_PAUSE, _MAX_PAUSE = 0.25, 30
+_REPORT_SECONDS, _MAX_REPORT_PAUSE = 90, 5
+_MAX_OUTAGE_SECONDS = 60
+# A server with no room for another long poll answers at once, which would make a busy loop.
+_MIN_POLL_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    """The hitl server that a client talks to, with the client's token and limits."""
+
+    url: str
+    token: str = field(repr=False)
+    retries: int
+    timeout: float
+
+    @classmethod
+    def load(
+        cls,
+        url: str | None = None,
+        token: str | None = None,
+        retries: int = RETRIES,
+        timeout: float = TIMEOUT,
+    ) -> Self:
+        """Takes a missing URL or token from the environment, or else from `hitl dev`."""
+        url = url or os.environ.get("HITL_URL", "")
+        token = (token or os.environ.get("HITL_TOKEN", "")).strip()
+        if not (url and token):
+            url, token = _fill_from_dev_server(url, token)
+        url = normalize_url(url)
+        if not token:
+            raise ConfigError("HITL_TOKEN is not set. `hitl token create --role agent` makes one.")
+        if not re.fullmatch(r"[!-~]+", token):
+            raise ConfigError("HITL_TOKEN is not a token. `hitl token create` prints one.")
+        return cls(url, token, retries, timeout)
+
+
+def normalize_url(url: str) -> str:
+    """Checks the server's URL, and strips any user name and password from it.
+
+    A password would appear in error messages, and would be sent in place of the token.
+    """
+    advice = (
+        "Set it to where `hitl web` answers, like http://127.0.0.1:8000, "
+        "or run `hitl dev` in this folder."
+    )
+    if not url.strip():
+        raise ConfigError(f"HITL_URL is not set. {advice}")
+    try:
+        parts = httpx2.URL(url.strip())
+    except httpx2.InvalidURL:
+        parts = httpx2.URL()
+    if parts.scheme not in ("http", "https") or not parts.host or parts.query or parts.fragment:
+        raise ConfigError(f"HITL_URL is not a web address. {advice}")
+    return str(parts.copy_with(userinfo=b"")).rstrip("/")
+
+
+def _fill_from_dev_server(url: str, token: str) -> tuple[str, str]:
+    """Fills in settings from a `hitl dev` in this folder, whose token goes to no other server."""
+    try:
+        dev = json.loads(_DEV_FILE.read_bytes())
+        dev_url, dev_token = dev["env"]["HITL_URL"], dev["tokens"]["agent"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return url, token
+    return (dev_url, token or dev_token) if url.rstrip("/") in ("", dev_url) else (url, token)
+
+
+@cache
+def _ssl_context() -> ssl.SSLContext:
+    """Loads the certificates once, because that takes longer than most requests."""
+    return httpx2.create_ssl_context()
+
+
+class ApiTransport:
+    """Sends requests to the API, retries those that are safe to repeat, and parses the responses.
+
+    The methods are coroutines, so that both clients share them. With a blocking `http` client they
+    never suspend, and `run_sync` runs them.
+    """
+
+    def __init__(self, server: ServerConfig, http_class: HttpClass) -> None:
+        self.server = server
+        self.http = http_class(
+            base_url=f"{server.url}/v1/agent",
+            headers={"Authorization": f"Bearer {server.token}"},
+            trust_env=httpx2.URL(server.url).host not in _LOOPBACK,
+            verify=_ssl_context(),
+            # This is shorter than gunicorn's keep-alive, so no claim uses a closing connection.
+            limits=httpx2.Limits(keepalive_expiry=1),
+        )
+
+    async def get(self, model: type[T], path: str, query: Mapping[str, Any] | None = None) -> T:
+        query = _without_none(query or {})
+        timeout = self._timeout(min(query.get("wait", 0), limits.WAIT_SECONDS))
+        request = self.http.build_request("GET", path, params=query, timeout=timeout)
+        return await self._send_with_retries(model, request, repeatable=True)
+
+    async def paginate(self, model: type[Page[T]], path: str, **query: Any) -> AsyncIterator[T]:
+        """Yields every item of a list. The first page is small, since few callers read further."""
+        while True:
+            page = await self.get(model, path, query)
+            for item in page.items:
+                yield item
+            if not page.next:
+                return
+            query |= {"cursor": page.next, "limit": limits.PAGE_ITEMS}
+
+    async def post(
+        self,
+        model: type[T],
+        path: str,
+        body: Mapping[str, Any],
+        *,
+        repeatable: bool = False,
+        headers: Mapping[str, str] | None = None,
+        retries: int | None = None,
+    ) -> T:
+        """Sends a POST. After a lost response it is retried only if it is `repeatable`."""
+        request = self.http.build_request(
+            "POST",
+            path,
+            content=encode_json(_without_none(body)),
+            headers={"Content-Type": "application/json", **(headers or {})},
+            timeout=self._timeout(),
+        )
+        if len(request.content) > limits.REQUEST_BYTES:
+            raise errors.TooLarge(f"A request may be at most {limits.REQUEST_BYTES:,} bytes.")
+        return await self._send_with_retries(model, request, repeatable, retries)
+
+    async def post_once(
+        self, model: type[T], path: str, body: Mapping[str, Any], idempotency_key: str | None
+    ) -> T:
+        """Sends a POST under an `Idempotency-Key`, random unless given, so that a retry is safe."""
+        key = str(uuid.uuid4()) if idempotency_key is None else idempotency_key
+        try:
+            headers = RequestHeaders(idempotency_key=key).model_dump(by_alias=True)
+        except ValidationError as error:
+            raise errors.Invalid(f"idempotency_key: {error.errors()[0]['msg']}.") from None
+        return await self.post(model, path, body, repeatable=True, headers=headers)
+
+    async def pause(self, seconds: float) -> None:
+        if isinstance(self.http, httpx2.Client):
+            time.sleep(seconds)
+        else:
+            await asyncio.sleep(seconds)
+
+    async def close(self) -> None:
+        if isinstance(self.http, httpx2.Client):
+            self.http.close()
+        else:
+            await self.http.aclose()
+
+    async def _send_with_retries(
+        self, model: type[T], request: httpx2.Request, repeatable: bool, retries: int | None = None
+    ) -> T:
+        retries = self.server.retries if retries is None else retries
+        uncertain: errors.HitlError | None = None
+        tries = 0
+        while True:
+            try:
+                return self._parse(model, await self._send(request))
+            except (errors.Unreachable, errors.NoAnswer, errors.ApiError) as error:
+                had_no_effect = isinstance(error, errors.Unreachable | errors.RateLimited)
+                if not (had_no_effect or (repeatable and is_transient(error))):
+                    raise
+                uncertain = uncertain if had_no_effect else error
+                backoff = min(_FIRST_PAUSE * 2**tries, _MAX_PAUSE) * random.uniform(0.5, 1)
+                pause = getattr(error, "retry_after", None) or backoff
+                if tries >= retries or pause > _MAX_PAUSE:
+                    # Prefer the error of a try that may have acted to one that says none did.
+                    raise uncertain or error from None
+            tries += 1
+            await self.pause(pause)
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        try:
+            if isinstance(self.http, httpx2.Client):
+                return self.http.send(request)
+            return await self.http.send(request)
+        except httpx2.HTTPError as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+            sent = not isinstance(error, _NEVER_SENT)
+        # Raising outside `except` drops httpx2's error, whose request holds the token.
+        if sent:
+            raise self._no_answer(request, cause)
+        raise errors.Unreachable(f"Cannot reach {self.server.url}: {cause}.")
+
+    def _parse(self, model: type[T], response: httpx2.Response) -> T:
+        try:
+            if response.is_success:
+                found: T = _type_adapter(model).validate_json(response.content)  # type: ignore[arg-type]
+                return found
+            problem = Problem.model_validate_json(response.content)
+        except ValidationError:
+            if response.status_code in _PROXY_STATUSES:
+                cause = f"a proxy said {response.status_code}"
+                raise self._no_answer(response.request, cause, _retry_after(response)) from None
+            raise errors.UnexpectedAnswer(
+                f"{self.server.url} answered {response.status_code}, but not as this version of "
+                "hitl does. Check HITL_URL."
+            ) from None
+        error_class = errors.ApiError._by_code.get(problem.code, errors.ApiError)
+        error = error_class(problem.detail, code=problem.code)
+        error.status, error.retry_after = response.status_code, _retry_after(response)
+        raise error
+
+    def _no_answer(
+        self, request: httpx2.Request, cause: str, retry_after: float | None = None
+    ) -> errors.NoAnswer:
+        warning = MAY_HAVE_ACTED if request.method == "POST" else ""
+        error = errors.NoAnswer(f"{self.server.url} did not answer: {cause}.{warning}")
+        error.retry_after = retry_after
+        return error
+
+    def _timeout(self, wait: float = 0) -> httpx2.Timeout:
+        return httpx2.Timeout(self.server.timeout + wait, connect=min(self.server.timeout, 5))
+
+
+def is_transient(error: BaseException) -> bool:
+    """Returns whether the same request might succeed a moment later."""
+    unanswered = errors.Unreachable | errors.NoAnswer
+    return isinstance(error, unanswered | errors.RateLimited | errors.DatabaseUnavailable)
+
+
+def is_outage(error: HitlError) -> bool:
+    """Like `is_transient`, but also counts a 500 and a proxy's unreadable response."""
+    return is_transient(error) or isinstance(error, errors.InternalError | errors.UnexpectedAnswer)
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that never suspends. It works both inside and outside an event loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise RuntimeError("A blocking client was suspended.")
+
+
+def iterate_sync(items: AsyncIterator[T]) -> Iterator[T]:
+    """Like `run_sync`, for an async iterator."""
+
+    async def next_item() -> T | None:
+        return await anext(items, None)
+
+    return iter(lambda: run_sync(next_item()), None)
+
+
+def encode_json(value: Any) -> bytes:
+    try:
+        text = json.dumps(
+            value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_json_default
+        )
+    except (TypeError, ValueError, RecursionError) as error:
+        raise errors.Invalid(f"The request cannot be written as JSON: {error}.") from None
+    return replace_surrogates(text).encode()
+
+
+def as_sent(value: Any) -> Any:
+    """Returns the value as the server would read it from a request."""
+    return json.loads(encode_json(value))
+
+
+def _json_default(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else to_jsonable_python(value)
+
+
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _retry_after(response: httpx2.Response) -> float | None:
+    seconds = response.headers.get("Retry-After", "")
+    return float(seconds) if re.fullmatch(r"[0-9]{1,9}", seconds) else None
+
+
+@cache
+def _type_adapter(model: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(model)
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._at = time.monotonic() + seconds
+
+    @property
+    def left(self) -> float:
+        return max(0, self._at - time.monotonic())
+
+
+async def wait_while(
+    transport: ApiTransport,
+    read: Callable[[float], Awaitable[Polled]],
+    status: str,
+    deadline: Deadline,
+) -> Polled:
+    """Polls until a call or workflow leaves `status` or time is up, even across a server restart.
+
+    `read` makes one long poll, and takes the number of seconds that the server may wait.
+    """
+    outage = None
+    while True:
+        next_poll = Deadline(_MIN_POLL_SECONDS)
+        try:
+            polled = await read(min(deadline.left, limits.WAIT_SECONDS))
+        except HitlError as error:
+            outage = outage or Deadline(_MAX_OUTAGE_SECONDS)
+            if not (is_transient(error) and deadline.left and outage.left):
+                raise
+            next_poll = Deadline(getattr(error, "retry_after", None) or _MIN_POLL_SECONDS)
+        else:
+            outage = None
+            if polled.status != status or not deadline.left:
+                return polled
+        await transport.pause(min(next_poll.left, deadline.left))
+
+
+async def retry_through_outage(
+    transport: ApiTransport, send: Callable[[], Awaitable[Call]]
+) -> Call:
+    """Repeats a report for long enough to outlast a restart or a failover of the server."""
+    deadline, paused, pause = Deadline(_REPORT_SECONDS), 0.0, 0.5
+    uncertain: HitlError | None = None
+    while True:
+        try:
+            return await send()
+        except HitlError as error:
+            left = min(deadline.left, _REPORT_SECONDS - paused)
+            if not is_outage(error):
+                raise
+            if not isinstance(error, errors.Unreachable | errors.RateLimited):
+                uncertain = error
+            if left <= 0:
+                # Prefer the error of a try that may have acted to one that says none did.
+                raise uncertain or error from None
+            seconds = min(getattr(error, "retry_after", None) or pause, left)
+        await transport.pause(seconds)
+        paused, pause = paused + seconds, min(2 * pause, _MAX_REPORT_PAUSE)
