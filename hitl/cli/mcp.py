@@ -188,14 +188,14 @@ def mcp(
         wait=wait,
         timeout=timeout,
     )
-    server = _upstream.reached(url, headers) if url else _upstream.started(command)
+    server = _upstream.connect_http(url, headers) if url else _upstream.connect_stdio(command)
     try:
         asyncio.run(_proxy.serve(server, AsyncClient(api.server.url, api.token), options))
     except* BrokenPipeError:
         pass  # The MCP client has disconnected.
 
 
-def _command_target(command: tuple[str, ...]) -> _targets.Binding:
+def _command_target(command: tuple[str, ...]) -> _targets.CallTarget:
     """Returns the target that approvals are bound to, for the server that `command` starts.
 
     The target includes the host, the user and the program that PATH finds, because the same command

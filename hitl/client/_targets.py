@@ -160,9 +160,6 @@ class CallTarget:
             )
 
 
-Binding = CallTarget  # The name that `hitl.cli` uses.
-
-
 class GatedRun:
     """Until `end`, changes to a target's objects count as the work of its own gated code."""
 

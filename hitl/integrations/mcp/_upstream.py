@@ -332,9 +332,6 @@ async def connect_http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Up
         yield Upstream(*streams)
 
 
-started, reached = connect_stdio, connect_http  # The names that `hitl.cli` uses.
-
-
 class _RepairingDecoder(codecs.IncrementalDecoder):
     """Replaces invalid UTF-8 and lone surrogates with U+FFFD, since the SDK drops such messages.
 

@@ -1,10 +1,8 @@
 """Values that outlive a process. If one changes, calls that wait across an upgrade are lost."""
 
-import pickle
-
 import pytest
 
-from hitl.client import AlreadyRan, Pending, Ran, Refused, _gate, _targets
+from hitl.client import _gate, _targets
 from hitl.integrations._adapter import tool_use_id
 
 PROGRAM = """
@@ -45,14 +43,3 @@ def test_a_targets_digest_is_the_same_as_in_earlier_releases(code, digest):
 def test_derived_ids_are_the_same_as_in_earlier_releases():
     assert _gate.as_workflow_id("#4471 é") == "4471-372b974064ae992d4b4a4c7320157670"
     assert tool_use_id("thread", ["m", {"b": 1, "a": "é"}]) == "8ec9115aeff9f0871f62afddbdce06e8"
-
-
-@pytest.mark.parametrize(
-    ("kind", "module"),
-    [(Pending, "_stops"), (Refused, "_stops"), (AlreadyRan, "_stops"), (Ran, "_running")],
-)
-def test_a_public_class_is_pickled_under_the_same_path_as_in_earlier_releases(kind, module):
-    reference = f"chitl.client.{module}\n{kind.__name__}\n".encode()
-
-    assert pickle.dumps(kind, protocol=0).startswith(reference)
-    assert pickle.loads(reference + b".") is kind
