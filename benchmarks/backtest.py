@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 import sqlalchemy as sa
 
 from hitl.embedded.servers import run_postgres
-from hitl.engine import Engine
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_engine
 from hitl.store import schema
 from hitl.store.database import DEFAULT_LEASE, Database
 from hitl.store.tables import CallRow
@@ -43,7 +43,7 @@ _VARIED = {
 
 def record_calls(database):
     """One that the engine made, and copies of it a minute apart."""
-    harness = Harness(Engine(database, bank.app, Policies(TODAY), DEFAULT_LEASE))
+    harness = Harness(build_engine(database, bank.app, Policies(TODAY), DEFAULT_LEASE))
     harness.start("teller", "Pay", replies=[call("pay", account="A-0", cents=1), say("Done")])
     names = [column.name for column in CallRow.__table__.columns if column.name != "seq"]
     copies = f"""

@@ -8,6 +8,7 @@ from flask import Response, request
 from hitl.errors import Forbidden
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.reports.metrics.exporter import MEDIA_TYPE, render_metrics
+from hitl.runtime.registry import job_queues
 from hitl.schemas.enums import Role
 from hitl.schemas.resources import Health
 
@@ -46,7 +47,7 @@ def read_metrics() -> Response:
                 f"of the tenant {DEFAULT_TENANT}.",
                 code="wrong_role",
             )
-    return Response(render_metrics(service().engine), content_type=MEDIA_TYPE)
+    return Response(render_metrics(service().engine, job_queues()), content_type=MEDIA_TYPE)
 
 
 def _has_metrics_token() -> bool:

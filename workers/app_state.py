@@ -28,7 +28,7 @@ _UNCATCHABLE = {signal.SIGKILL, signal.SIGSTOP}
 
 
 class AppState:
-    """The process-wide state as it is when this is made, just after the app has been imported."""
+    """A snapshot of the process-wide state, taken just after the user's app has been imported."""
 
     def __init__(self) -> None:
         self._context = contextvars.copy_context()
@@ -49,17 +49,17 @@ class AppState:
         }
 
     def set_aside(self) -> None:
-        """The app's Celery signal receivers are for its own workers, and its log fields its own."""
+        """Keeps the app's Celery signal receivers and log fields away from hitl's jobs."""
         for event in self._receivers:
             _set_receivers(event, [])
         clear_contextvars()
 
     def restore(self) -> contextvars.Context:
-        """For a new tool process. Returns the context variables for its tools to run in."""
+        """Restores the snapshot in a new tool process, and returns the context for its tools."""
         os.environ.clear()
         os.environ.update(self._environment)
         for number, handler in self._handlers.items():
-            if handler is not None:  # One that a C library set cannot be set from Python.
+            if handler is not None:  # Python cannot restore a handler that a C library set.
                 signal.signal(number, handler)
         warnings.resetwarnings()
         warnings.filters.extend(self._warning_filters)  # type: ignore[attr-defined]
@@ -71,7 +71,7 @@ class AppState:
     def _restore_celery(self) -> None:
         self._current_app.set_current()
         _state.set_default_app(self._default_app)
-        while _state.pop_current_task():  # Or our job would be the parent of the tool's tasks.
+        while _state.pop_current_task():  # hitl's job must not be the parent of the tool's tasks.
             pass
         _state._set_task_join_will_block(False)
         RedisChannel.do_restore = self._restores_unacknowledged
@@ -80,5 +80,5 @@ class AppState:
 
 
 def _set_receivers(event: Any, receivers: list[Any]) -> None:
-    event.receivers[:] = receivers  # In place, because Celery keeps references to these lists.
+    event.receivers[:] = receivers  # Celery keeps references to these very lists.
     event.sender_receivers_cache.clear()

@@ -1,6 +1,7 @@
 """`hitl beat`: Celery beat, which sweeps in its own process.
 
-Sent as a task, sweeps would pile up while no worker runs, and stop when Redis does.
+If sweeps were sent as Celery tasks, they would pile up while no worker runs, and would stop
+whenever Redis did.
 """
 
 import signal
@@ -22,18 +23,19 @@ from hitl.reports.metrics.aggregator import count_new_events
 from hitl.runtime.broker import Broker, celery_app
 from hitl.runtime.periodic import PeriodicTasks
 from hitl.runtime.startup import open_engine
-from hitl.runtime.sweep import Sweeper, delete_expired_rows, start_reports
+from hitl.runtime.sweep import Sweeper, delete_expired_rows, schedule_periodic_jobs
 from hitl.settings import Settings
 
 STALLED_SECONDS = 120
-"""Beat exits if one chore takes this long, or if it starts none for this long."""
+"""Beat exits if one task takes this long, or if it starts none for this long."""
 
-# One for each chore, so that none waits for another's.
+# Each task has a connection, so that no task waits for another.
 _CONNECTIONS = 7
 _FINISH_SECONDS = 3
 
 
 def serve(settings: Settings) -> int:
+    """Runs the periodic tasks until the process is told to stop, and returns the exit status."""
     broker = Broker(settings.require_redis_url())
     engine = open_engine(settings, broker=broker, connections=_CONNECTIONS)
     heartbeat, reporting = Heartbeat(engine, SWEEP), threading.Lock()
@@ -45,8 +47,8 @@ def serve(settings: Settings) -> int:
         except BrokerUnavailable as error:
             log.warning("redis.unreachable", error=str(error))
             depths = {}
-        if rung := sweeper.sweep(depths):
-            log.info("sweep.published", jobs=rung)
+        if published := sweeper.sweep(depths):
+            log.info("sweep.published", jobs=published)
         with reporting:
             heartbeat.beat()
 
@@ -54,48 +56,48 @@ def serve(settings: Settings) -> int:
         with reporting:
             heartbeat.beat_if_policy_changed()
 
-    chores = PeriodicTasks(
+    tasks = PeriodicTasks(
         {
             "sweep": sweep_once,
             "restores": lambda: restores.monitor(engine.database, engine.lease),
             "policy": report_policy,
-            "tidy": lambda: delete_expired_rows(engine),
-            "reports": lambda: start_reports(engine),
+            "delete_expired": lambda: delete_expired_rows(engine),
+            "schedule_jobs": lambda: schedule_periodic_jobs(engine),
             "metrics": lambda: count_new_events(engine),
             "seal": make_seal_task(engine.database, settings, broker),
         },
         STALLED_SECONDS,
     )
     app = celery_app(settings.require_redis_url())
-    app.conf.result_expires = None  # Or beat would add a clean-up task of its own.
+    app.conf.result_expires = None  # Celery would otherwise add a clean-up task of its own.
     app.conf.beat_schedule = {
         "sweep": {"task": "sweep", "schedule": settings.sweep},
         "restores": {"task": "restores", "schedule": settings.sweep},
         "policy": {"task": "policy", "schedule": timedelta(seconds=POLL_SECONDS)},
-        "reports": {"task": "reports", "schedule": 12 * settings.sweep},
+        "schedule_jobs": {"task": "schedule_jobs", "schedule": 12 * settings.sweep},
         "metrics": {"task": "metrics", "schedule": settings.sweep},
         "seal": {"task": "seal", "schedule": min(settings.sweep, seals.LONGEST_PAUSE)},
-        "tidy": {"task": "tidy", "schedule": timedelta(minutes=10)},
+        "delete_expired": {"task": "delete_expired", "schedule": timedelta(minutes=10)},
     }
 
-    class InProcess(Scheduler):
+    class InProcessScheduler(Scheduler):
         producer: Any = None
 
         def adjust(self, n: Any, drift: float = 0) -> Any:
-            """Celery wakes 10 ms early for each entry, and spins until it is due."""
+            """Keeps Celery from waking 10 ms early for each entry and spinning until it is due."""
             return n
 
         def apply_entry(self, entry: Any, producer: Any = None) -> None:
-            chores.start(entry.task)
+            tasks.start(entry.task)
 
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda number, frame: sys.exit(0))
     try:
-        for name in ("restores", "sweep", "reports"):
-            chores.start(name).join()
+        for name in ("restores", "sweep", "schedule_jobs"):
+            tasks.start(name).join()
         log.info("beat.ready")
-        Service(app, scheduler_cls=InProcess).start()
+        Service(app, scheduler_cls=InProcessScheduler).start()
     finally:
-        chores.finish(_FINISH_SECONDS)
+        tasks.finish(_FINISH_SECONDS)
         heartbeat.stop()
     return 0

@@ -1,4 +1,4 @@
-"""One Celery worker, serving one queue."""
+"""Runs one Celery worker, which serves one queue with a pool of threads or processes."""
 
 import ctypes
 import gc
@@ -23,9 +23,9 @@ from kombu.transport.redis import Channel as RedisChannel
 
 from hitl import tracing
 from hitl.audit.copies import open_copy
-from hitl.channels import open_channel
+from hitl.channels.registry import ChannelDispatcher
 from hitl.engine import Engine
-from hitl.jobs import Kind, Queue
+from hitl.jobs import Queue
 from hitl.logs import log
 from hitl.loop import BatchesClient, ClaudeClient
 from hitl.runtime.broker import TASK, Broker, celery_app, queue_name
@@ -40,10 +40,10 @@ from .app_state import AppState
 
 DEFAULT_SLOTS = {Queue.CONTROL: 8, Queue.TOOLS: 4, Queue.MODEL: 32}
 
-# A reply can take minutes, and another worker can ask for it again. A tool is never handed back.
-# This is less than the ten seconds that Docker allows by default.
+# A stopping pool of threads releases its jobs after this long, which is within the ten seconds that
+# Docker allows by default. A model's reply can be asked for again, but a tool is never released.
 _FINISH_SECONDS = 8
-# A task waits out a database restart. Dropped, its job would wait up to four leases for the sweep.
+# A task waits out a database restart, since the sweep may take four leases to republish its job.
 _OUTAGE_SECONDS = 10
 _MOST_CONNECTIONS = 10
 
@@ -56,14 +56,14 @@ def serve_queue(
     progress: Progress,
     app_state: AppState,
 ) -> int:
-    """Returns the exit status."""
+    """Serves a queue until the process is told to stop, and returns the exit status."""
     progress.keep_reporting()
     stopping = RawValue(ctypes.c_bool)  # Shared with the processes of the tools slots.
 
     this_thread, thread_numbers = threading.local(), itertools.count()
 
     def slot() -> int:
-        """The number of the process or thread that is running a job."""
+        """Returns the number of the pool's process or thread that is calling."""
         if forks:
             return current_process_index(base=0) or 0
         if not hasattr(this_thread, "number"):
@@ -72,9 +72,9 @@ def serve_queue(
 
     @cache
     def worker() -> Worker:
-        """Made in the process that uses it, since connections do not survive a fork."""
+        """Returns this process's `Worker`, made on first use: connections do not survive a fork."""
         return replace(
-            _worker(settings, engine, queue, slots, app_state),
+            _build_worker(settings, engine, queue, slots, app_state),
             is_stopping=lambda: stopping.value,
             note_progress=lambda extra_seconds: progress.working(slot(), extra_seconds),
         )
@@ -88,10 +88,8 @@ def serve_queue(
     def count_lost_child(exception: Exception, args: tuple[int, str], **details: Any) -> None:
         if isinstance(exception, WorkerLostError):
             with closing(open_database(settings)) as database:
-                mourner = Worker(
-                    replace(engine, database=database), LeaseRenewer(database, engine.lease)
-                )
-                mourner.count_crash(args[0], Kind(args[1]))
+                leases = LeaseRenewer(database, engine.lease)
+                Worker(replace(engine, database=database), leases).count_crash(*args)
 
     gc.disable()  # Start-up makes many objects and no garbage.
     forks = queue is Queue.TOOLS
@@ -107,27 +105,27 @@ def serve_queue(
     _on(signals.setup_logging, lambda: None)  # Celery leaves logging to whoever listens to this.
     _on(signals.worker_ready, lambda: log.info("worker.ready", queue=queue.value, slots=slots))
 
-    app = _celery(settings)
+    app = _worker_app(settings)
 
-    @app.task(name=TASK, shared=False)  # Or the user's Celery app would have it too.
+    @app.task(name=TASK, shared=False)  # A shared task would join the user's Celery app too.
     def run_job(job_id: int, kind: str) -> None:
         progress.working(slot())
         try:
-            worker().run(job_id, Kind(kind), patience=_OUTAGE_SECONDS)
+            worker().run(job_id, kind, outage_seconds=_OUTAGE_SECONDS)
         finally:
             progress.idle(slot())
 
-    class StopsInOrder(CeleryWorker):
+    class GracefulWorker(CeleryWorker):
         def install_platform_tweaks(self, worker: object) -> None:
-            """Celery's own handlers print plain text, and some of them abandon running tools."""
+            """Replaces Celery's signal handlers, which print plain text and may abandon tools."""
             signal.signal(signal.SIGTERM, lambda number, frame: stop())
 
         def stop(self, *args: Any, **options: Any) -> None:
             log.info("worker.stopping", queue=queue.value)
             super().stop(*args, **options)
 
-    warnings.simplefilter("ignore", SecurityWarning)  # It is about pickle, which we refuse.
-    celery_worker = StopsInOrder(
+    warnings.simplefilter("ignore", SecurityWarning)  # It warns of pickle, which is not accepted.
+    celery_worker = GracefulWorker(
         app=app,
         hostname=f"hitl-{queue}-{os.getpid()}",
         queues=[queue_name(queue)],
@@ -138,15 +136,15 @@ def serve_queue(
         without_mingle=True,
         without_heartbeat=True,
     )
-    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # About a default that we override.
-    gc.freeze()  # Or each full collection would stall a job while it walked the libraries.
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # It warns of an unused default.
+    gc.freeze()  # A full collection would otherwise stall a job while it walked the libraries.
     gc.enable()
     celery_worker.start()
     tracing.flush()
     return int(celery_worker.exitcode or 0)
 
 
-def _worker(
+def _build_worker(
     settings: Settings, engine: Engine, queue: Queue, slots: int, app_state: AppState
 ) -> Worker:
     broker = Broker(settings.require_redis_url())
@@ -161,12 +159,12 @@ def _worker(
         runner=IsolatedRunner(engine.app, app_state.restore) if queue is Queue.TOOLS else None,
         model=claude,
         batches=BatchesClient(claude) if claude else None,
-        channel=open_channel(engine, settings, slots) if queue is Queue.CONTROL else None,
+        channel=ChannelDispatcher(engine, settings, slots) if queue is Queue.CONTROL else None,
         audit_copy=open_copy(place) if place and queue is Queue.CONTROL else None,
     )
 
 
-def _celery(settings: Settings) -> Celery:
+def _worker_app(settings: Settings) -> Celery:
     # The sweep redelivers. Kombu would keep copies in Redis, and dump them to files if it is down.
     RedisChannel.do_restore = False
     app = celery_app(
@@ -195,6 +193,8 @@ def _on(event: Any, action: Callable[[], object]) -> None:
 
 
 def _hand_back_after(seconds: float, leases: LeaseRenewer) -> None:
+    """Releases the process's jobs and exits, if the process is still running after `seconds`."""
+
     def leave() -> None:
         leases.hand_back()
         os._exit(0)
@@ -205,5 +205,5 @@ def _hand_back_after(seconds: float, leases: LeaseRenewer) -> None:
 
 
 def _leave_stopping_to_the_parent() -> None:
-    """TERM sent to a whole group reaches Celery's children too, which would exit in mid-call."""
+    """Blocks TERM in a pool's child, which a signal to the whole group would end in mid-call."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])

@@ -1,4 +1,4 @@
-"""`hitl worker`: a pool for each queue, which live and die together."""
+"""`hitl worker`: starts a pool for each queue, and stops them all if one exits or stalls."""
 
 import gc
 import multiprocessing
@@ -13,7 +13,7 @@ from multiprocessing.process import BaseProcess
 
 from celery import platforms
 
-from hitl.channels import open_channel
+from hitl.channels.registry import ChannelDispatcher
 from hitl.engine import Engine
 from hitl.jobs import Queue
 from hitl.logs import log
@@ -30,27 +30,29 @@ Pools = Mapping[BaseProcess, Progress]
 
 # A machine that wakes from a pause looks stalled until its pools have had a moment to run.
 _STALLED_CHECKS = 3
-# Longer than a pool of threads takes to hand its jobs back.
+# This is longer than a pool of threads takes to hand its jobs back.
 _KILL_AFTER_SECONDS = 15
 
 
 def serve(settings: Settings, queues: Sequence[Queue], concurrency: int | None = None) -> int:
-    """Returns the exit status. `concurrency` is the slots of each queue."""
-    # What a pool would refuse is refused here, once and plainly.
+    """Serves the queues with `concurrency` slots each, and returns the exit status."""
+    # Bad settings are refused here, with one message, before any pool is forked.
     celery_app(settings.require_redis_url())
     engine = open_engine(settings)
     app_state = AppState()
     app_state.set_aside()
     engine.policies.share_with_forks()
     if Queue.CONTROL in queues:
-        open_channel(engine, settings)
+        ChannelDispatcher(engine, settings)
     gc.freeze()  # The pools then share these pages instead of copying them.
     pools: dict[BaseProcess, Progress] = {}
     for queue in dict.fromkeys(queues):
         slots = concurrency or DEFAULT_SLOTS[queue]
         progress = Progress(queue, slots)
         process = multiprocessing.get_context("fork").Process(
-            target=_pool, args=(settings, engine, queue, slots, progress, app_state), name=queue
+            target=_pool_main,
+            args=(settings, engine, queue, slots, progress, app_state),
+            name=queue,
         )
         process.start()
         pools[process] = progress
@@ -66,7 +68,7 @@ def serve(settings: Settings, queues: Sequence[Queue], concurrency: int | None =
 
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
-    # Not in the pools: a child forked while a thread holds a lock would find it held for ever.
+    # The heartbeat threads run here, because the pools fork, and a fork can copy a held lock.
     with ExitStack() as heartbeats:
         for pool in pools:
             heartbeats.enter_context(Heartbeat(engine, pool.name).in_background())
@@ -85,7 +87,7 @@ def serve(settings: Settings, queues: Sequence[Queue], concurrency: int | None =
 
 
 def _wait_for_exit_or_stall(pools: Pools) -> BaseProcess | None:
-    """Returns the pool that has stalled, or None once any has exited."""
+    """Waits until a pool stalls and returns it, or returns None as soon as any pool exits."""
     checks: Counter[BaseProcess] = Counter()
     while not wait([pool.sentinel for pool in pools], timeout=1):
         for pool, progress in pools.items():
@@ -96,7 +98,7 @@ def _wait_for_exit_or_stall(pools: Pools) -> BaseProcess | None:
 
 
 def _wait_for_all(pools: Pools) -> None:
-    """Kills a stalled pool, but never while it runs a tool or holds a tool's result."""
+    """Waits for every pool to exit. Kills a stalled one, unless it holds a tool or its result."""
     kill_at = time.monotonic() + _KILL_AFTER_SECONDS
     while living := [pool for pool in pools if pool.is_alive()]:
         for pool in living:
@@ -106,7 +108,7 @@ def _wait_for_all(pools: Pools) -> None:
         wait([pool.sentinel for pool in living], timeout=1)
 
 
-def _pool(
+def _pool_main(
     settings: Settings,
     engine: Engine,
     queue: Queue,

@@ -1,4 +1,4 @@
-"""Where a call that mail alone cannot approve can be approved, in this deployment."""
+"""Tells a reviewer where else to approve a call that mail alone cannot approve."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,6 +14,8 @@ from hitl.store.transaction import Tx
 
 @dataclass(frozen=True)
 class ApprovalRoutes:
+    """The ways in which one review can be approved in this deployment."""
+
     inbox: bool
     slack: bool
     command: str | None
@@ -33,7 +35,7 @@ class ApprovalRoutes:
 
     @property
     def advice(self) -> str:
-        """All but the inbox. It leads up to the command, if there is one."""
+        """A sentence about the routes other than the inbox. If there is a `command`, it follows."""
         if self.command:
             opening = "You can also use" if self.inbox else "Use"
             return f"{opening} {'Slack, or ' * self.slack}this command, with a reviewer's token:"

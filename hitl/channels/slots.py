@@ -1,7 +1,7 @@
 """Keeps a slow service from filling the `control` slots, which clicks and timers need too.
 
-Slack may take a half of them, mail a quarter and webhooks an eighth. So some are left even if all
-three hang, as they do when the network fails.
+Slack may take half of them, mail a quarter and webhooks an eighth, so some are left even if all
+three hang, as they do when the network fails. Each `SimpleChannel` may take another eighth.
 """
 
 import threading
@@ -17,38 +17,38 @@ from hitl.errors import HitlError
 from hitl.store.database import Database
 from hitl.store.tables import JobRow
 
-_MOMENT_SECONDS = 0.25
+_SHORTEST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 5
-# Or a backlog would spend the process on asking for turns.
+# Jobs in a backlog wait longer, or the process would do little but retry them.
 _SECONDS_PER_JOB_AHEAD = 0.05
 
 
 class WaitForTurn(HitlError):
-    """The job is to come back later, and that is neither a failure nor a delay to count."""
+    """The job should run again after `delay`. That counts as neither a failure nor a delay."""
 
-    def __init__(self, why: str, delay: timedelta) -> None:
-        super().__init__(why)
+    def __init__(self, reason: str, delay: timedelta) -> None:
+        super().__init__(reason)
         self.delay = delay
 
 
 class SlotLimit:
-    """One service's part of a process's slots. A job waits for its turn as a row."""
+    """Limits how many of a process's slots one service may take. A job that waits holds none."""
 
     def __init__(self, database: Database, slots: int, service: str) -> None:
         self._database, self._service = database, service
         self._free = threading.Semaphore(max(slots, 1))
         self._last_admitted = time.monotonic()
-        self._alarm = TimerThread()
+        self._timer = TimerThread()
 
     @contextmanager
     def slot(self) -> Iterator[None]:
-        """Raises `NotYet` if all are taken."""
+        """Holds one of the service's slots, or raises `WaitForTurn` if they are all taken."""
         # While the service keeps up, a turn comes sooner than a job could leave and return.
-        patience = self._last_admitted + _MOMENT_SECONDS - time.monotonic()
-        if not self._free.acquire(timeout=max(patience, 0)):
+        timeout = self._last_admitted + _SHORTEST_WAIT_SECONDS - time.monotonic()
+        if not self._free.acquire(timeout=max(timeout, 0)):
             stuck_for = time.monotonic() - self._last_admitted
-            ahead = self._alarm.pending * _SECONDS_PER_JOB_AHEAD
-            seconds = min(_MOMENT_SECONDS + stuck_for + ahead, _LONGEST_WAIT_SECONDS)
+            ahead = self._timer.pending * _SECONDS_PER_JOB_AHEAD
+            seconds = min(_SHORTEST_WAIT_SECONDS + stuck_for + ahead, _LONGEST_WAIT_SECONDS)
             raise WaitForTurn(f"{self._service} is slow to answer.", timedelta(seconds=seconds))
         self._last_admitted = time.monotonic()
         try:
@@ -57,12 +57,12 @@ class SlotLimit:
             self._free.release()
 
     @contextmanager
-    def putting_off(self, job: JobRow) -> Iterator[None]:
-        """On `NotYet`, gives the job back until its time."""
+    def release_on_wait(self, job: JobRow) -> Iterator[None]:
+        """Catches `WaitForTurn`, releases the job, and publishes it again after the delay."""
         try:
             yield
         except WaitForTurn as wait:
             with self._database.transaction() as tx:
-                ring = jobs.release(tx, job, wait.delay, error=str(wait))
-            # Left to the sweep, a wait of a moment would last five seconds.
-            self._alarm.set(wait.delay.total_seconds(), partial(self._database.publish, [ring]))
+                message = jobs.release(tx, job, wait.delay, error=str(wait))
+            # If it were left to the sweep, a short wait would last five seconds.
+            self._timer.set(wait.delay.total_seconds(), partial(self._database.publish, [message]))

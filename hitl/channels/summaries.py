@@ -1,4 +1,4 @@
-"""A weekly summary's row, as the channels use it."""
+"""Reads and updates a weekly summary's row, for the channels that send it."""
 
 from urllib.parse import urlencode
 
@@ -12,6 +12,8 @@ from hitl.settings import Settings
 from hitl.store.tables import ApprovalRow, CallRow, JobRow, SummaryRow, WorkflowRow
 from hitl.store.transaction import Tx
 
+JOB_KIND = "summary"
+"""The job's key is a summary's id."""
 TITLE = "Weekly summary"
 
 
@@ -29,7 +31,7 @@ def report_url(settings: Settings, tenant: str) -> str | None:
 
 
 def quoted_workflow_ids(tx: Tx, summary: SummaryRow) -> list[str]:
-    """The ids of those whose rejection reasons it may quote."""
+    """Returns the ids of the workflows whose rejection reasons a summary may quote."""
     made = CallRow.created_at >= summary.since, CallRow.created_at < summary.until
     rejected = (
         sa.select(CallRow.workflow_id)
@@ -43,11 +45,13 @@ def quoted_workflow_ids(tx: Tx, summary: SummaryRow) -> list[str]:
 
 
 def mark(tx: Tx, job: JobRow, **flags: bool) -> None:
+    """Sets flags, such as `mailed`, on a job's summary. Raises `LeaseLost` if the lease is gone."""
     jobs.check(tx, job)
     tx.execute(sa.update(SummaryRow).filter_by(summary_id=job.key).values(flags))
 
 
 def finish(tx: Tx, job: JobRow) -> None:
+    """Finishes a summary's job and deletes the summary."""
     jobs.finish(tx, job)
     done = tx.one(sa.delete(SummaryRow).filter_by(summary_id=job.key).returning(SummaryRow))
     log.info("summary.finished", tenant=done.tenant, until=done.until.isoformat())

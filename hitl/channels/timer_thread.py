@@ -1,4 +1,4 @@
-"""Does things a moment from now, on one thread that lives only while there are some."""
+"""Calls functions after a short delay, on one thread that lives only while any are waiting."""
 
 import heapq
 import itertools
@@ -11,7 +11,7 @@ from hitl.logs import log
 
 
 class TimerThread:
-    """For what may be lost with the process: the sweep is the timer that counts."""
+    """A timer that dies with its process. Use it only to do early what the sweep will do."""
 
     def __init__(self) -> None:
         self._due: list[tuple[float, int, Callable[[], object]]] = []
@@ -21,25 +21,27 @@ class TimerThread:
 
     @property
     def pending(self) -> int:
+        """The number of actions that have not been called yet."""
         return len(self._due)
 
     def set(self, seconds: float, action: Callable[[], object]) -> None:
+        """Calls `action` after `seconds`. An error that it raises is only logged."""
         with self._changed:
             heapq.heappush(self._due, (time.monotonic() + seconds, next(self._order), action))
             self._changed.notify()
             if not self._running:
                 self._running = True
-                threading.Thread(target=self._run, name="alarm", daemon=True).start()
+                threading.Thread(target=self._run, name="timer", daemon=True).start()
 
     def _run(self) -> None:
-        while action := self._next():
+        while action := self._wait_for_next():
             try:
                 action()
             except Exception as error:
                 unexpected = not isinstance(error, HitlError) and error
-                log.warning("errand.failed", error=str(error), exc_info=unexpected)
+                log.warning("delayed_action.failed", error=str(error), exc_info=unexpected)
 
-    def _next(self) -> Callable[[], object] | None:
+    def _wait_for_next(self) -> Callable[[], object] | None:
         with self._changed:
             while self._due:
                 if (left := self._due[0][0] - time.monotonic()) <= 0:

@@ -1,10 +1,10 @@
-"""What every use case works with."""
+"""Defines what every use case works with: the engine, a locked workflow and the channels' hooks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -13,7 +13,7 @@ from structlog.contextvars import bind_contextvars
 from hitl import audit, jobs, masks, tracing
 from hitl.app import AnyTool, App
 from hitl.engine import restores
-from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound, PolicyError
+from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
 from hitl.identity import roster as roster_identity
 from hitl.logs import log
 from hitl.policy import Policies, Policy
@@ -29,20 +29,48 @@ _OWNS_REVIEW = {
     for table in (ApprovalRow, ResolutionRow)
 }
 _JOB_KEY = sa.cast(sa.bindparam("key", type_=SafeText), sa.BigInteger)
-_SHOWN_ELSEWHERE = sa.exists().where(
-    WorkflowRow.key == _JOB_KEY,
-    WorkflowRow.parent_id.is_not(None)
-    | forks.HAS_FORKS
-    | reviews.posted_review_ids([_JOB_KEY]).exists(),
-)
+
+
+class ChannelHooks:
+    """What the engine asks of each channel, inside its own transactions and in any process.
+
+    The engine knows the channels only through these methods, which do nothing by default.
+    """
+
+    @classmethod
+    def shown_review_ids(cls) -> sa.Select[str] | None:
+        """Returns a query for the reviews that this channel shows, and must hear of as they end."""
+        return None
+
+    @classmethod
+    def before_commit(cls, locked: "WorkflowTx", recorded: Sequence["RecordedEvent"]) -> None:
+        """Writes the rows that must be committed together with a transaction's audit events."""
+
+    @classmethod
+    def allow_another_reminder(cls, tx: Tx, review_id: str) -> None:
+        """Forgets that this review's reviewers have been reminded."""
+
+    @classmethod
+    def erase_reviews(cls, tx: Tx, review_ids: Sequence[str]) -> None:
+        """Erases what this channel has stored about these reviews, for a purge."""
+
+    @classmethod
+    def erase_workflows(cls, tx: Tx, workflows: Sequence[WorkflowRow]) -> None:
+        """Erases what else this channel has stored about these workflows, as a purge ends."""
+
+
+Channels = tuple[type[ChannelHooks], ...]
 
 
 @dataclass(frozen=True)
 class Engine:
+    """What the use cases need. Build one with `hitl.runtime.wiring.build_engine`."""
+
     database: Database
     app: App
     policies: Policies
     lease: timedelta
+    channels: Channels
 
     def __post_init__(self) -> None:
         self.database.restore_check = restores.check
@@ -88,7 +116,7 @@ class WorkflowTx:
         """Records the refusal that rolled this transaction back, in the one that it is given."""
         self._events: list[RecordedEvent] = []
         self._waits: list[tuple[str, datetime, tracing.Attributes]] = []
-        tx.before_commit.append(self._announce)
+        tx.before_commit.append(self._call_channel_hooks)
         bind_contextvars(workflow_id=workflow.workflow_id, trace_id=workflow.trace_id)
         about = {"hitl.workflow_id": workflow.workflow_id, "hitl.tenant": workflow.tenant}
         tracing.join_trace(workflow.trace_id, workflow.traceparent, about)
@@ -127,7 +155,8 @@ class WorkflowTx:
         search_text.forget_prose(self.tx, workflow)
         self.change(secrets=list(dict.fromkeys([*workflow.secrets, *found])))
         kind, key = jobs.Kind.SPREAD_MASKS, str(workflow.key)
-        jobs.enqueue_if(self.tx, kind, key, _SHOWN_ELSEWHERE, tenant=workflow.tenant)
+        is_needed = _is_shown_elsewhere(self.engine.channels)  # type: ignore[arg-type]
+        jobs.enqueue_if(self.tx, kind, key, is_needed, tenant=workflow.tenant)
 
     def record(
         self,
@@ -158,21 +187,34 @@ class WorkflowTx:
         for name, since, about in self._waits:
             tracing.record_past_span(name, since, self.tx.now, about)
 
-    def _announce(self) -> None:
-        try:
-            has_webhooks = self._events and self.policy.webhooks.keys
-        except PolicyError:  # A tenant with no policy may still cancel, and its calls still end.
-            return
-        if has_webhooks:
-            from hitl.channels.webhook.events import (
-                queue_deliveries,  # Its views import this module.
-            )
+    def _call_channel_hooks(self) -> None:
+        if self._events:
+            for channel in self.engine.channels:
+                channel.before_commit(self, self._events)
 
-            queue_deliveries(self, self._events)
+
+def shown_review_ids(channels: Channels) -> sa.ColumnElement[str]:
+    """Returns a column that has the id of every review that any of these channels shows."""
+    queries = [query for each in channels if (query := each.shown_review_ids()) is not None]
+    return sa.union_all(*queries).subquery().c[0]
+
+
+def shown_reviews_of(channels: Channels, workflow_keys: Collection[Any]) -> sa.Select[str]:
+    """Returns a query for the ids of these workflows' reviews that any channel shows."""
+    shown = shown_review_ids(channels)
+    return sa.select(shown).where(shown.in_(reviews.ids_in_workflows(workflow_keys))).distinct()
 
 
 def by_review(review_id: str, tenant: str | None = None) -> workflows.WorkflowKey:
     return workflows.WorkflowKey(_OWNS_REVIEW[reviews.table_of(review_id)], review_id, tenant)
+
+
+@cache
+def _is_shown_elsewhere(channels: Channels) -> sa.Exists:
+    """Returns the SQL condition that a job's workflow has a parent, a fork or a posted card."""
+    has_card = shown_reviews_of(channels, [_JOB_KEY]).exists()
+    is_shown = WorkflowRow.parent_id.is_not(None) | forks.HAS_FORKS | has_card
+    return sa.exists().where(WorkflowRow.key == _JOB_KEY, is_shown)
 
 
 def _approval_id(subject: CallRow | reviews.Review) -> str | None:

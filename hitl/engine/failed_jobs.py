@@ -1,5 +1,9 @@
-"""A job that keeps failing ends where people can see it, and an operator can retry it."""
+"""Ends a job that keeps failing where people can see it, and lets an operator retry it.
 
+`hitl.runtime.registry` says which of these functions each kind of job uses.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,98 +16,88 @@ from hitl.engine.outcomes import NoResult
 from hitl.engine.workflows import lifecycle
 from hitl.errors import NotFound, PolicyError
 from hitl.identity.tokens import DEFAULT_TENANT
-from hitl.jobs import Kind
 from hitl.records import calls, workflows
 from hitl.records.workflows import by_call
 from hitl.schemas.enums import WorkflowStatus
-from hitl.store.tables import ClickRow, DeliveryRow, JobRow, MailRow, SummaryRow, WorkflowRow
+from hitl.store.tables import JobRow, WorkflowRow
 from hitl.store.transaction import Tx
 
+Owner = WorkflowRow | str | None
+"""The workflow that a job belongs to, or else its tenant. None means the tenant on its row."""
+FindOwner = Callable[[Tx, JobRow], Owner]
 
-def give_up(engine: Engine, job: JobRow, error: str) -> None:
-    if job.kind in jobs.ADVANCING:
-        with engine.lock(workflows.by_key(int(job.key))) as locked:
-            if locked.workflow.status is not WorkflowStatus.RUNNING:
-                jobs.finish(locked.tx, job)  # Left failed, it would block the workflow's next job.
-                return
+
+def review_owner(tx: Tx, review_id: str | None) -> WorkflowRow | None:
+    """Returns the workflow that a review belongs to, or None if there is no such review."""
+    return workflows.find(tx, by_review(review_id)) if review_id else None
+
+
+def mark_failed(
+    engine: Engine, job: JobRow, error: str, find_owner: FindOwner | None, *, alert: bool
+) -> None:
+    """Stops retrying a job and audits that. With `alert`, it also tells the job's tenant."""
+    with engine.database.transaction() as tx:
+        jobs.mark_failed(tx, job, error)
+        # The error may quote the workflow, so it is recorded where that workflow's purge finds it.
+        owner = _owner(tx, job, find_owner)
+        details: dict[str, Any] = {"kind": job.kind, "job_id": job.job_id, "error": error}
+        audit.record(tx, audit.Event.JOB_FAILED, audit.SYSTEM, owner, **details)
+        if alert:
+            title = f"A {job.kind} job keeps failing"
+            detail = f"{error}\nOnce that is mended, run `hitl jobs retry {job.job_id}`."
+            if isinstance(owner, str):
+                alerts.raise_alert(tx, owner, title, detail)
+            else:
+                alerts.raise_alert(tx, owner.tenant, title, f"{owner.workflow_id}: {detail}")
+
+
+def fail_workflow(engine: Engine, job: JobRow, error: str) -> bool:
+    """Fails the workflow that this job could not advance. Returns True."""
+    with engine.lock(workflows.by_key(int(job.key))) as locked:
+        if locked.workflow.status is WorkflowStatus.RUNNING:
             jobs.mark_failed(locked.tx, job, error)
             locked.record(audit.Event.JOB_FAILED, kind=job.kind, job_id=job.job_id, error=error)
             lifecycle.fail(locked, f"Its {job.kind} job keeps failing", error)
-    elif job.kind == Kind.PREVIEW:
-        previews.finish_hook(engine, job, NoResult(error))
-    elif not (job.kind == Kind.RECONCILE and _handed_to_reviewers(engine, job, error)):
-        with engine.database.transaction() as tx:
-            jobs.mark_failed(tx, job, error)
-            workflow = _workflow_of(tx, job)  # Its error may quote that, and is purged with it.
-            tenant = workflow.tenant if workflow else _tenant_of(tx, job)
-            facts: dict[str, Any] = {"kind": job.kind, "job_id": job.job_id, "error": error}
-            audit.record(tx, audit.Event.JOB_FAILED, audit.SYSTEM, workflow or tenant, **facts)
-            if job.kind != Kind.ALERT:
-                detail = f"{error}\nOnce that is mended, run `hitl jobs retry {job.job_id}`."
-                detail = f"{workflow.workflow_id}: {detail}" if workflow else detail
-                alerts.raise_alert(tx, tenant, f"A {job.kind} job keeps failing", detail)
+        else:
+            jobs.finish(locked.tx, job)  # A failed job would block the workflow's next one.
+    return True
 
 
-def retry(engine: Engine, job_id: int, actor: audit.Actor) -> None:
-    this_job = sa.and_(JobRow.job_id == job_id, JobRow.failed_at.is_not(None))
-    with engine.database.transaction() as tx:
-        job = tx.first(sa.select(JobRow).where(this_job))
-        if job is None:
-            raise NotFound(f"There is no failed job {job_id}. See `hitl jobs list`.")
-        facts: dict[str, Any] = {"kind": job.kind, "job_id": job_id}
-        if job.kind not in jobs.ADVANCING:
-            audit.record(
-                tx,
-                audit.Event.JOB_RETRIED,
-                actor,
-                _workflow_of(tx, job) or _tenant_of(tx, job),
-                **facts,
-            )
-            jobs.wake(tx, this_job)
-            return
-    with engine.lock(workflows.by_key(int(job.key))) as locked:
-        locked.record(audit.Event.JOB_RETRIED, actor=actor, **facts)
-        lifecycle.resume_failed(locked, actor)
+def ask_without_preview(engine: Engine, job: JobRow, error: str) -> bool:
+    """Puts an approval to its reviewers with the error in place of its preview. Returns True."""
+    previews.finish_hook(engine, job, NoResult(error))
+    return True
 
 
-def _handed_to_reviewers(engine: Engine, job: JobRow, error: str) -> bool:
+def ask_reviewers_for_outcome(engine: Engine, job: JobRow, error: str) -> bool:
+    """Asks reviewers how a call ended. Returns False if no policy says who the reviewers are."""
     try:
         with engine.lock(by_call(job.key)) as locked:
             jobs.finish(locked.tx, job)
             call = calls.get(locked.tx, job.key)
             reconcile.give_up(locked, call, f"Its reconcile hook could not be asked. {error}")
-    except PolicyError:  # Only the policy says who they are.
+    except PolicyError:
         return False
     return True
 
 
-def _workflow_of(tx: Tx, job: JobRow) -> WorkflowRow | None:
-    review_id: str | None = job.key
-    match job.kind:
-        case Kind.SPREAD_MASKS:
-            return workflows.get(tx, int(job.key))
-        case Kind.RECONCILE:
-            return workflows.find(tx, by_call(job.key))
-        case Kind.WEBHOOK:
-            key = tx.value(sa.select(DeliveryRow.workflow_key).filter_by(delivery_id=job.key))
-            return workflows.get(tx, key) if key else None
-        case Kind.MAIL:
-            review_id = tx.value(sa.select(MailRow.review_id).filter_by(mail_id=job.key))
-        case Kind.PLAN_MAIL:
-            review_id = job.key.partition(":")[0]
-        case Kind.CLICK:
-            review_id = tx.value(sa.select(ClickRow.review_id).filter_by(click_id=job.key))
-    return workflows.find(tx, by_review(review_id)) if review_id else None
+def retry(engine: Engine, job_id: int, actor: audit.Actor, find_owner: FindOwner) -> None:
+    """Makes a failed job due again, and resumes its workflow if the job's failure ended that."""
+    this_job = sa.and_(JobRow.job_id == job_id, JobRow.failed_at.is_not(None))
+    with engine.database.transaction() as tx:
+        job = tx.first(sa.select(JobRow).where(this_job))
+        if job is None:
+            raise NotFound(f"There is no failed job {job_id}. See `hitl jobs list`.")
+        details: dict[str, Any] = {"kind": job.kind, "job_id": job_id}
+        if job.kind not in jobs.ADVANCING:
+            audit.record(tx, audit.Event.JOB_RETRIED, actor, _owner(tx, job, find_owner), **details)
+            jobs.wake(tx, this_job)
+            return
+    with engine.lock(workflows.by_key(int(job.key))) as locked:
+        locked.record(audit.Event.JOB_RETRIED, actor=actor, **details)
+        lifecycle.resume_failed(locked, actor)
 
 
-def _tenant_of(tx: Tx, job: JobRow) -> str:
-    """For a job that belongs to no workflow."""
-    if job.kind == Kind.ALERT:
-        return alerts.get(tx, job.key).tenant
-    if job.kind == Kind.MAIL:
-        return tx.one(sa.select(MailRow).filter_by(mail_id=job.key)).tenant
-    if job.kind == Kind.SUMMARY:
-        return tx.one(sa.select(SummaryRow).filter_by(summary_id=job.key)).tenant
-    if job.kind == Kind.WEBHOOK:
-        return tx.one(sa.select(DeliveryRow).filter_by(delivery_id=job.key)).tenant
-    return job.tenant or DEFAULT_TENANT
+def _owner(tx: Tx, job: JobRow, find_owner: FindOwner | None) -> WorkflowRow | str:
+    found = find_owner(tx, job) if find_owner else None
+    return found or job.tenant or DEFAULT_TENANT

@@ -1,31 +1,36 @@
-"""Leaves a job for each card that no longer says what is true."""
+"""Enqueues a job for each review whose card is out of date. The channels do those jobs."""
+
+from functools import cache
 
 import sqlalchemy as sa
 
 from hitl import jobs
-from hitl.engine.core import WorkflowTx
+from hitl.engine.core import Channels, WorkflowTx, shown_review_ids
 from hitl.records import calls
 from hitl.schemas.enums import NOT_STARTED, CallStatus
-from hitl.store.tables import CallRow, SlackPostRow
-
-_IS_POSTED = sa.exists().where(SlackPostRow.review_id == sa.bindparam("key"))
+from hitl.store.tables import CallRow
 
 
 def show_review(locked: WorkflowTx, review_id: str) -> None:
+    """Has the channels post a review's card, or update it if it is already posted."""
     jobs.enqueue(locked.tx, jobs.Kind.CARD, review_id, tenant=locked.workflow.tenant)
 
 
 def update_review(locked: WorkflowTx, review_id: str) -> None:
-    """For a review that asks nothing more: only a card that is, or is being, posted needs it."""
-    jobs.enqueue_if(locked.tx, jobs.Kind.CARD, review_id, _IS_POSTED, tenant=locked.workflow.tenant)
+    """Has the channels update a closed review's card, but only if it is, or is being, posted."""
+    is_shown = _is_shown(locked.engine.channels)  # type: ignore[arg-type]
+    jobs.enqueue_if(locked.tx, jobs.Kind.CARD, review_id, is_shown, tenant=locked.workflow.tenant)
 
 
-def allow_another_reminder(locked: WorkflowTx, review_id: str) -> None:
-    locked.tx.execute(sa.update(SlackPostRow).filter_by(review_id=review_id).values(reminded=False))
+def remind_again(locked: WorkflowTx, review_id: str) -> None:
+    """Has the channels remind a review's reviewers now, even if they have been reminded before."""
+    for channel in locked.engine.channels:
+        channel.allow_another_reminder(locked.tx, review_id)
+    jobs.enqueue(locked.tx, jobs.Kind.REMINDER, review_id, tenant=locked.workflow.tenant)
 
 
 def update_call(locked: WorkflowTx, call: CallRow) -> None:
-    """So that they say how the call ended."""
+    """Updates the cards that show a call's status, after that status has changed."""
     if call.approval_id:
         update_review(locked, call.approval_id)
     # The rest of the turn is held up by this call, or has been until now.
@@ -34,7 +39,12 @@ def update_call(locked: WorkflowTx, call: CallRow) -> None:
 
 
 def update_siblings(locked: WorkflowTx, call: CallRow) -> None:
-    """Their cards speak of this call. A refusal needs none of this: it ends them all."""
+    """Updates the cards of the turn's other calls that have not started, which list this call."""
     for other in calls.others_in_turn(locked.tx, call):
         if other.approval_id and other.status in NOT_STARTED:
             show_review(locked, other.approval_id)
+
+
+@cache
+def _is_shown(channels: Channels) -> sa.Exists:
+    return sa.exists().where(shown_review_ids(channels) == sa.bindparam("key"))

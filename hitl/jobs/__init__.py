@@ -1,7 +1,7 @@
-"""Rows that say what work is due, and when. Redis only rings the bell for them."""
+"""Stores the work that is due as rows in PostgreSQL. Redis only tells the workers of them."""
 
-from hitl.jobs.fairness import LANES, Lane, busy_tenants
-from hitl.jobs.kinds import ADVANCING, Kind, Queue
+from hitl.jobs.fairness import Lane, busy_tenants
+from hitl.jobs.kinds import ADVANCING, REVIEW_NOTIFICATIONS, Kind, Queue
 from hitl.jobs.leases import (
     MAX_DELAYS,
     MAX_FAILURES,
@@ -20,20 +20,22 @@ from hitl.jobs.leases import (
 from hitl.jobs.queue import (
     drop,
     drop_advancing,
+    drop_all,
     enqueue,
     enqueue_if,
     ensure,
     failed,
     overdue_kinds,
     publish_overdue,
+    replace_errors,
     wake,
 )
 
 __all__ = [
     "ADVANCING",
-    "LANES",
     "MAX_DELAYS",
     "MAX_FAILURES",
+    "REVIEW_NOTIFICATIONS",
     "Kind",
     "Lane",
     "LeaseLost",
@@ -44,6 +46,7 @@ __all__ = [
     "claim",
     "drop",
     "drop_advancing",
+    "drop_all",
     "enqueue",
     "enqueue_if",
     "ensure",
@@ -57,5 +60,6 @@ __all__ = [
     "record_failure",
     "release",
     "renew",
+    "replace_errors",
     "wake",
 ]

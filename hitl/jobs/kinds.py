@@ -1,8 +1,13 @@
+"""The queues, and the names of the kinds of job that the engine enqueues.
+
+`hitl.runtime.registry` says how each kind is run, and also lists the kinds that other modules name.
+"""
+
 from enum import StrEnum, auto
 
 
 class Queue(StrEnum):
-    """Separate, so that slow work cannot starve quick work."""
+    """Each queue has its own worker slots, so that slow work cannot starve quick work."""
 
     CONTROL = auto()
     TOOLS = auto()
@@ -10,64 +15,24 @@ class Queue(StrEnum):
 
 
 class Kind(StrEnum):
-    """What a job does. The comment says what its key names."""
+    """The kinds of job that the engine enqueues. Each comment says what the job's key is."""
 
-    ASK_MODEL = auto()  # a workflow's key
-    SUBMIT_BATCH = auto()  # nothing: there is one at most
-    POLL_BATCH = auto()  # a batch, by Anthropic's id
-    RUN_CALL = auto()  # a workflow's key
-    RECONCILE = auto()  # a call
-    PREVIEW = auto()  # an approval
-    CLICK = auto()  # a click
-    TIMER = auto()  # an approval or a resolution
-    CARD = auto()  # an approval or a resolution: show its present state
-    REMINDER = auto()  # an approval or a resolution
-    ESCALATION = auto()  # an approval or a resolution
-    ALERT = auto()  # an alert
-    SUMMARY = auto()  # a weekly summary
-    FIRING = auto()  # nothing: it looks at every tool's firing rate
-    MAIL = auto()  # a mail
-    PLAN_MAIL = auto()  # a review, a colon, and the kind of job that failed to plan its mail
-    WEBHOOK = auto()  # a delivery
-    ROTATION = auto()  # an on-call calendar's digest
-    SPREAD_MASKS = auto()  # a workflow's key
-    ERASE_NOTICE = auto()  # an alert or a summary that was posted to Slack
-    COPY_SEALS = auto()  # the digest of where the audit trail is copied to
-
-    @property
-    def queue(self) -> Queue:
-        return _QUEUES.get(self, Queue.CONTROL)
-
-    @property
-    def priority(self) -> int:
-        """Within its queue. 0 goes first."""
-        return _PRIORITIES.get(self, 0)
+    ASK_MODEL = auto()  # A workflow's key.
+    RUN_CALL = auto()  # A workflow's key.
+    SPREAD_MASKS = auto()  # A workflow's key.
+    SUBMIT_BATCH = auto()  # A constant, so that there is at most one such job.
+    RECONCILE = auto()  # A call's id.
+    PREVIEW = auto()  # An approval's id.
+    CLICK = auto()  # A click's id.
+    TIMER = auto()  # A review's id.
+    CARD = auto()  # A review's id. The channels show the review's present state.
+    REMINDER = auto()  # A review's id.
+    ESCALATION = auto()  # A review's id.
+    ALERT = auto()  # An alert's id.
 
 
 ADVANCING = (Kind.ASK_MODEL, Kind.RUN_CALL)
-"""A workflow has at most one of these, so that job's lease is the workflow's."""
+"""The kinds that advance a workflow. It has at most one such job, whose lease is the workflow's."""
 
-_QUEUES = {
-    Kind.ASK_MODEL: Queue.MODEL,
-    Kind.SUBMIT_BATCH: Queue.MODEL,
-    Kind.POLL_BATCH: Queue.MODEL,
-    Kind.RUN_CALL: Queue.TOOLS,
-    Kind.RECONCILE: Queue.TOOLS,
-    Kind.PREVIEW: Queue.TOOLS,
-}
-_PRIORITIES = {
-    Kind.TIMER: 1,
-    Kind.CARD: 2,
-    Kind.ALERT: 3,
-    Kind.ESCALATION: 3,
-    Kind.MAIL: 3,
-    Kind.PLAN_MAIL: 3,
-    Kind.ROTATION: 3,
-    Kind.REMINDER: 4,
-    Kind.SUMMARY: 4,
-    Kind.FIRING: 4,
-    Kind.COPY_SEALS: 4,
-    Kind.ERASE_NOTICE: 4,
-    Kind.WEBHOOK: 5,
-}
-PRIORITIES = max(_PRIORITIES.values()) + 1
+REVIEW_NOTIFICATIONS = (Kind.CARD, Kind.REMINDER, Kind.ESCALATION)
+"""The kinds that ask the channels to tell people about a review."""

@@ -1,4 +1,7 @@
-"""A worker's hold on a job. Every write after the claim checks the claim's fence."""
+"""Claims, renews and ends the lease that gives a job to one worker.
+
+Each claim raises the job's fencing token, and every later write checks that token.
+"""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -8,14 +11,13 @@ import sqlalchemy as sa
 
 from hitl.errors import HitlError
 from hitl.jobs.fairness import is_tenant_busy
-from hitl.jobs.kinds import Kind
 from hitl.jobs.queue import FRESH
 from hitl.store.tables import NOW, JobRow
 from hitl.store.transaction import JobMessage, Tx
 
 MAX_FAILURES = 5
 MAX_DELAYS = 60
-"""With the back-off, about five hours."""
+"""With the back-off, this many delays take about five hours."""
 
 _LAPSED = JobRow.leased_until <= NOW
 _LEASE_END = NOW + sa.bindparam("lease", type_=sa.Interval)
@@ -56,19 +58,19 @@ _FINISH = sa.delete(JobRow).where(_HELD, ~JobRow.again).returning(JobRow.job_id)
 
 
 class LeaseLost(HitlError):
-    """The job was withdrawn, or another worker has taken it over."""
+    """The job was deleted, or another worker has taken it over."""
 
 
 class RetryLater(HitlError):
-    """Another service is busy or down. The job waits, and that is not a failure."""
+    """A service is busy or down, so the job should wait. That does not count as a failure."""
 
     def __init__(self, reason: str, *, at_least: float = 0) -> None:
         super().__init__(reason)
         self.at_least = timedelta(seconds=at_least)
 
 
-def claim(tx: Tx, job_id: int, lease: timedelta, kind: Kind | None = None) -> JobRow | None:
-    """None if the job is done, not due, or in other hands: a task may arrive twice.
+def claim(tx: Tx, job_id: int, lease: timedelta, kind: str | None = None) -> JobRow | None:
+    """Leases a job and returns it, or returns None if it is done, not due, or leased already.
 
     A task passes its `kind`, because a restored database gives old ids to new jobs.
     """
@@ -76,22 +78,23 @@ def claim(tx: Tx, job_id: int, lease: timedelta, kind: Kind | None = None) -> Jo
 
 
 def check(tx: Tx, job: JobRow) -> None:
-    """Raises `LeaseLost`, or keeps the job ours until this transaction ends."""
+    """Locks the job until this transaction ends, or raises `LeaseLost` if the lease is gone."""
     if tx.value(_CHECK, id=job.job_id, at_fence=job.fence, made_at=job.created_at) is None:
         raise LeaseLost
 
 
 def extend(tx: Tx, job: JobRow, lease: timedelta) -> JobRow:
-    """Like `check`, and the lease starts anew."""
+    """Restarts the job's lease and returns the job, or raises `LeaseLost` if the lease is gone."""
     check(tx, job)
     renew(tx, [job], lease)
     return job
 
 
 def renew(tx: Tx, jobs: Collection[JobRow], lease: timedelta) -> None:
-    ours = sa.or_(sa.false(), *(_held(job.job_id, job.fence, job.created_at) for job in jobs))
+    """Restarts the leases of those of these jobs that this worker still holds."""
+    held = sa.or_(sa.false(), *(_held(job.job_id, job.fence, job.created_at) for job in jobs))
     # A locked row is being finished, and waiting for it could deadlock.
-    free = sa.select(JobRow.job_id).where(ours).with_for_update(skip_locked=True)
+    free = sa.select(JobRow.job_id).where(held).with_for_update(skip_locked=True)
     tx.execute(
         sa.update(JobRow)
         .where(JobRow.job_id.in_(free))
@@ -100,13 +103,17 @@ def renew(tx: Tx, jobs: Collection[JobRow], lease: timedelta) -> None:
 
 
 def finish(tx: Tx, job: JobRow) -> None:
+    """Deletes a job that is done, or makes it due again if it was enqueued again while it ran."""
     if tx.value(_FINISH, id=job.job_id, at_fence=job.fence, made_at=job.created_at) is None:
         release(tx, job, timedelta(0), **FRESH)
 
 
 def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> JobMessage:
-    """Gives the job back, to run after `delay`. Unless that is none, it is left to be rung."""
-    given_back = (
+    """Ends the lease, so that the job runs again after `delay`, and returns the job's message.
+
+    With no delay the message is published on commit. Otherwise the sweep publishes it when due.
+    """
+    released = (
         sa.update(JobRow)
         .where(_held(job.job_id, job.fence, job.created_at))
         .values(
@@ -117,28 +124,31 @@ def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> JobMessage
             **changes,
         )
     )
-    place = is_tenant_busy(sa.literal(job.tenant, sa.Text), sa.literal(job.kind), NOW + delay)
-    if (is_behind := tx.value(given_back.returning(place))) is None:
+    is_busy = is_tenant_busy(sa.literal(job.tenant, sa.Text), sa.literal(job.kind), NOW + delay)
+    if (low_priority := tx.value(released.returning(is_busy))) is None:
         raise LeaseLost
-    ring = JobMessage(job.job_id, job.kind, is_behind)
+    message = JobMessage(job.job_id, job.kind, low_priority)
     if not delay:
-        tx.to_publish.append(ring)
-    return ring
+        tx.to_publish.append(message)
+    return message
 
 
-def postpone(tx: Tx, job: JobRow, why: RetryLater) -> None:
-    delay = max(why.at_least, _back_off(job, job.delays))
-    release(tx, job, delay, delays=job.delays + 1, error=str(why))
+def postpone(tx: Tx, job: JobRow, reason: RetryLater) -> None:
+    """Releases the job with a back-off, and counts a delay."""
+    delay = max(reason.at_least, _back_off(job, job.delays))
+    release(tx, job, delay, delays=job.delays + 1, error=str(reason))
 
 
 def record_failure(tx: Tx, job: JobRow, error: str) -> None:
+    """Releases the job with a back-off, and counts a failure."""
     release(tx, job, _back_off(job, job.failures), failures=job.failures + 1, error=error)
 
 
 def mark_failed(tx: Tx, job: JobRow, error: str) -> None:
+    """Releases the job for good: no worker claims it until it is woken or enqueued again."""
     release(tx, job, tx.republish_after, failed_at=NOW, error=error)
 
 
 def _back_off(job: JobRow, times: int) -> timedelta:
-    """From one second to five minutes, spread so that jobs that failed together part."""
+    """Returns one second to five minutes, with jitter for jobs that failed together."""
     return timedelta(seconds=min(2 ** min(times, 9), 300) * (1 + job.job_id % 16 / 64))

@@ -1,5 +1,10 @@
-"""Adds and removes jobs, in the transaction of the change that causes them."""
+"""Adds, removes and publishes jobs, in the transaction of the change that causes them.
 
+Two columns have names from the first release. `ring_at` is when the sweep should next publish the
+job, and `rings` counts the times that the sweep has published it without a worker claiming it.
+"""
+
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -9,19 +14,20 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.sql.dml import ReturningInsert
 
 from hitl.jobs.fairness import BUSY_TENANT_JOBS, Lane, busy_tenants, is_tenant_busy
-from hitl.jobs.kinds import ADVANCING, Kind
+from hitl.jobs.kinds import ADVANCING
 from hitl.store.tables import NOW, JobRow
 from hitl.store.transaction import JobMessage, Tx
 
 FRESH = {"rings": 0, "delays": 0, "failures": 0, "error": None, "failed_at": None}
+"""The column values of a job that has never been tried."""
 
-_IS_CROWDED = sa.func.coalesce(
-    JobRow.tenant == sa.any_(sa.bindparam("crowding", type_=sa.ARRAY(sa.Text))), False
+_IS_OF_BUSY_TENANT = sa.func.coalesce(
+    JobRow.tenant == sa.any_(sa.bindparam("busy", type_=sa.ARRAY(sa.Text))), False
 )
 _OVERDUE = (
     sa.select(JobRow.job_id)
     .where(JobRow.kind == sa.bindparam("of_kind"), JobRow.ring_at <= NOW)
-    .where(JobRow.failed_at.is_(None), sa.bindparam("behind", type_=sa.Boolean) == _IS_CROWDED)
+    .where(JobRow.failed_at.is_(None), sa.bindparam("low", type_=sa.Boolean) == _IS_OF_BUSY_TENANT)
     .order_by(JobRow.ring_at)
     .limit(sa.bindparam("most"))
     .with_for_update(skip_locked=True)
@@ -29,20 +35,20 @@ _OVERDUE = (
     .prefix_with("MATERIALIZED")
 )
 _KINDS = sa.func.unnest(sa.bindparam("kinds", type_=sa.ARRAY(sa.Text))).column_valued("each_kind")
-_FIRST_RING = sa.select(sa.func.min(JobRow.ring_at)).where(
+_FIRST_PUBLISH_AT = sa.select(sa.func.min(JobRow.ring_at)).where(
     JobRow.kind == _KINDS, JobRow.failed_at.is_(None)
 )
-_OVERDUE_KINDS = sa.select(_KINDS).where(_FIRST_RING.scalar_subquery() <= NOW)
+_OVERDUE_KINDS = sa.select(_KINDS).where(_FIRST_PUBLISH_AT.scalar_subquery() <= NOW)
 _BACK_OFF = sa.func.least(JobRow.rings + 1, 4) * sa.bindparam("step", type_=sa.Interval)
-_RING_OVERDUE = (
+_MARK_PUBLISHED = (
     sa.update(JobRow)
     .where(JobRow.job_id == _OVERDUE.c.job_id)
     .values(ring_at=NOW + _BACK_OFF, rings=JobRow.rings + 1)
     .returning(JobRow)
 )
 _NEW = insert(JobRow)
-_PLACE = JobRow.job_id, is_tenant_busy(sa.bindparam("whose"), sa.bindparam("of_kind"), NOW)
-_MERGING = {
+_ADDED = JobRow.job_id, is_tenant_busy(sa.bindparam("of_tenant"), sa.bindparam("of_kind"), NOW)
+_MERGED = {
     "again": JobRow.leased_until.is_not(None),
     "due_at": sa.func.least(JobRow.due_at, _NEW.excluded.due_at),
     "ring_at": sa.func.coalesce(
@@ -53,10 +59,10 @@ _MERGING = {
         for name, fresh in FRESH.items()
     },
 }
-_ENQUEUE = _NEW.on_conflict_do_update(index_elements=["kind", "key"], set_=_MERGING).returning(
-    *_PLACE
+_ENQUEUE = _NEW.on_conflict_do_update(index_elements=["kind", "key"], set_=_MERGED).returning(
+    *_ADDED
 )
-_ENSURE = _NEW.on_conflict_do_nothing().returning(*_PLACE)
+_ENSURE = _NEW.on_conflict_do_nothing().returning(*_ADDED)
 _DROP = sa.delete(JobRow).where(
     JobRow.kind == sa.any_(sa.bindparam("kinds", type_=sa.ARRAY(sa.Text))),
     JobRow.key == sa.bindparam("key"),
@@ -64,86 +70,102 @@ _DROP = sa.delete(JobRow).where(
 
 
 def enqueue(
-    tx: Tx, kind: Kind, key: str, *, tenant: str | None = None, due_at: datetime | None = None
+    tx: Tx, kind: str, key: str, *, tenant: str | None = None, due_at: datetime | None = None
 ) -> None:
-    """Merges with an equal job. If that one is running it runs once more; if failed, afresh."""
+    """Adds a job, or merges it into the existing job with the same kind and key.
+
+    An existing job that is running will run once more, and one that has failed starts afresh.
+    """
     _add(tx, _ENQUEUE, kind, key, tenant, due_at or tx.now)
 
 
 def ensure(
-    tx: Tx, kind: Kind, key: str, *, tenant: str | None = None, due_at: datetime | None = None
+    tx: Tx, kind: str, key: str, *, tenant: str | None = None, due_at: datetime | None = None
 ) -> None:
-    """Leaves an equal job as it is, with its lease and its back-off."""
+    """Adds a job unless one with the same kind and key exists, which is then left unchanged."""
     _add(tx, _ENSURE, kind, key, tenant, due_at or tx.now)
 
 
-def enqueue_if(tx: Tx, kind: Kind, key: str, wanted: sa.Exists, *, tenant: str) -> None:
-    """Like `enqueue`, if `wanted` holds for the bound `key`, or an equal job has yet to finish."""
-    _add(tx, _enqueuing_if(wanted), kind, key, tenant, tx.now)
+def enqueue_if(tx: Tx, kind: str, key: str, condition: sa.Exists, *, tenant: str) -> None:
+    """Enqueues a job if `condition` holds, or if a job with the same kind and key is unfinished.
+
+    `condition` may use the bound parameter `key`. Build it only once, since its plan is cached.
+    """
+    _add(tx, _conditional_enqueue(condition), kind, key, tenant, tx.now)
 
 
-def drop(tx: Tx, key: str, *kinds: Kind) -> None:
-    """A worker that holds the job finds that it has lost its lease."""
+def drop(tx: Tx, key: str, *kinds: str) -> None:
+    """Deletes the jobs of these kinds with this key. A worker that holds one loses its lease."""
     tx.queue(_DROP, kinds=list(kinds), key=key)
 
 
+def drop_all(tx: Tx, keys: Iterable[str] | sa.Select[str], *kinds: str) -> None:
+    """Deletes the jobs of these kinds that have any of these keys."""
+    tx.execute(sa.delete(JobRow).where(JobRow.kind.in_(kinds), JobRow.key.in_(keys)))
+
+
 def drop_advancing(tx: Tx, workflow_key: int) -> None:
+    """Deletes the job that would ask the model or run a call for this workflow."""
     drop(tx, str(workflow_key), *ADVANCING)
 
 
+def replace_errors(tx: Tx, keys: Iterable[str], *kinds: str, text: str) -> None:
+    """Overwrites the last error of each job of these kinds that has any of these keys."""
+    matching = JobRow.kind.in_(kinds), JobRow.key.in_(keys), JobRow.error.is_not(None)
+    tx.execute(sa.update(JobRow).where(*matching).values(error=text))
+
+
 def wake(tx: Tx, *conditions: sa.ColumnElement[bool]) -> int:
-    """Makes waiting or failed jobs due now, with a clean record."""
+    """Makes the matching jobs that no worker holds due now and untried. Returns their number."""
     woken = tx.all(
         sa.update(JobRow)
         .where(JobRow.leased_until.is_(None), *conditions)
         .values(due_at=NOW, ring_at=NOW + tx.republish_after, **FRESH)
         .returning(JobRow)
     )
-    crowds = busy_tenants(tx) if len(woken) > BUSY_TENANT_JOBS else {}
+    busy = busy_tenants(tx) if len(woken) > BUSY_TENANT_JOBS else {}
     tx.to_publish += [
-        JobMessage(job.job_id, job.kind, job.tenant in crowds.get(job.kind, ())) for job in woken
+        JobMessage(job.job_id, job.kind, job.tenant in busy.get(job.kind, ())) for job in woken
     ]
     return len(woken)
 
 
 def failed(tx: Tx) -> list[JobRow]:
+    """Returns the jobs that are no longer retried, oldest first."""
     return tx.all(sa.select(JobRow).where(JobRow.failed_at.is_not(None)).order_by(JobRow.job_id))
 
 
-def overdue_kinds(tx: Tx) -> set[Kind]:
-    """One question, so that a sweep with nothing to do need ask no other."""
-    return {Kind(kind) for (kind,) in tx.execute(_OVERDUE_KINDS, {"kinds": list(Kind)})}
+def overdue_kinds(tx: Tx, kinds: Iterable[str]) -> set[str]:
+    """Returns those of `kinds` that have a job to publish. It takes one query, for idle sweeps."""
+    return {kind for (kind,) in tx.execute(_OVERDUE_KINDS, {"kinds": list(kinds)})}
 
 
-def publish_overdue(tx: Tx, lane: Lane, crowds: list[str], limit: int) -> int:
-    """Rings for timers that fell due, leases that lapsed, and jobs that no worker took.
+def publish_overdue(tx: Tx, lane: Lane, busy: list[str], limit: int) -> int:
+    """Publishes a lane's jobs that fell due, lost their worker or were never claimed.
 
-    `crowds` are the tenants whose jobs of this kind belong behind.
+    `busy` lists the tenants whose jobs of this kind get low priority. Returns the number published.
     """
-    if lane.is_behind and not crowds:
+    if lane.low_priority and not busy:
         return 0
-    which = {"of_kind": lane.kind, "behind": lane.is_behind, "crowding": crowds}
-    rung = tx.all(_RING_OVERDUE, **which, most=limit, step=tx.republish_after)
-    rings = [JobMessage(job_id, *lane) for job_id in sorted(job.job_id for job in rung)]
-    tx.to_publish += rings
-    return len(rings)
+    which = {"of_kind": lane.kind, "low": lane.low_priority, "busy": busy}
+    overdue = tx.all(_MARK_PUBLISHED, **which, most=limit, step=tx.republish_after)
+    tx.to_publish += sorted(JobMessage(job.job_id, *lane) for job in overdue)
+    return len(overdue)
 
 
 @cache
-def _enqueuing_if(wanted: sa.Exists) -> ReturningInsert[int, bool]:
+def _conditional_enqueue(condition: sa.Exists) -> ReturningInsert[int, bool]:
     names = ("kind", "key", "tenant", "due_at", "ring_at")
     new = {name: sa.bindparam(name, type_=getattr(JobRow, name).type) for name in names}
     unfinished = sa.exists().where(JobRow.kind == new["kind"], JobRow.key == new["key"])
-    return _ENQUEUE.from_select(names, sa.select(*new.values()).where(wanted | unfinished))
+    return _ENQUEUE.from_select(names, sa.select(*new.values()).where(condition | unfinished))
 
 
-def _add(
-    tx: Tx, statement: Any, kind: Kind, key: str, tenant: str | None, due_at: datetime
-) -> None:
+def _add(tx: Tx, statement: Any, kind: str, key: str, tenant: str | None, due_at: datetime) -> None:
     is_due = due_at <= tx.now
-    ring_at = tx.now + tx.republish_after if is_due else due_at
-    job = {"kind": kind, "key": key, "tenant": tenant, "due_at": due_at, "ring_at": ring_at}
+    publish_at = tx.now + tx.republish_after if is_due else due_at
+    job = {"kind": kind, "key": key, "tenant": tenant, "due_at": due_at, "ring_at": publish_at}
     if not is_due:
-        tx.queue(statement, **job, of_kind=kind, whose=None)
-    elif added := tx.first(statement, **job, of_kind=kind, whose=tenant):
-        tx.to_publish.append(JobMessage(added.job_id, kind, added.is_behind))
+        tx.queue(statement, **job, of_kind=kind, of_tenant=None)
+    elif added := tx.first(statement, **job, of_kind=kind, of_tenant=tenant):
+        tx.to_publish.append(JobMessage(added.job_id, kind, added.low_priority))

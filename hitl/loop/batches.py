@@ -18,6 +18,9 @@ from hitl.loop.errors import PermanentModelError, RequestRefused, classify_error
 from hitl.records import batched_turns
 from hitl.store.tables import BatchedTurnRow, JobRow
 
+POLL_JOB = "poll_batch"
+"""The kind of job that collects a batch's results. Its key is Anthropic's id for the batch."""
+
 
 class BatchesClient:
     """Its methods raise `Postponed` or `Unanswerable`."""
@@ -143,7 +146,7 @@ def _try_batch(
         jobs.check(tx, job)
         batched_turns.mark_sent(tx, [turn.custom_id for turn in turns], batch_id)
         first_look = tx.now + min(engine.database.sweep, _SLOWEST_POLL)
-        jobs.enqueue(tx, jobs.Kind.POLL_BATCH, batch_id, due_at=first_look)
+        jobs.enqueue(tx, POLL_JOB, batch_id, due_at=first_look)
     return None
 
 

@@ -17,6 +17,9 @@ from hitl.store.tables import AuditCopyRow, AuditEventRow, AuditSealRow, JobRow
 from hitl.store.transaction import Tx
 from hitl.text import digest_of
 
+JOB_KIND = "copy_seals"
+"""The job's key is the digest of the place that the trail is copied to."""
+
 _SEALS_A_JOB = 50
 
 
@@ -27,7 +30,7 @@ def last_copied_seal(tx: Tx, place: str) -> int:
 
 def schedule(tx: Tx, place: str) -> None:
     if _is_out_of_step(tx, place):
-        jobs.ensure(tx, jobs.Kind.COPY_SEALS, digest_of(place))
+        jobs.ensure(tx, JOB_KIND, digest_of(place))
 
 
 def copy_seals(database: Database, copy: CopyStorage | None, job: JobRow) -> None:

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 
-from hitl import alerts, audit, jobs
+from hitl import alerts, audit
+from hitl.channels.webhook.events import queue_policy_change
 from hitl.identity import roster
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.logs import log
 from hitl.policy import Policies, Policy
 from hitl.policy.diff import PolicyDiff, diff_snapshots, policy_snapshot
-from hitl.store.ids import new_id
-from hitl.store.tables import DeliveryRow, PolicyVersionRow, RotationRow
+from hitl.store.tables import PolicyVersionRow, RotationRow
 from hitl.store.transaction import Tx
-from hitl.text import digest_of, json_safe, shorten, to_json
+from hitl.text import digest_of, shorten
 
 _LOCK = sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext("hitl.policy_versions")))
 _LATEST_SEQS = sa.select(sa.func.max(PolicyVersionRow.seq)).group_by(PolicyVersionRow.tenant)
@@ -147,7 +147,7 @@ def _record(tx: Tx, tenant: str, policy: Policy | None) -> int:
     log.info(audit.Event.POLICY_CHANGED.value, tenant=tenant, policy_digest=new.digest)
     _tell_groups(tx, old, new, differences)
     if policy:
-        _tell_webhooks(tx, policy, tenant, data)
+        queue_policy_change(tx, policy, tenant, data)
     return new.seq
 
 
@@ -193,17 +193,6 @@ def _reach(tx: Tx, version: PolicyVersionRow) -> tuple[str | None, set[str]]:
         rotation = tx.first(sa.select(RotationRow).filter_by(source_digest=source_digest))
         people |= roster.on_call_now(tx, rotation)
     return version.audience.get("slack_channel"), people
-
-
-def _tell_webhooks(tx: Tx, policy: Policy, tenant: str, data: dict[str, Any]) -> None:
-    event = audit.Event.POLICY_CHANGED
-    at = f"{tx.now:%Y-%m-%dT%H:%M:%S.%fZ}"
-    body = to_json(json_safe({"type": event, "timestamp": at, "data": {"tenant": tenant} | data}))
-    for keys in policy.webhooks.audiences([policy.default_requirement.group]):
-        delivery = {"tenant": tenant, "event": event, "policy_keys": keys, "body": body}
-        delivery_id = new_id("msg")
-        tx.execute(sa.insert(DeliveryRow).values(delivery_id=delivery_id, **delivery))
-        jobs.enqueue(tx, jobs.Kind.WEBHOOK, delivery_id, tenant=tenant)
 
 
 def _notice(differences: PolicyDiff) -> str:

@@ -18,6 +18,8 @@ from hitl.store.tables import JobRow
 from hitl.store.transaction import Tx
 from hitl.text import digest_of
 
+JOB_KIND = "rotation"
+"""The job's key is the digest of a calendar's address."""
 READ_EVERY = timedelta(minutes=5)
 NOBODY_ON_CALL = "Nobody is on call now."
 
@@ -36,7 +38,7 @@ def groups_by_source(policies: Policies) -> dict[str, list[tuple[str, str]]]:
 
 def schedule(tx: Tx, policies: Policies) -> None:
     for source in groups_by_source(policies):
-        jobs.ensure(tx, jobs.Kind.ROTATION, digest_of(source))
+        jobs.ensure(tx, JOB_KIND, digest_of(source))
 
 
 def refresh(engine: Engine, job: JobRow) -> None:

@@ -1,7 +1,4 @@
-"""What approvals and resolutions have in common.
-
-JOINED: Finds the reviews that have a card in Slack.
-"""
+"""What approvals and resolutions have in common."""
 
 from collections.abc import Collection
 from functools import cache
@@ -12,7 +9,7 @@ import sqlalchemy as sa
 from hitl.policy import Requirement
 from hitl.schemas.enums import Finding
 from hitl.store.ids import new_id
-from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, SlackPostRow
+from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
 from hitl.store.transaction import Tx
 
 Review = ApprovalRow | ResolutionRow
@@ -81,19 +78,14 @@ def change_if_open(tx: Tx, table: type[R], review: R, **values: Any) -> R:
     return changed
 
 
-def note_delivery(tx: Tx, review_id: str, error: str | None) -> None:
-    """Records why the card could not be delivered, or that it now has been."""
-    table = table_of(review_id)
-    tx.execute(
-        sa.update(table)
-        .where(table.review_id == review_id, table.delivery_error.is_distinct_from(error))
-        .values(delivery_error=error)
+def ids_in_workflows(workflow_keys: Collection[Any]) -> sa.CompoundSelect[str]:
+    """Returns a query for the ids of these workflows' reviews. A key may be an SQL expression."""
+    return sa.union_all(
+        sa.select(ApprovalRow.review_id).where(ApprovalRow.workflow_key.in_(workflow_keys)),
+        sa.select(ResolutionRow.review_id)
+        .join(CallRow)
+        .where(CallRow.workflow_key.in_(workflow_keys)),
     )
-
-
-def delivery_errors(review: Review) -> str | None:
-    """Slack's and mail's, which each keeps for itself."""
-    return " ".join(filter(None, (review.delivery_error, review.mail_error))) or None
 
 
 def requirements_of(review: Review) -> tuple[Requirement, ...]:
@@ -109,14 +101,3 @@ def _getting(table: type[R]) -> sa.Select[Any]:
 def _changing(table: type[R]) -> sa.Update:
     still_open = table.review_id == sa.bindparam("id"), table.closed_at.is_(None)
     return sa.update(table).where(*still_open)
-
-
-def posted_review_ids(workflow_keys: Collection[Any]) -> sa.Select[str]:
-    """A query for their ids. A key may be a number or an SQL expression."""
-    theirs = sa.union_all(
-        sa.select(ApprovalRow.review_id).where(ApprovalRow.workflow_key.in_(workflow_keys)),
-        sa.select(ResolutionRow.review_id)
-        .join(CallRow)
-        .where(CallRow.workflow_key.in_(workflow_keys)),
-    )
-    return sa.select(SlackPostRow.review_id).where(SlackPostRow.review_id.in_(theirs)).distinct()

@@ -23,6 +23,8 @@ from hitl.store.tables import EpisodeRow, JobRow
 from hitl.store.transaction import Tx
 from hitl.text import shorten
 
+JOB_KIND = "firing"
+"""One job, with an empty key, checks every tool."""
 FACTOR = 2
 BACK_WITHIN = 1.5
 LEAST_CALLS = 30
@@ -149,7 +151,7 @@ def schedule(tx: Tx) -> None:
     last = periodic.last_runs(tx, [_ROUND]).get(_ROUND)
     is_due = not last or tx.now - last >= EVERY
     if is_due and _tenants(tx) and periodic.claim_run(tx, _ROUND, tx.now, after=last):
-        jobs.enqueue(tx, jobs.Kind.FIRING, "")
+        jobs.enqueue(tx, JOB_KIND, "")
 
 
 def check(engine: Engine, job: JobRow) -> None:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from hitl import jobs
+from hitl.channels import summaries
 from hitl.engine import Engine
 from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
@@ -34,7 +35,7 @@ def schedule(tx: Tx, policies: Policies) -> None:
             if name in last and week["until"] - last[name] <= _LATEST:
                 week["since"] = last[name]
             tx.execute(sa.insert(SummaryRow).values(summary_id=summary_id, **week))
-            jobs.enqueue(tx, jobs.Kind.SUMMARY, summary_id)
+            jobs.enqueue(tx, summaries.JOB_KIND, summary_id)
 
 
 def write_summary(engine: Engine, job: JobRow) -> None:

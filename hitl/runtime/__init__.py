@@ -1,1 +1,1 @@
-"""Puts the parts together: which handler does which job, where tools run, and the sweep."""
+"""Puts the parts together: the registry of job kinds, the broker, the worker and the sweep."""

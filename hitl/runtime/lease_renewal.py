@@ -13,6 +13,8 @@ from hitl.store.tables import JobRow
 
 
 class LeaseRenewer:
+    """Keeps track of the jobs that a process holds, and renews their leases from one thread."""
+
     def __init__(self, database: Database, length: timedelta) -> None:
         self._database = database
         self._length = length
@@ -21,6 +23,7 @@ class LeaseRenewer:
 
     @contextmanager
     def holding(self, job: JobRow) -> Iterator[None]:
+        """Has the job's lease renewed until the block ends."""
         self._held[job.job_id, job.fence] = job
         try:
             yield
@@ -28,10 +31,11 @@ class LeaseRenewer:
             del self._held[job.job_id, job.fence]
 
     def keep_renewing(self) -> None:
+        """Starts the thread that renews the leases."""
         threading.Thread(target=self._renew, name="leases", daemon=True).start()
 
     def hand_back(self) -> None:
-        """Lets other workers take the jobs at once. The fence stops our own work on them."""
+        """Releases every held job to other workers. This process's later writes to them fail."""
         self._handed_back.set()
         with suppress(DatabaseUnavailable):  # The remaining leases will lapse.
             for job in list(self._held.values()):

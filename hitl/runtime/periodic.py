@@ -12,20 +12,21 @@ _AT_ONCE = 0.001
 
 
 class PeriodicTasks:
-    """Ends the process if one chore runs for `limit` seconds, or none is started for that long.
+    """Runs named tasks in threads, and ends the process if they stall.
 
-    It then prints where every thread is stuck, and exits with status 1.
+    If one task runs for `limit` seconds, or none is started for that long, the process prints every
+    thread's stack and exits with status 1.
     """
 
-    def __init__(self, chores: Mapping[str, Callable[[], object]], limit: float) -> None:
-        self._chores = chores
+    def __init__(self, tasks: Mapping[str, Callable[[], object]], limit: float) -> None:
+        self._tasks = tasks
         self._limit = limit
         self._last_runs: dict[str, tuple[threading.Thread, float]] = {}
 
     def start(self, name: str) -> threading.Thread:
-        """Starts that chore, unless it is still running. Returns the thread that runs it."""
+        """Starts the named task, unless it is still running. Returns the thread that runs it."""
         now = time.monotonic()
-        running = {each: since for each, (it, since) in self._last_runs.items() if it.is_alive()}
+        running = {task: at for task, (thread, at) in self._last_runs.items() if thread.is_alive()}
         left = min(running.values(), default=now) + self._limit - now
         # Each call replaces the last. Its timer needs no GIL, so it also ends a frozen interpreter.
         faulthandler.dump_traceback_later(max(left, _AT_ONCE), exit=True)
@@ -36,7 +37,7 @@ class PeriodicTasks:
         return self._last_runs[name][0]
 
     def finish(self, seconds: float) -> None:
-        """Waits at most that long for the chores that are running."""
+        """Waits at most `seconds` for the tasks that are running."""
         faulthandler.cancel_dump_traceback_later()
         deadline = time.monotonic() + seconds
         for thread, _ in self._last_runs.values():
@@ -45,8 +46,8 @@ class PeriodicTasks:
 
     def _run(self, name: str) -> None:
         try:
-            self._chores[name]()
+            self._tasks[name]()
         except DatabaseUnavailable as error:
-            log.warning("database.unreachable", error=str(error), chore=name)
+            log.warning("database.unreachable", error=str(error), task=name)
         except Exception:
-            log.exception("sweep.raised", chore=name)
+            log.exception("sweep.raised", task=name)

@@ -1,13 +1,16 @@
-"""From settings to an engine. Whatever is wrong with them stops start-up here."""
+"""Opens the database and the engine from the settings, and refuses settings that are wrong."""
 
 from contextlib import suppress
 
 from hitl.app import load_app
-from hitl.channels.webhook import require_secret
+from hitl.channels.registry import CHANNELS
 from hitl.engine import Engine
 from hitl.errors import ConfigError
 from hitl.policy import Policies
 from hitl.runtime.broker import Broker
+from hitl.runtime.redis_commit_log import RedisCommitLog
+from hitl.runtime.registry import job_kinds
+from hitl.runtime.wiring import build_engine
 from hitl.settings import Settings
 from hitl.store import schema
 from hitl.store.database import Database
@@ -15,7 +18,7 @@ from hitl.store.tables import Row
 
 
 def optional_broker(settings: Settings) -> Broker | None:
-    """For a command, which must work with nothing but the database."""
+    """Returns the broker, or None without a usable REDIS_URL: commands need only the database."""
     with suppress(ConfigError):
         return Broker(settings.require_redis_url())
     return None
@@ -28,13 +31,13 @@ def open_database(
     connections: int = 2,
     allow_read_only: bool = False,
 ) -> Database:
-    """It connects on first use. With no broker, new jobs wait for the sweep."""
+    """Returns a database that connects on first use. With no broker, jobs wait for the sweep."""
     return Database(
         settings.require_database_url(),
         lease=settings.lease,
         sweep=settings.sweep,
         publisher=broker.publish if broker else None,
-        shared_log=broker,
+        shared_log=RedisCommitLog(broker) if broker else None,
         connections=connections,
         allow_read_only=allow_read_only,
     )
@@ -47,16 +50,18 @@ def open_engine(
     connections: int = 2,
     check_names: bool = True,
 ) -> Engine:
-    """Leaves no connection open, so the caller may fork.
+    """Loads the app and the policy, and returns an engine with no open connection, safe to fork.
 
     With `check_names`, a policy that does not fit the app is refused, now and on each change.
     """
     database = open_database(settings, broker=broker, connections=connections)
     app = load_app(settings.hitl_app)
     policies = Policies(settings.hitl_policy, app if check_names else None)
-    engine = Engine(database, app, policies, settings.lease)
-    require_secret(settings, engine.policies)
+    engine = build_engine(database, app, policies, settings.lease)
+    job_kinds()  # This refuses two kinds with one name.
+    for channel in CHANNELS:
+        channel.require_settings(settings, policies)
     schema.require_current(database)
     database.close()
-    Row.registry.configure()  # Once, here, instead of in the first job of each forked process.
+    Row.registry.configure()  # Each forked process would otherwise do this in its first job.
     return engine

@@ -1,4 +1,4 @@
-"""Finds what is due or was lost. Any number may run at once."""
+"""Publishes the jobs that are due or were lost, and ends overdue calls. Sweeps may overlap."""
 
 import time
 from collections import Counter
@@ -8,26 +8,25 @@ import sqlalchemy as sa
 from structlog.contextvars import clear_contextvars
 
 from hitl import jobs
-from hitl.channels.email import outbox
+from hitl.channels.registry import CHANNELS
 from hitl.engine import Engine
 from hitl.engine.execution.claim import revoke_if_lapsed
 from hitl.engine.execution.finish import abandon_if_overdue
-from hitl.engine.workflows import batches
 from hitl.errors import DatabaseUnavailable
 from hitl.identity import rate_limits, review_links, sessions
 from hitl.logs import log
-from hitl.maintenance import heartbeats, rotations
+from hitl.maintenance import heartbeats
 from hitl.records import calls, clicks, external_calls
-from hitl.reports import rate_alarm, weekly_summary
+from hitl.runtime.registry import JobRoute, job_kinds, route_of
 from hitl.store.tables import WorkflowRow
 from hitl.store.transaction import Tx
 
 BATCH = 1000
-"""The sweep fills no list in Redis beyond this."""
-# Timers wait behind these. A claim refuses a lapsed call whether or not it has been swept.
-_LAPSES = 100
+"""The sweep fills no list in Redis beyond this many messages."""
+# Timers wait while lapsed calls are ended. A claim refuses a lapsed call even before it is swept.
+_MOST_LAPSED_CALLS = 100
 _LATE_RESULT_SECONDS = 10
-# Each may have waited seconds for a lock, and timers wait behind these too.
+# Each failed wait for a lock may have taken seconds, during which no timer was published.
 _MOST_FAILED_WAITS = 3
 
 
@@ -57,26 +56,33 @@ class Sweeper:
 
 
 def sweep(engine: Engine, depths: Mapping[jobs.Lane, int], *, end_calls: bool = True) -> int:
-    """Rings for the lanes in `depths` whose lists have room. Returns how many it rang for."""
+    """Publishes overdue jobs in the lanes of `depths` that have room, and returns their number."""
     if end_calls:
         _end_overdue_calls(engine)
     with engine.database.transaction() as tx:
-        rotations.schedule(tx, engine.policies)
-        batches.schedule(tx)
-        rung: Counter[tuple[jobs.Queue, int]] = Counter()
-        overdue = jobs.overdue_kinds(tx)
-        crowds = jobs.busy_tenants(tx) if overdue else {}
+        kinds = job_kinds()
+        for kind in kinds.values():
+            if kind.schedule and kind.schedule_every_sweep:
+                kind.schedule(tx, engine.policies)
+        published: Counter[JobRoute] = Counter()
+        overdue = jobs.overdue_kinds(tx, kinds)
+        busy = jobs.busy_tenants(tx) if overdue else {}
         for lane, depth in depths.items():
-            shared_list = lane.kind.queue, lane.priority
-            if lane.kind in overdue and (room := BATCH - depth - rung[shared_list]) > 0:
-                rung[shared_list] += jobs.publish_overdue(tx, lane, crowds.get(lane.kind, []), room)
-        return rung.total()
+            if lane.kind in overdue:
+                route = route_of(lane)
+                if (room := BATCH - depth - published[route]) > 0:
+                    published[route] += jobs.publish_overdue(
+                        tx, lane, busy.get(lane.kind, []), room
+                    )
+        return published.total()
 
 
-def start_reports(engine: Engine) -> None:
+def schedule_periodic_jobs(engine: Engine) -> None:
+    """Enqueues the recurring jobs, other than those that every sweep enqueues."""
     with engine.database.transaction() as tx:
-        rate_alarm.schedule(tx)
-        weekly_summary.schedule(tx, engine.policies)
+        for kind in job_kinds().values():
+            if kind.schedule and not kind.schedule_every_sweep:
+                kind.schedule(tx, engine.policies)
 
 
 def delete_expired_rows(engine: Engine) -> None:
@@ -86,15 +92,17 @@ def delete_expired_rows(engine: Engine) -> None:
         sessions.delete_expired(tx)
         review_links.delete_expired(tx)
         rate_limits.delete_expired(tx)
-        outbox.delete_old(tx)
+        for channel in CHANNELS:
+            channel.delete_expired_rows(tx)
 
 
 def _end_overdue_calls(engine: Engine) -> None:
-    """Done here, not in a job: the worker that was lost may have been the only one."""
+    """Ends calls that are past a deadline. No job does this, as there may be no worker left."""
     with engine.database.transaction() as tx:
         overdue = [(abandon_if_overdue, call) for call in calls.overdue(tx, engine.grace, BATCH)]
         lapsed = [
-            (revoke_if_lapsed, call) for call in external_calls.past_start_deadline(tx, _LAPSES)
+            (revoke_if_lapsed, call)
+            for call in external_calls.past_start_deadline(tx, _MOST_LAPSED_CALLS)
         ]
         free = _not_locked(tx, {call.workflow_key for _, call in overdue + lapsed})
     failed_waits = 0
@@ -103,23 +111,23 @@ def _end_overdue_calls(engine: Engine) -> None:
             continue
         try:
             end(engine, call.call_id)
-        except DatabaseUnavailable as error:  # Perhaps only a lock, which must not stop timers.
+        except DatabaseUnavailable as error:  # A lock timeout must not stop the timers.
             log.warning("call.not_abandoned", call_id=call.call_id, error=str(error))
             failed_waits += 1
             if failed_waits == _MOST_FAILED_WAITS:
                 return
             with engine.database.transaction() as tx:  # In an outage, this ends the sweep.
                 free = _not_locked(tx, free - {call.workflow_key})
-        except Exception:  # The others must not wait for this one.
+        except Exception:  # One bad call must not keep the others from being ended.
             log.exception("call.not_abandoned", call_id=call.call_id)
         finally:
-            clear_contextvars()  # Or every later line of the log would name that workflow.
+            clear_contextvars()  # Later log lines must not name this call's workflow.
 
 
 def _not_locked(tx: Tx, keys: set[int]) -> set[int]:
-    """Those of these workflows that nobody has locked. The rest are left to the next sweep."""
+    """Returns the keys of the workflows that are not locked. The rest wait for the next sweep."""
     if not keys:
         return set()
-    wanted = WorkflowRow.key == sa.any_(sa.literal(sorted(keys), sa.ARRAY(sa.BigInteger)))
-    free = sa.select(WorkflowRow.key).where(wanted)
+    is_listed = WorkflowRow.key == sa.any_(sa.literal(sorted(keys), sa.ARRAY(sa.BigInteger)))
+    free = sa.select(WorkflowRow.key).where(is_listed)
     return {key for (key,) in tx.execute(free.with_for_update(key_share=True, skip_locked=True))}

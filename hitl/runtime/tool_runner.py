@@ -11,10 +11,11 @@ from hitl.errors import NotExecuted
 
 Runner = Callable[[Run], Outcome]
 
-_OUR_FOLDER = Path(hitl.__file__).parent
+_HITL_FOLDER = Path(hitl.__file__).parent
 
 
 def execute(app: App, run: Run) -> Outcome:
+    """Calls the tool or hook that `run` names. What that raises becomes part of the outcome."""
     if not seconds_left(run):
         return too_late(run)
     try:
@@ -25,7 +26,7 @@ def execute(app: App, run: Run) -> Outcome:
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        return NoResult.raised(_from_the_users_frame(error))
+        return NoResult.raised(_without_hitl_frames(error))
     return Returned.of(result, app.tools[run.tool].sensitive_result)
 
 
@@ -34,18 +35,19 @@ def seconds_left(run: Run) -> float:
 
 
 def too_late(run: Run) -> Outcome:
+    """Returns the outcome of a run whose deadline passed before it began."""
     return not_started(run, "Its deadline passed before it could start.")
 
 
-def not_started(run: Run, why: str) -> Outcome:
-    # A hook that was not asked has not said that the call did not happen.
-    return DidNotHappen(why) if run.part is ToolPart.TOOL else NoResult(why)
+def not_started(run: Run, cause: str) -> Outcome:
+    """Returns the outcome of a run that never began. For a hook, that says nothing of the call."""
+    return DidNotHappen(cause) if run.part is ToolPart.TOOL else NoResult(cause)
 
 
-def _from_the_users_frame(error: BaseException) -> BaseException:
+def _without_hitl_frames(error: BaseException) -> BaseException:
     trace = error.__traceback__
     while (
-        trace and trace.tb_next and _OUR_FOLDER in Path(trace.tb_frame.f_code.co_filename).parents
+        trace and trace.tb_next and _HITL_FOLDER in Path(trace.tb_frame.f_code.co_filename).parents
     ):
         trace = trace.tb_next
     return error.with_traceback(trace)

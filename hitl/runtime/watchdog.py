@@ -10,7 +10,7 @@ from hitl.jobs import Queue
 JOB_SECONDS = {Queue.CONTROL: 15 * 60, Queue.TOOLS: 5 * 60, Queue.MODEL: 2 * 60 * 60}
 """How long a job may take, apart from running a tool and holding its result through an outage."""
 SILENT_SECONDS = 60
-"""How long a pool's own process may stand still."""
+"""How long a pool's own process may go without reporting that it is running."""
 
 
 class Progress:
@@ -22,7 +22,7 @@ class Progress:
         self._seen_at = RawValue(ctypes.c_double, time.monotonic())
 
     def keep_reporting(self) -> None:
-        """Shows, from now on, that this process is running."""
+        """Starts a thread that records, once a second, that this process is still running."""
 
         def report() -> None:
             while True:
@@ -32,7 +32,7 @@ class Progress:
         threading.Thread(target=report, name="progress", daemon=True).start()
 
     def working(self, slot: int, extra_seconds: float = 0) -> None:
-        """Starts the slot's time afresh."""
+        """Gives a slot a new deadline: the queue's usual time for a job, plus `extra_seconds`."""
         self._deadlines[slot] = time.monotonic() + self._job_seconds + extra_seconds
 
     def idle(self, slot: int) -> None:
@@ -40,6 +40,7 @@ class Progress:
 
     @property
     def is_stalled(self) -> bool:
+        """Whether the pool's process has stopped reporting, or a slot is past its deadline."""
         now = time.monotonic()
         is_silent = now - self._seen_at.value > SILENT_SECONDS
         return is_silent or any(0 < deadline < now for deadline in self._deadlines)

@@ -105,3 +105,14 @@ class Via(CaseInsensitiveEnum):
     EMAIL = auto()
     CLI = auto()
     SYSTEM = auto()
+    CHANNEL = auto()
+
+    @property
+    def proves_identity(self) -> bool:
+        """Whether arriving this way is enough to approve a critical call. A new way is not."""
+        return self in (Via.API, Via.SLACK, Via.CLI, Via.SYSTEM)
+
+    @property
+    def evidence(self) -> str:
+        """What vouches for a person who arrives in a way that does not prove their identity."""
+        return "Mail" if self in (Via.WEB, Via.EMAIL) else "This channel"

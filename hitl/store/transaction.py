@@ -35,7 +35,7 @@ class JobMessage(NamedTuple):
 
     job_id: int
     kind: str
-    is_behind: bool = False
+    low_priority: bool = False
 
 
 class Tx:

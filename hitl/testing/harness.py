@@ -8,7 +8,7 @@ JOINED: What the `hitl` fixture gives a test.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from structlog.contextvars import get_contextvars
 from hitl import masks, views
 from hitl.app import ToolPart
 from hitl.audit import Actor
-from hitl.channels import Channel, LogChannel
+from hitl.channels.fallback import finish_without_posting
 from hitl.engine import Engine
 from hitl.engine.admission import external
 from hitl.engine.execution.cancel import cancel_call
@@ -39,6 +39,7 @@ from hitl.maintenance import rotations
 from hitl.people import normalize_address
 from hitl.records.transcripts import Transcript, as_sent
 from hitl.runtime.lease_renewal import LeaseRenewer
+from hitl.runtime.registry import job_kinds
 from hitl.runtime.tool_runner import execute
 from hitl.runtime.worker import Worker
 from hitl.schemas.enums import ReasonCode, Via
@@ -123,7 +124,7 @@ class InlineJobs:
                 )
                 job = tx.first(
                     sa.select(JobRow)
-                    .where(JobRow.failed_at.is_(None), reached)
+                    .where(JobRow.failed_at.is_(None), JobRow.kind.in_(job_kinds()), reached)
                     .order_by(free_at, JobRow.job_id)
                     .limit(1)
                 )
@@ -131,7 +132,7 @@ class InlineJobs:
                 return
             if (due_at := max(job.due_at, job.leased_until or job.due_at)) > tx.now:
                 self._clock.move_to(due_at)
-            self._worker.run(job.job_id, Kind(job.kind))
+            self._worker.run(job.job_id, job.kind)
         raise AssertionError(f"The engine was still busy after {_MOST_JOBS:,} jobs.")
 
 
@@ -188,7 +189,7 @@ class Harness:
         tenant: str = DEFAULT_TENANT,
         *,
         model: ModelClient | None = None,
-        channel: Channel | None = None,
+        channel: Callable[[JobRow], None] | None = None,
     ) -> None:
         self._engine = engine
         self._tenant = tenant
@@ -199,7 +200,7 @@ class Harness:
             LeaseRenewer(engine.database, engine.lease),
             model=model or self._script,
             runner=partial(_run_and_show, engine),
-            channel=channel or LogChannel(engine),
+            channel=channel or partial(finish_without_posting, engine.database),
         )
         self._jobs = InlineJobs(self._worker, self._clock)
 

@@ -32,8 +32,8 @@ def hitl(_hitl_databases: "Databases") -> Iterator[Callable[..., "Harness"]]:
 
     `tenant` picks a file from a folder of policies. `now` sets the clock, for working hours.
     """
-    from hitl.engine import Engine
     from hitl.policy import Policies
+    from hitl.runtime.wiring import build_engine
     from hitl.store.database import DEFAULT_LEASE, Database
     from hitl.testing.harness import Harness
 
@@ -49,7 +49,7 @@ def hitl(_hitl_databases: "Databases") -> Iterator[Callable[..., "Harness"]]:
             policies = Policies(Path(policy), app)
             url = stack.enter_context(_hitl_databases.fresh())
             database = stack.enter_context(closing(Database(url)))
-            harness = Harness(Engine(database, app, policies, DEFAULT_LEASE), tenant)
+            harness = Harness(build_engine(database, app, policies, DEFAULT_LEASE), tenant)
             if now:
                 harness._clock.move_to(now)
             return harness

@@ -137,7 +137,7 @@ def _approval_of(
         decisions=[scrubbed(Decision.model_validate(vote), secrets, "reason") for vote in votes],
         policy_digest=row.policy_digest,
         warning=row.warning,
-        delivery_error=reviews.delivery_errors(row),
+        delivery_error=delivery_errors(row),
         created_at=row.created_at,
         expires_at=row.expires_at,
     )
@@ -180,3 +180,8 @@ def siblings_of(tx: Tx, calls: Collection[CallRow]) -> dict[str, list[Sibling]]:
 def _sibling(call: CallRow) -> Sibling:
     masked = {"params": masks.mask_params(call.params, call.sensitive)}
     return Sibling.model_validate(call).model_copy(update=masked)
+
+
+def delivery_errors(review: reviews.Review) -> str | None:
+    """Returns why Slack or mail could not reach a review's reviewers, or None if both could."""
+    return " ".join(filter(None, (review.delivery_error, review.mail_error))) or None

@@ -4,12 +4,13 @@ import sqlalchemy as sa
 
 from hitl import masks
 from hitl.jobs import ADVANCING
-from hitl.records import external_calls, reviews, waiting_messages
+from hitl.records import external_calls, waiting_messages
 from hitl.records.workflows import secrets_of
 from hitl.schemas.enums import CallStatus, WorkflowStatus
 from hitl.schemas.resources import Call, Origin, Page, Resolution, Tokens, Workflow
 from hitl.store.tables import CallRow, JobRow, ResolutionRow, WorkflowRow
 from hitl.store.transaction import Tx
+from hitl.views.approvals import delivery_errors
 from hitl.views.masking import scrubbed
 from hitl.views.paging import PageRequest, matching, require
 
@@ -86,7 +87,7 @@ def calls_of(tx: Tx, rows: list[CallRow]) -> list[Call]:
 
 
 def _resolution_of(row: ResolutionRow) -> Resolution:
-    trouble = {"delivery_error": reviews.delivery_errors(row)}
+    trouble = {"delivery_error": delivery_errors(row)}
     return Resolution.model_validate(row).model_copy(update=trouble)
 
 

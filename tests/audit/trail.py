@@ -9,7 +9,6 @@ from hitl import audit
 from hitl.audit.copies import open_copy
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
-from hitl.jobs import Kind
 from hitl.maintenance import copy_audit
 from hitl.runtime.lease_renewal import LeaseRenewer
 from hitl.runtime.worker import Worker
@@ -69,13 +68,13 @@ class Trail:
 
     def copy_to(self, place):
         """As beat and a worker would, once. Gives the job, if it is not finished."""
-        its_job = sa.select(JobRow).filter_by(kind=Kind.COPY_SEALS)
+        its_job = sa.select(JobRow).filter_by(kind=copy_audit.JOB_KIND)
         with self.database.transaction() as tx:
             copy_audit.schedule(tx, str(place))
             job = tx.one(its_job)
         leases = LeaseRenewer(self.database, self.engine.lease)
         worker = Worker(self.engine, leases, audit_copy=open_copy(str(place)))
-        worker.run(job.job_id, Kind.COPY_SEALS)
+        worker.run(job.job_id, copy_audit.JOB_KIND)
         with self.database.transaction() as tx:
             return tx.first(its_job)
 

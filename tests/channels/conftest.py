@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from hitl.channels import open_channel
+from hitl.channels.registry import ChannelDispatcher
 from hitl.channels.slack import receiver
 from hitl.channels.timer_thread import TimerThread
-from hitl.engine import Engine
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_engine
 from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
 from hitl.testing import call, say
@@ -34,10 +34,10 @@ class Office:
         for channel in ("C0SUPPORT", "C0MANAGERS", "C0FINANCE"):
             slack.add_channel(channel)
         settings = settings_for(slack, **settings)
-        self.engine = Engine(
+        self.engine = build_engine(
             database, shop.build(self.effects), Policies(policy_path), DEFAULT_LEASE
         )
-        self.channel = open_channel(self.engine, settings)
+        self.channel = ChannelDispatcher(self.engine, settings)
         self.h = Harness(self.engine, channel=self.channel)
         self.web = create_app(settings, self.engine).test_client()
 

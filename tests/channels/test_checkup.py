@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from hitl.channels.slack import client
-from hitl.channels.slack.channel import check_setup
+from hitl.channels.slack.setup_check import check_setup
 from hitl.testing import call
 from tests.channels.conftest import settings_for
 from tests.docs import pages

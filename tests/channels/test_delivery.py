@@ -1,12 +1,14 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 from unittest.mock import patch
 
 import pytest
 import sqlalchemy as sa
 
 from hitl import jobs
-from hitl.channels import LogChannel, open_channel
+from hitl.channels.fallback import finish_without_posting
+from hitl.channels.registry import ChannelDispatcher
 from hitl.store.tables import JobRow
 from hitl.testing import say
 from tests.channels import shop
@@ -176,7 +178,8 @@ def claim_card(office):
     """Pauses a workflow, and claims its card's job as a worker would."""
 
     def claim(cents):
-        with patch("hitl.channels.slack.channel.SlackChannel.__call__", LogChannel(office.engine)):
+        skip = partial(finish_without_posting, office.database)
+        with patch("hitl.channels.slack.channel.SlackChannel.handle", staticmethod(skip)):
             (approval_id,) = office.ask(refund(cents)).pending_approvals
         with office.database.transaction() as tx:
             jobs.enqueue(tx, jobs.Kind.CARD, approval_id)
@@ -186,7 +189,7 @@ def claim_card(office):
 
 
 def test_a_hanging_slack_takes_only_half_of_the_slots(office, claim_card):
-    channel = open_channel(office.engine, settings_for(office.slack), slots=2)
+    channel = ChannelDispatcher(office.engine, settings_for(office.slack), slots=2)
     first, second = claim_card(500), claim_card(200_000)
     hold = office.slack.hold("chat.postMessage")
 

@@ -13,9 +13,9 @@ from werkzeug.serving import make_server
 
 from hitl.audit import Actor
 from hitl.cli import main
-from hitl.engine import Engine
 from hitl.identity import tokens
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_engine
 from hitl.schemas.enums import Role, Via
 from hitl.settings import VARIABLES, Settings
 from hitl.store.database import DEFAULT_LEASE
@@ -113,7 +113,9 @@ def cli(tmp_path, monkeypatch):
 def shop(cli, database, database_url):
     app_module.effects.clear()
     cli.env["DATABASE_URL"] = database_url
-    return Shop(Engine(database, app_module.app, Policies(Path("policy.toml")), DEFAULT_LEASE))
+    return Shop(
+        build_engine(database, app_module.app, Policies(Path("policy.toml")), DEFAULT_LEASE)
+    )
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from hitl import jobs
 from hitl.audit import Actor
 from hitl.embedded.fake_anthropic import QuietHandler, serve
-from hitl.engine import failed_jobs
 from hitl.engine.reviews.decide import decide
+from hitl.runtime.registry import give_up_job
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import JobRow
@@ -27,7 +27,7 @@ def approve_without_running(shop):
 def give_up_on(shop, job, error):
     with shop.engine.database.transaction() as tx:
         claimed = jobs.claim(tx, job.job_id, shop.engine.lease)
-    failed_jobs.give_up(shop.engine, claimed, error)
+    give_up_job(shop.engine, claimed, error)
 
 
 def calendar(email, hours=24):

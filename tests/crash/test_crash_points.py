@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import httpx2
 
-from hitl.jobs import Kind
+from hitl.runtime.registry import job_queues
 from hitl.testing.harness import Clock
 from tests.crash.support import Tripwires, pay_then_repeat_the_result, payments, resolve
 from tests.waiting import wait_until
@@ -106,7 +106,7 @@ class Bank:
         self.wires.disarm()
         if not self.wires.tripped:
             return False
-        worker = self.workers[Kind(point.partition(":")[0]).queue].container
+        worker = self.workers[job_queues()[point.partition(":")[0]]].container
         assert worker.wait() == -9
         worker.restart()
         worker.ready()

@@ -2,9 +2,9 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import jobs
-from hitl.channels import open_channel
-from hitl.engine import Engine
+from hitl.channels.registry import ChannelDispatcher
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_engine
 from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
 from hitl.testing import say
@@ -42,12 +42,12 @@ class Sender:
         self.database, self.receiver, self.policy_path = database, receiver, policy_path
         policy_path.write_text(POLICY.replace("URL", receiver.url))
         orders = {name: {"refunded_cents": 0} for name in ("A-100", "flaky")}
-        self.engine = Engine(database, shop(orders), Policies(policy_path), DEFAULT_LEASE)
+        self.engine = build_engine(database, shop(orders), Policies(policy_path), DEFAULT_LEASE)
         self.h = Harness(self.engine, channel=lambda job: self.channel(job))
         self.restart()
 
     def restart(self, secret=SECRET):
-        self.channel = open_channel(self.engine, Settings(hitl_webhook_secret=secret))
+        self.channel = ChannelDispatcher(self.engine, Settings(hitl_webhook_secret=secret))
 
     def rewrite_policy(self, old, new):
         self.policy_path.write_text(self.policy_path.read_text().replace(old, new))

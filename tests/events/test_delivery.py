@@ -10,9 +10,10 @@ import pytest
 
 from hitl import jobs
 from hitl.audit import SYSTEM
-from hitl.channels.webhook import channel
-from hitl.engine import failed_jobs
+from hitl.channels.webhook import events
+from hitl.channels.webhook import sender as sender_module
 from hitl.runtime.lease_renewal import LeaseRenewer
+from hitl.runtime.registry import retry_job
 from hitl.runtime.worker import Worker
 from hitl.store.tables import AlertRow, DeliveryRow, JobRow
 from tests.events.receiver import SECRET, Receiver, drip, endless_body, hang, status
@@ -75,7 +76,7 @@ def test_it_gives_up_after_hours_and_can_be_retried_and_never_says_the_address(
     assert "hunter2" not in str(kept)
 
     receiver.answers.clear()
-    failed_jobs.retry(sender.engine, job.job_id, SYSTEM)
+    retry_job(sender.engine, job.job_id, SYSTEM)
     sender.h.advance("1s")
     (post,) = receiver.taken
     assert post.headers["webhook-id"] == receiver.tries[0].headers["webhook-id"]
@@ -100,9 +101,9 @@ def test_retry_after_is_honoured_within_reason(sender, receiver, asked, minutes)
 
 
 def test_a_receiver_that_drips_is_cut_off_and_then_left_alone(sender, receiver, monkeypatch):
-    monkeypatch.setattr(channel, "TRY_SECONDS", 0.5)
-    monkeypatch.setattr(channel, "_SLOW_SECONDS", 0.4)
-    monkeypatch.setattr(channel, "_REST_FACTOR", 100)
+    monkeypatch.setattr(sender_module, "TRY_SECONDS", 0.5)
+    monkeypatch.setattr(sender_module, "_SLOW_SECONDS", 0.4)
+    monkeypatch.setattr(sender_module, "_BACK_OFF_FACTOR", 100)
     receiver.answers["/all"] = drip
     sender.chat()
     assert "did not answer within 0.5 seconds" in trouble(sender)
@@ -141,9 +142,9 @@ def test_a_receiver_that_hangs_holds_one_slot_and_no_connection(sender, receiver
     receiver.tries.clear()
 
     with ThreadPoolExecutor() as threads:
-        threads.submit(worker.run, first, jobs.Kind.WEBHOOK)
+        threads.submit(worker.run, first, events.JOB_KIND)
         wait_until(lambda: receiver.tries)
-        worker.run(second, jobs.Kind.WEBHOOK)
+        worker.run(second, events.JOB_KIND)
         held = len(receiver.tries), sender.database.engine.pool.checkedout()
         receiver.released.set()
 
@@ -186,7 +187,9 @@ def test_a_certificate_is_checked(sender, receiver, monkeypatch, tmp_path):
         assert "certificate that cannot be trusted" in trouble(sender)
 
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        monkeypatch.setattr(channel, "_tls", channel._tls.__wrapped__)  # As after a restart.
+        monkeypatch.setattr(
+            sender_module, "_tls", sender_module._tls.__wrapped__
+        )  # As after a restart.
         sender.h.advance("1m")
 
     assert secure.types() == ["workflow.completed"]

@@ -127,7 +127,7 @@ def test_with_no_webhook_no_statement_is_spent(sender, monkeypatch):
         return len(statements(trips))
 
     with_the_hook = spent()
-    monkeypatch.setattr("hitl.engine.core.WorkflowTx._announce", lambda self: None)
+    monkeypatch.setattr("hitl.engine.core.WorkflowTx._call_channel_hooks", lambda self: None)
     assert with_the_hook == spent() > 0
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from hitl.channels import open_channel
-from hitl.engine import Engine
+from hitl.channels.registry import ChannelDispatcher
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_engine
 from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
 from hitl.testing import say
@@ -36,8 +36,10 @@ def secret_of(cli, tenant, **env):
 
 
 def event_of(tenant, cli, database, receiver):
-    engine = Engine(database, shop({}), Policies(Path(cli.env["HITL_POLICY"])), DEFAULT_LEASE)
-    channel = open_channel(engine, Settings(hitl_webhook_secret=cli.env["HITL_WEBHOOK_SECRET"]))
+    engine = build_engine(database, shop({}), Policies(Path(cli.env["HITL_POLICY"])), DEFAULT_LEASE)
+    channel = ChannelDispatcher(
+        engine, Settings(hitl_webhook_secret=cli.env["HITL_WEBHOOK_SECRET"])
+    )
     Harness(engine, tenant, channel=channel).start("clerk", "Hello", replies=[say("Hello")])
     return receiver.tries.pop()
 

@@ -5,9 +5,9 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from hitl import tracing
 from hitl.audit import SYSTEM
-from hitl.engine.purge import Purge
 from hitl.engine.workflows.fork import fork
 from hitl.masks import MASK
+from hitl.runtime.wiring import build_purge
 from hitl.schemas.requests import ForkRequest
 from hitl.testing import say
 from tests.gate.desk import lookup, refund, refused
@@ -15,7 +15,7 @@ from tests.gate.payments import CARD, PIN, transfer
 
 
 def purge(h, workflow):
-    purging = Purge(h.engine.database, h.engine.policies, SYSTEM)
+    purging = build_purge(h.engine.database, h.engine.policies, SYSTEM)
     fate, *forks = purging.named("default", [workflow.workflow_id])
     assert fate.kept_because is None
     return {each.workflow_id: each.kept_because for each in forks}

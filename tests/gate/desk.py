@@ -10,8 +10,7 @@ import sqlalchemy as sa
 
 from hitl import App, NotExecuted, jobs
 from hitl.audit import Actor
-from hitl.channels import LogChannel
-from hitl.engine import Engine
+from hitl.channels.fallback import finish_without_posting
 from hitl.engine.reviews.clicks import apply_click
 from hitl.engine.reviews.decide import decide
 from hitl.engine.workflows import lifecycle
@@ -19,6 +18,7 @@ from hitl.errors import HitlError
 from hitl.jobs import Kind
 from hitl.policy import Policies
 from hitl.records import clicks, reviews
+from hitl.runtime.wiring import build_engine
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, StartRequest
 from hitl.store.database import DEFAULT_LEASE
@@ -135,7 +135,7 @@ def together(*actions):
 class Desk(Harness):
     def __init__(self, database, path, tenant="default", now=None):
         self.path, self.ran, self.posted = path, [], []
-        self.engine = Engine(database, shop(self.ran), Policies(path), DEFAULT_LEASE)
+        self.engine = build_engine(database, shop(self.ran), Policies(path), DEFAULT_LEASE)
         super().__init__(self.engine, tenant, channel=self._post)
         if now:
             self._clock.move_to(now)
@@ -189,7 +189,7 @@ class Desk(Harness):
             return tx.all(sa.select(JobRow).where(JobRow.kind == kind).order_by(JobRow.job_id))
 
     def work(self, job):
-        self._worker.run(job.job_id, Kind(job.kind))
+        self._worker.run(job.job_id, job.kind)
 
     def catch_up(self):
         self._jobs.run_due()
@@ -242,4 +242,4 @@ class Desk(Harness):
                 jobs.finish(tx, job)
         else:
             self.posted.append((job.kind, job.key))
-            LogChannel(self.engine)(job)
+            finish_without_posting(self.engine.database, job)

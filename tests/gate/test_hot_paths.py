@@ -6,7 +6,8 @@ import pytest
 
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
-from hitl.jobs import LANES, Kind
+from hitl.jobs import Kind
+from hitl.runtime.registry import lanes
 from hitl.runtime.sweep import sweep
 from tests.gate.desk import LARGE, lookup, refund
 from tests.statements import overheard, statements
@@ -49,7 +50,7 @@ def test_beat_with_nothing_to_do(desk):
     sealer = Sealer(h.engine.database, Signer("k" * 64))
     assert sealer.seal()
     for _ in range(2):  # The first time also makes the plans.
-        sweeping = cost(h, sweep, h.engine, dict.fromkeys(LANES, 0))
+        sweeping = cost(h, sweep, h.engine, dict.fromkeys(lanes(), 0))
         sealing = cost(h, sealer.seal)
 
     assert sweeping == Cost(commits=2, trips=8, statements=2, unprepared=4)

@@ -133,6 +133,6 @@ def test_a_task_that_arrives_during_a_short_outage_of_the_database_is_not_droppe
 
     with patch.object(database, "transaction", wraps=database.transaction) as transaction:
         transaction.side_effect = chain(outage, repeat(DEFAULT))
-        h._worker.run(job.job_id, Kind.RUN_CALL, patience=60)
+        h._worker.run(job.job_id, Kind.RUN_CALL, outage_seconds=60)
 
     assert h.ran == ["pay 500"]

@@ -4,8 +4,8 @@ import re
 from functools import partialmethod
 
 from hitl.audit import SYSTEM
-from hitl.engine import Engine
 from hitl.identity import tokens
+from hitl.runtime.wiring import build_engine
 from hitl.schemas.enums import Role
 from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
@@ -69,7 +69,7 @@ class Caller:
 
 class Site:
     def __init__(self, database, policies, *, app=bank.app, **settings):
-        self.engine = Engine(database, app, policies, DEFAULT_LEASE)
+        self.engine = build_engine(database, app, policies, DEFAULT_LEASE)
         self.app = create_app(Settings(**settings), self.engine)
         self.harness = Harness(self.engine, model=bank.model)
         self.agent, self.admin = self.caller("agent", name="default"), self.caller("admin")

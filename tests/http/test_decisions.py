@@ -5,7 +5,7 @@ from unittest.mock import ANY
 import pytest
 
 from hitl import App
-from hitl.records import reviews
+from hitl.channels.slack.post_card import set_delivery_error
 from tests.http.site import Site, refused
 
 
@@ -61,7 +61,7 @@ def test_an_approval_shows_all_that_a_reviewer_needs(site, paused):
 
 def test_an_approval_shows_why_its_card_was_not_delivered(site, database, paused):
     with database.transaction() as tx:
-        reviews.note_delivery(tx, paused["pending_approvals"][0], "channel_not_found")
+        set_delivery_error(tx, paused["pending_approvals"][0], "channel_not_found")
 
     assert approval_of(site, paused)["delivery_error"] == "channel_not_found"
 

@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from hitl.audit import SYSTEM
-from hitl.engine.purge import Purge
+from hitl.runtime.wiring import build_purge
 from hitl.store.tables import IdempotencyKeyRow
 from tests.gate.desk import together
 from tests.http.site import BODIES, refused
@@ -73,7 +73,7 @@ def test_a_purge_erases_the_digest_that_would_confirm_a_guess_at_a_message(site,
     site.admin.post("/workflows/w/cancel")
     assert stored() == 1
 
-    list(Purge(database, site.engine.policies, SYSTEM).named("default", ["w"]))
+    list(build_purge(database, site.engine.policies, SYSTEM).named("default", ["w"]))
 
     assert stored() == 0 and site.agent.read("/workflows/w")["waiting_messages"] == []
     refused(site.agent.post("/workflows/w/messages", {"input": "Stop"}, headers=KEY), 409, "purged")

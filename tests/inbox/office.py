@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 
 from hitl.audit import SYSTEM, SignIn
-from hitl.channels import open_channel
-from hitl.engine import Engine
+from hitl.channels.registry import ChannelDispatcher
 from hitl.engine.admission.external import request_action
 from hitl.identity import sessions
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_engine
 from hitl.schemas.requests import ActionRequest
 from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
@@ -31,10 +31,12 @@ class Office(Harness):
         if smtp:
             usual |= {"smtp_url": smtp.url, "hitl_mail_from": "hitl@example.com"}
         self.settings = Settings(**usual | settings)
-        self.engine = Engine(database, shop(self.ran), Policies(policy_path), DEFAULT_LEASE)
+        self.engine = build_engine(database, shop(self.ran), Policies(policy_path), DEFAULT_LEASE)
         self.app = create_app(self.settings, self.engine)
         # With no server, each mail would be retried for all the hours that a test lets pass.
-        super().__init__(self.engine, channel=smtp and open_channel(self.engine, self.settings))
+        super().__init__(
+            self.engine, channel=smtp and ChannelDispatcher(self.engine, self.settings)
+        )
 
     def begin(self, *replies, input="Please help", **options):
         return self.start("support", input, replies=[*replies, say("Done")], **options)

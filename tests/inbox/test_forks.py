@@ -1,8 +1,8 @@
 import pytest
 
 from hitl.audit import SYSTEM
-from hitl.engine.purge import Purge
 from hitl.masks import MASK
+from hitl.runtime.wiring import build_purge
 from hitl.testing import call, say
 from tests.inbox.shop import ANA, BEN, CARD, MARKUP, OLA, POLICY, refund
 
@@ -73,7 +73,9 @@ def test_the_pages_say_what_is_purged_or_external(office, ola):
     landed = form.send()
     made_by(office, landed, refund(9000))  # It waits for approval, so no purge takes it.
     office.ask_from_outside(tool="drop", params={})
-    list(Purge(office.engine.database, office.engine.policies, SYSTEM).named("default", ["w"]))
+    list(
+        build_purge(office.engine.database, office.engine.policies, SYSTEM).named("default", ["w"])
+    )
 
     assert "The parent was purged" in ola.get(landed.path)
     assert "This workflow was purged" in ola.get(f"{PARENT}/checkpoints")

@@ -1,8 +1,8 @@
 import pytest
 
-from hitl.engine import Engine
 from hitl.loop import ClaudeClient
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_engine
 from hitl.store.database import DEFAULT_LEASE
 from hitl.testing import Harness
 from tests.loop.shop import POLICY, Shop
@@ -22,7 +22,7 @@ def shop():
 
 @pytest.fixture
 def engine(database, policies, shop):
-    return Engine(database, shop.app(), policies, DEFAULT_LEASE)
+    return build_engine(database, shop.app(), policies, DEFAULT_LEASE)
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def deploy(database, policies, shop, claude):
     """Each call gives a new worker on the same database. It takes the agent's options."""
 
     def deployed(*, app=None, client=None, tenant="default", **options):
-        engine = Engine(database, app or shop.app(**options), policies, DEFAULT_LEASE)
+        engine = build_engine(database, app or shop.app(**options), policies, DEFAULT_LEASE)
         return Harness(engine, tenant, model=ClaudeClient(client or claude.client()))
 
     yield deployed

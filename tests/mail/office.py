@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 
 from hitl import App, Preview
-from hitl.channels import open_channel
-from hitl.engine import Engine
+from hitl.channels.registry import ChannelDispatcher
 from hitl.identity import review_links
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_engine
 from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
 from hitl.testing import call, say
@@ -93,7 +93,9 @@ class Office:
         self.orders = {
             name: {"payee": "Jo Bloggs", "refunded_cents": 0} for name in ("A-100", "flaky")
         }
-        self.engine = Engine(database, shop(self.orders), Policies(policy_path), DEFAULT_LEASE)
+        self.engine = build_engine(
+            database, shop(self.orders), Policies(policy_path), DEFAULT_LEASE
+        )
         self.h = Harness(self.engine, channel=lambda job: self.channel(job))
         self.restart(**changes)
 
@@ -105,7 +107,7 @@ class Office:
             "hitl_secret_key": "k" * 32,
         }
         self.settings = Settings(**usual | changes)
-        self.channel = open_channel(self.engine, self.settings)
+        self.channel = ChannelDispatcher(self.engine, self.settings)
 
     def browser(self):
         """With no cookies yet, at a web process of its own."""

@@ -7,8 +7,8 @@ from hitl.alerts import raise_alert
 from hitl.audit import SYSTEM
 from hitl.channels.email import outbox
 from hitl.cli.doctor import database_checks
-from hitl.engine import failed_jobs
 from hitl.runtime.lease_renewal import LeaseRenewer
+from hitl.runtime.registry import job_kinds, retry_job
 from hitl.runtime.worker import Worker
 from hitl.store.tables import AlertRow, JobRow
 from tests.mail.office import ANA, BEN, CAT, token_in
@@ -108,9 +108,9 @@ def test_a_server_that_hangs_takes_only_a_quarter_of_the_slots(office, smtp, mon
     smtp.answering.clear()
     with ThreadPoolExecutor() as threads:
         for job_id in held:
-            threads.submit(worker.run, job_id, jobs.Kind.MAIL)
+            threads.submit(worker.run, job_id, outbox.MAIL_JOB)
         wait_until(lambda: smtp.hanging == 2)
-        worker.run(last, jobs.Kind.MAIL)
+        worker.run(last, outbox.MAIL_JOB)
         assert smtp.hanging == 2
         smtp.answering.set()
     office.h.advance("6s")
@@ -119,6 +119,7 @@ def test_a_server_that_hangs_takes_only_a_quarter_of_the_slots(office, smtp, mon
 
 def test_a_mail_job_gives_up_visibly_but_an_alerts_ends_quietly(office, smtp, monkeypatch):
     monkeypatch.setattr(jobs, "MAX_DELAYS", 1)
+    monkeypatch.setitem(vars(job_kinds()[outbox.MAIL_JOB]), "max_delays", 1)
     office.rewrite_policy(', "ben@example.com", "cat@example.com"', ', "ben@example.com"')
     smtp.refusals[ANA] = "450 Try later"
     with office.database.transaction() as tx:
@@ -169,6 +170,6 @@ def test_a_failure_in_planning_mail_withholds_nothing_from_slack(office, smtp, s
     assert [each.text for each in slack.messages(channel)[1:]] == ["A plan_mail job keeps failing"]
 
     (failed,) = (job for job in office.rows(JobRow) if job.failed_at)
-    failed_jobs.retry(office.engine, failed.job_id, SYSTEM)
+    retry_job(office.engine, failed.job_id, SYSTEM)
     office.h.advance("1s")
     assert office.recipients() == [ANA, BEN, CAT]

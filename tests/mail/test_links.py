@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from itsdangerous import Signer
 
-from hitl.channels.email import send_fresh_link
+from hitl.channels.email.send_link import send_fresh_link
 from hitl.errors import Conflict, Forbidden, RateLimited
 from hitl.identity import review_links
 from hitl.runtime.sweep import delete_expired_rows

@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hitl.reports.metrics.aggregator import count_new_events
 from hitl.reports.metrics.exporter import render_metrics
+from hitl.runtime.registry import job_queues
 from tests.programs import require
 
 
@@ -38,7 +39,7 @@ class Reading:
 
 
 def scraped(engine):
-    return Reading(render_metrics(engine).decode())
+    return Reading(render_metrics(engine, job_queues()).decode())
 
 
 def counted(engine):

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from hitl import audit
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
-from hitl.engine.purge import Purge
 from hitl.reports.metrics import aggregator
 from hitl.reports.metrics.aggregator import count_new_events
+from hitl.runtime.wiring import build_purge
 from hitl.store.tables import UncountedRow
 from tests.gate.desk import LARGE, pay, refund, together
 from tests.metrics.support import counted, scraped
@@ -113,7 +113,7 @@ def test_a_purge_changes_no_total(desk, database, counted_first):
         answer(*h.workflow(workflow.workflow_id).pending_approvals)
     before = (counted if counted_first else scraped)(h.engine).totals()
 
-    purge = Purge(database, h.engine.policies, audit.SYSTEM)
+    purge = build_purge(database, h.engine.policies, audit.SYSTEM)
     (fate,) = purge.named("default", [workflow.workflow_id])
 
     figures = counted(h.engine)

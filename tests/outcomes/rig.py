@@ -12,21 +12,22 @@ import sqlalchemy as sa
 
 from hitl import views
 from hitl.audit import Actor
-from hitl.channels import LogChannel
-from hitl.engine import Engine
+from hitl.channels.fallback import finish_without_posting
 from hitl.engine.execution import holds
 from hitl.engine.execution.recover import recover
 from hitl.engine.outcomes import uptime
 from hitl.engine.reviews.decide import decide
 from hitl.engine.reviews.resolve import resolve
 from hitl.engine.workflows import lifecycle
-from hitl.jobs import LANES, Kind
+from hitl.jobs import Kind
 from hitl.loop import ModelReply
 from hitl.policy import Policies
 from hitl.records.transcripts import Transcript
 from hitl.runtime.lease_renewal import LeaseRenewer
+from hitl.runtime.registry import lanes
 from hitl.runtime.sweep import sweep
 from hitl.runtime.tool_runner import execute
+from hitl.runtime.wiring import build_engine
 from hitl.runtime.worker import Worker
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest, StartRequest
@@ -48,12 +49,12 @@ class Rig:
     def __init__(self, url, folder, bank=None, shared_log=None):
         self.bank = bank or Bank()
         self.queue = []
-        self.rung = []
+        self.published = []
         self.told = []
         """The kind of each job that reached the channel."""
         self.tasks = []
         self.model = self.follow_script
-        self.channel = lambda job: LogChannel(self.engine)(job)
+        self.channel = lambda job: finish_without_posting(self.engine.database, job)
         self.on_start = lambda run: None
         self.database = SteppedDatabase(url, publisher=self._hear, shared_log=shared_log)
         # Reads and the clock, which must not count as a task's steps.
@@ -63,13 +64,15 @@ class Rig:
         self._policy = folder / "policy.toml"
         self._policy.write_text(POLICY)
         policies = Policies(self._policy)
-        self.engine = Engine(self.database, self.bank.app(), policies, timedelta(seconds=LEASE))
+        self.engine = build_engine(
+            self.database, self.bank.app(), policies, timedelta(seconds=LEASE)
+        )
         self.now = datetime(2027, 3, 2, 10, tzinfo=UTC)
         self.pass_time(0)
 
-    def _hear(self, rings):
-        self.rung += rings
-        self.queue += [(ring.job_id, ring.kind) for ring in rings]
+    def _hear(self, messages):
+        self.published += messages
+        self.queue += [(message.job_id, message.kind) for message in messages]
 
     def close(self):
         for task in self.tasks:
@@ -113,7 +116,7 @@ class Rig:
         )
 
     def sweep(self):
-        return sweep(self.engine, dict.fromkeys(LANES, 0))
+        return sweep(self.engine, dict.fromkeys(lanes(), 0))
 
     def advance(self, *spans):
         """After each span of seconds there is a sweep, and every job that is published runs."""
@@ -135,10 +138,10 @@ class Rig:
     def deliver(self, job_id, kind):
         leases = LeaseRenewer(self.database, self.engine.lease)
         worker = Worker(self.engine, leases, model=self._ask, runner=self._run, channel=self._tell)
-        worker.run(job_id, Kind(kind))
+        worker.run(job_id, kind)
 
     def begin(self, message):
-        self.tasks.append(Task(Kind(message[1]), lambda: self.deliver(*message)))
+        self.tasks.append(Task(message[1], lambda: self.deliver(*message)))
         return self.tasks[-1]
 
     def take(self, kind):

@@ -6,10 +6,10 @@ import pytest
 
 from hitl import jobs
 from hitl.alerts import QUIET_PERIOD
-from hitl.engine import failed_jobs
 from hitl.jobs import MAX_DELAYS, MAX_FAILURES, Kind
 from hitl.loop import PermanentModelError
 from hitl.policy import Policies
+from hitl.runtime.registry import retry_job
 from hitl.store.tables import AuditEventRow
 from tests.outcomes.bank import LARGE, POLICY, SMALL, Hook, Mood
 from tests.outcomes.rig import DAY, LEASE, MINUTE, OPERATOR
@@ -43,7 +43,7 @@ def test_a_job_that_keeps_raising_fails_its_workflow_and_can_be_retried(rig, ban
     rig.model = rig.follow_script
     rig.advance(DAY)
     assert flow.status == "FAILED"
-    failed_jobs.retry(rig.engine, job.job_id, OPERATOR)
+    retry_job(rig.engine, job.job_id, OPERATOR)
     rig.work()
     assert (flow.status, bank.paid, rig.jobs()) == ("COMPLETED", [SMALL], [])
     assert [each.event for each in flow.events("job.")] == ["job.failed", "job.retried"]
@@ -84,11 +84,11 @@ def test_a_card_that_keeps_failing_alerts_its_tenant_and_stops_no_timer(rig):
     assert Kind.REMINDER in rig.told
 
     rig.channel = works
-    failed_jobs.retry(rig.engine, job.job_id, OPERATOR)
+    retry_job(rig.engine, job.job_id, OPERATOR)
     rig.work()
     assert (failed(rig), rig.told[-1]) == ([], Kind.CARD)
     with refused("not_found"):
-        failed_jobs.retry(rig.engine, job.job_id, OPERATOR)
+        retry_job(rig.engine, job.job_id, OPERATOR)
 
 
 def test_a_service_that_is_down_is_waited_for_but_not_for_ever(rig):
@@ -145,6 +145,6 @@ def test_a_reconcile_job_that_cannot_reach_people_either_fails_visibly(rig, bank
     assert [alert.tenant for alert in rig.alerts()] == ["acme"]
 
     rig.engine = whole
-    failed_jobs.retry(rig.engine, job.job_id, OPERATOR)
+    retry_job(rig.engine, job.job_id, OPERATOR)
     rig.work()
     assert flow.status == "PAUSED_FOR_RESOLUTION"

@@ -15,6 +15,7 @@ from hitl.errors import Conflict
 from hitl.jobs import Kind
 from hitl.maintenance.heartbeats import Heartbeat
 from hitl.runtime.broker import Broker
+from hitl.runtime.redis_commit_log import RedisCommitLog
 from hitl.store import schema
 from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow, DatabaseIdentityRow, HoldRow
@@ -38,7 +39,9 @@ class Deployment:
 
     def restart(self):
         earlier = self.rig
-        rig = Rig(self._url, self._folder, self.bank, shared_log=Broker(self.redis.url))
+        rig = Rig(
+            self._url, self._folder, self.bank, shared_log=RedisCommitLog(Broker(self.redis.url))
+        )
         self.rig = self._stack.enter_context(closing(rig))
         if earlier:
             rig.pass_time((earlier.now - rig.now).total_seconds())

@@ -19,7 +19,7 @@ _LAUNCHER.set_forkserver_preload(
         *("anthropic", "anthropic.resources.messages", "cel", "psycopg2", "slack_sdk"),
         *("celery.apps.worker", "celery.app.amqp", "celery.concurrency.prefork"),
         *("celery.worker.consumer", "kombu.transport.redis", "sqlalchemy.dialects.postgresql"),
-        *("hitl.cli.serve", "hitl.channels.slack.channel"),
+        *("hitl.cli.serve", "hitl.channels.slack.job_handler", "hitl.channels.webhook.sender"),
         *("hitl_workers.serve", "hitl_workers.beat", "hitl_webhooks.serve"),
     ]
 )

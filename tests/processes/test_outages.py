@@ -9,25 +9,25 @@ from tests.store.outages import read_only
 from tests.waiting import wait_until
 
 STALL_NEW_JOBS = """
-from hitl.runtime import progress, worker
+from hitl.runtime import watchdog, worker
 
-def launch(*given, usual=worker.launch):
+def launch(*given, usual=worker.start_next_call):
     if Path("stall").exists():
         time.sleep(600)
     return usual(*given)
 
-worker.launch = launch
-progress.JOB_SECONDS["tools"] = 2
+worker.start_next_call = launch
+watchdog.JOB_SECONDS["tools"] = 2
 """
 STALL_THE_SWEEP = """
-from hitl.runtime import progress, sweep
+from hitl.runtime import sweep, watchdog
 from hitl_workers import beat
 
 def stuck_sweep(*given, **named):
     time.sleep(600)
 
 sweep.sweep = stuck_sweep
-beat.STALLED_SECONDS = progress.SILENT_SECONDS = 2
+beat.STALLED_SECONDS = watchdog.SILENT_SECONDS = 2
 """
 STALL_THE_METRICS = """
 from hitl_workers import beat
@@ -36,7 +36,7 @@ def stuck_count(engine):
     Path("stuck").touch()
     time.sleep(600)
 
-beat.count = stuck_count
+beat.count_new_events = stuck_count
 beat.STALLED_SECONDS = 4
 """
 
@@ -104,7 +104,7 @@ def test_a_frozen_pool_and_a_stalled_beat_exit(cluster):
     assert "in stuck_sweep" in beat.logs()
 
 
-def test_a_stalled_chore_delays_no_sweep_and_still_ends_beat(cluster):
+def test_a_stalled_task_delays_no_sweep_and_still_ends_beat(cluster):
     add_to_app(cluster, STALL_THE_METRICS)
     beat = cluster.beat().container
     wait_until((cluster.folder / "stuck").exists)

@@ -17,7 +17,7 @@ from tests.waiting import wait_until
 def cluster(module_cluster, module_claude):
     module_claude.respond = pay_then_finish
     _, worker, _ = module_cluster.start_all()
-    # The worker, its three pools, and for each of two tools slots a child, a warden and a runner.
+    # The worker, its three pools, and for two tools slots each a child, a supervisor and a runner.
     wait_until(lambda: len(worker.container.family()) == 10, what="every slot to start")
     return module_cluster
 

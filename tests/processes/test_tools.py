@@ -112,9 +112,9 @@ def test_one_process_serves_call_after_call_and_is_replaced_if_it_dies_idle(clus
 
     first = runner()
     assert runner() == first
-    warden = first.parent()
+    supervisor = first.parent()
     first.kill()
-    wait_until(lambda: not living([warden.pid]))
+    wait_until(lambda: not living([supervisor.pid]))
     assert runner() != first
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from hitl.runtime.sweep import start_reports
+from hitl.runtime.sweep import schedule_periodic_jobs
 from hitl.store.tables import AlertRow, CallRow
 from hitl.testing import call
 from tests.cli.conftest import Cli
@@ -84,7 +84,7 @@ class Office(office.Office):
         return self._clock.now()
 
     def beat(self):
-        start_reports(self.engine)
+        schedule_periodic_jobs(self.engine)
         self.advance("3s")  # Posts to one Slack channel take turns.
 
     def answer(self, approval_id, after, by, decision="APPROVED", **more):

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from hitl.reports.rate_alarm import FiringCount, RateChange, ToolHistory
-from hitl.runtime.sweep import start_reports
+from hitl.runtime.sweep import schedule_periodic_jobs
 from tests.fakes.smtp import SmtpServer
 from tests.gate.desk import together
 from tests.inbox.shop import ANA, refund
@@ -102,7 +102,7 @@ def test_the_default_group_is_told_once_an_episode(office, slack, smtp, told, fi
 
     office.jump(DAY)
     traffic.calls(fired)
-    together(*[lambda: start_reports(office.engine)] * 3)
+    together(*[lambda: schedule_periodic_jobs(office.engine)] * 3)
     office.beat()
     assert told() == [title]
     figures = (

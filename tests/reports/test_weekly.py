@@ -8,7 +8,7 @@ import pytest
 from hitl.channels.slack import notices
 from hitl.errors import PolicyError
 from hitl.policy import parse_policy
-from hitl.runtime.sweep import start_reports
+from hitl.runtime.sweep import schedule_periodic_jobs
 from tests.docs import pages
 from tests.fakes.smtp import SmtpServer
 from tests.gate.desk import together
@@ -114,7 +114,7 @@ def test_a_purge_takes_the_reasons_that_it_quoted(open_office, slack, database):
 
 def test_many_beats_and_a_restart_send_each_week_once(open_office, weeks, smtp):
     office = open_office()
-    together(*[lambda: start_reports(office.engine)] * 4)
+    together(*[lambda: schedule_periodic_jobs(office.engine)] * 4)
     office.beat()
     assert weeks() == ["03-03 09:00/03-10 09:00"]
     assert "No call reached the gate." in smtp.mails[0].text
@@ -123,7 +123,7 @@ def test_many_beats_and_a_restart_send_each_week_once(open_office, weeks, smtp):
     restarted.beat()
     assert len(weeks()) == 1
     restarted.jump(timedelta(minutes=5))
-    together(*[lambda: start_reports(restarted.engine)] * 4)
+    together(*[lambda: schedule_periodic_jobs(restarted.engine)] * 4)
     restarted.beat()
     assert weeks()[1:] == ["03-10 09:00/03-17 09:00"]
 

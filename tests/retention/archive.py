@@ -4,8 +4,8 @@ import sqlalchemy as sa
 import zstandard
 
 from hitl.audit import Actor
-from hitl.engine.purge import Purge
 from hitl.records.transcripts import Transcript
+from hitl.runtime.wiring import build_purge
 from hitl.schemas.enums import Via
 
 OPERATOR = Actor("operator", Via.CLI)
@@ -17,7 +17,7 @@ _COLUMNS = """
 
 
 def purger(office, **options):
-    return Purge(office.engine.database, office.engine.policies, OPERATOR, **options)
+    return build_purge(office.engine.database, office.engine.policies, OPERATOR, **options)
 
 
 def purge(office, *workflow_ids):

@@ -11,7 +11,7 @@ from psycopg2.errors import InsufficientPrivilege
 
 from hitl.audit import keys
 from hitl.audit.seals import Sealer
-from hitl.runtime.sweep import delete_expired_rows, start_reports, sweep
+from hitl.runtime.sweep import delete_expired_rows, schedule_periodic_jobs, sweep
 from hitl.store import schema
 from hitl.store.database import Database
 from hitl.testing import say
@@ -82,7 +82,7 @@ def test_each_role_does_its_work_and_no_more(cli, urls):
         fork = office.fork("w", 1, system="Be brief", replies=[say("Done")]).workflow_id
         sweep(office.engine, {})
         delete_expired_rows(office.engine)
-        start_reports(office.engine)
+        schedule_periodic_jobs(office.engine)
 
         for role in ("service", "auditor"):
             assert "may not erase" in cli.refusal("purge", "--yes", "w", DATABASE_URL=urls[role])

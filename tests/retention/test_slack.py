@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from hitl.engine import failed_jobs
 from hitl.jobs import Kind, claim, enqueue
 from hitl.masks import MASK
+from hitl.runtime.registry import give_up_job
 from hitl.store.tables import JobRow
 from hitl.testing import call, say
 from tests.channels.shop import POLICY
@@ -65,7 +65,7 @@ def test_the_error_of_a_job_that_gave_up_goes_with_its_workflow(open_office, sla
         enqueue(tx, Kind.CARD, workflow.pending_approvals[0])
         job_id = tx.value(sa.select(JobRow.job_id).filter_by(kind=Kind.CARD))
         job = claim(tx, job_id, office.engine.lease)
-    failed_jobs.give_up(office.engine, job, f"ValueError: {MARK}")
+    give_up_job(office.engine, job, f"ValueError: {MARK}")
     office.work()
     assert showing(slack, MARK) and "audit_values.content" in holding(database, MARK)
 

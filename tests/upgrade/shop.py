@@ -1,9 +1,9 @@
 """The deployment that is upgraded. Both the first release and today's code import this file."""
 
 from hitl import App
-from hitl.channels import open_channel
-from hitl.engine import Engine
+from hitl.channels.registry import ChannelDispatcher
 from hitl.policy import Policies
+from hitl.runtime.wiring import build_engine
 from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
 from hitl.testing.harness import Harness
@@ -94,8 +94,8 @@ class Shop:
             hitl_secret_key=SECRET_KEY,
         )
         policy_path.write_text(POLICY)
-        engine = Engine(database, build(self.effects), Policies(policy_path), DEFAULT_LEASE)
-        self.h = Harness(engine, channel=open_channel(engine, settings))
+        engine = build_engine(database, build(self.effects), Policies(policy_path), DEFAULT_LEASE)
+        self.h = Harness(engine, channel=ChannelDispatcher(engine, settings))
         self.model = self.h._script
         self.h._clock.move_to(now)
         self.web = create_app(settings, engine).test_client()

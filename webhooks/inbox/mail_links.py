@@ -6,7 +6,7 @@ from flask import Blueprint, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
 from hitl.audit import Actor
-from hitl.channels import email
+from hitl.channels.email.send_link import send_fresh_link
 from hitl.engine.core import REFUSALS
 from hitl.errors import Conflict, Forbidden, HitlError, NotFound, RateLimited
 from hitl.identity import review_links
@@ -59,7 +59,7 @@ def renew(token: str) -> ResponseReturnValue:
     if link is None or not isinstance(found, ReviewerRights) or found.obstacle:
         return redirect(request.path.removesuffix("/renew"), 303)
     try:
-        email.send_fresh_link(service().engine, link)
+        send_fresh_link(service().engine, link)
     except (Conflict, Forbidden, RateLimited) as refusal:
         return _render_unusable_link(link, found, status_of(refusal), problem=str(refusal))
     return _render_unusable_link(link, found, 200, mailed=True)

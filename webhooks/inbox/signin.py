@@ -23,7 +23,8 @@ from flask import (
 from flask import session as form_cookie
 from flask.typing import ResponseReturnValue
 
-from hitl.channels import email
+from hitl.channels.email.send_link import SIGN_IN_LINK_LIFETIME_TEXT, send_sign_in_link
+from hitl.channels.email.smtp import SmtpClient
 from hitl.errors import Forbidden, InvalidInput, RateLimited
 from hitl.identity import oidc_provider, sessions
 from hitl.identity.review_links import LinkState
@@ -56,7 +57,7 @@ def mail_link() -> ResponseReturnValue:
         return _page(status=409)
     typed = request.form.get("email", "")
     try:
-        email.send_sign_in_link(service().engine, typed, security.client_network(), _destination())
+        send_sign_in_link(service().engine, typed, security.client_network(), _destination())
     except InvalidInput as error:
         return _page(status=422, address=typed, invalid=str(error))
     except RateLimited as error:
@@ -76,7 +77,7 @@ def show_link(token: str) -> ResponseReturnValue:
     if link.state is LinkState.LIVE:
         return _page("confirm", address=link.email)
     why = "has been used already" if link.state is LinkState.USED else "has expired"
-    problem = f"That link {why}. Each works once, for {email.SIGN_IN_LINK_LIFETIME_TEXT}."
+    problem = f"That link {why}. Each works once, for {SIGN_IN_LINK_LIFETIME_TEXT}."
     return _page(status=410, problem=problem, address=link.email, next=link.destination)
 
 
@@ -153,7 +154,7 @@ def _page(name: str = "choose", *, status: int = 200, **context: Any) -> Respons
         "fresh": _wants_fresh(),
         "by_mail": bool(settings.smtp_url),
         "provider": urlsplit(settings.hitl_oidc_issuer or "").hostname,
-        "link_lasts": email.SIGN_IN_LINK_LIFETIME_TEXT,
+        "link_lasts": SIGN_IN_LINK_LIFETIME_TEXT,
     }
     return make_response(render_template(f"signin/{name}.html", **usual | context), status)
 
@@ -176,7 +177,7 @@ P = ParamSpec("P")
 def install(app: Flask) -> None:
     """Raises if mail or the provider is only half set up."""
     settings: Settings = app.extensions["hitl"].settings
-    email.SmtpClient.of(settings)
+    SmtpClient.of(settings)
     security.install(app, settings)
     oidc.install(app, settings)
     app.register_blueprint(blueprint)

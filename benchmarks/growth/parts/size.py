@@ -14,10 +14,10 @@ from benchmarks.growth.app import app
 from benchmarks.growth.deployment import API, deployed
 from benchmarks.growth.figures import Figure, ratio
 from benchmarks.growth.script import ADMIN, BYSTANDER, REVIEWER
-from hitl.engine import Engine
-from hitl.jobs import LANES
 from hitl.reports.metrics import aggregator
+from hitl.runtime.registry import lanes
 from hitl.runtime.sweep import sweep
+from hitl.runtime.wiring import build_engine
 from hitl.store.database import DEFAULT_LEASE
 
 MOST_TIMES = 1.5
@@ -35,7 +35,7 @@ class _Filled:
 
     def __init__(self, deployment, paused, show):
         self.deployment, cluster = deployment, deployment.cluster
-        self._engine = Engine(cluster.database, app, deployment.policies, DEFAULT_LEASE)
+        self._engine = build_engine(cluster.database, app, deployment.policies, DEFAULT_LEASE)
         originals = deployment.originals(_ORIGINALS)
         self._pool = Pool(cluster.database, originals, audited=True)
         events_of_paused = self._events() / _ORIGINALS
@@ -66,7 +66,7 @@ class _Filled:
         return self._get(path, self.deployment.bearer(role, email))
 
     def sweep(self):
-        return _seconds(sweep, self._engine, dict.fromkeys(LANES, 0))
+        return _seconds(sweep, self._engine, dict.fromkeys(lanes(), 0))
 
     def count(self, new=0):
         self._pool.add(new)

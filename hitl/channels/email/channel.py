@@ -1,12 +1,13 @@
-"""The workers' side of mail."""
+"""Mail as a `Channel`. Every process imports this module, so it does not import Jinja."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+
+import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.alerts import raise_alert
 from hitl.channels.email import outbox, plan_mail
 from hitl.channels.email.outbox import Purpose
-from hitl.channels.email.render import MailRenderer
 from hitl.channels.email.smtp import (
     MailMisconfigured,
     MailNotSent,
@@ -14,11 +15,14 @@ from hitl.channels.email.smtp import (
     SmtpClient,
     is_email_address,
 )
+from hitl.channels.protocol import Channel, ChannelJobKind
 from hitl.channels.slots import SlotLimit
 from hitl.engine import Engine
+from hitl.engine.failed_jobs import Owner, review_owner
 from hitl.logs import log
 from hitl.settings import Settings
-from hitl.store.tables import JobRow, MailRow
+from hitl.store.tables import JobRow, MailRow, WorkflowRow
+from hitl.store.transaction import Tx
 
 _ALERT_AFTER_DELAYS = 3
 _NO_SERVER = (
@@ -27,25 +31,49 @@ _NO_SERVER = (
 )
 
 
-class EmailChannel:
-    """Stands in front of another channel, so that no trouble of that one's holds up a mail."""
+class EmailChannel(Channel):
+    """Plans one mail for each recipient of a shared job, and sends each in a job of its own."""
 
-    def __init__(
-        self, engine: Engine, settings: Settings, slots: int, other: Callable[[JobRow], None]
-    ) -> None:
-        self._engine, self._database, self._other = engine, engine.database, other
-        self._server, self._writer = SmtpClient.of(settings), MailRenderer(engine, settings)
-        self._share = SlotLimit(engine.database, slots // 4, "The mail server")
+    def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
+        from hitl.channels.email.render import MailRenderer
 
-    def __call__(self, job: JobRow) -> None:
-        if job.kind == jobs.Kind.MAIL:
-            with self._share.putting_off(job), self._share.slot():
-                self._attempt(job)
-        elif job.kind == jobs.Kind.PLAN_MAIL:
-            plan_mail.retry_plan(self._engine, job)
-        else:
-            plan_mail.plan_for_job(self._engine, job, can_send=self._server is not None)
-            self._other(job)
+        super().__init__(engine, settings, slots)
+        self._database = engine.database
+        self._server, self._renderer = SmtpClient.of(settings), MailRenderer(engine, settings)
+        self._slots = SlotLimit(engine.database, slots // 4, "The mail server")
+
+    @classmethod
+    def job_kinds(cls) -> Sequence[ChannelJobKind]:
+        return (
+            ChannelJobKind(outbox.MAIL_JOB, priority=3, find_owner=_mail_owner),
+            ChannelJobKind(plan_mail.RETRY_JOB, priority=3, find_owner=_plan_owner),
+        )
+
+    @classmethod
+    def erase_reviews(cls, tx: Tx, review_ids: Sequence[str]) -> None:
+        """Deletes the jobs that would mail these reviews. The mails' rows hold no text."""
+        is_for_one = sa.func.split_part(JobRow.key, ":", 1).in_(review_ids)
+        tx.execute(sa.delete(JobRow).where(JobRow.kind == plan_mail.RETRY_JOB, is_for_one))
+        mail_ids = sa.select(MailRow.mail_id).where(MailRow.review_id.in_(review_ids))
+        jobs.drop_all(tx, mail_ids, outbox.MAIL_JOB)
+
+    @classmethod
+    def erase_workflows(cls, tx: Tx, workflows: Sequence[WorkflowRow]) -> None:
+        outbox.erase_quotes(tx, workflows)
+
+    @classmethod
+    def delete_expired_rows(cls, tx: Tx) -> None:
+        outbox.delete_old(tx)
+
+    def plan(self, job: JobRow) -> None:
+        plan_mail.plan_for_job(self.engine, job, can_send=self._server is not None)
+
+    def handle(self, job: JobRow) -> None:
+        if job.kind == plan_mail.RETRY_JOB:
+            plan_mail.retry_plan(self.engine, job)
+            return
+        with self._slots.release_on_wait(job), self._slots.slot():
+            self._attempt(job)
 
     def _attempt(self, job: JobRow) -> None:
         with self._database.transaction() as tx:
@@ -53,13 +81,13 @@ class EmailChannel:
         try:
             sent = mail.sent_at is None and self._send(mail)
         except MailNotSent as error:
-            self._report(job, mail, error)
-            # An alert's job that failed for good would raise an alert, and so on for ever.
-            spent = mail.purpose == Purpose.ALERT and job.delays >= jobs.MAX_DELAYS
-            if not (spent or isinstance(error, MailRejected)):
+            self._record_error(job, mail, error)
+            # If an alert's mail failed for good, that would raise another alert, without end.
+            gives_up = mail.purpose == Purpose.ALERT and job.delays >= jobs.MAX_DELAYS
+            if not (gives_up or isinstance(error, MailRejected)):
                 raise jobs.RetryLater(str(error)) from None
         else:
-            # Apart from the job's end: even if the lease is lost by now, the mail has gone.
+            # This is committed first: the mail has gone, even if the lease is lost by now.
             with self._database.transaction() as tx:
                 if sent:
                     outbox.mark_sent(tx, mail)
@@ -69,23 +97,33 @@ class EmailChannel:
             jobs.finish(tx, job)
 
     def _send(self, mail: MailRow) -> bool:
-        letter = self._writer.write(mail)
+        """Sends a mail. Returns False, and sends nothing, if the mail is no longer needed."""
+        letter = self._renderer.write(mail)
         if letter is None:
             return False
         if self._server is None:
             raise MailMisconfigured(_NO_SERVER)
         if not is_email_address(mail.recipient):
             raise MailRejected("Mail cannot be addressed so. Correct it in the policy.")
-        self._server.send(self._writer.message(self._server, mail, letter), mail.recipient)
+        self._server.send(self._renderer.message(self._server, mail, letter), mail.recipient)
         log.info("mail.sent", purpose=mail.purpose, review_id=mail.review_id)
         return True
 
-    def _report(self, job: JobRow, mail: MailRow, error: MailNotSent) -> None:
+    def _record_error(self, job: JobRow, mail: MailRow, error: MailNotSent) -> None:
         log.warning("mail.not_sent", purpose=mail.purpose, error=str(error))
         lasting = isinstance(error, MailMisconfigured | MailRejected)
-        is_news = mail.error != str(error) if lasting else job.delays == _ALERT_AFTER_DELAYS
+        needs_alert = mail.error != str(error) if lasting else job.delays == _ALERT_AFTER_DELAYS
         with self._database.transaction() as tx:
             outbox.set_error(tx, mail, str(error))
-            if is_news and mail.purpose != Purpose.ALERT:
+            if needs_alert and mail.purpose != Purpose.ALERT:
                 detail = f"Mail did not reach {mail.recipient}. {error} See `hitl doctor`."
                 raise_alert(tx, mail.tenant, "Mail cannot be delivered", detail)
+
+
+def _mail_owner(tx: Tx, job: JobRow) -> Owner:
+    mail = outbox.get(tx, job.key)
+    return review_owner(tx, mail.review_id) or mail.tenant
+
+
+def _plan_owner(tx: Tx, job: JobRow) -> Owner:
+    return review_owner(tx, job.key.partition(":")[0])

@@ -1,7 +1,7 @@
 """The record of each mail: planned, sent, or in trouble."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum, auto
 from typing import Any
@@ -10,11 +10,15 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl import jobs
+from hitl.engine.purge import alert_without_quotes, summary_without_reasons, workflow_in
 from hitl.identity import review_links
 from hitl.records import reviews
-from hitl.store.tables import NOW, JobRow, MailRow
+from hitl.store.tables import NOW, JobRow, MailRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import digest_of, shorten
+
+MAIL_JOB = "mail"
+"""The kind of job that sends one mail. Its key is the mail's id."""
 
 _KEPT_FOR = timedelta(days=7)
 
@@ -57,7 +61,7 @@ def add(
         for mail in tx.all(
             insert(MailRow).values(rows).on_conflict_do_nothing().returning(MailRow)
         ):
-            jobs.enqueue(tx, jobs.Kind.MAIL, mail.mail_id, tenant=tenant)
+            jobs.enqueue(tx, MAIL_JOB, mail.mail_id, tenant=tenant)
 
 
 def get(tx: Tx, mail_id: str) -> MailRow:
@@ -101,11 +105,27 @@ def undelivered(tx: Tx, within: timedelta) -> list[MailRow]:
 
 def delete_old(tx: Tx) -> None:
     """While its review is open, a mail's row is what keeps it from being sent again."""
-    has_job = sa.exists().where(JobRow.kind == jobs.Kind.MAIL, JobRow.key == MailRow.mail_id)
+    has_job = sa.exists().where(JobRow.kind == MAIL_JOB, JobRow.key == MailRow.mail_id)
     old = MailRow.created_at < NOW - _KEPT_FOR
     tx.execute(
         sa.delete(MailRow).where(old, ~has_job, ~review_links.review_is_open(MailRow.review_id))
     )
+
+
+def erase_quotes(tx: Tx, workflows: Sequence[WorkflowRow]) -> None:
+    """Erases what the stored mails of alerts and summaries quote of these purged workflows."""
+
+    def store(mail: MailRow, details: dict[str, Any]) -> None:
+        tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(details=details))
+
+    purged = {(row.tenant, row.workflow_id) for row in workflows}
+    mails = sa.select(MailRow).filter_by(review_id=None)
+    for mail in tx.all(mails.filter_by(purpose=Purpose.ALERT)):
+        if (mail.tenant, workflow_in(mail.details["detail"])) in purged:
+            store(mail, mail.details | {"detail": alert_without_quotes(mail.details["detail"])})
+    tenants = {row.tenant for row in workflows if row.has_rejections}
+    for mail in tx.all(mails.filter_by(purpose=Purpose.SUMMARY).where(MailRow.tenant.in_(tenants))):
+        store(mail, summary_without_reasons(mail.details))
 
 
 def _lock_review(tx: Tx, mail: MailRow) -> None:

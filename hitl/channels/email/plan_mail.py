@@ -19,7 +19,7 @@ from hitl.channels.email.outbox import Purpose
 from hitl.engine import Engine
 from hitl.errors import PolicyError
 from hitl.identity import roster
-from hitl.jobs import Kind
+from hitl.jobs import REVIEW_NOTIFICATIONS, Kind
 from hitl.logs import log
 from hitl.people import is_among
 from hitl.records import decisions, reviews
@@ -61,7 +61,9 @@ class ReviewRecipients:
         )
 
 
-_ABOUT_A_REVIEW = (Kind.CARD, Kind.REMINDER, Kind.ESCALATION)
+RETRY_JOB = "plan_mail"
+"""The kind of job that plans again after a failure. Its key is `review id:kind of shared job`."""
+
 _RETRIES_IN_PLACE = 2
 
 
@@ -73,13 +75,13 @@ def plan_for_job(engine: Engine, job: JobRow, *, can_send: bool) -> None:
         raise
     except Exception as error:
         # An alert or a summary can be planned only while its own job lasts.
-        if job.kind not in _ABOUT_A_REVIEW and job.failures + job.delays < _RETRIES_IN_PLACE:
+        if job.kind not in REVIEW_NOTIFICATIONS and job.failures + job.delays < _RETRIES_IN_PLACE:
             raise
         log.error("mail.not_planned", exc_info=error)
         with engine.database.transaction() as tx:
-            if job.kind in _ABOUT_A_REVIEW:
-                jobs.enqueue(tx, Kind.PLAN_MAIL, f"{job.key}:{job.kind}", tenant=job.tenant)
-            elif job.kind == Kind.SUMMARY:
+            if job.kind in REVIEW_NOTIFICATIONS:
+                jobs.enqueue(tx, RETRY_JOB, f"{job.key}:{job.kind}", tenant=job.tenant)
+            elif job.kind == summaries.JOB_KIND:
                 tenant, title = summaries.get(tx, job).tenant, "A weekly summary was not mailed"
                 alerts.raise_alert(tx, tenant, title, "See `mail.not_planned` in the log.")
 
@@ -103,9 +105,9 @@ def _plan(engine: Engine, job: JobRow, can_send: bool) -> None:
     if not any(group.email for policy in policies for group in policy.groups.values()):
         return
     with suppress(PolicyError):  # A tenant with no policy has no groups to mail.
-        if job.kind in _ABOUT_A_REVIEW:
+        if job.kind in REVIEW_NOTIFICATIONS:
             _plan_review(engine, job.key, Kind(job.kind), job.created_at)
-        elif job.kind == Kind.SUMMARY:
+        elif job.kind == summaries.JOB_KIND:
             _plan_summary(engine, job)
 
 

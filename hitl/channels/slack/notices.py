@@ -25,6 +25,7 @@ from hitl.channels.slack.client import (
     SlackRefused,
     SlackUnavailable,
 )
+from hitl.channels.slack.purge import ERASE_NOTICE_JOB
 from hitl.channels.slack.render import (
     escape_mrkdwn,
     label,
@@ -63,7 +64,7 @@ def record_notice(
             .returning(SlackNoticeRow)
         )
         if any(each.purged_at for each in found):  # The purge came while it was being posted.
-            jobs.enqueue(tx, jobs.Kind.ERASE_NOTICE, str(notice.seq), tenant=tenant)
+            jobs.enqueue(tx, ERASE_NOTICE_JOB, str(notice.seq), tenant=tenant)
 
 
 def erase_notice(slack: SlackClient, job: JobRow) -> None:

@@ -105,6 +105,13 @@ def request_redraw(tx: Tx, post: Post) -> None:
     jobs.enqueue(tx, jobs.Kind.CARD, post.review_id)
 
 
+def set_delivery_error(tx: Tx, review_id: str, error: str | None) -> None:
+    """Records why a review's card could not be posted. None records that it now has been."""
+    table = reviews.table_of(review_id)
+    changed = table.review_id == review_id, table.delivery_error.is_distinct_from(error)
+    tx.execute(sa.update(table).where(*changed).values(delivery_error=error))
+
+
 def post_or_update(slack: SlackClient, job: JobRow) -> None:
     database = slack.engine.database
     with database.snapshot() as tx:
@@ -229,7 +236,7 @@ def _record_delivery_errors(
     with slack.engine.database.transaction() as tx:
         if reviews.get_either(tx, card.review_id).delivery_error == error:
             return
-        reviews.note_delivery(tx, card.review_id, error)
+        set_delivery_error(tx, card.review_id, error)
     for address, why in troubles.items():
         if isinstance(why, SlackRefused):
             with slack.engine.database.transaction() as tx:

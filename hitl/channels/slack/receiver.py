@@ -114,9 +114,9 @@ class SlackReceiver:
             if time.monotonic() >= attempt.deadline:
                 raise TimeoutError
             # The commit is all that Slack's answer waits for. Redis comes after.
-            rings, tx.to_publish = tx.to_publish, []
+            messages, tx.to_publish = tx.to_publish, []
         if is_new:
-            self._work.submit(self._database.publish, rings)
+            self._work.submit(self._database.publish, messages)
         if is_new and self._alarm.pending < _MOST_TO_SHOW:
             show = partial(post_card.show_processing, self._slack, click.origin)
             self._alarm.set(_SHOW_PROCESSING_AFTER_SECONDS, show)

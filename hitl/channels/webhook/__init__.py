@@ -1,4 +1,4 @@
-"""Signed events for other programs, in the Standard Webhooks format. A job sends each one."""
+"""Sends signed events to other programs, in the Standard Webhooks format, each by its own job."""
 
 from hitl.channels.webhook.signing import require_secret, tenant_secrets
 

@@ -1,183 +1,54 @@
-"""One bounded request. Its errors quote neither the address nor the answer, which may echo it.
+"""Webhooks as a `Channel`. Every process imports this module, so it imports no HTTP client."""
 
-JOINED: The workers' side of webhooks.
-"""
+from collections.abc import Sequence
 
-import asyncio
-import logging
-import socket
-import ssl
-import time
-from collections.abc import Callable
-from contextlib import closing
-from datetime import datetime, timedelta
-from functools import cache
-from urllib.parse import urlsplit
-
-import httpx2
 import sqlalchemy as sa
 
 from hitl import jobs
-from hitl.alerts import raise_alert
-from hitl.channels.slots import SlotLimit
-from hitl.channels.webhook.signing import NO_SECRET, signed_headers, tenant_secrets
-from hitl.engine import Engine
-from hitl.errors import HitlError
-from hitl.logs import log
-from hitl.settings import Settings, is_unencrypted
-from hitl.store.tables import DeliveryRow, JobRow
-
-TRY_SECONDS = 10.0
-
-_LONGEST_RETRY_AFTER_SECONDS = 900
-_HEADERS = {"content-type": "application/json", "user-agent": "hitl"}
-_CAUSES = {
-    ssl.SSLCertVerificationError: (
-        "has a certificate that cannot be trusted. If its authority is your own, set SSL_CERT_FILE"
-    ),
-    ssl.SSLError: "does not speak TLS as its https:// address has it",
-    socket.gaierror: "has a host name that cannot be found",
-    httpx2.ConnectError: "takes no connection",
-    httpx2.InvalidURL: "is not a usable address",
-    UnicodeError: "is not a usable address",
-}
-
-# It logs each address in full, should the user's app turn the root logger up.
-logging.getLogger("httpx2").setLevel(logging.WARNING)
+from hitl.channels.protocol import Channel, ChannelJobKind
+from hitl.channels.webhook import events
+from hitl.channels.webhook.signing import require_secret
+from hitl.engine.core import Engine, RecordedEvent, WorkflowTx
+from hitl.engine.failed_jobs import Owner
+from hitl.policy import Policies
+from hitl.records import workflows as workflow_records
+from hitl.settings import Settings
+from hitl.store.tables import DeliveryRow, JobRow, WorkflowRow
+from hitl.store.transaction import Tx
 
 
-class DeliveryFailed(HitlError):
-    """The message ends a sentence that begins with the receiver."""
+class WebhookChannel(Channel):
+    """Stores a delivery in the transaction of each event, and sends it in a job of its own."""
 
-    def __init__(self, why: str, *, retry_after: float = 0) -> None:
-        super().__init__(why)
-        self.retry_after = retry_after
+    def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
+        from hitl.channels.webhook.sender import WebhookSender
 
+        super().__init__(engine, settings, slots)
+        self._sender = WebhookSender(engine, settings, slots)
 
-def post_event(address: str, headers: dict[str, str], body: bytes) -> None:
-    if "@" in urlsplit(address).netloc and is_unencrypted(address):
-        raise DeliveryFailed("has a password, which is sent to another machine only over https://")
-    # A socket's timeout starts anew with each byte, but a coroutine can be cancelled anywhere.
-    # `asyncio.run` would then still wait for a name lookup that hangs.
-    with closing(asyncio.new_event_loop()) as loop:
-        try:
-            answer = loop.run_until_complete(_post(address, headers, body))
-        except TimeoutError:
-            raise DeliveryFailed(f"did not answer within {TRY_SECONDS:g} seconds") from None
-        except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:
-            raise DeliveryFailed(_explained(error)) from None
-        finally:
-            loop.run_until_complete(loop.shutdown_asyncgens())
-    if not answer.is_success:
-        redirect = ", and redirects are not followed" if answer.is_redirect else ""
-        raise DeliveryFailed(
-            f"answered {answer.status_code}{redirect}", retry_after=_retry_after(answer)
-        )
+    @classmethod
+    def job_kinds(cls) -> Sequence[ChannelJobKind]:
+        return (ChannelJobKind(events.JOB_KIND, priority=5, find_owner=_delivery_owner),)
 
+    @classmethod
+    def require_settings(cls, settings: Settings, policies: Policies) -> None:
+        require_secret(settings, policies)
 
-async def _post(address: str, headers: dict[str, str], body: bytes) -> httpx2.Response:
-    """The answer's body is never read."""
-    async with (
-        asyncio.timeout(TRY_SECONDS),
-        httpx2.AsyncClient(
-            headers=_HEADERS, verify=_tls(), timeout=None, follow_redirects=False
-        ) as client,
-        client.stream("POST", address, headers=headers, content=body) as answer,
-    ):
-        return answer
+    @classmethod
+    def before_commit(cls, locked: WorkflowTx, recorded: Sequence[RecordedEvent]) -> None:
+        events.queue_deliveries(locked, recorded)
+
+    @classmethod
+    def erase_workflows(cls, tx: Tx, workflows: Sequence[WorkflowRow]) -> None:
+        is_purged = DeliveryRow.workflow_key.in_([row.key for row in workflows])
+        jobs.drop_all(tx, sa.select(DeliveryRow.delivery_id).where(is_purged), events.JOB_KIND)
+        tx.execute(sa.delete(DeliveryRow).where(is_purged))
+
+    def handle(self, job: JobRow) -> None:
+        self._sender.deliver(job)
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    """Loading the authorities costs many times as much as a request."""
-    return ssl.create_default_context()
-
-
-def _retry_after(answer: httpx2.Response) -> float:
-    seconds = answer.headers.get("retry-after", "")
-    return min(float(seconds), _LONGEST_RETRY_AFTER_SECONDS) if seconds.isdecimal() else 0
-
-
-def _explained(error: BaseException) -> str:
-    chain = [error]
-    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
-        chain.append(cause)
-    for kind, words in _CAUSES.items():
-        if any(isinstance(each, kind) for each in chain):
-            return words
-    return f"gave no proper answer ({type(error).__name__})"
-
-
-_ALERT_AFTER_DELAYS = 3
-# In a deploy, the process that wrote a delivery may have had the new policy before this one.
-_POLICY_LAG = timedelta(minutes=15)
-# A receiver that is slow to fail is left alone this many times as long, so others get their turn.
-_REST_FACTOR = 5
-_SLOW_SECONDS = 1.0
-
-
-class WebhookChannel:
-    """Passes every other kind of job on."""
-
-    def __init__(
-        self, engine: Engine, settings: Settings, slots: int, other: Callable[[JobRow], None]
-    ) -> None:
-        self._policies, self._database, self._other = engine.policies, engine.database, other
-        self._secrets = settings.webhook_secrets
-        self._share = SlotLimit(engine.database, slots // 8, "A webhook's receiver")
-        self._resting: dict[str, tuple[datetime, str]] = {}
-        """By address: until when, and how it last failed."""
-
-    def __call__(self, job: JobRow) -> None:
-        if job.kind != jobs.Kind.WEBHOOK:
-            self._other(job)
-            return
-        with self._share.putting_off(job), self._share.slot():
-            self._attempt(job)
-
-    def _attempt(self, job: JobRow) -> None:
-        with self._database.transaction() as tx:
-            jobs.check(tx, job)
-            delivery = tx.one(sa.select(DeliveryRow).filter_by(delivery_id=job.key))
-            secrets = tenant_secrets(tx, self._secrets, self._policies, delivery.tenant)
-        key, about = delivery.policy_keys[0], {"type": delivery.event, "webhook_id": job.key}
-        address = self._policies.for_tenant(delivery.tenant).webhooks.address(delivery.policy_keys)
-        if address is None:
-            if tx.now < job.created_at + _POLICY_LAG:
-                raise jobs.RetryLater(f"This worker's policy has no `{key}`.")
-            log.warning("webhook.dropped", reason=f"The policy no longer has `{key}`.", **about)
-        elif not secrets:
-            raise self._postponed(job, delivery, NO_SECRET)
-        else:
-            try:
-                self._send(delivery, address, secrets, tx.now)
-            except DeliveryFailed as refusal:
-                trouble = f"The policy's `{key}` {refusal}."
-                raise self._postponed(job, delivery, trouble, refusal.retry_after) from None
-            log.info("webhook.sent", to=key, **about)
-        with self._database.transaction() as tx:
-            jobs.finish(tx, job)
-            tx.execute(sa.delete(DeliveryRow).filter_by(delivery_id=job.key))
-
-    def _send(self, delivery: DeliveryRow, address: str, secrets: list[str], now: datetime) -> None:
-        until, why = self._resting.get(address, (now, ""))
-        if now < until:
-            raise DeliveryFailed(why, retry_after=(until - now).total_seconds())
-        body, began = delivery.body.encode(), time.monotonic()
-        try:
-            post_event(address, signed_headers(secrets, delivery.delivery_id, body), body)
-        except DeliveryFailed as refusal:
-            if (took := time.monotonic() - began) >= _SLOW_SECONDS:
-                until = now + timedelta(seconds=took) * (1 + _REST_FACTOR)
-                self._resting[address] = until, str(refusal)
-            raise
-
-    def _postponed(
-        self, job: JobRow, delivery: DeliveryRow, trouble: str, seconds: float = 0
-    ) -> jobs.RetryLater:
-        with self._database.transaction() as tx:
-            tx.execute(sa.update(DeliveryRow).filter_by(delivery_id=job.key).values(error=trouble))
-            if job.delays == _ALERT_AFTER_DELAYS:
-                detail = f"{trouble} Events are tried again for hours. See `hitl doctor`."
-                raise_alert(tx, delivery.tenant, "Webhooks cannot be delivered", detail)
-        return jobs.RetryLater(trouble, at_least=seconds)
+def _delivery_owner(tx: Tx, job: JobRow) -> Owner:
+    delivery = tx.one(sa.select(DeliveryRow).filter_by(delivery_id=job.key))
+    key = delivery.workflow_key
+    return workflow_records.get(tx, key) if key else delivery.tenant

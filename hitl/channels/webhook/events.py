@@ -4,8 +4,8 @@ It runs as the transaction ends, so that an event's `data` is a state that the A
 """
 
 import traceback
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -13,12 +13,18 @@ from hitl import jobs, views
 from hitl.alerts import raise_alert
 from hitl.audit import Event
 from hitl.engine.core import RecordedEvent, WorkflowTx
+from hitl.errors import PolicyError
 from hitl.logs import log
+from hitl.policy import Policy
 from hitl.records import reviews
 from hitl.schemas.resources import Resource
 from hitl.store.ids import new_id
 from hitl.store.tables import ApprovalRow, DeliveryRow
+from hitl.store.transaction import Tx
 from hitl.text import json_safe, to_json
+
+JOB_KIND = "webhook"
+"""The job's key is a delivery's id."""
 
 OF_APPROVALS = (
     Event.APPROVAL_REQUESTED,
@@ -43,33 +49,58 @@ OF_WORKFLOWS = (Event.WORKFLOW_COMPLETED, Event.WORKFLOW_FAILED, Event.WORKFLOW_
 ANNOUNCED = (*OF_APPROVALS, *OF_CALLS, *OF_WORKFLOWS)
 
 
-class _News(NamedTuple):
-    event: Event
+class _WebhookEvent(NamedTuple):
+    type: Event
     call_id: str | None
     approval: ApprovalRow | None
 
 
-def queue_deliveries(locked: WorkflowTx, recorded: list[RecordedEvent]) -> None:
-    for news in _news(locked, recorded):
-        if audiences := locked.policy.webhooks.audiences(_groups(news.approval)):
-            body = _body(locked, news)
+def queue_deliveries(locked: WorkflowTx, recorded: Sequence[RecordedEvent]) -> None:
+    """Stores a delivery, with its job, for each of these events and each address that wants it."""
+    try:
+        webhooks = locked.policy.webhooks
+    except PolicyError:  # A tenant with no policy may still cancel, and its calls still end.
+        return
+    if not webhooks.keys:
+        return
+    for event in _events_to_send(locked, recorded):
+        if audiences := webhooks.audiences(_notified_groups(event.approval)):
+            workflow, body = locked.workflow, _render_body(locked, event)
             for keys in audiences:
-                delivery_id = new_id("msg")
-                locked.tx.append(
-                    DeliveryRow,
-                    delivery_id=delivery_id,
-                    tenant=locked.workflow.tenant,
-                    workflow_key=locked.workflow.key,
-                    event=news.event,
-                    policy_keys=keys,
-                    body=body,
-                )
-                jobs.enqueue(
-                    locked.tx, jobs.Kind.WEBHOOK, delivery_id, tenant=locked.workflow.tenant
-                )
+                _add_delivery(locked.tx, workflow.tenant, workflow.key, event.type, keys, body)
 
 
-def _news(locked: WorkflowTx, recorded: list[RecordedEvent]) -> Iterator[_News]:
+def queue_policy_change(tx: Tx, policy: Policy, tenant: str, data: dict[str, Any]) -> None:
+    """Stores a delivery of `policy.changed`, with its job, for each address that wants it."""
+    event = Event.POLICY_CHANGED
+    body = to_json(json_safe(_envelope(tx, event) | {"data": {"tenant": tenant} | data}))
+    for keys in policy.webhooks.audiences([policy.default_requirement.group]):
+        _add_delivery(tx, tenant, None, event, keys, body)
+
+
+def _add_delivery(
+    tx: Tx, tenant: str, workflow_key: int | None, event: Event, policy_keys: list[str], body: str
+) -> None:
+    delivery_id = new_id("msg")
+    tx.append(
+        DeliveryRow,
+        delivery_id=delivery_id,
+        tenant=tenant,
+        workflow_key=workflow_key,
+        event=event,
+        policy_keys=policy_keys,
+        body=body,
+    )
+    jobs.enqueue(tx, JOB_KIND, delivery_id, tenant=tenant)
+
+
+def _envelope(tx: Tx, event: Event) -> dict[str, Any]:
+    return {"type": event, "timestamp": f"{tx.now:%Y-%m-%dT%H:%M:%S.%fZ}"}
+
+
+def _events_to_send(
+    locked: WorkflowTx, recorded: Sequence[RecordedEvent]
+) -> Iterator[_WebhookEvent]:
     requested = {each.approval_id for each in recorded if each.event is Event.APPROVAL_REQUESTED}
     for event, call_id, approval_id in recorded:
         # Like a card, a request goes out once its preview is made.
@@ -78,50 +109,50 @@ def _news(locked: WorkflowTx, recorded: list[RecordedEvent]) -> Iterator[_News]:
         if event in ANNOUNCED:
             approval = reviews.get(locked.tx, ApprovalRow, approval_id) if approval_id else None
             if not (event is Event.APPROVAL_REQUESTED and approval and approval.preview_by):
-                yield _News(event, call_id, approval)
+                yield _WebhookEvent(event, call_id, approval)
 
 
-def _groups(approval: ApprovalRow | None) -> set[str]:
-    """Those that were asked, and those that it has been escalated to."""
+def _notified_groups(approval: ApprovalRow | None) -> set[str]:
+    """Returns the groups that were asked for an approval, and any that it was escalated to."""
     if approval is None:
         return set()
     asked = reviews.requirements_of(approval)
-    told = {each.escalate_to for each in asked if each.escalate_to and approval.escalated}
-    return {each.group for each in asked} | told
+    escalated_to = {each.escalate_to for each in asked if each.escalate_to and approval.escalated}
+    return {each.group for each in asked} | escalated_to
 
 
-def _body(locked: WorkflowTx, news: _News) -> str:
-    """If the subject cannot be rendered, the event names it instead, and the change stands."""
-    envelope = {"type": news.event, "timestamp": f"{locked.tx.now:%Y-%m-%dT%H:%M:%S.%fZ}"}
+def _render_body(locked: WorkflowTx, event: _WebhookEvent) -> str:
+    """Returns an event's JSON. If its subject cannot be rendered, the JSON has only the ids."""
+    envelope = _envelope(locked.tx, event.type)
     try:
         with locked.tx.isolated_reads():
-            data = _subject(locked, news).model_dump(mode="json")
+            data = _subject(locked, event).model_dump(mode="json")
             return to_json(envelope | {"data": json_safe(data)})
     except Exception as error:
         if isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated:
             raise
-        _report(locked, news, error)
+        _report_render_error(locked, event, error)
     ids = {
         "workflow_id": locked.workflow.workflow_id,
-        "call_id": news.call_id,
-        "approval_id": news.approval.review_id if news.approval else None,
+        "call_id": event.call_id,
+        "approval_id": event.approval.review_id if event.approval else None,
     }
     return to_json({**envelope, "data": ids, "partial": True})
 
 
-def _report(locked: WorkflowTx, news: _News, error: Exception) -> None:
-    """Without the error's message, which may quote a value that was yet to be masked."""
+def _report_render_error(locked: WorkflowTx, event: _WebhookEvent, error: Exception) -> None:
+    """Logs and alerts without the error's message, which may quote a value that is not masked."""
     workflow, cause = locked.workflow, type(error).__name__
     stack = "".join(traceback.format_tb(error.__traceback__))
-    log.error("webhook.not_rendered", type=news.event.value, error=cause, stack=stack)
-    detail = f"{workflow.workflow_id}: rendering {news.event} raised {cause}. It has only the ids."
+    log.error("webhook.not_rendered", type=event.type.value, error=cause, stack=stack)
+    detail = f"{workflow.workflow_id}: rendering {event.type} raised {cause}. It has only the ids."
     raise_alert(locked.tx, workflow.tenant, "A webhook was sent without its data", detail)
 
 
-def _subject(locked: WorkflowTx, news: _News) -> Resource:
+def _subject(locked: WorkflowTx, event: _WebhookEvent) -> Resource:
     tx, workflow = locked.tx, locked.workflow
-    if news.approval and news.event in OF_APPROVALS:
-        return views.approvals_of(tx, locked.roster, [news.approval])[0]
-    if news.call_id:
-        return views.get_call(tx, workflow.tenant, news.call_id)
+    if event.approval and event.type in OF_APPROVALS:
+        return views.approvals_of(tx, locked.roster, [event.approval])[0]
+    if event.call_id:
+        return views.get_call(tx, workflow.tenant, event.call_id)
     return views.get_workflow(tx, workflow.tenant, workflow.workflow_id)

@@ -1,4 +1,4 @@
-"""The headers by which a receiver knows that an event is ours."""
+"""Signs events, so that a receiver can check that they came from this deployment."""
 
 import hmac
 from base64 import b64encode
@@ -19,6 +19,7 @@ NO_SECRET = f"The policy has a webhook, but HITL_WEBHOOK_SECRET is not set. {NEW
 
 
 def require_secret(settings: Settings, policies: Policies) -> None:
+    """Raises `ConfigError` if any policy has a webhook and there is no secret to sign with."""
     if not settings.webhook_secrets and any(each.webhooks.keys for each in policies.all().values()):
         raise ConfigError(NO_SECRET)
 
@@ -36,7 +37,7 @@ def tenant_secrets(tx: Tx, secrets: Sequence[str], policies: Policies, tenant: s
 
 
 def signed_headers(secrets: Sequence[str], message_id: str, body: bytes) -> dict[str, str]:
-    """Dated by this try, not by the event: a receiver refuses what is five minutes old."""
+    """Returns the signature headers, dated now: a receiver refuses any over five minutes old."""
     now = datetime.now(UTC)
     signatures = (Webhook(secret).sign(message_id, now, body) for secret in secrets)
     return {

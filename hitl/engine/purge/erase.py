@@ -14,7 +14,9 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl import jobs
 from hitl.audit import PURGED
 from hitl.engine.admission.admit import NO_SUCH_TOOL
-from hitl.engine.purge import channels, shared_secrets
+from hitl.engine.core import Channels
+from hitl.engine.purge import shared_secrets
+from hitl.engine.purge.channels import erase_notifications
 from hitl.policy import Policies, RuleMatch
 from hitl.records import decisions
 from hitl.schemas.enums import ReasonCode
@@ -26,8 +28,6 @@ from hitl.store.tables import (
     CallRow,
     ClickRow,
     DecisionRow,
-    JobRow,
-    MailRow,
     PinRow,
     ResolutionRow,
     WorkflowRow,
@@ -40,7 +40,9 @@ ROWS = 500
 _TRANSCRIPTS = 10
 
 
-def erase(database: Database, policies: Policies, workflows: Sequence[WorkflowRow]) -> None:
+def erase(
+    database: Database, policies: Policies, channels: Channels, workflows: Sequence[WorkflowRow]
+) -> None:
     """They have been closed, so they gain nothing more to erase and need no lock."""
     if not workflows:
         return
@@ -60,11 +62,11 @@ def erase(database: Database, policies: Policies, workflows: Sequence[WorkflowRo
     each_of(sa.select(CallRow.call_id).where(CallRow.workflow_key.in_(keys)), _erase_calls)
     each_of(
         sa.select(ApprovalRow.review_id).where(ApprovalRow.workflow_key.in_(keys)),
-        partial(_erase_approvals, policies=policies),
+        partial(_erase_approvals, policies=policies, channels=channels),
     )
     each_of(
         sa.select(ResolutionRow.review_id).join(CallRow).where(CallRow.workflow_key.in_(keys)),
-        _erase_resolutions,
+        partial(_erase_resolutions, channels=channels),
     )
     names = [(each.tenant, each.workflow_id) for each in workflows]
     each_of(
@@ -79,7 +81,7 @@ def erase(database: Database, policies: Policies, workflows: Sequence[WorkflowRo
     for fork in forks:
         shared_secrets.forget_secrets(database, fork)
     with database.transaction() as tx:
-        channels.erase_notifications(tx, workflows)
+        erase_notifications(tx, channels, workflows)
         # Last: until now, its secrets have masked whatever was left.
         _erase_workflows(tx, keys)
 
@@ -92,7 +94,7 @@ def _erase_transcripts(tx: Tx, keys: Sequence[int]) -> None:
         tables.IdempotencyKeyRow,
     ):
         tx.execute(sa.delete(table).where(table.workflow_key.in_(keys)))
-    _drop_jobs(tx, [str(key) for key in keys], *jobs.ADVANCING, jobs.Kind.SPREAD_MASKS)
+    jobs.drop_all(tx, [str(key) for key in keys], *jobs.ADVANCING, jobs.Kind.SPREAD_MASKS)
 
 
 def _erase_calls(tx: Tx, ids: Sequence[str]) -> None:
@@ -111,10 +113,10 @@ def _erase_calls(tx: Tx, ids: Sequence[str]) -> None:
     )
     for table in (tables.ParcelRow, tables.ShareRow):
         tx.execute(sa.delete(table).where(table.call_id.in_(ids)))
-    _drop_jobs(tx, ids, jobs.Kind.RECONCILE)
+    jobs.drop_all(tx, ids, jobs.Kind.RECONCILE)
 
 
-def _erase_approvals(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
+def _erase_approvals(tx: Tx, ids: Sequence[str], policies: Policies, channels: Channels) -> None:
     table, these = ApprovalRow, ApprovalRow.review_id.in_(ids)
     names = table.call_id, table.workflow_id, table.tenant, table.tool, table.requested_by
     tx.execute(
@@ -128,7 +130,7 @@ def _erase_approvals(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
         if (unquoted := [RuleMatch(**rule).for_audit() for rule in rules]) != rules:
             tx.execute(sa.update(table).filter_by(review_id=review_id).values(rules=unquoted))
     _votes(tx, ids, policies)
-    _of_reviews(tx, ids)
+    _of_reviews(tx, ids, channels)
 
 
 def _votes(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
@@ -146,10 +148,10 @@ def _votes(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
         tx.execute(sa.update(DecisionRow).where(these).values(reason=reason))
 
 
-def _erase_resolutions(tx: Tx, ids: Sequence[str]) -> None:
+def _erase_resolutions(tx: Tx, ids: Sequence[str], channels: Channels) -> None:
     these = sa.update(ResolutionRow).where(ResolutionRow.review_id.in_(ids))
     tx.execute(these.values(cause=PURGED, result=None, reason=_purged(ResolutionRow.reason)))
-    _of_reviews(tx, ids)
+    _of_reviews(tx, ids, channels)
 
 
 def _erase_audit_values(tx: Tx, digests: Sequence[bytes]) -> None:
@@ -190,22 +192,14 @@ def _erase_workflows(tx: Tx, keys: Sequence[int]) -> None:
     )
 
 
-def _of_reviews(tx: Tx, ids: Sequence[str]) -> None:
-    """These are closed, so no click on them could count, and no mail about them is sent."""
+def _of_reviews(tx: Tx, ids: Sequence[str], channels: Channels) -> None:
+    """Erases the clicks and messages of these reviews, which are closed and need neither."""
     theirs = ClickRow.review_id.in_(ids)
-    _drop_jobs(tx, sa.select(ClickRow.click_id).where(theirs), jobs.Kind.CLICK)
+    jobs.drop_all(tx, sa.select(ClickRow.click_id).where(theirs), jobs.Kind.CLICK)
     tx.execute(sa.delete(ClickRow).where(theirs))
-    kinds = jobs.Kind.CARD, jobs.Kind.REMINDER, jobs.Kind.ESCALATION
-    in_trouble = JobRow.kind.in_(kinds), JobRow.key.in_(ids), JobRow.error.is_not(None)
-    tx.execute(sa.update(JobRow).where(*in_trouble).values(error=PURGED))
-    of_these = sa.func.split_part(JobRow.key, ":", 1).in_(ids)
-    tx.execute(sa.delete(JobRow).where(JobRow.kind == jobs.Kind.PLAN_MAIL, of_these))
-    mails = sa.select(MailRow.mail_id).where(MailRow.review_id.in_(ids))
-    _drop_jobs(tx, mails, jobs.Kind.MAIL)
-
-
-def _drop_jobs(tx: Tx, keys: Sequence[str] | sa.Select[str], *kinds: jobs.Kind) -> None:
-    tx.execute(sa.delete(JobRow).where(JobRow.kind.in_(kinds), JobRow.key.in_(keys)))
+    jobs.replace_errors(tx, ids, *jobs.REVIEW_NOTIFICATIONS, text=PURGED)
+    for channel in channels:
+        channel.erase_reviews(tx, ids)
 
 
 def _purged(column: Any) -> sa.ColumnElement[str]:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from hitl import audit
 from hitl.audit.erasure import redact_purged
+from hitl.engine.core import Channels
 from hitl.engine.purge.erase import erase
 from hitl.errors import ConfigError, NotFound, PolicyError
 from hitl.policy import Policies, TotalRule
@@ -53,8 +54,11 @@ class PurgeResult:
 
 @dataclass(frozen=True)
 class Purge:
+    """Purges workflows for one operator. Build one with `hitl.runtime.wiring.build_purge`."""
+
     database: Database
     policies: Policies
+    channels: Channels
     actor: audit.Actor
     dry_run: bool = False
 
@@ -122,7 +126,7 @@ class Purge:
         seen.update(each.key for each in rows)
         if not self.dry_run:
             unfinished = [each for each in going if each.erasing or not each.purged_at]
-            erase(self.database, self.policies, unfinished)
+            erase(self.database, self.policies, self.channels, unfinished)
         sealed = _sealed_contents(self.database, going)
         taken = {each.key: each.parent_id for each in forks}
         return [

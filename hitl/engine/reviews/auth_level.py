@@ -9,20 +9,19 @@ from hitl.errors import Forbidden
 from hitl.policy import ProposedCall, Requirement
 from hitl.policy.field_types import format_duration
 from hitl.records import decisions
-from hitl.schemas.enums import RiskTier, Via
+from hitl.schemas.enums import RiskTier
 from hitl.store.tables import ApprovalRow
-
-_BY_MAIL = (Via.WEB, Via.EMAIL)
 
 
 def require(
     voter: Actor, tier: RiskTier, requirements: Iterable[Requirement], now: datetime
 ) -> None:
     requirements, sign_in = tuple(requirements), voter.sign_in
-    by_mail_alone = voter.via in _BY_MAIL and not (sign_in and sign_in.by_provider)
-    if tier is RiskTier.CRITICAL and by_mail_alone:
+    is_proven = voter.via.proves_identity or (sign_in and sign_in.by_provider)
+    if tier is RiskTier.CRITICAL and not is_proven:
         raise Forbidden(
-            "Mail alone cannot approve a critical call.", code="provider_sign_in_required"
+            f"{voter.via.evidence} alone cannot approve a critical call.",
+            code="provider_sign_in_required",
         )
     if code := missing_sign_in(voter, requirements, now):
         raise Forbidden(demand(requirements), code=code)
@@ -42,13 +41,12 @@ def missing_sign_in(
 
 
 def outgrown(locked: WorkflowTx, approval: ApprovalRow | None, proposal: ProposedCall) -> bool:
-    """Whether its call has become critical since it got a vote that mail alone could have cast."""
+    """Whether its call has become critical since a vote whose voter may not have been proven."""
     tier = proposal.risk_tier
     if approval is None or tier is not RiskTier.CRITICAL or approval.risk_tier is tier:
         return False
-    return any(
-        vote.via in _BY_MAIL for vote in decisions.of_approvals(locked.tx, [approval.review_id])
-    )
+    votes = decisions.of_approvals(locked.tx, [approval.review_id])
+    return not all(vote.via.proves_identity for vote in votes)
 
 
 def demand(requirements: Iterable[Requirement], action: str = "approved") -> str | None:

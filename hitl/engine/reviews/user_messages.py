@@ -1,6 +1,5 @@
 """Makes sure that whoever lets a call run has seen what the user sent while it waited."""
 
-from hitl import jobs
 from hitl.audit import Event
 from hitl.engine import notifications
 from hitl.engine.admission import ask
@@ -20,7 +19,7 @@ from hitl.schemas.enums import CallStatus, Finding, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow
 from hitl.text import shorten, single_line
 
-# A refusal must fit in a private Slack message.
+# A refusal must fit in a short chat message.
 _QUOTED_MESSAGES = 3
 _QUOTED_CHARS = 270
 
@@ -106,5 +105,4 @@ def _drop_rerun(locked: WorkflowTx, resolution: ResolutionRow) -> None:
 def _tell_of_dropped(locked: WorkflowTx, review: reviews.Review, voters: list[str]) -> None:
     """They believe that they are done, and an updated card notifies nobody."""
     locked.record(Event.DECISION_OUTDATED, review, voters=voters)
-    notifications.allow_another_reminder(locked, review.review_id)
-    jobs.enqueue(locked.tx, jobs.Kind.REMINDER, review.review_id, tenant=review.tenant)
+    notifications.remind_again(locked, review.review_id)

@@ -5,8 +5,8 @@ This is a job, because locking a relative while holding one's own lock could dea
 
 from hitl import jobs
 from hitl.engine import notifications
-from hitl.engine.core import Engine
-from hitl.records import forks, reviews, workflows
+from hitl.engine.core import Engine, shown_reviews_of
+from hitl.records import forks, workflows
 from hitl.store.tables import JobRow
 
 
@@ -23,6 +23,8 @@ def share_secrets(engine: Engine, job: JobRow) -> None:
         if not unaware:
             break
     with engine.lock(workflows.by_key(key)) as locked:
-        for review_id in locked.tx.execute(reviews.posted_review_ids([key])).scalars().all():
+        for review_id in (
+            locked.tx.execute(shown_reviews_of(engine.channels, [key])).scalars().all()
+        ):
             notifications.show_review(locked, review_id)
         jobs.finish(locked.tx, job)

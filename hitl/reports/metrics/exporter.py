@@ -3,7 +3,7 @@
 JOINED: The answer to a scrape, the same from every process.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate, product
@@ -20,7 +20,7 @@ from prometheus_client.utils import floatToGoString
 
 from hitl.audit.seals import unsealed_since
 from hitl.engine import Engine
-from hitl.jobs import Kind, Queue
+from hitl.jobs import Queue
 from hitl.records import holds
 from hitl.reports.metrics import aggregator, series
 from hitl.reports.metrics.aggregator import LabelLimiter, Totals, uncounted_since
@@ -28,11 +28,9 @@ from hitl.schemas.enums import CallStatus
 from hitl.store.tables import CallRow, JobRow, LastSweepRow
 from hitl.store.transaction import Tx
 
-_QUEUE = sa.case({kind.value: kind.queue.value for kind in Kind}, value=JobRow.kind).label("queue")
 
-
-def read_gauges(tx: Tx) -> Iterator[GaugeMetricFamily]:
-    yield from _queues(tx)
+def read_gauges(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetricFamily]:
+    yield from _queues(tx, job_queues)
     yield GaugeMetricFamily(
         "hitl_unknown_outcomes_open",
         "Calls whose outcome is unknown now.",
@@ -60,18 +58,21 @@ def read_gauges(tx: Tx) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _queues(tx: Tx) -> Iterator[GaugeMetricFamily]:
+def _queues(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetricFamily]:
+    # A job of an unknown kind is published to `control`, and must be seen to wait there.
+    names = {str(kind): queue.value for kind, queue in job_queues.items()}
+    queue = sa.case(names, value=JobRow.kind, else_=Queue.CONTROL.value).label("queue")
     due = sa.and_(JobRow.failed_at.is_(None), JobRow.due_at <= tx.now)
     free_since = sa.func.greatest(JobRow.due_at, JobRow.leased_until)
     waits = free_since <= tx.now
     figures = sa.select(
-        _QUEUE,
+        queue,
         sa.func.count().filter(waits).label("depth"),
         sa.func.count().filter(~waits).label("running"),
         sa.func.min(free_since).filter(waits).label("oldest"),
     )
-    rows = tx.execute(figures.where(due).group_by(_QUEUE)).all()
-    failures = sa.select(_QUEUE, sa.func.count()).where(JobRow.failed_at.is_not(None))
+    rows = tx.execute(figures.where(due).group_by(queue)).all()
+    failures = sa.select(queue, sa.func.count()).where(JobRow.failed_at.is_not(None))
     yield _by_queue(
         "hitl_queue_depth",
         "Jobs that are due and in no worker's hands.",
@@ -90,7 +91,7 @@ def _queues(tx: Tx) -> Iterator[GaugeMetricFamily]:
     yield _by_queue(
         "hitl_failed_jobs",
         "Jobs that were given up, and wait for `hitl jobs retry`.",
-        {row[0]: row[1] for row in tx.execute(failures.group_by(_QUEUE))},
+        {row[0]: row[1] for row in tx.execute(failures.group_by(queue))},
     )
 
 
@@ -116,9 +117,10 @@ class _Reading:
         return self.families
 
 
-def render_metrics(engine: Engine) -> bytes:
+def render_metrics(engine: Engine, job_queues: Mapping[str, Queue]) -> bytes:
+    """Returns the answer to a scrape. `job_queues` has the queue of each kind of job."""
     with engine.database.snapshot() as tx:
-        totals, live = aggregator.read_totals(tx), list(read_gauges(tx))
+        totals, live = aggregator.read_totals(tx), list(read_gauges(tx, job_queues))
     counters = _counters(totals, LabelLimiter(engine, totals))
     return generate_latest(_Reading([*counters, _decision_time(totals), _pending(totals), *live]))
 

@@ -11,6 +11,7 @@ from hitl.store.tables.audit import AuditCopyRow, AuditEventRow, AuditSealRow, A
 from hitl.store.tables.base import NOW, SCHEMA, Row
 from hitl.store.tables.calls import CallRow, HoldRow, ParcelRow, ShareRow
 from hitl.store.tables.channels import (
+    ChannelMessageRow,
     DeliveryRow,
     MailRow,
     SlackLaneRow,
@@ -59,6 +60,7 @@ __all__ = [
     "Awaits",
     "BatchedTurnRow",
     "CallRow",
+    "ChannelMessageRow",
     "CheckpointRow",
     "ClickRow",
     "DatabaseIdentityRow",

@@ -110,3 +110,22 @@ class MailRow(Row):
     sent_at: Mapped[datetime | None]
     error: Mapped[str | None]
     """Why the mail was not delivered. It is cleared when a mail reaches the same person."""
+
+
+class ChannelMessageRow(Row):
+    """A message that a `SimpleChannel` has planned or sent. It holds none of the message's text."""
+
+    __tablename__ = "channel_messages"
+    __table_args__ = (
+        sa.UniqueConstraint(
+            "channel", "subject_id", "event", "occasion", name="channel_messages_once"
+        ),
+    )
+
+    seq: Mapped[Serial] = mapped_column(primary_key=True)
+    channel: Mapped[str]
+    subject_id: Mapped[str] = mapped_column(comment="A review's or an alert's id.")
+    event: Mapped[str]
+    occasion: Mapped[str] = mapped_column(comment="Tells repeats of an event apart.")
+    sent: Mapped[Flag]
+    created_at: Mapped[Timestamp]

@@ -1,0 +1,44 @@
+"""Gives each of Slack's jobs to the function that does it, within Slack's share of the slots."""
+
+from contextlib import nullcontext
+from functools import partial
+
+from hitl import jobs
+from hitl.channels import summaries
+from hitl.channels.fallback import deliver_alert
+from hitl.channels.slack import handle_click, notices, post_card, purge, reminders
+from hitl.channels.slack.client import SlackClient
+from hitl.channels.slots import SlotLimit
+from hitl.engine import Engine
+from hitl.jobs import Kind
+from hitl.settings import Settings
+from hitl.store.tables import JobRow
+
+_HANDLERS = {
+    Kind.CLICK: handle_click.handle,
+    Kind.CARD: post_card.post_or_update,
+    Kind.REMINDER: reminders.send_reminder,
+    Kind.ESCALATION: reminders.send_escalation,
+    purge.ERASE_NOTICE_JOB: notices.erase_notice,
+}
+
+
+class SlackJobHandler:
+    """Calling it with a claimed job does and finishes the job."""
+
+    def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
+        self._slack = SlackClient.open(engine, settings)
+        self._database = engine.database
+        self._slots = SlotLimit(engine.database, slots // 2, "Slack")
+
+    def __call__(self, job: JobRow) -> None:
+        slot = nullcontext() if job.kind == Kind.CLICK else self._slots.slot()
+        with self._slots.release_on_wait(job), slot:
+            if job.kind == Kind.ALERT:
+                deliver_alert(self._database, job, partial(notices.post_alert, self._slack))
+            elif job.kind == summaries.JOB_KIND:
+                notices.post_summary(self._slack, job)
+            else:
+                _HANDLERS[job.kind](self._slack, job)
+                with self._database.transaction() as tx:
+                    jobs.finish(tx, job)
