@@ -101,7 +101,7 @@ def measure(folder, size, per_seal):
         schema.migrate(database)
         fill(database, policy, size)
         sealer, began = seals.Sealer(database, Signer(_SECRET)), time.perf_counter()
-        with patch.object(seals, "BATCH", per_seal):
+        with patch.object(seals, "MAX_EVENTS_PER_SEAL", per_seal):
             assert sum(iter(sealer.seal, 0)) == size
         sealing = time.perf_counter() - began
 

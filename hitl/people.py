@@ -8,11 +8,11 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}")
+ADDRESS_PATTERN = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}")
 
 # PostgreSQL reads these two patterns in the same way, so a query can apply the same rule.
-TAG = r"(?<=[^\s<+@])\+[^@\s]*(?=@)"
-SEPARATORS = r'[\s<>,;:"()]+'
+PLUS_TAG_PATTERN = r"(?<=[^\s<+@])\+[^@\s]*(?=@)"
+SEPARATOR_PATTERN = r'[\s<>,;:"()]+'
 
 
 def parse_address(text: str) -> str | None:
@@ -22,12 +22,12 @@ def parse_address(text: str) -> str | None:
     address = named[1].strip() if named else text
     if not unicodedata.is_normalized("NFKC", address):  # Full-width letters, for example.
         return None
-    return address if set(ADDRESS.findall(text)) == {address} else None
+    return address if set(ADDRESS_PATTERN.findall(text)) == {address} else None
 
 
 def person_key(address: str) -> str:
     """Returns a value that is equal for all of one person's addresses, such as `Ana+ops@x.com`."""
-    return re.sub(TAG, "", address.strip().casefold())
+    return re.sub(PLUS_TAG_PATTERN, "", address.strip().casefold())
 
 
 def person_keys(addresses: Iterable[str]) -> frozenset[str]:
@@ -42,7 +42,8 @@ def is_among(address: str, people: Iterable[str | None]) -> bool:
     """
     key = person_key(address)
     return any(
-        (key if "@" in text else key.partition("@")[0]) in re.split(SEPARATORS, person_key(text))
+        (key if "@" in text else key.partition("@")[0])
+        in re.split(SEPARATOR_PATTERN, person_key(text))
         for text in people
         if text
     )

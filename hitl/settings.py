@@ -21,7 +21,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hitl.errors import ConfigError
 
-NEW_WEBHOOK_SECRET = 'Set it to the output of `echo "whsec_$(openssl rand -base64 32)"`'
+WEBHOOK_SECRET_ADVICE = 'Set it to the output of `echo "whsec_$(openssl rand -base64 32)"`'
 
 _ENV_FILE = Path(".env")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
@@ -70,7 +70,7 @@ def _check_webhook_secrets(keys: SecretStr) -> SecretStr:
             raise PydanticCustomError(
                 "secret",
                 "Input should be whsec_ and at least 16 bytes in base64, or several such with "
-                f"spaces between. {NEW_WEBHOOK_SECRET}",
+                f"spaces between. {WEBHOOK_SECRET_ADVICE}",
             )
     return keys
 

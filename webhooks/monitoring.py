@@ -6,10 +6,9 @@ from apiflask import APIBlueprint
 from flask import Response, request
 
 from hitl.errors import Forbidden
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.reports.metrics.exporter import MEDIA_TYPE, render_metrics
 from hitl.runtime.registry import job_queues
-from hitl.schemas.enums import Role
+from hitl.schemas.enums import DEFAULT_TENANT, Role
 from hitl.schemas.resources import Health
 
 from .api.auth import authenticate, caller, require_roles

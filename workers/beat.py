@@ -76,7 +76,7 @@ def serve(settings: Settings) -> int:
         "policy": {"task": "policy", "schedule": timedelta(seconds=POLL_SECONDS)},
         "schedule_jobs": {"task": "schedule_jobs", "schedule": 12 * settings.sweep},
         "metrics": {"task": "metrics", "schedule": settings.sweep},
-        "seal": {"task": "seal", "schedule": min(settings.sweep, seals.LONGEST_PAUSE)},
+        "seal": {"task": "seal", "schedule": min(settings.sweep, seals.MAX_INTERVAL)},
         "delete_expired": {"task": "delete_expired", "schedule": timedelta(minutes=10)},
     }
 

@@ -143,7 +143,7 @@ class App:
     def set_working_directory(self, directory: Path) -> None:
         self._working_directory = directory
 
-    def in_its_directory(self) -> AbstractContextManager[object]:
+    def in_working_directory(self) -> AbstractContextManager[object]:
         """Enters the directory that the app's module changed to on import, if there is one."""
         return chdir(self._working_directory) if self._working_directory else nullcontext()
 

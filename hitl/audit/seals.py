@@ -19,9 +19,9 @@ from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow, AuditSealRow
 from hitl.store.transaction import Tx
 
-BATCH = 1000
+MAX_EVENTS_PER_SEAL = 1000
 """The largest number of events in one seal."""
-LONGEST_PAUSE = timedelta(seconds=15)
+MAX_INTERVAL = timedelta(seconds=15)
 """The longest time between runs. An event may need two runs, and is sealed within a minute."""
 OVERDUE = timedelta(minutes=2)
 """How long an event may stay unsealed before the commands warn that sealing has stopped."""
@@ -74,7 +74,7 @@ class Sealer:
                         break
                 sealed = append_seal(tx, self._signer, up_to)
             total += sealed
-            if sealed < BATCH:
+            if sealed < MAX_EVENTS_PER_SEAL:
                 break
         if newest and up_to == newest.seq and not total:
             # Events may remain, since another sealer may have added a shorter seal first.
@@ -113,7 +113,7 @@ def append_seal(tx: Tx, signer: Signer, up_to: int) -> int:
     It returns 0 if another sealer has just added the next seal.
     """
     last = head(tx)
-    events = trail.read_range(tx, last.last_seq if last else 0, up_to, BATCH)
+    events = trail.read_range(tx, last.last_seq if last else 0, up_to, MAX_EVENTS_PER_SEAL)
     if not events:
         return 0
     seal = Seal(

@@ -22,7 +22,7 @@ class ApprovalRoutes:
 
     @classmethod
     def of(cls, tx: Tx, engine: Engine, settings: Settings, card: Card) -> Self:
-        requirements = reviews.requirements_of(reviews.get_either(tx, card.review_id))
+        requirements = reviews.requirements_of(reviews.get_by_id(tx, card.review_id))
         needs_provider = card.risk_tier is RiskTier.CRITICAL or any(
             each.require_mfa for each in requirements
         )

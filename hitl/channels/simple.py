@@ -133,7 +133,7 @@ class SimpleChannel(Channel, ABC):
             return True
 
     def _plan_card(self, tx: Tx, job: JobRow) -> None:
-        review = reviews.get_either(tx, job.key)
+        review = reviews.get_by_id(tx, job.key)
         if getattr(review, "preview_by", None) or not self._may_serve(review.tenant):
             return
         if review.closed_at:

@@ -127,7 +127,7 @@ def show(approval_id: str, as_json: bool) -> None:
     for sibling in approval.siblings:
         its_id = f" ({sibling.approval_id})" if sibling.approval_id else ""
         output.echo(
-            f"  {sibling.standing}{its_id}: {output.call_text(sibling.tool, sibling.params)}"
+            f"  {sibling.status_label}{its_id}: {output.call_text(sibling.tool, sibling.params)}"
         )
     if pending:
         reason = ' --reason "..."' if approval.reason_required else ""

@@ -22,6 +22,7 @@ from hitl.identity import tokens
 from hitl.policy import Policies
 from hitl.policy.spelling import looks_misspelt
 from hitl.records.holds import already_started_calls, in_force
+from hitl.schemas import enums
 from hitl.schemas.enums import ReasonCode
 from hitl.settings import Settings
 from hitl.store.database import Database
@@ -148,7 +149,7 @@ def _row(held: HoldRow) -> tuple[object, ...]:
 def _require_known_tenant(database: Database, tenant: str) -> None:
     """Raises unless the tenant is the default tenant, or has a token or a workflow."""
     with database.transaction() as tx:
-        known = {tokens.DEFAULT_TENANT, *(token.tenant for token in tokens.list_all(tx))}
+        known = {enums.DEFAULT_TENANT, *(token.tenant for token in tokens.list_all(tx))}
         has_workflows = sa.select(WorkflowRow.tenant).filter_by(tenant=tenant).limit(1)
         if tenant not in known and not tx.value(has_workflows):
             raise _unknown_name_error("tenant", tenant, known)

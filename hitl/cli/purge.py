@@ -14,10 +14,10 @@ from hitl.cli.environment import load_settings
 from hitl.cli.options import Duration, Id, tenant_option
 from hitl.engine.purge import Purge, PurgeResult
 from hitl.errors import ConfigError, DatabaseUnavailable
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.maintenance import heartbeats
 from hitl.policy import Policies
 from hitl.runtime.wiring import build_purge
+from hitl.schemas.enums import DEFAULT_TENANT
 
 _MAX_ROWS = 20
 _QUESTION = "Their contents, and those of their forks, cannot be brought back. Erase them?"

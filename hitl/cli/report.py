@@ -10,11 +10,11 @@ from hitl.cli.database import connect
 from hitl.cli.environment import load_settings
 from hitl.cli.options import Moment, resolve_moment, tenant_option
 from hitl.errors import PolicyError
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
 from hitl.policy.spec import REJECTION_REASONS
 from hitl.reports import formats, queries
 from hitl.reports.model import Report, ToolCounts
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.settings import Settings
 
 _DEFAULT_PERIOD = timedelta(days=7)

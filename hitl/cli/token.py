@@ -14,6 +14,7 @@ from hitl.cli.database import connect, current_operator
 from hitl.cli.options import Duration, one_of
 from hitl.identity import tokens
 from hitl.masks import mask_params
+from hitl.schemas import enums
 from hitl.schemas.enums import NOT_STARTED, CallStatus, Role
 from hitl.store.tables import CallRow, DecisionRow, TokenRow
 from hitl.store.transaction import Tx
@@ -68,7 +69,7 @@ def token() -> None:
 @click.option(
     "--tenant",
     metavar="NAME",
-    default=tokens.DEFAULT_TENANT,
+    default=enums.DEFAULT_TENANT,
     show_default=True,
     help="The tenant that the token belongs to.",
 )

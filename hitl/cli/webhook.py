@@ -8,9 +8,9 @@ from hitl.cli.database import connect
 from hitl.cli.environment import load_settings
 from hitl.cli.options import tenant_option
 from hitl.errors import ConfigError
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
-from hitl.settings import NEW_WEBHOOK_SECRET
+from hitl.schemas.enums import DEFAULT_TENANT
+from hitl.settings import WEBHOOK_SECRET_ADVICE
 
 
 @click.group()
@@ -27,7 +27,7 @@ def secret(tenant: str) -> None:
     """
     settings = load_settings()
     if not settings.webhook_secrets:
-        raise ConfigError(f"HITL_WEBHOOK_SECRET is not set. {NEW_WEBHOOK_SECRET}.")
+        raise ConfigError(f"HITL_WEBHOOK_SECRET is not set. {WEBHOOK_SECRET_ADVICE}.")
     policies = Policies(settings.hitl_policy)
     policies.for_tenant(tenant)  # This raises if the tenant has no policy.
     with connect(settings).snapshot() as tx:

@@ -18,16 +18,11 @@ from hitl.identity import roster as roster_identity
 from hitl.logs import log
 from hitl.policy import Policies, Policy
 from hitl.records import forks, reviews, search_text, workflows
-from hitl.records.workflows import _ID
 from hitl.store.database import Database
-from hitl.store.tables import ApprovalRow, CallRow, ResolutionRow, WorkflowRow
+from hitl.store.tables import CallRow, WorkflowRow
 from hitl.store.tables.base import SafeText
 from hitl.store.transaction import Tx
 
-_OWNS_REVIEW = {
-    table: workflows.key_equals(sa.select(table.workflow_key).where(table.review_id == _ID))
-    for table in (ApprovalRow, ResolutionRow)
-}
 _JOB_KEY = sa.cast(sa.bindparam("key", type_=SafeText), sa.BigInteger)
 
 
@@ -203,10 +198,6 @@ def shown_reviews_of(channels: Channels, workflow_keys: Collection[Any]) -> sa.S
     """Returns a query for the ids of these workflows' reviews that any channel shows."""
     shown = shown_review_ids(channels)
     return sa.select(shown).where(shown.in_(reviews.ids_in_workflows(workflow_keys))).distinct()
-
-
-def by_review(review_id: str, tenant: str | None = None) -> workflows.WorkflowKey:
-    return workflows.WorkflowKey(_OWNS_REVIEW[reviews.table_of(review_id)], review_id, tenant)
 
 
 @cache

@@ -10,15 +10,14 @@ import sqlalchemy as sa
 
 from hitl import alerts, audit, jobs
 from hitl.engine.admission import previews
-from hitl.engine.core import Engine, by_review
+from hitl.engine.core import Engine
 from hitl.engine.execution import reconcile
 from hitl.engine.outcomes import NoResult
 from hitl.engine.workflows import lifecycle
 from hitl.errors import NotFound, PolicyError
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.records import calls, workflows
-from hitl.records.workflows import by_call
-from hitl.schemas.enums import WorkflowStatus
+from hitl.records.workflows import by_call, by_review
+from hitl.schemas.enums import DEFAULT_TENANT, WorkflowStatus
 from hitl.store.tables import JobRow, WorkflowRow
 from hitl.store.transaction import Tx
 

@@ -13,9 +13,9 @@ import sqlalchemy as sa
 
 from hitl import audit
 from hitl.alerts import raise_alert
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.logs import log
 from hitl.records import holds
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.store import commit_log
 from hitl.store.commit_log import KnownCommits
 from hitl.store.database import Database

@@ -14,7 +14,7 @@ from hitl.people import normalize_address
 from hitl.settings import Settings, is_unencrypted
 
 TIMEOUT_SECONDS = 5
-CALLBACK = "/sign-in/oidc/callback"
+CALLBACK_PATH = "/sign-in/oidc/callback"
 UNKNOWN_TIME = datetime.fromtimestamp(0, UTC)
 """The sign-in time to use if the provider reports none. It is too old to count as recent."""
 CLAIMS_REQUEST = json.dumps(

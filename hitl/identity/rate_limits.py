@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl.errors import HitlError, RateLimited
-from hitl.store.tables import NOW, AllowanceRow
+from hitl.store.tables import NOW, RateLimitRow
 from hitl.store.transaction import Tx
 from hitl.text import digest_of
 
@@ -32,29 +32,29 @@ class RateLimit:
     period: timedelta
     message: str
 
-    def take(self, tx: Tx, *key: str) -> None:
+    def consume(self, tx: Tx, *key: str) -> None:
         """Counts one use for the key, and raises `RateLimitExceeded` if that is one too many.
 
         A refused use does not lengthen the wait.
         """
-        renewed = AllowanceRow.renews_at <= NOW
+        renewed = RateLimitRow.renews_at <= NOW
         row = tx.one(
-            insert(AllowanceRow)
+            insert(RateLimitRow)
             .values(digest=digest_of([self.name, *key]), used=1, renews_at=NOW + self.period)
             .on_conflict_do_update(
                 index_elements=["digest"],
                 set_={
-                    "used": sa.case((renewed, 1), else_=AllowanceRow.used + 1),
+                    "used": sa.case((renewed, 1), else_=RateLimitRow.used + 1),
                     "renews_at": sa.case(
-                        (renewed, NOW + self.period), else_=AllowanceRow.renews_at
+                        (renewed, NOW + self.period), else_=RateLimitRow.renews_at
                     ),
                 },
             )
-            .returning(AllowanceRow)
+            .returning(RateLimitRow)
         )
         if row.used > self.times:
             raise RateLimitExceeded(self.message, row.renews_at - tx.now)
 
 
 def delete_expired(tx: Tx) -> None:
-    tx.execute(sa.delete(AllowanceRow).where(AllowanceRow.renews_at < NOW))
+    tx.execute(sa.delete(RateLimitRow).where(RateLimitRow.renews_at < NOW))

@@ -10,16 +10,16 @@ from hitl import audit
 from hitl.errors import Forbidden
 from hitl.identity import roster
 from hitl.identity.review_links import LinkState
-from hitl.identity.tokens import DEFAULT_TENANT, hash_secret
+from hitl.identity.tokens import hash_secret
 from hitl.people import normalize_address
 from hitl.policy import Policies
-from hitl.schemas.enums import Via
+from hitl.schemas.enums import DEFAULT_TENANT, Via
 from hitl.store.tables import NOW, SessionRow, SignInLinkRow
 from hitl.store.transaction import Tx
 
 LIFETIME = timedelta(hours=12)
 LINK_LIFETIME = timedelta(minutes=15)
-HOME = "/approvals"
+HOME_PATH = "/approvals"
 
 _LINK_RETENTION = timedelta(days=1)
 _LIVE_SESSION = sa.select(SessionRow).where(
@@ -94,7 +94,7 @@ def end(tx: Tx, policies: Policies, secret: str) -> None:
             audit.record(tx, audit.Event.SESSION_ENDED, _user_of(row).actor, tenant)
 
 
-def create_link(tx: Tx, email: str, destination: str = HOME) -> str:
+def create_link(tx: Tx, email: str, destination: str = HOME_PATH) -> str:
     """Stores a single-use sign-in link and returns its path. `start` checks membership later."""
     token = secrets.token_urlsafe(32)
     tx.execute(

@@ -19,15 +19,12 @@ from hitl import audit
 from hitl.app import Agent
 from hitl.errors import Forbidden, InvalidInput, NotFound, Unauthenticated
 from hitl.people import is_among, parse_address
-from hitl.schemas.enums import Role, Via
+from hitl.schemas.enums import DEFAULT_CALLER, DEFAULT_TENANT, Role, Via
 from hitl.schemas.requests import ID_PATTERN
 from hitl.store.database import Database
 from hitl.store.ids import new_id
 from hitl.store.tables import NOW, TokenRow
 from hitl.store.transaction import Tx
-
-DEFAULT_TENANT = "default"
-DEFAULT_CALLER = "default"
 
 _MAX_LIFETIME = timedelta(days=36_525)
 _BY_DIGEST = sa.select(TokenRow, (TokenRow.expires_at <= NOW).label("expired")).where(
@@ -63,7 +60,7 @@ class CallerScope:
                 code="agent_not_allowed",
             )
 
-    def agent(self, given: str | None) -> str | None:
+    def resolve_agent(self, given: str | None) -> str | None:
         """Checks and returns an external call's agent, which defaults to the token's only one."""
         agent = given or (self.agents[0] if len(self.agents) == 1 else None)
         self.require_agent(agent)
@@ -85,7 +82,7 @@ class CallerScope:
         allowed = [tool for tool in agent.tools if self.allows_tool(tool["name"])]
         return agent.model_copy(update={"tools": allowed})
 
-    def requester(self, given: str | None) -> str | None:
+    def resolve_requester(self, given: str | None) -> str | None:
         """Returns the token's owner if it has one, or else the requester that the body names."""
         if self.email and given and not is_among(self.email, [given]):
             raise Forbidden(

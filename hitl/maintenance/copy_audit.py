@@ -11,7 +11,7 @@ from hitl.audit import copies, export, seals
 from hitl.audit.chain import Seal
 from hitl.audit.copies import CopyStorage
 from hitl.errors import CopyUnavailable
-from hitl.identity.tokens import DEFAULT_TENANT
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.store.database import Database
 from hitl.store.tables import AuditCopyRow, AuditEventRow, AuditSealRow, JobRow
 from hitl.store.transaction import Tx

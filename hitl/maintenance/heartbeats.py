@@ -15,12 +15,12 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl.alerts import raise_alert
 from hitl.engine import Engine
 from hitl.errors import DatabaseUnavailable
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.jobs import Queue
 from hitl.logs import log
 from hitl.maintenance.policy_versions import LiveProcesses, ReportedVersions
 from hitl.policy.lint import lint_policy
 from hitl.policy.reloader import POLL_SECONDS
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.store.tables import NOW, HeartbeatRow, LastSweepRow
 from hitl.store.transaction import Tx
 from hitl.text import escape_invisible

@@ -14,10 +14,10 @@ import sqlalchemy as sa
 from hitl import alerts, audit
 from hitl.channels.webhook.events import queue_policy_change
 from hitl.identity import roster
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.logs import log
 from hitl.policy import Policies, Policy
 from hitl.policy.diff import PolicyDiff, diff_snapshots, policy_snapshot
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.store.tables import PolicyVersionRow, RotationRow
 from hitl.store.transaction import Tx
 from hitl.text import digest_of, shorten

@@ -10,9 +10,9 @@ from hitl.alerts import raise_alert
 from hitl.engine import Engine
 from hitl.errors import PolicyError
 from hitl.identity import roster
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies, Shift, parse_shifts
 from hitl.policy.rotation import MAX_BYTES
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.settings import is_unencrypted
 from hitl.store.tables import JobRow
 from hitl.store.transaction import Tx

@@ -10,9 +10,9 @@ from hitl.audit import key_rotation, keys
 from hitl.audit.copies import open_copy
 from hitl.audit.seals import Sealer, unsealed_since
 from hitl.errors import BrokerUnavailable
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.logs import log
 from hitl.maintenance import copy_audit
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.settings import Settings
 from hitl.store.database import Database
 from hitl.store.transaction import Tx

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, WithJsonSchema
 
-from hitl.people import ADDRESS
+from hitl.people import ADDRESS_PATTERN
 from hitl.schemas.enums import CaseInsensitiveEnum, RiskTier
 from hitl.text import parse_duration, suggest
 
@@ -81,7 +81,7 @@ def _clean_text(value: str) -> str:
 
 
 def _check_email(value: str) -> str:
-    if not ADDRESS.fullmatch(value):
+    if not ADDRESS_PATTERN.fullmatch(value):
         raise ValueError(f"{value!r} is not one email address, such as 'ana@example.com'")
     if re.search(r"[*?]|^%@", value):
         raise ValueError(f"{value!r} is a pattern, which matches nobody; list each address")

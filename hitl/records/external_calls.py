@@ -12,7 +12,7 @@ import zstandard
 from hitl import limits
 from hitl.records import calls
 from hitl.schemas.enums import CallStatus
-from hitl.store.tables import NOW, CallRow, ParcelRow, WorkflowRow
+from hitl.store.tables import NOW, CallAttachmentRow, CallRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import to_json
 
@@ -93,9 +93,9 @@ def past_start_deadline(tx: Tx, limit: int) -> list[CallRow]:
     return tx.all(unclaimed.order_by(CallRow.start_by).limit(limit))
 
 
-_ITS = ParcelRow.call_id == sa.bindparam("id")
-_STATE = sa.select(ParcelRow.packed_state).where(_ITS)
-_SCHEMA = sa.select(ParcelRow.params_schema).where(_ITS)
+_ITS = CallAttachmentRow.call_id == sa.bindparam("id")
+_STATE = sa.select(CallAttachmentRow.packed_state).where(_ITS)
+_SCHEMA = sa.select(CallAttachmentRow.params_schema).where(_ITS)
 
 
 def store_state_and_schema(
@@ -103,7 +103,9 @@ def store_state_and_schema(
 ) -> None:
     if state is not None or schema:
         packed = None if state is None else zstandard.compress(to_json(state).encode())
-        tx.append(ParcelRow, call_id=call.call_id, packed_state=packed, params_schema=schema)
+        tx.append(
+            CallAttachmentRow, call_id=call.call_id, packed_state=packed, params_schema=schema
+        )
 
 
 def state_of(tx: Tx, call_id: str) -> Any:

@@ -1,6 +1,7 @@
 """What approvals and resolutions have in common."""
 
 from collections.abc import Collection
+from enum import StrEnum, auto
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,15 +16,34 @@ from hitl.store.transaction import Tx
 Review = ApprovalRow | ResolutionRow
 R = TypeVar("R", ApprovalRow, ResolutionRow)
 
+ReviewTable = type[ApprovalRow] | type[ResolutionRow]
+
 _PREFIXES = {ApprovalRow: "apr", ResolutionRow: "res"}
 
 
+class ReviewKind(StrEnum):
+    """What reviewers are asked. The value also starts the names of the kind's audit events."""
+
+    APPROVAL = auto()
+    """May this call run?"""
+    RESOLUTION = auto()
+    """Did this call, whose outcome is unknown, take effect?"""
+
+    @classmethod
+    def of(cls, review_id: str) -> "ReviewKind":
+        return cls.RESOLUTION if review_id.startswith(_PREFIXES[ResolutionRow]) else cls.APPROVAL
+
+    @property
+    def table(self) -> ReviewTable:
+        return ApprovalRow if self is ReviewKind.APPROVAL else ResolutionRow
+
+
 def is_approval(review_id: str) -> bool:
-    return not review_id.startswith(_PREFIXES[ResolutionRow])
+    return ReviewKind.of(review_id) is ReviewKind.APPROVAL
 
 
-def table_of(review_id: str) -> type[ApprovalRow] | type[ResolutionRow]:
-    return ApprovalRow if is_approval(review_id) else ResolutionRow
+def table_of(review_id: str) -> ReviewTable:
+    return ReviewKind.of(review_id).table
 
 
 def create(
@@ -50,7 +70,7 @@ def get(tx: Tx, table: type[R], review_id: str | None) -> R:
     return review
 
 
-def get_either(tx: Tx, review_id: str) -> Review:
+def get_by_id(tx: Tx, review_id: str) -> Review:
     if is_approval(review_id):
         return get(tx, ApprovalRow, review_id)
     return get(tx, ResolutionRow, review_id)

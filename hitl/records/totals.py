@@ -11,7 +11,7 @@ from hitl.policy import Contribution, Policy, ProposedCall, TotalRule
 from hitl.policy.totals import EXACT, UNREADABLE
 from hitl.records.calls import AGENT, METADATA
 from hitl.schemas.enums import NOT_STARTED, CallStatus
-from hitl.store.tables import CallRow, ShareRow, WorkflowRow
+from hitl.store.tables import CallRow, ContributionRow, WorkflowRow
 from hitl.store.transaction import Tx, fetch_in_batches
 from hitl.text import digest_of
 
@@ -85,10 +85,10 @@ def _sum(tx: Tx, total: TotalRule, tenant: str, own: Contribution, *counted: Con
         if share and share.key == own.key
     }
     stored = tx.value(
-        sa.select(sa.func.sum(ShareRow.amount))
+        sa.select(sa.func.sum(ContributionRow.amount))
         .join(CallRow, _shares_of(total))
-        .where(*counted, ShareRow.key == own.key)
-        .where(~(_UNDECIDED & (ShareRow.amount >= UNREADABLE)))
+        .where(*counted, ContributionRow.key == own.key)
+        .where(~(_UNDECIDED & (ContributionRow.amount >= UNREADABLE)))
         .where(CallRow.call_id != sa.all_(sa.literal(list(new), ARRAY(sa.Text))))
     )
     with localcontext(EXACT):
@@ -97,9 +97,9 @@ def _sum(tx: Tx, total: TotalRule, tenant: str, own: Contribution, *counted: Con
 
 def _shares_of(total: TotalRule) -> Condition:
     return sa.and_(
-        ShareRow.call_id == CallRow.call_id,
-        ShareRow.edits == CallRow.edits,
-        ShareRow.fingerprint == total.fingerprint,
+        ContributionRow.call_id == CallRow.call_id,
+        ContributionRow.edits == CallRow.edits,
+        ContributionRow.fingerprint == total.fingerprint,
     )
 
 
@@ -154,7 +154,7 @@ def _measure_new_calls(
         # One reader stores them. A second would wait for the first's rows, and could deadlock.
         storing = sa.func.pg_try_advisory_xact_lock(_lock_number(tenant, total.fingerprint))
         if tx.value(sa.select(storing)):
-            tx.execute(insert(ShareRow).on_conflict_do_nothing(), rows)
+            tx.execute(insert(ContributionRow).on_conflict_do_nothing(), rows)
 
 
 def _lock_number(*names: str) -> int:

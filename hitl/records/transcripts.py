@@ -6,7 +6,7 @@ from typing import Any, Self
 import sqlalchemy as sa
 import zstandard
 
-from hitl.store.tables import Awaits, CheckpointRow, InputRow, MessageRow, WorkflowRow
+from hitl.store.tables import Awaits, CheckpointRow, MessageRow, QueuedInputRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import to_json
 
@@ -87,11 +87,13 @@ def save_checkpoint(tx: Tx, workflow: WorkflowRow, transcript: Transcript) -> No
 
 
 def queue_input(tx: Tx, workflow_key: int, text: str) -> None:
-    tx.execute(sa.insert(InputRow).values(workflow_key=workflow_key, text=text))
+    tx.execute(sa.insert(QueuedInputRow).values(workflow_key=workflow_key, text=text))
 
 
 def take_inputs(tx: Tx, workflow_key: int) -> list[str]:
     taken = tx.all(
-        sa.delete(InputRow).where(InputRow.workflow_key == workflow_key).returning(InputRow)
+        sa.delete(QueuedInputRow)
+        .where(QueuedInputRow.workflow_key == workflow_key)
+        .returning(QueuedInputRow)
     )
     return [row.text for row in sorted(taken, key=lambda row: row.seq)]

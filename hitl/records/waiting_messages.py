@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from hitl import masks
 from hitl.records import forks
-from hitl.store.tables import CallRow, InputRow, WorkflowRow
+from hitl.store.tables import CallRow, QueuedInputRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import truncate
 
@@ -24,7 +24,11 @@ def of_workflows(tx: Tx, workflows: Iterable[WorkflowRow]) -> dict[int, list[str
     waiting = {each.key: each for each in workflows if each.queued_inputs}
     if not waiting:
         return found
-    rows = sa.select(InputRow).where(InputRow.workflow_key.in_(waiting)).order_by(InputRow.seq)
+    rows = (
+        sa.select(QueuedInputRow)
+        .where(QueuedInputRow.workflow_key.in_(waiting))
+        .order_by(QueuedInputRow.seq)
+    )
     for row in tx.all(rows):
         found[row.workflow_key].append(row.text)
     for key, workflow in waiting.items():

@@ -10,10 +10,19 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl import tracing
 from hitl.app import Agent
 from hitl.errors import Conflict
+from hitl.records import reviews
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import ActionRequest, StartRequest
 from hitl.store.ids import new_id
-from hitl.store.tables import Awaits, CallRow, MessageRow, PinRow, WorkflowRow
+from hitl.store.tables import (
+    ApprovalRow,
+    Awaits,
+    CallRow,
+    MessageRow,
+    PinnedAgentRow,
+    ResolutionRow,
+    WorkflowRow,
+)
 from hitl.store.tables.base import SafeText
 from hitl.store.transaction import Tx
 from hitl.text import digest_of, truncate
@@ -167,12 +176,14 @@ def secrets_of(tx: Tx, keys: Collection[int]) -> dict[int, list[str]]:
 def pin(tx: Tx, agent: Agent) -> str:
     definition = agent.model_dump()
     digest = digest_of(definition)
-    tx.execute(insert(PinRow).values(digest=digest, agent=definition).on_conflict_do_nothing())
+    tx.execute(
+        insert(PinnedAgentRow).values(digest=digest, agent=definition).on_conflict_do_nothing()
+    )
     return digest
 
 
 def pinned_agent(tx: Tx, workflow: WorkflowRow) -> Agent:
-    row = tx.one(sa.select(PinRow).where(PinRow.digest == workflow.pin_digest))
+    row = tx.one(sa.select(PinnedAgentRow).where(PinnedAgentRow.digest == workflow.pin_digest))
     return Agent.model_validate(row.agent)
 
 
@@ -196,3 +207,13 @@ _OWNS_CALL = key_equals(sa.select(CallRow.workflow_key).where(CallRow.call_id ==
 
 def by_call(call_id: str, tenant: str | None = None) -> WorkflowKey:
     return WorkflowKey(_OWNS_CALL, call_id, tenant)
+
+
+_OWNS_REVIEW = {
+    table: key_equals(sa.select(table.workflow_key).where(table.review_id == _ID))
+    for table in (ApprovalRow, ResolutionRow)
+}
+
+
+def by_review(review_id: str, tenant: str | None = None) -> WorkflowKey:
+    return WorkflowKey(_OWNS_REVIEW[reviews.table_of(review_id)], review_id, tenant)

@@ -19,7 +19,7 @@ from hitl.engine import Engine
 from hitl.reports import periodic, queries
 from hitl.reports.formats import percent
 from hitl.reports.queries import FIRED
-from hitl.store.tables import EpisodeRow, JobRow
+from hitl.store.tables import JobRow, RateAnomalyRow
 from hitl.store.transaction import Tx
 from hitl.text import shorten
 
@@ -177,25 +177,29 @@ def _review(tx: Tx, tenant: str, counts: Sequence[sa.Row[Any]]) -> None:
     by_tool = defaultdict(list)
     for row in counts:
         by_tool[row.tool].append(row)
-    forgotten = (EpisodeRow.ended_at < tx.now - _REACH) | EpisodeRow.tool.not_in(list(by_tool))
-    tx.execute(sa.delete(EpisodeRow).filter_by(tenant=tenant).where(forgotten))
-    known = tx.all(sa.select(EpisodeRow).filter_by(tenant=tenant))
+    forgotten = (RateAnomalyRow.ended_at < tx.now - _REACH) | RateAnomalyRow.tool.not_in(
+        list(by_tool)
+    )
+    tx.execute(sa.delete(RateAnomalyRow).filter_by(tenant=tenant).where(forgotten))
+    known = tx.all(sa.select(RateAnomalyRow).filter_by(tenant=tenant))
     for tool, rows in sorted(by_tool.items()):
         episodes = [each for each in known if each.tool == tool]
         record = _record(rows, episodes, tx.now)
         for each in episodes:
             if not each.ended_at and record.is_over(RateChange(each.shift)):
-                this = sa.update(EpisodeRow).filter_by(tenant=tenant, tool=tool, shift=each.shift)
+                this = sa.update(RateAnomalyRow).filter_by(
+                    tenant=tenant, tool=tool, shift=each.shift
+                )
                 tx.execute(this.filter_by(ended_at=None).values(ended_at=tx.now))
         shift = record.shift()
         if shift and not any(_has_told(each, shift, tx.now) for each in episodes):
-            tx.execute(sa.insert(EpisodeRow).values(tenant=tenant, tool=tool, shift=shift))
+            tx.execute(sa.insert(RateAnomalyRow).values(tenant=tenant, tool=tool, shift=shift))
             title = _TITLES[shift].format(shorten(tool, 80))
             raise_alert(tx, tenant, title, _detail(tenant, record, shift))
 
 
 def _record(
-    rows: Sequence[sa.Row[Any]], episodes: Sequence[EpisodeRow], now: datetime
+    rows: Sequence[sa.Row[Any]], episodes: Sequence[RateAnomalyRow], now: datetime
 ) -> ToolHistory:
     def total(chosen: Iterable[sa.Row[Any]]) -> FiringCount:
         return FiringCount.sum(FiringCount(row.fired, row.calls) for row in chosen)
@@ -219,7 +223,7 @@ def _record(
     )
 
 
-def _has_told(episode: EpisodeRow, shift: RateChange, now: datetime) -> bool:
+def _has_told(episode: RateAnomalyRow, shift: RateChange, now: datetime) -> bool:
     if (episode.shift, shift) == (RateChange.SILENT, RateChange.HALVED):
         # A silence weighs on the day's rate for a day after it ends.
         return not episode.ended_at or now - episode.ended_at < _DAY

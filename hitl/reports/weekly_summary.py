@@ -10,9 +10,9 @@ import sqlalchemy as sa
 from hitl import jobs
 from hitl.channels import summaries
 from hitl.engine import Engine
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
 from hitl.reports import formats, periodic, queries
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.store.ids import new_id
 from hitl.store.tables import JobRow, SummaryRow
 from hitl.store.transaction import Tx

@@ -228,7 +228,8 @@ JOB_KINDS = [
 def job_kinds() -> dict[str, JobKind]:
     """Returns every kind of job by name, including the channels' own kinds."""
     by_name: dict[str, JobKind] = {}
-    for kind in chain(JOB_KINDS, *map(_channel_job_kinds, CHANNELS)):
+    of_channels = map(_channel_job_kinds, CHANNELS)  # type: ignore[arg-type]
+    for kind in chain(JOB_KINDS, *of_channels):
         if by_name.setdefault(kind.name, kind) is not kind:
             raise ValueError(f"Two kinds of job are named {kind.name}.")
     return by_name

@@ -19,7 +19,7 @@ def execute(app: App, run: Run) -> Outcome:
     if not seconds_left(run):
         return too_late(run)
     try:
-        with tracing.continue_trace(run.traceparent), app.in_its_directory():
+        with tracing.continue_trace(run.traceparent), app.in_working_directory():
             result = app.tools[run.tool].invoke(run.context, run.params, run.part)
     except NotExecuted as error:
         return DidNotHappen.raised(error)

@@ -116,3 +116,7 @@ class Via(CaseInsensitiveEnum):
     def evidence(self) -> str:
         """What vouches for a person who arrives in a way that does not prove their identity."""
         return "Mail" if self in (Via.WEB, Via.EMAIL) else "This channel"
+
+
+DEFAULT_TENANT = "default"
+DEFAULT_CALLER = "default"

@@ -184,7 +184,7 @@ class Sibling(Resource):
     approval_id: str | None
 
     @property
-    def standing(self) -> str:
+    def status_label(self) -> str:
         if self.status is CallStatus.WAITING:
             return "Waits for its own approval"
         return "Already approved" if self.approval_id else "Not reviewed"

@@ -31,7 +31,7 @@ from hitl.engine.workflows import lifecycle
 from hitl.engine.workflows.fork import fork
 from hitl.engine.workflows.model_turn import Usage
 from hitl.errors import InvalidInput
-from hitl.identity.tokens import DEFAULT_CALLER, DEFAULT_TENANT, CallerScope
+from hitl.identity.tokens import CallerScope
 from hitl.jobs import Kind
 from hitl.logs import log
 from hitl.loop import ModelClient, ModelReply, PermanentModelError
@@ -42,7 +42,7 @@ from hitl.runtime.lease_renewal import LeaseRenewer
 from hitl.runtime.registry import job_kinds
 from hitl.runtime.tool_runner import execute
 from hitl.runtime.worker import Worker
-from hitl.schemas.enums import ReasonCode, Via
+from hitl.schemas.enums import DEFAULT_CALLER, DEFAULT_TENANT, ReasonCode, Via
 from hitl.schemas.requests import (
     ActionRequest,
     DecisionRequest,

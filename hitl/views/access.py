@@ -15,13 +15,13 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB, array
 
 from hitl import people
-from hitl.engine.core import Engine, by_review
+from hitl.engine.core import Engine
 from hitl.errors import NotFound
 from hitl.identity import roster
 from hitl.identity.tokens import ApiToken
 from hitl.policy import Policies, Policy
 from hitl.records import workflows
-from hitl.records.workflows import by_call
+from hitl.records.workflows import by_call, by_review
 from hitl.schemas.enums import Finding, Role
 from hitl.schemas.resources import Call
 from hitl.store.tables import (
@@ -112,8 +112,8 @@ def asked_by(email: str) -> Condition:
 
     def names_them(column: Any) -> Condition:
         text = sa.func.coalesce(column, "", type_=sa.Text)
-        untagged = sa.func.regexp_replace(text, people.TAG, "", "g")
-        words = sa.func.regexp_split_to_array(untagged, people.SEPARATORS)
+        untagged = sa.func.regexp_replace(text, people.PLUS_TAG_PATTERN, "", "g")
+        words = sa.func.regexp_split_to_array(untagged, people.SEPARATOR_PATTERN)
         wanted = sa.case((text.contains("@"), key), else_=name)
         # The first test spares most rows the regular expressions.
         return (sa.func.strpos(text, name) > 0) & (wanted == sa.any_(words))

@@ -74,7 +74,7 @@ def reviewer_rights(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Rev
     if found is None:
         raise NotFound
     is_reviewer, is_admin = found
-    review = reviews.get_either(tx, review_id)
+    review = reviews.get_by_id(tx, review_id)
     call, workflow = calls.get(tx, review.call_id), workflows.get(tx, review.workflow_key)
     answer, obstacle = _progress(tx, review, viewer.email)
     requirements = reviews.requirements_of(review)

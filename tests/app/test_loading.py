@@ -54,7 +54,7 @@ def test_an_app_that_changes_directory_moves_its_tools_and_not_us(project):
 
     app = load_app("shop_agent:app")
 
-    with app.in_its_directory():
+    with app.in_working_directory():
         assert app.tools["where"].invoke(None, {}, ToolPart.TOOL) == str(project / "data")
     assert Path.cwd() == project
 

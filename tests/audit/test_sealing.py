@@ -110,7 +110,7 @@ def test_of_two_sealers_with_the_same_head_the_second_adds_nothing(trail, databa
 
 
 def test_sealers_and_writers_at_once_seal_every_event_once(trail, database, monkeypatch):
-    monkeypatch.setattr(seals, "BATCH", 7)
+    monkeypatch.setattr(seals, "MAX_EVENTS_PER_SEAL", 7)
 
     def write():
         for _ in range(25):
@@ -130,7 +130,7 @@ def test_sealers_and_writers_at_once_seal_every_event_once(trail, database, monk
 
 
 def test_a_turn_is_bounded_so_that_timers_do_not_wait_for_a_backlog(trail, sealer, monkeypatch):
-    monkeypatch.setattr(seals, "BATCH", 1)
+    monkeypatch.setattr(seals, "MAX_EVENTS_PER_SEAL", 1)
     trail.add(30)
     assert [sealer.seal(), sealer.seal(), sealer.seal()] == [25, 5, 0]
 

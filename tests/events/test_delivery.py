@@ -12,10 +12,11 @@ from hitl import jobs
 from hitl.audit import SYSTEM
 from hitl.channels.webhook import events
 from hitl.channels.webhook import sender as sender_module
+from hitl.channels.webhook import sender as sender_webhook
 from hitl.runtime.lease_renewal import LeaseRenewer
 from hitl.runtime.registry import retry_job
 from hitl.runtime.worker import Worker
-from hitl.store.tables import AlertRow, DeliveryRow, JobRow
+from hitl.store.tables import AlertRow, JobRow, WebhookDeliveryRow
 from tests.events.receiver import SECRET, Receiver, drip, endless_body, hang, status
 from tests.fakes.smtp import make_certificate
 from tests.waiting import wait_until
@@ -24,7 +25,7 @@ NEW_SECRET = "whsec_" + "eHl6" * 8
 
 
 def trouble(sender):
-    (delivery,) = sender.rows(DeliveryRow)
+    (delivery,) = sender.rows(WebhookDeliveryRow)
     return delivery.error
 
 
@@ -72,7 +73,7 @@ def test_it_gives_up_after_hours_and_can_be_retried_and_never_says_the_address(
     assert (job.kind, job.error) == ("webhook", "The policy's `webhook` answered 503.")
     assert "A webhook job keeps failing" in caplog.text
     logged = [vars(record) for record in caplog.records]
-    kept = [logged, sender.h.audit(), sender.rows(AlertRow), sender.rows(DeliveryRow)]
+    kept = [logged, sender.h.audit(), sender.rows(AlertRow), sender.rows(WebhookDeliveryRow)]
     assert "hunter2" not in str(kept)
 
     receiver.answers.clear()
@@ -101,9 +102,9 @@ def test_retry_after_is_honoured_within_reason(sender, receiver, asked, minutes)
 
 
 def test_a_receiver_that_drips_is_cut_off_and_then_left_alone(sender, receiver, monkeypatch):
-    monkeypatch.setattr(sender_module, "TRY_SECONDS", 0.5)
-    monkeypatch.setattr(sender_module, "_SLOW_SECONDS", 0.4)
-    monkeypatch.setattr(sender_module, "_BACK_OFF_FACTOR", 100)
+    monkeypatch.setattr(sender_webhook, "TRY_SECONDS", 0.5)
+    monkeypatch.setattr(sender_webhook, "_SLOW_SECONDS", 0.4)
+    monkeypatch.setattr(sender_webhook, "_BACK_OFF_FACTOR", 100)
     receiver.answers["/all"] = drip
     sender.chat()
     assert "did not answer within 0.5 seconds" in trouble(sender)
@@ -124,7 +125,7 @@ def test_an_endless_answer_is_not_read(sender, receiver):
     sender.chat()
 
     assert len(receiver.tries) == 1
-    assert sender.rows(DeliveryRow) == []
+    assert sender.rows(WebhookDeliveryRow) == []
 
 
 def test_a_receiver_that_hangs_holds_one_slot_and_no_connection(sender, receiver, monkeypatch):
@@ -170,11 +171,11 @@ def test_nothing_goes_to_an_address_that_has_left_the_policy(sender, receiver):
     sender.chat()
     sender.rewrite_policy("webhook =", "# webhook =")
     sender.h.advance("5m")
-    assert len(sender.rows(DeliveryRow)) == 1  # This worker's policy might be the older one.
+    assert len(sender.rows(WebhookDeliveryRow)) == 1  # This worker's policy might be the older one.
     sender.h.advance("20m")
 
     assert len(receiver.tries) == 1
-    assert sender.rows(DeliveryRow) == sender.rows(JobRow) == []
+    assert sender.rows(WebhookDeliveryRow) == sender.rows(JobRow) == []
 
 
 def test_a_certificate_is_checked(sender, receiver, monkeypatch, tmp_path):
@@ -188,7 +189,7 @@ def test_a_certificate_is_checked(sender, receiver, monkeypatch, tmp_path):
 
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         monkeypatch.setattr(
-            sender_module, "_tls", sender_module._tls.__wrapped__
+            sender_webhook, "_tls", sender_module._tls.__wrapped__
         )  # As after a restart.
         sender.h.advance("1m")
 

@@ -10,7 +10,7 @@ from hitl.audit import Event
 from hitl.channels.webhook import events
 from hitl.engine.workflows import lifecycle
 from hitl.records import workflows
-from hitl.store.tables import AlertRow, DeliveryRow, JobRow
+from hitl.store.tables import AlertRow, JobRow, WebhookDeliveryRow
 from hitl.testing import call
 from hitl.testing.harness import Harness
 from tests.docs.pages import read
@@ -44,7 +44,7 @@ def test_an_approved_call_is_told_from_request_to_end_as_the_api_gives_it(sender
     assert first.headers["content-type"] == "application/json"
     assert len({post.headers["webhook-id"] for post in receiver.taken}) == 5
     assert not any(b"42424242" in post.body for post in receiver.taken)
-    assert sender.rows(DeliveryRow) == []
+    assert sender.rows(WebhookDeliveryRow) == []
 
 
 def test_a_rejection_says_why(sender, receiver):
@@ -114,7 +114,7 @@ def test_a_change_that_is_rolled_back_is_not_told(sender):
 
     with pytest.raises(ZeroDivisionError):
         fail_to_commit()
-    assert sender.rows(DeliveryRow) == sender.rows(JobRow) == []
+    assert sender.rows(WebhookDeliveryRow) == sender.rows(JobRow) == []
 
 
 def test_with_no_webhook_no_statement_is_spent(sender, monkeypatch):

@@ -10,7 +10,7 @@ from hitl.jobs import Kind
 from hitl.records import totals
 from hitl.records.workflows import by_id
 from hitl.schemas.enums import RiskTier
-from hitl.store.tables import ShareRow
+from hitl.store.tables import ContributionRow
 from hitl.testing import call
 from hitl.text import digest_of
 from tests.gate.desk import ANA, BEN, DENY, LARGE, lookup, pay, policy, refund, refused, together
@@ -143,7 +143,7 @@ def test_what_the_first_release_stored_under_an_exact_key_counts_too(desk):
     fingerprint = digest_of([["refund"], None, "params.cents", "params.order"])
     stored = {"call_id": paid.call_id, "edits": 0, "key": digest_of("Acme"), "amount": 99}
     with h.engine.database.transaction() as tx:
-        tx.execute(sa.insert(ShareRow).values(fingerprint=fingerprint, **stored))
+        tx.execute(sa.insert(ContributionRow).values(fingerprint=fingerprint, **stored))
     assert "is 101," in h.approval(h.asked(refund(2, "acme"))).rules[0].reason
 
 

@@ -5,7 +5,7 @@ import hashlib
 import sqlalchemy as sa
 
 from hitl import views
-from hitl.store.tables import MessageRow, PinRow
+from hitl.store.tables import MessageRow, PinnedAgentRow
 from tests.fakes.anthropic import raw_tool_use, reply
 from tests.loop.support import approve, costing, events, lookup, refund, start
 
@@ -112,4 +112,4 @@ def test_an_agents_definition_is_stored_once_for_all_its_workflows(deploy, datab
         start(h)
 
     with database.transaction() as tx:
-        assert len(tx.all(sa.select(PinRow))) == 2
+        assert len(tx.all(sa.select(PinnedAgentRow))) == 2

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 
 from hitl import App
 from hitl.app.app import thinking_config
-from hitl.store.tables import PinRow
+from hitl.store.tables import PinnedAgentRow
 from tests.fakes.anthropic import ApiError, redacted_thinking, reply, text, thinking
 from tests.fakes.anthropic_rules import MODELS, WITHOUT_ADAPTIVE_THINKING
 from tests.loop.support import approve, events, lookup, refund, start, told
@@ -166,9 +166,9 @@ def test_a_workflow_that_was_pinned_without_thinking_goes_on_without(h, database
     claude.script(reply(refund()), reply("Done"))
     paused = start(h)
     with database.transaction() as tx:
-        pinned = tx.one(sa.select(PinRow)).agent
+        pinned = tx.one(sa.select(PinnedAgentRow)).agent
         del pinned["thinking"]
-        tx.execute(sa.update(PinRow).values(agent=pinned))
+        tx.execute(sa.update(PinnedAgentRow).values(agent=pinned))
 
     assert approve(h, paused).output == "Done"
     assert "thinking" not in claude.requests[-1]

@@ -11,7 +11,7 @@ from hitl.audit.seals import Sealer
 from hitl.reports.metrics import aggregator
 from hitl.reports.metrics.aggregator import count_new_events
 from hitl.runtime.wiring import build_purge
-from hitl.store.tables import UncountedRow
+from hitl.store.tables import UncountedRangeRow
 from tests.gate.desk import LARGE, pay, refund, together
 from tests.metrics.support import counted, scraped
 
@@ -57,7 +57,7 @@ def test_what_was_rolled_back_is_never_counted_and_its_gap_is_forgotten(desk, da
         commit(database)
         count_new_events(h.engine)
         with database.snapshot() as tx:
-            assert len(tx.all(sa.select(UncountedRow))) == spans
+            assert len(tx.all(sa.select(UncountedRangeRow))) == spans
     assert completed(scraped(h.engine)) == 3
 
 

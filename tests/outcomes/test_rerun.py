@@ -3,8 +3,8 @@
 import pytest
 
 from hitl.audit import Actor
-from hitl.engine.core import by_review
 from hitl.engine.reviews.resolve import apply_answer
+from hitl.records.workflows import by_review
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import ResolutionRequest
 from hitl.store.tables import ApprovalRow, ResolutionRow

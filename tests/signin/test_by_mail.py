@@ -4,7 +4,7 @@ import pytest
 
 from hitl.identity import sessions
 from hitl.runtime.sweep import delete_expired_rows
-from hitl.store.tables import AllowanceRow, MailRow, SessionRow, SignInLinkRow
+from hitl.store.tables import MailRow, RateLimitRow, SessionRow, SignInLinkRow
 from hitl_webhooks.inbox.signin import sign_in_url
 from tests.mail.office import ANA, BEN, FAY, SITE, ZOE, path_of, submit
 from tests.statements import overheard, statements
@@ -145,7 +145,7 @@ def test_a_session_ends_at_sign_out_at_its_time_or_with_membership(office):
     assert not is_in(ben)
     office.h.advance("1d")
     delete_expired_rows(office.engine)
-    assert [office.rows(each) for each in (SessionRow, SignInLinkRow, AllowanceRow)] == [[]] * 3
+    assert [office.rows(each) for each in (SessionRow, SignInLinkRow, RateLimitRow)] == [[]] * 3
 
 
 def test_next_leads_only_within_the_site(office):

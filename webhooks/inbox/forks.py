@@ -92,9 +92,7 @@ def _render(tenant: str, workflow_id: str, number: int, refusal: str | None = No
     with viewer_snapshot() as (tx, viewer):
         row = admin.workflow_row(tx, viewer, tenant, workflow_id)
         saved = checkpoint_to_fork(tx, row, number)
-        said = dialogue_of(
-            tx, row, whole="whole" in request.args, count=saved.message_count
-        )
+        said = dialogue_of(tx, row, whole="whole" in request.args, count=saved.message_count)
         typed = _as_pinned(tx, row) | request.form.to_dict()
     return render_template(
         "forks/checkpoint.html",

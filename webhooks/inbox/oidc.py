@@ -14,7 +14,7 @@ from requests import RequestException
 from hitl.audit import SignIn
 from hitl.errors import HitlError
 from hitl.identity import oidc_provider
-from hitl.identity.sessions import HOME
+from hitl.identity.sessions import HOME_PATH
 from hitl.logs import log
 from hitl.settings import Settings
 from hitl.text import shorten
@@ -28,7 +28,7 @@ _CLOCK_SKEW_SECONDS = 60
 class SignInState(NamedTuple):
     """What they set out to do."""
 
-    next: str = HOME
+    next: str = HOME_PATH
     fresh: bool = False
     began: float = 0
 
@@ -60,7 +60,10 @@ def install(app: Flask, settings: Settings) -> None:
 
 
 def redirect_to_provider(errand: SignInState) -> ResponseReturnValue:
-    client, callback = _client(), f"{service().settings.hitl_public_url}{oidc_provider.CALLBACK}"
+    client, callback = (
+        _client(),
+        f"{service().settings.hitl_public_url}{oidc_provider.CALLBACK_PATH}",
+    )
     if problem := oidc_provider.issuer_problem(service().settings):
         raise OidcError(502, problem)
     insist = {"max_age": "0", "prompt": "login"} if errand.fresh else {}

@@ -8,8 +8,8 @@ from flask.typing import ResponseReturnValue
 from pydantic import Field
 
 from hitl.errors import Forbidden, NotFound
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.reports import formats, queries
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.schemas.requests import ID_PATTERN
 from hitl.store.timeouts import LONG_SECONDS, round_trip_timeout
 from hitl.store.transaction import Tx

@@ -28,7 +28,7 @@ from hitl.channels.email.smtp import SmtpClient
 from hitl.errors import Forbidden, InvalidInput, RateLimited
 from hitl.identity import oidc_provider, sessions
 from hitl.identity.review_links import LinkState
-from hitl.identity.sessions import HOME, SignedInUser
+from hitl.identity.sessions import HOME_PATH, SignedInUser
 from hitl.settings import Settings
 from hitl.text import escape_invisible, shorten
 
@@ -96,7 +96,7 @@ def go_to_provider() -> ResponseReturnValue:
         return _page(status=error.status, problem=str(error))
 
 
-@blueprint.get(oidc_provider.CALLBACK)
+@blueprint.get(oidc_provider.CALLBACK_PATH)
 def return_from_provider() -> ResponseReturnValue:
     errand = oidc.read_sign_in_state()
     try:
@@ -168,7 +168,7 @@ def _wants_fresh() -> bool:
 
 
 def _safe_redirect_path(path: str) -> str:
-    return path if _OWN_PATH.fullmatch(path) else HOME
+    return path if _OWN_PATH.fullmatch(path) else HOME_PATH
 
 
 P = ParamSpec("P")
@@ -211,4 +211,4 @@ def _page_asked_for() -> str:
     try:
         return urlsplit(request.referrer or "").path
     except ValueError:
-        return sessions.HOME
+        return sessions.HOME_PATH

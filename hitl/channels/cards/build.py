@@ -130,7 +130,7 @@ def _describe_delay(call: CallRow, others: list[CallRow]) -> str | None:
 
 def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
     """Read it in a snapshot, or its parts may be of different moments."""
-    review = reviews.get_either(tx, review_id)
+    review = reviews.get_by_id(tx, review_id)
     call = calls.get(tx, review.call_id)
     workflow = workflows.get(tx, review.workflow_key)
     requirements = reviews.requirements_of(review)

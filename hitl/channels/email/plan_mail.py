@@ -118,7 +118,7 @@ def thread_id(card: Card) -> str:
 
 def _plan_review(engine: Engine, review_id: str, kind: Kind, due_at: datetime) -> None:
     with engine.database.snapshot() as tx:
-        if reviews.get_either(tx, review_id).closed_at:
+        if reviews.get_by_id(tx, review_id).closed_at:
             return
         card = read_card(tx, engine, review_id)
         audience, told = (

@@ -29,9 +29,8 @@ from hitl.channels.email.send_link import SIGN_IN_LINK_LIFETIME_TEXT
 from hitl.channels.email.smtp import SmtpClient
 from hitl.engine import Engine
 from hitl.identity import review_links, sessions
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.previews import DiffMark, FieldChange, MailPreview, StatementPreview
-from hitl.schemas.enums import RiskTier
+from hitl.schemas.enums import DEFAULT_TENANT, RiskTier
 from hitl.settings import Settings
 from hitl.store.tables import MailRow
 from hitl.text import escape_invisible, shorten
@@ -229,7 +228,7 @@ def _siblings(card: Card) -> MailSection:
     for each in card.siblings:
         call = params.format_call(each.tool, each.params, _SIBLING_ROOM)
         shortened |= call != params.format_call(each.tool, each.params)
-        rows += [MailLine(each.standing, Tone.QUIET), MailLine(call, Tone.CODE)]
+        rows += [MailLine(each.status_label, Tone.QUIET), MailLine(call, Tone.CODE)]
     section = MailSection.of("Other calls that run with it", rows)
     return replace(section, is_cut=section.is_cut or shortened)
 

@@ -12,8 +12,8 @@ from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.identity import sessions
 from hitl.identity.rate_limits import RateLimit, RateLimitExceeded
 from hitl.identity.review_links import ReviewLink
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.people import normalize_address
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.store.transaction import Tx
 
 SIGN_IN_LINK_LIFETIME_TEXT = f"{sessions.LINK_LIFETIME // timedelta(minutes=1)} minutes"
@@ -34,8 +34,8 @@ def send_sign_in_link(engine: Engine, address: str, client: str | None, destinat
         raise InvalidInput("Enter one email address, like ana@example.com.")
     with engine.database.transaction() as tx:
         if client:
-            _PER_CLIENT.take(tx, client)
-        _PER_ADDRESS.take(tx, address)
+            _PER_CLIENT.consume(tx, client)
+        _PER_ADDRESS.consume(tx, address)
         # Usually only the job checks membership, so that timing does not tell who is a member.
         if (
             client
@@ -48,7 +48,7 @@ def send_sign_in_link(engine: Engine, address: str, client: str | None, destinat
 def _take_shared_allowance(tx: Tx) -> bool:
     """Unknown clients share one. It does not raise, since that would lock all of them out."""
     try:
-        _PER_CLIENT.take(tx, "unknown")
+        _PER_CLIENT.consume(tx, "unknown")
     except RateLimitExceeded:
         return False
     return True
@@ -64,7 +64,7 @@ def send_fresh_link(engine: Engine, stale: ReviewLink) -> None:
     if not may_answer:
         raise Forbidden("You have answered this already, or are no longer one of its reviewers.")
     with engine.database.transaction() as tx:
-        _PER_REVIEW.take(tx, stale.review_id, stale.email)
+        _PER_REVIEW.consume(tx, stale.review_id, stale.email)
         outbox.add(
             tx,
             Purpose.FRESH_LINK,

@@ -34,7 +34,7 @@ from hitl.jobs import RetryLater
 from hitl.people import normalize_address
 from hitl.settings import Settings
 from hitl.store.database import Database
-from hitl.store.tables import NOW, JobRow, SlackLaneRow
+from hitl.store.tables import NOW, JobRow, SlackRateLimitRow
 from hitl.store.transaction import Tx
 from hitl.text import escape_invisible, shorten, truncate
 
@@ -211,12 +211,12 @@ def wait_for_turn(database: Database, lane: SlackLane, *, urgent: bool = True) -
 
 def _lock(tx: Tx, lane: SlackLane, busy_until: datetime) -> datetime:
     """Returns when the lane is free, which is no sooner than `busy_until`."""
-    later = sa.func.greatest(SlackLaneRow.free_at, busy_until)
+    later = sa.func.greatest(SlackRateLimitRow.free_at, busy_until)
     return tx.one(
-        insert(SlackLaneRow)
+        insert(SlackRateLimitRow)
         .values(lane=lane.name, free_at=busy_until)
         .on_conflict_do_update(index_elements=["lane"], set_={"free_at": later})
-        .returning(SlackLaneRow)
+        .returning(SlackRateLimitRow)
     ).free_at
 
 

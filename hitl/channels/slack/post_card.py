@@ -234,7 +234,7 @@ def _record_delivery_errors(
         ]
     error = " ".join(problems) or None
     with slack.engine.database.transaction() as tx:
-        if reviews.get_either(tx, card.review_id).delivery_error == error:
+        if reviews.get_by_id(tx, card.review_id).delivery_error == error:
             return
         set_delivery_error(tx, card.review_id, error)
     for address, why in troubles.items():

@@ -42,8 +42,8 @@ from slack_sdk.models.blocks import (
 
 from hitl.channels.cards import Card, Choice
 from hitl.channels.cards.params import clip, format_call, format_params, shorten_params
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.previews import FieldChange, MailPreview
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.schemas.resources import Sibling
 from hitl.text import escape_invisible, single_line, to_json
 
@@ -451,7 +451,7 @@ def _siblings_label(card: Card) -> Block:
 
 def _listed(siblings: Sequence[Sibling], room: int | None = None) -> str:
     return "\n".join(
-        f"• {each.standing}: {format_call(each.tool, each.params, room)}" for each in siblings
+        f"• {each.status_label}: {format_call(each.tool, each.params, room)}" for each in siblings
     )
 
 
@@ -462,7 +462,7 @@ def _listed_briefly(siblings: Sequence[Sibling], room: int) -> str:
     shown = _listed([each for each in siblings if each in kept], room)
     if not rest:
         return shown
-    counts = Counter(each.standing for each in rest)
+    counts = Counter(each.status_label for each in rest)
     tally = " ".join(f"{standing}: {count}." for standing, count in counts.items())
     return f"{shown}\n[cut: {len(rest)} more. {tally}]"
 

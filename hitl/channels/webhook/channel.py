@@ -11,9 +11,9 @@ from hitl.channels.webhook.signing import require_secret
 from hitl.engine.core import Engine, RecordedEvent, WorkflowTx
 from hitl.engine.failed_jobs import Owner
 from hitl.policy import Policies
-from hitl.records import workflows as workflow_records
+from hitl.records import workflows
 from hitl.settings import Settings
-from hitl.store.tables import DeliveryRow, JobRow, WorkflowRow
+from hitl.store.tables import JobRow, WebhookDeliveryRow, WorkflowRow
 from hitl.store.transaction import Tx
 
 
@@ -40,15 +40,17 @@ class WebhookChannel(Channel):
 
     @classmethod
     def erase_workflows(cls, tx: Tx, workflows: Sequence[WorkflowRow]) -> None:
-        is_purged = DeliveryRow.workflow_key.in_([row.key for row in workflows])
-        jobs.drop_all(tx, sa.select(DeliveryRow.delivery_id).where(is_purged), events.JOB_KIND)
-        tx.execute(sa.delete(DeliveryRow).where(is_purged))
+        is_purged = WebhookDeliveryRow.workflow_key.in_([row.key for row in workflows])
+        jobs.drop_all(
+            tx, sa.select(WebhookDeliveryRow.delivery_id).where(is_purged), events.JOB_KIND
+        )
+        tx.execute(sa.delete(WebhookDeliveryRow).where(is_purged))
 
     def handle(self, job: JobRow) -> None:
         self._sender.deliver(job)
 
 
 def _delivery_owner(tx: Tx, job: JobRow) -> Owner:
-    delivery = tx.one(sa.select(DeliveryRow).filter_by(delivery_id=job.key))
+    delivery = tx.one(sa.select(WebhookDeliveryRow).filter_by(delivery_id=job.key))
     key = delivery.workflow_key
-    return workflow_records.get(tx, key) if key else delivery.tenant
+    return workflows.get(tx, key) if key else delivery.tenant

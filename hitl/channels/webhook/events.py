@@ -19,7 +19,7 @@ from hitl.policy import Policy
 from hitl.records import reviews
 from hitl.schemas.resources import Resource
 from hitl.store.ids import new_id
-from hitl.store.tables import ApprovalRow, DeliveryRow
+from hitl.store.tables import ApprovalRow, WebhookDeliveryRow
 from hitl.store.transaction import Tx
 from hitl.text import json_safe, to_json
 
@@ -83,7 +83,7 @@ def _add_delivery(
 ) -> None:
     delivery_id = new_id("msg")
     tx.append(
-        DeliveryRow,
+        WebhookDeliveryRow,
         delivery_id=delivery_id,
         tenant=tenant,
         workflow_key=workflow_key,

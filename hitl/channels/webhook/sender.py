@@ -25,7 +25,7 @@ from hitl.engine import Engine
 from hitl.errors import HitlError
 from hitl.logs import log
 from hitl.settings import Settings, is_unencrypted
-from hitl.store.tables import DeliveryRow, JobRow
+from hitl.store.tables import JobRow, WebhookDeliveryRow
 
 TRY_SECONDS = 10.0
 
@@ -139,7 +139,7 @@ class WebhookSender:
     def _attempt(self, job: JobRow) -> None:
         with self._database.transaction() as tx:
             jobs.check(tx, job)
-            delivery = tx.one(sa.select(DeliveryRow).filter_by(delivery_id=job.key))
+            delivery = tx.one(sa.select(WebhookDeliveryRow).filter_by(delivery_id=job.key))
             secrets = tenant_secrets(tx, self._secrets, self._policies, delivery.tenant)
         key, about = delivery.policy_keys[0], {"type": delivery.event, "webhook_id": job.key}
         address = self._policies.for_tenant(delivery.tenant).webhooks.address(delivery.policy_keys)
@@ -158,9 +158,11 @@ class WebhookSender:
             log.info("webhook.sent", to=key, **about)
         with self._database.transaction() as tx:
             jobs.finish(tx, job)
-            tx.execute(sa.delete(DeliveryRow).filter_by(delivery_id=job.key))
+            tx.execute(sa.delete(WebhookDeliveryRow).filter_by(delivery_id=job.key))
 
-    def _send(self, delivery: DeliveryRow, address: str, secrets: list[str], now: datetime) -> None:
+    def _send(
+        self, delivery: WebhookDeliveryRow, address: str, secrets: list[str], now: datetime
+    ) -> None:
         if (back_off := self._back_offs.get(address)) and now < back_off.until:
             raise DeliveryFailed(back_off.cause, retry_after=(back_off.until - now).total_seconds())
         body, began = delivery.body.encode(), time.monotonic()
@@ -173,11 +175,13 @@ class WebhookSender:
             raise
 
     def _record_error(
-        self, job: JobRow, delivery: DeliveryRow, error: str, seconds: float = 0
+        self, job: JobRow, delivery: WebhookDeliveryRow, error: str, seconds: float = 0
     ) -> jobs.RetryLater:
         """Stores the error, alerts the tenant if it has lasted, and returns what to raise."""
         with self._database.transaction() as tx:
-            tx.execute(sa.update(DeliveryRow).filter_by(delivery_id=job.key).values(error=error))
+            tx.execute(
+                sa.update(WebhookDeliveryRow).filter_by(delivery_id=job.key).values(error=error)
+            )
             if job.delays == _ALERT_AFTER_DELAYS:
                 detail = f"{error} Events are tried again for hours. See `hitl doctor`."
                 raise_alert(tx, delivery.tenant, "Webhooks cannot be delivered", detail)

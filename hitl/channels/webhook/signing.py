@@ -9,13 +9,15 @@ import sqlalchemy as sa
 from standardwebhooks import Webhook
 
 from hitl.errors import ConfigError
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
-from hitl.settings import NEW_WEBHOOK_SECRET, Settings
+from hitl.schemas.enums import DEFAULT_TENANT
+from hitl.settings import WEBHOOK_SECRET_ADVICE, Settings
 from hitl.store.tables import WebhookSaltRow
 from hitl.store.transaction import Tx
 
-NO_SECRET = f"The policy has a webhook, but HITL_WEBHOOK_SECRET is not set. {NEW_WEBHOOK_SECRET}."
+NO_SECRET = (
+    f"The policy has a webhook, but HITL_WEBHOOK_SECRET is not set. {WEBHOOK_SECRET_ADVICE}."
+)
 
 
 def require_secret(settings: Settings, policies: Policies) -> None:

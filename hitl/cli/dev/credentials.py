@@ -16,9 +16,8 @@ from hitl.cli.database import current_operator
 from hitl.cli.environment import DevTokens
 from hitl.errors import BrokerUnavailable, Unauthenticated
 from hitl.identity import tokens
-from hitl.identity.tokens import DEFAULT_CALLER
 from hitl.runtime.broker import Broker
-from hitl.schemas.enums import Role
+from hitl.schemas.enums import DEFAULT_CALLER, Role
 from hitl.store.database import Database
 
 

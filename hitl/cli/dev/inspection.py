@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from hitl.app import AnyTool, load_app
 from hitl.embedded.die_with_parent import spawn_child
 from hitl.errors import ConfigError, HitlError
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.policy import Policies
 from hitl.policy.lint import lint_policy
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.settings import Settings
 
 _MARK = "\0project "

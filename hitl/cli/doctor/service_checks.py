@@ -28,7 +28,7 @@ from hitl.errors import BrokerUnavailable
 from hitl.identity import oidc_provider
 from hitl.runtime.broker import Broker
 from hitl.settings import is_localhost, is_unencrypted
-from hitl.store.tables import DeliveryRow
+from hitl.store.tables import WebhookDeliveryRow
 from hitl.store.transaction import Tx
 from hitl.text import shorten
 
@@ -170,7 +170,7 @@ def check_oidc(context: CheckContext) -> CheckResults:
         )
     else:
         yield ok(
-            f"It answers. Its redirect URI is {settings.hitl_public_url}{oidc_provider.CALLBACK}."
+            f"It answers. Its redirect URI is {settings.hitl_public_url}{oidc_provider.CALLBACK_PATH}."
         )
 
 
@@ -192,8 +192,8 @@ def check_webhooks(context: CheckContext) -> CheckResults:
 
 
 def check_unsent_events(context: CheckContext, tx: Tx) -> CheckResults:
-    cause = DeliveryRow.tenant, DeliveryRow.error
-    undelivered = sa.select(*cause, sa.func.count()).where(DeliveryRow.error.is_not(None))
+    cause = WebhookDeliveryRow.tenant, WebhookDeliveryRow.error
+    undelivered = sa.select(*cause, sa.func.count()).where(WebhookDeliveryRow.error.is_not(None))
     for tenant, error, number in tx.execute(undelivered.group_by(*cause).order_by(*cause)):
         yield fail(
             f"Not delivered: {output.count(number, 'event')} of tenant {tenant}. {error}\n"

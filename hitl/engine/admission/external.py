@@ -32,12 +32,13 @@ from hitl.engine.outcomes import Returned, as_result
 from hitl.engine.settle import settle
 from hitl.engine.transitions import skip
 from hitl.errors import Conflict, InvalidInput, InvalidParams
-from hitl.identity.tokens import DEFAULT_CALLER, DEFAULT_SCOPE, CallerScope
+from hitl.identity.tokens import DEFAULT_SCOPE, CallerScope
 from hitl.people import is_among
 from hitl.policy import Action, Policy, RuleMatch, Verdict, requirements_cover
 from hitl.policy.field_types import Mode
 from hitl.records import calls, decisions, external_calls, previews, reviews, workflows
 from hitl.schemas.enums import (
+    DEFAULT_CALLER,
     NOT_STARTED,
     ApprovalStatus,
     CallStatus,
@@ -93,8 +94,8 @@ def _within(scope: CallerScope, request: ActionRequest) -> ActionRequest:
     """Returns the request as this token makes it, or raises if the token may not."""
     scope.require_tool(request.tool)
     changes = {
-        "requested_by": scope.requester(request.requested_by),
-        "agent": scope.agent(request.agent),
+        "requested_by": scope.resolve_requester(request.requested_by),
+        "agent": scope.resolve_agent(request.agent),
     }
     # The default caller keeps the plain id, under which it may have calls from before callers.
     if request.per_caller and scope.name != DEFAULT_CALLER:

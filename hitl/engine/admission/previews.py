@@ -17,13 +17,14 @@ from hitl.engine.admission.judge import (
     judge_again,
     propose_again,
 )
-from hitl.engine.core import Engine, WorkflowTx, by_review
+from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, Run, run_of
 from hitl.engine.settle import settle
 from hitl.engine.transitions import skip
 from hitl.policy import Action
 from hitl.previews import diff_values
 from hitl.records import calls, decisions, previews, reviews, search_text
+from hitl.records.workflows import by_review
 from hitl.schemas.enums import CallStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow, JobRow
 from hitl.text import same_json, shorten

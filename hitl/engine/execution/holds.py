@@ -3,8 +3,8 @@
 from hitl import audit
 from hitl.engine.restores import advice
 from hitl.errors import Conflict, NotFound
-from hitl.identity.tokens import DEFAULT_TENANT
 from hitl.records import holds
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.store.database import Database
 from hitl.store.tables import HoldRow
 

@@ -28,7 +28,7 @@ from hitl.store.tables import (
     CallRow,
     ClickRow,
     DecisionRow,
-    PinRow,
+    PinnedAgentRow,
     ResolutionRow,
     WorkflowRow,
 )
@@ -89,7 +89,7 @@ def erase(
 def _erase_transcripts(tx: Tx, keys: Sequence[int]) -> None:
     for table in (
         tables.MessageRow,
-        tables.InputRow,
+        tables.QueuedInputRow,
         tables.BatchedTurnRow,
         tables.IdempotencyKeyRow,
     ):
@@ -111,7 +111,7 @@ def _erase_calls(tx: Tx, ids: Sequence[str]) -> None:
         # A digest with no salt would confirm a guess at what it was made from.
         .values(request_digest=None, target_digest=None)
     )
-    for table in (tables.ParcelRow, tables.ShareRow):
+    for table in (tables.CallAttachmentRow, tables.ContributionRow):
         tx.execute(sa.delete(table).where(table.call_id.in_(ids)))
     jobs.drop_all(tx, ids, jobs.Kind.RECONCILE)
 
@@ -162,10 +162,10 @@ def _erase_prompts(tx: Tx, fork_keys: Sequence[int]) -> None:
     """Someone may have typed a fork's prompt. It goes once no other workflow shares it."""
     these = WorkflowRow.key.in_(fork_keys)
     pinned = set(tx.execute(sa.select(WorkflowRow.pin_digest).where(these)).scalars()) - {PURGED}
-    tx.execute(insert(PinRow).values(digest=PURGED, agent={}).on_conflict_do_nothing())
+    tx.execute(insert(PinnedAgentRow).values(digest=PURGED, agent={}).on_conflict_do_nothing())
     tx.execute(sa.update(WorkflowRow).where(these).values(pin_digest=PURGED))
-    shared = sa.exists().where(WorkflowRow.pin_digest == PinRow.digest)
-    tx.execute(sa.delete(PinRow).where(PinRow.digest.in_(pinned), ~shared))
+    shared = sa.exists().where(WorkflowRow.pin_digest == PinnedAgentRow.digest)
+    tx.execute(sa.delete(PinnedAgentRow).where(PinnedAgentRow.digest.in_(pinned), ~shared))
 
 
 def _erase_fork_requests(tx: Tx, forks: Sequence[WorkflowRow]) -> None:

@@ -12,7 +12,7 @@ from hitl.store.tables import (
     AuditValuesRow,
     CallRow,
     DecisionRow,
-    InputRow,
+    QueuedInputRow,
     WorkflowRow,
 )
 from hitl.store.transaction import Tx
@@ -41,7 +41,7 @@ def _contents(tx: Tx, workflow: WorkflowRow) -> str:
     """Everything that a read of it could show, unmasked."""
     key = workflow.key
     queries: list[sa.Select[*tuple[object, ...]]] = [
-        sa.select(InputRow.text).filter_by(workflow_key=key),
+        sa.select(QueuedInputRow.text).filter_by(workflow_key=key),
         sa.select(CallRow.params, CallRow.result, CallRow.reason, CallRow.traceback).filter_by(
             workflow_key=key
         ),

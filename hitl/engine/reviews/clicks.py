@@ -5,7 +5,7 @@ from typing import Any
 from hitl.audit import Actor
 from hitl.engine import core, notifications
 from hitl.engine.admission.judge import denial_reason, propose_again
-from hitl.engine.core import Engine, WorkflowTx, by_review
+from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.reviews import votes
 from hitl.engine.reviews.decide import apply_decision
 from hitl.engine.reviews.edit import edited_params, require_change
@@ -14,6 +14,7 @@ from hitl.engine.reviews.timers import advance_approval
 from hitl.errors import Forbidden, InvalidInput, NotFound
 from hitl.policy import Action
 from hitl.records import calls, clicks, reviews
+from hitl.records.workflows import by_review
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest
 from hitl.store.tables import ApprovalRow, ClickRow
 
@@ -87,6 +88,6 @@ def _apply(locked: WorkflowTx, click: ClickRow, sender: Actor, answer: Answer | 
             apply_answer(locked, click.review_id, sender, answer)
         case Forbidden():
             with votes.auditing_refusals(
-                locked, reviews.get_either(locked.tx, click.review_id), sender
+                locked, reviews.get_by_id(locked.tx, click.review_id), sender
             ):
                 raise answer

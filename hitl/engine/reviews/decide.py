@@ -5,7 +5,7 @@ from datetime import datetime
 from hitl import masks
 from hitl.audit import Actor
 from hitl.engine import transitions
-from hitl.engine.core import Engine, WorkflowTx, by_review
+from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.plan import Step
 from hitl.engine.reviews import auth_level, user_messages, votes
 from hitl.engine.reviews.edit import edit
@@ -14,6 +14,7 @@ from hitl.engine.transitions import skip
 from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
 from hitl.people import is_among
 from hitl.records import calls, decisions, reviews
+from hitl.records.workflows import by_review
 from hitl.schemas.enums import ApprovalStatus, ReasonCode, Vote, WorkflowStatus
 from hitl.schemas.requests import DecisionRequest
 from hitl.schemas.resources import Receipt

@@ -3,16 +3,17 @@
 from typing import Any
 
 from hitl.audit import Actor, Event
-from hitl.engine.core import Engine, by_review
+from hitl.engine.core import Engine
 from hitl.engine.reviews import auth_level, votes
 from hitl.errors import Conflict, Forbidden, NotFound
 from hitl.records import calls, reviews
+from hitl.records.workflows import by_review
 
 
 def reveal(engine: Engine, tenant: str, review_id: str, reviewer: Actor, name: str) -> Any:
     """Only while there is something to decide, and only to those who may decide it."""
     with votes.answering(engine, by_review(review_id, tenant), f"request {review_id}") as locked:
-        review = reviews.get_either(locked.tx, review_id)
+        review = reviews.get_by_id(locked.tx, review_id)
         call = calls.get(locked.tx, review.call_id)
         with votes.auditing_refusals(locked, review, reviewer):
             votes.require_reviewer(locked, review, reviewer)

@@ -6,12 +6,13 @@ from hitl import jobs
 from hitl.audit import Event
 from hitl.engine import transitions
 from hitl.engine.admission import ask, previews
-from hitl.engine.core import Engine, WorkflowTx, by_review
+from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.reviews import votes
 from hitl.engine.reviews.resolve import take_effect
 from hitl.engine.settle import settle
 from hitl.engine.transitions import skip
 from hitl.records import calls, decisions, reviews
+from hitl.records.workflows import by_review
 from hitl.schemas.enums import ApprovalStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
 

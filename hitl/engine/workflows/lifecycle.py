@@ -29,7 +29,7 @@ def start(
 ) -> tuple[str, bool]:
     """Returns the workflow's id, and whether it is new."""
     scope.require_agent(request.agent)
-    requester = scope.requester(request.requested_by)
+    requester = scope.resolve_requester(request.requested_by)
     agent = scope.with_allowed_tools(agent_named(engine, request.agent))
     require_policy(engine, tenant)
     secrets = [masks.CARD_NUMBERS] if engine.app.handles_secrets(agent) else []

@@ -30,8 +30,8 @@ from hitl.store.tables import (
     AuditEventRow,
     CallRow,
     DecisionRow,
-    TallyRow,
-    UncountedRow,
+    MetricTotalRow,
+    UncountedRangeRow,
 )
 from hitl.store.transaction import Tx
 
@@ -41,7 +41,7 @@ _WILDCARDS = frozenset("*?[")
 
 
 def read_totals(tx: Tx) -> Totals:
-    return {(row.name, tuple(row.labels)): row.value for row in tx.all(sa.select(TallyRow))}
+    return {(row.name, tuple(row.labels)): row.value for row in tx.all(sa.select(MetricTotalRow))}
 
 
 class LabelLimiter:
@@ -192,22 +192,22 @@ _GAP_CLOSES_WITHIN = timedelta(days=1)
 
 _IN_SPAN = (
     sa.select(AuditEventRow.seq, AuditEventRow.at)
-    .where(AuditEventRow.seq.between(UncountedRow.first, UncountedRow.last))
+    .where(AuditEventRow.seq.between(UncountedRangeRow.first, UncountedRangeRow.last))
     .order_by(AuditEventRow.seq)
     .limit(sa.bindparam("most"))
-    .correlate(UncountedRow)
+    .correlate(UncountedRangeRow)
     .lateral()
 )
 _UNCOUNTED = (
     sa.select(_IN_SPAN)
-    .select_from(UncountedRow)
+    .select_from(UncountedRangeRow)
     .join(_IN_SPAN, sa.true())
     .order_by(_IN_SPAN.c.seq)
     .limit(sa.bindparam("most"))
 )
-_NEW = insert(TallyRow)
+_NEW = insert(MetricTotalRow)
 _ADD = _NEW.on_conflict_do_update(
-    index_elements=["name", "labels"], set_={"value": TallyRow.value + _NEW.excluded.value}
+    index_elements=["name", "labels"], set_={"value": MetricTotalRow.value + _NEW.excluded.value}
 )
 _IS_OUR_TURN = sa.select(sa.func.pg_try_advisory_xact_lock(sa.func.hashtext("hitl.metrics")))
 
@@ -249,18 +249,18 @@ def _count_batch(engine: Engine, tx: Tx) -> int:
 def _strike_out(tx: Tx, seqs: list[int]) -> None:
     changed: list[int] = []
     rest: list[dict[str, int]] = []
-    for span in tx.all(sa.select(UncountedRow).where(UncountedRow.first <= seqs[-1])):
+    for span in tx.all(sa.select(UncountedRangeRow).where(UncountedRangeRow.first <= seqs[-1])):
         inside = seqs[bisect_left(seqs, span.first) : bisect_right(seqs, span.last)]
         if inside or span.noticed_at < tx.now - _GAP_CLOSES_WITHIN:
             changed.append(span.first)
         if inside:
             rest += _around(span, inside)
-    tx.execute(sa.delete(UncountedRow).where(UncountedRow.first.in_(changed)))
+    tx.execute(sa.delete(UncountedRangeRow).where(UncountedRangeRow.first.in_(changed)))
     if rest:
-        tx.execute(sa.insert(UncountedRow).values(rest))
+        tx.execute(sa.insert(UncountedRangeRow).values(rest))
 
 
-def _around(span: UncountedRow, seqs: list[int]) -> Iterator[dict[str, int]]:
+def _around(span: UncountedRangeRow, seqs: list[int]) -> Iterator[dict[str, int]]:
     for before, after in pairwise([span.first - 1, *seqs, span.last + 1]):
         if after - before > 1:
             yield {"first": before + 1, "last": after - 1}

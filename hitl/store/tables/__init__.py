@@ -1,7 +1,7 @@
 """The tables, a class for each. The migrations create them, and a test checks that they agree."""
 
 from hitl.store.tables.access import (
-    AllowanceRow,
+    RateLimitRow,
     ReviewLinkRow,
     SessionRow,
     SignInLinkRow,
@@ -9,14 +9,14 @@ from hitl.store.tables.access import (
 )
 from hitl.store.tables.audit import AuditCopyRow, AuditEventRow, AuditSealRow, AuditValuesRow
 from hitl.store.tables.base import NOW, SCHEMA, Row
-from hitl.store.tables.calls import CallRow, HoldRow, ParcelRow, ShareRow
+from hitl.store.tables.calls import CallAttachmentRow, CallRow, ContributionRow, HoldRow
 from hitl.store.tables.channels import (
     ChannelMessageRow,
-    DeliveryRow,
     MailRow,
-    SlackLaneRow,
     SlackNoticeRow,
     SlackPostRow,
+    SlackRateLimitRow,
+    WebhookDeliveryRow,
     WebhookSaltRow,
 )
 from hitl.store.tables.operations import (
@@ -28,12 +28,12 @@ from hitl.store.tables.operations import (
     RotationRow,
 )
 from hitl.store.tables.reports import (
-    EpisodeRow,
     LastSweepRow,
-    RoundRow,
+    MetricTotalRow,
+    PeriodicRunRow,
+    RateAnomalyRow,
     SummaryRow,
-    TallyRow,
-    UncountedRow,
+    UncountedRangeRow,
 )
 from hitl.store.tables.reviews import ApprovalRow, ClickRow, DecisionRow, ResolutionRow, ReviewRow
 from hitl.store.tables.workflows import (
@@ -41,9 +41,9 @@ from hitl.store.tables.workflows import (
     BatchedTurnRow,
     CheckpointRow,
     IdempotencyKeyRow,
-    InputRow,
     MessageRow,
-    PinRow,
+    PinnedAgentRow,
+    QueuedInputRow,
     WorkflowRow,
 )
 
@@ -51,7 +51,6 @@ __all__ = [
     "NOW",
     "SCHEMA",
     "AlertRow",
-    "AllowanceRow",
     "ApprovalRow",
     "AuditCopyRow",
     "AuditEventRow",
@@ -59,41 +58,42 @@ __all__ = [
     "AuditValuesRow",
     "Awaits",
     "BatchedTurnRow",
+    "CallAttachmentRow",
     "CallRow",
     "ChannelMessageRow",
     "CheckpointRow",
     "ClickRow",
+    "ContributionRow",
     "DatabaseIdentityRow",
     "DecisionRow",
-    "DeliveryRow",
-    "EpisodeRow",
     "HeartbeatRow",
     "HoldRow",
     "IdempotencyKeyRow",
-    "InputRow",
     "JobRow",
     "LastSweepRow",
     "MailRow",
     "MessageRow",
-    "ParcelRow",
-    "PinRow",
+    "MetricTotalRow",
+    "PeriodicRunRow",
+    "PinnedAgentRow",
     "PolicyVersionRow",
+    "QueuedInputRow",
+    "RateAnomalyRow",
+    "RateLimitRow",
     "ResolutionRow",
     "ReviewLinkRow",
     "ReviewRow",
     "RotationRow",
-    "RoundRow",
     "Row",
     "SessionRow",
-    "ShareRow",
     "SignInLinkRow",
-    "SlackLaneRow",
     "SlackNoticeRow",
     "SlackPostRow",
+    "SlackRateLimitRow",
     "SummaryRow",
-    "TallyRow",
     "TokenRow",
-    "UncountedRow",
+    "UncountedRangeRow",
+    "WebhookDeliveryRow",
     "WebhookSaltRow",
     "WorkflowRow",
 ]

@@ -53,7 +53,7 @@ class ReviewLinkRow(Row):
     used_at: Mapped[datetime | None]
 
 
-class AllowanceRow(Row):
+class RateLimitRow(Row):
     """A rate limit's count of requests in the current period."""
 
     __tablename__ = "allowances"

@@ -146,7 +146,7 @@ class CallRow(Row):
     created_at: Mapped[Timestamp]
 
 
-class ParcelRow(Row):
+class CallAttachmentRow(Row):
     """The large values sent with an external call. They are kept apart so `calls` reads quickly."""
 
     __tablename__ = "parcels"
@@ -158,7 +158,7 @@ class ParcelRow(Row):
     """The JSON Schema that a reviewer's edit of the params must fit."""
 
 
-class ShareRow(Row):
+class ContributionRow(Row):
     """Caches the amount that one call adds to the sum of one `total` rule."""
 
     __tablename__ = "shares"

@@ -50,7 +50,7 @@ class SlackNoticeRow(Row):
     """The message without its quotes, which replaces the message in a purge."""
 
 
-class SlackLaneRow(Row):
+class SlackRateLimitRow(Row):
     """One of Slack's rate limits, which covers the posts to one channel or all updates."""
 
     __tablename__ = "slack_lanes"
@@ -60,7 +60,7 @@ class SlackLaneRow(Row):
     """The earliest time at which the next request may be sent."""
 
 
-class DeliveryRow(Row):
+class WebhookDeliveryRow(Row):
     """A webhook event that waits to be sent to one URL. The row is deleted once it is delivered."""
 
     __tablename__ = "deliveries"

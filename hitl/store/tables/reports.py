@@ -9,7 +9,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from hitl.store.tables.base import Flag, Row, Timestamp
 
 
-class RoundRow(Row):
+class PeriodicRunRow(Row):
     """Records when a periodic task last fell due, so that only one beat process starts each run."""
 
     __tablename__ = "rounds"
@@ -37,7 +37,7 @@ class SummaryRow(Row):
     """Whether a post to Slack was begun and not confirmed, so Slack may already have it."""
 
 
-class EpisodeRow(Row):
+class RateAnomalyRow(Row):
     """A period in which the share of a tool's calls that the policy stopped was unusual."""
 
     __tablename__ = "episodes"
@@ -50,7 +50,7 @@ class EpisodeRow(Row):
     ended_at: Mapped[datetime | None]
 
 
-class TallyRow(Row):
+class MetricTotalRow(Row):
     """The running total of one metric series, which beat computes from the audit events."""
 
     __tablename__ = "tallies"
@@ -60,7 +60,7 @@ class TallyRow(Row):
     value: Mapped[float] = mapped_column(sa.Double)
 
 
-class UncountedRow(Row):
+class UncountedRangeRow(Row):
     """A range of audit `seq` values that the metric totals do not include yet.
 
     One range covers all future events. The others are gaps, which a slow transaction may fill.

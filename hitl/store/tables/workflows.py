@@ -39,7 +39,7 @@ class Awaits(CaseInsensitiveEnum):
     INPUT = auto()  # A message from the user.
 
 
-class PinRow(Row):
+class PinnedAgentRow(Row):
     """An agent's model, prompt and tools, stored once for all workflows that started with them."""
 
     __tablename__ = "pins"
@@ -147,7 +147,7 @@ class WorkflowRow(Row):
     """Whether a purge of the workflow has begun and not yet finished."""
 
 
-class InputRow(Row):
+class QueuedInputRow(Row):
     """A user message that waits to join the conversation until the current turn has ended."""
 
     __tablename__ = "inputs"

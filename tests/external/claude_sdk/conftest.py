@@ -8,7 +8,7 @@ import anyio
 import pytest
 from claude_agent_sdk import ClaudeAgentOptions, ResultMessage, query
 
-from hitl.embedded.messages import messages_server
+from hitl.embedded.fake_anthropic import messages_server
 from tests.fakes.anthropic import reply
 from tests.waiting import wait_until
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 from hitl.client import AsyncClient, Client, gated
-from hitl.embedded.messages import Handler, serve
+from hitl.embedded.fake_anthropic import QuietHandler, serve
 from tests.waiting import wait_until
 
 HANG_UP = object()
@@ -90,7 +90,7 @@ def scripted_server():
     """Gives its `answers` in turn, and the last for ever: (status, body[, headers]) or HANG_UP."""
     script = SimpleNamespace(answers=[], seen=[], tokens=[])
 
-    class Scripted(Handler):
+    class Scripted(QuietHandler):
         def do_GET(self):
             self.read_body()
             script.seen.append(self.path.removeprefix("/v1/agent"))

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from hitl.audit import SYSTEM
 from hitl.engine.execution.holds import hold, release
 from hitl.engine.execution.recover import recover
-from hitl.store.tables import AlertRow, JobRow, ParcelRow
+from hitl.store.tables import AlertRow, CallAttachmentRow, JobRow
 from tests.external.gateway import POLICY
 from tests.http.site import refused
 
@@ -38,7 +38,7 @@ def test_state_is_stored_compressed_and_a_ready_call_holds_no_job(gateway, outsi
     state = [{"role": "user", "content": f"Message {n}"} for n in range(10_000)]
     asked = outsider.approved(state=state)
     gateway.advance("1s")
-    assert len(rows(gateway, ParcelRow)[0].packed_state) < len(str(state)) / 10
+    assert len(rows(gateway, CallAttachmentRow)[0].packed_state) < len(str(state)) / 10
     assert rows(gateway, JobRow) == []
     assert outsider.claim(asked).json["state"] == state
 
