@@ -32,6 +32,7 @@ _MOST_DEPICTED_CHARS = 1000
 class InboxEntry:
     """All of it is masked."""
 
+    kind: reviews.ReviewKind
     review_id: str
     call_id: str
     tenant: str
@@ -174,6 +175,7 @@ def _depicted(params: str) -> RenderedPreview:
 
 def _common(review: reviews.Review, call: ApprovalRow | CallRow) -> dict[str, Any]:
     return {
+        "kind": reviews.ReviewKind.of(review.review_id),
         "review_id": review.review_id,
         "call_id": review.call_id,
         "tenant": review.tenant,

@@ -49,6 +49,10 @@ class ReviewerRights:
     """Its call's preview no longer held when it was to run, so reviewers were asked again."""
 
     @property
+    def kind(self) -> reviews.ReviewKind:
+        return reviews.ReviewKind.of(self.review.review_id)
+
+    @property
     def may_reveal(self) -> bool:
         return self.is_reviewer and self.obstacle in (None, Obstacle.ANSWERED)
 

@@ -148,6 +148,7 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
     has_messages = not review.closed_at or workflow.status is WorkflowStatus.CANCELLED
     waiting = waiting_messages.of_call(tx, workflow, call) if has_messages else []
     card = Card(
+        kind=reviews.ReviewKind.of(review_id),
         review_id=review_id,
         call_id=call.call_id,
         tenant=review.tenant,

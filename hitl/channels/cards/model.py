@@ -6,7 +6,8 @@ from typing import Any
 
 from hitl.channels.cards.params import clip
 from hitl.previews import RenderedPreview, render_preview
-from hitl.schemas.enums import RiskTier
+from hitl.records.reviews import ReviewKind
+from hitl.schemas.enums import Finding, RiskTier, Vote
 from hitl.schemas.resources import ForkStep, Sibling
 from hitl.text import digest_of, escape_invisible
 from hitl.views.approval_history import EarlierApproval
@@ -25,6 +26,29 @@ class Choice(StrEnum):
     @property
     def label(self) -> str:
         return self.replace("_", " ").capitalize()
+
+    @property
+    def kind(self) -> ReviewKind:
+        """The kind of review that this choice answers."""
+        return ReviewKind.APPROVAL if self in _VOTES else ReviewKind.RESOLUTION
+
+    @property
+    def vote(self) -> Vote:
+        """The vote that this choice casts. Only an approval's choices have one."""
+        return _VOTES[self]
+
+    @property
+    def finding(self) -> Finding:
+        """The finding that this choice reports. Only a resolution's choices have one."""
+        return _FINDINGS[self]
+
+
+_VOTES = {Choice.APPROVE: Vote.APPROVED, Choice.REJECT: Vote.REJECTED, Choice.EDIT: Vote.EDITED}
+_FINDINGS = {
+    Choice.IT_HAPPENED: Finding.SUCCEEDED,
+    Choice.IT_DID_NOT_HAPPEN: Finding.FAILED,
+    Choice.RUN_AGAIN: Finding.RETRY,
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +77,7 @@ class Notice:
 class Card:
     """Nothing here is cut or escaped: each channel does that for itself."""
 
+    kind: ReviewKind
     review_id: str
     call_id: str
     tenant: str
