@@ -1,1 +1,1 @@
-"""HTTP's side of hitl: the API and Slack's receiver. Every rule lives in `hitl`."""
+"""The web process: the API, the inbox and Slack's receiver. The rules themselves are in `hitl`."""

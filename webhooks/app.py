@@ -1,7 +1,4 @@
-"""Makes each request a piece of traced work.
-
-JOINED: The Flask application.
-"""
+"""Builds the Flask application."""
 
 import json
 import math
@@ -11,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from apiflask import APIFlask
-from flask import Flask, g, request
+from flask import g, request
 from flask.json.provider import DefaultJSONProvider
 from structlog.contextvars import clear_contextvars
 from werkzeug.routing import BaseConverter, IntegerConverter
@@ -21,29 +18,10 @@ from hitl.engine import Engine
 from hitl.errors import InvalidInput
 from hitl.settings import Settings
 
-from . import api, inbox, monitoring, slack
+from . import api, inbox, monitoring, request_limits, slack
 from .error_handlers import register_error_handlers
 from .openapi import complete_spec
-from .request_limits import (
-    RateLimiter,
-    discard_refused_bodies,
-    limit_database_waits,
-    shed_excess_requests,
-)
 from .service import Service
-
-
-def trace_requests(app: Flask) -> None:
-    @app.before_request
-    def begin() -> None:
-        name = f"{request.method} {request.url_rule}"
-        g.traced = ExitStack()
-        g.traced.enter_context(tracing.root_span(name, request.headers.get("traceparent")))
-
-    @app.teardown_request
-    def end(error: BaseException | None) -> None:
-        if traced := g.pop("traced", None):
-            traced.close()
 
 
 def create_app(settings: Settings, engine: Engine) -> APIFlask:
@@ -64,34 +42,39 @@ def create_app(settings: Settings, engine: Engine) -> APIFlask:
         AUTO_VALIDATION_ERROR_RESPONSE=False,
     )
     app.url_map.merge_slashes = False
-    app.url_map.converters |= {"default": _Id, "int": _Number}
+    app.url_map.converters |= {"default": _IdConverter, "int": _NumberConverter}
     app.json = _StrictJson(app)
-    app.extensions["hitl"] = Service(
-        settings, engine, RateLimiter(settings.hitl_requests_per_minute)
-    )
+    app.extensions["hitl"] = Service(settings, engine)
     app.before_request(clear_contextvars)
-    trace_requests(app)
-    shed_excess_requests(app)
-    limit_database_waits(app)
-    discard_refused_bodies(app)
+    app.before_request(_start_span)
+    app.teardown_request(_end_span)
+    request_limits.shed_excess_requests(app)
+    request_limits.limit_database_waits(app)
+    app.after_request(request_limits.discard_refused_body)
     app.spec_processor(partial(complete_spec, app))
     register_error_handlers(app)
-    for blueprint in (
-        *api.BLUEPRINTS,
-        monitoring.health_blueprint,
-        monitoring.metrics_blueprint,
-        slack.blueprint,
-    ):
+    for blueprint in (*api.BLUEPRINTS, *monitoring.BLUEPRINTS, slack.blueprint):
         app.register_blueprint(blueprint)
     inbox.install(app, settings)
     return app
 
 
-class _Id(BaseConverter):
+def _start_span() -> None:
+    name = f"{request.method} {request.url_rule}"
+    g.span = ExitStack()
+    g.span.enter_context(tracing.root_span(name, request.headers.get("traceparent")))
+
+
+def _end_span(error: BaseException | None) -> None:
+    if span := g.pop("span", None):
+        span.close()
+
+
+class _IdConverter(BaseConverter):
     regex = rf"[^/]{{1,{limits.ID_CHARS}}}"
 
 
-class _Number(IntegerConverter):
+class _NumberConverter(IntegerConverter):
     regex = r"[0-9]{1,9}"
 
 
@@ -99,11 +82,11 @@ class _StrictJson(DefaultJSONProvider):
     sort_keys = False
 
     def loads(self, s: str | bytes, **options: Any) -> Any:
-        if not s:  # A claim has no field that must be sent.
+        if not s:  # A claim has no required field, so its body may be empty.
             return {}
         try:
             return json.loads(
-                s, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_without_repeats
+                s, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique_keys
             )
         except RecursionError:
             raise InvalidInput(f"JSON may nest at most {limits.JSON_DEPTH} levels deep.") from None
@@ -111,14 +94,14 @@ class _StrictJson(DefaultJSONProvider):
             raise InvalidInput(f"The body is not JSON: {str(error).split(';')[0]}.") from None
 
 
-def _finite(spelling: str) -> float:
-    if not math.isfinite(number := float(spelling)):
-        raise ValueError(f"{spelling[:40]} is not a finite number")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
     return number
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """With a key given twice, a proxy's log and we might read different decisions."""
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Refuses an object that repeats a key, since a proxy and hitl might read different values."""
     members = dict(pairs)
     if len(members) < len(pairs):
         raise ValueError("an object has the same key twice")

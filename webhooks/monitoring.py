@@ -1,4 +1,4 @@
-"""For Prometheus."""
+"""The health checks, and the metrics that Prometheus scrapes."""
 
 from hmac import compare_digest
 
@@ -15,24 +15,26 @@ from .api.auth import authenticate, caller, require_roles
 from .service import service
 
 health_blueprint = APIBlueprint("health", __name__)
+metrics_blueprint = APIBlueprint("metrics", __name__, enable_openapi=False)
+BLUEPRINTS = (health_blueprint, metrics_blueprint)
 
 
 @health_blueprint.get("/healthz")
 @health_blueprint.output(Health)
 def check_alive() -> Health:
-    """Whether the process answers."""
+    """Check that the web process is running."""
     return Health(status="ok")
 
 
 @health_blueprint.get("/readyz")
 @health_blueprint.output(Health)
 def check_ready() -> Health:
-    """Whether the database answers. Redis may be down: requests are still taken."""
+    """Check that the database answers.
+
+    Redis is not checked, because the server still accepts requests while Redis is down.
+    """
     with service().engine.database.transaction():
         return Health(status="ok")
-
-
-metrics_blueprint = APIBlueprint("metrics", __name__, enable_openapi=False)
 
 
 @metrics_blueprint.get("/metrics")

@@ -22,12 +22,11 @@ _TOKEN = {
 
 
 def complete_spec(app: APIFlask, spec: Any) -> Any:
-    spec = _with_each_schema_once(spec)
+    spec = _merge_schema_copies(spec)
     spec["components"]["securitySchemes"] = {"token": _TOKEN}
-    for model in (Problem, Ruling):  # No route has these as its main answer.
-        spec["components"]["schemas"][model.__name__] = model.model_json_schema(
-            mode="serialization"
-        )
+    for model in (Problem, Ruling):  # APIFlask omits these, as no route's `output` names them.
+        schema = model.model_json_schema(mode="serialization")
+        spec["components"]["schemas"][model.__name__] = schema
     views = {view.__name__: view for view in app.view_functions.values()}
     for path, operations in spec["paths"].items():
         for operation in operations.values():
@@ -46,8 +45,8 @@ def complete_spec(app: APIFlask, spec: Any) -> Any:
     return spec
 
 
-def _with_each_schema_once(spec: Any) -> Any:
-    """APIFlask copies a model for each one that uses it, as `Workflow.Call`, `CallPage.Call`…"""
+def _merge_schema_copies(spec: Any) -> Any:
+    """Merges the copies that APIFlask makes of a nested model, such as `Workflow.Call`."""
     spec = json.loads(re.sub(r"(?<=#/components/schemas/)\w+\.", "", json.dumps(spec)))
     copies = spec["components"]["schemas"].items()
     spec["components"]["schemas"] = {name.rpartition(".")[2]: schema for name, schema in copies}

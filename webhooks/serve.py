@@ -1,4 +1,4 @@
-"""`hitl web`: the application under gunicorn."""
+"""Runs the Flask application under gunicorn, for `hitl web`."""
 
 import gc
 from contextlib import ExitStack
@@ -24,16 +24,16 @@ def serve(settings: Settings, host: str) -> None:
     engine = open_engine(settings, broker=broker, connections=_CONNECTIONS)
     engine.policies.share_with_forks()
     app = create_app(settings, engine)
-    receiver = app.extensions["hitl.slack"]
-    socket = SocketMode(settings, receiver) if settings.slack_app_token else None
-    duties = ExitStack()
+    receiver = app.extensions["hitl"].slack_receiver
+    socket_mode = SocketMode(settings, receiver) if settings.slack_app_token else None
+    background = ExitStack()
 
-    def begin(worker: object) -> None:
+    def start_background(worker: object) -> None:
         broker.warm_up()
-        gc.freeze()  # Or each full collection would stall a click while it walked the libraries.
-        duties.enter_context(Heartbeat(engine, WEB).in_background())
-        if socket:
-            duties.enter_context(socket.serving())
+        gc.freeze()  # Otherwise a full collection scans every library, and delays a Slack click.
+        background.enter_context(Heartbeat(engine, WEB).in_background())
+        if socket_mode:
+            background.enter_context(socket_mode.serving())
 
     _Gunicorn(
         app,
@@ -41,11 +41,11 @@ def serve(settings: Settings, host: str) -> None:
         workers=settings.web_concurrency,
         worker_class="gthread",
         threads=THREADS,
-        keepalive=75,  # Longer than load balancers keep theirs.
+        keepalive=75,  # This must outlast a load balancer's idle timeout.
         control_socket_disable=True,
         loglevel="warning",
-        post_worker_init=begin,
-        worker_exit=lambda server, worker: duties.close(),
+        post_worker_init=start_background,
+        worker_exit=lambda server, worker: background.close(),
     ).run()
 
 

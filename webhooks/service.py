@@ -1,22 +1,23 @@
-"""What every request handler can reach."""
+"""The objects that all requests of one web process share."""
 
 import threading
-from dataclasses import dataclass, field
 
 from flask import current_app
 
+from hitl.channels.slack.receiver import SlackReceiver
 from hitl.engine import Engine
 from hitl.settings import Settings
 
 from .request_limits import WAITERS, RateLimiter
 
 
-@dataclass(frozen=True)
 class Service:
-    settings: Settings
-    engine: Engine
-    throttle: RateLimiter
-    waiters: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(WAITERS))
+    def __init__(self, settings: Settings, engine: Engine) -> None:
+        self.settings = settings
+        self.engine = engine
+        self.slack_receiver = SlackReceiver(engine, settings)
+        self.rate_limiter = RateLimiter(settings.hitl_requests_per_minute)
+        self.waiters = threading.Semaphore(WAITERS)
 
 
 def service() -> Service:

@@ -3,11 +3,9 @@
 import json
 
 from apiflask import APIBlueprint
-from flask import Response, current_app, jsonify, request
-from flask.sansio.blueprints import BlueprintSetupState
+from flask import Response, jsonify, request
 from slack_sdk.signature import SignatureVerifier
 
-from hitl.channels.slack.receiver import SlackReceiver
 from hitl.errors import InvalidInput, Unauthenticated
 from hitl.logs import log
 
@@ -16,16 +14,10 @@ from .service import service
 blueprint = APIBlueprint("slack", __name__, enable_openapi=False)
 
 
-@blueprint.record_once
-def _open_receiver(state: BlueprintSetupState) -> None:
-    ours = state.app.extensions["hitl"]
-    state.app.extensions["hitl.slack"] = SlackReceiver(ours.engine, ours.settings)
-
-
 @blueprint.post("/slack/interactions")
 def interactions() -> Response:
-    body = request.get_data()  # Before `form` consumes it.
-    # Slack tests our certificate with a request that it may not sign.
+    body = request.get_data()  # The raw body must be read before `request.form` consumes it.
+    # Slack checks the TLS certificate with a request that it may not sign.
     if request.form.get("ssl_check") == "1":
         return Response()
     if not _is_signed(body):
@@ -38,8 +30,7 @@ def interactions() -> Response:
         payload = json.loads(request.form.get("payload", ""))
     except (ValueError, RecursionError):
         raise InvalidInput("The form field `payload` must be JSON.") from None
-    receiver: SlackReceiver = current_app.extensions["hitl.slack"]
-    reply = receiver.receive(payload)
+    reply = service().slack_receiver.receive(payload)
     return jsonify(reply.body) if reply.body else Response(status=reply.status)
 
 

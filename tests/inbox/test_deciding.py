@@ -49,7 +49,7 @@ def test_approving_counts_once_and_a_rule_may_want_a_reason_and_a_second_vote(of
     assert ("You approved this" in voted, voted.buttons, office.work()) == (True, [], [])
     twice = page.send("approve", reason="Again")
     assert "counts once" in twice.alert
-    assert "verdict good" in voted.html and "verdict good" not in twice.html
+    assert "outcome good" in voted.html and "outcome good" not in twice.html
 
     office.person(GUS).open(approval_id).send("approve", reason="Agreed")
     assert len(office.work()) == 1 and "The call succeeded" in fay.open(approval_id)

@@ -25,9 +25,9 @@ def test_opening_a_link_decides_nothing_and_its_form_decides_once(mailing):
 
     used, overtaken = reader.get(link), reader.post(bens, {"answer": "reject", "reason": "Wait!"})
     assert "You approved this" in used and "was approved" in overtaken and "Wait!" in overtaken
-    assert "The call succeeded." in used and "emblem good" in used.html
+    assert "The call succeeded." in used and "icon good" in used.html
     twice = page.send("reject", reason="On second thoughts")
-    assert "did not count" in twice.alert and "emblem good" not in twice.html
+    assert "did not count" in twice.alert and "icon good" not in twice.html
     for dead in (used, overtaken):
         assert "A-100" not in dead.html and "Mail me a new link" not in dead
 
@@ -52,7 +52,7 @@ def test_mail_alone_rejects_edits_and_resolves_but_approves_nothing_critical(mai
     assert critical.send("approve", reason="Looks fine").status == 403
     rejected = critical.send("reject", reason="No")
     assert "You rejected this" in rejected and "The call will not run" in rejected
-    assert "emblem bad" in rejected.html
+    assert "icon bad" in rejected.html
 
 
 def test_a_used_link_says_so_if_the_call_was_asked_about_again(mailing):
@@ -64,10 +64,10 @@ def test_a_used_link_says_so_if_the_call_was_asked_about_again(mailing):
 
     used = reader.get(link)
     assert "did not run on that approval" in used and "approval of a newer request" in used
-    assert "emblem warn" in used.html and "busy" not in used.html
-    assert "verdict warn" in ana.open(approval_id).html
+    assert "icon warn" in used.html and "busy" not in used.html
+    assert "outcome warn" in ana.open(approval_id).html
 
-    assert "emblem good" in reader.get(mailing.link(ANA)).send("approve").html
+    assert "icon good" in reader.get(mailing.link(ANA)).send("approve").html
     assert len(mailing.work()) == 2 and "The call ran later" in reader.get(link)
 
 

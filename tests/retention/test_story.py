@@ -98,7 +98,7 @@ def test_the_inbox_tells_it_to_admins_and_keeps_text_as_text(office, refunded):
     page = page_of(office, refunded)
 
     trace_id = office.audit(refunded.workflow_id)[0].trace_id
-    told = " ".join(re.findall(r'(?s)<div class="told">.*?(?=<details id="event|</ol>)', page.html))
+    told = " ".join(re.findall(r'(?s)<div class="event-body">.*?(?=<details id="event|</ol>)', page.html))
     for words in ("The tank is cracked", "huge-refund", "Trust me", "Less, to", "$1,500.00"):
         assert words in told
     assert all(words in page for words in (ZED, FAY, GUS, trace_id, "2 from finance"))

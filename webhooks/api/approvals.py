@@ -1,3 +1,5 @@
+"""The API's routes that read and decide approvals."""
+
 from hitl import views
 from hitl.engine.reviews.decide import decide
 from hitl.schemas.enums import Role

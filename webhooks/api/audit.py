@@ -1,3 +1,5 @@
+"""The API's route that lists audit events."""
+
 from hitl import views
 from hitl.schemas.enums import Role
 from hitl.schemas.resources import AuditEvent, Page
@@ -24,7 +26,7 @@ def list_audit_events(query: AuditFilter) -> Page[AuditEvent]:
     A reviewer token works only if its person is one of the policy's `admins`.
     """
     with snapshot() as tx:
-        # In the inbox, only the policy's admins see events.
+        # This matches the inbox, where only the policy's admins see events.
         if not viewer(tx, service().engine.policies, caller().actor.name).is_admin:
             caller().require(Role.ADMIN)
         return views.list_audit_events(

@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do."""
+"""Authenticates the API's bearer tokens, and checks what each token may call and see."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -22,14 +22,14 @@ PREFIX = "/v1/agent"
 View = Callable[..., Any]
 
 # The engine checks who may answer, and records each refusal in the audit trail.
-_JUDGED_BY_THE_ENGINE = ("approvals.decide_approval", "calls.resolve_call")
+_AUTHORIZED_BY_ENGINE = ("approvals.decide_approval", "calls.resolve_call")
 
 
 def create_blueprint(name: str) -> APIBlueprint:
-    """Each of its routes takes a token, and refuses an id that the token may not see."""
+    """Returns a blueprint whose routes need a token, and refuse ids that the token may not see."""
     routes = APIBlueprint(name, __name__, url_prefix=PREFIX)
     routes.before_request(authenticate)
-    routes.before_request(_refuse_what_cannot_be_read)
+    routes.before_request(_check_query_and_size)
     routes.before_request(_authorize_ids)
     return routes
 
@@ -58,24 +58,24 @@ def authenticate() -> None:
     if scheme.lower() != "bearer":
         raise Unauthenticated
     g.caller = tokens.authenticate(service().engine.database, secret.strip())
-    service().throttle.count(caller().token_id)
+    service().rate_limiter.count_request(caller().token_id)
     caller().require(*getattr(current_app.view_functions[request.endpoint or ""], "roles", Role))
 
 
 def _authorize_ids() -> None:
-    """A route with a kind of id that `access` does not know fails, and so shows nothing."""
-    if caller().role is Role.REVIEWER and request.endpoint in _JUDGED_BY_THE_ENGINE:
+    """Raises unless the token may see every id in the path. An unknown kind of id also raises."""
+    if caller().role is Role.REVIEWER and request.endpoint in _AUTHORIZED_BY_ENGINE:
         return
     for name, value in (request.view_args or {}).items():
-        if name != "checkpoint_id":  # It is a number within the workflow.
+        if name != "checkpoint_id":  # A checkpoint is visible whenever its workflow is.
             access.require_visible(service().engine, caller(), name.removesuffix("_id"), value)
 
 
-def _refuse_what_cannot_be_read() -> None:
+def _check_query_and_size() -> None:
     if not request.query_string.isascii():
         raise InvalidInput("The query has characters that are not percent-encoded.")
     if request.content_length is None:
-        # Werkzeug cuts a chunked body at the limit, and says nothing.
+        # Werkzeug silently cuts a chunked body at the limit, so one more byte is read.
         request.max_content_length = limits.REQUEST_BYTES + 1
         if len(request.get_data()) > limits.REQUEST_BYTES:
             raise RequestEntityTooLarge

@@ -1,3 +1,5 @@
+"""The API's routes that read, cancel and resolve calls."""
+
 from hitl import views
 from hitl.engine.execution.cancel import cancel_call as cancel
 from hitl.engine.reviews.resolve import resolve
@@ -45,7 +47,7 @@ def get_call(call_id: str, query: CallWait) -> Call:
         lambda tx: views.call_progress(tx, caller().tenant, call_id),
         query.wait,
         only_while=query.while_,
-        passing=[CallStatus.READY, CallStatus.STARTED],
+        transient=[CallStatus.READY, CallStatus.STARTED],
         final=[CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.SKIPPED],
     )
     return _read(call_id)
@@ -79,7 +81,8 @@ def resolve_call(call_id: str, body: ResolutionRequest) -> Call:
     try:
         resolve(service().engine, caller().tenant, call_id, caller().actor, body)
     except Conflict as refusal:
-        # A refusal can give the call's status. While it is reconciled, nobody sees it yet.
+        # A conflict can reveal the call's status, so the caller must be allowed to see the call.
+        # A call that is being reconciled is exempt, because no reviewer can see it yet.
         if refusal.code != "reconciling":
             access.require_visible(service().engine, caller(), "call", call_id)
         raise

@@ -1,4 +1,4 @@
-"""The routes of agents that run elsewhere."""
+"""The API's routes for external agents: request a call, claim it, and report its result."""
 
 from typing import Any
 
@@ -33,10 +33,10 @@ def request_action(body: ActionRequest, headers: RequestHeaders) -> Suspension |
 
     The answer is 202 if the call needs approval, and 200 if it is allowed or denied.
     """
-    who = caller()
+    token = caller()
     body = body.model_copy(update={"tool_use_id": body.tool_use_id or headers.idempotency_key})
     answer = external.request_action(
-        service().engine, who.tenant, who.actor, body, _url_of, who.scope
+        service().engine, token.tenant, token.actor, body, _review_url, token.scope
     )
     return jsonify(answer.model_dump(mode="json")) if isinstance(answer, Ruling) else answer
 
@@ -52,7 +52,7 @@ def claim_call(call_id: str, body: ClaimRequest) -> Claim:
     the answer is lost.
     """
     scope = caller().scope
-    if scope.tools or scope.agents:  # Another token of this caller may have requested it.
+    if scope.tools or scope.agents:  # Another token of this caller may have requested the call.
         with snapshot() as tx:
             call = views.get_call(tx, caller().tenant, call_id)
         scope.require_tool(call.tool)
@@ -74,7 +74,6 @@ def report_result(call_id: str, body: ResultRequest) -> Call:
         return views.get_call(tx, caller().tenant, call_id)
 
 
-def _url_of(approval_id: str) -> str:
-    return (
-        service().settings.review_url(approval_id) or f"{request.url_root}approvals/{approval_id}"
-    )
+def _review_url(approval_id: str) -> str:
+    public_url = service().settings.review_url(approval_id)
+    return public_url or f"{request.url_root}approvals/{approval_id}"

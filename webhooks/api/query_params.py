@@ -1,7 +1,4 @@
-"""What routes take after the `?`.
-
-JOINED: `?wait=`. A waiter holds a thread but no connection, and only some threads may wait.
-"""
+"""The API's query parameters: paging, filters, and long polling with `?wait=`."""
 
 import time
 from collections.abc import Callable, Collection
@@ -18,6 +15,13 @@ from hitl.views import PageRequest, access
 from ..service import service
 from .auth import caller
 
+Status = TypeVar("Status")
+
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.01, 0.25
+_BY_STATUS = "Lists only the items with this status."
+_BY_WORKFLOW = "Lists only the items that belong to this workflow."
+_WHILE = "With `wait`, the request waits only while the workflow or call has this status."
+
 
 class Paged(BaseModel):
     cursor: str | None = Field(
@@ -29,15 +33,13 @@ class Paged(BaseModel):
 
     @property
     def window(self) -> PageRequest:
-        """Every list is read through this, so none holds a row that the token may not see."""
+        """The requested page, limited to the rows that the caller's token may see."""
         visible = partial(access.visible, service().engine.policies, caller())
         return PageRequest(int(self.cursor) if self.cursor else None, self.limit, visible)
 
 
 class WorkflowFilter(Paged):
-    status: WorkflowStatus | None = Field(
-        None, description="Lists only the items with this status."
-    )
+    status: WorkflowStatus | None = Field(None, description=_BY_STATUS)
 
 
 class WorkflowListFilter(WorkflowFilter):
@@ -45,19 +47,15 @@ class WorkflowListFilter(WorkflowFilter):
 
 
 class CallFilter(Paged):
-    status: CallStatus | None = Field(None, description="Lists only the items with this status.")
-    workflow_id: str | None = Field(
-        None, description="Lists only the items that belong to this workflow."
-    )
+    status: CallStatus | None = Field(None, description=_BY_STATUS)
+    workflow_id: str | None = Field(None, description=_BY_WORKFLOW)
     tool_use_id: str | None = Field(
         None, description="Lists only the calls with this `tool_use_id`."
     )
 
 
 class ApprovalFilter(Paged):
-    status: ApprovalStatus | None = Field(
-        None, description="Lists only the items with this status."
-    )
+    status: ApprovalStatus | None = Field(None, description=_BY_STATUS)
     mine: bool = Field(
         False,
         description="Lists only the pending approvals that the token's reviewer may vote on and "
@@ -67,9 +65,7 @@ class ApprovalFilter(Paged):
 
 
 class AuditFilter(Paged):
-    workflow_id: str | None = Field(
-        None, description="Lists only the items that belong to this workflow."
-    )
+    workflow_id: str | None = Field(None, description=_BY_WORKFLOW)
     call_id: str | None = Field(
         None, description="Lists every event of this call, including the events of its approvals."
     )
@@ -87,26 +83,11 @@ class Wait(BaseModel):
 
 
 class WorkflowWait(Wait):
-    while_: WorkflowStatus | None = Field(
-        None,
-        alias="while",
-        description="With `wait`, the request waits only while the workflow or call has this "
-        "status.",
-    )
+    while_: WorkflowStatus | None = Field(None, alias="while", description=_WHILE)
 
 
 class CallWait(Wait):
-    while_: CallStatus | None = Field(
-        None,
-        alias="while",
-        description="With `wait`, the request waits only while the workflow or call has this "
-        "status.",
-    )
-
-
-Status = TypeVar("Status")
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25
+    while_: CallStatus | None = Field(None, alias="while", description=_WHILE)
 
 
 def wait_for_change(
@@ -114,36 +95,37 @@ def wait_for_change(
     seconds: float,
     *,
     only_while: Status | None,
-    passing: Collection[Status],
+    transient: Collection[Status],
     final: Collection[Status],
 ) -> None:
-    """Returns at the next status that is not `passing`, or at once if the status is `final`.
+    """Polls until a workflow or call reaches a new status that is not `transient`, or time is up.
 
-    `read` gives the status, and something that tells one pause from the next.
+    `read` returns the status, and a value that differs between two pauses with the same status.
+    The wait also ends at any status other than `only_while` or, without it, at a `final` status.
+    No database connection is held between polls. If too many requests wait, this one does not.
     """
+
+    def poll() -> tuple[Status, object]:
+        with service().engine.database.transaction() as tx:
+            return read(tx)
+
+    def ends_wait(state: tuple[Status, object]) -> bool:
+        status, _ = state
+        is_over = status != only_while if only_while else status in final
+        return is_over or (status not in transient and state != first)
+
     if not seconds:
         return
     deadline = time.monotonic() + min(seconds, limits.WAIT_SECONDS)
-    first = _look(read)
-
-    def is_news(state: tuple[Status, object]) -> bool:
-        status = state[0]
-        ends_the_wait = status != only_while if only_while else status in final
-        return ends_the_wait or (status not in passing and state != first)
-
-    if is_news(first) or not service().waiters.acquire(blocking=False):
+    first = poll()
+    if ends_wait(first) or not service().waiters.acquire(blocking=False):
         return
     try:
-        pause = _FIRST_PAUSE
+        delay = _MIN_POLL_SECONDS
         while (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(pause, left))
-            pause = min(pause * 1.5, _LONGEST_PAUSE)
-            if is_news(_look(read)):
+            time.sleep(min(delay, left))
+            delay = min(delay * 1.5, _MAX_POLL_SECONDS)
+            if ends_wait(poll()):
                 return
     finally:
         service().waiters.release()
-
-
-def _look(read: Callable[[Tx], tuple[Status, object]]) -> tuple[Status, object]:
-    with service().engine.database.transaction() as tx:
-        return read(tx)

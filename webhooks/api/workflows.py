@@ -1,3 +1,5 @@
+"""The API's routes for workflows, their checkpoints and their forks."""
+
 from typing import Any
 
 from hitl import views
@@ -37,12 +39,14 @@ class CheckpointPage(Page[Checkpoint]):
 @routes.doc(responses={200: _REPEATED})
 def start_workflow(body: StartRequest, headers: RequestHeaders) -> tuple[Workflow, int]:
     """Start a workflow."""
-    who = caller()
+    token = caller()
     if headers.idempotency_key and not body.workflow_id:
-        # A start with an id is safe to repeat, so the key picks the id.
-        digest = digest_of([who.scope.name, who.scope.email, headers.idempotency_key])
+        # A start with an id is safe to repeat, so the id is derived from the key.
+        digest = digest_of([token.scope.name, token.scope.email, headers.idempotency_key])
         body = body.model_copy(update={"workflow_id": f"wf_{digest[:20]}"})
-    workflow_id, new = lifecycle.start(service().engine, who.tenant, who.actor, body, who.scope)
+    workflow_id, new = lifecycle.start(
+        service().engine, token.tenant, token.actor, body, token.scope
+    )
     return _read(workflow_id), 202 if new else 200
 
 
@@ -66,7 +70,7 @@ def get_workflow(workflow_id: str, query: WorkflowWait) -> Workflow:
         lambda tx: views.workflow_progress(tx, caller().tenant, workflow_id),
         query.wait,
         only_while=query.while_,
-        passing=[WorkflowStatus.RUNNING],
+        transient=[WorkflowStatus.RUNNING],
         final=_FINISHED,
     )
     return _read(workflow_id)
@@ -87,10 +91,10 @@ def send_message(
     reviewers are shown the message, and their earlier votes are dropped. A `COMPLETED` workflow
     starts running again. A `FAILED` or `CANCELLED` workflow answers 409.
     """
-    who = caller()
+    token = caller()
     engine, key = service().engine, headers.idempotency_key
     new = lifecycle.send_message(
-        engine, who.tenant, workflow_id, who.actor, body.input, key, who.scope
+        engine, token.tenant, workflow_id, token.actor, body.input, key, token.scope
     )
     return _read(workflow_id), 202 if new else 200
 
@@ -154,9 +158,9 @@ def fork_workflow(
     In the fork, every call above `LOW` needs approval. A purged or external workflow cannot be
     forked, and answers 409.
     """
-    who, key = caller(), headers.idempotency_key
-    made, new = fork(service().engine, who.tenant, workflow_id, who.actor, body, key)
-    return _read(made), 202 if new else 200
+    token, key = caller(), headers.idempotency_key
+    fork_id, new = fork(service().engine, token.tenant, workflow_id, token.actor, body, key)
+    return _read(fork_id), 202 if new else 200
 
 
 @routes.get("/workflows/<workflow_id>/divergence")

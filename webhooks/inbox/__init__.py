@@ -1,22 +1,22 @@
-"""The pages that people use: the inbox, signing in to it, and what mailed links open.
-
-JOINED: Puts the inbox into the application.
-"""
+"""The web pages for reviewers and admins: the inbox, sign-in, and the pages of mailed links."""
 
 from flask import Flask, request
 from werkzeug.exceptions import BadRequest
 
 from hitl import limits
+from hitl.channels.email.smtp import SmtpClient
 from hitl.settings import Settings
 
-from .. import error_handlers
+from ..error_handlers import wants_html
 from . import (
     assets,
     forks,
     lists,
     mail_links,
+    oidc,
     reports,
     reviews,
+    security,
     signin,
     template_filters,
     workflows,
@@ -24,20 +24,23 @@ from . import (
 
 
 def install(app: Flask, settings: Settings) -> None:
+    """Adds the inbox to the app. Raises if mail or the OIDC provider is only partly configured."""
+    SmtpClient.of(settings)
     app.config["MAX_FORM_MEMORY_SIZE"] = limits.REQUEST_BYTES
-    app.before_request(_refuse_what_cannot_be_read)
-    signin.install(app)
+    app.before_request(_require_ascii_query)
+    security.install(app, settings)
     app.extensions["csrf"].exempt(mail_links.blueprint)
+    oidc.install(app, settings)
     template_filters.install(app)
     app.jinja_env.globals.update(
         sign_in_url=signin.sign_in_url,
         has_provider=bool(settings.hitl_oidc_issuer),
         has_mail=bool(settings.smtp_url),
     )
-    for each in (assets, lists, reports, reviews, workflows, forks, mail_links):
-        app.register_blueprint(each.blueprint)
+    for module in (signin, assets, lists, reports, reviews, workflows, forks, mail_links):
+        app.register_blueprint(module.blueprint)
 
 
-def _refuse_what_cannot_be_read() -> None:
-    if not request.query_string.isascii() and error_handlers.wants_html():
+def _require_ascii_query() -> None:
+    if not request.query_string.isascii() and wants_html():
         raise BadRequest("Its address has characters that are not percent-encoded.")

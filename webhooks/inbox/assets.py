@@ -1,4 +1,4 @@
-"""The stylesheets and the script. Their addresses change with their content, so they are cached."""
+"""Serves the static files. Each URL holds a digest of the file, so browsers may cache it."""
 
 import hashlib
 from functools import cache

@@ -6,8 +6,9 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from hitl import masks
+from hitl.engine.core import REFUSALS
 from hitl.engine.workflows.fork import checkpoint_to_fork, fork
-from hitl.errors import Conflict, Forbidden, InvalidInput
+from hitl.errors import InvalidInput
 from hitl.records.workflows import pinned_agent
 from hitl.schemas.requests import ForkRequest
 from hitl.store.tables import WorkflowRow
@@ -16,8 +17,9 @@ from hitl.text import digest_of
 from hitl.views import admin, forks
 from hitl.views.conversation import dialogue_of
 
+from ..error_handlers import status_of
 from ..service import service
-from .request_context import current_actor, viewer_snapshot
+from .request_context import current_actor, normalize_newlines, viewer_snapshot
 from .signin import login_required
 
 blueprint = Blueprint("forks", __name__, url_prefix="/workflows/<tenant>/<workflow_id>/checkpoints")
@@ -45,42 +47,37 @@ def checkpoint(tenant: str, workflow_id: str, number: int) -> ResponseReturnValu
 
 @blueprint.post("/<int:number>")
 @login_required
-def make(tenant: str, workflow_id: str, number: int) -> ResponseReturnValue:
+def create_fork(tenant: str, workflow_id: str, number: int) -> ResponseReturnValue:
     with viewer_snapshot() as (tx, viewer):
         row = admin.workflow_row(tx, viewer, tenant, workflow_id)
         checkpoint_to_fork(tx, row, number)
         shown = _as_pinned(tx, row)
     try:
-        asked = _asked(number, shown["system"])
-        # A double click posts the same form twice. Each rendering of it has a nonce of its own.
+        body = _parse_form(number, shown["system"])
+        # The form holds a nonce, so only a double click posts the same idempotency key twice.
         key = digest_of([number, request.form.to_dict()])
-        made, _ = fork(service().engine, tenant, workflow_id, current_actor(), asked, key)
-    except (InvalidInput, Forbidden, Conflict) as refusal:
-        status = {Forbidden: 403, Conflict: 409}.get(type(refusal), 422)
-        return _render(tenant, workflow_id, number, refusal=str(refusal)), status
-    return redirect(url_for("admin.show", tenant=tenant, workflow_id=made), 303)
+        fork_id, _ = fork(service().engine, tenant, workflow_id, current_actor(), body, key)
+    except REFUSALS as refusal:
+        return _render(tenant, workflow_id, number, refusal=str(refusal)), status_of(refusal)
+    return redirect(url_for("admin.show", tenant=tenant, workflow_id=fork_id), 303)
 
 
-def _asked(number: int, shown_prompt: str) -> ForkRequest:
-    message, model = (_as_typed(request.form.get(name, "")) for name in ("input", "model"))
-    prompt = _as_typed(request.form.get("system", shown_prompt))
-    edited = prompt != _as_typed(shown_prompt)
+def _parse_form(number: int, shown_prompt: str) -> ForkRequest:
+    form = {name: normalize_newlines(text).strip() for name, text in request.form.items()}
+    original = normalize_newlines(shown_prompt).strip()
+    prompt = form.get("system", original)
+    edited = prompt != original
     if edited and masks.MASK in prompt:
         raise InvalidInput("The system prompt has a mask in it. Replace that, or leave it out.")
     return ForkRequest.parse(
         {
             "checkpoint_id": number,
-            "input": message or None,
+            "input": form.get("input") or None,
             "system": prompt if edited else None,
-            "model": model or None,
-            "current_tools": "current_tools" in request.form,
+            "model": form.get("model") or None,
+            "current_tools": "current_tools" in form,
         }
     )
-
-
-def _as_typed(text: str) -> str:
-    """A browser sends every line break as CRLF."""
-    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def _as_pinned(tx: Tx, row: WorkflowRow) -> dict[str, str]:
@@ -92,14 +89,14 @@ def _render(tenant: str, workflow_id: str, number: int, refusal: str | None = No
     with viewer_snapshot() as (tx, viewer):
         row = admin.workflow_row(tx, viewer, tenant, workflow_id)
         saved = checkpoint_to_fork(tx, row, number)
-        said = dialogue_of(tx, row, whole="whole" in request.args, count=saved.message_count)
+        dialogue = dialogue_of(tx, row, whole="whole" in request.args, count=saved.message_count)
         typed = _as_pinned(tx, row) | request.form.to_dict()
     return render_template(
         "forks/checkpoint.html",
         overview=admin.overview(row),
         saved=saved,
         latest=row.checkpoint_id,
-        dialogue=said,
+        dialogue=dialogue,
         typed=typed,
         refusal=refusal,
         nonce=secrets.token_hex(8),

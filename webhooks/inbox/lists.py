@@ -1,14 +1,13 @@
-"""The inbox, and its history."""
+"""The lists of open and closed reviews."""
 
 from typing import Literal
 
 from flask import Blueprint, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 
+from hitl.records.reviews import ReviewKind
 from hitl.schemas.enums import ApprovalStatus, RiskTier
-from hitl.store.tables import ApprovalRow, ResolutionRow
 from hitl.views import inbox
-from hitl.views.access import ReviewTable, Viewer
 
 from .request_context import ListQuery, viewer_snapshot
 from .signin import login_required
@@ -22,16 +21,14 @@ class ReviewListQuery(ListQuery, frozen=True):
     risk: RiskTier | None = None
 
     @property
-    def narrows(self) -> bool:
+    def is_filtered(self) -> bool:
         return bool(self.q or self.kind or self.risk)
 
-    def wanted(self, *, mine_by_default: bool) -> inbox.InboxFilter:
-        tables: tuple[ReviewTable, ...] = inbox.BOTH
-        if self.kind:
-            tables = (ResolutionRow,) if self.kind == "unknown" else (ApprovalRow,)
+    def to_filter(self, *, mine_by_default: bool) -> inbox.InboxFilter:
+        kind = ReviewKind.RESOLUTION if self.kind == "unknown" else ReviewKind.APPROVAL
         return inbox.InboxFilter(
             mine=self.who == "me" if self.who else mine_by_default,
-            tables=tables,
+            tables=(kind.table,) if self.kind else inbox.BOTH,
             status=self.kind if isinstance(self.kind, ApprovalStatus) else None,
             tier=self.risk,
             search=self.q,
@@ -49,11 +46,11 @@ def home() -> ResponseReturnValue:
 def pending() -> ResponseReturnValue:
     query = ReviewListQuery.read()
     with viewer_snapshot() as (tx, viewer):
-        wanted = query.wanted(mine_by_default=_has_own_work(viewer))
-        listing = inbox.pending(tx, viewer, wanted)
-    if query.page > 1 and not listing.entries:  # Others have emptied it.
-        return redirect(url_for(".pending", **query.but(page=1)))
-    return render_template("pending.html", query=query, mine=wanted.mine, listing=listing)
+        filters = query.to_filter(mine_by_default=viewer.is_reviewer or not viewer.is_admin)
+        listing = inbox.pending(tx, viewer, filters)
+    if query.page > 1 and not listing.entries:  # Other reviewers have emptied this page.
+        return redirect(url_for(".pending", **query.url_args(page=1)))
+    return render_template("pending.html", query=query, mine=filters.mine, listing=listing)
 
 
 @blueprint.get("/approvals/next")
@@ -70,11 +67,7 @@ def most_urgent() -> ResponseReturnValue:
 @login_required
 def history() -> ResponseReturnValue:
     query = ReviewListQuery.read()
-    wanted = query.wanted(mine_by_default=False)
+    filters = query.to_filter(mine_by_default=False)
     with viewer_snapshot() as (tx, viewer):
-        listing = inbox.history(tx, viewer, wanted)
-    return render_template("history.html", query=query, mine=wanted.mine, listing=listing)
-
-
-def _has_own_work(viewer: Viewer) -> bool:
-    return viewer.is_reviewer or not viewer.is_admin
+        listing = inbox.history(tx, viewer, filters)
+    return render_template("history.html", query=query, mine=filters.mine, listing=listing)

@@ -1,6 +1,6 @@
-"""The pages that mailed links open. With no cookie, the token is also the CSRF check."""
+"""The pages that mailed review links open. They set no cookie, so the token also stops CSRF."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from flask import Blueprint, redirect, render_template, request
 from flask.typing import ResponseReturnValue
@@ -20,86 +20,87 @@ from ..service import service
 from . import review_page
 from .request_context import snapshot
 
-blueprint = Blueprint("mailed", __name__, url_prefix="/m")
+blueprint = Blueprint("mail_links", __name__, url_prefix="/m")
+
+
+class _UsableLink(NamedTuple):
+    link: ReviewLink
+    page: review_page.ReviewPage
+
+
+class _UnusableLink(NamedTuple):
+    link: ReviewLink | None = None  # An unknown token has no link.
+    rights: ReviewerRights | None = None  # A person who is no longer a reviewer has no rights.
 
 
 @blueprint.get("/<token>")
 def show(token: str) -> ResponseReturnValue:
-    """Mail scanners open links, so this changes nothing."""
-    link, found = _open(token)
-    return (
-        review_page.render(found, link=link)
-        if isinstance(found, review_page.ReviewPage)
-        else _render_unusable_link(link, found)
-    )
+    """Shows the review without using up the link, because mail scanners open links too."""
+    if isinstance(opened := _open_link(token), _UnusableLink):
+        return _render_unusable(opened)
+    return review_page.render(opened.page, link=opened.link)
 
 
 @blueprint.post("/<token>")
 def answer(token: str) -> ResponseReturnValue:
-    link, found = _open(token)
-    if not isinstance(found, review_page.ReviewPage):
-        return _render_unusable_link(link, found)
-    assert link
+    if isinstance(opened := _open_link(token), _UnusableLink):
+        return _render_unusable(opened)
     try:
-        _submit_once(link, found)
+        _submit_once(opened)
     except REFUSALS as refusal:
-        errors = review_page.form_errors(refusal, found)
-        link, found = _open(token)
-        if not isinstance(found, review_page.ReviewPage):
-            return _render_unusable_link(link, found)
-        return review_page.render(found, link=link, errors=errors, refusal=refusal), status_of(
-            refusal
-        )
+        errors = review_page.form_errors(refusal, opened.page)
+        if isinstance(opened := _open_link(token), _UnusableLink):
+            return _render_unusable(opened)
+        html = review_page.render(opened.page, link=opened.link, refusal=refusal, errors=errors)
+        return html, status_of(refusal)
     return redirect(request.path, 303)
 
 
 @blueprint.post("/<token>/renew")
 def renew(token: str) -> ResponseReturnValue:
-    link, found = _open(token)
-    if link is None or not isinstance(found, ReviewerRights) or found.obstacle:
-        return redirect(request.path.removesuffix("/renew"), 303)
-    try:
-        send_fresh_link(service().engine, link)
-    except (Conflict, Forbidden, RateLimited) as refusal:
-        return _render_unusable_link(link, found, status_of(refusal), problem=str(refusal))
-    return _render_unusable_link(link, found, 200, mailed=True)
+    """Mails a new link in place of a used or expired one, if its reviewer may still answer."""
+    match opened := _open_link(token):
+        case _UnusableLink(ReviewLink() as link, ReviewerRights(obstacle=None)):
+            try:
+                send_fresh_link(service().engine, link)
+            except (Conflict, Forbidden, RateLimited) as refusal:
+                return _render_unusable(opened, status_of(refusal), problem=str(refusal))
+            return _render_unusable(opened, 200, mailed=True)
+    return redirect(request.path.removesuffix("/renew"), 303)
 
 
-def _open(token: str) -> tuple[ReviewLink | None, review_page.ReviewPage | ReviewerRights | None]:
-    """A sheet if it can be answered with, or else where its person stands, if they still review."""
+def _open_link(token: str) -> _UsableLink | _UnusableLink:
     with snapshot() as tx:
         if (link := review_links.read(tx, token)) is None:
-            return None, None
-        person, actor = (
-            viewer(tx, service().engine.policies, link.email),
-            Actor(link.email, Via.EMAIL),
-        )
+            return _UnusableLink()
+        person = viewer(tx, service().engine.policies, link.email)
+        actor = Actor(link.email, Via.EMAIL)
         try:
-            theirs = reviewer_rights(tx, person, actor, link.review_id)
+            rights = reviewer_rights(tx, person, actor, link.review_id)
         except NotFound:
-            return link, None
-        if link.state is LinkState.LIVE and not theirs.obstacle:
-            return link, review_page.read(tx, person, actor, link.review_id)
-        return link, theirs if theirs.is_reviewer or theirs.answer else None
+            return _UnusableLink(link)
+        if link.state is LinkState.LIVE and not rights.obstacle:
+            return _UsableLink(link, review_page.read(tx, person, actor, link.review_id))
+        return _UnusableLink(link, rights if rights.is_reviewer or rights.answer else None)
 
 
-def _submit_once(link: ReviewLink, seen: review_page.ReviewPage) -> None:
+def _submit_once(opened: _UsableLink) -> None:
+    """Uses up the link and submits the answer. If the answer is refused, the link works again."""
     database = service().engine.database
     with database.transaction() as tx:
-        if not review_links.mark_used(tx, link):
+        if not review_links.mark_used(tx, opened.link):
             raise Conflict("This link has just been used.")
     try:
-        review_page.submit(seen)
+        review_page.submit(opened.page)
     except HitlError:
         with database.transaction() as tx:
-            review_links.mark_unused(tx, link)
+            review_links.mark_unused(tx, opened.link)
         raise
 
 
-def _render_unusable_link(
-    link: ReviewLink | None, theirs: ReviewerRights | None, status: int | None = None, **more: Any
-) -> ResponseReturnValue:
-    is_receipt = theirs and theirs.answer and request.method != "POST"
-    usual = 404 if link is None else 403 if theirs is None else 200 if is_receipt else 410
-    page = render_template("link.html", link=link, standing=theirs, typed=request.form, **more)
-    return page, status or usual
+def _render_unusable(opened: _UnusableLink, status: int = 0, **context: Any) -> ResponseReturnValue:
+    link, rights = opened
+    is_receipt = rights and rights.answer and request.method != "POST"
+    default = 404 if link is None else 403 if rights is None else 200 if is_receipt else 410
+    html = render_template("link.html", link=link, rights=rights, typed=request.form, **context)
+    return html, status or default

@@ -1,4 +1,4 @@
-"""The round trip to an OpenID Connect provider. Authlib checks state, nonce and signature."""
+"""Sign-in through an OpenID Connect provider. Authlib checks the state, nonce and signature."""
 
 import time
 from collections.abc import Iterator
@@ -26,14 +26,14 @@ _CLOCK_SKEW_SECONDS = 60
 
 
 class SignInState(NamedTuple):
-    """What they set out to do."""
+    """What a cookie remembers during a sign-in. It is stored as a list, so field order matters."""
 
     next: str = HOME_PATH
     fresh: bool = False
     began: float = 0
 
-    def was_let_through(self, sign_in: SignIn) -> bool:
-        """Whether the provider was told to ask again, and kept its earlier sign-in instead."""
+    def provider_reused(self, sign_in: SignIn) -> bool:
+        """Returns whether the provider reused an earlier sign-in although told to ask again."""
         return self.fresh and sign_in.at.timestamp() < self.began - _CLOCK_SKEW_SECONDS
 
 
@@ -44,7 +44,7 @@ class OidcError(HitlError):
 
 
 def install(app: Flask, settings: Settings) -> None:
-    """The provider is first asked at the first sign-in, so its outage cannot stop start-up."""
+    """Registers the provider without contacting it, so that its outage cannot stop start-up."""
     if (url := oidc_provider.discovery_url(settings)) and settings.hitl_oidc_client_secret:
         app.extensions[_EXTENSION] = OAuth(app).register(
             "oidc",
@@ -59,34 +59,32 @@ def install(app: Flask, settings: Settings) -> None:
         )
 
 
-def redirect_to_provider(errand: SignInState) -> ResponseReturnValue:
-    client, callback = (
-        _client(),
-        f"{service().settings.hitl_public_url}{oidc_provider.CALLBACK_PATH}",
-    )
-    if problem := oidc_provider.issuer_problem(service().settings):
+def redirect_to_provider(state: SignInState) -> ResponseReturnValue:
+    client, settings = _client(), service().settings
+    if problem := oidc_provider.issuer_problem(settings):
         raise OidcError(502, problem)
-    insist = {"max_age": "0", "prompt": "login"} if errand.fresh else {}
+    callback = f"{settings.hitl_public_url}{oidc_provider.CALLBACK_PATH}"
+    force = {"max_age": "0", "prompt": "login"} if state.fresh else {}
     with _translate_errors():
-        trip = client.create_authorization_url(
-            callback, claims=oidc_provider.CLAIMS_REQUEST, **insist
+        auth = client.create_authorization_url(
+            callback, claims=oidc_provider.CLAIMS_REQUEST, **force
         )
-    errand = errand._replace(began=time.time())
-    client.save_authorize_data(redirect_uri=callback, errand=list(errand), **trip)
-    return redirect(trip["url"])
+    state = state._replace(began=time.time())
+    client.save_authorize_data(redirect_uri=callback, errand=list(state), **auth)
+    return redirect(auth["url"])
 
 
 def read_sign_in_state() -> SignInState:
-    """Ask before `arrive`, which spends the state."""
+    """Returns the saved state. Call this before `fetch_claims`, which deletes the state."""
     saved = _client().framework.get_state_data(session, request.args.get("state"))
     return SignInState(*saved["errand"]) if saved else SignInState()
 
 
 def fetch_claims() -> dict[str, Any]:
-    """Returns the verified claims."""
+    """Exchanges the callback's code for the user's verified claims."""
     client = _client()
     if refusal := request.args.get("error"):
-        # Anybody can write this address, so its words go to the log and not on our page.
+        # Anybody can craft this URL, so its error text is logged and never shown.
         log.info("oidc.refused", error=shorten(refusal, 100))
         raise OidcError(
             403, "Your provider did not sign you in. Try again, or ask whoever runs it."
@@ -94,14 +92,12 @@ def fetch_claims() -> dict[str, Any]:
     with _translate_errors():
         token = client.authorize_access_token()
         claims = dict(token["userinfo"])
-        if (
-            not oidc_provider.has_verification_claim(claims)
-            and "userinfo_endpoint" in client.server_metadata
-        ):
-            more = client.userinfo(token=token)
-            if more.get("sub") != claims["sub"]:  # OpenID Connect Core, 5.3.2.
+        has_userinfo = "userinfo_endpoint" in client.server_metadata
+        if has_userinfo and not oidc_provider.has_verification_claim(claims):
+            userinfo = client.userinfo(token=token)
+            if userinfo.get("sub") != claims["sub"]:  # OpenID Connect Core, 5.3.2.
                 raise ValueError("The userinfo is about another subject than the ID token.")
-            claims |= {name: more.get(name) for name in ("email", "email_verified")}
+            claims |= {name: userinfo.get(name) for name in ("email", "email_verified")}
     return claims
 
 
@@ -118,7 +114,7 @@ def _translate_errors() -> Iterator[None]:
     except RequestException as error:
         log.warning("oidc.unreachable", error=shorten(str(error), 300), remedy="See `hitl doctor`.")
         raise OidcError(502, "Your provider is not answering. Try again in a moment.") from None
-    except Exception as error:  # Authlib raises all sorts at an answer of the wrong shape.
+    except Exception as error:  # Authlib raises many types of error for a malformed response.
         log.warning("oidc.failed", error=shorten(repr(error), 300), remedy="See `hitl doctor`.")
         advice = "Try again. If it keeps happening, hitl's log has the cause."
         raise OidcError(502, f"Your provider's answer could not be accepted. {advice}") from None

@@ -47,7 +47,7 @@ def show() -> ResponseReturnValue:
     return render_template(
         "report.html",
         report=report,
-        put=formats,
+        formats=formats,
         days=query.days,
         periods=sorted({*_PERIODS, query.days}),
         tenants={name: name for name in (*tenants, tenant)},

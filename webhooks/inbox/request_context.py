@@ -1,5 +1,6 @@
-"""What every page starts with."""
+"""What the inbox's routes read from a request: the viewer, a snapshot, and a list's filters."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Self
@@ -13,13 +14,12 @@ from hitl.store.transaction import Tx
 from hitl.views.access import Viewer, viewer
 
 from ..service import service
-from .signin import current_visitor
-
-SEARCH_CHARS = 200
+from .signin import current_user
 
 
 @contextmanager
 def snapshot() -> Iterator[Tx]:
+    """Opens a read-only snapshot, and saves the database's time for the templates."""
     with service().engine.database.snapshot() as tx:
         g.now = tx.now
         yield tx
@@ -27,7 +27,7 @@ def snapshot() -> Iterator[Tx]:
 
 @contextmanager
 def viewer_snapshot() -> Iterator[tuple[Tx, Viewer]]:
-    """For a view that is `signed_in`."""
+    """Opens a snapshot, and looks up what the signed-in person may see."""
     email = current_actor().name
     with snapshot() as tx:
         g.viewer = viewer(tx, service().engine.policies, email)
@@ -35,15 +35,20 @@ def viewer_snapshot() -> Iterator[tuple[Tx, Viewer]]:
 
 
 def current_actor() -> Actor:
-    who = current_visitor()
-    assert who, "The view is not `signed_in`."
-    return who.actor
+    user = current_user()
+    assert user, "The view lacks `login_required`."
+    return user.actor
+
+
+def normalize_newlines(text: str) -> str:
+    """Turns every line break into LF. Browsers post line breaks as CRLF."""
+    return re.sub("\r\n?", "\n", text)
 
 
 class ListQuery(BaseModel, frozen=True):
-    """A list's filters, from its address."""
+    """A list's filters, as given in the query string."""
 
-    q: Annotated[str, Field(max_length=SEARCH_CHARS)] = ""
+    q: Annotated[str, Field(max_length=200)] = ""
     page: Annotated[int, Field(ge=1, le=100_000)] = 1
 
     @classmethod
@@ -56,6 +61,6 @@ class ListQuery(BaseModel, frozen=True):
                 f"Its `{problem['loc'][0]}` cannot be used. {problem['msg']}."
             ) from None
 
-    def but(self, **changes: Any) -> dict[str, Any]:
-        """The arguments of another page of the same list."""
+    def url_args(self, **changes: Any) -> dict[str, Any]:
+        """Returns the query arguments for a link to this list, with `changes` applied."""
         return self.model_copy(update=changes).model_dump(mode="json", exclude_defaults=True)

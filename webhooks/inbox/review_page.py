@@ -1,9 +1,4 @@
-"""The fields of the edit form. One that nobody touched never changes its param.
-
-JOINED: A review's page, as one person sees it in the inbox or through a mailed link.
-
-JOINED: Turns a posted form into a decision or a resolution, and a refusal into words on the page.
-"""
+"""Reads, renders and submits a review's page, both in the inbox and through a mailed link."""
 
 import json
 import re
@@ -22,7 +17,8 @@ from hitl.channels.cards.edit_fields import EditField, build_edit_fields
 from hitl.engine.reviews.decide import decide
 from hitl.engine.reviews.resolve import resolve
 from hitl.errors import Conflict, HitlError, InvalidInput, InvalidParams
-from hitl.schemas.enums import Finding, Vote
+from hitl.identity.review_links import ReviewLink
+from hitl.records.reviews import ReviewKind
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest
 from hitl.store.transaction import Tx
 from hitl.text import digest_of, escape_invisible
@@ -32,12 +28,15 @@ from hitl.views.conversation import Dialogue, leading_to
 from hitl.views.reviewer_rights import ReviewerRights, reviewer_rights
 
 from ..service import service
-from .template_filters import written
+from .request_context import normalize_newlines
+from .template_filters import format_json
 
 _NOT_ASCII = re.compile(r"[^\n -~]")
 
 
 class WebField(EditField):
+    """One param as a field of the HTML edit form."""
+
     @property
     def key(self) -> str:
         return f"param.{self.name}"
@@ -46,10 +45,11 @@ class WebField(EditField):
     def initial(self) -> str:
         if self.kind != "json" or self.value is None:
             return super().initial
-        return _NOT_ASCII.sub(_escaped_if_frail, written(self.value))
+        return _NOT_ASCII.sub(_json_escape_if_invisible, format_json(self.value))
 
     def is_changed_by(self, text: str) -> bool:
-        return _composed(text) != _composed(self.initial)
+        # Some browsers compose accents when they post a form, which is not an edit.
+        return unicodedata.normalize("NFC", text) != unicodedata.normalize("NFC", self.initial)
 
 
 class UnsavedEdit(InvalidInput):
@@ -63,206 +63,187 @@ class UnsavedEdit(InvalidInput):
         self.changed = changed
 
 
-def _build_fields(schema: dict[str, Any], card: Card) -> list[WebField]:
-    """Text that a browser would hide or damage is edited as JSON, where it has escapes."""
-    found = (
-        WebField(**vars(each)) for each in build_edit_fields(schema, card.params, card.sensitive)
-    )
-    return [each if each.is_legible else replace(each, kind="json") for each in found]
-
-
-def _changed_fields(offered: list[WebField], form: Mapping[str, str]) -> list[WebField]:
-    return [each for each in offered if each.key in form and each.is_changed_by(form[each.key])]
-
-
-def _parse_edit(offered: list[WebField], form: Mapping[str, str]) -> dict[str, Any]:
-    changed, problems = {}, {}
-    for field in _changed_fields(offered, form):
-        try:
-            changed[field.name] = field.parse(form[field.key])
-        except InvalidInput as error:
-            problems[field.name] = str(error)
-    if problems:
-        raise InvalidParams(problems)
-    if not changed:
-        raise InvalidInput("Nothing was changed. Change a param, or approve it as it is.")
-    return changed
-
-
-def _errors_by_field(error: InvalidParams, offered: list[WebField]) -> dict[str, str]:
-    """By each field's key, or else under the empty one."""
-    keys = {field.name: field.key for field in offered}
-    errors: dict[str, str] = {}
-    for path, why in error.problems.items():
-        key = keys.get(path.partition(".")[0], "")
-        sentence = f"{'' if path in keys else f'{path}: '}{why.rstrip('.')}."
-        errors[key] = f"{errors.get(key, '')} {sentence}".strip()
-    return errors
-
-
-def _escaped_if_frail(char: re.Match[str]) -> str:
-    return char[0] if escape_invisible(char[0]) == char[0] else json.dumps(char[0])[1:-1]
-
-
-def _composed(text: str) -> str:
-    """Some browsers compose accents on the way."""
-    return unicodedata.normalize("NFC", text)
+class BadReason(InvalidInput):
+    code = "reason_required"
 
 
 @dataclass(frozen=True)
 class ReviewPage:
+    """Everything that one person is shown of one review."""
+
     card: Card
-    standing: ReviewerRights
+    rights: ReviewerRights
     actor: Actor
     dialogue: Dialogue
     fields: list[WebField]
-    templates: tuple[str, ...]
-    """Reasons to reject."""
-    linkable: set[str]
+    rejection_reasons: tuple[str, ...]
+    visible_review_ids: set[str]
     """The related reviews that this person may open."""
-    ways: ApprovalRoutes | None
-    """Set if their sign-in will not do."""
+    approval_routes: ApprovalRoutes | None
+    """Where else this person can approve. It is set only if their sign-in is too weak here."""
 
     @property
     def choices(self) -> tuple[Choice, ...]:
-        return () if self.standing.obstacle or self.card.previewing else self.card.choices
+        return () if self.rights.obstacle or self.card.previewing else self.card.choices
 
     @property
     def fingerprint(self) -> str:
-        """Changes with whatever a person must have seen before they let the call run."""
+        """A digest of what a reviewer must see before approving, used to detect a stale form."""
         card = self.card
-        siblings = [(each.call_id, each.params) for each in card.siblings]
-        fields = [(each.kind, each.options, each.nullable) for each in self.fields]
+        siblings = [(sibling.call_id, sibling.params) for sibling in card.siblings]
+        fields = [(field.kind, field.options, field.nullable) for field in self.fields]
         seen = [card.preview, card.preview_error, card.previewing, siblings, fields]
         return digest_of([*seen, *card.waiting_messages])[:16]
 
 
 def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> ReviewPage:
-    engine = service().engine
-    theirs = reviewer_rights(tx, viewer, actor, review_id)
+    engine, settings = service().engine, service().settings
+    rights = reviewer_rights(tx, viewer, actor, review_id)
     card = read_card(tx, engine, review_id)
-    related = [
-        theirs.sequel,
-        *(each.approval_id for each in (card.earlier, *card.siblings) if each),
-    ]
+    related = [other.approval_id for other in (card.earlier, *card.siblings) if other]
+    reasons = engine.policies.for_tenant(card.tenant).rejection_reasons if card.is_open else ()
+    routes = ApprovalRoutes.of(tx, engine, settings, card) if rights.doubt else None
+    related_ids = list(filter(None, [rights.sequel, *related]))
     return ReviewPage(
-        card,
-        theirs,
-        actor,
-        leading_to(tx, theirs.workflow, theirs.call, whole="whole" in request.args),
-        _build_fields(card.schema, card) if card.schema and Choice.EDIT in card.choices else [],
-        engine.policies.for_tenant(card.tenant).rejection_reasons if card.is_open else (),
-        inbox.visible_among(tx, viewer, list(filter(None, related))),
-        ApprovalRoutes.of(tx, engine, service().settings, card) if theirs.doubt else None,
+        card=card,
+        rights=rights,
+        actor=actor,
+        dialogue=leading_to(tx, rights.workflow, rights.call, whole="whole" in request.args),
+        fields=_build_fields(card),
+        rejection_reasons=reasons,
+        visible_review_ids=inbox.visible_among(tx, viewer, related_ids),
+        approval_routes=routes,
     )
 
 
-def messages_seen() -> int:
-    """How many of the user's waiting messages were on the page that was posted."""
-    return request.form.get("messages_seen", 0, type=int)
-
-
-def render(sheet: ReviewPage, *, errors: dict[str, str] | None = None, **more: Any) -> str:
-    """Whatever was posted is put back into the form."""
-    asked = request.form.get("answer") or request.values.get("choice")
-    if has_unsaved_edit := isinstance(more.get("refusal"), UnsavedEdit):
-        asked = Choice.EDIT  # Or the fields at fault would be hidden.
-    # Nothing is presumed about an unknown outcome.
-    usual = Choice.APPROVE if Choice.APPROVE in sheet.choices else None
+def render(
+    page: ReviewPage,
+    *,
+    link: ReviewLink | None = None,
+    revealed: dict[str, Any] | None = None,
+    refusal: HitlError | None = None,
+    errors: dict[str, str] | None = None,
+) -> str:
+    """Renders the page, and refills its form with any values that were posted."""
+    chosen = request.form.get("answer") or request.values.get("choice")
+    if has_unsaved_edit := isinstance(refusal, UnsavedEdit):
+        chosen = Choice.EDIT  # The changed fields are visible only under this choice.
+    # An unknown outcome has no default answer.
+    default = Choice.APPROVE if Choice.APPROVE in page.choices else None
     return render_template(
         "review/page.html",
-        sheet=sheet,
-        card=sheet.card,
-        standing=sheet.standing,
-        chosen=asked if asked in sheet.choices else usual,
+        page=page,
+        card=page.card,
+        rights=page.rights,
+        link=link,
+        chosen=chosen if chosen in page.choices else default,
         typed=request.form,
-        # A reveal scrolls past the messages, so it does not count as having shown new ones.
-        messages_seen=messages_seen() if "revealed" in more else len(sheet.card.waiting_messages),
+        # Revealing a param scrolls past the messages, so new ones do not count as seen.
+        messages_seen=_messages_seen() if revealed else len(page.card.waiting_messages),
         has_unsaved_edit=has_unsaved_edit,
+        revealed=revealed or {},
+        refusal=refusal,
         errors=errors or {},
-        **more,
     )
 
 
-_FINDINGS = {
-    Choice.IT_HAPPENED: Finding.SUCCEEDED,
-    Choice.IT_DID_NOT_HAPPEN: Finding.FAILED,
-    Choice.RUN_AGAIN: Finding.RETRY,
-}
-
-
-class BadReason(InvalidInput):
-    code = "reason_required"
-
-
-def submit(sheet: ReviewPage) -> str:
-    """Returns the id of the review that the answer now stands on."""
-    # Browsers send every line break as CRLF.
-    form = {name: re.sub("\r\n?", "\n", text) for name, text in request.form.items()}
-    card, engine = sheet.card, service().engine
-    fitting = set(Choice) - set(_FINDINGS) if card.attempt is None else _FINDINGS
-    if form.get("answer") not in fitting:
+def submit(page: ReviewPage) -> str:
+    """Records the posted answer. Returns the review's id, which is a new one after an edit."""
+    form = {name: normalize_newlines(text) for name, text in request.form.items()}
+    card, engine = page.card, service().engine
+    if form.get("answer") not in {choice for choice in Choice if choice.kind is card.kind}:
         raise InvalidInput("Choose an answer, and press its button.")
-    choice = Choice(form["answer"])
-    seen = {"messages_seen": messages_seen()}
-    if card.attempt is None:
-        decision = DecisionRequest.parse(_decision(sheet, choice, form) | seen)
-        return decide(engine, card.tenant, card.review_id, sheet.actor, decision).approval_id
-    resolution = ResolutionRequest.parse(_resolution(sheet, choice, form) | seen)
-    resolve(engine, card.tenant, card.call_id, sheet.actor, resolution)
+    choice, seen = Choice(form["answer"]), {"messages_seen": _messages_seen()}
+    if card.kind is ReviewKind.APPROVAL:
+        decision = DecisionRequest.parse(_parse_decision(page, choice, form) | seen)
+        return decide(engine, card.tenant, card.review_id, page.actor, decision).approval_id
+    resolution = ResolutionRequest.parse(_parse_resolution(card, choice, form) | seen)
+    resolve(engine, card.tenant, card.call_id, page.actor, resolution)
     return card.review_id
 
 
-def form_errors(refusal: HitlError, sheet: ReviewPage) -> dict[str, str]:
-    """By the name of the field that is at fault, or else under the empty one."""
-    if isinstance(refusal, InvalidParams):
-        return _errors_by_field(refusal, sheet.fields)
+def form_errors(refusal: HitlError, page: ReviewPage) -> dict[str, str]:
+    """Returns error messages by form field. The key "" holds those of the form as a whole."""
     if isinstance(refusal, UnsavedEdit):
-        return {"": str(refusal)} | {each.key: "You changed this." for each in refusal.changed}
-    return {"reason" if refusal.code == BadReason.code else "": str(refusal)}
+        return {"": str(refusal)} | {field.key: "You changed this." for field in refusal.changed}
+    if not isinstance(refusal, InvalidParams):
+        return {"reason" if refusal.code == BadReason.code else "": str(refusal)}
+    keys = {field.name: field.key for field in page.fields}
+    errors: dict[str, str] = {}
+    for path, problem in refusal.problems.items():
+        key = keys.get(path.partition(".")[0], "")
+        sentence = f"{'' if path in keys else f'{path}: '}{problem.rstrip('.')}."
+        errors[key] = f"{errors.get(key, '')} {sentence}".strip()
+    return errors
 
 
-def _decision(sheet: ReviewPage, choice: Choice, form: Mapping[str, str]) -> dict[str, Any]:
+def _messages_seen() -> int:
+    """Returns how many of the user's waiting messages the posted page had shown."""
+    return request.form.get("messages_seen", 0, type=int)
+
+
+def _parse_decision(page: ReviewPage, choice: Choice, form: Mapping[str, str]) -> dict[str, Any]:
     if choice is Choice.REJECT:
-        reason = _reason(form.get("template", ""), form.get("reason", ""))
-        if not reason and sheet.card.is_open:
+        reason = _join_reason(form.get("template", ""), form.get("reason", ""))
+        if not reason and page.card.is_open:
             raise BadReason("Pick a reason or write one. The agent is told it.")
-        return {"decision": Vote.REJECTED, "reason": reason, "do_not_retry": "do_not_retry" in form}
-    reason = _reason(form.get("reason", ""))
-    if not sheet.card.is_open or messages_seen() < len(sheet.card.waiting_messages):
-        # The engine refuses it, on the record, and says why.
-        return {"decision": Vote.APPROVED, "reason": reason}
-    if form.get("fingerprint") != sheet.fingerprint or sheet.card.previewing:
+        return {"decision": choice.vote, "reason": reason, "do_not_retry": "do_not_retry" in form}
+    approval = {"decision": Choice.APPROVE.vote, "reason": _join_reason(form.get("reason", ""))}
+    if not page.card.is_open or _messages_seen() < len(page.card.waiting_messages):
+        return approval  # The engine refuses this vote, and records why in the audit trail.
+    if form.get("fingerprint") != page.fingerprint or page.card.previewing:
         raise Conflict("This changed after you opened it. Look again, then answer.")
-    if choice is Choice.APPROVE:
-        if "discard_edit" not in form and (changed := _changed_fields(sheet.fields, form)):
-            raise UnsavedEdit(changed)
-        return {"decision": Vote.APPROVED, "reason": reason}
-    return {
-        "decision": Vote.EDITED,
-        "reason": reason,
-        "params": _parse_edit(sheet.fields, form),
-    }
+    if choice is Choice.EDIT:
+        return approval | {"decision": choice.vote, "params": _parse_edit(page.fields, form)}
+    if "discard_edit" not in form and (changed := _changed_fields(page.fields, form)):
+        raise UnsavedEdit(changed)
+    return approval
 
 
-def _resolution(sheet: ReviewPage, choice: Choice, form: Mapping[str, str]) -> dict[str, Any]:
-    card = sheet.card
+def _parse_resolution(card: Card, choice: Choice, form: Mapping[str, str]) -> dict[str, Any]:
     if not card.is_open:
         raise Conflict(f"Attempt {card.attempt} has been settled already.")
-    if not (reason := _reason(form.get("reason", ""))):
+    if not (reason := _join_reason(form.get("reason", ""))):
         raise BadReason("Say what you checked.")
-    result = form.get("result", "").strip() if choice is Choice.IT_HAPPENED else ""
-    return {
-        "attempt": card.attempt,
-        "outcome": _FINDINGS[choice],
-        "reason": reason,
-        "result": result or None,
-    }
+    result = (form.get("result", "").strip() or None) if choice is Choice.IT_HAPPENED else None
+    return {"attempt": card.attempt, "outcome": choice.finding, "reason": reason, "result": result}
 
 
-def _reason(*parts: str) -> str | None:
+def _join_reason(*parts: str) -> str | None:
     *leading, last = [part.strip() for part in parts if part.strip()] or [""]
     reason = ". ".join([*(part.rstrip(".") for part in leading), last])
     if (excess := len(reason) - limits.REASON_CHARS) > 0:
         raise BadReason(f"This is too long by {excess:,} character{'s' * (excess > 1)}.")
     return reason or None
+
+
+def _parse_edit(fields: list[WebField], form: Mapping[str, str]) -> dict[str, Any]:
+    """Returns only the params that the reviewer changed, so the others keep their exact values."""
+    params, problems = {}, {}
+    for field in _changed_fields(fields, form):
+        try:
+            params[field.name] = field.parse(form[field.key])
+        except InvalidInput as error:
+            problems[field.name] = str(error)
+    if problems:
+        raise InvalidParams(problems)
+    if not params:
+        raise InvalidInput("Nothing was changed. Change a param, or approve it as it is.")
+    return params
+
+
+def _changed_fields(fields: list[WebField], form: Mapping[str, str]) -> list[WebField]:
+    return [field for field in fields if field.key in form and field.is_changed_by(form[field.key])]
+
+
+def _build_fields(card: Card) -> list[WebField]:
+    if not card.schema or Choice.EDIT not in card.choices:
+        return []
+    generic = build_edit_fields(card.schema, card.params, card.sensitive)
+    fields = (WebField(**vars(field)) for field in generic)
+    # Text that a browser would hide or damage is edited as JSON, which has escapes.
+    return [field if field.is_legible else replace(field, kind="json") for field in fields]
+
+
+def _json_escape_if_invisible(char: re.Match[str]) -> str:
+    return char[0] if escape_invisible(char[0]) == char[0] else json.dumps(char[0])[1:-1]

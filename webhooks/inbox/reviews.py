@@ -1,4 +1,4 @@
-"""The page behind `approval_url`."""
+"""The routes of one review's page, which an approval's `approval_url` points to."""
 
 from flask import Blueprint, redirect, request, url_for
 from flask.typing import ResponseReturnValue
@@ -24,18 +24,17 @@ def show(review_id: str) -> ResponseReturnValue:
 @blueprint.post("/approvals/<review_id>")
 @login_required
 def answer(review_id: str) -> ResponseReturnValue:
-    """Revealing posts the same form, so that what was typed in it comes back."""
-    seen = _read(review_id)
+    """Records an answer, or reveals a masked param. One form posts both, to keep typed text."""
+    page = _read(review_id)
     try:
         if (name := request.form.get("reveal")) is not None:
-            value = reveal(service().engine, seen.card.tenant, review_id, seen.actor, name)
-            return review_page.render(seen, revealed={name: value})
-        return redirect(url_for(".show", review_id=review_page.submit(seen)), 303)
+            value = reveal(service().engine, page.card.tenant, review_id, page.actor, name)
+            return review_page.render(page, revealed={name: value})
+        return redirect(url_for(".show", review_id=review_page.submit(page)), 303)
     except REFUSALS as refusal:
-        errors = review_page.form_errors(refusal, seen)
-        return review_page.render(_read(review_id), errors=errors, refusal=refusal), status_of(
-            refusal
-        )
+        errors = review_page.form_errors(refusal, page)
+        html = review_page.render(_read(review_id), refusal=refusal, errors=errors)
+        return html, status_of(refusal)
 
 
 def _read(review_id: str) -> review_page.ReviewPage:

@@ -1,4 +1,4 @@
-"""Cookies, CSRF, and the headers that confine a page. The API and Slack need none of them."""
+"""The inbox's cookies, CSRF check and security headers. The API and Slack need none of them."""
 
 from ipaddress import ip_address, ip_network
 
@@ -48,13 +48,13 @@ def install(app: Flask, settings: Settings) -> None:
         SESSION_COOKIE_SECURE=secure,
         SESSION_COOKIE_SAMESITE="Lax",
         WTF_CSRF_CHECK_DEFAULT=False,
-        WTF_CSRF_TIME_LIMIT=None,  # A reason that took an hour to write is still welcome.
-        WTF_CSRF_SSL_STRICT=False,  # It trusts the Host header, which a proxy may rewrite.
+        WTF_CSRF_TIME_LIMIT=None,  # A reviewer may leave a form open for hours.
+        WTF_CSRF_SSL_STRICT=False,  # This check trusts Host, which a proxy may rewrite.
     )
     csrf = CSRFProtect(app)
 
     @app.before_request
-    def check() -> ResponseReturnValue | None:
+    def check_csrf() -> ResponseReturnValue | None:
         if not _is_page():
             return None
         if not app.secret_key:
@@ -62,14 +62,14 @@ def install(app: Flask, settings: Settings) -> None:
         try:
             csrf.protect(apply_exemptions=True)
         except CSRFError:
-            # Signing out spoils the forms in other tabs.
+            # Signing out invalidates the forms in other tabs.
             is_signed_out = not (session_secret() or request.path.startswith("/sign-in"))
-            words = _SIGNED_OUT if is_signed_out else _STALE_FORM
-            return render_template("error.html", **words, typed=request.form), 400
+            context = _SIGNED_OUT if is_signed_out else _STALE_FORM
+            return render_template("error.html", **context, typed=request.form), 400
         return None
 
     @app.after_request
-    def confine(response: Response) -> Response:
+    def add_security_headers(response: Response) -> Response:
         if _is_page() or response.mimetype == "text/html":
             response.headers.update(_HEADERS)
             if secure:
@@ -93,10 +93,10 @@ def set_session_secret(response: Response, secret: str | None) -> None:
 
 
 def client_network() -> str | None:
-    """Returns the public address that our proxies saw the request come from, if they say.
+    """Returns the client's public network according to X-Forwarded-For, or None if it is unknown.
 
-    Private addresses are our proxies, so their word is taken. A peer with a public address may be
-    a proxy that everybody comes through, so it names no client.
+    Hops with private addresses are trusted as the deployment's own proxies. A direct peer with a
+    public address may be a proxy that every client shares, so it gives None.
     """
     hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.remote_addr or ""]
     for distance, hop in enumerate(reversed(hops)):
@@ -114,5 +114,5 @@ def client_network() -> str | None:
 
 def _is_page() -> bool:
     blueprint = current_app.blueprints.get(request.blueprint or "")
-    ours = blueprint is not None and blueprint.import_name.startswith(str(__package__))
-    return ours and not request.path.startswith("/static/")
+    in_inbox = blueprint is not None and blueprint.import_name.startswith(str(__package__))
+    return in_inbox and not request.path.startswith("/static/")

@@ -1,7 +1,4 @@
-"""The pages that sign people in and out.
-
-JOINED: Who is at the inbox, and how to make them say.
-"""
+"""The pages that sign people in and out, and the `login_required` decorator."""
 
 import re
 from collections.abc import Callable
@@ -9,83 +6,93 @@ from functools import wraps
 from typing import Any, ParamSpec
 from urllib.parse import urlsplit
 
-from flask import (
-    Blueprint,
-    Flask,
-    Response,
-    g,
-    make_response,
-    redirect,
-    render_template,
-    request,
-    url_for,
-)
+from flask import Blueprint, Response, g, make_response, redirect, render_template, request, url_for
 from flask import session as form_cookie
 from flask.typing import ResponseReturnValue
 
 from hitl.channels.email.send_link import SIGN_IN_LINK_LIFETIME_TEXT, send_sign_in_link
-from hitl.channels.email.smtp import SmtpClient
 from hitl.errors import Forbidden, InvalidInput, RateLimited
 from hitl.identity import oidc_provider, sessions
 from hitl.identity.review_links import LinkState
 from hitl.identity.sessions import HOME_PATH, SignedInUser
-from hitl.settings import Settings
 from hitl.text import escape_invisible, shorten
 
 from ..service import service
 from . import oidc, security
 
-blueprint = Blueprint("signin", __name__, template_folder="templates")
+blueprint = Blueprint("signin", __name__)
+
+P = ParamSpec("P")
 
 # Browsers read `//host` and `/\host` as another site, and drop tabs and newlines first.
 _OWN_PATH = re.compile(r"/(?![/\\])[^\\\x00-\x1f\x7f]{0,500}")
 
 
+def current_user() -> SignedInUser | None:
+    if "user" not in g:
+        g.user = None
+        if secret := security.session_secret():
+            with service().engine.database.transaction() as tx:
+                g.user = sessions.find(tx, service().engine.policies, secret)
+    user: SignedInUser | None = g.user
+    return user
+
+
+def login_required(view: Callable[P, ResponseReturnValue]) -> Callable[P, ResponseReturnValue]:
+    @wraps(view)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> ResponseReturnValue:
+        if current_user():
+            return view(*args, **kwargs)
+        return redirect(sign_in_url(_return_path()), 303)
+
+    return guarded
+
+
 def sign_in_url(next: str, *, fresh: bool = False) -> str:
-    """With `fresh`, a provider is told to ask again, however lately it did."""
+    """Returns the sign-in page's URL. With `fresh`, the provider must ask for credentials again."""
     return url_for("signin.choose", next=_safe_redirect_path(next), fresh=1 if fresh else None)
 
 
 @blueprint.get("/sign-in")
 def choose() -> ResponseReturnValue:
-    return _page()
+    return _render()
 
 
 @blueprint.post("/sign-in")
 def mail_link() -> ResponseReturnValue:
     if not service().settings.smtp_url:
-        return _page(status=409)
+        return _render(status=409)
     typed = request.form.get("email", "")
     try:
         send_sign_in_link(service().engine, typed, security.client_network(), _destination())
     except InvalidInput as error:
-        return _page(status=422, address=typed, invalid=str(error))
+        return _render(status=422, address=typed, invalid=str(error))
     except RateLimited as error:
-        response = _page(status=429, address=typed, problem=str(error))
+        response = _render(status=429, address=typed, problem=str(error))
         response.headers["Retry-After"] = error.retry_after
         return response
-    return _page("sent", address=typed.strip())
+    return _render("sent", address=typed.strip())
 
 
 @blueprint.get("/sign-in/link/<token>")
 def show_link(token: str) -> ResponseReturnValue:
-    """Mail scanners open links, so this only shows a form."""
+    """Shows a form without using up the link, because mail scanners open links too."""
     with service().engine.database.transaction() as tx:
         link = sessions.read_link(tx, token)
     if link is None:
-        return _page(status=404, problem="That link is not one of ours, or was cut short.")
+        return _render(status=404, problem="That link is not one of ours, or was cut short.")
     if link.state is LinkState.LIVE:
-        return _page("confirm", address=link.email)
+        return _render("confirm", address=link.email)
     why = "has been used already" if link.state is LinkState.USED else "has expired"
     problem = f"That link {why}. Each works once, for {SIGN_IN_LINK_LIFETIME_TEXT}."
-    return _page(status=410, problem=problem, address=link.email, next=link.destination)
+    return _render(status=410, problem=problem, address=link.email, next=link.destination)
 
 
 @blueprint.post("/sign-in/link/<token>")
 def use_link(token: str) -> ResponseReturnValue:
     with service().engine.database.transaction() as tx:
-        link, visitor = sessions.read_link(tx, token), sessions.use_link(tx, token)
-    return _start_session(visitor, link.destination) if link and visitor else show_link(token)
+        link, user = sessions.read_link(tx, token), sessions.use_link(tx, token)
+    return _start_session(user, link.destination) if link and user else show_link(token)
 
 
 @blueprint.get("/sign-in/oidc")
@@ -93,17 +100,17 @@ def go_to_provider() -> ResponseReturnValue:
     try:
         return oidc.redirect_to_provider(oidc.SignInState(_destination(), _wants_fresh()))
     except oidc.OidcError as error:
-        return _page(status=error.status, problem=str(error))
+        return _render(status=error.status, problem=str(error))
 
 
 @blueprint.get(oidc_provider.CALLBACK_PATH)
 def return_from_provider() -> ResponseReturnValue:
-    errand = oidc.read_sign_in_state()
+    state = oidc.read_sign_in_state()
     try:
         claims = oidc.fetch_claims()
         with service().engine.database.transaction() as tx:
-            visitor = oidc_provider.user_from_claims(claims, tx.now)
-        if errand.fresh and visitor.sign_in.at == oidc_provider.UNKNOWN_TIME:
+            user = oidc_provider.user_from_claims(claims, tx.now)
+        if state.fresh and user.sign_in.at == oidc_provider.UNKNOWN_TIME:
             raise Forbidden(
                 "Your provider did not say when you signed in, so this cannot count as a recent "
                 "sign-in. Ask whoever runs it to send the claim auth_time: an optional claim in "
@@ -111,52 +118,46 @@ def return_from_provider() -> ResponseReturnValue:
             )
     except (oidc.OidcError, Forbidden) as error:
         status = error.status if isinstance(error, oidc.OidcError) else 403
-        return _page(status=status, problem=str(error), next=errand.next, fresh=errand.fresh)
-    return _start_session(visitor, errand.next, let_through=errand.was_let_through(visitor.sign_in))
+        return _render(status=status, problem=str(error), next=state.next, fresh=state.fresh)
+    return _start_session(user, state.next, reused=state.provider_reused(user.sign_in))
 
 
 @blueprint.post("/sign-out")
 def sign_out() -> ResponseReturnValue:
     if secret := security.session_secret():
-        engine = service().engine
-        with engine.database.transaction() as tx:
-            sessions.end(tx, engine.policies, secret)
+        with service().engine.database.transaction() as tx:
+            sessions.end(tx, service().engine.policies, secret)
     form_cookie.clear()
     response = make_response(redirect(url_for("signin.choose", signed_out=1), 303))
     security.set_session_secret(response, None)
     return response
 
 
-def _start_session(
-    visitor: SignedInUser, destination: str, *, let_through: bool = False
-) -> Response:
+def _start_session(user: SignedInUser, destination: str, *, reused: bool = False) -> Response:
     engine = service().engine
     try:
         with engine.database.transaction() as tx:
             if earlier := security.session_secret():
                 sessions.end(tx, engine.policies, earlier)
-            secret = sessions.start(tx, engine.policies, visitor)
+            secret = sessions.start(tx, engine.policies, user)
     except Forbidden as error:
-        return _page(
-            status=403, problem=shorten(escape_invisible(str(error)), 500), next=destination
-        )
-    # The earlier sign-in may do for the rule. If not, the request's page says what to do.
-    form_cookie["let_through"] = let_through
+        problem = shorten(escape_invisible(str(error)), 500)
+        return _render(status=403, problem=problem, next=destination)
+    # If the provider's reused sign-in is too old for a rule, the review's page says what to do.
+    form_cookie["let_through"] = reused
     response = make_response(redirect(_safe_redirect_path(destination), 303))
     security.set_session_secret(response, secret)
     return response
 
 
-def _page(name: str = "choose", *, status: int = 200, **context: Any) -> Response:
-    settings = service().settings
-    usual = {
+def _render(name: str = "choose", *, status: int = 200, **context: Any) -> Response:
+    defaults = {
         "next": _destination(),
         "fresh": _wants_fresh(),
-        "by_mail": bool(settings.smtp_url),
-        "provider": urlsplit(settings.hitl_oidc_issuer or "").hostname,
+        "provider": urlsplit(service().settings.hitl_oidc_issuer or "").hostname,
         "link_lasts": SIGN_IN_LINK_LIFETIME_TEXT,
     }
-    return make_response(render_template(f"signin/{name}.html", **usual | context), status)
+    return make_response(render_template(f"signin/{name}.html", **defaults | context), status)
 
 
 def _destination() -> str:
@@ -171,44 +172,11 @@ def _safe_redirect_path(path: str) -> str:
     return path if _OWN_PATH.fullmatch(path) else HOME_PATH
 
 
-P = ParamSpec("P")
-
-
-def install(app: Flask) -> None:
-    """Raises if mail or the provider is only half set up."""
-    settings: Settings = app.extensions["hitl"].settings
-    SmtpClient.of(settings)
-    security.install(app, settings)
-    oidc.install(app, settings)
-    app.register_blueprint(blueprint)
-
-
-def current_visitor() -> SignedInUser | None:
-    if "visitor" not in g:
-        g.visitor = None
-        if secret := security.session_secret():
-            engine = service().engine
-            with engine.database.transaction() as tx:
-                g.visitor = sessions.find(tx, engine.policies, secret)
-    found: SignedInUser | None = g.visitor
-    return found
-
-
-def login_required(view: Callable[P, ResponseReturnValue]) -> Callable[P, ResponseReturnValue]:
-    @wraps(view)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> ResponseReturnValue:
-        if current_visitor():
-            return view(*args, **kwargs)
-        return redirect(sign_in_url(_page_asked_for()), 303)
-
-    return guarded
-
-
-def _page_asked_for() -> str:
-    """A form cannot be sent again by a redirect, so it leads back to the page that it was on."""
+def _return_path() -> str:
+    """Returns the page to open after sign-in. For a POST, that is the page that held the form."""
     if request.method in ("GET", "HEAD"):
         return request.full_path.removesuffix("?")
     try:
         return urlsplit(request.referrer or "").path
     except ValueError:
-        return sessions.HOME_PATH
+        return HOME_PATH

@@ -1,4 +1,4 @@
-"""How templates write text, values and times."""
+"""Jinja filters that format text, values and times."""
 
 import json
 import re
@@ -13,31 +13,35 @@ from hitl.masks import MASK
 from hitl.previews import FieldChange, RenderedPreview, diff_values, render_preview
 from hitl.text import escape_invisible, to_json
 
-# `visible` reads a character at a time, which is too slow for a page of plain ASCII.
-_UNUSUAL = re.compile(r"[^\t\n -~]+")
+# Only text that matches this goes through `escape_invisible`, which is too slow for a whole page.
+_NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]+")
 _LINE = re.compile(r"(?=[\s\S])([ \t]*)([^\n]*\n?)")
-_MOST_NUMBERED = 5000
-_SPANS = (("d", 86400), ("h", 3600), ("min", 60))
-_GLIMPSE_CHARS = 48
+_MAX_NUMBERED_LINES = 5000
+_UNIT_SECONDS = (("d", 86400), ("h", 3600), ("min", 60))
+_SHORT_VALUE_CHARS = 48
 _LINE_CHARS = 120
 
 
 def install(app: Flask) -> None:
-    app.jinja_env.finalize = _legible
+    app.jinja_env.finalize = _escape_output
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    of_text = (exact, numbered, verbatim, written, glimpse, words, edits, depicted)
-    for each in (*of_text, moment, ago, time_left):
-        app.add_template_filter(each)
+    text_filters = (exact, numbered_lines, verbatim, format_json, summarize_params, humanize)
+    for function in (*text_filters, field_changes, parse_preview, timestamp, ago, time_left):
+        app.add_template_filter(function)
 
 
 def exact(text: str) -> Markup:
-    """Marks what it spells out, so that text cannot pass for a hidden character, or the reverse."""
-    return Markup(_UNUSUAL.sub(lambda run: "".join(map(_marked, run[0])), str(escape(text))))
+    """Shows invisible characters as highlighted escapes, which typed text cannot imitate."""
+    return Markup(
+        _NOT_PLAIN_ASCII.sub(
+            lambda run: "".join(map(_mark_if_invisible, run[0])), str(escape(text))
+        )
+    )
 
 
-def numbered(text: str) -> Markup:
-    """Like `exact`, marked up so that a wrapped line cannot pass for two, nor lose its indent."""
-    if text.count("\n") > _MOST_NUMBERED:
+def numbered_lines(text: str) -> Markup:
+    """Renders text as `exact` does, with numbered lines, so a wrapped line cannot look like two."""
+    if text.count("\n") > _MAX_NUMBERED_LINES:
         return exact(text)
     return Markup().join(
         Markup("<span><span>{}</span><span>{}</span></span>").format(indent, exact(rest))
@@ -46,75 +50,76 @@ def numbered(text: str) -> Markup:
 
 
 def verbatim(text: str) -> Markup:
-    """For a form's field, which must send back what it was given."""
+    """Escapes HTML but keeps invisible characters, so a form field posts its value unchanged."""
     return escape(text)
 
 
-def written(value: Any) -> str:
-    """As JSON, which tells 5 from "5"."""
-    if isinstance(value, dict | list) and len(to_json(value)) > _GLIMPSE_CHARS:
+def format_json(value: Any) -> str:
+    """Formats a value as JSON, so that 5 and "5" look different. Long values are indented."""
+    if isinstance(value, dict | list) and len(to_json(value)) > _SHORT_VALUE_CHARS:
         return json.dumps(value, ensure_ascii=False, indent=2)
     return json.dumps(value, ensure_ascii=False)
 
 
-def glimpse(params: dict[str, Any]) -> str:
-    """One line, for a list that leads to the whole."""
-    room = max(_GLIMPSE_CHARS, _LINE_CHARS // (len(params) or 1))
-    shown = (f"{name}: {_start(to_json(value), room)}" for name, value in params.items())
-    return _start(", ".join(shown), 2 * _LINE_CHARS) or "No params"
+def summarize_params(params: dict[str, Any]) -> str:
+    """Returns a call's params as one shortened line, for a row of a list."""
+    room = max(_SHORT_VALUE_CHARS, _LINE_CHARS // (len(params) or 1))
+    shown = (f"{name}: {_ellipsize(to_json(value), room)}" for name, value in params.items())
+    return _ellipsize(", ".join(shown), 2 * _LINE_CHARS) or "No params"
 
 
-def edits(changes: dict[str, dict[str, Any]]) -> tuple[FieldChange, ...]:
-    """An event's `changes`. A masked value that changed is the same on both sides, and is kept."""
+def field_changes(changes: dict[str, dict[str, Any]]) -> tuple[FieldChange, ...]:
+    """Turns an audit event's `changes` into the rows of a before-and-after table."""
     before, after = ({name: it[side] for name, it in changes.items()} for side in ("from", "to"))
+    # A masked value that changed looks the same on both sides, but still gets a row.
     return tuple(
-        replace(each, after=f"{MASK} (a new value)") if each.is_same else each
-        for each in diff_values(before, after)
-        if not each.is_same or (each.after and MASK in each.after and each.field in changes)
+        replace(row, after=f"{MASK} (a new value)") if row.is_same else row
+        for row in diff_values(before, after)
+        if not row.is_same or (row.after and MASK in row.after and row.field in changes)
     )
 
 
-def depicted(preview: dict[str, Any]) -> RenderedPreview:
+def parse_preview(preview: dict[str, Any]) -> RenderedPreview:
     return render_preview({}, preview)
 
 
-def words(name: str) -> str:
+def humanize(name: str) -> str:
     return re.sub("[._]", " ", name).capitalize()
 
 
-def moment(at: datetime) -> Markup:
-    """The script rewrites these three in local time, and keeps them current."""
-    return _time(at, "moment", _in_utc(at))
+def timestamp(at: datetime) -> Markup:
+    return _time_tag(at, "timestamp", _in_utc(at))
 
 
 def ago(at: datetime) -> Markup:
     seconds = (g.now - at).total_seconds()
-    return _time(at, "ago", "just now" if seconds < 60 else f"{_span(seconds, 1)} ago")
+    return _time_tag(at, "ago", "just now" if seconds < 60 else f"{_duration(seconds, 1)} ago")
 
 
 def time_left(at: datetime) -> Markup:
     seconds = (at - g.now).total_seconds()
-    text = f"{_span(seconds, 2) or 'under 1 min'} left" if seconds > 0 else "Time is up"
-    return _time(at, "left", text)
+    text = f"{_duration(seconds, 2) or 'under 1 min'} left" if seconds > 0 else "Time is up"
+    return _time_tag(at, "left", text)
 
 
-def _legible(value: Any) -> Any:
-    """Every `{{ }}` passes through here, so no template can forget it."""
+def _escape_output(value: Any) -> Any:
+    """Escapes invisible characters in the output of every `{{ }}`, so no template can forget to."""
     if isinstance(value, str) and not isinstance(value, Markup):
-        return _UNUSUAL.sub(lambda run: escape_invisible(run[0]), value)
+        return _NOT_PLAIN_ASCII.sub(lambda run: escape_invisible(run[0]), value)
     return value
 
 
-def _start(text: str, limit: int) -> str:
+def _ellipsize(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
-def _marked(char: str) -> str:
+def _mark_if_invisible(char: str) -> str:
     shown = escape_invisible(char)
     return char if shown == char else f"<mark>{shown}</mark>"
 
 
-def _time(at: datetime, kind: str, text: str) -> Markup:
+def _time_tag(at: datetime, kind: str, text: str) -> Markup:
+    """Returns a `<time>` element, which inbox.js converts to local time and keeps current."""
     tag = Markup('<time datetime="{}" title="{}" data-as="{}">{}</time>')
     return tag.format(at.isoformat(timespec="seconds"), _in_utc(at), kind, text)
 
@@ -123,10 +128,10 @@ def _in_utc(at: datetime) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _span(seconds: float, most: int) -> str:
+def _duration(seconds: float, max_units: int) -> str:
     parts: list[str] = []
-    for unit, size in _SPANS:
+    for unit, size in _UNIT_SECONDS:
         count, seconds = divmod(seconds, size)
         if count or parts:
             parts.append(f"{count:.0f} {unit}" * bool(count))
-    return " ".join(parts[:most]).strip()
+    return " ".join(parts[:max_units]).strip()

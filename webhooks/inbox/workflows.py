@@ -1,4 +1,4 @@
-"""The admins' pages."""
+"""The admins' pages that list, show, cancel and retry workflows."""
 
 from typing import Annotated, Literal
 
@@ -32,6 +32,10 @@ class TimelineQuery(ListQuery, frozen=True):
     before: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     events: Literal["all"] | None = None
 
+    @property
+    def window(self) -> views.PageRequest:
+        return views.PageRequest(self.before, _EVENTS)
+
 
 @blueprint.get("")
 @login_required
@@ -56,23 +60,22 @@ def show(tenant: str, workflow_id: str) -> ResponseReturnValue:
 
 @blueprint.get("/<tenant>/<workflow_id>/calls/<call_id>")
 @login_required
-def story(tenant: str, workflow_id: str, call_id: str) -> ResponseReturnValue:
+def show_call(tenant: str, workflow_id: str, call_id: str) -> ResponseReturnValue:
     query = TimelineQuery.read()
-    window = views.PageRequest(query.before, _EVENTS)
     with viewer_snapshot() as (tx, viewer):
         row = admin.workflow_row(tx, viewer, tenant, workflow_id)
         call = views.get_call(tx, tenant, call_id)
         if call.workflow_id != workflow_id:
             raise NotFound
-        timeline = admin.timeline(tx, row, window, bookkeeping=True, call_id=call_id)
+        timeline = admin.timeline(tx, row, query.window, bookkeeping=True, call_id=call_id)
         facts: dict[str, object] = {"requested_by": calls.get(tx, call_id).requested_by}
     facts |= {"model": row.model, "trace_id": row.trace_id, "purged_at": row.purged_at}
-    return render_template("story.html", call=call, timeline=timeline, query=query, **facts)
+    return render_template("call.html", call=call, timeline=timeline, query=query, **facts)
 
 
 @blueprint.post("/<tenant>/<workflow_id>/<any(cancel, retry):action>")
 @login_required
-def act(tenant: str, workflow_id: str, action: str) -> ResponseReturnValue:
+def cancel_or_retry(tenant: str, workflow_id: str, action: str) -> ResponseReturnValue:
     with viewer_snapshot() as (tx, viewer):
         admin.workflow_row(tx, viewer, tenant, workflow_id)
     try:
@@ -84,11 +87,10 @@ def act(tenant: str, workflow_id: str, action: str) -> ResponseReturnValue:
 
 def _render(tenant: str, workflow_id: str, refusal: str | None = None) -> str:
     query = TimelineQuery.read()
-    window = views.PageRequest(query.before, _EVENTS)
     with viewer_snapshot() as (tx, viewer):
         row = admin.workflow_row(tx, viewer, tenant, workflow_id)
         workflow = views.get_workflow(tx, tenant, workflow_id)
-        timeline = admin.timeline(tx, row, window, bookkeeping=bool(query.events))
+        timeline = admin.timeline(tx, row, query.window, bookkeeping=bool(query.events))
         parts = {
             "workflow": workflow,
             "tools": admin.tools(tx, timeline.items),

@@ -1,23 +1,23 @@
-// Every page works without this. It adds local times, drafts and updating.
+// Adds local times, saved drafts and live updates. Every page also works without this script.
 
-const LONGEST_PAUSE = 10_000;
-const SOON = 15 * 60;
+const MAX_POLL_MS = 10_000;
+const SOON_SECONDS = 15 * 60;
 const toast = document.getElementById("toast");
 const form = document.querySelector("form.answer");
 
-// Times. They go by the server's clock, which is the one that expires a request.
+// Times. Countdowns follow the server's clock, because that clock decides when a request expires.
 
 const skew = (Date.parse(document.body.dataset.now) || Date.now()) - Date.now();
 const local = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
 
-function span(seconds, most) {
+function formatDuration(seconds, maxUnits) {
   const parts = [];
   for (const [unit, size] of [["d", 86400], ["h", 3600], ["min", 60]]) {
     const count = Math.floor(seconds / size);
     seconds %= size;
     if (count || parts.length) parts.push(count ? `${count} ${unit}` : "");
   }
-  return parts.slice(0, most).join(" ").trim();
+  return parts.slice(0, maxUnits).join(" ").trim();
 }
 
 function showTimes() {
@@ -25,17 +25,17 @@ function showTimes() {
     const at = new Date(time.dateTime);
     const ahead = (at - Date.now() - skew) / 1000;
     const text = {
-      moment: local.format(at),
-      ago: ahead > -60 ? "just now" : `${span(-ahead, 1)} ago`,
-      left: ahead > 0 ? `${span(ahead, 2) || "under 1 min"} left` : "Time is up",
+      timestamp: local.format(at),
+      ago: ahead > -60 ? "just now" : `${formatDuration(-ahead, 1)} ago`,
+      left: ahead > 0 ? `${formatDuration(ahead, 2) || "under 1 min"} left` : "Time is up",
     }[time.dataset.as];
     if (time.textContent !== text) time.textContent = text;
     time.title = local.format(at);
-    time.classList.toggle("soon", time.dataset.as === "left" && ahead < SOON);
+    time.classList.toggle("soon", time.dataset.as === "left" && ahead < SOON_SECONDS);
   }
 }
 
-// Drafts. What was typed outlives a reload or a sign-in, in this tab, unless it is a masked param.
+// Drafts. Typed text survives a reload or a sign-in in the same tab. Masked params are never saved.
 
 function deleteDrafts(unless = () => false) {
   for (const key of Object.keys(sessionStorage)) {
@@ -46,7 +46,7 @@ function deleteDrafts(unless = () => false) {
 function keepDrafts(person, review) {
   const prefix = `draft:${person} `;
   const key = prefix + review;
-  deleteDrafts((each) => each.startsWith(prefix));
+  deleteDrafts((name) => name.startsWith(prefix));
   if (!form) return sessionStorage.removeItem(key);
   const draft = JSON.parse(sessionStorage.getItem(key)) ?? {};
   if (new URLSearchParams(location.search).has("choice")) delete draft.choice;
@@ -61,14 +61,14 @@ function keepDrafts(person, review) {
   });
 }
 
-// Updating. Only the part marked `data-live` is replaced, and never while it is in use.
+// Live updates. Only the part marked `data-live` is replaced, and never while it is in use.
 
-const liveIn = (page) => page.querySelector("[data-live]");
+const livePartOf = (page) => page.querySelector("[data-live]");
 const fingerprintOf = (page) => page.getElementById("review")?.dataset.fingerprint;
 const messagesOn = (page) => Number(page.getElementById("review")?.dataset.messages);
-const gistOf = (part) => part.innerHTML.replace(/>[^<]*<\/time>|name="csrf_token" value="[^"]*"/g, "");
+const stableHtmlOf = (part) => part.innerHTML.replace(/>[^<]*<\/time>|name="csrf_token" value="[^"]*"/g, "");
 
-function offer(text, label, action) {
+function showToast(text, label, action) {
   if (toast.firstChild?.textContent !== text) {
     const button = Object.assign(document.createElement("button"), { className: "button quiet" });
     button.append(label);
@@ -77,12 +77,12 @@ function offer(text, label, action) {
   toast.lastChild.onclick = action;
 }
 
-function follow(part) {
+function keepUpdated(part) {
   const address = part.dataset.live;
   const reopen = () => location.assign(address);
-  let gist = gistOf(part);
+  let shownHtml = stableHtmlOf(part);
   let touched = -Infinity;
-  let pause = 1000;
+  let delay = 1000;
   for (const kind of ["pointerdown", "pointermove", "scroll"]) {
     addEventListener(kind, () => (touched = performance.now()), { passive: true });
   }
@@ -94,8 +94,8 @@ function follow(part) {
     performance.now() - touched < 3000;
 
   function replace(page) {
-    const fresh = liveIn(page);
-    gist = gistOf(fresh);
+    const fresh = livePartOf(page);
+    shownHtml = stableHtmlOf(fresh);
     for (const open of part.querySelectorAll("details[id][open]")) {
       page.getElementById(open.id)?.setAttribute("open", "");
     }
@@ -105,39 +105,39 @@ function follow(part) {
     showTimes();
   }
 
-  async function look() {
-    const answer = await fetch(address, { signal: AbortSignal.timeout(LONGEST_PAUSE) });
-    if (answer.status >= 500) throw new Error(answer.statusText);
-    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
-    if (!page.querySelector(".account")) return offer("You are signed out.", "Sign in", reopen);
-    if (messagesOn(page) > messagesOn(document)) return offer("The user has sent a message.", "Show", reopen);
-    // A form never appears, goes or changes by itself: a finger may be on its way to it.
-    if (answer.redirected || !liveIn(page) || fingerprintOf(page) !== fingerprintOf(document)) {
-      return offer(form ? "This request has changed." : "This page has changed.", "Show", reopen);
+  async function poll() {
+    const response = await fetch(address, { signal: AbortSignal.timeout(MAX_POLL_MS) });
+    if (response.status >= 500) throw new Error(response.statusText);
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (!page.querySelector(".account")) return showToast("You are signed out.", "Sign in", reopen);
+    if (messagesOn(page) > messagesOn(document)) return showToast("The user has sent a message.", "Show", reopen);
+    // A form never appears, disappears or changes by itself, because the reviewer may be about to press it.
+    if (response.redirected || !livePartOf(page) || fingerprintOf(page) !== fingerprintOf(document)) {
+      return showToast(form ? "This request has changed." : "This page has changed.", "Show", reopen);
     }
-    if (gistOf(liveIn(page)) === gist) return toast.replaceChildren();
+    if (stableHtmlOf(livePartOf(page)) === shownHtml) return toast.replaceChildren();
     if (!isInUse()) return replace(page);
     if (form) return;
-    offer("There is an update.", "Show", () => {
+    showToast("There is an update.", "Show", () => {
       replace(page);
       document.getElementById("main").focus({ preventScroll: true });
     });
   }
 
-  async function lookAndWait() {
+  async function pollForever() {
     try {
-      if (!document.hidden) await look();
+      if (!document.hidden) await poll();
     } catch {
-      offer("The server is not answering, so this may be out of date.", "Reload", reopen);
+      showToast("The server is not answering, so this may be out of date.", "Reload", reopen);
     }
-    setTimeout(lookAndWait, (pause = Math.min(pause * 2, LONGEST_PAUSE)));
+    setTimeout(pollForever, (delay = Math.min(delay * 2, MAX_POLL_MS)));
   }
-  setTimeout(lookAndWait, pause);
+  setTimeout(pollForever, delay);
 }
 
-if (liveIn(document)) follow(liveIn(document));
+if (livePartOf(document)) keepUpdated(livePartOf(document));
 showTimes();
-setInterval(showTimes, LONGEST_PAUSE);
+setInterval(showTimes, MAX_POLL_MS);
 
 if (form) {
   const jump = document.querySelector(".jump");
@@ -146,7 +146,7 @@ if (form) {
     jump.classList.toggle("arrived", isIntersecting || boundingClientRect.top < 0);
   }).observe(form);
 
-  // A double click would be told that its own first half had answered already.
+  // The second click of a double click is ignored, or the server would refuse it as a repeated answer.
   let sent = -Infinity;
   form.addEventListener("submit", (event) => {
     if (performance.now() - sent < 2000) event.preventDefault();
@@ -154,7 +154,7 @@ if (form) {
   });
 }
 
-// Last, since a browser may refuse storage.
+// Drafts are set up last, because a browser that refuses storage throws here.
 document.querySelector("form.account")?.addEventListener("submit", () => deleteDrafts());
 const { person, review } = document.getElementById("review")?.dataset ?? {};
 if (review) keepDrafts(person, review);
