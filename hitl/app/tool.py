@@ -19,7 +19,7 @@ from hitl import limits
 from hitl.app.params import Params, parameters_of
 from hitl.app.preview import Preview
 from hitl.errors import DefinitionError
-from hitl.schemas.enums import RiskTier
+from hitl.schemas.enums import DEFAULT_TENANT, RiskTier
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -37,7 +37,7 @@ class ToolContext:
     """A key that is the same for every attempt of one call. Pass it to the API that you call."""
     workflow_id: str
     call_id: str
-    tenant: str = "default"
+    tenant: str = DEFAULT_TENANT
     requested_by: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
 

@@ -17,13 +17,14 @@ from hitl.audit.chain import timestamp
 from hitl.audit.events import Event
 from hitl.audit.keys import PUBLIC_KEY, Signer, is_valid_signature
 from hitl.audit.trail import SYSTEM, record
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.store.tables import AuditEventRow
 from hitl.store.transaction import Tx
 
-_TENANT = "default"  # A key belongs to no tenant, so its changes go in the default one's trail.
+# A key belongs to no tenant, so its changes go in the default tenant's trail.
 _CHANGES = (
     sa.select(AuditEventRow.data)
-    .filter_by(tenant=_TENANT, workflow_id=None, event=Event.AUDIT_KEY_CHANGED)
+    .filter_by(tenant=DEFAULT_TENANT, workflow_id=None, event=Event.AUDIT_KEY_CHANGED)
     .order_by(AuditEventRow.seq)
 )
 
@@ -85,7 +86,7 @@ def record_key_change(tx: Tx, signer: Signer, former_key: str) -> bool:
         tx,
         Event.AUDIT_KEY_CHANGED,
         SYSTEM,
-        _TENANT,
+        DEFAULT_TENANT,
         key=signer.key,
         former_key=former.key,
         replaced_at=former.replaced_at,

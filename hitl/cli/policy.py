@@ -25,6 +25,7 @@ from hitl.policy import Policies, Policy, ProposedCall, load_policy
 from hitl.policy.backtest import BacktestReport, RateComparison, RecordedCall, run_backtest
 from hitl.policy.examples import Example, ExampleResult, load_examples, run_examples
 from hitl.policy.lint import LintReport, check_example_names, lint_policy
+from hitl.policy.spec import is_feed
 from hitl.records.calls import AGENT, METADATA
 from hitl.records.totals import ADDS_TO_TOTALS
 from hitl.schemas.enums import ReasonCode, RiskTier
@@ -253,7 +254,7 @@ def _unreadable_calendars(policy: Policy) -> Iterator[str]:
     Calendar URLs are left to `hitl doctor`, so that checking a policy needs no network.
     """
     for name, group in policy.groups.items():
-        if group.on_call and not rotations.is_feed(group.on_call):
+        if group.on_call and not is_feed(group.on_call):
             try:
                 rotations.fetch_shifts(group.on_call, datetime.now(UTC))
             except PolicyError as error:

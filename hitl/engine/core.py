@@ -16,7 +16,7 @@ from hitl.engine import restores
 from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
 from hitl.identity import roster as roster_identity
 from hitl.logs import log
-from hitl.policy import Policies, Policy
+from hitl.policy import Policies, Policy, Roster
 from hitl.records import forks, reviews, search_text, workflows
 from hitl.store.database import Database
 from hitl.store.tables import CallRow, WorkflowRow
@@ -121,7 +121,7 @@ class WorkflowTx:
         return self.engine.policies.for_tenant(self.workflow.tenant)
 
     @cached_property
-    def roster(self) -> roster_identity.Roster:
+    def roster(self) -> Roster:
         return roster_identity.read(self.tx, self.policy)
 
     @property

@@ -6,15 +6,13 @@ from datetime import timedelta
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from hitl.policy import Policy, Shift, people_on_call
+from hitl.policy import Policy, Roster, Shift, people_on_call
 from hitl.store.tables import RotationRow
 from hitl.store.transaction import Tx
 from hitl.text import digest_of
 
 # A calendar that has not been read for this long may name people who have since been removed.
 MAX_CALENDAR_AGE = timedelta(hours=1)
-
-Roster = Mapping[str, frozenset[str]]
 
 
 def read(tx: Tx, policy: Policy) -> Roster:
@@ -35,10 +33,7 @@ def all_members(tx: Tx, policy: Policy) -> frozenset[str]:
 def members_by_rotation(
     policy: Policy, today: Roster, people: Collection[str]
 ) -> dict[str, list[str]]:
-    """Returns those of `people` who are reviewers only because they are on call, by rotation.
-
-    The result is stored with a review, so that their votes still count after their shift ends.
-    """
+    """Returns, by rotation, those of `people` who are reviewers only while they are on call."""
     found = {
         _rotation_key(policy, name): sorted(today[name].intersection(people) - set(group.members))
         for name, group in policy.groups.items()

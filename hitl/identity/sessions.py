@@ -45,13 +45,10 @@ class SignInLink:
 
 
 def tenants_of(tx: Tx, policies: Policies, email: str) -> list[str]:
-    """Returns the tenants in which this person is a reviewer or an admin today.
-
-    A single policy file for all tenants counts as the default tenant's.
-    """
+    """Returns the tenants in which this person is a reviewer or an admin today."""
     return [
-        tenant or DEFAULT_TENANT
-        for tenant, policy in policies.all().items()
+        tenant
+        for tenant, policy in policies.by_tenant().items()
         if email in roster.all_members(tx, policy)
     ]
 

@@ -6,6 +6,7 @@ Nothing here uses the database or the network. Start reading at `policy.Policy.j
 from hitl.policy.loader import load_policy, parse_policy
 from hitl.policy.policy import Policy
 from hitl.policy.quorum import (
+    Roster,
     eligible_voters,
     requirements_cover,
     unreachable_requirements,
@@ -26,6 +27,7 @@ __all__ = [
     "Policy",
     "ProposedCall",
     "Requirement",
+    "Roster",
     "RuleMatch",
     "Schedule",
     "Shift",

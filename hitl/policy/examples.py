@@ -12,7 +12,7 @@ from hitl.policy.field_types import Amount, Name, Text, Tier, as_list, one_of
 from hitl.policy.policy import Policy
 from hitl.policy.toml_parser import TomlTable, parse_document, read_text
 from hitl.policy.verdicts import Action, ProposedCall, Verdict
-from hitl.schemas.enums import RiskTier
+from hitl.schemas.enums import DEFAULT_CALLER, DEFAULT_TENANT, RiskTier
 from hitl.text import suggest
 
 
@@ -35,8 +35,8 @@ class Example(TomlTable):
     risk_tier: Tier | None = None
     """The default is the tier that the app declares, or else the tier of an external tool."""
     agent: Text | None = None
-    tenant: Text = "default"
-    caller: Text = "default"
+    tenant: Text = DEFAULT_TENANT
+    caller: Text = DEFAULT_CALLER
     requested_by: Text | None = None
     metadata: _JsonObject = Field(default_factory=dict)
     earlier: dict[Name, Amount] = Field(default_factory=dict)

@@ -24,6 +24,7 @@ from hitl.logs import log
 from hitl.policy.loader import parse_policy
 from hitl.policy.policy import Policy
 from hitl.policy.toml_parser import read_text
+from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.text import digest_of
 
 POLL_SECONDS = 1.0
@@ -130,6 +131,10 @@ class Policies:
     def all(self) -> Mapping[str | None, Policy]:
         """Returns the policies by tenant. A single file serves every tenant, and is under None."""
         return {tenant: file.policy for tenant, file in self._current().items() if file.policy}
+
+    def by_tenant(self) -> dict[str, Policy]:
+        """Returns the policies by tenant, with a single file counted as the default tenant's."""
+        return {tenant or DEFAULT_TENANT: policy for tenant, policy in self.all().items()}
 
     @property
     def digest(self) -> str:

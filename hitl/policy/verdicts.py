@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from hitl.masks import mask_sum
-from hitl.schemas.enums import CaseInsensitiveEnum, RiskTier
+from hitl.schemas.enums import DEFAULT_CALLER, DEFAULT_TENANT, CaseInsensitiveEnum, RiskTier
 
 # These tiers ask even when no rule matches, and the verdict then shows these rule names.
 TIER_MATCHES = {RiskTier.HIGH: "high-risk", RiskTier.CRITICAL: "critical-risk"}
@@ -25,10 +25,10 @@ class ProposedCall:
     params: dict[str, Any]
     risk_tier: RiskTier
     agent: str | None = None
-    tenant: str = "default"
+    tenant: str = DEFAULT_TENANT
     requested_by: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
-    caller: str = "default"
+    caller: str = DEFAULT_CALLER
 
 
 class Action(CaseInsensitiveEnum):

@@ -11,7 +11,7 @@ from hitl import masks
 from hitl.engine.reviews import votes as vote_reviews
 from hitl.errors import PolicyError
 from hitl.identity import roster
-from hitl.policy import Policies
+from hitl.policy import Policies, Roster
 from hitl.previews import render_preview
 from hitl.records import decisions, forks, previews, reviews, waiting_messages
 from hitl.schemas.enums import NOT_STARTED, ApprovalStatus, RiskTier
@@ -59,7 +59,7 @@ def list_approvals(
     return Page(items=approvals_of(tx, members, rows), next=cursor)
 
 
-def approvals_of(tx: Tx, members: roster.Roster, rows: list[ApprovalRow]) -> list[Approval]:
+def approvals_of(tx: Tx, members: Roster, rows: list[ApprovalRow]) -> list[Approval]:
     votes = defaultdict(list)
     for vote in decisions.of_approvals(tx, [row.review_id for row in rows]):
         votes[vote.approval_id].append(vote)
@@ -93,7 +93,7 @@ def approvals_of(tx: Tx, members: roster.Roster, rows: list[ApprovalRow]) -> lis
 
 def _approval_of(
     row: ApprovalRow,
-    members: roster.Roster,
+    members: Roster,
     votes: list[DecisionRow],
     *,
     call: CallRow,
@@ -151,7 +151,7 @@ def _preview(params: dict[str, Any], hooks: dict[str, Any] | None) -> dict[str, 
     return (hooks or {"summary": own.summary, "before": None, "after": None}) | warnings
 
 
-def _members(tx: Tx, policies: Policies, tenant: str) -> roster.Roster:
+def _members(tx: Tx, policies: Policies, tenant: str) -> Roster:
     try:
         return roster.read(tx, policies.for_tenant(tenant))
     except PolicyError:

@@ -11,6 +11,7 @@ from hitl.engine.core import WorkflowTx
 from hitl.engine.reviews import votes as vote_reviews
 from hitl.engine.transitions import mark_unknown
 from hitl.identity import roster
+from hitl.policy import Roster
 from hitl.records import decisions, reviews
 from hitl.schemas.enums import Vote
 from hitl.store.tables import CallRow, ResolutionRow
@@ -62,7 +63,7 @@ def reopen_invalid_reruns(locked: WorkflowTx, ready: Collection[CallRow]) -> boo
     return False
 
 
-def _members(locked: WorkflowTx, review: reviews.Review) -> roster.Roster:
+def _members(locked: WorkflowTx, review: reviews.Review) -> Roster:
     return roster.including_past_shifts(locked.policy, locked.roster, review.on_call or {})
 
 

@@ -10,9 +10,9 @@ from hitl.engine import notifications, transitions
 from hitl.engine.admission import ask
 from hitl.engine.core import REFUSALS, Engine, WorkflowTx
 from hitl.errors import Conflict, Forbidden
-from hitl.identity.roster import Roster, members_by_rotation
+from hitl.identity.roster import members_by_rotation
 from hitl.people import is_among, person_key, person_keys
-from hitl.policy import eligible_voters, votes_needed
+from hitl.policy import Roster, eligible_voters, votes_needed
 from hitl.policy.quorum import roster_without
 from hitl.records import calls, clicks, decisions, reviews
 from hitl.records.workflows import WorkflowKey
