@@ -1,4 +1,4 @@
-"""The agent loop's one step: ask the model, and act on why it stopped."""
+"""Runs one step of a hosted agent's loop: asks the model, and acts on why it stopped."""
 
 from hitl.loop.batches import BatchesClient
 from hitl.loop.client import ClaudeClient, ModelClient, ModelReply

@@ -1,6 +1,7 @@
-"""Requests to the Message Batches API. Like the others, they are retried by their jobs.
+"""The jobs that submit waiting turns to the Message Batches API, and that collect the results.
 
-JOINED: The jobs that send waiting turns as one batch, and that collect its results.
+Each turn's outcome is stored as JSON for `turn.ask_model`. It has a `reply`, a `setback` (the
+reason to try again), or the `cause` and `detail` of a permanent error.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,82 +22,76 @@ from hitl.store.tables import BatchedTurnRow, JobRow
 POLL_JOB = "poll_batch"
 """The kind of job that collects a batch's results. Its key is Anthropic's id for the batch."""
 
+# The API allows 100,000 turns and 256 MB. These limits bound a worker's memory and a resend's cost.
+MAX_TURNS = 1000
+MAX_BYTES = 32 * 1024 * 1024
+_MAX_POLL_INTERVAL = timedelta(minutes=1)
+
 
 class BatchesClient:
-    """Its methods raise `Postponed` or `Unanswerable`."""
+    """Calls the Message Batches API. Its methods raise `RetryLater` or `PermanentModelError`."""
 
     def __init__(self, claude: ClaudeClient) -> None:
         self._claude = claude
 
     def submit(self, requests: Mapping[str, Json]) -> str:
         items: Any = [{"custom_id": name, "params": body} for name, body in requests.items()]
-        with self._claude.calling() as client:
+        with self._claude.sdk_client() as client:
             return client.messages.batches.create(requests=items).id
 
     def has_ended(self, batch_id: str) -> bool:
-        with self._claude.calling() as client:
+        with self._claude.sdk_client() as client:
             return client.messages.batches.retrieve(batch_id).processing_status == "ended"
 
     def outcomes(self, batch_id: str) -> Iterator[tuple[str, Json]]:
-        with self._claude.calling() as client:
+        with self._claude.sdk_client() as client:
             for line in client.messages.batches.results(batch_id):
                 result: Any = line.to_dict(warnings=False)["result"]
                 yield line.custom_id, _outcome_of(result, batch_id)
 
 
-def retryable_outcome(why: str) -> Json:
-    """The outcome of a turn that is worth another try."""
-    return {"setback": why}
-
-
-def failed_outcome(cause: str, detail: str) -> Json:
-    return {"cause": cause, "detail": detail}
-
-
-def _outcome_of(result: Json, batch_id: str) -> Json:
-    match result:
-        case {"type": "succeeded", "message": message} if reply := reply_from_message(message):
-            return {"reply": vars(reply) | {"usage": asdict(reply.usage)}}
-        case {"type": "errored", "error": {"error": {"type": _}} as body}:
-            meaning = classify_error(parse_error_body(body), f"batch {batch_id}")
-            if not isinstance(meaning, PermanentModelError):
-                return retryable_outcome(f"{meaning}.")
-            about_thinking = {"is_about_thinking": meaning.is_about_thinking}
-            return failed_outcome(meaning.cause, meaning.detail) | about_thinking
-        case {"type": "canceled"}:
-            # Somebody meant that, so it is not undone unasked.
-            return failed_outcome(
-                "Its batch was cancelled", f"That was {batch_id}. A retry asks again."
-            )
-        case {"type": "expired"}:
-            return retryable_outcome(f"Batch {batch_id} expired before it got to this turn.")
-    return retryable_outcome(f"Batch {batch_id} gave a result that cannot be read.")
-
-
-# The API takes 100,000 and 256 MB. These keep a worker's memory, and a repeat's cost, small.
-MOST_TURNS = 1000
-MOST_BYTES = 32 * 1024 * 1024
-_SLOWEST_POLL = timedelta(minutes=1)
-
-
 def submit(engine: Engine, api: BatchesClient, job: JobRow) -> None:
-    """After a crash in between, the turns are sent again. Only the recorded batch is ever read."""
+    """Submits unsent turns as a batch. If a crash loses the batch's id, they are sent again."""
     with engine.database.transaction() as tx:
-        turns = batched_turns.unsent(tx, MOST_TURNS, MOST_BYTES)
+        turns = batched_turns.unsent(tx, MAX_TURNS, MAX_BYTES)
     if turns:
         _send(engine, api, job, turns)
     with engine.database.transaction() as tx:
-        if len(turns) == MOST_TURNS or sum(turn.size for turn in turns) >= MOST_BYTES:
+        if len(turns) == MAX_TURNS or sum(turn.size for turn in turns) >= MAX_BYTES:
             jobs.release(tx, job, timedelta(0), **FRESH)
         else:
             jobs.finish(tx, job)
 
 
-def _send(engine: Engine, api: BatchesClient, job: JobRow, turns: list[BatchedTurnRow]) -> None:
-    """A batch that is refused for its content is halved, until the request at fault is alone.
+def poll(engine: Engine, api: BatchesClient, job: JobRow) -> None:
+    """Stores an outcome for each turn of a batch that has ended, or else polls again later."""
+    with engine.database.transaction() as tx:
+        awaited = batched_turns.awaited_from(tx, job.key)
+        age = batched_turns.age_of(tx, job.key)
+    fallback = _retry_outcome(f"Batch {job.key} had no result for this turn.")
+    try:
+        with fail_after_max_delays(job):
+            if awaited and not api.has_ended(job.key):
+                with engine.database.transaction() as tx:
+                    delay = min(max(age, engine.database.sweep), _MAX_POLL_INTERVAL)
+                    jobs.release(tx, job, delay, **FRESH)
+                return
+            for custom_id, outcome in api.outcomes(job.key) if awaited else ():
+                if key := awaited.pop(custom_id, None):
+                    batches.store_outcome(engine, key, custom_id, outcome)
+    except PermanentModelError as error:
+        fallback = _failed_outcome(error.cause, f"{error.detail} That was about batch {job.key}.")
+    for custom_id, key in awaited.items():
+        batches.store_outcome(engine, key, custom_id, fallback)
+    with engine.database.transaction() as tx:
+        jobs.finish(tx, job)
 
-    Not every refusal of the whole account says so. Unless the refusal names a field, three turns
-    are first sent singly, and if each meets the same refusal, the rest are not sent.
+
+def _send(engine: Engine, api: BatchesClient, job: JobRow, turns: list[BatchedTurnRow]) -> None:
+    """Submits the turns, and bisects a batch refused for its content to find the faulty request.
+
+    A problem with the account can look like one with content. So unless the refusal names a field,
+    three turns are first sent singly. If each gets the same refusal, the rest fail without a try.
     """
 
     def send(part: list[BatchedTurnRow]) -> PermanentModelError | None:
@@ -105,25 +100,25 @@ def _send(engine: Engine, api: BatchesClient, job: JobRow, turns: list[BatchedTu
             _fail(engine, part, error, is_shared=len(part) > 1)
         return error
 
-    def halve(part: list[BatchedTurnRow]) -> None:
+    def bisect(part: list[BatchedTurnRow]) -> None:
         for half in filter(None, (part[: len(part) // 2], part[len(part) // 2 :])):
             if _may_be_about_content(send(half)) and len(half) > 1:
-                halve(half)
+                bisect(half)
 
     refusal = send(turns)
     if not (_may_be_about_content(refusal) and len(turns) > 1):
         return
     assert isinstance(refusal, RequestRefused)
     if refusal.error.is_about_content:
-        halve(turns)
+        bisect(turns)
         return
     samples = sorted({0, len(turns) // 2, len(turns) - 1})
-    alone = [send([turns[index]]) for index in samples]
+    errors = [send([turns[index]]) for index in samples]
     rest = [turn for index, turn in enumerate(turns) if index not in samples]
-    if all(isinstance(each, RequestRefused) and each.error == refusal.error for each in alone):
+    if all(isinstance(e, RequestRefused) and e.error == refusal.error for e in errors):
         _fail(engine, rest, refusal, is_shared=True)
     else:
-        halve(rest)
+        bisect(rest)
 
 
 def _may_be_about_content(error: PermanentModelError | None) -> bool:
@@ -133,7 +128,7 @@ def _may_be_about_content(error: PermanentModelError | None) -> bool:
 def _try_batch(
     engine: Engine, api: BatchesClient, job: JobRow, turns: list[BatchedTurnRow]
 ) -> PermanentModelError | None:
-    """Returns why the turns were not accepted, or None once their batch is recorded."""
+    """Submits and records one batch. Returns the error if the API refuses it, or else None."""
     try:
         with fail_after_max_delays(job):
             batch_id = api.submit(
@@ -145,46 +140,48 @@ def _try_batch(
     with engine.database.transaction() as tx:
         jobs.check(tx, job)
         batched_turns.mark_sent(tx, [turn.custom_id for turn in turns], batch_id)
-        first_look = tx.now + min(engine.database.sweep, _SLOWEST_POLL)
-        jobs.enqueue(tx, POLL_JOB, batch_id, due_at=first_look)
+        first_poll = tx.now + min(engine.database.sweep, _MAX_POLL_INTERVAL)
+        jobs.enqueue(tx, POLL_JOB, batch_id, due_at=first_poll)
     return None
 
 
 def _fail(
     engine: Engine, turns: list[BatchedTurnRow], error: PermanentModelError, *, is_shared: bool
 ) -> None:
-    """The API's words about a batch that `is_shared` may quote another tenant's request."""
+    """Fails the turns. A shared batch's error is only logged, as it may quote another tenant."""
     detail = error.detail
-    quotes_nobody = isinstance(error, RequestRefused) and error.error.is_spend_limit
-    if is_shared and error.__cause__ and not quotes_nobody:
+    is_spend_limit = isinstance(error, RequestRefused) and error.error.is_spend_limit
+    if is_shared and error.__cause__ and not is_spend_limit:
         log.warning("batch.refused", turns=len(turns), error=str(error))
         detail = "That was about a whole batch. The worker's log has more, as `batch.refused`."
+    outcome = _failed_outcome(error.cause, detail)
     for turn in turns:
-        batches.store_outcome(
-            engine, turn.workflow_key, turn.custom_id, failed_outcome(error.cause, detail)
-        )
+        batches.store_outcome(engine, turn.workflow_key, turn.custom_id, outcome)
 
 
-def poll(engine: Engine, api: BatchesClient, job: JobRow) -> None:
-    with engine.database.transaction() as tx:
-        awaited = batched_turns.awaited_from(tx, job.key)
-        age = batched_turns.age_of(tx, job.key)
-    for_the_rest = retryable_outcome(f"Batch {job.key} had no result for this turn.")
-    try:
-        with fail_after_max_delays(job):
-            if awaited and not api.has_ended(job.key):
-                with engine.database.transaction() as tx:
-                    delay = min(max(age, engine.database.sweep), _SLOWEST_POLL)
-                    jobs.release(tx, job, delay, **FRESH)
-                return
-            for custom_id, outcome in api.outcomes(job.key) if awaited else ():
-                if key := awaited.pop(custom_id, None):
-                    batches.store_outcome(engine, key, custom_id, outcome)
-    except PermanentModelError as error:
-        for_the_rest = failed_outcome(
-            error.cause, f"{error.detail} That was about batch {job.key}."
-        )
-    for custom_id, key in awaited.items():
-        batches.store_outcome(engine, key, custom_id, for_the_rest)
-    with engine.database.transaction() as tx:
-        jobs.finish(tx, job)
+def _retry_outcome(why: str) -> Json:
+    return {"setback": why}
+
+
+def _failed_outcome(cause: str, detail: str) -> Json:
+    return {"cause": cause, "detail": detail}
+
+
+def _outcome_of(result: Json, batch_id: str) -> Json:
+    match result:
+        case {"type": "succeeded", "message": message} if reply := reply_from_message(message):
+            return {"reply": vars(reply) | {"usage": asdict(reply.usage)}}
+        case {"type": "errored", "error": {"error": {"type": _}} as body}:
+            error = classify_error(parse_error_body(body), f"batch {batch_id}")
+            if not isinstance(error, PermanentModelError):
+                return _retry_outcome(f"{error}.")
+            about_thinking = {"is_about_thinking": error.is_about_thinking}
+            return _failed_outcome(error.cause, error.detail) | about_thinking
+        case {"type": "canceled"}:
+            # Somebody cancelled the batch on purpose, so the turn is not resent automatically.
+            return _failed_outcome(
+                "Its batch was cancelled", f"That was {batch_id}. A retry asks again."
+            )
+        case {"type": "expired"}:
+            return _retry_outcome(f"Batch {batch_id} expired before it got to this turn.")
+    return _retry_outcome(f"Batch {batch_id} gave a result that cannot be read.")

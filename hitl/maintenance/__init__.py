@@ -1,1 +1,1 @@
-"""Background chores that belong to no workflow."""
+"""Background tasks that belong to no workflow."""

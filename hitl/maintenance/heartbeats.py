@@ -1,4 +1,4 @@
-"""Each process says that it is alive, and which policy it holds, for `hitl doctor`."""
+"""Records that each process is alive, and which policies it has loaded, for `hitl doctor`."""
 
 import os
 import socket
@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import partial
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
@@ -27,77 +26,80 @@ from hitl.text import escape_invisible
 
 WEB, SWEEP = "web", "sweep"
 
-# If another beat is noting its own sweep, that will do.
+# A locked row is skipped, since another beat is then recording a sweep.
 _UNLOCKED = sa.select(LastSweepRow.swept_at).with_for_update(skip_locked=True).correlate(None)
-_NOTE_SWEEP = (
+_RECORD_SWEEP = (
     sa.update(LastSweepRow).where(LastSweepRow.swept_at.in_(_UNLOCKED)).values(swept_at=NOW)
 )
 
 
 class Heartbeat:
+    """Keeps one process's heartbeat row current. `duty` is a queue's name, `WEB` or `SWEEP`."""
+
     def __init__(self, engine: Engine, duty: str) -> None:
-        """`duty` is a queue, `WEB` or `SWEEP`."""
         self._engine = engine
         self._identity = {"process": f"{socket.gethostname()}:{os.getpid()}", "duty": duty}
-        self._reported: list[str] = []
-        self._progress = ReportedVersions.at_start(engine.policies)
-        self._reviewed = ""
+        self._last_problems: list[str] = []
+        self._versions = ReportedVersions.at_start(engine.policies)
+        self._linted_digest = ""
 
     def beat(self) -> None:
+        """Updates the heartbeat, records policy changes, and alerts on a refused policy file."""
         policies = self._engine.policies
         problems = self._problems()
         with self._engine.database.transaction() as tx:
-            progress = self._progress.report(tx, policies, partial(self._live, tx))
-            news = {
+            versions = self._versions.report(tx, policies, self._live_processes)
+            values = {
                 "policy_digest": policies.digest,
-                "policy_digests": progress.digests,
+                "policy_digests": versions.digests,
                 "policy_problems": problems,
                 "seen_at": NOW,
             }
             tx.execute(
                 insert(HeartbeatRow)
-                .values(**self._identity, **news)
-                .on_conflict_do_update(index_elements=list(self._identity), set_=news)
+                .values(**self._identity, **values)
+                .on_conflict_do_update(index_elements=list(self._identity), set_=values)
             )
             if self._identity["duty"] == SWEEP:
-                tx.execute(_NOTE_SWEEP)
-            if problems and problems != self._reported:
+                tx.execute(_RECORD_SWEEP)
+            if problems and problems != self._last_problems:
                 log.error("policy.refused", problems=problems)
-                self._alert_of_refusal(tx, len(problems))
-        self._progress = progress
-        self._reported = problems
-        if self._identity["duty"] == Queue.TOOLS and policies.digest != self._reviewed:
-            self._reviewed = policies.digest
-            self._warn_of_misfits()
+                self._alert_refused_policy(tx, len(problems))
+        self._versions = versions
+        self._last_problems = problems
+        if self._identity["duty"] == Queue.TOOLS and policies.digest != self._linted_digest:
+            self._linted_digest = policies.digest
+            self._log_lint_warnings()
 
-    def _warn_of_misfits(self) -> None:
-        """Logs the warnings of `hitl policy check`, for those who do not run it."""
+    def _log_lint_warnings(self) -> None:
+        """Logs the warnings of `hitl policy check`, for operators who do not run that command."""
         for tenant, policy in self._engine.policies.all().items():
             for warning in lint_policy(policy, self._engine.app).warnings:
                 log.warning("policy.misfit", problem=warning, tenant=tenant)
 
     def beat_if_policy_changed(self) -> None:
-        """Call this every second, so that an idle process also sees each version of the file."""
-        if self._progress.is_behind(self._engine.policies) or self._problems() != self._reported:
+        """Beats early if a policy file has changed. Call it every second, to miss no version."""
+        is_behind = self._versions.is_behind(self._engine.policies)
+        if is_behind or self._problems() != self._last_problems:
             self.beat()
 
     def _problems(self) -> list[str]:
         return [escape_invisible(problem) for problem in self._engine.policies.problems()]
 
-    def _live(self, tx: Tx) -> LiveProcesses:
+    def _live_processes(self, tx: Tx) -> LiveProcesses:
         rows = list_alive(tx, self._engine.lease)
         own = self._identity["process"], self._identity["duty"]
-        others = [each.policy_digests or {} for each in rows if (each.process, each.duty) != own]
-        return LiveProcesses(others, includes_us=len(others) < len(rows))
+        others = [row.policy_digests or {} for row in rows if (row.process, row.duty) != own]
+        return LiveProcesses(others, includes_self=len(others) < len(rows))
 
-    def _alert_of_refusal(self, tx: Tx, problems: int) -> None:
+    def _alert_refused_policy(self, tx: Tx, problems: int) -> None:
         incomplete = self._engine.policies.incomplete()
         for tenant, problem in incomplete.items():
-            why = f"The last good one stays in force. {escape_invisible(problem)}"
-            for told in sorted({tenant or DEFAULT_TENANT, DEFAULT_TENANT}):
-                raise_alert(tx, told, "A policy file is cut off or missing", why)
+            detail = f"The last good one stays in force. {escape_invisible(problem)}"
+            for recipient in sorted({tenant or DEFAULT_TENANT, DEFAULT_TENANT}):
+                raise_alert(tx, recipient, "A policy file is cut off or missing", detail)
         if problems > len(incomplete):
-            # The problems themselves may quote another tenant's file.
+            # The alert leaves out the problems, since they may quote another tenant's file.
             advice = "The last good one stays in force. `hitl policy check` says what is wrong."
             raise_alert(tx, DEFAULT_TENANT, "A changed policy cannot be loaded", advice)
 
@@ -127,8 +129,8 @@ class Heartbeat:
                 else:
                     self.beat_if_policy_changed()
             except DatabaseUnavailable:
-                pass  # Whatever does the process's work reports that.
-            except Exception:  # Were this thread to end, a live process would seem dead for good.
+                pass  # The process's main work reports the outage.
+            except Exception:  # If this thread ended, a live process would seem dead for good.
                 log.exception("heartbeat.raised")
             stopping.wait(min(POLL_SECONDS, due - time.monotonic()))
 

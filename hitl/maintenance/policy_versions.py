@@ -1,12 +1,13 @@
-"""Records each change of the policy in force once, and tells the default group of it.
+"""Records each change of the policy in force once, and notifies the default group.
 
-Every process reports with its heartbeat. They do not all change at the same moment, and in a deploy
-old and new ones run side by side. So a version is recorded when the first process takes it, and an
-older one again only when it is taken anew, or when no live process has the latest any more.
+Every process reports its versions with its heartbeat. Processes reload at different moments, and in
+a deploy old and new ones run side by side. So a version is recorded when the first process loads
+it. An older one is recorded again only if it is loaded anew, or if no live process has the latest.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
@@ -30,87 +31,74 @@ _LATEST = sa.select(PolicyVersionRow.tenant, PolicyVersionRow.seq, PolicyVersion
 _NOTICE_CHARS, _LINE_CHARS = 8000, 1000
 
 
-def by_tenant(policies: Policies) -> dict[str, Policy]:
-    """A single file serves every tenant, and is recorded under the default one."""
-    return {tenant or DEFAULT_TENANT: policy for tenant, policy in policies.all().items()}
-
-
-def would_change(tx: Tx, policies: Policies) -> bool:
-    """Whether these policies differ from the ones last recorded, if there are any."""
-    recorded = {tenant: row.digest for tenant, row in _latest(tx).items() if row.digest}
-    return bool(recorded) and recorded != _digests(by_tenant(policies))
-
-
 class LiveProcesses(NamedTuple):
-    """The processes whose heartbeats are recent."""
-
     others: Sequence[Mapping[str, str]]
-    """For each of the others, the digests of its policies by tenant."""
-    includes_us: bool
+    """The policy digests, by tenant, of each other process that has a recent heartbeat."""
+    includes_self: bool
 
 
 @dataclass(frozen=True)
 class ReportedVersions:
-    """What one process has reported so far. Keep the result of `report` only once it commits."""
+    """The policy versions that one process has reported so far."""
 
-    held: Mapping[str, Policy]
+    loaded: Mapping[str, Policy]
     change_number: int
-    """Of the last change in `Policies.changes` that is part of `held`."""
+    """The number of the last entry of `Policies.changes` that `loaded` includes."""
     seqs: Mapping[str, int] | None = None
-    """By tenant, the recorded version that it had come to. It is None before the first report."""
+    """The `seq` of each tenant's version in this process, or None before the first report."""
 
     @classmethod
     def at_start(cls, policies: Policies) -> Self:
         number = max((change.number for change in policies.changes()), default=0)
-        return cls(by_tenant(policies), number)
+        return cls(policies.by_tenant(), number)
 
     @property
     def digests(self) -> dict[str, str]:
-        return _digests(self.held)
+        return _digests(self.loaded)
 
     def is_behind(self, policies: Policies) -> bool:
-        return any(each.number > self.change_number for each in policies.changes())
+        return any(change.number > self.change_number for change in policies.changes())
 
-    def report(self, tx: Tx, policies: Policies, read_live: Callable[[], LiveProcesses]) -> Self:
-        """Records what is new. The caller then stores `digests` in its heartbeat."""
-        changes = [each for each in policies.changes() if each.number > self.change_number]
+    def report(self, tx: Tx, policies: Policies, read_live: Callable[[Tx], LiveProcesses]) -> Self:
+        """Records new versions, and returns the state for the caller to keep once `tx` commits."""
+        changes = [change for change in policies.changes() if change.number > self.change_number]
         latest = _latest(tx)
         recorded = {tenant: row.digest for tenant, row in latest.items() if row.digest}
         if not changes and recorded == self.digests:
             return replace(self, seqs={tenant: row.seq for tenant, row in latest.items()})
 
         tx.execute(_LOCK)
-        elsewhere, was_alive = read_live()
-        seqs = _start(tx, self.held, elsewhere) if self.seqs is None else dict(self.seqs)
-        held = dict(self.held)
+        others, was_alive = read_live(tx)
+        seqs = _record_at_start(tx, self.loaded, others) if self.seqs is None else dict(self.seqs)
+        loaded = dict(self.loaded)
         for _, name, policy in changes:
             tenant = name or DEFAULT_TENANT
-            held[tenant] = policy
-            caught_up = _find(tx, tenant, policy.digest, after=seqs.get(tenant, 0))
+            loaded[tenant] = policy
+            caught_up = _find_seq(tx, tenant, policy.digest, after=seqs.get(tenant, 0))
             seqs[tenant] = caught_up or _record(tx, tenant, policy)
-        digests = _digests(held)
+        digests = _digests(loaded)
         for tenant, row in _latest(tx).items():
-            is_abandoned = all(each.get(tenant) != row.digest for each in elsewhere)
+            is_abandoned = all(other.get(tenant) != row.digest for other in others)
             # Just after an outage of the database, every other process would seem to be gone.
             if row.digest == digests.get(tenant) or (is_abandoned and was_alive):
-                seqs[tenant] = _record(tx, tenant, held.get(tenant))
+                seqs[tenant] = _record(tx, tenant, loaded.get(tenant))
         number = changes[-1].number if changes else self.change_number
-        return replace(self, held=held, change_number=number, seqs=seqs)
+        return replace(self, loaded=loaded, change_number=number, seqs=seqs)
 
 
-def _start(
-    tx: Tx, held: Mapping[str, Policy], elsewhere: Sequence[Mapping[str, str]]
+def _record_at_start(
+    tx: Tx, loaded: Mapping[str, Policy], others: Sequence[Mapping[str, str]]
 ) -> dict[str, int]:
-    """A process that starts with what a live one already has brings no change."""
-    latest, digests, seqs = _latest(tx), _digests(held), {}
-    for tenant in sorted(held.keys() | latest.keys()):
+    """Records a new process's versions, unless a live process has them. Returns their `seq`s."""
+    latest, digests, seqs = _latest(tx), _digests(loaded), {}
+    for tenant in sorted(loaded.keys() | latest.keys()):
         digest = digests.get(tenant)
-        if not latest:  # The first policy of all replaces none.
-            seqs[tenant] = _insert(tx, tenant, held[tenant]).seq
-        elif any(each.get(tenant) == digest for each in elsewhere):
-            seqs[tenant] = _find(tx, tenant, digest, after=0) or 0
+        if not latest:  # The very first policy is not a change.
+            seqs[tenant] = _insert(tx, tenant, loaded[tenant]).seq
+        elif any(other.get(tenant) == digest for other in others):
+            seqs[tenant] = _find_seq(tx, tenant, digest, after=0) or 0
         else:
-            seqs[tenant] = _record(tx, tenant, held.get(tenant))
+            seqs[tenant] = _record(tx, tenant, loaded.get(tenant))
     return seqs
 
 
@@ -118,21 +106,21 @@ def _digests(policies: Mapping[str, Policy]) -> dict[str, str]:
     return {tenant: policy.digest for tenant, policy in policies.items()}
 
 
-def _latest(tx: Tx) -> dict[str, Any]:
+def _latest(tx: Tx) -> dict[str, sa.Row[str, int, str | None]]:
     return {row.tenant: row for row in tx.execute(_LATEST)}
 
 
-def _find(tx: Tx, tenant: str, digest: str | None, *, after: int) -> int | None:
+def _find_seq(tx: Tx, tenant: str, digest: str | None, *, after: int) -> int | None:
     same = sa.select(PolicyVersionRow.seq).filter_by(tenant=tenant, digest=digest)
-    # With no place in the history yet, the newest match is the one that is meant.
+    # A process that has no `seq` yet takes the newest match, and any other takes the next one.
     order = PolicyVersionRow.seq.asc() if after else PolicyVersionRow.seq.desc()
     return tx.value(same.where(PolicyVersionRow.seq > after).order_by(order).limit(1))
 
 
 def _record(tx: Tx, tenant: str, policy: Policy | None) -> int:
-    """Makes this the tenant's latest version, unless it is that already, and returns its `seq`."""
-    theirs = sa.select(PolicyVersionRow).filter_by(tenant=tenant)
-    old = tx.first(theirs.order_by(PolicyVersionRow.seq.desc()).limit(1))
+    """Records and announces the policy, unless it is the latest version. Returns its `seq`."""
+    versions = sa.select(PolicyVersionRow).filter_by(tenant=tenant)
+    old = tx.first(versions.order_by(PolicyVersionRow.seq.desc()).limit(1))
     if old and old.digest == (policy.digest if policy else None):
         return old.seq
     new = _insert(tx, tenant, policy)
@@ -145,7 +133,7 @@ def _record(tx: Tx, tenant: str, policy: Policy | None) -> int:
     }
     audit.record(tx, audit.Event.POLICY_CHANGED, audit.SYSTEM, tenant, **data)
     log.info(audit.Event.POLICY_CHANGED.value, tenant=tenant, policy_digest=new.digest)
-    _tell_groups(tx, old, new, differences)
+    _notify_groups(tx, old, new, differences)
     if policy:
         queue_policy_change(tx, policy, tenant, data)
     return new.seq
@@ -165,29 +153,23 @@ def _insert(tx: Tx, tenant: str, policy: Policy | None) -> PolicyVersionRow:
     return tx.one(added.returning(PolicyVersionRow))
 
 
-def _tell_groups(
+def _notify_groups(
     tx: Tx, old: PolicyVersionRow | None, new: PolicyVersionRow, differences: PolicyDiff
 ) -> None:
-    """The former default group is told too, or one edit could replace it and go unnoticed."""
+    """Notifies the new default group and the old, so that replacing the group is noticed."""
     whose = "" if new.tenant == DEFAULT_TENANT else f" of {new.tenant}"
-    title, detail = f"The policy{whose} has changed", _notice(differences)
-    channel, people = _reach(tx, new)
-    alerts.notify(tx, new.tenant, title, detail, slack_channel=channel, recipients=people)
-    old_channel, old_people = _reach(tx, old) if old else (None, set())
+    title, detail = f"The policy{whose} has changed", _describe_changes(differences)
+    notify = partial(alerts.notify, tx, new.tenant, title, detail)
+    channel, people = _recipients(tx, new)
+    notify(slack_channel=channel, recipients=people)
+    old_channel, old_people = _recipients(tx, old) if old else (None, set())
     missed_channel = old_channel if old_channel != channel else None
     if missed_channel or old_people - people:
-        alerts.notify(
-            tx,
-            new.tenant,
-            title,
-            detail,
-            slack_channel=missed_channel,
-            recipients=old_people - people,
-        )
+        notify(slack_channel=missed_channel, recipients=old_people - people)
 
 
-def _reach(tx: Tx, version: PolicyVersionRow) -> tuple[str | None, set[str]]:
-    """Returns the Slack channel of a version's default group, and those of it who get mail."""
+def _recipients(tx: Tx, version: PolicyVersionRow) -> tuple[str | None, set[str]]:
+    """Returns the Slack channel of a version's default group, and its members who get mail."""
     people = set(version.audience.get("members", ()))
     if source_digest := version.audience.get("rotation"):
         rotation = tx.first(sa.select(RotationRow).filter_by(source_digest=source_digest))
@@ -195,18 +177,14 @@ def _reach(tx: Tx, version: PolicyVersionRow) -> tuple[str | None, set[str]]:
     return version.audience.get("slack_channel"), people
 
 
-def _notice(differences: PolicyDiff) -> str:
-    sections = {
-        "These may let more through:": differences.loosened,
-        "Other changes:"
-        if differences.loosened
-        else "None of these loosens it:": differences.other,
-    }
+def _describe_changes(differences: PolicyDiff) -> str:
+    other = "Other changes:" if differences.loosened else "None of these loosens it:"
+    sections = {"These may let more through:": differences.loosened, other: differences.other}
     lines = [
         line
         for heading, sentences in sections.items()
         if sentences
-        for line in (heading, *(f"• {shorten(each, _LINE_CHARS)}" for each in sentences))
+        for line in (heading, *(f"• {shorten(sentence, _LINE_CHARS)}" for sentence in sentences))
     ]
     text = "\n".join(lines) or "It is written differently, but means the same."
     if len(text) > _NOTICE_CHARS:

@@ -12,7 +12,7 @@ from hitl.errors import PolicyError
 from hitl.identity import roster
 from hitl.policy import Policies, Shift, parse_shifts
 from hitl.policy.rotation import MAX_BYTES
-from hitl.schemas.enums import DEFAULT_TENANT
+from hitl.policy.spec import is_feed
 from hitl.settings import is_unencrypted
 from hitl.store.tables import JobRow
 from hitl.store.transaction import Tx
@@ -27,13 +27,13 @@ _FETCH_SECONDS = 20
 
 
 def groups_by_source(policies: Policies) -> dict[str, list[tuple[str, str]]]:
-    """The tenants and groups that each calendar serves."""
-    users = defaultdict(list)
-    for tenant, policy in policies.all().items():
+    """Returns the (tenant, group name) pairs that use each on-call calendar."""
+    groups = defaultdict(list)
+    for tenant, policy in policies.by_tenant().items():
         for name, group in policy.groups.items():
             if group.on_call:
-                users[group.on_call].append((tenant or DEFAULT_TENANT, name))
-    return users
+                groups[group.on_call].append((tenant, name))
+    return groups
 
 
 def schedule(tx: Tx, policies: Policies) -> None:
@@ -42,8 +42,9 @@ def schedule(tx: Tx, policies: Policies) -> None:
 
 
 def refresh(engine: Engine, job: JobRow) -> None:
-    users = groups_by_source(engine.policies)
-    source = next((each for each in users if digest_of(each) == job.key), None)
+    """Reads and stores one calendar, and alerts the groups that use it to any new problem."""
+    groups = groups_by_source(engine.policies)
+    source = next((source for source in groups if digest_of(source) == job.key), None)
     with engine.database.transaction() as tx:
         if source is None:
             jobs.finish(tx, job)
@@ -56,27 +57,21 @@ def refresh(engine: Engine, job: JobRow) -> None:
         problem = str(error)
     with engine.database.transaction() as tx:
         jobs.release(tx, job, READ_EVERY, failures=0)
-        if shifts is not None and not roster.on_call_now(
-            tx, roster.store_shifts(tx, source, shifts)
-        ):
-            problem = NOBODY_ON_CALL
+        if shifts is not None:
+            stored = roster.store_shifts(tx, source, shifts)
+            problem = None if roster.on_call_now(tx, stored) else NOBODY_ON_CALL
         if problem:
             roster.store_error(tx, source, problem)
         if problem and problem != (before and before.error):
-            for tenant, group in users[source]:
+            for tenant, group in groups[source]:
                 detail = f"{problem} While nobody is known to be on call, its fixed members decide."
-                raise_alert(
-                    tx, tenant, f"The on-call calendar of group `{group}` needs care", detail
-                )
+                title = f"The on-call calendar of group `{group}` needs care"
+                raise_alert(tx, tenant, title, detail)
 
 
 def fetch_shifts(source: str, now: datetime) -> list[Shift]:
-    """Enough of them to last as long as a reading is trusted."""
+    """Reads a calendar, and returns enough shifts to last for as long as the copy is trusted."""
     return parse_shifts(_read(source), now, now + 2 * roster.MAX_CALENDAR_AGE)
-
-
-def is_feed(source: str) -> bool:
-    return source.startswith(("http://", "https://"))
 
 
 def _read(source: str) -> bytes:
@@ -90,7 +85,7 @@ def _read(source: str) -> bytes:
 
 
 def _fetch(url: str) -> bytes:
-    """Its errors leave the address out: a feed's address is its password."""
+    """Downloads a feed. Errors leave out its address, since the address is a secret."""
     import httpx2
 
     def require_tls(request: httpx2.Request) -> None:

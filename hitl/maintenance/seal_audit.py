@@ -1,4 +1,4 @@
-"""Beat's part in the audit trail: it seals, and leaves the copying to a worker."""
+"""Beat's task that seals the audit trail, and schedules a worker to copy the seals."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,8 +17,8 @@ from hitl.settings import Settings
 from hitl.store.database import Database
 from hitl.store.transaction import Tx
 
-_ABANDONED = timedelta(seconds=45)
-"""An event that has waited this long shows that no other beat is sealing."""
+# An event that stays unsealed for this long shows that no other beat is sealing.
+_TAKE_OVER_AFTER = timedelta(seconds=45)
 
 
 class KeyStore(Protocol):
@@ -30,7 +30,7 @@ class KeyStore(Protocol):
 
 
 def make_seal_task(database: Database, settings: Settings, store: KeyStore) -> Callable[[], None]:
-    """Gives what takes one turn. A malformed setting is refused now, not at the next audit."""
+    """Returns the task that seals new events. Malformed audit settings raise at once."""
     keys.trusted_keys(settings)
     copy = open_copy(settings.hitl_audit_copy) if settings.hitl_audit_copy else None
     signer = keys.load_signer(settings)
@@ -41,7 +41,7 @@ def make_seal_task(database: Database, settings: Settings, store: KeyStore) -> C
     tracker = None if settings.hitl_audit_key else _KeyTracker(database, signer, store)
     sealer = Sealer(database, signer, tracker.is_current if tracker else None)
 
-    def turn() -> None:
+    def seal() -> None:
         if tracker:
             with suppress(BrokerUnavailable):  # Sealing does not wait for Redis.
                 tracker.update()
@@ -50,44 +50,44 @@ def make_seal_task(database: Database, settings: Settings, store: KeyStore) -> C
             with database.transaction() as tx:
                 copy_audit.schedule(tx, copy.place)
 
-    return turn
+    return seal
 
 
 class _KeyTracker:
     """Notices that the key derived from HITL_SECRET_KEY has changed since beat last ran.
 
-    It never takes the former key from the database, where a forger's seals look the same.
-
-    In a rolling restart, the beat whose key was replaced stops sealing, since its seals would no
-    longer be trusted. If the other beat goes away instead, this one takes over again.
+    The former key is never read from the database, where a forger's seals look like real ones.
+    In a rolling restart, the beat with the replaced key stops sealing, since its seals would not be
+    trusted. It takes over again if the beat with the new key goes away.
     """
 
     def __init__(self, database: Database, signer: keys.Signer, store: KeyStore) -> None:
         self._database, self._signer, self._store = database, signer, store
-        self._has_looked = False
+        self._has_checked_store = False
         self._times_replaced: int | None = None
 
     def is_current(self, tx: Tx) -> bool:
-        """Whether no other key has replaced this one since it began to seal."""
+        """Returns False if another key has replaced this beat's key since it began to seal."""
         return key_rotation.times_replaced(tx, self._signer.key) == self._times_replaced
 
     def update(self) -> None:
+        """Records a change of key if there was one, and remembers this key as the latest."""
         with self._database.transaction() as tx:
             times = key_rotation.times_replaced(tx, self._signer.key)
             if self._times_replaced is not None and times > self._times_replaced:
                 waiting = unsealed_since(tx)
-                if waiting is None or tx.now - waiting < _ABANDONED:
+                if waiting is None or tx.now - waiting < _TAKE_OVER_AFTER:
                     return
-                self._has_looked = False
+                self._has_checked_store = False
         self._times_replaced = times
-        if not self._has_looked:  # A key changes only with a restart or a takeover.
+        if not self._has_checked_store:  # A key changes only with a restart or a takeover.
             former = self._store.audit_key()
             if former and former != self._signer.key:
-                self._vouch(former)
-            self._has_looked = True
-        self._store.set_audit_key(self._signer.key)  # At each turn, since Redis may be flushed.
+                self._trust_former_key(former)
+            self._has_checked_store = True
+        self._store.set_audit_key(self._signer.key)  # Redis may have been flushed.
 
-    def _vouch(self, former: str) -> None:
+    def _trust_former_key(self, former: str) -> None:
         with self._database.transaction() as tx:
             if key_rotation.record_key_change(tx, self._signer, former):
                 detail = (

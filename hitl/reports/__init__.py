@@ -1,1 +1,1 @@
-"""Figures about what the gate has done."""
+"""Figures about what the gate has done: reports, summaries, the rate alarm and metrics."""

@@ -1,4 +1,4 @@
-"""How a report's figures are put, wherever it is shown."""
+"""Formats a report's figures for the command line, the inbox's templates, Slack and mail."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ _SUMMARY_LINES = 8
 
 
 def percent(part: float, whole: float = 1) -> str:
-    """Only none is 0%, and only all is 100%."""
+    """Formats a percentage. It is never rounded to 0% or 100%, but shown as <1% or >99%."""
     if not whole:
         return "-"
     rounded = round(100 * part / whole)
@@ -48,8 +48,8 @@ def period(report: Report) -> str:
     return f"{since:%Y-%m-%d %H:%M} to {until:%Y-%m-%d %H:%M} {report.timezone}"
 
 
-def reason(given: RejectionCount) -> str:
-    return _MISSING[given.missing] if given.missing else shorten(given.reason or "", 200)
+def reason(row: RejectionCount) -> str:
+    return _MISSING[row.missing] if row.missing else shorten(row.reason or "", 200)
 
 
 def stamp(rule: RubberStamp) -> str:
@@ -62,55 +62,54 @@ def overview(totals: CallCounts) -> dict[str, str]:
         "Gate fired": share(totals.fired, totals.judged),
         "Denied": f"{totals.denied:,}",
         "In shadow": f"{totals.shadowed:,}",
-        "Asked": _answers(totals),
-        "Time to decision": _waits(totals),
+        "Asked": _outcomes(totals),
+        "Time to decision": _decision_times(totals),
     }
 
 
 def summary(report: Report) -> dict[str, Any]:
-    """For Slack and mail. Only the lines quote anybody, and none has a line break."""
+    """Returns the weekly summary's text. Untrusted text is only in the lines of its sections."""
     totals = report.totals
     sections = {
         "In all": [f"{label}: {text}" for label, text in overview(totals).items()],
         "Tools": [
-            f"{shorten(each.tool, 80)}: fired on {share(each.fired, each.judged)}; "
-            f"asked {_answers(each)}"
-            for each in report.tools
-            if each.fired or each.asked
+            f"{shorten(row.tool, 80)}: fired on {share(row.fired, row.judged)}; "
+            f"asked {_outcomes(row)}"
+            for row in report.tools
+            if row.fired or row.asked
         ],
         "Votes": [
-            f"{each.approver}: {each.votes:,} ({percent(each.share)})" for each in report.approvers
+            f"{row.approver}: {row.votes:,} ({percent(row.share)})" for row in report.approvers
         ],
         REASONS_SECTION: [
-            f"{each.count:,} \N{MULTIPLICATION SIGN} {reason(each)}"
-            for each in report.rejection_reasons
+            f"{row.count:,} \N{MULTIPLICATION SIGN} {reason(row)}"
+            for row in report.rejection_reasons
         ],
-        "Rules in shadow": [f"{each.rule}: {each.matched:,}" for each in report.shadow_rules],
-        "Rubber stamps": [f"{each.rule}: {stamp(each)}" for each in report.rubber_stamps],
+        "Rules in shadow": [f"{row.rule}: {row.matched:,}" for row in report.shadow_rules],
+        "Rubber stamps": [f"{row.rule}: {stamp(row)}" for row in report.rubber_stamps],
     }
     lead = f"Tenant {report.tenant}, {period(report)}."
     return {
         "lead": lead if totals.calls else f"{lead} No call reached the gate.",
         "sections": {
-            label: _first(lines) for label, lines in sections.items() if lines and totals.calls
+            label: _truncate(lines) for label, lines in sections.items() if lines and totals.calls
         },
     }
 
 
-def _answers(tally: CallCounts) -> str:
+def _outcomes(counts: CallCounts) -> str:
     names = ("approved", "rejected", "expired", "cancelled", "pending")
-    counts = {name: getattr(tally, name) for name in names}
-    parts = [f"{share(count, tally.asked)} {name}" for name, count in counts.items() if count]
-    edited = f"; {share(tally.edited, tally.asked)} edited on the way" * bool(tally.edited)
-    return f"{tally.asked:,}, of which {', '.join(parts)}{edited}" if parts else "0"
+    parts = [f"{share(n, counts.asked)} {name}" for name in names if (n := getattr(counts, name))]
+    edited = f"; {share(counts.edited, counts.asked)} edited on the way" * bool(counts.edited)
+    return f"{counts.asked:,}, of which {', '.join(parts)}{edited}" if parts else "0"
 
 
-def _waits(tally: CallCounts) -> str:
-    if tally.p50_seconds is None:
+def _decision_times(counts: CallCounts) -> str:
+    if counts.p50_seconds is None:
         return "nothing was decided"
-    return f"p50 {duration(tally.p50_seconds)}, p95 {duration(tally.p95_seconds)}"
+    return f"p50 {duration(counts.p50_seconds)}, p95 {duration(counts.p95_seconds)}"
 
 
-def _first(lines: Sequence[str]) -> list[str]:
+def _truncate(lines: Sequence[str]) -> list[str]:
     more = ["…and more, in the full report."] if lines[_SUMMARY_LINES:] else []
     return [" ".join(line.split()) for line in (*lines[:_SUMMARY_LINES], *more)]

@@ -1,4 +1,4 @@
-"""A report. `hitl report --json` prints it, so its field names are permanent."""
+"""The data of a report. `hitl report --json` prints it, so the field names are permanent."""
 
 from datetime import date, datetime
 from typing import Literal
@@ -7,18 +7,18 @@ from pydantic import BaseModel, computed_field
 
 
 class CallCounts(BaseModel, frozen=True):
-    """Each call counts once, however many edits and votes it had."""
+    """Counts calls by what happened to them. A call counts once, whatever its edits and votes."""
 
     calls: int
     judged: int
-    """The rest were invalid, or repeated a rejected call."""
+    """Calls that the policy judged. The others were invalid, or repeated a rejected call."""
     fired: int
-    """The policy asked or denied."""
+    """Calls that the policy denied or sent for approval."""
     denied: int
     shadowed: int
-    """Let through, though a rule in shadow mode matched."""
+    """Calls that were allowed although a rule in shadow mode matched."""
     asked: int
-    """The sum of the next five."""
+    """Calls that were sent for approval. This is the sum of the next five fields."""
     approved: int
     rejected: int
     expired: int
@@ -31,7 +31,7 @@ class CallCounts(BaseModel, frozen=True):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ratios(self) -> dict[str, float | None]:
-        """The first two are of the calls judged, and the others of those asked."""
+        """Returns `fired` and `asked` as shares of `judged`, and the rest as shares of `asked`."""
         wholes = dict.fromkeys(("fired", "asked"), self.judged)
         wholes |= dict.fromkeys(("approved", "rejected", "edited", "expired"), self.asked)
         return {
@@ -74,17 +74,17 @@ class RubberStamp(BaseModel, frozen=True):
     rule: str
     requests: int
     stamped: int
-    """Approved quickly, with no edit."""
+    """Requests that were approved quickly and without an edit."""
 
 
 class Report(BaseModel, frozen=True):
-    """Of the calls made from `since` up to `until`, and what has become of them by now."""
+    """Describes the calls made from `since` up to `until`, and their outcomes so far."""
 
     tenant: str
     since: datetime
     until: datetime
     timezone: str
-    """Of `days`."""
+    """The time zone in which `days` begin and end."""
     totals: CallCounts
     tools: list[ToolCounts]
     tools_left_out: int

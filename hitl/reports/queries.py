@@ -1,8 +1,7 @@
-"""The report's SQL. Each query starts from the period's calls, and finds the rest by key.
+"""Builds one tenant's report for one period, in SQL.
 
-`OFFSET 0` keeps a lookup from being planned as a scan of all history.
-
-JOINED: Reads one tenant's report for one period.
+Each query starts from the period's calls, and finds related rows by key. `OFFSET 0` keeps
+PostgreSQL from planning such a lookup as a scan of all history.
 """
 
 from collections.abc import Sequence
@@ -17,12 +16,18 @@ from hitl.reports.model import Report
 from hitl.store.transaction import Tx
 from hitl.text import to_json
 
-# Not what shadow mode let through: a policy put in shadow by mistake must look as quiet as it is.
+LONGEST_PERIOD = timedelta(days=366)
+_MAX_TOOLS = 100
+_MAX_REASONS = 10
+# A rule is a rubber stamp if nearly all of its many requests are approved quickly and unedited.
+STAMP_REQUESTS, STAMP_PERCENT, STAMP_SECONDS = 20, 95, 30
+
+# Shadow matches do not count as firing, so a policy put in shadow by mistake shows as silent.
 FIRED = "verdict <> 'ALLOW'"
 _SHADOWED = "(verdict = 'ALLOW' AND shadowed <> '{}')"
 
-# An edit goes on with the request that it supersedes. After any other ending, as when a preview
-# has changed, the call may be asked about anew.
+# A request is an approval together with the edits that supersede it. A call can have several
+# requests, for example when its preview changes after it was approved.
 _PERIOD = """
 WITH made AS NOT MATERIALIZED (
     SELECT * FROM hitl.calls WHERE tenant = :tenant AND created_at >= :since AND created_at < :until
@@ -52,12 +57,8 @@ WITH made AS NOT MATERIALIZED (
 """
 
 
-def _over_period(query: str) -> sa.TextClause:
-    return sa.text(_PERIOD + query)
-
-
 # The row with no tool has the totals, and comes first.
-TALLIES = _over_period(f"""
+_CALL_COUNTS = f"""
 , endings AS MATERIALIZED (
     SELECT tool, verdict, shadowed, reason_code, edits, CASE WHEN approval_id IS NOT NULL THEN
         (SELECT status FROM hitl.approvals WHERE review_id = made.approval_id) END AS ending
@@ -84,25 +85,25 @@ SELECT counts.*, seconds[1] AS p50_seconds, seconds[2] AS p95_seconds,
 FROM counts LEFT JOIN waits ON ARRAY[waits.tool] = ARRAY[counts.tool]
 WHERE counts.tool IS NULL OR judged > 0
 ORDER BY counts.tool IS NOT NULL, fired DESC, calls DESC, counts.tool LIMIT :most + 1
-""")
+"""
 
-DAYS = _over_period(f"""
+_DAYS = f"""
 SELECT width_bucket(created_at, :midnights) - 1 AS number, count(verdict) AS judged,
     count(*) FILTER (WHERE {FIRED}) AS fired, count(*) FILTER (WHERE {_SHADOWED}) AS shadowed
 FROM made GROUP BY 1
-""")
+"""
 
-APPROVERS = _over_period("""
+_APPROVERS = """
 SELECT approver, count(*) AS votes, (count(*) / sum(count(*)) OVER ())::float AS share,
     count(*) FILTER (WHERE decision = 'APPROVED') AS approved,
     count(*) FILTER (WHERE decision = 'REJECTED') AS rejected,
     count(*) FILTER (WHERE decision = 'EDITED') AS edited
 FROM votes GROUP BY approver ORDER BY votes DESC, approver
-""")
+"""
 
-# A mask would miss a short value, or one that was retyped. So where a workflow has any sensitive
-# param, none of a reviewer's own words leave the database.
-REASONS = _over_period(r"""
+# Masking would miss a short or retyped value. So if a workflow has any sensitive param, this query
+# returns only reasons from the policy's list, and nothing that a reviewer typed.
+_REASONS = r"""
 , guarded AS MATERIALIZED (
     SELECT workflow_key, workflow.*
     FROM (SELECT DISTINCT workflow_key FROM votes WHERE decision = 'REJECTED') rejecting, LATERAL (
@@ -129,14 +130,14 @@ REASONS = _over_period(r"""
 ), shown AS (SELECT CASE WHEN missing IS NULL THEN words END AS words, missing FROM given)
 SELECT min(words COLLATE "C") AS reason, missing, count(*) AS count
 FROM shown GROUP BY lower(words), missing ORDER BY count DESC, reason, missing LIMIT :most
-""").bindparams(only_cards=to_json([CARD_NUMBERS]), card_number=CARD_NUMBER_SQL_PATTERN)
+"""
 
-SHADOW_RULES = _over_period("""
+_SHADOW_RULES = """
 SELECT rule, count(*) AS matched FROM made, unnest(shadowed) rule
 WHERE shadowed <> '{}' GROUP BY rule ORDER BY matched DESC, rule
-""")
+"""
 
-RUBBER_STAMPS = _over_period("""
+_RUBBER_STAMPS = """
 SELECT * FROM (
     SELECT rule, count(*) AS requests,
         count(*) FILTER (WHERE ending = 'APPROVED' AND NOT edited AND seconds <= :quick) AS stamped
@@ -144,10 +145,10 @@ SELECT * FROM (
     WHERE asked_before = 0 AND ending IN ('APPROVED', 'REJECTED', 'EXPIRED') GROUP BY rule
 ) answered
 WHERE requests >= :least AND 100 * stamped >= :percent * requests ORDER BY requests DESC, rule
-""")
+"""
 
-# It hops from one tenant to the next in the index, instead of reading their calls.
-TENANTS = sa.text("""
+# This query skips from one tenant to the next in the index, instead of reading every call.
+_TENANTS = sa.text("""
 WITH RECURSIVE known AS (
     SELECT min(tenant) AS tenant FROM hitl.calls
     UNION ALL
@@ -161,13 +162,6 @@ SELECT tenant FROM known, LATERAL (
 """)
 
 
-LONGEST_PERIOD = timedelta(days=366)
-MOST_TOOLS = 100
-MOST_REASONS = 10
-# A rule is a rubber stamp if, of so many requests, this share was approved unedited so quickly.
-STAMP_REQUESTS, STAMP_PERCENT, STAMP_SECONDS = 20, 95, 30
-
-
 def build_report(
     tx: Tx,
     tenant: str,
@@ -177,23 +171,24 @@ def build_report(
     choices: Sequence[str],
     zone: tzinfo = UTC,
 ) -> Report:
-    """`tx` should be a snapshot. `choices` are the policy's rejection reasons."""
+    """Reads a report from `tx`, a snapshot. `choices` are the policy's rejection reasons."""
     if since >= until:
         raise InvalidInput("The period must start before it ends.")
     if until - since > LONGEST_PERIOD:
         raise InvalidInput(f"A report covers at most {LONGEST_PERIOD.days} days. Ask for fewer.")
     period = {"tenant": tenant, "since": since, "until": until}
 
-    def rows(query: sa.TextClause, **more: Any) -> list[dict[str, Any]]:
-        return [dict(row) for row in tx.execute(query, period | more).mappings()]
+    def rows(query: str, **params: Any) -> list[dict[str, Any]]:
+        return list(map(dict, tx.execute(sa.text(_PERIOD + query), period | params).mappings()))
 
     disable_jit(tx)
-    totals, *tools = rows(TALLIES, most=MOST_TOOLS)
-    first, last = (each.astimezone(zone).date() for each in (since, until - timedelta.resolution))
+    totals, *tools = rows(_CALL_COUNTS, most=_MAX_TOOLS)
+    first, last = (at.astimezone(zone).date() for at in (since, until - timedelta.resolution))
     dates = [first + timedelta(days=n) for n in range((last - first).days + 1)]
-    midnights = [datetime.combine(each, time(), zone) for each in dates]
-    counted = {row["number"]: row for row in rows(DAYS, midnights=midnights)}
-    nothing = {"judged": 0, "fired": 0, "shadowed": 0}
+    midnights = [datetime.combine(day, time(), zone) for day in dates]
+    counted = {row["number"]: row for row in rows(_DAYS, midnights=midnights)}
+    zeros = {"judged": 0, "fired": 0, "shadowed": 0}
+    cards = {"only_cards": to_json([CARD_NUMBERS]), "card_number": CARD_NUMBER_SQL_PATTERN}
     stamp = {"least": STAMP_REQUESTS, "percent": STAMP_PERCENT, "quick": STAMP_SECONDS}
     return Report.model_validate(
         period
@@ -202,21 +197,21 @@ def build_report(
             "totals": totals,
             "tools": tools,
             "tools_left_out": totals["tools"] - len(tools),
-            "days": [{"day": day, **counted.get(n, nothing)} for n, day in enumerate(dates)],
-            "approvers": rows(APPROVERS),
-            "rejection_reasons": rows(REASONS, choices=list(choices), most=MOST_REASONS),
-            "shadow_rules": rows(SHADOW_RULES),
-            "rubber_stamps": rows(RUBBER_STAMPS, **stamp),
+            "days": [{"day": day, **counted.get(n, zeros)} for n, day in enumerate(dates)],
+            "approvers": rows(_APPROVERS),
+            "rejection_reasons": rows(_REASONS, choices=list(choices), most=_MAX_REASONS, **cards),
+            "shadow_rules": rows(_SHADOW_RULES),
+            "rubber_stamps": rows(_RUBBER_STAMPS, **stamp),
         }
     )
 
 
-def active_tenants(tx: Tx, since: datetime, until: datetime, *, least: int = 1) -> list[str]:
-    """Those that made at least so many calls."""
-    bound = {"since": since, "until": until, "least": least}
-    return list(tx.execute(TENANTS, bound).scalars())
+def active_tenants(tx: Tx, since: datetime, until: datetime, *, min_calls: int = 1) -> list[str]:
+    """Returns the tenants that made at least `min_calls` calls in the period."""
+    bound = {"since": since, "until": until, "least": min_calls}
+    return list(tx.execute(_TENANTS, bound).scalars())
 
 
 def disable_jit(tx: Tx) -> None:
-    """PostgreSQL would take longer to compile these queries than to run them."""
+    """Turns off PostgreSQL's JIT, which takes longer to compile a report's query than to run it."""
     tx.execute(sa.text("SET LOCAL jit = off"))

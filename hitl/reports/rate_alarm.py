@@ -1,6 +1,7 @@
-"""Whether a tool's firing rate is out of line with its recent days. Pure.
+"""Alerts the default group when a tool's firing rate is out of line with its recent days.
 
-JOINED: The alarm that tells the default group when a tool's firing rate shifts, once an episode.
+The firing rate is the share of calls that the policy denies or sends for approval. An anomaly is
+stored for as long as it lasts, so that it raises one alert.
 """
 
 import math
@@ -25,15 +26,29 @@ from hitl.text import shorten
 
 JOB_KIND = "firing"
 """One job, with an empty key, checks every tool."""
-FACTOR = 2
-BACK_WITHIN = 1.5
-LEAST_CALLS = 30
-"""In the earlier days, and in the day that is said to have halved or doubled."""
-LEAST_SILENT_CALLS = 10
-G_THRESHOLD = 14
-"""Chance gives a G statistic this large about once in 5,000 tries."""
-# A day on which the gate never fired is a precedent only if that was unlikely to be chance.
-_PRECEDENT_SURPRISE = 7
+
+_CHECK_EVERY = timedelta(minutes=15)
+_DAY = timedelta(days=1)
+_EARLIER_DAYS = 7
+_WINDOW = (_EARLIER_DAYS + 1) * _DAY
+_ALERT_FACTOR = 2
+_RECOVERY_FACTOR = 1.5  # This is below the alert's factor, so that a borderline rate does not flap.
+_MIN_CALLS = 30
+_MIN_SILENT_CALLS = 10
+_G_THRESHOLD = 14  # Chance gives a G statistic this large about once in 5,000 tries.
+# An earlier day without firing excuses today's silence only if it was too quiet to be chance.
+_PRECEDENT_G_THRESHOLD = 7
+
+_COUNTS = sa.text(f"""
+SELECT * FROM (
+    SELECT tool, policy_digest, floor(extract(epoch FROM :now - created_at) / 86400)::int AS age,
+        count(*) FILTER (WHERE {FIRED}) AS fired, count(*) AS calls, max(seq) AS last_seq,
+        sum(count(*)) OVER (PARTITION BY tool) AS volume
+    FROM hitl.calls
+    WHERE tenant = :tenant AND created_at > :since AND created_at <= :now AND verdict IS NOT NULL
+    GROUP BY 1, 2, 3
+) days WHERE volume >= :least
+""")
 
 
 class RateChange(StrEnum):
@@ -48,9 +63,8 @@ class FiringCount:
     calls: int = 0
 
     @classmethod
-    def sum(cls, counts: Iterable["FiringCount"]) -> "FiringCount":
-        each = list(counts)
-        return cls(sum(one.fired for one in each), sum(one.calls for one in each))
+    def sum(cls, counts: Sequence["FiringCount"]) -> "FiringCount":
+        return cls(sum(count.fired for count in counts), sum(count.calls for count in counts))
 
     @property
     def rate(self) -> float:
@@ -59,156 +73,117 @@ class FiringCount:
 
 @dataclass(frozen=True)
 class ToolHistory:
-    """One tool's calls."""
+    """Counts one tool's recent calls, and tests them for a change in the firing rate."""
 
     today: FiringCount
-    """In the last 24 hours."""
+    """The calls of the last 24 hours."""
     usual: FiringCount
-    """In the seven days before."""
+    """The calls of the seven days before that."""
     ordinary_days: Sequence[FiringCount]
-    """Those of the seven that show how much it varies when nothing is wrong."""
+    """The earlier days without an anomaly, which show how much the rate normally varies."""
     latest: FiringCount
-    """Today's, under the policy that judged its last call."""
+    """Today's calls that were judged by the same policy as the most recent call."""
     before_deploy: FiringCount | None = None
-    """All the others, if that policy is new today."""
+    """The calls judged by other policies, or None unless the latest policy is new today."""
 
     def shift(self) -> RateChange | None:
-        if self.deploy_silenced_it:
+        if self.is_silent_since_deploy:
             return RateChange.SILENT
         today, usual = self.today, self.usual
         if _is_silent(today, usual) and not any(
-            day.fired == 0 and _surprise(day, usual) >= _PRECEDENT_SURPRISE
+            day.fired == 0 and _g_statistic(day, usual) >= _PRECEDENT_G_THRESHOLD
             for day in self.ordinary_days
         ):
             return RateChange.SILENT
-        if min(today.calls, usual.calls) < LEAST_CALLS:
+        if min(today.calls, usual.calls) < _MIN_CALLS:
             return None
-        if _surprise(today, usual) < G_THRESHOLD * _dispersion(self.ordinary_days):
+        if _g_statistic(today, usual) < _G_THRESHOLD * _dispersion(self.ordinary_days):
             return None
-        if today.rate * FACTOR <= usual.rate:
+        if today.rate * _ALERT_FACTOR <= usual.rate:
             return RateChange.HALVED
-        return RateChange.DOUBLED if today.rate >= usual.rate * FACTOR else None
+        return RateChange.DOUBLED if today.rate >= usual.rate * _ALERT_FACTOR else None
 
     @property
-    def deploy_silenced_it(self) -> bool:
+    def is_silent_since_deploy(self) -> bool:
         return self.before_deploy is not None and _is_silent(self.latest, self.before_deploy)
 
     def is_over(self, shift: RateChange) -> bool:
-        """The rate must come well back from the line, or one that stays near it would flap."""
+        """Returns whether an open anomaly has ended, with the rate back near its usual level."""
         now = self.latest if shift is RateChange.SILENT else self.today
-        if now.calls < LEAST_SILENT_CALLS or self.shift() is shift:
+        if now.calls < _MIN_SILENT_CALLS or self.shift() is shift:
             return False
         if shift is RateChange.DOUBLED:
-            return now.rate <= self.usual.rate * BACK_WITHIN
-        return now.rate * BACK_WITHIN >= self.usual.rate
+            return now.rate <= self.usual.rate * _RECOVERY_FACTOR
+        return now.rate * _RECOVERY_FACTOR >= self.usual.rate
 
 
-def _is_silent(now: FiringCount, before: FiringCount) -> bool:
-    enough = now.calls >= LEAST_SILENT_CALLS and before.calls >= LEAST_CALLS
-    return enough and now.fired == 0 and _surprise(now, before) >= G_THRESHOLD
-
-
-def _surprise(*counts: FiringCount) -> float:
-    """The G statistic against the idea that they all have one rate."""
-    rate = FiringCount.sum(counts).rate
-    return 2 * sum(
-        seen * math.log(seen / (each.calls * chance))
-        for each in counts
-        for seen, chance in ((each.fired, rate), (each.calls - each.fired, 1 - rate))
-        if seen
-    )
-
-
-def _dispersion(days: Sequence[FiringCount]) -> float:
-    """How many times more the days differ from each other than chance would make them."""
-    return max(_surprise(*days) / (len(days) - 1), 1) if len(days) > 1 else 1
-
-
-EVERY = timedelta(minutes=15)
-_DAY = timedelta(days=1)
-_EARLIER_DAYS = 7
-_REACH = (_EARLIER_DAYS + 1) * _DAY
-_ROUND = "firing"
 _TITLES = {
     RateChange.SILENT: "The gate has stopped firing for {}",
     RateChange.HALVED: "The gate's firing rate for {} has halved",
     RateChange.DOUBLED: "The gate's firing rate for {} has doubled",
 }
 
-_COUNTS = sa.text(f"""
-SELECT * FROM (
-    SELECT tool, policy_digest, floor(extract(epoch FROM :now - created_at) / 86400)::int AS age,
-        count(*) FILTER (WHERE {FIRED}) AS fired, count(*) AS calls, max(seq) AS last_seq,
-        sum(count(*)) OVER (PARTITION BY tool) AS volume
-    FROM hitl.calls
-    WHERE tenant = :tenant AND created_at > :since AND created_at <= :now AND verdict IS NOT NULL
-    GROUP BY 1, 2, 3
-) days WHERE volume >= :least
-""")
-
 
 def schedule(tx: Tx) -> None:
-    last = periodic.last_runs(tx, [_ROUND]).get(_ROUND)
-    is_due = not last or tx.now - last >= EVERY
-    if is_due and _tenants(tx) and periodic.claim_run(tx, _ROUND, tx.now, after=last):
+    last = periodic.last_runs(tx, [JOB_KIND]).get(JOB_KIND)
+    is_due = not last or tx.now - last >= _CHECK_EVERY
+    if is_due and _active_tenants(tx) and periodic.claim_run(tx, JOB_KIND, tx.now, after=last):
         jobs.enqueue(tx, JOB_KIND, "")
 
 
 def check(engine: Engine, job: JobRow) -> None:
+    """Checks every active tenant's tools, opens and closes anomalies, and alerts on new ones."""
     with engine.database.snapshot() as tx:
-        tenants = _tenants(tx)
+        tenants = _active_tenants(tx)
     for tenant in tenants:
         with engine.database.snapshot() as tx:
             queries.disable_jit(tx)
-            bound = {"tenant": tenant, "since": tx.now - _REACH, "now": tx.now}
-            counts = tx.execute(_COUNTS, {**bound, "least": LEAST_CALLS}).all()
+            bound = {"tenant": tenant, "since": tx.now - _WINDOW, "now": tx.now}
+            counts = tx.execute(_COUNTS, {**bound, "least": _MIN_CALLS}).all()
         with engine.database.transaction() as tx:
-            jobs.check(tx, job)  # So nobody else is opening episodes.
-            _review(tx, tenant, counts)
+            jobs.check(tx, job)  # The lease keeps other workers from opening the same anomaly.
+            _update_anomalies(tx, tenant, counts)
     with engine.database.transaction() as tx:
         jobs.finish(tx, job)
 
 
-def _tenants(tx: Tx) -> list[str]:
-    return queries.active_tenants(tx, tx.now - _REACH, tx.now, least=LEAST_CALLS)
+def _active_tenants(tx: Tx) -> list[str]:
+    return queries.active_tenants(tx, tx.now - _WINDOW, tx.now, min_calls=_MIN_CALLS)
 
 
-def _review(tx: Tx, tenant: str, counts: Sequence[sa.Row[Any]]) -> None:
+def _update_anomalies(tx: Tx, tenant: str, counts: Sequence[sa.Row[Any]]) -> None:
     by_tool = defaultdict(list)
     for row in counts:
         by_tool[row.tool].append(row)
-    forgotten = (RateAnomalyRow.ended_at < tx.now - _REACH) | RateAnomalyRow.tool.not_in(
-        list(by_tool)
-    )
-    tx.execute(sa.delete(RateAnomalyRow).filter_by(tenant=tenant).where(forgotten))
+    is_old = RateAnomalyRow.ended_at < tx.now - _WINDOW
+    is_unused = RateAnomalyRow.tool.not_in(list(by_tool))
+    tx.execute(sa.delete(RateAnomalyRow).filter_by(tenant=tenant).where(is_old | is_unused))
     known = tx.all(sa.select(RateAnomalyRow).filter_by(tenant=tenant))
     for tool, rows in sorted(by_tool.items()):
-        episodes = [each for each in known if each.tool == tool]
-        record = _record(rows, episodes, tx.now)
-        for each in episodes:
-            if not each.ended_at and record.is_over(RateChange(each.shift)):
-                this = sa.update(RateAnomalyRow).filter_by(
-                    tenant=tenant, tool=tool, shift=each.shift
-                )
-                tx.execute(this.filter_by(ended_at=None).values(ended_at=tx.now))
-        shift = record.shift()
-        if shift and not any(_has_told(each, shift, tx.now) for each in episodes):
+        anomalies = [row for row in known if row.tool == tool]
+        history = _tool_history(rows, anomalies, tx.now)
+        for anomaly in anomalies:
+            if not anomaly.ended_at and history.is_over(RateChange(anomaly.shift)):
+                key = {"tenant": tenant, "tool": tool, "shift": anomaly.shift, "ended_at": None}
+                tx.execute(sa.update(RateAnomalyRow).filter_by(**key).values(ended_at=tx.now))
+        shift = history.shift()
+        if shift and not any(_explains(anomaly, shift, tx.now) for anomaly in anomalies):
             tx.execute(sa.insert(RateAnomalyRow).values(tenant=tenant, tool=tool, shift=shift))
             title = _TITLES[shift].format(shorten(tool, 80))
-            raise_alert(tx, tenant, title, _detail(tenant, record, shift))
+            raise_alert(tx, tenant, title, _alert_detail(tenant, history, shift))
 
 
-def _record(
-    rows: Sequence[sa.Row[Any]], episodes: Sequence[RateAnomalyRow], now: datetime
+def _tool_history(
+    rows: Sequence[sa.Row[Any]], anomalies: Sequence[RateAnomalyRow], now: datetime
 ) -> ToolHistory:
     def total(chosen: Iterable[sa.Row[Any]]) -> FiringCount:
-        return FiringCount.sum(FiringCount(row.fired, row.calls) for row in chosen)
+        return FiringCount.sum([FiringCount(row.fired, row.calls) for row in chosen])
 
     def is_ordinary(age: int) -> bool:
-        """The same day last week always is, so that a weekend's habits are learnt."""
+        """Returns whether a day had no anomaly. A week ago always counts, for weekly patterns."""
         end = now - age * _DAY
         return age == _EARLIER_DAYS or not any(
-            each.began_at - _DAY < end and end - _DAY < (each.ended_at or now) for each in episodes
+            row.began_at - _DAY < end and end - _DAY < (row.ended_at or now) for row in anomalies
         )
 
     digest = max(rows, key=lambda row: row.last_seq).policy_digest
@@ -223,29 +198,47 @@ def _record(
     )
 
 
-def _has_told(episode: RateAnomalyRow, shift: RateChange, now: datetime) -> bool:
-    if (episode.shift, shift) == (RateChange.SILENT, RateChange.HALVED):
-        # A silence weighs on the day's rate for a day after it ends.
-        return not episode.ended_at or now - episode.ended_at < _DAY
-    return episode.shift == shift and not episode.ended_at
+def _explains(anomaly: RateAnomalyRow, shift: RateChange, now: datetime) -> bool:
+    """Returns whether a known anomaly accounts for this change, which then needs no new alert."""
+    if (anomaly.shift, shift) == (RateChange.SILENT, RateChange.HALVED):
+        # A silence lowers the 24-hour rate for a day after it ends.
+        return not anomaly.ended_at or now - anomaly.ended_at < _DAY
+    return anomaly.shift == shift and not anomaly.ended_at
 
 
-def _detail(tenant: str, record: ToolHistory, shift: RateChange) -> str:
-    def told(count: FiringCount) -> str:
+def _alert_detail(tenant: str, history: ToolHistory, shift: RateChange) -> str:
+    def describe(count: FiringCount) -> str:
         return f"{count.fired:,} of {count.calls:,} calls ({percent(count.fired, count.calls)})"
 
-    if record.before_deploy and record.deploy_silenced_it:
-        figures = f"{told(record.latest)} since the policy changed, against "
-        figures += f"{told(record.before_deploy)} before"
+    if history.before_deploy and history.is_silent_since_deploy:
+        figures = f"{describe(history.latest)} since the policy changed, against "
+        figures += f"{describe(history.before_deploy)} before"
     else:
-        figures = f"{told(record.today)} in the last 24 hours, against "
-        figures += f"{told(record.usual)} in the {_EARLIER_DAYS} days before"
-    risk = (
-        ""
-        if shift is RateChange.DOUBLED
-        else " Calls that need approval may be running without it."
-    )
+        figures = f"{describe(history.today)} in the last 24 hours, against "
+        figures += f"{describe(history.usual)} in the {_EARLIER_DAYS} days before"
+    risk = " Calls that need approval may be running without it." * (shift != RateChange.DOUBLED)
     return (
         f"It fired on {figures}.{risk} Look for a change to the policy, the tool or the agent, "
         f"and see `hitl report --tenant {tenant}`."
     )
+
+
+def _is_silent(now: FiringCount, before: FiringCount) -> bool:
+    enough = now.calls >= _MIN_SILENT_CALLS and before.calls >= _MIN_CALLS
+    return enough and now.fired == 0 and _g_statistic(now, before) >= _G_THRESHOLD
+
+
+def _g_statistic(*counts: FiringCount) -> float:
+    """Returns the G-test statistic for the hypothesis that all the counts have the same rate."""
+    rate = FiringCount.sum(counts).rate
+    return 2 * sum(
+        seen * math.log(seen / (count.calls * chance))
+        for count in counts
+        for seen, chance in ((count.fired, rate), (count.calls - count.fired, 1 - rate))
+        if seen
+    )
+
+
+def _dispersion(days: Sequence[FiringCount]) -> float:
+    """Returns how many times more the days' rates vary than chance explains, and at least 1."""
+    return max(_g_statistic(*days) / (len(days) - 1), 1) if len(days) > 1 else 1

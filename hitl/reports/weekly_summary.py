@@ -1,4 +1,4 @@
-"""The weekly summary: beat makes its job, and a worker words it before a channel sends it."""
+"""Schedules each tenant's weekly summary, and writes the text that the channels then send."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -17,29 +17,29 @@ from hitl.store.ids import new_id
 from hitl.store.tables import JobRow, SummaryRow
 from hitl.store.transaction import Tx
 
-# After a change of day or time, the next one comes this long after the last, and covers the gap.
-_SOONEST, _LATEST = timedelta(days=6), timedelta(days=13, hours=2)
-_MOST_AT_ONCE = 100
+# If the policy changes the day or time, the next summary covers a period between these lengths.
+_MIN_GAP, _MAX_GAP = timedelta(days=6), timedelta(days=13, hours=2)
+_MAX_PER_SWEEP = 100
 
 
 def schedule(tx: Tx, policies: Policies) -> None:
-    """After downtime, only the latest week is sent."""
+    """Enqueues the summaries that are due. After downtime, only the latest week is sent."""
     weeks = {f"summary {week['tenant']}": week for week in _last_weeks(tx, policies)}
     last = periodic.last_runs(tx, weeks) if weeks else {}
     due = [
-        name for name in weeks if name not in last or weeks[name]["until"] - last[name] >= _SOONEST
+        name for name in weeks if name not in last or weeks[name]["until"] - last[name] >= _MIN_GAP
     ]
-    for name in sorted(due)[:_MOST_AT_ONCE]:
+    for name in sorted(due)[:_MAX_PER_SWEEP]:
         week, summary_id = weeks[name], new_id("sum")
         if periodic.claim_run(tx, name, week["until"], after=last.get(name)):
-            if name in last and week["until"] - last[name] <= _LATEST:
+            if name in last and week["until"] - last[name] <= _MAX_GAP:
                 week["since"] = last[name]
             tx.execute(sa.insert(SummaryRow).values(summary_id=summary_id, **week))
             jobs.enqueue(tx, summaries.JOB_KIND, summary_id)
 
 
 def write_summary(engine: Engine, job: JobRow) -> None:
-    """Once, so that everybody is told the same."""
+    """Stores a summary's text unless it has one, so that every recipient gets the same figures."""
     with engine.database.snapshot() as tx:
         week = tx.one(sa.select(SummaryRow).filter_by(summary_id=job.key))
         if week.wording:
@@ -51,19 +51,18 @@ def write_summary(engine: Engine, job: JobRow) -> None:
         )
     with engine.database.transaction() as tx:
         jobs.check(tx, job)
-        this = sa.update(SummaryRow).filter_by(summary_id=job.key)
-        tx.execute(this.values(wording=formats.summary(report)))
+        update = sa.update(SummaryRow).filter_by(summary_id=job.key)
+        tx.execute(update.values(wording=formats.summary(report)))
 
 
 def _last_weeks(tx: Tx, policies: Policies) -> Iterator[dict[str, Any]]:
+    """Yields the `SummaryRow` columns for each tenant's last full week."""
     for tenant, policy in policies.all().items():
-        if not (wanted := policy.spec.weekly_summary):
+        if not (spec := policy.spec.weekly_summary):
             continue
         calendar = policy.spec.calendar
-        zone = wanted.timezone or (calendar.timezone if calendar else "UTC")
-        since, until = wanted.last_week(tx.now, ZoneInfo(zone))
-        week = {"audience": wanted.group, "since": since, "until": until, "timezone": zone}
-        for each in (
-            [tenant] if tenant else queries.active_tenants(tx, since, until) or [DEFAULT_TENANT]
-        ):
-            yield {"tenant": each, **week}
+        zone = spec.timezone or (calendar.timezone if calendar else "UTC")
+        since, until = spec.last_week(tx.now, ZoneInfo(zone))
+        week = {"audience": spec.group, "since": since, "until": until, "timezone": zone}
+        tenants = [tenant] if tenant else queries.active_tenants(tx, since, until)
+        yield from ({"tenant": name, **week} for name in tenants or [DEFAULT_TENANT])

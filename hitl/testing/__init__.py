@@ -12,7 +12,7 @@ __all__ = ["Harness", "call", "say"]
 
 
 def __getattr__(name: str) -> object:
-    # pytest loads this package in every project that has it installed.
+    # The import is lazy, since pytest loads this package in every project that has it installed.
     if name in __all__:
         return getattr(import_module("hitl.testing.harness"), name)
     raise AttributeError(f"module 'hitl.testing' has no attribute {name!r}")

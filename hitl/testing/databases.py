@@ -1,4 +1,4 @@
-"""Throwaway databases, each a copy of one that was migrated once."""
+"""Creates temporary databases for tests, by copying a template that is migrated only once."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -20,7 +20,7 @@ class Databases:
 
     @contextmanager
     def fresh(self, *, migrated: bool = True) -> Iterator[str]:
-        """Yields its URL."""
+        """Creates a database, yields its URL, and drops it afterwards."""
         name = new_id("hitl_test")
         self._run(f"CREATE DATABASE {name} TEMPLATE {self._template if migrated else 'template0'}")
         try:

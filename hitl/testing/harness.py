@@ -1,11 +1,4 @@
-"""Moves a throwaway database's clock, which is the only clock that the engine reads.
-
-JOINED: Runs jobs in the caller's thread, with no Redis.
-
-JOINED: A model that follows each workflow's script.
-
-JOINED: What the `hitl` fixture gives a test.
-"""
+"""Runs the real engine inside a test, with a movable clock, a scripted model and no Redis."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
@@ -67,9 +60,16 @@ from hitl.store.tables import JobRow
 from hitl.testing.script import Block, Scripted
 from hitl.text import json_safe, parse_duration, to_json
 
+# A call that is due this soon runs now, so that a test need not wait out a retry's back-off.
+_LOOKAHEAD = timedelta(seconds=5)
+_MAX_JOBS = 100_000
+_CHARACTERS_PER_TOKEN = 4
+_ACTOR = Actor("test", Via.API)
+_ALL = views.PageRequest(limit=1_000_000)
+
 
 class Clock:
-    """It goes on ticking from wherever it is put."""
+    """Moves a test database's clock, the only one that the engine reads. It keeps ticking."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -91,36 +91,33 @@ class Clock:
             )
 
 
-# A test should not have to know that a retry waits a second or two.
-_SHORT_WAIT = timedelta(seconds=5)
-_MOST_JOBS = 100_000
-
-
 class InlineJobs:
+    """Runs jobs in the caller's thread, in the order in which they fall due."""
+
     def __init__(self, worker: Worker, clock: Clock) -> None:
         self._worker = worker
         self._clock = clock
 
     def run_until(self, end: datetime) -> None:
-        """Stops the clock at each job that falls due on the way."""
+        """Moves the clock to `end`, and runs each job on the way at the time when it is due."""
         self._run(end, timedelta(0))
         if end > self._clock.now():
             self._clock.move_to(end)
         self.run_due()
 
     def run_due(self) -> None:
-        self._run(None, _SHORT_WAIT)
+        self._run(None, _LOOKAHEAD)
 
-    def _run(self, end: datetime | None, patience: timedelta) -> None:
+    def _run(self, end: datetime | None, lookahead: timedelta) -> None:
         engine = self._worker.engine
         with engine.database.transaction() as tx:
             rotations.schedule(tx, engine.policies)
         free_at = sa.func.greatest(JobRow.due_at, JobRow.leased_until)
-        for _ in range(_MOST_JOBS):
+        for _ in range(_MAX_JOBS):
             with engine.database.transaction() as tx:
                 horizon = max(end or tx.now, tx.now)
                 reached = (free_at <= horizon) | (
-                    (JobRow.kind == Kind.RUN_CALL) & (free_at <= horizon + patience)
+                    (JobRow.kind == Kind.RUN_CALL) & (free_at <= horizon + lookahead)
                 )
                 job = tx.first(
                     sa.select(JobRow)
@@ -133,51 +130,37 @@ class InlineJobs:
             if (due_at := max(job.due_at, job.leased_until or job.due_at)) > tx.now:
                 self._clock.move_to(due_at)
             self._worker.run(job.job_id, job.kind)
-        raise AssertionError(f"The engine was still busy after {_MOST_JOBS:,} jobs.")
-
-
-_CHARACTERS_PER_TOKEN = 4
+        raise AssertionError(f"The engine was still busy after {_MAX_JOBS:,} jobs.")
 
 
 class ScriptedModel:
+    """Stands in for the model, and gives each workflow the replies that the test supplied."""
+
     def __init__(self) -> None:
         self._scripts: dict[str, deque[list[Block]]] = defaultdict(deque)
 
     def extend(self, workflow_id: str, replies: Iterable[Scripted]) -> None:
         for reply in replies:
-            blocks = list(reply) if isinstance(reply, list | tuple) else [reply]
+            blocks: list[Any] = list(reply) if isinstance(reply, list | tuple) else [reply]
             if not all(isinstance(block, Block) for block in blocks):
                 raise TypeError(f"A reply is call(...), say(...) or a list of them, not {reply!r}.")
-            self._scripts[workflow_id].append([each for each in blocks if isinstance(each, Block)])
+            self._scripts[workflow_id].append(blocks)
 
     def __call__(self, request: dict[str, Any]) -> ModelReply:
         script = self._scripts[get_contextvars()["workflow_id"]]
         if not script:
-            told = to_json(request["messages"][-1]["content"])
+            last = to_json(request["messages"][-1]["content"])
             raise PermanentModelError(
-                "The test has no reply left for the model", f"Add to `replies`. It was told: {told}"
+                "The test has no reply left for the model", f"Add to `replies`. It was told: {last}"
             )
-        blocks = [_on_the_wire(block) for block in script.popleft()]
+        blocks = [_to_api_block(block) for block in script.popleft()]
         calls = any(block["type"] == "tool_use" for block in blocks)
-        usage = Usage(input=_tokens(request), output=_tokens(blocks))
+        usage = Usage(input=_estimate_tokens(request), output=_estimate_tokens(blocks))
         return ModelReply(blocks, "tool_use" if calls else "end_turn", usage)
 
 
-def _on_the_wire(block: Block) -> dict[str, Any]:
-    fields: dict[str, Any] = json_safe(to_jsonable_python(json_safe(block.fields)))
-    return fields | {"id": new_id("toolu")} if fields["type"] == "tool_use" else fields
-
-
-def _tokens(value: object) -> int:
-    return len(to_json(value)) // _CHARACTERS_PER_TOKEN + 1
-
-
-_TEST = Actor("test", Via.API)
-_EVERYTHING = views.PageRequest(limit=1_000_000)
-
-
 class Harness:
-    """Get one from the `hitl` fixture.
+    """Drives workflows in a test, as the API would. Get one from the `hitl` fixture.
 
     Each method that changes something runs every job that is then due, before it returns. What the
     API would refuse raises an error with the same `code`.
@@ -199,7 +182,7 @@ class Harness:
             engine,
             LeaseRenewer(engine.database, engine.lease),
             model=model or self._script,
-            runner=partial(_run_and_show, engine),
+            runner=partial(_run_and_log, engine),
             channel=channel or partial(finish_without_posting, engine.database),
         )
         self._jobs = InlineJobs(self._worker, self._clock)
@@ -227,7 +210,7 @@ class Harness:
             }
         )
         self._jobs.run_due()
-        lifecycle.start(self._engine, self._tenant, _TEST, request, CallerScope(caller))
+        lifecycle.start(self._engine, self._tenant, _ACTOR, request, CallerScope(caller))
         return self._go_on(workflow_id, replies)
 
     def action_request(
@@ -239,10 +222,10 @@ class Harness:
         caller: str = DEFAULT_CALLER,
         **fields: Any,
     ) -> Call:
-        """Asks as an outside agent would. `fields` are the API's, like `agent` and `metadata`."""
+        """Submits an outside agent's call. `fields` are more of the API's fields, like `agent`."""
         body = {"workflow_id": workflow_id, "tool": tool, "params": params, **fields}
         request, scope = ActionRequest.parse(body), CallerScope(caller)
-        answer = external.request_action(self._engine, self._tenant, _TEST, request, str, scope)
+        answer = external.request_action(self._engine, self._tenant, _ACTOR, request, str, scope)
         self._jobs.run_due()
         return self.call(answer.call_id)
 
@@ -257,22 +240,22 @@ class Harness:
         """Sends another user message. `replies` follow those not yet used."""
         text = MessageRequest.parse({"input": input}).input
         lifecycle.send_message(
-            self._engine, self._tenant, workflow_id, _TEST, text, idempotency_key
+            self._engine, self._tenant, workflow_id, _ACTOR, text, idempotency_key
         )
         return self._go_on(workflow_id, replies)
 
     def cancel(self, workflow_id: str) -> Workflow:
-        lifecycle.cancel(self._engine, self._tenant, workflow_id, _TEST)
+        lifecycle.cancel(self._engine, self._tenant, workflow_id, _ACTOR)
         return self._go_on(workflow_id, ())
 
     def cancel_call(self, call_id: str, *, replies: Iterable[Scripted] = ()) -> Call:
         """Withdraws a call that has not started. `replies` follow those not yet used."""
-        cancel_call(self._engine, self._tenant, call_id, _TEST)
+        cancel_call(self._engine, self._tenant, call_id, _ACTOR)
         self._go_on(self.call(call_id).workflow_id, replies)
         return self.call(call_id)
 
     def retry(self, workflow_id: str, *, replies: Iterable[Scripted] = ()) -> Workflow:
-        lifecycle.retry(self._engine, self._tenant, workflow_id, _TEST)
+        lifecycle.retry(self._engine, self._tenant, workflow_id, _ACTOR)
         return self._go_on(workflow_id, replies)
 
     def fork(
@@ -297,7 +280,7 @@ class Harness:
                 "current_tools": current_tools,
             }
         )
-        made, _ = fork(self._engine, self._tenant, workflow_id, _TEST, request, idempotency_key)
+        made, _ = fork(self._engine, self._tenant, workflow_id, _ACTOR, request, idempotency_key)
         return self._go_on(made, replies)
 
     def decide(
@@ -311,7 +294,7 @@ class Harness:
         do_not_retry: bool = False,
         messages_seen: int | None = None,
     ) -> Receipt:
-        """`decision` is "APPROVED", "REJECTED", or "EDITED" with the changed `params`."""
+        """Casts a vote: "APPROVED", "REJECTED", or "EDITED" with the changed `params`."""
         request = DecisionRequest.parse(
             {
                 "decision": decision,
@@ -351,18 +334,13 @@ class Harness:
                 "messages_seen": messages_seen,
             }
         )
-        resolve(
-            self._engine,
-            self._tenant,
-            call_id,
-            Actor(normalize_address(approver), Via.API),
-            request,
-        )
+        voter = Actor(normalize_address(approver), Via.API)
+        resolve(self._engine, self._tenant, call_id, voter, request)
         self._jobs.run_due()
         return self.call(call_id)
 
     def advance(self, duration: str | timedelta) -> None:
-        """Moves the clock on, like "20m", and runs what falls due on the way."""
+        """Moves the clock forward by a duration like "20m", and runs the jobs that fall due."""
         span = parse_duration(duration) if isinstance(duration, str) else duration
         if span < timedelta(0):
             raise InvalidInput("The clock only moves forward.")
@@ -381,45 +359,44 @@ class Harness:
             return views.get_approval(tx, self._engine.policies, self._tenant, approval_id)
 
     def messages(self, workflow_id: str) -> list[dict[str, Any]]:
-        """The conversation so far, as the Messages API has it."""
+        """Returns the conversation so far, unmasked, in the Messages API's format."""
         with self._engine.database.snapshot() as tx:
             workflow = views.workflow_row(tx, self._tenant, workflow_id)
             return [as_sent(each) for each in Transcript.load(tx, workflow.key).messages]
 
     def checkpoints(self, workflow_id: str) -> list[Checkpoint]:
-        """Oldest first."""
+        """Returns the workflow's checkpoints, oldest first."""
         with self._engine.database.snapshot() as tx:
-            return views.list_checkpoints(tx, self._tenant, workflow_id, _EVERYTHING).items
+            return views.list_checkpoints(tx, self._tenant, workflow_id, _ALL).items
 
     def checkpoint(self, workflow_id: str, checkpoint_id: int) -> FullCheckpoint:
-        """With the messages up to it, masked as the API masks them."""
+        """Returns a checkpoint with the messages up to it, masked as the API masks them."""
         with self._engine.database.snapshot() as tx:
             return views.get_checkpoint(tx, self._tenant, workflow_id, checkpoint_id)
 
     def divergence(self, workflow_id: str) -> Divergence:
-        """Where a fork first differs from its parent."""
+        """Returns where a fork first differs from its parent."""
         with self._engine.database.snapshot() as tx:
             return views.divergence(tx, self._tenant, workflow_id)
 
     def audit(self, workflow_id: str | None = None) -> list[AuditEvent]:
-        """Oldest first."""
+        """Returns the audit events of one workflow or of the whole tenant, oldest first."""
         with self._engine.database.snapshot() as tx:
-            return views.list_audit_events(
-                tx, self._tenant, _EVERYTHING, workflow_id=workflow_id
-            ).items
+            return views.list_audit_events(tx, self._tenant, _ALL, workflow_id=workflow_id).items
 
     def _go_on(self, workflow_id: str, replies: Iterable[Scripted]) -> Workflow:
+        """Adds the model's replies, runs the jobs that are due, and returns the workflow."""
         self._script.extend(workflow_id, replies)
         self._jobs.run_due()
         workflow = self.workflow(workflow_id)
         for call in workflow.calls:
-            if call.reason_code is ReasonCode.INVALID:  # Often a slip in the test's own script.
+            if call.reason_code is ReasonCode.INVALID:  # This is often a mistake in the test.
                 log.warning(f"A call of `{call.tool}` was invalid. {call.reason}")
         return workflow
 
 
-def _run_and_show(engine: Engine, run: Run) -> Outcome:
-    """pytest shows the log of a test that fails."""
+def _run_and_log(engine: Engine, run: Run) -> Outcome:
+    """Runs a tool or hook, and logs why it left no result, for pytest to show if the test fails."""
     outcome = execute(engine.app, run)
     if isinstance(outcome, NoResult):
         what = "Tool" if run.part is ToolPart.TOOL else f"The {run.part} hook of"
@@ -427,3 +404,12 @@ def _run_and_show(engine: Engine, run: Run) -> Outcome:
         why = masks.scrub(outcome.traceback or outcome.cause, secrets)
         log.warning(f"{what} `{run.tool}` left no result.\n{why}")
     return outcome
+
+
+def _to_api_block(block: Block) -> dict[str, Any]:
+    fields: dict[str, Any] = json_safe(to_jsonable_python(json_safe(block.fields)))
+    return fields | {"id": new_id("toolu")} if fields["type"] == "tool_use" else fields
+
+
+def _estimate_tokens(value: object) -> int:
+    return len(to_json(value)) // _CHARACTERS_PER_TOKEN + 1

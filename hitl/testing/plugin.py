@@ -34,6 +34,7 @@ def hitl(_hitl_databases: "Databases") -> Iterator[Callable[..., "Harness"]]:
     """
     from hitl.policy import Policies
     from hitl.runtime.wiring import build_engine
+    from hitl.schemas.enums import DEFAULT_TENANT
     from hitl.store.database import DEFAULT_LEASE, Database
     from hitl.testing.harness import Harness
 
@@ -43,7 +44,7 @@ def hitl(_hitl_databases: "Databases") -> Iterator[Callable[..., "Harness"]]:
             app: "App",
             policy: str | os.PathLike[str] = "policy.toml",
             *,
-            tenant: str = "default",
+            tenant: str = DEFAULT_TENANT,
             now: datetime | None = None,
         ) -> Harness:
             policies = Policies(Path(policy), app)

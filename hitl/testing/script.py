@@ -1,4 +1,4 @@
-"""What the model says in a test."""
+"""Builds the replies that the scripted model gives in a test."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ class Block:
 
 
 Scripted = Block | Sequence[Block]
-"""One reply. A list makes one reply of several blocks."""
+"""One reply of the model, which is a block or a list of blocks."""
 
 
 def call(tool: str, /, **params: Any) -> Block:
-    """The model calls a tool."""
+    """Returns a block in which the model calls a tool."""
     return Block({"type": "tool_use", "name": tool, "input": params})
 
 
 def say(text: str) -> Block:
-    """The model writes text. With no call beside it, that ends its turn."""
+    """Returns a block of the model's text. A reply with text and no call ends the model's turn."""
     return Block({"type": "text", "text": text})

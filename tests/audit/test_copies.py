@@ -74,7 +74,7 @@ def test_a_batch_has_its_seal_and_events_but_nothing_that_a_purge_must_erase(tra
 
 
 def test_a_backlog_is_copied_in_turns_and_a_repeat_writes_nothing(trail, folder, monkeypatch):
-    monkeypatch.setattr(copy_audit, "_SEALS_A_JOB", 2)
+    monkeypatch.setattr(copy_audit, "_SEALS_PER_JOB", 2)
     assert trail.fill().copy_to(folder).failures == 0
     written = {path: path.stat().st_ino for path in folder.glob("*/*")}
     assert len(written) == 2

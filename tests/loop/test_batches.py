@@ -309,7 +309,7 @@ def test_a_batch_that_never_ends_is_given_up(h, claude, database):
 
 @pytest.mark.parametrize(("limit", "value", "sizes"), [("TURNS", 2, [2, 1]), ("BYTES", 1, [1] * 3)])
 def test_what_does_not_fit_goes_in_the_next_batch(h, claude, monkeypatch, limit, value, sizes):
-    monkeypatch.setattr(batches, f"MOST_{limit}", value)
+    monkeypatch.setattr(batches, f"MAX_{limit}", value)
     for _ in range(3):
         start(h)
 
@@ -346,7 +346,7 @@ def test_the_pages_example_is_batched_and_its_figures_are_those_in_force(deploy_
 
     assert now(h, workflow).output == "In order"
     page = " ".join(pages.read(section).split())
-    assert f"{batches.MOST_TURNS:,} turns or {batches.MOST_BYTES >> 20} MB" in page
+    assert f"{batches.MAX_TURNS:,} turns or {batches.MAX_BYTES >> 20} MB" in page
     assert f"{MAX_BATCH_TRIES} batches in all" in page
 
 

@@ -62,7 +62,7 @@ def test_what_was_rolled_back_is_never_counted_and_its_gap_is_forgotten(desk, da
 
 
 def test_many_beats_among_writers_count_each_event_once(desk, database, monkeypatch):
-    monkeypatch.setattr(aggregator, "BATCH", 7)
+    monkeypatch.setattr(aggregator, "BATCH_SIZE", 7)
     engine = desk().engine
     commit(database, 100)
 
@@ -85,7 +85,7 @@ def test_a_beat_that_dies_halfway_has_counted_nothing(desk, database, monkeypatc
     engine = desk().engine
     commit(database, 3)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(aggregator, "_strike_out", lambda *_: 1 / 0)
+        patch.setattr(aggregator, "_mark_counted", lambda *_: 1 / 0)
         count_new_events(engine)
 
     assert completed(scraped(engine)) == 0
@@ -93,7 +93,7 @@ def test_a_beat_that_dies_halfway_has_counted_nothing(desk, database, monkeypatc
 
 
 def test_a_backlog_is_counted_in_bounded_turns_and_shows_its_age(desk, database, monkeypatch):
-    monkeypatch.setattr(aggregator, "BATCH", 2)
+    monkeypatch.setattr(aggregator, "BATCH_SIZE", 2)
     h = desk()
     commit(database, 25)
     h.outage("10m")

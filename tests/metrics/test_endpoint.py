@@ -1,7 +1,7 @@
 import httpx2
 
 from hitl.embedded.ports import free_port
-from hitl.reports.metrics.series import MOST_VALUES, OTHER
+from hitl.reports.metrics.series import MAX_LABEL_VALUES, OTHER
 from tests.docs.pages import read
 from tests.http.site import Site, refused
 from tests.metrics.support import Reading, counted, promtool, scraped
@@ -70,10 +70,10 @@ def test_what_is_declared_starts_at_zero_so_that_its_first_event_is_an_increase(
 
 
 def test_a_flood_of_names_adds_no_series_and_crowds_out_no_declared_tool(site, monkeypatch):
-    assert "the first {tool} tools and {model} models".format(**MOST_VALUES) in read(
+    assert "the first {tool} tools and {model} models".format(**MAX_LABEL_VALUES) in read(
         "docs/guides/monitoring.md"
     )
-    monkeypatch.setitem(MOST_VALUES, "tool", 3)
+    monkeypatch.setitem(MAX_LABEL_VALUES, "tool", 3)
     for number in range(5):
         request(site, f"read_{number}")
     before = counted(site.engine)

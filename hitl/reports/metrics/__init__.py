@@ -1,1 +1,1 @@
-"""`/metrics`. Beat adds audit events to running totals, and a scrape reads those."""
+"""Prometheus metrics. Beat adds audit events to running totals, and `/metrics` reads them."""

@@ -1,6 +1,7 @@
-"""What is read at the moment of a scrape, and so stays right while beat is dead.
+"""Renders the response to a Prometheus scrape, which is the same from every process.
 
-JOINED: The answer to a scrape, the same from every process.
+Counters come from the stored totals. Most gauges are read at the moment of the scrape, so they
+stay right while beat is down.
 """
 
 from collections.abc import Iterator, Mapping
@@ -22,15 +23,34 @@ from hitl.audit.seals import unsealed_since
 from hitl.engine import Engine
 from hitl.jobs import Queue
 from hitl.records import holds
-from hitl.reports.metrics import aggregator, series
-from hitl.reports.metrics.aggregator import LabelLimiter, Totals, uncounted_since
+from hitl.reports.metrics import series
+from hitl.reports.metrics.aggregator import LabelLimiter, Totals, read_totals, uncounted_since
 from hitl.schemas.enums import CallStatus
 from hitl.store.tables import CallRow, JobRow, LastSweepRow
 from hitl.store.transaction import Tx
 
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-def read_gauges(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetricFamily]:
-    yield from _queues(tx, job_queues)
+
+@dataclass(frozen=True)
+class _Collector:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+def render_metrics(engine: Engine, job_queues: Mapping[str, Queue]) -> bytes:
+    """Returns all metrics in Prometheus's text format. `job_queues` maps job kinds to queues."""
+    with engine.database.snapshot() as tx:
+        totals, gauges = read_totals(tx), list(_gauges(tx, job_queues))
+    counters = _counters(totals, LabelLimiter(engine, totals))
+    families = [*counters, _decision_time(totals), _pending(totals), *gauges]
+    return generate_latest(_Collector(families))
+
+
+def _gauges(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetricFamily]:
+    yield from _queue_gauges(tx, job_queues)
     yield GaugeMetricFamily(
         "hitl_unknown_outcomes_open",
         "Calls whose outcome is unknown now.",
@@ -43,23 +63,23 @@ def read_gauges(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetric
     )
     yield GaugeMetricFamily(
         "hitl_last_sweep_age_seconds",
-        "Since any beat finished a sweep.",
+        "Time since any beat finished a sweep.",
         _age(tx, tx.value(sa.select(LastSweepRow.swept_at))),
     )
     yield GaugeMetricFamily(
         "hitl_oldest_unsealed_event_age_seconds",
-        "Of the oldest audit event that no seal covers, or 0.",
+        "Age of the oldest audit event that no seal covers, or 0.",
         _age(tx, unsealed_since(tx)),
     )
     yield GaugeMetricFamily(
         "hitl_oldest_uncounted_event_age_seconds",
-        "Of the oldest audit event that is not yet in the totals, or 0.",
+        "Age of the oldest audit event that is not yet in the totals, or 0.",
         _age(tx, uncounted_since(tx)),
     )
 
 
-def _queues(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetricFamily]:
-    # A job of an unknown kind is published to `control`, and must be seen to wait there.
+def _queue_gauges(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetricFamily]:
+    # A job of an unknown kind is published to `control`, so it is counted there.
     names = {str(kind): queue.value for kind, queue in job_queues.items()}
     queue = sa.case(names, value=JobRow.kind, else_=Queue.CONTROL.value).label("queue")
     due = sa.and_(JobRow.failed_at.is_(None), JobRow.due_at <= tx.now)
@@ -75,12 +95,12 @@ def _queues(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetricFami
     failures = sa.select(queue, sa.func.count()).where(JobRow.failed_at.is_not(None))
     yield _by_queue(
         "hitl_queue_depth",
-        "Jobs that are due and in no worker's hands.",
+        "Jobs that are due and wait for a worker.",
         {row.queue: row.depth for row in rows},
     )
     yield _by_queue(
         "hitl_queue_running",
-        "Jobs in a worker's hands.",
+        "Jobs that a worker is running.",
         {row.queue: row.running for row in rows},
     )
     yield _by_queue(
@@ -95,8 +115,8 @@ def _queues(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetricFami
     )
 
 
-def _by_queue(name: str, meaning: str, values: dict[str, float]) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(name, meaning, labels=["queue"])
+def _by_queue(name: str, help_text: str, values: dict[str, float]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, help_text, labels=["queue"])
     for queue in Queue:
         family.add_metric([queue.value], values.get(queue, 0))
     return family
@@ -106,41 +126,22 @@ def _age(tx: Tx, since: datetime | None) -> float:
     return max((tx.now - since).total_seconds(), 0) if since else 0
 
 
-MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-
-@dataclass(frozen=True)
-class _Reading:
-    families: list[Metric]
-
-    def collect(self) -> list[Metric]:
-        return self.families
-
-
-def render_metrics(engine: Engine, job_queues: Mapping[str, Queue]) -> bytes:
-    """Returns the answer to a scrape. `job_queues` has the queue of each kind of job."""
-    with engine.database.snapshot() as tx:
-        totals, live = aggregator.read_totals(tx), list(read_gauges(tx, job_queues))
-    counters = _counters(totals, LabelLimiter(engine, totals))
-    return generate_latest(_Reading([*counters, _decision_time(totals), _pending(totals), *live]))
-
-
-def _counters(totals: Totals, known: LabelLimiter) -> Iterator[Metric]:
-    """With their zeros: `increase()` misses the event that makes a series appear."""
-    for tally in series.COUNTERS:
-        family = CounterMetricFamily(tally.name, tally.meaning, labels=list(tally.labels))
-        choices = [ours or known.values(name) for name, ours in tally.labels.items()]
+def _counters(totals: Totals, limiter: LabelLimiter) -> Iterator[Metric]:
+    """Yields every counter, zeros included, since `increase()` misses a series' first sample."""
+    for spec in series.COUNTERS:
+        family = CounterMetricFamily(spec.name, spec.help_text, labels=list(spec.labels))
+        choices = [fixed or limiter.values(name) for name, fixed in spec.labels.items()]
         for values in product(*choices):
-            family.add_metric(values, totals.get((tally.name, values), 0))
+            family.add_metric(values, totals.get((spec.name, values), 0))
         yield family
 
 
 def _decision_time(totals: Totals) -> Metric:
-    tally = series.DECISION_TIME
-    family = HistogramMetricFamily(tally.name, tally.meaning, labels=["outcome"])
-    bounds = tally.labels["le"]
-    for outcome in tally.labels["outcome"]:
-        counts = accumulate(totals.get((tally.name, (outcome, le)), 0) for le in bounds)
+    spec = series.DECISION_TIME
+    family = HistogramMetricFamily(spec.name, spec.help_text, labels=["outcome"])
+    bounds = spec.labels["le"]
+    for outcome in spec.labels["outcome"]:
+        counts = accumulate(totals.get((spec.name, (outcome, le)), 0) for le in bounds)
         buckets = list(zip(map(floatToGoString, bounds), counts, strict=True))
         seconds = totals.get((series.DECISION_TIME_SUM.name, (outcome,)), 0)
         family.add_metric([outcome], buckets, seconds)
@@ -148,10 +149,10 @@ def _decision_time(totals: Totals) -> Metric:
 
 
 def _pending(totals: Totals) -> Metric:
-    """Counting their rows would cost more with each paused workflow."""
+    """Derives the pending approvals from the totals, since counting their rows would be slow."""
     opened, closed = (
-        sum(value for (name, _), value in totals.items() if name == tally.name)
-        for tally in (series.REQUESTED, series.APPROVAL_OUTCOMES)
+        sum(value for (name, _), value in totals.items() if name == spec.name)
+        for spec in (series.REQUESTED, series.APPROVAL_OUTCOMES)
     )
     return GaugeMetricFamily(
         "hitl_approvals_pending", "Approvals that wait for people.", opened - closed

@@ -1,4 +1,4 @@
-"""The running totals. Their names and labels are permanent."""
+"""Declares the metrics that are kept as running totals. Their names and labels are permanent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from hitl.schemas.enums import ApprovalStatus, ReasonCode
 
 OTHER = "(other)"
 
-MOST_VALUES = {"tool": 100, "model": 20, "category": 100}
-"""Of the labels whose values we do not choose, beside those declared. Later ones are `OTHER`."""
+MAX_LABEL_VALUES = {"tool": 100, "model": 20, "category": 100}
+"""Caps each label's undeclared values. Further values are counted under `OTHER`."""
 
 BUCKETS = (5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 86400, inf)
 
@@ -26,16 +26,16 @@ class Increment(NamedTuple):
 @dataclass(frozen=True)
 class CounterSpec:
     name: str
-    meaning: str
+    help_text: str
     labels: dict[str, Sequence[str]]
-    """With their values, unless they are in `MOST_VALUES`."""
+    """Each label's possible values, which are empty for a label in `MAX_LABEL_VALUES`."""
 
     def add(self, *labels: object, value: float = 1) -> Increment:
-        spelt = (
-            str(label) if name in MOST_VALUES else str(label).lower()
+        values = (
+            str(label) if name in MAX_LABEL_VALUES else str(label).lower()
             for name, label in zip(self.labels, labels, strict=True)
         )
-        return Increment(self.name, tuple(spelt), value)
+        return Increment(self.name, tuple(values), value)
 
 
 JUDGED = CounterSpec(
@@ -62,10 +62,7 @@ REQUESTED = CounterSpec(
 APPROVAL_OUTCOMES = CounterSpec(
     "hitl_approval_outcomes_total",
     "Approvals that closed.",
-    {
-        "tool": (),
-        "outcome": [each.lower() for each in ApprovalStatus if each is not ApprovalStatus.PENDING],
-    },
+    {"tool": (), "outcome": [s.lower() for s in ApprovalStatus if s is not ApprovalStatus.PENDING]},
 )
 REJECTIONS = CounterSpec(
     "hitl_rejections_total",
@@ -109,8 +106,8 @@ COUNTERS = (
 DECISION_TIME = CounterSpec(
     "hitl_time_to_decision_seconds",
     "From a request to the vote or edit that closed it.",
-    {"outcome": ("approved", "rejected", "superseded"), "le": [str(each) for each in BUCKETS]},
+    {"outcome": ("approved", "rejected", "superseded"), "le": [str(le) for le in BUCKETS]},
 )
 DECISION_TIME_SUM = CounterSpec(f"{DECISION_TIME.name}_sum", "", {"outcome": ()})
 
-BY_NAME = {each.name: each for each in (*COUNTERS, DECISION_TIME, DECISION_TIME_SUM)}
+BY_NAME = {spec.name: spec for spec in (*COUNTERS, DECISION_TIME, DECISION_TIME_SUM)}
