@@ -74,7 +74,7 @@ def measure(person, path, backend):
     person.client.get(path)
     times, cpu_before = [], cpu()
     for _ in range(SAMPLES):
-        inbox._depicted.cache_clear()
+        inbox._render_cached.cache_clear()
         began = time.perf_counter()
         answer = person.client.get(path)
         times.append(1000 * (time.perf_counter() - began))

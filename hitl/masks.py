@@ -341,8 +341,8 @@ class _Scrubber:
         match value:
             case str():
                 return self._scrub_text(value)
-            case list():
-                return [self.scrub(item) for item in value]
+            case list() | tuple() | set() | frozenset():
+                return type(value)(map(self.scrub, value))
             case dict():
                 scrubbed: dict[str, Any] = {}
                 for key, item in value.items():

@@ -106,6 +106,13 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… [cut]"
 
 
+def clip(text: str, limit: int) -> str:
+    """Keeps the first `limit` characters, and says on the same line how many were left out."""
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}… [cut: {len(text) - limit:,} more characters]"
+
+
 def escape_invisible(text: str) -> str:
     """Replaces control and invisible characters, which can hide or reorder text, with escapes."""
     # The pattern is compiled on first use, since compiling it would slow every command's start.

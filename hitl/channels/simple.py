@@ -141,7 +141,7 @@ class SimpleChannel(Channel, ABC):
                 self._add(tx, job.key, review.tenant, CardEvent.CLOSING)
             return
         workflow, call = workflows.get(tx, review.workflow_key), calls.get(tx, review.call_id)
-        user_messages = len(waiting_messages.of_call(tx, workflow, call))
+        user_messages = waiting_messages.count_for_call(tx, workflow, call)
         self._add(tx, job.key, review.tenant, CardEvent.REQUEST, user_messages)
         if job.kind != jobs.Kind.CARD:
             self._add(tx, job.key, review.tenant, _EVENTS[jobs.Kind(job.kind)], job.job_id)

@@ -4,16 +4,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import click
-import sqlalchemy as sa
-from sqlalchemy.orm import aliased
 
-from hitl import masks
 from hitl.app import App, load_app
 from hitl.cli import output
 from hitl.cli.database import connect
@@ -21,109 +16,13 @@ from hitl.cli.environment import load_settings
 from hitl.cli.options import Duration, tenant_option
 from hitl.errors import PolicyError
 from hitl.maintenance import rotations
-from hitl.policy import Policies, Policy, ProposedCall, load_policy
+from hitl.policy import Policies, Policy, load_policy
 from hitl.policy.backtest import BacktestReport, RateComparison, RecordedCall, run_backtest
 from hitl.policy.examples import Example, ExampleResult, load_examples, run_examples
 from hitl.policy.lint import LintReport, check_example_names, lint_policy
 from hitl.policy.spec import is_feed
-from hitl.records.calls import AGENT, METADATA
-from hitl.records.totals import ADDS_TO_TOTALS
-from hitl.schemas.enums import ReasonCode, RiskTier
 from hitl.settings import Settings
-from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
-from hitl.store.transaction import Tx, fetch_in_batches
-
-# A batch must be replayed well within the transaction's idle timeout.
-_BATCH = 500
-
-
-class Rejection(NamedTuple):
-    """The params of a rejected call and the reviewer's reason, both masked for display."""
-
-    params: dict[str, Any]
-    reason: str | None
-
-
-class RecordedCalls:
-    """The calls in the database that a backtest replays, read in batches and oldest first."""
-
-    def __init__(
-        self, tx: Tx, tiers: Mapping[str, RiskTier], *, tenant: str | None, since: timedelta | None
-    ) -> None:
-        """`tiers` are the app's own, since an earlier policy may have raised a recorded tier."""
-        self._tx, self._tiers = tx, tiers
-        # Invalid params never reach a policy.
-        self._conditions = [CallRow.reason_code.is_distinct_from(ReasonCode.INVALID)]
-        purged = aliased(WorkflowRow)
-        self._conditions.append(
-            ~sa.exists().where(purged.key == CallRow.workflow_key, purged.purged_at.is_not(None))
-        )
-        if tenant:
-            self._conditions.append(CallRow.tenant == tenant)
-        if since:
-            self._conditions.append(CallRow.created_at > tx.now - since)
-        self.rejections: dict[str, Rejection] = {}
-        """The rejections by call id. Iterating over the calls fills this in."""
-
-    def __len__(self) -> int:
-        counted = sa.select(sa.func.count()).select_from(CallRow).where(*self._conditions)
-        return self._tx.value(counted) or 0
-
-    def __iter__(self) -> Iterator[RecordedCall]:
-        unedited = self._params_before_edits()
-        query = (
-            sa.select(
-                *(CallRow.call_id, CallRow.created_at, CallRow.tenant, CallRow.tool),
-                *(CallRow.params, CallRow.risk_tier, CallRow.declared_tier),
-                *(CallRow.reason_code, CallRow.reason, CallRow.workflow_key, CallRow.checkpoint_id),
-                *(CallRow.requested_by, AGENT, METADATA, WorkflowRow.caller),
-                *(CallRow.sensitive, WorkflowRow.secrets),
-                ADDS_TO_TOTALS.label("counts"),
-            )
-            .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
-            .where(*self._conditions)
-            .order_by(CallRow.created_at, CallRow.seq)
-        )
-        for row in chain.from_iterable(fetch_in_batches(self._tx, query, _BATCH)):
-            params = unedited.get(row.call_id, row.params)
-            if rejected := row.reason_code is ReasonCode.REJECTED:
-                self.rejections[row.call_id] = Rejection(
-                    masks.mask_params(params, row.sensitive), masks.scrub(row.reason, row.secrets)
-                )
-            if external := row.declared_tier is not None:
-                tier, turn = RiskTier(row.declared_tier), None
-            else:
-                tier = self._tiers.get(row.tool, row.risk_tier)
-                turn = row.workflow_key, row.checkpoint_id
-            proposal = ProposedCall(
-                tool=row.tool,
-                params=params,
-                risk_tier=tier,
-                agent=row.agent,
-                tenant=row.tenant,
-                requested_by=row.requested_by,
-                metadata=row.labels,
-                caller=row.caller,
-            )
-            yield RecordedCall(
-                row.call_id,
-                row.created_at,
-                proposal,
-                counts=row.counts,
-                rejected=rejected,
-                turn=turn,
-                external=external,
-            )
-
-    def _params_before_edits(self) -> dict[str, dict[str, object]]:
-        """Returns the original params of each edited call, which are what a policy would see."""
-        newest_first = self._tx.execute(
-            sa.select(ApprovalRow.call_id, ApprovalRow.params)
-            .join(CallRow, CallRow.call_id == ApprovalRow.call_id)
-            .where(CallRow.edits > 0, *self._conditions)
-            .order_by(ApprovalRow.seq.desc())
-        )
-        return {call_id: params for call_id, params in newest_first}  # noqa: C416
+from hitl.views.backtest import RecordedCalls, Rejection
 
 
 @click.group()

@@ -6,18 +6,16 @@ These commands use the database directly, because the API cannot be called witho
 from datetime import datetime, timedelta
 
 import click
-import sqlalchemy as sa
 
-from hitl import jobs
 from hitl.cli import output
 from hitl.cli.database import connect, current_operator
 from hitl.cli.options import Duration, one_of
+from hitl.engine.reviews.revoke_token import revoke_token
 from hitl.identity import tokens
-from hitl.masks import mask_params
 from hitl.schemas import enums
-from hitl.schemas.enums import NOT_STARTED, CallStatus, Role
-from hitl.store.tables import CallRow, DecisionRow, TokenRow
-from hitl.store.transaction import Tx
+from hitl.schemas.enums import Role
+from hitl.store.tables import TokenRow
+from hitl.views.workflows import unstarted_calls_voted_on
 
 _JSON_FIELDS = ("token_id", "role", "email", "tenant", "created_at", "expires_at", "revoked_at")
 _AGENT_FIELDS = ("caller", "agents", "tools")
@@ -133,11 +131,8 @@ def revoke(id_or_secret: str) -> None:
     those calls.
     """
     with connect().transaction() as tx:
-        revoked = tokens.revoke(tx, current_operator(), id_or_secret.strip())
-        voted_on = _unstarted_calls_voted_on(tx, revoked)
-        for call in voted_on:
-            if call.approval_id and call.status is CallStatus.WAITING:  # Its card counts the vote.
-                jobs.enqueue(tx, jobs.Kind.CARD, call.approval_id, tenant=call.tenant)
+        revoked = revoke_token(tx, current_operator(), id_or_secret.strip())
+        voted_on = unstarted_calls_voted_on(tx, revoked.tenant, revoked.token_id)
     owner = f" of {revoked.email}" if revoked.email else ""
     output.echo(f"Revoked {revoked.token_id}, the {revoked.role.lower()} token{owner}.")
     if voted_on:
@@ -147,23 +142,12 @@ def revoke(id_or_secret: str) -> None:
             (
                 (
                     call.workflow_id,
-                    output.call_text(call.tool, mask_params(call.params, call.sensitive)),
+                    output.call_text(call.tool, call.params),
                     call.status,
                 )
                 for call in voted_on
             ),
         )
-
-
-def _unstarted_calls_voted_on(tx: Tx, token: TokenRow) -> list[CallRow]:
-    voted = sa.exists().where(
-        DecisionRow.approval_id == CallRow.approval_id, DecisionRow.token_id == token.token_id
-    )
-    return tx.all(
-        sa.select(CallRow)
-        .where(CallRow.tenant == token.tenant, CallRow.status.in_(NOT_STARTED), voted)
-        .order_by(CallRow.seq)
-    )
 
 
 def _split_items(options: tuple[str, ...]) -> list[str]:

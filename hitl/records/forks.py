@@ -1,7 +1,4 @@
-"""The rows that a fork starts with: its parent's messages and checkpoints, but no call.
-
-JOINED: Finds a workflow's relatives: its parent, its forks, their forks, and so on.
-"""
+"""Creates a fork from its parent's messages and checkpoints, and finds a workflow's relatives."""
 
 from collections.abc import Collection
 from typing import Any, TypedDict
@@ -9,12 +6,11 @@ from typing import Any, TypedDict
 import sqlalchemy as sa
 from sqlalchemy.orm import aliased
 
-from hitl import masks, tracing
+from hitl import tracing
 from hitl.app import Agent
 from hitl.records import workflows
 from hitl.records.transcripts import Message, Transcript, is_reviewers
 from hitl.schemas.enums import WorkflowStatus
-from hitl.schemas.resources import ForkStep
 from hitl.store.ids import new_id
 from hitl.store.tables import CallRow, CheckpointRow, WorkflowRow
 from hitl.store.transaction import Tx
@@ -23,6 +19,17 @@ from hitl.text import truncate
 THINKING = ("thinking", "redacted_thinking")
 
 _INPUT_CHARS = 10_000
+_OTHER = aliased(WorkflowRow)
+_NAMES = WorkflowRow.key, WorkflowRow.tenant, WorkflowRow.workflow_id, WorkflowRow.parent_id
+
+HAS_PURGED_PARENT = sa.exists().where(
+    _OTHER.tenant == WorkflowRow.tenant,
+    _OTHER.workflow_id == WorkflowRow.parent_id,
+    _OTHER.purged_at.is_not(None),
+)
+HAS_FORKS = sa.exists().where(
+    _OTHER.tenant == WorkflowRow.tenant, _OTHER.parent_id == WorkflowRow.workflow_id
+)
 
 
 class ForkHistoryEntry(TypedDict):
@@ -34,6 +41,14 @@ class ForkHistoryEntry(TypedDict):
     """The input is the first user text in or after the message with this position."""
 
 
+class CallMasks(TypedDict):
+    """What to mask in the messages of one call. It holds names only, never a secret."""
+
+    sensitive: list[str]
+    result: bool | list[str] | None
+    edited: bool
+
+
 def create(
     tx: Tx,
     parent: WorkflowRow,
@@ -42,7 +57,7 @@ def create(
     agent: Agent,
     **columns: Any,
 ) -> WorkflowRow:
-    """It has spent no tokens and taken no turns."""
+    """Inserts a fork with its parent's checkpoints, but with no calls, turns or spent tokens."""
     uses = {block.get("id") for message in copied for block in message["content"]}
     fork = tx.one(
         sa.insert(WorkflowRow)
@@ -60,7 +75,9 @@ def create(
             labels=parent.labels,
             request=parent.request,
             secrets=parent.secrets,
-            copied_masks={use: each for use, each in masks_of(tx, parent).items() if use in uses},
+            copied_masks={
+                use: each for use, each in masks_by_tool_use(tx, parent).items() if use in uses
+            },
             thinking_from=min(parent.thinking_from, len(copied)),
             checkpoint_id=checkpoint_id,
             parent_id=parent.workflow_id,
@@ -71,25 +88,25 @@ def create(
         .returning(WorkflowRow)
     )
     kept = "checkpoint_id", "status", "message_count", "unfinished", "created_at"
-    ours = {"workflow_key": fork.key, "input_tokens": 0, "output_tokens": 0}
+    overrides = {"workflow_key": fork.key, "input_tokens": 0, "output_tokens": 0}
     earlier = sa.select(
-        *(getattr(CheckpointRow, name) for name in kept), *map(sa.literal, ours.values())
+        *(getattr(CheckpointRow, name) for name in kept), *map(sa.literal, overrides.values())
     ).where(CheckpointRow.workflow_key == parent.key, CheckpointRow.checkpoint_id <= checkpoint_id)
-    tx.execute(sa.insert(CheckpointRow).from_select([*kept, *ours], earlier))
+    tx.execute(sa.insert(CheckpointRow).from_select([*kept, *overrides], earlier))
     return fork
 
 
 def copy_messages(
     tx: Tx, fork: WorkflowRow, messages: list[Message], *, with_thinking: bool
 ) -> Transcript:
-    """A message that is left empty keeps its place, since checkpoints count it. It is not sent."""
-    said = [
+    """Copies messages into a fork. One that ends up empty is kept, since checkpoints count it."""
+    user_texts = [
         block["text"]
-        for message in with_admins(fork, messages)
+        for message in mark_admin_inputs(fork, messages)
         for block in message["content"]
         if _is_input(message, block) and "admin" not in block
     ]
-    workflows.note_messages(tx, fork.key, said)
+    workflows.note_messages(tx, fork.key, user_texts)
     transcript = Transcript(fork.key)
     for message in messages:
         kept = [b for b in message["content"] if with_thinking or b["type"] not in THINKING]
@@ -100,7 +117,7 @@ def copy_messages(
 def history_after(
     parent: WorkflowRow, copied: list[Message], admin: str, text: str | None
 ) -> list[ForkHistoryEntry]:
-    """Returns a new fork's history. An earlier input stays in it only if it was copied."""
+    """Returns a new fork's history. An earlier admin's input is kept only if it was copied."""
     earlier: list[ForkHistoryEntry] = parent.fork_history or []
     inherited = [step if _find_input(step, copied) else step | {"input": None} for step in earlier]
     own = ForkHistoryEntry(
@@ -109,20 +126,13 @@ def history_after(
     return [*inherited, own]
 
 
-def shown_history(workflow: WorkflowRow) -> list[ForkStep]:
-    return [
-        ForkStep(admin=step["admin"], input=masks.scrub(step["input"], workflow.secrets))
-        for step in workflow.fork_history or []
-    ]
-
-
 def users_inputs(workflow: WorkflowRow, queued: list[str]) -> list[str]:
-    """Leaves out an admin's input, which heads the queue until the fork first takes from it."""
+    """Returns the queued messages without the admin's input, which is first in a new fork."""
     starts_with_admins = "input" in workflow.fork_changes and not workflow.input_checkpoint_id
     return queued[1:] if starts_with_admins else queued
 
 
-def with_admins(workflow: WorkflowRow, messages: list[Message]) -> list[Message]:
+def mark_admin_inputs(workflow: WorkflowRow, messages: list[Message]) -> list[Message]:
     """Returns the messages with the key `admin` added to each block that an admin wrote."""
     marked = list(messages)
     for step in workflow.fork_history or []:
@@ -134,7 +144,43 @@ def with_admins(workflow: WorkflowRow, messages: list[Message]) -> list[Message]
     return marked
 
 
+def masks_by_tool_use(tx: Tx, workflow: WorkflowRow) -> dict[str, CallMasks]:
+    """Returns what to mask for each of the workflow's own and copied calls, by `tool_use` id."""
+    has_masks = (sa.func.cardinality(CallRow.sensitive) > 0) | CallRow.sensitive_result.is_not(None)
+    query = sa.select(
+        CallRow.tool_use_id, CallRow.sensitive, CallRow.sensitive_result, CallRow.edits
+    ).where(CallRow.workflow_key == workflow.key, has_masks)
+    return (workflow.copied_masks or {}) | {
+        use_id: CallMasks(sensitive=sensitive, result=result, edited=bool(edits))
+        for use_id, sensitive, result, edits in tx.execute(query)
+        if use_id
+    }
+
+
+def with_descendants(tx: Tx, keys: Collection[int]) -> set[int]:
+    """Returns these workflow keys, and the keys of their forks at any depth."""
+    found = sa.select(*_NAMES).where(WorkflowRow.key.in_(keys)).cte(recursive=True)
+    is_fork = (WorkflowRow.tenant == found.c.tenant) & (
+        WorkflowRow.parent_id == found.c.workflow_id
+    )
+    found = found.union(sa.select(*_NAMES).join(found, is_fork))
+    return set(tx.execute(sa.select(found.c.key)).scalars())
+
+
+def family_of(tx: Tx, key: int) -> list[WorkflowRow]:
+    """Returns the unpurged workflows that share this one's first ancestor, oldest first."""
+    found = sa.select(*_NAMES).where(WorkflowRow.key == key).cte(recursive=True)
+    is_parent = (WorkflowRow.tenant == found.c.tenant) & (
+        WorkflowRow.workflow_id == found.c.parent_id
+    )
+    found = found.union(sa.select(*_NAMES).join(found, is_parent))
+    keys = with_descendants(tx, tx.execute(sa.select(found.c.key)).scalars().all())
+    unpurged = WorkflowRow.key.in_(keys), WorkflowRow.purged_at.is_(None)
+    return tx.all(sa.select(WorkflowRow).where(*unpurged).order_by(WorkflowRow.key))
+
+
 def _find_input(step: ForkHistoryEntry, messages: list[Message]) -> tuple[int, int] | None:
+    """Returns the positions of the message and the block that hold an admin's input."""
     places = (
         (position, index)
         for position in range(step["position"], len(messages))
@@ -146,51 +192,3 @@ def _find_input(step: ForkHistoryEntry, messages: list[Message]) -> tuple[int, i
 
 def _is_input(message: Message, block: dict[str, Any]) -> bool:
     return (message["role"], block["type"]) == ("user", "text") and not is_reviewers(block)
-
-
-def masks_of(tx: Tx, workflow: WorkflowRow) -> dict[str, dict[str, Any]]:
-    """What to hide of each `tool_use` in its messages, by id. It holds names, and no value."""
-    has_masks = (sa.func.cardinality(CallRow.sensitive) > 0) | CallRow.sensitive_result.is_not(None)
-    guarded = sa.select(
-        CallRow.tool_use_id, CallRow.sensitive, CallRow.sensitive_result, CallRow.edits
-    ).where(CallRow.workflow_key == workflow.key, has_masks)
-    return (workflow.copied_masks or {}) | {
-        use_id: {"sensitive": sensitive, "result": result, "edited": bool(edits)}
-        for use_id, sensitive, result, edits in tx.execute(guarded)
-        if use_id
-    }
-
-
-_OTHER = aliased(WorkflowRow)
-_NAMES = WorkflowRow.key, WorkflowRow.tenant, WorkflowRow.workflow_id, WorkflowRow.parent_id
-
-HAS_PURGED_PARENT = sa.exists().where(
-    _OTHER.tenant == WorkflowRow.tenant,
-    _OTHER.workflow_id == WorkflowRow.parent_id,
-    _OTHER.purged_at.is_not(None),
-)
-HAS_FORKS = sa.exists().where(
-    _OTHER.tenant == WorkflowRow.tenant, _OTHER.parent_id == WorkflowRow.workflow_id
-)
-
-
-def with_descendants(tx: Tx, keys: Collection[int]) -> set[int]:
-    """These keys, and those of their forks at any depth."""
-    found = sa.select(*_NAMES).where(WorkflowRow.key.in_(keys)).cte(recursive=True)
-    is_fork = (WorkflowRow.tenant == found.c.tenant) & (
-        WorkflowRow.parent_id == found.c.workflow_id
-    )
-    found = found.union(sa.select(*_NAMES).join(found, is_fork))
-    return set(tx.execute(sa.select(found.c.key)).scalars())
-
-
-def family_of(tx: Tx, key: int) -> list[WorkflowRow]:
-    """All that descend from this workflow's first ancestor and are not purged, oldest first."""
-    found = sa.select(*_NAMES).where(WorkflowRow.key == key).cte(recursive=True)
-    is_parent = (WorkflowRow.tenant == found.c.tenant) & (
-        WorkflowRow.workflow_id == found.c.parent_id
-    )
-    found = found.union(sa.select(*_NAMES).join(found, is_parent))
-    keys = with_descendants(tx, tx.execute(sa.select(found.c.key)).scalars().all())
-    whole = WorkflowRow.key.in_(keys), WorkflowRow.purged_at.is_(None)
-    return tx.all(sa.select(WorkflowRow).where(*whole).order_by(WorkflowRow.key))

@@ -15,11 +15,15 @@ from hitl.schemas.enums import (
     Vote,
     WorkflowStatus,
 )
+from hitl.schemas.masking import Params, Premasked, Verbatim
 
 Item = TypeVar("Item")
 
 
 class Resource(BaseModel):
+    # `Masker.build` sets this slot. It is not a field, so a copy does not inherit it.
+    __slots__ = ("__masked__",)
+
     model_config = ConfigDict(
         frozen=True, from_attributes=True, json_schema_serialization_defaults_required=True
     )
@@ -27,7 +31,7 @@ class Resource(BaseModel):
 
 class Page(Resource, Generic[Item]):
     items: list[Item]
-    next: str | None = Field(
+    next: Verbatim[str | None] = Field(
         description="Send this as `?cursor=` to get the next page. It is null on the last page."
     )
 
@@ -46,12 +50,12 @@ class Resolution(Resource):
     outcome: Finding | None = Field(
         description="The reviewer's answer. It is null until someone answers."
     )
-    resolver: str | None = Field(description="The reviewer who answered.")
+    resolver: Verbatim[str | None] = Field(description="The reviewer who answered.")
     reason: str | None = Field(description="The reviewer's reason.")
     takes_effect_at: datetime | None = Field(
         description="When the answer takes effect. The call stays `UNKNOWN` until then."
     )
-    delivery_error: str | None = Field(
+    delivery_error: Verbatim[str | None] = Field(
         description="Why the request could not be delivered to reviewers."
     )
 
@@ -59,24 +63,24 @@ class Resolution(Resource):
 class Call(Resource):
     """One use of a tool."""
 
-    call_id: str
-    workflow_id: str
-    tenant: str
-    tool: str
-    params: dict[str, Any] = Field(
+    call_id: Verbatim[str]
+    workflow_id: Verbatim[str]
+    tenant: Verbatim[str]
+    tool: Verbatim[str]
+    params: Params = Field(
         description="The validated params, with defaults filled in and any edit applied."
     )
     target: str | None = Field(None, description="What an external call acts on.")
-    agent: str | None = Field(None, description="The agent that made an external call.")
-    tool_use_id: str | None = Field(
+    agent: Verbatim[str | None] = Field(None, description="The agent that made an external call.")
+    tool_use_id: Verbatim[str | None] = Field(
         None, description="The id that the model or the caller gave the call."
     )
     edited: bool = Field(False, description="Whether a reviewer changed the params.")
     risk_tier: RiskTier
     status: CallStatus
     attempt: int = Field(description="How many times the call has started.")
-    approval_id: str | None = Field(description="The call's latest approval.")
-    idempotency_key: str = Field(
+    approval_id: Verbatim[str | None] = Field(description="The call's latest approval.")
+    idempotency_key: Verbatim[str] = Field(
         description="A key to pass to the tool's provider. It is the same for every attempt."
     )
     result: Any = Field(description="What the tool returned.")
@@ -98,9 +102,9 @@ class Call(Resource):
 class Origin(Resource):
     """The workflow and checkpoint that a fork started from."""
 
-    workflow_id: str
+    workflow_id: Verbatim[str]
     checkpoint_id: int
-    changed: list[str] = Field(
+    changed: Verbatim[list[str]] = Field(
         description="What the fork changed: any of `input`, `system`, `model` and `tools`."
     )
 
@@ -108,8 +112,8 @@ class Origin(Resource):
 class Workflow(Resource):
     """One conversation with an agent."""
 
-    workflow_id: str
-    agent: str | None = Field(
+    workflow_id: Verbatim[str]
+    agent: Verbatim[str | None] = Field(
         description="The agent's name. It is null if the caller of an external workflow named no "
         "agent."
     )
@@ -129,7 +133,7 @@ class Workflow(Resource):
     checkpoint_id: int = Field(
         description="The latest checkpoint. It is 0 before the model's first reply."
     )
-    pending_approvals: list[str] = Field(
+    pending_approvals: Verbatim[list[str]] = Field(
         description="The ids of the approvals that the workflow is waiting for."
     )
     waiting_messages: list[str] = Field(
@@ -142,9 +146,11 @@ class Workflow(Resource):
         "calls and its latest 20."
     )
     cumulative_tokens: Tokens
-    tenant: str
-    caller: str = Field(description="The name of the agent token that started the workflow.")
-    requested_by: str | None = Field(description="The person who asked for the work.")
+    tenant: Verbatim[str]
+    caller: Verbatim[str] = Field(
+        description="The name of the agent token that started the workflow."
+    )
+    requested_by: Verbatim[str | None] = Field(description="The person who asked for the work.")
     purged_at: datetime | None = Field(
         None,
         description="When the workflow was purged. After a purge, its calls and approvals have "
@@ -158,7 +164,7 @@ class Decision(Resource):
     """One reviewer's vote on an approval."""
 
     decision: Vote
-    approver: str
+    approver: Verbatim[str]
     via: Via
     reason: str | None
     decided_at: datetime
@@ -167,21 +173,21 @@ class Decision(Resource):
 class Rule(Resource):
     """A rule of the policy that matched a call."""
 
-    name: str
+    name: Verbatim[str]
     reason: str
 
 
 class Sibling(Resource):
     """Another call in the same turn as the call under review."""
 
-    call_id: str
-    tool: str
-    params: dict[str, Any]
+    call_id: Verbatim[str]
+    tool: Verbatim[str]
+    params: Params
     status: CallStatus = Field(
         description="The status is `WAITING` if this call needs its own approval first, and "
         "`READY` otherwise."
     )
-    approval_id: str | None
+    approval_id: Verbatim[str | None]
 
     @property
     def status_label(self) -> str:
@@ -193,7 +199,7 @@ class Sibling(Resource):
 class Quorum(Resource):
     """The votes that an approval needs from one group."""
 
-    group: str
+    group: Verbatim[str]
     quorum: int = Field(description="How many votes are needed.")
     votes: int = Field(description="How many votes count so far.")
 
@@ -205,15 +211,15 @@ class Quorum(Resource):
 class History(Resource):
     """An earlier approval, and what has changed since it. The text is written for people."""
 
-    approval_id: str
-    title: str
-    text: str
+    approval_id: Verbatim[str]
+    title: Verbatim[str]
+    text: Premasked[str]
 
 
 class ForkStep(Resource):
     """A record of an admin forking a workflow."""
 
-    admin: str = Field(
+    admin: Verbatim[str] = Field(
         description="The admin's address, or the token's id if the token has no address."
     )
     input: str | None = Field(description="The start of the message that the admin added, if any.")
@@ -227,17 +233,17 @@ class ForkStep(Resource):
 class Approval(Resource):
     """A request for people to review one call with exact params."""
 
-    approval_id: str
-    workflow_id: str
-    tenant: str
-    call_id: str
-    tool: str
-    params: dict[str, Any] = Field(description="The exact params that the call would run with.")
+    approval_id: Verbatim[str]
+    workflow_id: Verbatim[str]
+    tenant: Verbatim[str]
+    call_id: Verbatim[str]
+    tool: Verbatim[str]
+    params: Params = Field(description="The exact params that the call would run with.")
     target: str | None = Field(None, description="What an external call acts on.")
     risk_tier: RiskTier
     status: ApprovalStatus
     rules: list[Rule] = Field(description="The rules that made the call need approval.")
-    agent: str | None = Field(None, description="The agent that made the call.")
+    agent: Verbatim[str | None] = Field(None, description="The agent that made the call.")
     metadata: dict[str, Any] = Field(
         default_factory=dict, description="The metadata of an external call."
     )
@@ -265,11 +271,11 @@ class Approval(Resource):
     reasoning: str = Field(
         description="What the model wrote beside the call, or else the model's thinking."
     )
-    requested_by: str | None = Field(
+    requested_by: Verbatim[str | None] = Field(
         description="The person who asked for the work, and so cannot approve it."
     )
-    sensitive: list[str] = Field(description="The names of the params that are masked.")
-    preview: dict[str, Any] | None = Field(
+    sensitive: Verbatim[list[str]] = Field(description="The names of the params that are masked.")
+    preview: Premasked[dict[str, Any] | None] = Field(
         description="The `summary`, `before` and `after` from the tool's preview hook. Without "
         "those, it may hold only a summary made from the params. For dangerous SQL, it also has "
         "`warnings`."
@@ -282,13 +288,13 @@ class Approval(Resource):
     )
     reason_required: bool = Field(description="Whether approving or editing needs a `reason`.")
     decisions: list[Decision]
-    policy_digest: str = Field(
+    policy_digest: Verbatim[str] = Field(
         description="The digest of the policy that the call was checked against."
     )
-    warning: str | None = Field(
+    warning: Verbatim[str | None] = Field(
         description="This is set when too few people may vote to reach the quorum."
     )
-    delivery_error: str | None = Field(
+    delivery_error: Verbatim[str | None] = Field(
         description="Why the request could not be delivered to reviewers."
     )
     created_at: datetime
@@ -303,16 +309,18 @@ class Receipt(Resource):
         "still waits, for example for more votes or other approvals."
     )
     workflow_status: WorkflowStatus = Field(description="The workflow's status after the decision.")
-    approval_id: str = Field(description="After an edit, this is the id of the new approval.")
+    approval_id: Verbatim[str] = Field(
+        description="After an edit, this is the id of the new approval."
+    )
 
 
 class Suspension(Resource):
     """The answer to an action request that needs approval."""
 
     status: Literal["SUSPENDED"]
-    call_id: str
-    approval_id: str
-    approval_url: str = Field(description="The approval's page in the inbox.")
+    call_id: Verbatim[str]
+    approval_id: Verbatim[str]
+    approval_url: Verbatim[str] = Field(description="The approval's page in the inbox.")
     expires_at: datetime
 
 
@@ -322,20 +330,22 @@ class Ruling(Resource):
     status: Literal["ALLOWED", "DENIED"] = Field(
         description="An `ALLOWED` call must still be claimed before it runs."
     )
-    call_id: str
-    reason: str | None = Field(description="Why the call was denied. Give this to the model.")
+    call_id: Verbatim[str]
+    reason: Premasked[str | None] = Field(
+        description="Why the call was denied. Give this to the model."
+    )
 
 
 class Claim(Resource):
     """The right to run a call once."""
 
     attempt: int = Field(description="Send this number with the result.")
-    params: dict[str, Any] = Field(
+    params: Verbatim[dict[str, Any]] = Field(
         description="The exact params to run the call with. They include any edit, and are not "
         "masked."
     )
-    state: Any = Field(description="The `state` of the action request.")
-    idempotency_key: str = Field(
+    state: Verbatim[Any] = Field(description="The `state` of the action request.")
+    idempotency_key: Verbatim[str] = Field(
         description="A key to pass to the tool's provider. It is the same for every attempt."
     )
 
@@ -343,10 +353,10 @@ class Claim(Resource):
 class Checkpoint(Resource):
     """A workflow as it was after a model reply or a turn of tool results."""
 
-    workflow_id: str
+    workflow_id: Verbatim[str]
     checkpoint_id: int = Field(description="The model's first reply is checkpoint 1.")
     status: WorkflowStatus = Field(description="The workflow's status at that point.")
-    tenant: str
+    tenant: Verbatim[str]
     created_at: datetime
     pending_tool_calls: list[Call] = Field(
         description="The calls that this reply asked for, in their present state."
@@ -357,7 +367,7 @@ class Checkpoint(Resource):
 class FullCheckpoint(Checkpoint):
     """A checkpoint with its conversation."""
 
-    messages: list[dict[str, Any]] = Field(
+    messages: Premasked[list[dict[str, Any]]] = Field(
         description="The conversation up to that point, in the format of the Messages API. Text "
         'from a reviewer is marked `"reviewer": true`.'
     )
@@ -370,11 +380,11 @@ class Divergence(Resource):
         description="How many messages the fork and its parent have in common, ignoring thinking "
         "and the ids of calls."
     )
-    parent: list[dict[str, Any]] | None = Field(
+    parent: Premasked[list[dict[str, Any]] | None] = Field(
         description="The last two shared messages, and up to four of the parent's after them. It "
         "is null if the parent was purged."
     )
-    fork: list[dict[str, Any]] = Field(
+    fork: Premasked[list[dict[str, Any]]] = Field(
         description="The last two shared messages, and up to four of the fork's after them."
     )
 
@@ -384,16 +394,16 @@ class AuditEvent(Resource):
 
     seq: int = Field(description="The event's position in the trail.")
     at: datetime = Field(description="When the event happened, by the database's clock.")
-    event: str = Field(description="The kind of event, such as `approval.approved`.")
-    actor: str = Field(description="A person's address, a token's id, or `hitl`.")
+    event: Verbatim[str] = Field(description="The kind of event, such as `approval.approved`.")
+    actor: Verbatim[str] = Field(description="A person's address, a token's id, or `hitl`.")
     via: Via = Field(description="How the actor reached hitl.")
-    tenant: str
-    workflow_id: str | None
-    call_id: str | None
-    approval_id: str | None
-    model: str | None = Field(description="The workflow's model.")
-    trace_id: str = Field(description="The id that the workflow's log lines carry too.")
-    data: dict[str, Any] = Field(
+    tenant: Verbatim[str]
+    workflow_id: Verbatim[str | None]
+    call_id: Verbatim[str | None]
+    approval_id: Verbatim[str | None]
+    model: Verbatim[str | None] = Field(description="The workflow's model.")
+    trace_id: Verbatim[str] = Field(description="The id that the workflow's log lines carry too.")
+    data: Premasked[dict[str, Any]] = Field(
         description="The event's details, such as the reason for a decision."
     )
     erased: bool = Field(False, description="Whether a purge has erased part of `data`.")

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from pydantic_core import to_jsonable_python
 from structlog.contextvars import get_contextvars
 
-from hitl import masks, views
+from hitl import views
 from hitl.app import ToolPart
 from hitl.audit import Actor
 from hitl.channels.fallback import finish_without_posting
@@ -59,6 +59,8 @@ from hitl.store.ids import new_id
 from hitl.store.tables import JobRow
 from hitl.testing.script import Block, Scripted
 from hitl.text import json_safe, parse_duration, to_json
+from hitl.views.masking import Masker
+from hitl.views.workflows import workflow_row
 
 # A call that is due this soon runs now, so that a test need not wait out a retry's back-off.
 _LOOKAHEAD = timedelta(seconds=5)
@@ -361,7 +363,7 @@ class Harness:
     def messages(self, workflow_id: str) -> list[dict[str, Any]]:
         """Returns the conversation so far, unmasked, in the Messages API's format."""
         with self._engine.database.snapshot() as tx:
-            workflow = views.workflow_row(tx, self._tenant, workflow_id)
+            workflow = workflow_row(tx, self._tenant, workflow_id)
             return [as_sent(each) for each in Transcript.load(tx, workflow.key).messages]
 
     def checkpoints(self, workflow_id: str) -> list[Checkpoint]:
@@ -400,8 +402,8 @@ def _run_and_log(engine: Engine, run: Run) -> Outcome:
     outcome = execute(engine.app, run)
     if isinstance(outcome, NoResult):
         what = "Tool" if run.part is ToolPart.TOOL else f"The {run.part} hook of"
-        secrets = masks.secrets_in(run.params, engine.app.tools[run.tool].sensitive)
-        why = masks.scrub(outcome.traceback or outcome.cause, secrets)
+        masker = Masker.for_params(run.params, engine.app.tools[run.tool].sensitive)
+        why = masker.text(outcome.traceback or outcome.cause)
         log.warning(f"{what} `{run.tool}` left no result.\n{why}")
     return outcome
 

@@ -1,21 +1,25 @@
-"""The workflows of the tenants that one person administers."""
+"""Reads the workflows of the tenants that a person administers, for the inbox's admin pages."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 import sqlalchemy as sa
 
-from hitl import audit, masks
+from hitl import audit
 from hitl.audit import Event
 from hitl.errors import NotFound
 from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.masking import Verbatim
 from hitl.schemas.resources import AuditEvent, Page
 from hitl.store.tables import AuditEventRow, CallRow, WorkflowRow
 from hitl.store.transaction import Tx
-from hitl.views import search as search_views
 from hitl.views.access import Viewer
+from hitl.views.conversation import Dialogue, dialogue_of
 from hitl.views.inbox import PAGE
+from hitl.views.masking import Masker, View
 from hitl.views.paging import PageRequest, matching
+from hitl.views.search import contains_words, searchable_request
+from hitl.views.workflows import workflow_row
 
 _BOOKKEEPING = (
     Event.CHECKPOINT_SAVED,
@@ -29,79 +33,72 @@ _BOOKKEEPING = (
 
 
 @dataclass(frozen=True)
-class Overview:
-    tenant: str
-    workflow_id: str
-    agent: str | None
+class Overview(View):
+    """A workflow that the viewer administers. The other reads of an admin's page take one."""
+
+    key: int
+    tenant: Verbatim[str]
+    workflow_id: Verbatim[str]
+    agent: Verbatim[str | None]
+    model: Verbatim[str | None]
+    trace_id: Verbatim[str]
     external: bool
     status: WorkflowStatus
+    checkpoint_id: int
     request: str
-    requested_by: str | None
+    requested_by: Verbatim[str | None]
     created_at: datetime
+    purged_at: datetime | None
 
 
 def workflows(
     tx: Tx, viewer: Viewer, *, status: WorkflowStatus | None, search: str, page: int
 ) -> tuple[list[Overview], bool]:
-    """A page of them, newest first, and whether there are more."""
+    """Returns a page of workflows, newest first, and whether there are more."""
     table = WorkflowRow
-    chosen = sa.select(table).where(viewer.administers(table))
+    query = sa.select(table).where(viewer.administers(table))
     if status:
-        chosen = chosen.where(table.status == status)
+        query = query.where(table.status == status)
     if search.strip():
         texts = table.workflow_id, table.tenant, table.agent, table.requested_by
-        chosen = chosen.where(search_views.having_words(search, *texts, search_views.request()))
-    rows = tx.all(chosen.order_by(table.key.desc()).offset((page - 1) * PAGE).limit(PAGE + 1))
-    return [overview(row) for row in rows[:PAGE]], len(rows) > PAGE
+        query = query.where(contains_words(search, *texts, searchable_request()))
+    rows = tx.all(query.order_by(table.key.desc()).offset((page - 1) * PAGE).limit(PAGE + 1))
+    return [Masker(row.secrets).build(Overview, row) for row in rows[:PAGE]], len(rows) > PAGE
 
 
-def workflow_row(tx: Tx, viewer: Viewer, tenant: str, workflow_id: str) -> WorkflowRow:
-    chosen = matching(WorkflowRow, tenant, workflow_id=workflow_id)
-    row = tx.first(chosen.where(viewer.administers(WorkflowRow)))
-    if row is None:
+def get_overview(tx: Tx, viewer: Viewer, tenant: str, workflow_id: str) -> Overview:
+    """Returns a workflow's overview, or raises `NotFound` unless the viewer administers it."""
+    query = matching(WorkflowRow, tenant, workflow_id=workflow_id)
+    if (row := tx.first(query.where(viewer.administers(WorkflowRow)))) is None:
         raise NotFound
-    return row
+    return Masker(row.secrets).build(Overview, row)
+
+
+def dialogue(tx: Tx, overview: Overview, *, whole: bool, count: int | None = None) -> Dialogue:
+    row = workflow_row(tx, overview.tenant, overview.workflow_id)
+    return dialogue_of(tx, row, whole=whole, count=count)
 
 
 def timeline(
-    tx: Tx,
-    workflow: WorkflowRow,
-    window: PageRequest,
-    *,
-    bookkeeping: bool,
-    call_id: str | None = None,
+    tx: Tx, overview: Overview, page: PageRequest, *, bookkeeping: bool, call_id: str | None = None
 ) -> Page[AuditEvent]:
-    """The latest events, oldest first. `next` leads to earlier ones."""
-    chosen = matching(
-        AuditEventRow, workflow.tenant, workflow_id=workflow.workflow_id, call_id=call_id
+    """Returns a workflow's latest events, oldest first. The next page has earlier ones."""
+    query = matching(
+        AuditEventRow, overview.tenant, workflow_id=overview.workflow_id, call_id=call_id
     )
     if not bookkeeping:
-        chosen = chosen.where(AuditEventRow.event.not_in(_BOOKKEEPING))
-    rows, cursor = window.read(tx, chosen, AuditEventRow.seq, newest_first=True)
+        query = query.where(AuditEventRow.event.not_in(_BOOKKEEPING))
+    rows, cursor = page.read(tx, query, AuditEventRow.seq, newest_first=True)
     return Page(items=audit.load_values(tx, rows[::-1]), next=cursor)
 
 
 def tools(tx: Tx, events: list[AuditEvent]) -> dict[str, str]:
-    """By call, for those that the events are about."""
-    named = sa.select(CallRow.call_id, CallRow.tool)
-    return dict(tx.execute(named.where(CallRow.call_id.in_({e.call_id for e in events}))).all())
+    """Returns the tool of each call that the events are about, by call id."""
+    query = sa.select(CallRow.call_id, CallRow.tool)
+    return dict(tx.execute(query.where(CallRow.call_id.in_({e.call_id for e in events}))).all())
 
 
-def resolutions(tx: Tx, workflow: WorkflowRow) -> dict[str, str]:
-    """The id of each call's present resolution."""
-    asked = sa.select(CallRow.call_id, CallRow.resolution_id).filter_by(workflow_key=workflow.key)
-    return {call_id: review_id for call_id, review_id in tx.execute(asked) if review_id}
-
-
-def overview(row: WorkflowRow) -> Overview:
-    request = masks.scrub(row.request, row.secrets)
-    return Overview(
-        row.tenant,
-        row.workflow_id,
-        row.agent,
-        row.external,
-        row.status,
-        request,
-        row.requested_by,
-        row.created_at,
-    )
+def resolutions(tx: Tx, overview: Overview) -> dict[str, str]:
+    """Returns the id of each call's current resolution, by call id."""
+    query = sa.select(CallRow.call_id, CallRow.resolution_id).filter_by(workflow_key=overview.key)
+    return {call_id: review_id for call_id, review_id in tx.execute(query) if review_id}

@@ -1,20 +1,21 @@
-"""What came before an approval, in the words that every reviewer reads."""
+"""Tells reviewers why a call is asked about again, and what has changed since the last time."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from hitl import masks
-from hitl.engine.reviews.edit import param_changes
 from hitl.previews import FieldChange, diff_values
-from hitl.records import decisions, previews
+from hitl.records import decisions
 from hitl.schemas.enums import ApprovalStatus, Vote
+from hitl.schemas.masking import Premasked, Verbatim
 from hitl.store.tables import ApprovalRow, DecisionRow, ResolutionRow
 from hitl.store.transaction import Tx
-from hitl.text import shorten, single_line
+from hitl.text import same_json, shorten, single_line
+from hitl.views.masking import Masker, View
 
 _VALUE_CHARS = 120
 
@@ -22,113 +23,116 @@ _VOTES = {Vote.APPROVED: "Approved", Vote.REJECTED: "Rejected", Vote.EDITED: "Ed
 
 
 @dataclass(frozen=True)
-class EarlierApproval:
-    """The approval that another follows. All of it is masked."""
+class EarlierApproval(View):
+    """The approval that led to a new one, and what has changed between the two."""
 
-    approval_id: str
-    title: str
-    remark: str = ""
-    changes: tuple[FieldChange, ...] = ()
+    approval_id: Verbatim[str]
+    title: Verbatim[str]
+    remark: Premasked[str]
+    changes: Premasked[tuple[FieldChange, ...]]
 
     @property
     def text(self) -> str:
         lines = (
-            f"{each.field or 'before'}: {_brief(each.before)} → {_brief(each.after)}"
-            for each in self.changes
+            f"{change.field or 'before'}: {_brief(change.before)} → {_brief(change.after)}"
+            for change in self.changes
         )
         return "\n".join(filter(None, [self.remark, *lines]))
 
 
-def of(
-    tx: Tx, approvals: Collection[ApprovalRow], secrets: Mapping[int, list[str]]
+class _Explanation(NamedTuple):
+    title: str
+    remark: str = ""
+    changes: tuple[FieldChange, ...] = ()
+
+
+def earlier_approvals(
+    tx: Tx, approvals: Collection[ApprovalRow], maskers: Mapping[int, Masker]
 ) -> dict[str, EarlierApproval]:
-    """By id, for those that follow another. `secrets` are by workflow. It takes four queries."""
-    sequels = [(each, each.follows) for each in approvals if each.follows]
-    if not sequels:
+    """Returns what each approval follows, if anything, by id. `maskers` are by workflow key."""
+    followers = [(approval, approval.follows) for approval in approvals if approval.follows]
+    if not followers:
         return {}
-    ids = {follows for _, follows in sequels}
+    ids = {earlier_id for _, earlier_id in followers}
     rows = tx.all(sa.select(ApprovalRow).where(ApprovalRow.review_id.in_(ids)))
-    earlier = {each.review_id: each for each in rows}
-    votes = {(each.approval_id, each.decision): each for each in decisions.of_approvals(tx, ids)}
-    call_ids = {each.call_id for each, _ in sequels}
-    lost = tx.all(sa.select(ResolutionRow).where(ResolutionRow.call_id.in_(call_ids)))
-    outdated = {each.approval_id: each.at for each in decisions.outdated(tx, ids)}
-    return {
-        each.review_id: EarlierApproval(
-            follows,
-            *_told(earlier[follows], each, votes, lost, outdated, secrets[each.workflow_key]),
+    earlier = {row.review_id: row for row in rows}
+    votes = {(vote.approval_id, vote.decision): vote for vote in decisions.of_approvals(tx, ids)}
+    call_ids = {approval.call_id for approval, _ in followers}
+    resolutions = tx.all(sa.select(ResolutionRow).where(ResolutionRow.call_id.in_(call_ids)))
+    outdated = {event.approval_id: event.at for event in decisions.outdated(tx, ids)}
+    found = {}
+    for approval, earlier_id in followers:
+        masker = maskers[approval.workflow_key]
+        why = _explain(masker, earlier[earlier_id], approval, votes, resolutions, outdated)
+        found[approval.review_id] = masker.build(
+            EarlierApproval, approval_id=earlier_id, **why._asdict()
         )
-        for each, follows in sequels
-    }
+    return found
 
 
-def vote(decision: DecisionRow, secrets: Collection[str]) -> str:
-    never = " and not to be retried" if decision.do_not_retry else ""
-    reason = f": {single_line(masks.scrub(decision.reason, secrets))}" if decision.reason else "."
-    return f"{_VOTES[decision.decision]} by {decision.approver}{never}{reason}"
+def describe_vote(masker: Masker, vote: DecisionRow) -> str:
+    no_retry = " and not to be retried" if vote.do_not_retry else ""
+    reason = f": {single_line(masker.text(vote.reason))}" if vote.reason else "."
+    return f"{_VOTES[vote.decision]} by {vote.approver}{no_retry}{reason}"
 
 
-def _told(
+def _explain(
+    masker: Masker,
     earlier: ApprovalRow,
     approval: ApprovalRow,
     votes: Mapping[tuple[str, Vote], DecisionRow],
-    lost: list[ResolutionRow],
+    resolutions: list[ResolutionRow],
     outdated: Mapping[str | None, datetime],
-    secrets: list[str],
-) -> tuple[str, str, tuple[FieldChange, ...]]:
+) -> _Explanation:
     attempts = [
-        each.attempt
-        for each in lost
-        if each.call_id == approval.call_id and each.created_at <= approval.created_at
+        resolution.attempt
+        for resolution in resolutions
+        if resolution.call_id == approval.call_id and resolution.created_at <= approval.created_at
     ]
-    doubt = f"Attempt {max(attempts)} left no result, and may have run." if attempts else ""
+    may_have_run = f"Attempt {max(attempts)} left no result, and may have run." if attempts else ""
     if approval.drift:
         edit = votes.get((earlier.review_id, Vote.EDITED))
         edited = f"{edit.approver} edited the params, which may be why." if edit else ""
-        title, remark, moved = _drifted(approval, approval.drift["was"], secrets)
-        return title, "\n".join(filter(None, [doubt, remark, edited])), moved
-    changed = _differences(earlier, approval)
+        why = _explain_drift(masker, approval, approval.drift["was"])
+        return why._replace(remark="\n".join(filter(None, [may_have_run, why.remark, edited])))
+    changes = _changed_params(earlier, approval)
     if rejection := votes.get((earlier.review_id, Vote.REJECTED)):
-        remark = vote(rejection, secrets) + "\nThe params have not changed." * (not changed)
-        return "Rejected before, and what has changed", remark, changed
+        remark = describe_vote(masker, rejection) + "\nThe params have not changed." * (not changes)
+        return _Explanation("Rejected before, and what has changed", remark, changes)
     if earlier.status is ApprovalStatus.SUPERSEDED:
-        return "What the edit changed", "", changed
+        return _Explanation("What the edit changed", changes=changes)
     if approval.invalid_votes:
-        remark = "\n".join(filter(None, [doubt, approval.invalid_votes]))
-        return "Approved before, but a vote no longer counts", remark, ()
-    if doubt:
-        return "This runs it again", doubt, ()
+        remark = "\n".join(filter(None, [may_have_run, approval.invalid_votes]))
+        return _Explanation("Approved before, but a vote no longer counts", remark)
+    if may_have_run:
+        return _Explanation("This runs it again", may_have_run)
     if (at := outdated.get(earlier.review_id)) and at >= approval.created_at:
-        return "Approved before", "The user sent a message before it had started.", ()
-    return "Approved before", "The policy now asks for more than it did then.", ()
+        return _Explanation("Approved before", "The user sent a message before it had started.")
+    return _Explanation("Approved before", "The policy now asks for more than it did then.")
 
 
-def _drifted(
-    approval: ApprovalRow, was: Any, secrets: list[str]
-) -> tuple[str, str, tuple[FieldChange, ...]]:
+def _explain_drift(masker: Masker, approval: ApprovalRow, old_baseline: Any) -> _Explanation:
     if approval.preview is None:
         remark = "Its preview failed just before it was to run, so it may have changed unseen."
-        return "Approved before, but it could not be checked again", remark, ()
-    sides = (previews.masked(each, approval, secrets) for each in (was, approval.baseline))
-    moved = _only_changed(diff_values(*sides))
-    remark = "" if moved else "A masked value changed."
-    return "Approved before, but this has changed since", remark, moved
+        return _Explanation("Approved before, but it could not be checked again", remark)
+    sides = (masker.preview_part(approval, side) for side in (old_baseline, approval.baseline))
+    changes = _changed_fields(*sides)
+    remark = "" if changes else "A masked value changed."
+    return _Explanation("Approved before, but this has changed since", remark, changes)
 
 
-def _differences(earlier: ApprovalRow, approval: ApprovalRow) -> tuple[FieldChange, ...]:
-    sensitive = {*earlier.sensitive, *approval.sensitive}
-    shown = diff_values(
-        *(masks.mask_params(each.params, sensitive) for each in (earlier, approval))
+def _changed_params(earlier: ApprovalRow, approval: ApprovalRow) -> tuple[FieldChange, ...]:
+    old, new, sensitive = earlier.params, approval.params, {*earlier.sensitive, *approval.sensitive}
+    masked = (
+        FieldChange(name, masks.MASK, f"{masks.MASK} (a new value)")
+        for name in sorted(sensitive)
+        if not same_json(old.get(name), new.get(name))
     )
-    hidden = sensitive & param_changes(earlier.params, approval.params, ()).keys()
-    replaced = (
-        FieldChange(name, masks.MASK, f"{masks.MASK} (a new value)") for name in sorted(hidden)
-    )
-    return (*_only_changed(shown), *replaced)
+    return (*_changed_fields(*(masks.mask_params(side, sensitive) for side in (old, new))), *masked)
 
 
-def _only_changed(fields: tuple[FieldChange, ...]) -> tuple[FieldChange, ...]:
-    return tuple(each for each in fields if not each.is_same)
+def _changed_fields(before: Any, after: Any) -> tuple[FieldChange, ...]:
+    return tuple(change for change in diff_values(before, after) if not change.is_same)
 
 
 def _brief(value: str | None) -> str:

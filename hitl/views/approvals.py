@@ -1,32 +1,32 @@
-"""A turn stops whole, so an approval holds back, and then releases, more than its own call."""
+"""Reads approvals as the API's resources."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import array
 
-from hitl import masks
-from hitl.engine.reviews import votes as vote_reviews
+from hitl import people
+from hitl.engine.reviews.votes import missing_votes, needs_reason, quorums
 from hitl.errors import PolicyError
 from hitl.identity import roster
 from hitl.policy import Policies, Roster
 from hitl.previews import render_preview
-from hitl.records import decisions, forks, previews, reviews, waiting_messages
+from hitl.records import decisions, reviews, waiting_messages
 from hitl.schemas.enums import NOT_STARTED, ApprovalStatus, RiskTier
 from hitl.schemas.resources import Approval, Decision, History, Page, Rule, Sibling
 from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
 from hitl.store.transaction import Tx
-from hitl.views import approval_history
-from hitl.views.access import asked_by
-from hitl.views.masking import scrubbed
+from hitl.views.approval_history import earlier_approvals
+from hitl.views.conversation import fork_steps, waiting_messages_of
+from hitl.views.masking import Masker
 from hitl.views.paging import PageRequest, matching, require
 
 
 def get_approval(tx: Tx, policies: Policies, tenant: str, approval_id: str) -> Approval:
-    rows = matching(ApprovalRow, tenant, review_id=approval_id)
-    row = require(tx, rows, f"approval {approval_id}")
+    query = matching(ApprovalRow, tenant, review_id=approval_id)
+    row = require(tx, query, f"approval {approval_id}")
     return approvals_of(tx, _members(tx, policies, tenant), [row])[0]
 
 
@@ -34,121 +34,134 @@ def list_approvals(
     tx: Tx,
     policies: Policies,
     tenant: str,
-    window: PageRequest,
+    page: PageRequest,
     *,
     status: ApprovalStatus | None = None,
     reviewer: str | None = None,
 ) -> Page[Approval]:
-    """With `reviewer`: those that they may vote on now, or might have in the `status` given."""
+    """Lists approvals. With a `reviewer`, lists those that the person may or could have decided."""
     members = _members(tx, policies, tenant)
     if reviewer:
         status = status or ApprovalStatus.PENDING
-    chosen = matching(ApprovalRow, tenant, status=status)
-    # Nobody is told of one whose preview is still being made.
-    chosen = chosen.where(ApprovalRow.preview_by.is_(None))
+    # An approval is hidden until its preview hook has finished.
+    query = matching(ApprovalRow, tenant, status=status).where(ApprovalRow.preview_by.is_(None))
     if reviewer:
-        groups = [name for name, people in members.items() if reviewer in people]
-        chosen = chosen.where(
+        groups = [name for name, addresses in members.items() if reviewer in addresses]
+        query = query.where(
             ApprovalRow.deciders.overlap(array(groups, type_=sa.Text)) if groups else sa.false(),
             ~asked_by(reviewer),
         )
     if reviewer and status is ApprovalStatus.PENDING:
-        # `closed_at` says no more than the status, but is what the index of deciders goes by.
-        chosen = chosen.where(ApprovalRow.closed_at.is_(None), ~decisions.voted(reviewer))
-    rows, cursor = window.read(tx, chosen, ApprovalRow.seq, newest_first=True)
+        # The status implies `closed_at IS NULL`, but the partial index on deciders needs it said.
+        query = query.where(ApprovalRow.closed_at.is_(None), ~decisions.voted(reviewer))
+    rows, cursor = page.read(tx, query, ApprovalRow.seq, newest_first=True)
     return Page(items=approvals_of(tx, members, rows), next=cursor)
 
 
 def approvals_of(tx: Tx, members: Roster, rows: list[ApprovalRow]) -> list[Approval]:
-    votes = defaultdict(list)
-    for vote in decisions.of_approvals(tx, [row.review_id for row in rows]):
-        votes[vote.approval_id].append(vote)
-    call_ids, keys = {row.call_id for row in rows}, {row.workflow_key for row in rows}
-    calls = {
-        call.call_id: call
-        for call in tx.all(sa.select(CallRow).where(CallRow.call_id.in_(call_ids)))
-    }
-    owners = {
-        each.key: each for each in tx.all(sa.select(WorkflowRow).where(WorkflowRow.key.in_(keys)))
-    }
-    # With no params to compare, it would say that they have not changed.
-    whole = [row for row in rows if not owners[row.workflow_key].purged_at]
-    histories = approval_history.of(tx, whole, {key: each.secrets for key, each in owners.items()})
-    siblings = siblings_of(tx, [calls[row.call_id] for row in rows if not row.closed_at])
-    waiting = waiting_messages.of_workflows(tx, owners.values())
-    return [
-        _approval_of(
+    """Builds the resources for these rows, with a fixed number of queries."""
+    votes_by_id = votes_by_approval(tx, rows)
+    call_query = sa.select(CallRow).where(CallRow.call_id.in_({row.call_id for row in rows}))
+    calls = {call.call_id: call for call in tx.all(call_query)}
+    keys = {row.workflow_key for row in rows}
+    workflow_query = sa.select(WorkflowRow).where(WorkflowRow.key.in_(keys))
+    workflows = {workflow.key: workflow for workflow in tx.all(workflow_query)}
+    maskers = {key: Masker(workflow.secrets) for key, workflow in workflows.items()}
+    # A purge erases the params, so a history would wrongly say that they have not changed.
+    unpurged = [row for row in rows if not workflows[row.workflow_key].purged_at]
+    histories = earlier_approvals(tx, unpurged, maskers)
+    siblings = siblings_of(tx, [calls[row.call_id] for row in rows if not row.closed_at], maskers)
+    waiting = waiting_messages_of(tx, workflows.values())
+
+    def build(row: ApprovalRow) -> Approval:
+        call, workflow = calls[row.call_id], workflows[row.workflow_key]
+        masker, votes = maskers[workflow.key].for_call(row), votes_by_id[row.review_id]
+        earlier, is_pending = histories.get(row.review_id), row.status is ApprovalStatus.PENDING
+        has_messages = waiting_messages.apply_to_call(workflow, call)
+        return masker.build(
+            Approval,
             row,
-            members,
-            votes[row.review_id],
-            call=calls[row.call_id],
-            workflow=owners[row.workflow_key],
-            before=histories.get(row.review_id),
+            approval_id=row.review_id,
+            target=call.target,
+            rules=[masker.build(Rule, name=r["name"], reason=r["reason"]) for r in row.rules],
+            agent=call.agent or workflow.agent,
+            metadata=masker.for_call(call).params(call.labels),
+            request=workflow.request,
+            latest_message=call.latest_message,
+            waiting_messages=waiting[workflow.key] if has_messages else [],
+            forks=fork_steps(workflow),
+            history=earlier and masker.build(History, earlier, text=earlier.text),
             siblings=[] if row.closed_at else siblings[row.call_id],
-            waiting=waiting[row.workflow_key],
+            reasoning=call.reasoning,
+            preview=_preview(masker, row),
+            votes_needed=missing_votes(row, members, votes) if is_pending else 0,
+            quorums=[quorum for quorum, _ in quorums(row, members, votes)] if is_pending else [],
+            reason_required=needs_reason(row),
+            decisions=[masker.build(Decision, vote) for vote in votes],
+            delivery_error=delivery_errors(row),
         )
-        for row in rows
-    ]
+
+    return list(map(build, rows))
 
 
-def _approval_of(
-    row: ApprovalRow,
-    members: Roster,
-    votes: list[DecisionRow],
-    *,
-    call: CallRow,
-    workflow: WorkflowRow,
-    before: approval_history.EarlierApproval | None,
-    siblings: list[Sibling],
-    waiting: list[str],
-) -> Approval:
-    pending = row.status is ApprovalStatus.PENDING
-    params, secrets = masks.mask_params(row.params, row.sensitive), workflow.secrets
-    return Approval(
-        approval_id=row.review_id,
-        workflow_id=row.workflow_id,
-        tenant=row.tenant,
-        call_id=row.call_id,
-        tool=row.tool,
-        params=params,
-        target=masks.scrub(call.target, secrets),
-        risk_tier=row.risk_tier,
-        status=row.status,
-        rules=[
-            Rule(name=rule["name"], reason=masks.scrub(rule["reason"], secrets))
-            for rule in row.rules
-        ],
-        agent=call.agent or workflow.agent,
-        metadata=masks.scrub(masks.mask_params(call.labels, call.sensitive), secrets),
-        request=masks.scrub(workflow.request, secrets),
-        latest_message=masks.scrub(call.latest_message, secrets),
-        waiting_messages=waiting if waiting_messages.apply_to_call(workflow, call) else [],
-        forks=forks.shown_history(workflow),
-        history=History.model_validate(before) if before else None,
-        siblings=siblings,
-        reasoning=masks.scrub(call.reasoning, secrets),
-        sensitive=row.sensitive,
-        preview=_preview(params, previews.shown(row, secrets)),
-        preview_error=masks.scrub(row.preview_error, secrets),
-        requested_by=row.requested_by,
-        votes_needed=vote_reviews.missing_votes(row, members, votes) if pending else 0,
-        quorums=[each for each, _ in vote_reviews.quorums(row, members, votes)] if pending else [],
-        reason_required=vote_reviews.needs_reason(row),
-        decisions=[scrubbed(Decision.model_validate(vote), secrets, "reason") for vote in votes],
-        policy_digest=row.policy_digest,
-        warning=row.warning,
-        delivery_error=delivery_errors(row),
-        created_at=row.created_at,
-        expires_at=row.expires_at,
-    )
+def votes_by_approval(tx: Tx, approvals: list[ApprovalRow]) -> dict[str, list[DecisionRow]]:
+    votes = defaultdict(list)
+    for vote in decisions.of_approvals(tx, [approval.review_id for approval in approvals]):
+        votes[vote.approval_id].append(vote)
+    return votes
 
 
-def _preview(params: dict[str, Any], hooks: dict[str, Any] | None) -> dict[str, Any] | None:
-    own = render_preview(params)
-    if not (hooks or own.summary):
+def siblings_of(
+    tx: Tx, calls: Collection[CallRow], maskers: Mapping[int, Masker]
+) -> dict[str, list[Sibling]]:
+    """Returns, by call id, the other calls above LOW in the call's turn that have not started."""
+    if not calls:
+        return {}
+    turn_of = {call.call_id: (call.workflow_key, call.checkpoint_id) for call in calls}
+    turns = defaultdict(list)
+    for row in tx.all(
+        sa.select(CallRow)
+        .where(sa.tuple_(CallRow.workflow_key, CallRow.checkpoint_id).in_(set(turn_of.values())))
+        .where(CallRow.status.in_(NOT_STARTED), CallRow.risk_tier != RiskTier.LOW)
+        .order_by(CallRow.position)
+    ):
+        sibling = maskers[row.workflow_key].for_call(row).build(Sibling, row)
+        turns[row.workflow_key, row.checkpoint_id].append(sibling)
+    return {
+        call_id: [sibling for sibling in turns[turn] if sibling.call_id != call_id]
+        for call_id, turn in turn_of.items()
+    }
+
+
+def asked_by(email: str) -> sa.ColumnElement[bool]:
+    """Matches the approvals that this person requested or forked, as `people.is_among` would."""
+    key = people.person_key(email)
+    name = key.partition("@")[0]
+
+    def names_person(column: Any) -> sa.ColumnElement[bool]:
+        text = sa.func.coalesce(column, "", type_=sa.Text)
+        untagged = sa.func.regexp_replace(text, people.PLUS_TAG_PATTERN, "", "g")
+        words = sa.func.regexp_split_to_array(untagged, people.SEPARATOR_PATTERN)
+        expected = sa.case((text.contains("@"), key), else_=name)
+        # `strpos` rules out most rows before the slower regular expressions run.
+        return (sa.func.strpos(text, name) > 0) & (expected == sa.any_(words))
+
+    forkers = sa.func.array_to_string(ApprovalRow.forkers, " ")
+    return names_person(ApprovalRow.requested_by) | names_person(forkers)
+
+
+def delivery_errors(review: reviews.Review) -> str | None:
+    """Returns why Slack or mail could not reach a review's reviewers, or None if both could."""
+    return " ".join(filter(None, (review.delivery_error, review.mail_error))) or None
+
+
+def _preview(masker: Masker, approval: ApprovalRow) -> dict[str, Any] | None:
+    """Returns the hook's preview, or else a summary of the params, with any warnings about SQL."""
+    from_hook, rendered = masker.preview(approval), render_preview(masker.params(approval.params))
+    if not (from_hook or rendered.summary):
         return None
-    warnings = {"warnings": list(own.warnings)} if own.warnings else {}
-    return (hooks or {"summary": own.summary, "before": None, "after": None}) | warnings
+    warnings = {"warnings": list(rendered.warnings)} if rendered.warnings else {}
+    return (from_hook or {"summary": rendered.summary, "before": None, "after": None}) | warnings
 
 
 def _members(tx: Tx, policies: Policies, tenant: str) -> Roster:
@@ -156,32 +169,3 @@ def _members(tx: Tx, policies: Policies, tenant: str) -> Roster:
         return roster.read(tx, policies.for_tenant(tenant))
     except PolicyError:
         return {}  # A tenant with no policy has no reviewers, but may still read.
-
-
-def siblings_of(tx: Tx, calls: Collection[CallRow]) -> dict[str, list[Sibling]]:
-    """By call id: the other calls above LOW in its turn that have yet to start, in order."""
-    if not calls:
-        return {}
-    turn_of = {call.call_id: (call.workflow_key, call.checkpoint_id) for call in calls}
-    turns = defaultdict(list)
-    for each in tx.all(
-        sa.select(CallRow)
-        .where(sa.tuple_(CallRow.workflow_key, CallRow.checkpoint_id).in_(set(turn_of.values())))
-        .where(CallRow.status.in_(NOT_STARTED), CallRow.risk_tier != RiskTier.LOW)
-        .order_by(CallRow.position)
-    ):
-        turns[each.workflow_key, each.checkpoint_id].append(_sibling(each))
-    return {
-        call_id: [each for each in turns[turn] if each.call_id != call_id]
-        for call_id, turn in turn_of.items()
-    }
-
-
-def _sibling(call: CallRow) -> Sibling:
-    masked = {"params": masks.mask_params(call.params, call.sensitive)}
-    return Sibling.model_validate(call).model_copy(update=masked)
-
-
-def delivery_errors(review: reviews.Review) -> str | None:
-    """Returns why Slack or mail could not reach a review's reviewers, or None if both could."""
-    return " ".join(filter(None, (review.delivery_error, review.mail_error))) or None

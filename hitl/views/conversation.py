@@ -1,132 +1,150 @@
-"""A workflow's messages, as people may read them.
-
-JOINED: A conversation, as the remarks that people read. All of it is masked.
-"""
+"""Reads a workflow's messages, in the Messages API's format or as lines for a page."""
 
 import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from hitl import masks
-from hitl.records.forks import masks_of, with_admins
+from hitl.records import calls, waiting_messages, workflows
+from hitl.records.forks import CallMasks, mark_admin_inputs, masks_by_tool_use
 from hitl.records.transcripts import Message, Transcript
-from hitl.store.tables import CallRow, CheckpointRow, WorkflowRow
+from hitl.schemas.masking import Premasked, Verbatim
+from hitl.schemas.resources import ForkStep
+from hitl.store.tables import CheckpointRow, WorkflowRow
 from hitl.store.transaction import Tx
-from hitl.text import edit_notice, parse_edit_notice, to_json
+from hitl.text import edit_notice, parse_edit_notice, to_json, truncate
+from hitl.views.masking import Masker, View
 
-_PROSE = {"text", "thinking", "content"}
-
-
-def get_messages(
-    tx: Tx, workflow: WorkflowRow, count: int | None = None, *, beside: WorkflowRow | None = None
-) -> list[Message]:
-    """Its first `count` messages, or all of them. With no sensitive param, they are verbatim.
-
-    Shown `beside` another workflow, it also hides what that one has learnt to hide.
-    """
-    secrets = [*workflow.secrets, *(beside.secrets if beside else ())]
-    messages = Transcript.load(tx, workflow.key, count).messages
-    calls = masks_of(tx, workflow)
-    if not (calls or secrets):
-        return messages
-    return [
-        message | {"content": [_masked(each, calls, secrets) for each in message["content"]]}
-        for message in messages
-    ]
-
-
-def _masked(
-    block: dict[str, Any], calls: dict[str, dict[str, Any]], secrets: list[str]
-) -> dict[str, Any]:
-    call = calls.get(block.get("id") or block.get("tool_use_id") or "")
-    if call and block["type"] == "tool_use":
-        given = block["input"]
-        shown = (
-            masks.mask_params(given, call["sensitive"]) if isinstance(given, dict) else masks.MASK
-        )
-        return block | {"input": shown}
-    if call:
-        notice, text = "", block["content"]
-        if call["edited"]:
-            first, newline, text = text.partition("\n")
-            notice = (
-                edit_notice(masks.mask_params(parse_edit_notice(first), call["sensitive"]))
-                + newline
-            )
-        if call.get("result") and not block.get("is_error"):
-            text = _without_result(text, call["result"])
-        return block | {"content": notice + masks.scrub(text, secrets)}
-    return block | {key: masks.scrub(block[key], secrets) for key in _PROSE & block.keys()}
-
-
-def _without_result(text: str, keys: masks.ResultKeys) -> str:
-    """A result that has keys is the last line, as JSON. Any other is hidden with all the text."""
-    note, newline, last = text.rpartition("\n")
-    try:
-        result = json.loads(last)
-    except (ValueError, RecursionError):
-        return masks.MASK
-    hidden = masks.mask_result(result, keys)
-    return masks.MASK if hidden == masks.MASK else note + newline + to_json(hidden)
-
-
-_LATEST = 20
+_TEXT_KEYS = {"text", "thinking", "content"}
+_LATEST_LINES = 20
+_WAITING_MESSAGE_CHARS = 10_000
 
 
 @dataclass(frozen=True)
-class DialogueLine:
+class DialogueLine(View):
     kind: Literal["user", "admin", "agent", "thinking", "call", "result", "error"]
-    content: Any
-    """Text, or a call's params."""
-    tool: str | None = None
-    admin: str | None = None
-    """Who wrote it, when they forked the workflow."""
+    content: Premasked[Any]
+    """Text, or a call's params, from a message that `get_messages` has masked."""
+    tool: Verbatim[str | None] = None
+    admin: Verbatim[str | None] = None
+    """The admin who added this message when forking the workflow."""
 
 
 @dataclass(frozen=True)
 class Dialogue:
     remarks: list[DialogueLine]
-    left_out: int
-    """How many came before these."""
+    left_out: int = 0
+    """How many earlier lines are not shown."""
+
+
+def get_messages(
+    tx: Tx, workflow: WorkflowRow, count: int | None = None, *, beside: WorkflowRow | None = None
+) -> list[Message]:
+    """Returns the first `count` messages, masking the secrets of `workflow` and of `beside`."""
+    secrets = [*workflow.secrets, *(beside.secrets if beside else ())]
+    messages = Transcript.load(tx, workflow.key, count).messages
+    by_use = masks_by_tool_use(tx, workflow)
+    if not (by_use or secrets):
+        return messages
+    return [
+        message | {"content": [_mask_block(block, by_use, secrets) for block in message["content"]]}
+        for message in messages
+    ]
 
 
 def dialogue_of(
     tx: Tx, workflow: WorkflowRow, *, whole: bool, count: int | None = None
 ) -> Dialogue:
-    remarks = list(lines_in(with_admins(workflow, get_messages(tx, workflow, count))))
-    shown = remarks if whole else remarks[-_LATEST:]
-    return Dialogue(shown, len(remarks) - len(shown))
+    """Returns the first `count` messages as lines, keeping only the latest unless `whole`."""
+    messages = mark_admin_inputs(workflow, get_messages(tx, workflow, count))
+    lines = list(dialogue_lines(workflow, messages))
+    shown = lines if whole else lines[-_LATEST_LINES:]
+    return Dialogue(shown, len(lines) - len(shown))
 
 
-def leading_to(tx: Tx, workflow: WorkflowRow, call: CallRow, *, whole: bool) -> Dialogue:
-    """Reviewing one call gives no view of what the workflow went on to do."""
-    asked_at = sa.select(CheckpointRow.message_count).filter_by(
-        workflow_key=workflow.key, checkpoint_id=call.checkpoint_id
+def leading_to(tx: Tx, call_id: str, *, whole: bool) -> Dialogue:
+    """Returns the conversation up to a call. The call's reviewers may not see what came after."""
+    call = calls.get(tx, call_id)
+    count = sa.select(CheckpointRow.message_count).filter_by(
+        workflow_key=call.workflow_key, checkpoint_id=call.checkpoint_id
     )
-    return dialogue_of(tx, workflow, whole=whole, count=tx.value(asked_at) or 0)
+    workflow = workflows.get(tx, call.workflow_key)
+    return dialogue_of(tx, workflow, whole=whole, count=tx.value(count) or 0)
 
 
-def lines_in(messages: list[Message]) -> Iterator[DialogueLine]:
+def dialogue_lines(workflow: WorkflowRow, messages: list[Message]) -> Iterator[DialogueLine]:
+    """Yields a line for each block of messages that `get_messages` has returned."""
+    line = partial(Masker(workflow.secrets).build, DialogueLine)
     tools = {}
     for message in messages:
         for block in message["content"]:
             match block:
                 case {"type": "text", "reviewer": True}:
-                    pass  # The call's result has said the same.
+                    pass  # The call's result already quotes the reviewer.
                 case {"type": "text", "text": text, "admin": admin}:
-                    yield DialogueLine("admin", text, admin=admin)
+                    yield line(kind="admin", content=text, admin=admin)
                 case {"type": "text", "text": str(text)} if text.strip():
-                    yield DialogueLine("user" if message["role"] == "user" else "agent", text)
+                    yield line(kind="user" if message["role"] == "user" else "agent", content=text)
                 case {"type": "thinking", "thinking": str(text)} if text.strip():
-                    yield DialogueLine("thinking", text)
+                    yield line(kind="thinking", content=text)
                 case {"type": "tool_use", "id": use_id, "name": tool}:
                     tools[use_id] = tool
-                    yield DialogueLine("call", block.get("input"), tool)
+                    yield line(kind="call", content=block.get("input"), tool=tool)
                 case {"type": "tool_result", "tool_use_id": use_id, "content": content}:
+                    kind = "error" if block.get("is_error") else "result"
                     text = content if isinstance(content, str) else to_json(content)
-                    yield DialogueLine(
-                        "error" if block.get("is_error") else "result", text, tools.get(use_id)
-                    )
+                    yield line(kind=kind, content=text, tool=tools.get(use_id))
+
+
+def waiting_messages_of(tx: Tx, rows: Collection[WorkflowRow]) -> dict[int, list[str]]:
+    """Returns the user's messages that the model has not been given yet, by workflow key."""
+    stored, shown = waiting_messages.read_unmasked(tx, rows), defaultdict(list)
+    for row in rows:
+        # Masking comes first, since a cut could leave part of a secret that is not recognised.
+        for text in masks.scrub(stored[row.key], row.secrets):
+            shown[row.key].append(truncate(text, _WAITING_MESSAGE_CHARS))
+    return shown
+
+
+def fork_steps(workflow: WorkflowRow) -> list[ForkStep]:
+    """Returns who made this fork and each fork that it descends from, and what they added."""
+    return [
+        Masker(workflow.secrets).build(ForkStep, admin=step["admin"], input=step["input"])
+        for step in workflow.fork_history or []
+    ]
+
+
+def _mask_block(
+    block: dict[str, Any], by_use: dict[str, CallMasks], secrets: list[str]
+) -> dict[str, Any]:
+    call = by_use.get(block.get("id") or block.get("tool_use_id") or "")
+    if not call:
+        return block | {key: masks.scrub(block[key], secrets) for key in _TEXT_KEYS & block.keys()}
+    if block["type"] == "tool_use":
+        if not isinstance(block["input"], dict):
+            return block | {"input": masks.MASK}
+        return block | {"input": masks.mask_params(block["input"], call["sensitive"])}
+    notice, text = "", block["content"]
+    if call["edited"]:
+        first, newline, text = text.partition("\n")
+        params = masks.mask_params(parse_edit_notice(first), call["sensitive"])
+        notice = edit_notice(params) + newline
+    if (keys := call.get("result")) and not block.get("is_error"):
+        text = _mask_result_text(text, keys)
+    return block | {"content": notice + masks.scrub(text, secrets)}
+
+
+def _mask_result_text(text: str, keys: masks.ResultKeys) -> str:
+    """Masks `keys` in the JSON on the last line. If there is no such JSON, masks the whole text."""
+    note, newline, last = text.rpartition("\n")
+    try:
+        result = json.loads(last)
+    except (ValueError, RecursionError):
+        return masks.MASK
+    masked = masks.mask_result(result, keys)
+    return masks.MASK if masked == masks.MASK else note + newline + to_json(masked)

@@ -1,75 +1,57 @@
-"""Where a fork and its parent part.
-
-JOINED: A workflow's checkpoints, parent and forks, as people read them. All of it is masked.
-"""
+"""Reads the checkpoints that a workflow can be forked from, and compares a fork with its parent."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import pairwise, takewhile
 from typing import Any
 
 import sqlalchemy as sa
 
+from hitl.engine.workflows.fork import checkpoint_to_fork
 from hitl.errors import Conflict
-from hitl.records.forks import THINKING, with_admins
+from hitl.records import workflows
+from hitl.records.forks import THINKING, mark_admin_inputs
 from hitl.records.transcripts import Message, Transcript
+from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.masking import Verbatim
 from hitl.schemas.resources import Divergence, Page, Workflow
 from hitl.store.tables import CheckpointRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import same_json
-from hitl.views.conversation import Dialogue, DialogueLine, get_messages, lines_in
+from hitl.views.admin import Overview
+from hitl.views.conversation import (
+    Dialogue,
+    DialogueLine,
+    dialogue_lines,
+    get_messages,
+)
+from hitl.views.masking import Masker, View
 from hitl.views.paging import PageRequest
 from hitl.views.workflows import list_workflows, workflow_row
 
-_AFTER = 4
-_IDS = {"id", "tool_use_id"}
-
-
-def divergence(tx: Tx, tenant: str, workflow_id: str, *, name_admins: bool = False) -> Divergence:
-    """`name_admins` marks the text that an admin wrote, for a page. The API's is as it was sent."""
-    fork = workflow_row(tx, tenant, workflow_id)
-    if fork.parent_id is None:
-        raise Conflict(f"Workflow {workflow_id} is not a fork, so has no parent to compare with.")
-    if fork.purged_at:
-        raise Conflict("This fork was purged: its messages are erased.", code="purged")
-    parent = workflow_row(tx, tenant, fork.parent_id)
-    shared = _shared(tx, parent, fork)
-
-    def around(workflow: WorkflowRow, other: WorkflowRow) -> list[Message]:
-        """Two shared messages, since a result names no tool without the reply before it."""
-        messages = get_messages(tx, workflow, shared + _AFTER, beside=other)
-        return (with_admins(workflow, messages) if name_admins else messages)[shared - 2 :]
-
-    return Divergence(
-        shared=shared,
-        parent=None if parent.purged_at else around(parent, fork),
-        fork=around(fork, parent),
-    )
-
-
-def _shared(tx: Tx, parent: WorkflowRow, fork: WorkflowRow) -> int:
-    """Masks would make two different values look the same, so it compares what is stored."""
-    copied = tx.one(
-        sa.select(CheckpointRow).filter_by(
-            workflow_key=fork.key, checkpoint_id=fork.parent_checkpoint_id
-        )
-    ).message_count
-    theirs, ours = (Transcript.load(tx, each.key).messages[copied:] for each in (parent, fork))
-    alike = map(same_json, map(_gist, theirs), map(_gist, ours))
-    return copied + len(list(takewhile(bool, alike)))
-
-
-def _gist(message: Message) -> list[Any]:
-    """Without what differs between any two runs."""
-    blocks = (block for block in message["content"] if block["type"] not in THINKING)
-    return [message["role"], *({k: v for k, v in b.items() if k not in _IDS} for b in blocks)]
+_MESSAGES_AFTER_DIVERGENCE = 4
+_ID_KEYS = {"id", "tool_use_id"}
 
 
 @dataclass(frozen=True)
-class CheckpointView:
-    checkpoint: CheckpointRow
+class CheckpointView(View):
+    checkpoint_id: int
+    created_at: datetime
     remarks: list[DialogueLine]
-    """What it added."""
+    """The lines that were added since the previous checkpoint."""
     copied: bool
+
+
+@dataclass(frozen=True)
+class ForkPoint(View):
+    """A checkpoint that can be forked, with the prompt and model that a fork would inherit."""
+
+    checkpoint_id: int
+    status: WorkflowStatus
+    created_at: datetime
+    message_count: int
+    system: str
+    model: Verbatim[str]
 
 
 @dataclass(frozen=True)
@@ -77,7 +59,7 @@ class ForkComparison:
     shared: int
     last_shared: Dialogue
     parent: Dialogue | None
-    """None if it was purged."""
+    """None if the parent was purged."""
     fork: Dialogue
 
 
@@ -87,33 +69,92 @@ class Lineage:
     forks: Page[Workflow]
 
 
-def lineage_of(tx: Tx, workflow: WorkflowRow) -> Lineage:
-    forks = list_workflows(
-        tx, workflow.tenant, PageRequest(limit=20), forked_from=workflow.workflow_id
+def divergence(tx: Tx, tenant: str, workflow_id: str, *, name_admins: bool = False) -> Divergence:
+    """Returns where a fork first differs from its parent. `name_admins` marks admins' messages."""
+    fork = workflow_row(tx, tenant, workflow_id)
+    if fork.parent_id is None:
+        raise Conflict(f"Workflow {workflow_id} is not a fork, so has no parent to compare with.")
+    if fork.purged_at:
+        raise Conflict("This fork was purged: its messages are erased.", code="purged")
+    parent = workflow_row(tx, tenant, fork.parent_id)
+    shared = _count_shared_messages(tx, parent, fork)
+
+    def excerpt(workflow: WorkflowRow, other: WorkflowRow) -> list[Message]:
+        messages = get_messages(tx, workflow, shared + _MESSAGES_AFTER_DIVERGENCE, beside=other)
+        # It starts with two shared messages, since only the reply before a result names the tool.
+        return (mark_admin_inputs(workflow, messages) if name_admins else messages)[shared - 2 :]
+
+    return Masker([*fork.secrets, *parent.secrets]).build(
+        Divergence,
+        shared=shared,
+        parent=None if parent.purged_at else excerpt(parent, fork),
+        fork=excerpt(fork, parent),
     )
-    if workflow.purged_at or not workflow.parent_id:
+
+
+def lineage_of(tx: Tx, overview: Overview) -> Lineage:
+    """Returns a workflow's newest forks and, if it is a fork, how it differs from its parent."""
+    row = workflows.get(tx, overview.key)
+    forks = list_workflows(tx, row.tenant, PageRequest(limit=20), forked_from=row.workflow_id)
+    if row.purged_at or not row.parent_id:
         return Lineage(None, forks)
-    found = divergence(tx, workflow.tenant, workflow.workflow_id, name_admins=True)
-    last_shared = Dialogue(_between(found.fork, 1, 2), 0)
-    parent = Dialogue(_between(found.parent, 2), 0) if found.parent else None
-    fork = Dialogue(_between(found.fork, 2), 0)
+    found = divergence(tx, row.tenant, row.workflow_id, name_admins=True)
+    last_shared = Dialogue(_lines_between(row, found.fork, 1, 2))
+    parent = Dialogue(_lines_between(row, found.parent, 2)) if found.parent else None
+    fork = Dialogue(_lines_between(row, found.fork, 2))
     return Lineage(ForkComparison(found.shared, last_shared, parent, fork), forks)
 
 
-def steps(tx: Tx, workflow: WorkflowRow) -> list[CheckpointView]:
-    theirs = sa.select(CheckpointRow).filter_by(workflow_key=workflow.key)
-    saved = tx.all(theirs.order_by(CheckpointRow.checkpoint_id))
-    messages = with_admins(workflow, get_messages(tx, workflow))
-    spans = pairwise([0, *(each.message_count for each in saved)])
-    copied = workflow.parent_checkpoint_id or 0
+def steps(tx: Tx, overview: Overview) -> list[CheckpointView]:
+    """Returns a workflow's checkpoints, oldest first, or none if the workflow was purged."""
+    if overview.purged_at:
+        return []
+    workflow = workflows.get(tx, overview.key)
+    query = sa.select(CheckpointRow).filter_by(workflow_key=workflow.key)
+    rows = tx.all(query.order_by(CheckpointRow.checkpoint_id))
+    messages = mark_admin_inputs(workflow, get_messages(tx, workflow))
+    spans = pairwise([0, *(row.message_count for row in rows)])
     return [
-        CheckpointView(each, _between(messages, *span), each.checkpoint_id <= copied)
-        for each, span in zip(saved, spans, strict=True)
+        Masker(workflow.secrets).build(
+            CheckpointView,
+            row,
+            remarks=_lines_between(workflow, messages, *span),
+            copied=row.checkpoint_id <= (workflow.parent_checkpoint_id or 0),
+        )
+        for row, span in zip(rows, spans, strict=True)
     ]
 
 
-def _between(messages: list[Message], start: int, end: int | None = None) -> list[DialogueLine]:
-    """It reads the message before them too, since that names the tools of their results."""
-    before = messages[max(start - 1, 0) : start]
-    skipped = len(list(lines_in(before)))
-    return list(lines_in([*before, *messages[start:end]]))[skipped:]
+def fork_point(tx: Tx, overview: Overview, checkpoint_id: int) -> ForkPoint:
+    """Returns the checkpoint, or raises if the workflow cannot be forked from it."""
+    workflow = workflows.get(tx, overview.key)
+    row = checkpoint_to_fork(tx, workflow, checkpoint_id)
+    agent = workflows.pinned_agent(tx, workflow)
+    masker = Masker(workflow.secrets)
+    return masker.build(ForkPoint, row, system=agent.system or "", model=agent.model)
+
+
+def _count_shared_messages(tx: Tx, parent: WorkflowRow, fork: WorkflowRow) -> int:
+    """Compares the stored messages, since masks would make different values look the same."""
+    query = sa.select(CheckpointRow).filter_by(
+        workflow_key=fork.key, checkpoint_id=fork.parent_checkpoint_id
+    )
+    copied = tx.one(query).message_count
+    later = (Transcript.load(tx, row.key).messages[copied:] for row in (parent, fork))
+    are_equal = map(same_json, *(map(_comparable, messages) for messages in later))
+    return copied + len(list(takewhile(bool, are_equal)))
+
+
+def _comparable(message: Message) -> list[Any]:
+    """Returns a message without its thinking and ids, which differ between any two runs."""
+    blocks = (block for block in message["content"] if block["type"] not in THINKING)
+    return [message["role"], *({k: v for k, v in b.items() if k not in _ID_KEYS} for b in blocks)]
+
+
+def _lines_between(
+    workflow: WorkflowRow, messages: list[Message], start: int, end: int | None = None
+) -> list[DialogueLine]:
+    # The previous message is read too, since it names the tools whose results follow.
+    previous = messages[max(start - 1, 0) : start]
+    skipped = len(list(dialogue_lines(workflow, previous)))
+    return list(dialogue_lines(workflow, [*previous, *messages[start:end]]))[skipped:]

@@ -1,6 +1,5 @@
 import json
 import logging
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -8,7 +7,6 @@ import sqlalchemy as sa
 
 from hitl import App, Preview
 from hitl.audit import Actor
-from hitl.channels.cards import Fact, read_card
 from hitl.channels.slack import interactions, render
 from hitl.channels.slack.interactions import ClickOrigin
 from hitl.engine.reviews.decide import decide
@@ -20,6 +18,8 @@ from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, ClickRow
 from hitl.testing import call
 from hitl.views.approval_history import EarlierApproval
+from hitl.views.cards import Card, Fact, read_card
+from hitl.views.masking import Masker
 from tests.channels import shop
 from tests.channels.conftest import refund
 from tests.channels.test_card import MARKUP, markup_in
@@ -140,17 +140,25 @@ def test_a_card_with_too_much_of_everything_is_within_slacks_limits(office):
     (approval_id,) = office.ask().pending_approvals
     with office.database.snapshot() as tx:
         plain = read_card(tx, office.engine, approval_id)
+    build = Masker(secrets=(), sensitive=()).build
     for filler in ("<&>", "\u202e\n", "👩\u200d👧", " "):
         text = filler * 1000
-        card = replace(
+        card = build(
+            Card,
             plain,
             title=f"x{text}",
             params={"sql": f'drop table "{text[:90]}";' * 9, "to": "a" + text, "subject": text}
             | {"body": text},
             preview={"summary": text, "before": {text: text}, "after": {text: f"{text}!"}},
             preview_error=text,
-            earlier=EarlierApproval("apr_1", "Before", text, diff_values(text, "")),
-            facts=(Fact("A fact", text),) * 4,
+            earlier=build(
+                EarlierApproval,
+                approval_id="apr_1",
+                title="Before",
+                remark=text,
+                changes=diff_values(text, ""),
+            ),
+            facts=(build(Fact, label="A fact", text=text),) * 4,
             status=(text,) * 20,
             warning="Too few",
             sign_in_demand="Sign in.",

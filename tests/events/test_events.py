@@ -10,6 +10,7 @@ from hitl.audit import Event
 from hitl.channels.webhook import events
 from hitl.engine.workflows import lifecycle
 from hitl.records import workflows
+from hitl.schemas.resources import Rule
 from hitl.store.tables import AlertRow, JobRow, WebhookDeliveryRow
 from hitl.testing import call
 from hitl.testing.harness import Harness
@@ -144,7 +145,14 @@ def test_the_page_lists_exactly_the_events():
     assert sorted(re.findall(r"`(.+?)`", " ".join(rows))) == sorted(events.ANNOUNCED)
 
 
-@pytest.mark.parametrize("fault", [lambda tx: 1 / 0, lambda tx: tx.execute(sa.text("SELECT 1/0"))])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda tx: 1 / 0,
+        lambda tx: tx.execute(sa.text("SELECT 1/0")),
+        lambda tx: Rule(name="unmasked", reason="No masker built this."),
+    ],
+)
 def test_a_body_that_cannot_be_rendered_undoes_nothing(sender, receiver, monkeypatch, fault):
     pending = sender.h.approval(sender.ask())
     monkeypatch.setattr(events, "_subject", lambda locked, news: fault(locked.tx))

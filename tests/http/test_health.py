@@ -3,6 +3,7 @@ from contextlib import closing, contextmanager
 import sqlalchemy as sa
 
 from hitl import views
+from hitl.schemas.resources import Page, Workflow
 from hitl.store import timeouts
 from hitl.store.database import Database
 from tests.http.site import BODIES, refused
@@ -94,3 +95,13 @@ def test_a_bug_is_logged_and_not_shown_to_the_caller(site, monkeypatch, caplog):
 
     assert "private" not in refused(site.agent.get("/workflows"), 500, "internal_error")
     assert "KeyError: 'private'" in caplog.text
+
+
+def test_a_resource_that_no_masker_built_is_not_sent(site, monkeypatch):
+    site.one_of_everything()
+    page = site.admin.read("/workflows")
+    unchecked = Page[Workflow].model_validate(page)
+    monkeypatch.setattr(views, "list_workflows", lambda *given, **named: unchecked)
+
+    assert page["items"]
+    assert site.admin.get("/workflows").status_code == 500

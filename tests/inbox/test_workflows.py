@@ -1,3 +1,4 @@
+from hitl import views
 from hitl.engine.workflows import lifecycle
 from hitl.records.workflows import by_id
 from hitl_webhooks.inbox import workflows
@@ -56,3 +57,13 @@ def test_an_admin_cancels_and_retries_on_the_record(office):
     assert office.approval(approval_id).status == "CANCELLED"
     acts = office.events("workflow.retried") + office.events("workflow.cancelled")
     assert [(each.actor, each.via) for each in acts] == [(OLA, "WEB")] * 2
+
+
+def test_a_resource_that_no_masker_built_is_not_shown(office, monkeypatch):
+    office.begin(refund(), workflow_id="paused")
+    ola, read = office.person(OLA), views.get_workflow
+    assert ola.get("/workflows/default/paused").status == 200
+
+    monkeypatch.setattr(views, "get_workflow", lambda *given: read(*given).model_copy())
+
+    assert ola.get("/workflows/default/paused").status == 500

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from hitl import App, NotExecuted, limits, views
+from hitl import App, NotExecuted, limits
 from hitl.cli import display
-from hitl.views import get_messages
+from hitl.views.conversation import dialogue_of
+from hitl.views.workflows import workflow_row
 from tests.fakes.anthropic import raw_tool_use, reply, text, tool_use
 from tests.loop.support import approve, lookup, refund, start, told
 
@@ -63,8 +64,8 @@ def test_a_reviewers_words_reach_the_model_in_a_fork_and_never_pass_for_the_user
     assert h.messages(paused.workflow_id)[2]["content"] == first
     assert claude.requests[-1]["messages"][2]["content"] == first
     with database.snapshot() as tx:
-        row = views.workflow_row(tx, "default", fork.workflow_id)
-        remarks = get_messages.dialogue_of(tx, row, whole=True).remarks
+        row = workflow_row(tx, "default", fork.workflow_id)
+        remarks = dialogue_of(tx, row, whole=True).remarks
     said = [(each.kind, each.content) for each in remarks if each.kind in ("user", "admin")]
     assert said == [("user", "Refund A-100"), ("admin", "Offer less")]
     assert "Not owed" not in (row.latest_message or "")

@@ -32,6 +32,7 @@ from hitl.runtime.worker import Worker
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest, StartRequest
 from hitl.store.tables import AlertRow, JobRow
+from hitl.views.workflows import workflow_row
 from tests.outcomes.bank import ANA, POLICY, TIMEOUT, Bank
 from tests.outcomes.tasks import Point, SteppedDatabase, Task, pause
 
@@ -230,7 +231,7 @@ class Flow:
     @property
     def messages(self):
         with self.rig.database.snapshot() as tx:
-            key = views.workflow_row(tx, self.tenant, self.workflow_id).key
+            key = workflow_row(tx, self.tenant, self.workflow_id).key
             return Transcript.load(tx, key).messages
 
     @property

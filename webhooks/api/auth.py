@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import wraps
 from typing import Any
 
 from apiflask import APIBlueprint
@@ -14,6 +15,7 @@ from hitl.identity import tokens
 from hitl.schemas.enums import Role
 from hitl.store.transaction import Tx
 from hitl.views import access
+from hitl.views.masking import require_masked
 
 from ..service import service
 
@@ -25,9 +27,17 @@ View = Callable[..., Any]
 _AUTHORIZED_BY_ENGINE = ("approvals.decide_approval", "calls.resolve_call")
 
 
+class _MaskedBlueprint(APIBlueprint):
+    """A blueprint whose routes fail instead of answering with a resource that is not masked."""
+
+    def output(self, *args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+        serialize = super().output(*args, **kwargs)
+        return lambda view: serialize(wraps(view)(lambda **given: require_masked(view(**given))))
+
+
 def create_blueprint(name: str) -> APIBlueprint:
     """Returns a blueprint whose routes need a token, and refuse ids that the token may not see."""
-    routes = APIBlueprint(name, __name__, url_prefix=PREFIX)
+    routes = _MaskedBlueprint(name, __name__, url_prefix=PREFIX)
     routes.before_request(authenticate)
     routes.before_request(_check_query_and_size)
     routes.before_request(_authorize_ids)

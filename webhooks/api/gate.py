@@ -10,6 +10,7 @@ from hitl.engine.execution import claim
 from hitl.schemas.enums import Role
 from hitl.schemas.requests import ActionRequest, ClaimRequest, RequestHeaders, ResultRequest
 from hitl.schemas.resources import Call, Claim, Ruling, Suspension
+from hitl.views.masking import require_masked
 
 from ..service import service
 from .auth import caller, create_blueprint, require_roles, snapshot
@@ -38,6 +39,7 @@ def request_action(body: ActionRequest, headers: RequestHeaders) -> Suspension |
     answer = external.request_action(
         service().engine, token.tenant, token.actor, body, _review_url, token.scope
     )
+    require_masked(answer)
     return jsonify(answer.model_dump(mode="json")) if isinstance(answer, Ruling) else answer
 
 

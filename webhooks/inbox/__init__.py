@@ -1,11 +1,12 @@
 """The web pages for reviewers and admins: the inbox, sign-in, and the pages of mailed links."""
 
-from flask import Flask, request
+from flask import Flask, before_render_template, request
 from werkzeug.exceptions import BadRequest
 
 from hitl import limits
 from hitl.channels.email.smtp import SmtpClient
 from hitl.settings import Settings
+from hitl.views.masking import require_masked
 
 from ..error_handlers import wants_html
 from . import (
@@ -32,6 +33,7 @@ def install(app: Flask, settings: Settings) -> None:
     app.extensions["csrf"].exempt(mail_links.blueprint)
     oidc.install(app, settings)
     template_filters.install(app)
+    before_render_template.connect(_require_masked_context, app)
     app.jinja_env.globals.update(
         sign_in_url=signin.sign_in_url,
         has_provider=bool(settings.hitl_oidc_issuer),
@@ -44,3 +46,7 @@ def install(app: Flask, settings: Settings) -> None:
 def _require_ascii_query() -> None:
     if not request.query_string.isascii() and wants_html():
         raise BadRequest("Its address has characters that are not percent-encoded.")
+
+
+def _require_masked_context(app: Flask, context: dict[str, object], **extra: object) -> None:
+    require_masked(context)

@@ -7,15 +7,11 @@ from flask.typing import ResponseReturnValue
 
 from hitl import masks
 from hitl.engine.core import REFUSALS
-from hitl.engine.workflows.fork import checkpoint_to_fork, fork
+from hitl.engine.workflows.fork import fork
 from hitl.errors import InvalidInput
-from hitl.records.workflows import pinned_agent
 from hitl.schemas.requests import ForkRequest
-from hitl.store.tables import WorkflowRow
-from hitl.store.transaction import Tx
 from hitl.text import digest_of
 from hitl.views import admin, forks
-from hitl.views.conversation import dialogue_of
 
 from ..error_handlers import status_of
 from ..service import service
@@ -29,14 +25,9 @@ blueprint = Blueprint("forks", __name__, url_prefix="/workflows/<tenant>/<workfl
 @login_required
 def checkpoints(tenant: str, workflow_id: str) -> ResponseReturnValue:
     with viewer_snapshot() as (tx, viewer):
-        row = admin.workflow_row(tx, viewer, tenant, workflow_id)
-        steps = [] if row.purged_at else forks.steps(tx, row)
-    return render_template(
-        "forks/checkpoints.html",
-        overview=admin.overview(row),
-        steps=steps,
-        purged=bool(row.purged_at),
-    )
+        overview = admin.get_overview(tx, viewer, tenant, workflow_id)
+        steps = forks.steps(tx, overview)
+    return render_template("forks/checkpoints.html", overview=overview, steps=steps)
 
 
 @blueprint.get("/<int:number>")
@@ -49,11 +40,10 @@ def checkpoint(tenant: str, workflow_id: str, number: int) -> ResponseReturnValu
 @login_required
 def create_fork(tenant: str, workflow_id: str, number: int) -> ResponseReturnValue:
     with viewer_snapshot() as (tx, viewer):
-        row = admin.workflow_row(tx, viewer, tenant, workflow_id)
-        checkpoint_to_fork(tx, row, number)
-        shown = _as_pinned(tx, row)
+        overview = admin.get_overview(tx, viewer, tenant, workflow_id)
+        saved = forks.fork_point(tx, overview, number)
     try:
-        body = _parse_form(number, shown["system"])
+        body = _parse_form(number, saved.system)
         # The form holds a nonce, so only a double click posts the same idempotency key twice.
         key = digest_of([number, request.form.to_dict()])
         fork_id, _ = fork(service().engine, tenant, workflow_id, current_actor(), body, key)
@@ -80,22 +70,18 @@ def _parse_form(number: int, shown_prompt: str) -> ForkRequest:
     )
 
 
-def _as_pinned(tx: Tx, row: WorkflowRow) -> dict[str, str]:
-    agent = pinned_agent(tx, row)
-    return {"system": masks.scrub(agent.system or "", row.secrets), "model": agent.model}
-
-
 def _render(tenant: str, workflow_id: str, number: int, refusal: str | None = None) -> str:
     with viewer_snapshot() as (tx, viewer):
-        row = admin.workflow_row(tx, viewer, tenant, workflow_id)
-        saved = checkpoint_to_fork(tx, row, number)
-        dialogue = dialogue_of(tx, row, whole="whole" in request.args, count=saved.message_count)
-        typed = _as_pinned(tx, row) | request.form.to_dict()
+        overview = admin.get_overview(tx, viewer, tenant, workflow_id)
+        saved = forks.fork_point(tx, overview, number)
+        whole = "whole" in request.args
+        dialogue = admin.dialogue(tx, overview, whole=whole, count=saved.message_count)
+    typed = {"system": saved.system, "model": saved.model} | request.form.to_dict()
     return render_template(
         "forks/checkpoint.html",
-        overview=admin.overview(row),
+        overview=overview,
         saved=saved,
-        latest=row.checkpoint_id,
+        latest=overview.checkpoint_id,
         dialogue=dialogue,
         typed=typed,
         refusal=refusal,

@@ -28,7 +28,7 @@ class ReviewListQuery(ListQuery, frozen=True):
         kind = ReviewKind.RESOLUTION if self.kind == "unknown" else ReviewKind.APPROVAL
         return inbox.InboxFilter(
             mine=self.who == "me" if self.who else mine_by_default,
-            tables=(kind.table,) if self.kind else inbox.BOTH,
+            kinds=(kind,) if self.kind else tuple(ReviewKind),
             status=self.kind if isinstance(self.kind, ApprovalStatus) else None,
             tier=self.risk,
             search=self.q,

@@ -108,7 +108,7 @@ def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> ReviewPage:
         card=card,
         rights=rights,
         actor=actor,
-        dialogue=leading_to(tx, rights.workflow, rights.call, whole="whole" in request.args),
+        dialogue=leading_to(tx, card.call_id, whole="whole" in request.args),
         fields=_build_fields(card),
         rejection_reasons=reasons,
         visible_review_ids=inbox.visible_among(tx, viewer, related_ids),

@@ -12,7 +12,6 @@ from hitl.errors import Conflict, Forbidden, NotFound
 from hitl.records import calls
 from hitl.schemas.enums import WorkflowStatus
 from hitl.views import admin, forks
-from hitl.views.conversation import dialogue_of
 
 from ..service import service
 from .request_context import ListQuery, current_actor, viewer_snapshot
@@ -63,13 +62,17 @@ def show(tenant: str, workflow_id: str) -> ResponseReturnValue:
 def show_call(tenant: str, workflow_id: str, call_id: str) -> ResponseReturnValue:
     query = TimelineQuery.read()
     with viewer_snapshot() as (tx, viewer):
-        row = admin.workflow_row(tx, viewer, tenant, workflow_id)
+        overview = admin.get_overview(tx, viewer, tenant, workflow_id)
         call = views.get_call(tx, tenant, call_id)
         if call.workflow_id != workflow_id:
             raise NotFound
-        timeline = admin.timeline(tx, row, query.window, bookkeeping=True, call_id=call_id)
+        timeline = admin.timeline(tx, overview, query.window, bookkeeping=True, call_id=call_id)
         facts: dict[str, object] = {"requested_by": calls.get(tx, call_id).requested_by}
-    facts |= {"model": row.model, "trace_id": row.trace_id, "purged_at": row.purged_at}
+    facts |= {
+        "model": overview.model,
+        "trace_id": overview.trace_id,
+        "purged_at": overview.purged_at,
+    }
     return render_template("call.html", call=call, timeline=timeline, query=query, **facts)
 
 
@@ -77,7 +80,7 @@ def show_call(tenant: str, workflow_id: str, call_id: str) -> ResponseReturnValu
 @login_required
 def cancel_or_retry(tenant: str, workflow_id: str, action: str) -> ResponseReturnValue:
     with viewer_snapshot() as (tx, viewer):
-        admin.workflow_row(tx, viewer, tenant, workflow_id)
+        admin.get_overview(tx, viewer, tenant, workflow_id)
     try:
         _ACTIONS[action](service().engine, tenant, workflow_id, current_actor())
     except Conflict as refusal:
@@ -88,18 +91,18 @@ def cancel_or_retry(tenant: str, workflow_id: str, action: str) -> ResponseRetur
 def _render(tenant: str, workflow_id: str, refusal: str | None = None) -> str:
     query = TimelineQuery.read()
     with viewer_snapshot() as (tx, viewer):
-        row = admin.workflow_row(tx, viewer, tenant, workflow_id)
+        overview = admin.get_overview(tx, viewer, tenant, workflow_id)
         workflow = views.get_workflow(tx, tenant, workflow_id)
-        timeline = admin.timeline(tx, row, query.window, bookkeeping=bool(query.events))
+        timeline = admin.timeline(tx, overview, query.window, bookkeeping=bool(query.events))
         parts = {
             "workflow": workflow,
             "tools": admin.tools(tx, timeline.items),
-            "resolutions": admin.resolutions(tx, row),
-            "lineage": forks.lineage_of(tx, row),
+            "resolutions": admin.resolutions(tx, overview),
+            "lineage": forks.lineage_of(tx, overview),
             "query": query,
             "timeline": timeline,
-            "trace_id": row.trace_id,
-            "model": row.model,
-            "dialogue": dialogue_of(tx, row, whole="whole" in request.args),
+            "trace_id": overview.trace_id,
+            "model": overview.model,
+            "dialogue": admin.dialogue(tx, overview, whole="whole" in request.args),
         }
-    return render_template("workflow.html", overview=admin.overview(row), refusal=refusal, **parts)
+    return render_template("workflow.html", overview=overview, refusal=refusal, **parts)

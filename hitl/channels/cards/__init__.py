@@ -1,6 +1,5 @@
-"""What people are shown of a review, whatever the channel. All of its text is plain text."""
+"""Layout that all channels share for a card: its params as text, and its edit form's fields."""
 
-from hitl.channels.cards.build import read_card
-from hitl.channels.cards.model import Card, Choice, Fact
+from hitl.views import Card, Choice, read_card
 
-__all__ = ["Card", "Choice", "Fact", "read_card"]
+__all__ = ["Card", "Choice", "read_card"]

@@ -1,4 +1,4 @@
-"""A param as a field of an edit form, typed by the tool's schema."""
+"""Turns a call's params into the fields of an edit form, typed by the tool's schema."""
 
 import json
 from collections.abc import Callable, Collection
@@ -10,11 +10,11 @@ from hitl.errors import InvalidInput
 from hitl.masks import MASK
 from hitl.text import escape_invisible, json_safe, same_json, to_json
 
-_MOST_OPTIONS = 100
-# Browsers and Slack's clients hold a number as a double, and Slack's take no exponent.
+_MAX_OPTIONS = 100
+# Browsers and Slack hold a number as a double, and Slack's number field accepts no exponent.
 _EXACT_NUMBERS = 2**53
 _ONE_LINE_CHARS = 60
-# A form sends a number as text, such as `.5` or `007`, and a strict param takes no text.
+# A form sends a number as text, such as `.5` or `007`, which a strict param would refuse.
 _READERS: dict[str, Callable[[str], Any]] = {
     "integer": int,
     # Nothing coerces an external call's params, and its tool may tell 200 from 200.0.
@@ -27,7 +27,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
 class EditField:
     name: str
     value: Any
-    """None if it is sensitive, so that a form starts it empty."""
+    """The param's value. It is None for a sensitive param, so that the field starts empty."""
     kind: str
     """`choice`, `string`, `integer`, `number`, or `json` for all the rest."""
     options: tuple[Any, ...]
@@ -35,7 +35,7 @@ class EditField:
     description: str
     sensitive: bool = False
     left_out: bool = False
-    """The schema has it, but the call does not."""
+    """Whether the param is in the schema but not in the call."""
 
     @property
     def initial(self) -> str:
@@ -47,7 +47,7 @@ class EditField:
 
     @property
     def choices(self) -> dict[str, str]:
-        """The words of each option, by the text that a form sends for it."""
+        """The label of each option, by the value that a form sends for that option."""
         return {
             str(place): each if isinstance(each, str) and each else to_json(each)
             for place, each in enumerate(self.options)
@@ -73,14 +73,14 @@ class EditField:
 
     @property
     def is_legible(self) -> bool:
-        """If not, a form would hide some of its characters, or damage them."""
+        """Whether a form can show the value without hiding or changing any character."""
         return escape_invisible(self.initial) == self.initial
 
     def is_changed_by(self, text: str) -> bool:
         return text != self.initial
 
     def parse(self, text: str) -> Any:
-        """Raises `InvalidInput`, which never quotes the text."""
+        """Returns the value that was typed, or raises an `InvalidInput` that does not quote it."""
         if self.sensitive and MASK[0] in text:
             raise InvalidInput("This is a mask. Type the whole new value, or leave it empty.")
         if not text and self.nullable:
@@ -100,53 +100,54 @@ class EditField:
 def build_edit_fields(
     schema: dict[str, Any], params: dict[str, Any], sensitive: Collection[str] = ()
 ) -> list[EditField]:
-    """The call's params, then those of the schema that it left out."""
+    """Returns a field for each of the call's params, then for the schema's other params."""
     given = [
         _field(name, None if name in sensitive else value, schema, name in sensitive)
         for name, value in params.items()
     ]
     return given + [
         replace(_field(name, None, schema, name in sensitive), left_out=True)
-        for name, about in described_properties(schema).items()
-        if name not in params and about is not False
+        for name, subschema in described_properties(schema).items()
+        if name not in params and subschema is not False
     ]
 
 
 def _field(name: str, value: Any, schema: dict[str, Any], sensitive: bool) -> EditField:
-    about = _as_object(schema.get("properties", {}).get(name))
-    forms = [form for each in about.get("anyOf", [about]) for form in _forms(schema, each)]
-    not_null = [form for form in forms if form.get("type") != "null"]
-    form = not_null[0] if len(not_null) == 1 else {}
-    options = (True, False) if form.get("type") == "boolean" else tuple(form.get("enum", ()))
+    subschema = _as_object(schema.get("properties", {}).get(name))
+    alternatives = subschema.get("anyOf", [subschema])
+    variants = [variant for each in alternatives for variant in _variants(schema, each)]
+    not_null = [variant for variant in variants if variant.get("type") != "null"]
+    variant = not_null[0] if len(not_null) == 1 else {}
+    options = (True, False) if variant.get("type") == "boolean" else tuple(variant.get("enum", ()))
     return EditField(
         name=name,
         value=value,
-        kind=_kind(form.get("type"), options, value),
+        kind=_kind(variant.get("type"), options, value),
         options=options,
-        nullable=len(not_null) < len(forms),
-        description=about.get("description", ""),
+        nullable=len(not_null) < len(variants),
+        description=subschema.get("description", ""),
         sensitive=sensitive,
     )
 
 
-def _forms(schema: dict[str, Any], about: Any) -> list[dict[str, Any]]:
-    """One for each type that it allows."""
-    form = _as_object(about)
-    if "$ref" in form:
-        form = _as_object(resolve_pointer(schema, form["$ref"]))
-    types = form.get("type")
-    return [form | {"type": each} for each in types] if isinstance(types, list) else [form]
+def _variants(schema: dict[str, Any], subschema: Any) -> list[dict[str, Any]]:
+    """Returns one subschema for each type that `subschema` allows."""
+    variant = _as_object(subschema)
+    if "$ref" in variant:
+        variant = _as_object(resolve_pointer(schema, variant["$ref"]))
+    types = variant.get("type")
+    return [variant | {"type": each} for each in types] if isinstance(types, list) else [variant]
 
 
 def _as_object(part: Any) -> dict[str, Any]:
-    """A caller's schema may have `true` for any part."""
+    """Returns a subschema as a dict. JSON Schema also allows `true` in its place."""
     return part if isinstance(part, dict) else {}
 
 
 def _kind(declared: Any, options: tuple[Any, ...], value: Any) -> str:
-    """The value must suit it too: a deploy may have changed the schema since."""
+    """Returns a kind of field that fits the schema and the value, which may predate the schema."""
     is_option = value is None or any(same_json(value, each) for each in options)
-    if 0 < len(options) <= _MOST_OPTIONS and is_option:
+    if 0 < len(options) <= _MAX_OPTIONS and is_option:
         return "choice"
     if declared == "string" and isinstance(value, str | None):
         return "string"

@@ -1,12 +1,13 @@
-"""Params as text, exactly: no value can pass for another param, or hide one."""
+"""Formats params as text in which no value can hide another param or be mistaken for one."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from hitl.text import clip as clip
 from hitl.text import escape_invisible, to_json
 
-_MOST_SHOWN = 30
-_MOST_INLINE = 8
+_MAX_LINES = 30
+_MAX_INLINE = 8
 
 
 def format_params(params: dict[str, Any]) -> str:
@@ -14,27 +15,22 @@ def format_params(params: dict[str, Any]) -> str:
 
 
 def shorten_params(params: dict[str, Any], room: int) -> str:
-    return "\n".join(_fitted(list(_entries(params)), room, _MOST_SHOWN)) or format_params(params)
+    """Formats params in about `room` characters."""
+    return "\n".join(_fit(list(_entries(params)), room, _MAX_LINES)) or format_params(params)
 
 
 def format_call(tool: str, params: dict[str, Any], room: int | None = None) -> str:
-    """On one line, so that no value can pass for another call."""
+    """Formats a call on one line, so that no value can be mistaken for another call."""
     entries = [
         escape_invisible(f"{name if name.isidentifier() else to_json(name)}: {to_json(value)}")
         for name, value in params.items()
     ]
-    return f"{tool}({', '.join(_fitted(entries, room, _MOST_INLINE) if room else entries)})"
+    return f"{tool}({', '.join(_fit(entries, room, _MAX_INLINE) if room else entries)})"
 
 
-def clip(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    return f"{text[:limit]}… [cut: {len(text) - limit:,} more characters]"
-
-
-def _fitted(entries: list[str], room: int, most: int) -> list[str]:
-    """Long values share the room that short ones leave, so an essay never crowds out an amount."""
-    shown, left_out = entries[:most], len(entries) - most
+def _fit(entries: list[str], room: int, max_entries: int) -> list[str]:
+    """Cuts the longest entries to fit `room`, so that a long text never crowds out an amount."""
+    shown, left_out = entries[:max_entries], len(entries) - max_entries
     shares = {}
     by_length = sorted(range(len(shown)), key=lambda position: len(shown[position]))
     for done, position in enumerate(by_length):

@@ -22,6 +22,7 @@ from hitl.store.ids import new_id
 from hitl.store.tables import ApprovalRow, WebhookDeliveryRow
 from hitl.store.transaction import Tx
 from hitl.text import json_safe, to_json
+from hitl.views.masking import require_masked
 
 JOB_KIND = "webhook"
 """The job's key is a delivery's id."""
@@ -126,7 +127,7 @@ def _render_body(locked: WorkflowTx, event: _WebhookEvent) -> str:
     envelope = _envelope(locked.tx, event.type)
     try:
         with locked.tx.isolated_reads():
-            data = _subject(locked, event).model_dump(mode="json")
+            data = require_masked(_subject(locked, event)).model_dump(mode="json")
             return to_json(envelope | {"data": json_safe(data)})
     except Exception as error:
         if isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated:

@@ -4,11 +4,11 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import App
-from hitl.channels.cards.build import read_card
 from hitl.errors import PolicyError
 from hitl.masks import MASK
 from hitl.records import reviews
 from hitl.store.tables import ApprovalRow, CallRow
+from hitl.views import read_card
 from tests.cli.conftest import Cli
 from tests.external.gate.conftest import MIGRATION
 from tests.external.gateway import POLICY

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hitl.channels.cards.build import read_card
-from hitl.channels.email import render as render_email
+from hitl.channels.email.render import main_sections
 from hitl.channels.slack import render
+from hitl.views import read_card
 from tests.cli.conftest import Cli
 from tests.external.gate.conftest import MIGRATION
 from tests.http.site import refused
@@ -90,7 +90,7 @@ def test_cards_and_pages_show_it_until_a_purge(database, tmp_path):
     assert "Target <b>Shop</b> staging" in office.person(ANA).open(approval_id)
     assert "On <b>Shop</b> production" in office.person(ANA).get("/approvals")
     assert "<b>Shop</b> staging" in str(render.card_message(card, None)["blocks"])
-    assert "<b>Shop</b> staging" in str(list(render_email.main_sections(card)))
+    assert "<b>Shop</b> staging" in str(list(main_sections(card)))
 
     assert ONE not in str(card) and len(holding(database, ONE)) == 1
 

@@ -1,0 +1,170 @@
+"""Builds a review's card: what reviewers are shown, as plain text that any channel can lay out."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from hitl.engine import Engine
+from hitl.previews import RenderedPreview, render_preview
+from hitl.records import calls, clicks, reviews, waiting_messages, workflows
+from hitl.records.reviews import ReviewKind
+from hitl.schemas.enums import RiskTier, WorkflowStatus
+from hitl.schemas.masking import Params, Premasked, Verbatim
+from hitl.schemas.resources import ForkStep, Sibling
+from hitl.store.transaction import Tx
+from hitl.text import clip, digest_of, escape_invisible, to_json
+from hitl.views.approval_history import EarlierApproval
+from hitl.views.conversation import fork_steps, waiting_messages_of
+from hitl.views.masking import Masker, View
+from hitl.views.review_kinds import KINDS
+from hitl.views.review_kinds.base import Choice
+
+_PURGED_NOTE = "Its workflow was purged, so its params and context are gone."
+
+
+@dataclass(frozen=True)
+class Fact(View):
+    """A piece of context on a card. Only `text` may quote a person, a tool or the model."""
+
+    label: Verbatim[str]
+    text: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Texts from a card that a reviewer must read before anything else on it."""
+
+    label: str
+    texts: tuple[str, ...]
+
+    def shortened(self, room: int) -> list[str]:
+        """Cuts each text to an equal share of `room`, so that a long one cannot hide another."""
+        share = room // max(len(self.texts), 2)
+        return [clip(escape_invisible(text), share) for text in self.texts]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card(View):
+    """A review as reviewers see it. Each channel must shorten and escape the text for itself."""
+
+    kind: ReviewKind
+    review_id: Verbatim[str]
+    call_id: Verbatim[str]
+    tenant: Verbatim[str]
+    workflow_id: Verbatim[str]
+    requested_by: Verbatim[str | None]
+    title: Verbatim[str]
+    tool: Verbatim[str]
+    params: Params
+    target: str | None = None
+    """What an external call acts on."""
+    sensitive: Verbatim[frozenset[str]]
+    """The names of the params that are masked."""
+    risk_tier: RiskTier
+    facts: tuple[Fact, ...]
+    status: tuple[str, ...]
+    """Sentences that say who has answered, and what became of the call."""
+    groups: Verbatim[tuple[str, ...]]
+    """The groups that were asked."""
+    escalated_to: Verbatim[tuple[str, ...]]
+    deciders: Verbatim[frozenset[str]]
+    """The groups that may answer now."""
+    waiting_messages: tuple[str, ...] = ()
+    """The messages that the user has sent since the call was made."""
+    forks: tuple[ForkStep, ...] = ()
+    preview: Premasked[dict[str, Any] | None] = None
+    """What the tool's preview hook returned. Channels show `depiction` instead."""
+    preview_error: str | None = None
+    previewing: bool = False
+    """Whether the preview hook is still running. Channels hold the card back until it ends."""
+    earlier: EarlierApproval | None = None
+    sign_in_demand: Verbatim[str | None] = None
+    """The sign-in that a rule requires. If this is set, only the inbox can approve the call."""
+    siblings: tuple[Sibling, ...] = ()
+    """The other calls that run if this one does."""
+    choices: tuple[Choice, ...] = ()
+    schema: Verbatim[dict[str, Any] | None] = None
+    """The JSON Schema of the params, for an edit form."""
+    needs_reason: bool = False
+    awaited: Verbatim[tuple[str, ...]] = ()
+    """The people whose answer is still needed."""
+    processing: bool = False
+    """Whether a click has been received that no worker has handled yet."""
+    warning: Verbatim[str | None] = None
+    expires_at: datetime | None = None
+    attempt: int | None = None
+    """The attempt whose outcome a resolution asks about."""
+    is_purged: bool = False
+    is_sequel: bool = False
+    """Whether the call had an earlier card. If so, this card is posted even if it is closed."""
+
+    @cached_property
+    def depiction(self) -> RenderedPreview:
+        return render_preview(self.params, self.preview)
+
+    @property
+    def notices(self) -> list[Notice]:
+        notices = (
+            Notice("The user has written since this call was made", self.waiting_messages),
+            Notice("An admin forked this workflow", tuple(fork.summary for fork in self.forks)),
+        )
+        return [notice for notice in notices if notice.texts]
+
+    @property
+    def edition(self) -> str:
+        """A digest of all that can change on an open card, except for the waiting messages."""
+        return digest_of([self.status, self.siblings, self.warning])[:12]
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.choices)
+
+
+def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
+    """Returns a review's card. `tx` should be a snapshot, so that the card's parts agree."""
+    kind, review = ReviewKind.of(review_id), reviews.get_by_id(tx, review_id)
+    call, workflow = calls.get(tx, review.call_id), workflows.get(tx, review.workflow_key)
+    _, subject, previewed, fields = KINDS[kind].card_parts(tx, engine, review, call, workflow)
+    masker = Masker(workflow.secrets)
+    metadata = masker.text(masker.for_call(call).params(call.labels))
+    context = {
+        "Agent": call.agent or "",
+        "The request": workflow.request,
+        "The user's latest message": call.latest_message or "",
+        "The agent's reasoning": call.reasoning,
+        "Metadata": to_json(metadata) if metadata else "",
+    }
+    facts = fields.pop("facts") | {label: text for label, text in context.items() if text.strip()}
+    # A cancelled workflow's card keeps the waiting messages, which may explain the cancellation.
+    shows_messages = not review.closed_at or workflow.status is WorkflowStatus.CANCELLED
+    if shows_messages and waiting_messages.apply_to_call(workflow, call):
+        fields["waiting_messages"] = tuple(waiting_messages_of(tx, [workflow])[workflow.key])
+    if workflow.purged_at:
+        status = (*fields["status"], _PURGED_NOTE)
+        fields |= {"status": status, "is_purged": True, "earlier": None, "is_sequel": False}
+    requirements = reviews.requirements_of(review)
+    escalated = requirements if review.escalated else ()
+    groups = tuple(dict.fromkeys(each.group for each in requirements))
+    return masker.for_call(subject).build(
+        Card,
+        kind=kind,
+        review_id=review_id,
+        call_id=call.call_id,
+        tenant=review.tenant,
+        workflow_id=review.workflow_id,
+        requested_by=call.requested_by,
+        tool=call.tool,
+        params=subject.params,
+        target=call.target,
+        sensitive=frozenset(call.sensitive),
+        risk_tier=subject.risk_tier,
+        preview=previewed and masker.preview(previewed),
+        facts=tuple(masker.build(Fact, label=label, text=text) for label, text in facts.items()),
+        groups=groups,
+        escalated_to=tuple(dict.fromkeys(filter(None, (each.escalate_to for each in escalated)))),
+        deciders=frozenset(groups).union(filter(None, (each.stand_in for each in escalated))),
+        forks=tuple(fork_steps(workflow)),
+        processing=not review.closed_at and bool(clicks.unhandled(tx, review_id)),
+        **fields,
+    )

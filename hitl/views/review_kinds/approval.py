@@ -1,0 +1,182 @@
+"""How an approval appears in lists, on cards and on its page. See `base.KindViews`."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import array
+
+from hitl.app.external_schema import described_properties
+from hitl.engine import Engine
+from hitl.engine.reviews import auth_level
+from hitl.engine.reviews.edit import schema_for_editing
+from hitl.engine.reviews.votes import needs_reason, quorums
+from hitl.identity import roster
+from hitl.people import is_among
+from hitl.policy import Policy
+from hitl.records import calls, decisions, reviews, waiting_messages
+from hitl.schemas.enums import ApprovalStatus, CallStatus, RiskTier, Vote
+from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
+from hitl.store.transaction import Tx
+from hitl.text import single_line
+from hitl.views.approval_history import describe_vote, earlier_approvals
+from hitl.views.approvals import asked_by, siblings_of, votes_by_approval
+from hitl.views.masking import Masker
+from hitl.views.review_kinds.base import Choice, Condition, KindParts, Obstacle, Participation, Time
+from hitl.views.search import contains_words
+
+RANK = 1
+DUE_AT: Time = ApprovalRow.expires_at
+CLOSED_AT: Time = ApprovalRow.closed_at
+IS_OPEN: Condition = ApprovalRow.closed_at.is_(None) & ApprovalRow.preview_by.is_(None)
+
+_OUTCOMES = {
+    CallStatus.SUCCEEDED: "The call succeeded.",
+    CallStatus.FAILED: "The call failed.",
+    CallStatus.SKIPPED: "The call was skipped.",
+    CallStatus.UNKNOWN: "The call's outcome is unknown.",
+}
+
+
+def decided_by(groups: Collection[str], policy: Policy) -> Condition:
+    return ApprovalRow.deciders.bool_op("&&")(array(groups, type_=sa.Text))
+
+
+def answered_by(email: str) -> Condition:
+    return sa.exists().where(
+        DecisionRow.approval_id == ApprovalRow.review_id, DecisionRow.approver == email
+    )
+
+
+def awaits(email: str, now: datetime) -> Condition:
+    return sa.and_(ApprovalRow.expires_at > now, ~asked_by(email), ~decisions.voted(email))
+
+
+def narrow(
+    query: sa.Select[Any], status: ApprovalStatus | None, tier: RiskTier | None, text: str
+) -> sa.Select[Any]:
+    if status:
+        query = query.where(ApprovalRow.status == status)
+    if tier:
+        query = query.where(ApprovalRow.risk_tier == tier)
+    stored = ApprovalRow.review_id, ApprovalRow.search_terms, ApprovalRow.search_prose
+    return query.where(contains_words(text, *stored, lowered=True)) if text else query
+
+
+def entry_parts(tx: Tx, approvals: list[ApprovalRow]) -> Iterator[KindParts]:
+    votes = votes_by_approval(tx, approvals)
+    for approval in approvals:
+        voters = [vote.approver for vote in votes[approval.review_id]]
+        fields = {
+            # Only the last voter on a rejected approval has rejected it.
+            "answered_by": voters[-1:] if approval.status is ApprovalStatus.REJECTED else voters,
+            "preview_failed": bool(approval.preview_error),
+            "asked_again": bool(approval.follows),
+        }
+        yield KindParts(approval, approval, approval, fields)
+
+
+def card_parts(
+    tx: Tx, engine: Engine, approval: ApprovalRow, call: CallRow, workflow: WorkflowRow
+) -> KindParts:
+    maskers = {workflow.key: Masker(workflow.secrets)}
+    votes = decisions.of_approvals(tx, [approval.review_id])
+    status = [describe_vote(maskers[workflow.key], vote) for vote in votes]
+    earlier = reviews.get(tx, ApprovalRow, approval.follows) if approval.follows else None
+    rules = "\n".join(f"{rule['name']}: {rule['reason']}" for rule in approval.rules)
+    schema = schema_for_editing(tx, engine, workflow, call)
+    fields: dict[str, Any] = {
+        "facts": {"Why it needs approval": rules},
+        "schema": schema,
+        "preview_error": approval.preview_error,
+        "previewing": bool(approval.preview_by),
+        "earlier": earlier_approvals(tx, [approval], maskers).get(approval.review_id),
+        "is_sequel": earlier is not None and earlier.call_id == call.call_id,
+    }
+    if approval.status is not ApprovalStatus.PENDING:
+        fields["title"] = f"{approval.status.title()}: {call.tool}"
+        fields["status"] = (*status, _describe_closed(tx, approval, call))
+        return KindParts(approval, approval, approval, fields)
+
+    members = roster.read(tx, engine.policies.for_tenant(approval.tenant))
+    counts = list(quorums(approval, members, votes))
+    if waiting_messages.count_for_call(tx, workflow, call):
+        status += _describe_dropped_votes(tx, approval, votes)
+    for vote in decisions.tally(tx, approval.review_id).revoked:
+        status.append(f"The vote of {vote.approver} no longer counts: its token was revoked.")
+    progress = ", and ".join(quorum.progress for quorum, _ in counts)
+    editable = schema and not call.attempt and (approval.params or described_properties(schema))
+    fields |= {
+        "title": f"Approval needed: {call.tool}",
+        "status": (*status, f"Approvals: {progress}."),
+        "siblings": tuple(siblings_of(tx, [call], maskers)[call.call_id]),
+        "choices": (Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
+        "needs_reason": needs_reason(approval),
+        "awaited": tuple(sorted({person for _, awaited in counts for person in awaited})),
+        "sign_in_demand": auth_level.demand(reviews.requirements_of(approval)),
+        "warning": approval.warning,
+        "expires_at": approval.expires_at,
+    }
+    return KindParts(approval, approval, approval, fields)
+
+
+def participation(tx: Tx, approval: ApprovalRow, call: CallRow, email: str) -> Participation:
+    rows = decisions.of_approvals(tx, [approval.review_id])
+    votes = {vote.approver: vote.decision for vote in rows}
+    if approval.status is ApprovalStatus.SUPERSEDED and decisions.editor_of(tx, approval) == email:
+        votes[email] = Vote.EDITED
+    applies = {
+        Obstacle.CLOSED: bool(approval.closed_at),
+        Obstacle.OVERDUE: tx.now >= approval.expires_at,
+        Obstacle.ANSWERED: is_among(email, votes),
+        Obstacle.REQUESTER: is_among(email, [approval.requested_by, *approval.forkers]),
+    }
+    obstacle = next(filter(applies.get, applies), None)
+    return Participation(votes.get(email), obstacle, call.resolution_id or call.approval_id)
+
+
+def _describe_closed(tx: Tx, approval: ApprovalRow, call: CallRow) -> str:
+    """Returns a sentence that says what became of a closed approval's call."""
+    reason = single_line(call.reason or "")
+    match approval.status:
+        case ApprovalStatus.REJECTED:
+            return "The call was not run."
+        case ApprovalStatus.EXPIRED:
+            return "This expired before it was decided. The call was not run."
+        case ApprovalStatus.CANCELLED:
+            return f"This was withdrawn. {reason}".strip()
+        case ApprovalStatus.SUPERSEDED:
+            return f"Edited by {decisions.editor_of(tx, approval)}. A new card has the new params."
+    if call.approval_id != approval.review_id:
+        return "The call needed approval again, and has a new card."
+    if call.status is CallStatus.READY and call.checkpoint_id is None and not call.reason:
+        return "Approved: the agent that asked may now run the call."
+    is_untried = call.status is CallStatus.READY and not call.retries
+    if is_untried and (delay := _describe_delay(call, calls.others_in_turn(tx, call))):
+        return delay
+    outcome = _OUTCOMES.get(call.status, "Processing: the call has not finished yet.")
+    return f"{outcome} {reason}".strip()
+
+
+def _describe_delay(call: CallRow, others: list[CallRow]) -> str | None:
+    """Returns what keeps an approved call from starting, if anything does."""
+    if any(other.status is CallStatus.WAITING for other in others):
+        return "Waiting: the call starts once the rest of its turn is approved."
+    if any(other.status is CallStatus.UNKNOWN for other in others):
+        return "Waiting: the call starts once the outcome of another in its turn is known."
+    for held in (call, *others):
+        # A ready call that has not been tried has a reason only if it is on hold.
+        if held.status is CallStatus.READY and held.reason and not held.retries:
+            hold = "the hold" if held is call else f"the hold on {held.tool}, earlier in its turn,"
+            return f"On hold: the call starts once {hold} is released. {single_line(held.reason)}"
+    return None
+
+
+def _describe_dropped_votes(
+    tx: Tx, approval: ApprovalRow, votes: list[DecisionRow]
+) -> Iterator[str]:
+    events = decisions.outdated(tx, [approval.review_id])
+    voters = {voter for event in events for voter in event.data["voters"]}
+    for voter in sorted(voters - {vote.approver for vote in votes}):
+        yield f"{voter} approved before the user wrote, and must answer again."

@@ -1,0 +1,129 @@
+"""The protocol that each kind of review implements, and the types that the kinds share."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB, array
+
+from hitl.engine import Engine
+from hitl.policy import Policy
+from hitl.records.reviews import Review, ReviewKind, ReviewTable
+from hitl.schemas.enums import ApprovalStatus, Finding, RiskTier, Vote
+from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
+from hitl.store.transaction import Tx
+
+Condition = sa.ColumnElement[bool]
+Time = sa.SQLColumnExpression[Any]
+R = TypeVar("R")
+
+
+class Choice(StrEnum):
+    """An answer that a card offers. The values are stored in the buttons of posted cards."""
+
+    APPROVE = auto()
+    REJECT = auto()
+    EDIT = auto()
+    IT_HAPPENED = auto()
+    IT_DID_NOT_HAPPEN = auto()
+    RUN_AGAIN = auto()
+
+    @property
+    def label(self) -> str:
+        return self.replace("_", " ").capitalize()
+
+    @property
+    def kind(self) -> ReviewKind:
+        """The kind of review that this choice answers."""
+        return ReviewKind.APPROVAL if self in _VOTES else ReviewKind.RESOLUTION
+
+    @property
+    def vote(self) -> Vote:
+        """The vote that this choice casts. Only an approval's choices have one."""
+        return _VOTES[self]
+
+    @property
+    def finding(self) -> Finding:
+        """The finding that this choice reports. Only a resolution's choices have one."""
+        return _FINDINGS[self]
+
+
+_VOTES = {Choice.APPROVE: Vote.APPROVED, Choice.REJECT: Vote.REJECTED, Choice.EDIT: Vote.EDITED}
+_FINDINGS = {
+    Choice.IT_HAPPENED: Finding.SUCCEEDED,
+    Choice.IT_DID_NOT_HAPPEN: Finding.FAILED,
+    Choice.RUN_AGAIN: Finding.RETRY,
+}
+
+
+class Obstacle(StrEnum):
+    """Why a person cannot answer a review."""
+
+    CLOSED = auto()
+    OVERDUE = auto()
+    """The review has expired, though no worker has closed it yet."""
+    ANSWERED = auto()
+    REQUESTER = auto()
+    ONLOOKER = auto()
+    """The person may see the review, but is in no group that decides it."""
+
+
+class KindParts(NamedTuple):
+    """What a kind of review puts on its card or in its list entry, before that is masked."""
+
+    review: Review
+    subject: ApprovalRow | CallRow
+    """The row that has the tool, params and risk tier to show."""
+    previewed: ApprovalRow | None
+    """The approval that has the preview to show."""
+    fields: dict[str, Any]
+    """Values for `Card` or `InboxEntry`. A card's `facts` are given as texts by label."""
+
+
+class Participation(NamedTuple):
+    """A person's own answer to a review, and what keeps them from answering it."""
+
+    answer: Vote | Finding | None
+    obstacle: Obstacle | None
+    latest_review_id: str | None
+    """The review that the call has reached, which may be this one."""
+
+
+class KindViews(Protocol[R]):
+    RANK: int
+    """Open reviews of a kind with a lower rank are listed first."""
+    DUE_AT: Time
+    """The time that orders the open reviews of this kind."""
+    CLOSED_AT: Time
+    IS_OPEN: Condition
+
+    def decided_by(self, groups: Collection[str], policy: Policy) -> Condition:
+        """Matches the reviews that a member of these groups may decide."""
+
+    def answered_by(self, email: str) -> Condition: ...
+
+    def awaits(self, email: str, now: datetime) -> Condition:
+        """Matches the open reviews that this person, if a reviewer, can still answer."""
+
+    def narrow(
+        self, query: sa.Select[Any], status: ApprovalStatus | None, tier: RiskTier | None, text: str
+    ) -> sa.Select[Any]:
+        """Applies the inbox's filters, and its search for `text`, to a query of this kind."""
+
+    def entry_parts(self, tx: Tx, reviews: list[R], /) -> Iterable[KindParts]: ...
+
+    def card_parts(
+        self, tx: Tx, engine: Engine, review: R, call: CallRow, workflow: WorkflowRow, /
+    ) -> KindParts: ...
+
+    def participation(self, tx: Tx, review: R, call: CallRow, email: str, /) -> Participation: ...
+
+
+def has_requirement(
+    table: ReviewTable, key: str, groups: Collection[str], **flags: bool
+) -> Condition:
+    """Matches the reviews with a requirement that has these flags, and one of `groups` at `key`."""
+    patterns = array([sa.cast([{key: group, **flags}], JSONB) for group in groups])
+    return sa.cast(table.requirements, JSONB).bool_op("@>")(sa.any_(patterns))
