@@ -97,7 +97,7 @@ def refund(cents, order_id="A-100", **more):
 @pytest.fixture
 def patience(monkeypatch):
     """So that a slow machine loses no click. Tests of the real limit override this."""
-    monkeypatch.setattr(receiver, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(receiver, "TIMEOUT_SECONDS", 60)
 
 
 @pytest.fixture

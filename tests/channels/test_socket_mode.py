@@ -16,7 +16,7 @@ from tests.waiting import wait_until
 
 @pytest.fixture
 def serving(office, slack, monkeypatch):
-    monkeypatch.setattr(socket_mode, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(socket_mode, "POLL_SECONDS", 0.01)
     settings = settings_for(slack, slack_app_token=slack.app_token, slack_signing_secret=None)
     assert slack.sockets.opened == []
     return SocketMode(settings, SlackReceiver(office.engine, settings)).serving

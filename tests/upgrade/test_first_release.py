@@ -45,7 +45,7 @@ def database(cli):
 
 @pytest.fixture
 def shop(database, slack, tmp_path, monkeypatch):
-    monkeypatch.setattr(receiver, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(receiver, "TIMEOUT_SECONDS", 60)
     monkeypatch.setattr(TimerThread, "set", lambda *_: None)
     slack.users |= {each["id"]: User(**each) for each in OLD["slack_users"].values()}
     slack.posted += [Message(**each) for each in OLD["slack_messages"]]

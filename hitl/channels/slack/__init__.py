@@ -1,1 +1,1 @@
-"""Slack: workers post and update cards, and the receiver takes their clicks."""
+"""The Slack channel. Workers post and update cards, and the web process receives the clicks."""

@@ -1,8 +1,7 @@
-"""The CLICK job: finds out who clicked, has the engine judge it, and tells them of a refusal."""
+"""Handles a stored click: finds out who sent it, applies it, and reports a refusal to them."""
 
 from hitl import jobs
 from hitl.audit import Actor
-from hitl.channels.cards import read_card
 from hitl.channels.slack import post_card
 from hitl.channels.slack.client import SlackClient, SlackRefused
 from hitl.channels.slack.interactions import Click, ClickSender
@@ -13,24 +12,25 @@ from hitl.records import clicks
 from hitl.schemas.enums import Via, Vote
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ClickRow, JobRow
+from hitl.views import read_card
 
 
 def handle(slack: SlackClient, job: JobRow) -> None:
-    database = slack.engine.database
-    with database.transaction() as tx:
+    """Does a click job. It first applies the review's earlier clicks, so they count in order."""
+    with slack.database.transaction() as tx:
         if (row := clicks.find(tx, job.key)) is None:
             return
         earlier = clicks.unhandled(tx, row.review_id, before=row.received_at)
     if not row.handled_at:
-        for each in earlier:
-            _apply_earlier_click(slack, each)
+        for earlier_row in earlier:
+            _apply_earlier_click(slack, earlier_row)
         _apply(slack, row)
-    with database.transaction() as tx:
+    with slack.database.transaction() as tx:
         refusal = clicks.refusal_of(tx, row)
     if refusal:
         sender = ClickSender.model_validate(row.payload)
         try:
-            slack.whisper(sender.origin, sender.user_id, f"That did not count. {refusal}")
+            slack.send_ephemeral(sender.origin, sender.user_id, f"That did not count. {refusal}")
         except SlackRefused as error:
             log.warning("slack.refused", user=sender.user_id, error=str(error))
 
@@ -40,33 +40,33 @@ def _apply_earlier_click(slack: SlackClient, earlier: ClickRow) -> None:
         _apply(slack, earlier)
     except (jobs.RetryLater, DatabaseUnavailable):
         raise
-    except Exception as error:  # Its own job will fail visibly. It must not take ours with it.
-        log.warning("slack.click_passed_over", click_id=earlier.click_id, error=repr(error))
+    except Exception as error:  # That click's own job reports the error, and this job goes on.
+        log.warning("slack.earlier_click_skipped", click_id=earlier.click_id, error=repr(error))
 
 
 def _apply(slack: SlackClient, row: ClickRow) -> None:
     click = Click.model_validate(row.payload)
-    with slack.engine.database.transaction() as tx:
+    with slack.database.transaction() as tx:
         post_card.record_pressed_post(tx, click.origin)
-        is_twin = post_card.is_duplicate_post(tx, click.origin)
+        is_duplicate = post_card.is_duplicate_post(tx, click.origin)
     name = click.user_id
     seen = {"messages_seen": click.origin.messages_seen}
     answer: Answer | Forbidden = click.answer.model_copy(update=seen)
     try:
-        name = slack.people.address_of(click)
-        if is_twin:
+        name = slack.users.email_of(click)
+        if is_duplicate:
             _refuse_if_outdated(slack, click)
-    except Forbidden as objection:
-        answer = objection
+    except Forbidden as refusal:
+        answer = refusal
     apply_click(slack.engine, row, Actor(name, Via.SLACK, account=click.user_id), answer)
 
 
 def _refuse_if_outdated(slack: SlackClient, click: Click) -> None:
-    """A post whose reply was lost cannot be updated, so it is live only while it is still true."""
+    """Refuses an approval from an outdated duplicate of a card, which hitl could not update."""
     origin, answer = click.origin, click.answer
     if not isinstance(answer, DecisionRequest) or answer.decision is Vote.REJECTED:
         return
-    with slack.engine.database.snapshot() as tx:
+    with slack.database.snapshot() as tx:
         card = read_card(tx, slack.engine, origin.review_id)
     if card.is_open and card.edition != origin.edition:
         raise Forbidden(

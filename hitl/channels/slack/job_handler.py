@@ -24,10 +24,10 @@ _HANDLERS = {
 
 
 class SlackJobHandler:
-    """Calling it with a claimed job does and finishes the job."""
+    """A callable that does a claimed job and finishes it. Only clicks bypass the slot limit."""
 
     def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
-        self._slack = SlackClient.open(engine, settings)
+        self._slack = SlackClient(engine, settings)
         self._database = engine.database
         self._slots = SlotLimit(engine.database, slots // 2, "Slack")
 

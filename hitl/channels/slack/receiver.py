@@ -1,4 +1,4 @@
-"""The web process's side of Slack. It answers within Slack's three seconds, whatever hangs."""
+"""Receives Slack's interactions, and answers within Slack's three seconds, whatever hangs."""
 
 import time
 from collections.abc import Callable
@@ -10,15 +10,8 @@ from typing import Any, TypeVar
 
 from hitl.channels.slack import interactions, post_card
 from hitl.channels.slack.client import SlackClient, SlackRefused
-from hitl.channels.slack.interactions import (
-    ACTIONS,
-    Click,
-    Dialog,
-    FormErrors,
-    Interaction,
-    route_interaction,
-)
-from hitl.channels.slack.render import REASON_BLOCK_ID, SHOW_ALL, truncate
+from hitl.channels.slack.interactions import Click, Dialog, FormErrors, Interaction
+from hitl.channels.slack.render import REASON_BLOCK_ID, SHOW_ALL, ellipsize
 from hitl.channels.timer_thread import TimerThread
 from hitl.engine import Engine
 from hitl.errors import Conflict, HitlError, InvalidInput, NotFound
@@ -29,17 +22,17 @@ from hitl.settings import Settings
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 2.0
-"""The rest of the three is for the network."""
-
-# A worker has usually shown the decision itself by then, and nothing more is needed.
-_SHOW_PROCESSING_AFTER_SECONDS = 0.3
-# In a burst, drawing every card would take the time in which clicks must be acknowledged.
-_MOST_TO_SHOW = 3
+TIMEOUT_SECONDS = 2.0
+"""The time that the receiver takes at most. Slack's third second is left for the network."""
 THREADS = 32
 
+# By this time a worker has usually shown the decision, which makes "processing" needless.
+_SHOW_PROCESSING_AFTER_SECONDS = 0.3
+# In a burst, rendering every card would take the time in which clicks must be acknowledged.
+_MAX_PENDING_PROCESSING = 3
+
 _NOT_RECORDED = "That was not recorded, because of trouble on hitl's side. Try again."
-_IN_DOUBT = (
+_MAYBE_RECORDED = (
     "That may not have been recorded, because hitl's database was too slow. "
     "If the card does not change, try again: it cannot count twice."
 )
@@ -53,102 +46,94 @@ class SlackReply:
 
 
 @dataclass
-class _Attempt:
-    """How far the work has come, for the thread that may stop waiting for it."""
+class _Deadline:
+    """When the receiver stops waiting for one interaction, and what it then tells the sender."""
 
-    deadline: float
-    if_unfinished: str = _NOT_RECORDED
+    at: float
+    message: str = _NOT_RECORDED
+
+    def run(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+        """Runs `work` on another thread, since a frozen server honours no timeout of its own."""
+        future = threads.submit(work)
+        try:
+            return future.result(max(self.at - time.monotonic(), 0))
+        finally:
+            future.cancel()
 
 
 class SlackReceiver:
-    """It starts no thread before its first click, so the caller may fork."""
+    """Stores clicks and opens dialogs. It starts no thread until used, so a process may fork."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._slack = SlackClient.open(engine, settings)
-        self._database = engine.database
-        self._alarm = TimerThread()
-        # Apart, so that what is stuck on one service never waits behind another's.
+        self._slack = SlackClient(engine, settings)
+        self._engine = engine
+        self._timer = TimerThread()
+        # The pools are separate, so that work which hangs on one service delays no other work.
         self._work = ThreadPoolExecutor(THREADS, "slack-work")
         self._dialogs = ThreadPoolExecutor(THREADS, "slack-dialog")
-        self._whispers = ThreadPoolExecutor(THREADS, "slack-whisper")
+        self._ephemerals = ThreadPoolExecutor(THREADS, "slack-ephemeral")
 
     def receive(self, payload: Any) -> SlackReply:
-        """`payload` must be known to be Slack's."""
+        """Handles an interaction. The caller must have verified that Slack sent the payload."""
         sent = interactions.parse_interaction(payload)
-        if sent is None or sent.action not in ACTIONS:
+        if sent is None or sent.action not in interactions.ACTIONS:
             return SlackReply()
-        attempt = _Attempt(time.monotonic() + PATIENCE_SECONDS)
+        deadline = _Deadline(time.monotonic() + TIMEOUT_SECONDS)
         try:
-            dialog = _run_before_deadline(attempt, self._work, partial(self._take, sent, attempt))
+            dialog = deadline.run(self._work, partial(self._route, sent, deadline))
             if dialog and sent.is_submission:
-                return SlackReply(body={"response_action": "update", "view": dialog.view})
+                return SlackReply(body={"response_action": "update", "view": dialog})
             if dialog:
-                attempt.if_unfinished = _NOT_OPENED
-                _run_before_deadline(attempt, self._dialogs, partial(self._open, sent, dialog))
+                deadline.message = _NOT_OPENED
+                view = {"trigger_id": sent.trigger_id, "view": dialog}
+                deadline.run(self._dialogs, partial(self._slack.api.write, "views.open", **view))
         except (InvalidInput, Conflict, NotFound) as error:
-            return self._turn_down(sent, error, HTTPStatus.OK)
+            return self._refuse(sent, error, HTTPStatus.OK)
         except (TimeoutError, HitlError) as error:
             log.warning("slack.click_lost", error=str(error) or "Timed out.", user=sent.user_id)
-            trouble = HitlError(attempt.if_unfinished)
-            return self._turn_down(sent, trouble, HTTPStatus.SERVICE_UNAVAILABLE)
+            return self._refuse(sent, HitlError(deadline.message), HTTPStatus.SERVICE_UNAVAILABLE)
         return SlackReply()
 
-    def _take(self, sent: Interaction, attempt: _Attempt) -> Dialog | None:
-        engine, people = self._slack.engine, self._slack.people
-        result = route_interaction(engine, sent)
-        # A click's sender is looked up by a worker, but a dialog would be open by then.
-        needs_look_up = isinstance(result, Dialog) and sent.may_be_outsider
-        if needs_look_up and not people.is_colleague(sent.user_id):
-            result = route_interaction(engine, sent.model_copy(update={"is_outsider": True}))
-        if isinstance(result, Dialog):
+    def _route(self, sent: Interaction, deadline: _Deadline) -> Dialog | None:
+        """Stores the interaction's click, or returns the dialog that it should show instead."""
+        result = interactions.route_interaction(self._engine, sent)
+        # A worker looks up a click's sender later, but a dialog must not open for an outsider.
+        needs_look_up = sent.may_be_outsider and not isinstance(result, Click)
+        if needs_look_up and self._slack.users.find_colleague(sent.user_id) is None:
+            from_outsider = sent.model_copy(update={"is_outsider": True})
+            result = interactions.route_interaction(self._engine, from_outsider)
+        if not isinstance(result, Click):
             return result
-        self._record(result, attempt)
+        self._store(result, deadline)
         return None
 
-    def _record(self, click: Click, attempt: _Attempt) -> None:
-        stored = click.model_dump(mode="json")
-        with self._database.transaction() as tx:
-            is_new = clicks.receive(tx, click.click_id, click.origin.review_id, stored)
-            # In this order: whoever has been told "not recorded" must not see it count.
-            attempt.if_unfinished = _IN_DOUBT
-            if time.monotonic() >= attempt.deadline:
+    def _store(self, click: Click, deadline: _Deadline) -> None:
+        payload = click.model_dump(mode="json")
+        with self._engine.database.transaction() as tx:
+            is_new = clicks.receive(tx, click.click_id, click.origin.review_id, payload)
+            # The message changes before the check, so a click called "not recorded" never commits.
+            deadline.message = _MAYBE_RECORDED
+            if time.monotonic() >= deadline.at:
                 raise TimeoutError
-            # The commit is all that Slack's answer waits for. Redis comes after.
+            # The reply to Slack waits only for the commit, so Redis is called on another thread.
             messages, tx.to_publish = tx.to_publish, []
         if is_new:
-            self._work.submit(self._database.publish, messages)
-        if is_new and self._alarm.pending < _MOST_TO_SHOW:
+            self._work.submit(self._engine.database.publish, messages)
+        if is_new and self._timer.pending < _MAX_PENDING_PROCESSING:
             show = partial(post_card.show_processing, self._slack, click.origin)
-            self._alarm.set(_SHOW_PROCESSING_AFTER_SECONDS, show)
+            self._timer.set(_SHOW_PROCESSING_AFTER_SECONDS, show)
 
-    def _open(self, sent: Interaction, dialog: Dialog) -> None:
-        self._slack.api.write("views.open", trigger_id=sent.trigger_id, view=dialog.view)
-
-    def _turn_down(self, sent: Interaction, why: HitlError, status: HTTPStatus) -> SlackReply:
-        """A dialog stays open, with all that was typed. For a press, Slack shows a 503 itself."""
+    def _refuse(self, sent: Interaction, error: HitlError, status: HTTPStatus) -> SlackReply:
+        """Shows an error in the sender's dialog, which stays open, or in an ephemeral message."""
         if sent.is_submission and sent.action != SHOW_ALL:
-            errors = (
-                why.errors
-                if isinstance(why, FormErrors)
-                else {REASON_BLOCK_ID: truncate(str(why), 300)}
-            )
+            at_reason = {REASON_BLOCK_ID: ellipsize(str(error), 300)}
+            errors = error.errors if isinstance(error, FormErrors) else at_reason
             return SlackReply(body={"response_action": "errors", "errors": errors})
-        self._whispers.submit(self._whisper, sent, str(why))
+        self._ephemerals.submit(self._send_ephemeral, sent, str(error))
         return SlackReply(status)
 
-    def _whisper(self, sent: Interaction, words: str) -> None:
+    def _send_ephemeral(self, sent: Interaction, text: str) -> None:
         try:
-            self._slack.whisper(sent.origin, sent.user_id, words)
+            self._slack.send_ephemeral(sent.origin, sent.user_id, text)
         except (SlackRefused, RetryLater) as error:
             log.warning("slack.refused", user=sent.user_id, error=str(error))
-
-
-def _run_before_deadline(
-    attempt: _Attempt, threads: ThreadPoolExecutor, work: Callable[[], T]
-) -> T:
-    """A frozen server answers no timeout of its own, so the waiting is done from outside."""
-    future = threads.submit(work)
-    try:
-        return future.result(max(attempt.deadline - time.monotonic(), 0))
-    finally:
-        future.cancel()

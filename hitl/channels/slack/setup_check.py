@@ -10,38 +10,38 @@ from hitl.settings import Settings
 
 def check_setup(settings: Settings, channel_ids: Iterable[str]) -> list[str]:
     """Returns what is wrong with the Slack set-up, each as a cause and its remedy."""
-    found = []
+    problems = []
     if settings.slack_app_token:
         try:
             socket_url(settings)
         except ConfigError as error:
-            found.append(str(error))
+            problems.append(str(error))
         except RetryLater as error:
-            found.append(f"SLACK_APP_TOKEN could not be checked. {error}")
+            problems.append(f"SLACK_APP_TOKEN could not be checked. {error}")
     elif not settings.slack_signing_secret:
-        found.append(
+        problems.append(
             "SLACK_SIGNING_SECRET is not set, so every click is refused. "
             "Copy it from the app's Basic Information page, "
             "or set SLACK_APP_TOKEN for Socket Mode."
         )
     if not settings.slack_bot_token:
         return [
-            *found,
+            *problems,
             "SLACK_BOT_TOKEN is not set, so no card is posted. "
             "Copy the Bot User OAuth Token from the app's Install App page.",
         ]
     try:
-        found.extend(_ask_slack(SlackApi(settings), channel_ids))
+        problems.extend(_check_bot(SlackApi(settings), channel_ids))
     except ConfigError as error:
-        found.append(str(error))
+        problems.append(str(error))
     except SlackRefused as error:
-        found.append(f"SLACK_BOT_TOKEN does not work. {error}")
+        problems.append(f"SLACK_BOT_TOKEN does not work. {error}")
     except RetryLater as error:
-        found.append(f"{error} Check the network and SLACK_API_URL, and try again.")
-    return found
+        problems.append(f"{error} Check the network and SLACK_API_URL, and try again.")
+    return problems
 
 
-def _ask_slack(api: SlackApi, channel_ids: Iterable[str]) -> Iterator[str]:
+def _check_bot(api: SlackApi, channel_ids: Iterable[str]) -> Iterator[str]:
     bot = api.read("auth.test")
     granted = {scope.strip() for scope in get_header(bot.headers, "x-oauth-scopes").split(",")}
     if missing := [scope for scope in SCOPES if scope not in granted]:

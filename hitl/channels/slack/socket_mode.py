@@ -1,7 +1,4 @@
-"""The SDK's Socket Mode client, mended where it would lose clicks.
-
-JOINED: Takes clicks over a WebSocket, for a team with no public URL.
-"""
+"""Receives clicks over a WebSocket, for a deployment that has no public URL."""
 
 import fcntl
 import logging
@@ -26,24 +23,27 @@ from hitl.errors import HitlError
 from hitl.logs import log
 from hitl.settings import Settings
 
+POLL_SECONDS = 0.25
+
+_MAX_BACKOFF_SECONDS = 30
+# Slack warns this long before it closes a connection, and may use it until then.
+_DISCONNECT_WARNING_SECONDS = 10
+_SHUTDOWN_SECONDS = 5
+
 _log = logging.getLogger("slack_sdk.socket_mode")
-_log.setLevel(logging.WARNING)  # Below that it quotes payloads, with all that was typed.
+_log.setLevel(logging.WARNING)  # At lower levels the SDK logs what reviewers typed.
 
 
 class SocketConnection(SocketModeClient):
-    """Used once. The SDK's own way of reconnecting reads no click for seconds at a time."""
+    """The SDK's client, for one connection only, since its reconnects miss clicks for seconds."""
 
     def __init__(self, url: str) -> None:
         super().__init__("", _log, auto_reconnect_enabled=False, concurrency=THREADS)
         self.wss_uri = url
-        self._has_notice = False
-
-    @property
-    def is_wanted(self) -> bool:
-        return self.is_connected() and not self._has_notice
+        self.is_expiring = False
 
     def is_connected(self) -> bool:
-        """The SDK takes half a minute to notice a connection that ended with no goodbye."""
+        """Peeks at the socket, since the SDK takes half a minute to notice that it was cut."""
         if not (self.current_session and (sock := self.current_session.sock)):
             return False
         try:
@@ -54,38 +54,32 @@ class SocketConnection(SocketModeClient):
             return isinstance(error, BlockingIOError)
 
     def connect_to_new_endpoint(self, force: bool = False) -> None:
-        self._has_notice = True
+        """Notes Slack's warning that this connection will close. `SocketMode` opens the next."""
+        self.is_expiring = True
 
     def send_message(self, message: str) -> None:
-        """The SDK writes once, which may send only the start of a long dialog."""
+        """Sends a whole frame. The SDK's single `send` may send only part of a long dialog."""
         if not (self.current_session and (sock := self.current_session.sock)):
             raise SlackUnavailable("The connection closed before a click was acknowledged.")
         with self.current_session.sock_send_lock:
             sock.sendall(_build_data_frame_for_sending(message, FrameHeader.OPCODE_TEXT))
 
     def close(self) -> None:
-        self.message_workers.shutdown()  # The clicks in hand are acknowledged first.
+        self.message_workers.shutdown()  # This waits until the current clicks are acknowledged.
         self.current_session_state.terminated = True
         if self.current_session:
             with suppress(OSError):
-                self.current_session.ping("closing")  # The answer wakes the reader that it awaits.
+                # The pong wakes the reader thread, which `super().close()` waits for.
+                self.current_session.ping("closing")
         super().close()
 
 
-LOOK_SECONDS = 0.25
-
-_LONGEST_WAIT_SECONDS = 30
-# Slack warns this long before it closes a connection, and may use it until then.
-_NOTICE_SECONDS = 10
-_LEAVING_SECONDS = 5
-
-
 class SocketMode:
-    """Make it before forking. Of the processes that then serve it, one at a time connects."""
+    """Keeps one connection to Slack. Create it before forking: one process at a time connects."""
 
     def __init__(self, settings: Settings, receiver: SlackReceiver) -> None:
         self._settings, self._receiver = settings, receiver
-        self._turn = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock_file = tempfile.TemporaryFile()  # noqa: SIM115
         self._stopping = threading.Event()
 
     @contextmanager
@@ -96,63 +90,63 @@ class SocketMode:
             yield
         finally:
             self._stopping.set()
-            thread.join(_LEAVING_SECONDS)
+            thread.join(_SHUTDOWN_SECONDS)
 
     def _serve(self) -> None:
-        while not self._take_turn():
-            if self._stopping.wait(LOOK_SECONDS):
+        while not self._try_lock():
+            if self._stopping.wait(POLL_SECONDS):
                 return
-        retiring: SocketConnection | None = None
-        wait = LOOK_SECONDS
+        previous: SocketConnection | None = None
+        backoff = POLL_SECONDS
         while not self._stopping.is_set():
-            began, at_least = time.monotonic(), 0.0
+            began, retry_after = time.monotonic(), 0.0
             try:
                 connection = self._connect()
             except Exception as error:
                 unexpected = not isinstance(error, HitlError) and error
                 log.warning("slack.socket_failed", error=str(error), exc_info=unexpected)
-                at_least = (
-                    error.at_least.total_seconds() if isinstance(error, SlackRateLimited) else 0
-                )
+                if isinstance(error, SlackRateLimited):
+                    retry_after = error.at_least.total_seconds()
             else:
                 log.info("slack.socket_connected")
-                self._retire(retiring, _NOTICE_SECONDS)
-                while connection.is_wanted and not self._stopping.wait(LOOK_SECONDS):
-                    pass
-                retiring = connection
-            # One that Slack closes at once has failed too, and must not be retried in a loop.
-            lasted = time.monotonic() - began > _LONGEST_WAIT_SECONDS
-            wait = LOOK_SECONDS if lasted else min(wait * 2, _LONGEST_WAIT_SECONDS)
-            self._stopping.wait(max(at_least, 0 if lasted else wait))
-        self._retire(retiring, 0)
+                self._close_after(previous, _DISCONNECT_WARNING_SECONDS)
+                while connection.is_connected() and not connection.is_expiring:
+                    if self._stopping.wait(POLL_SECONDS):
+                        break
+                previous = connection
+            # A connection that Slack closes at once counts as a failure, so it backs off too.
+            lasted = time.monotonic() - began > _MAX_BACKOFF_SECONDS
+            backoff = POLL_SECONDS if lasted else min(backoff * 2, _MAX_BACKOFF_SECONDS)
+            self._stopping.wait(max(retry_after, 0 if lasted else backoff))
+        self._close_after(previous, 0)
 
-    def _take_turn(self) -> bool:
-        """The lock is one process's own, and the kernel frees it however that process ends."""
+    def _try_lock(self) -> bool:
+        """Returns whether this process got the lock, which the kernel frees when it exits."""
         try:
-            fcntl.lockf(self._turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             return False
         return True
 
     def _connect(self) -> SocketConnection:
         connection = SocketConnection(socket_url(self._settings))
-        connection.socket_mode_request_listeners.append(self._answer)
+        connection.socket_mode_request_listeners.append(self._handle_request)
         connection.connect()
         if not connection.is_connected():
             connection.close()
             raise SlackUnavailable("Slack's WebSocket did not answer.")
         return connection
 
-    def _retire(self, connection: SocketConnection | None, seconds: float) -> None:
+    def _close_after(self, connection: SocketConnection | None, seconds: float) -> None:
         if connection:
             deadline = time.monotonic() + seconds
             while connection.is_connected() and time.monotonic() < deadline:
-                if self._stopping.wait(LOOK_SECONDS):
+                if self._stopping.wait(POLL_SECONDS):
                     break
             connection.close()
 
-    def _answer(self, connection: BaseSocketModeClient, request: SocketModeRequest) -> None:
-        """With no acknowledgement, Slack tells the reviewer that the click failed."""
+    def _handle_request(self, connection: BaseSocketModeClient, request: SocketModeRequest) -> None:
+        """Acknowledges a request, unless it failed. Slack then shows the reviewer an error."""
         body = None
         if request.type == "interactive":
             reply = self._receiver.receive(request.payload)
