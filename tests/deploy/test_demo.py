@@ -34,7 +34,7 @@ def test_from_a_wheel_with_no_terminal_and_no_key_it_plays_every_part_and_says_s
     names = zipfile.ZipFile(wheel).namelist()
     packages = {name.partition("/")[0] for name in names if "dist-info" not in name}
     assert packages == {"hitl", "hitl_workers", "hitl_webhooks"}
-    assert {"hitl/py.typed", "hitl/channels/email/templates/letter.html"} <= set(names)
+    assert {"hitl/py.typed", "hitl/channels/email/templates/mail.html"} <= set(names)
     install(wheel)
     # None of the settings of a real deployment may reach the demo.
     env |= {"SLACK_BOT_TOKEN": "xoxb-mine", "HITL_APP": "mine:app", "HITL_POLICY": "mine.toml"}

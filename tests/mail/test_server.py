@@ -7,7 +7,6 @@ from email.message import EmailMessage
 
 import pytest
 
-from hitl.channels.email import smtp as smtp_email
 from hitl.channels.email.smtp import MailMisconfigured, MailNotSent, MailRejected, SmtpClient
 from hitl.errors import ConfigError
 from hitl.settings import Settings
@@ -67,7 +66,7 @@ def test_it_sends_nothing_to_a_server_that_it_cannot_trust(scheme, tmp_path, mon
 
 
 def test_a_password_never_goes_unencrypted_to_another_machine(certificate, tmp_path, monkeypatch):
-    monkeypatch.setattr(smtp_email, "_is_loopback", lambda connection: False)
+    monkeypatch.setattr("hitl.channels.email.smtp._is_loopback", lambda connection: False)
     with SmtpServer("smtp+starttls", login=LOGIN, certificate=certificate) as smtp:
         send(smtp.url.replace("smtp+starttls", "smtp"))
     assert [mail.encrypted for mail in smtp.mails] == [True]
@@ -149,7 +148,7 @@ def test_a_server_that_drips_for_ever_is_hung_up_on(monkeypatch):
                 client.sendall(b"220-Nearly\r\n")
                 threading.Event().wait(0.01)
 
-    monkeypatch.setattr(smtp_email, "CONVERSATION_SECONDS", 0.5)
+    monkeypatch.setattr("hitl.channels.email.smtp.CONVERSATION_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=drip, daemon=True).start()
         with pytest.raises(MailNotSent, match="did not answer"):

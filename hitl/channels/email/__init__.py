@@ -1,1 +1,1 @@
-"""Sends mail: one message to one person, each by a job of its own."""
+"""The email channel. Each mail goes to one person, and is sent by a job of its own."""

@@ -98,14 +98,15 @@ class EmailChannel(Channel):
 
     def _send(self, mail: MailRow) -> bool:
         """Sends a mail. Returns False, and sends nothing, if the mail is no longer needed."""
-        letter = self._renderer.write(mail)
-        if letter is None:
+        content = self._renderer.render(mail)
+        if content is None:
             return False
         if self._server is None:
             raise MailMisconfigured(_NO_SERVER)
         if not is_email_address(mail.recipient):
             raise MailRejected("Mail cannot be addressed so. Correct it in the policy.")
-        self._server.send(self._renderer.message(self._server, mail, letter), mail.recipient)
+        message = self._renderer.to_message(mail, content, self._server.sender)
+        self._server.send(message, mail.recipient)
         log.info("mail.sent", purpose=mail.purpose, review_id=mail.review_id)
         return True
 

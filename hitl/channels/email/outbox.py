@@ -1,4 +1,4 @@
-"""The record of each mail: planned, sent, or in trouble."""
+"""Stores a row for each planned mail, and records whether it was sent."""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl import jobs
 from hitl.engine.purge import alert_without_quotes, summary_without_reasons, workflow_in
 from hitl.identity import review_links
-from hitl.records import reviews
+from hitl.records.reviews import ReviewKind
 from hitl.store.tables import NOW, JobRow, MailRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import digest_of, shorten
@@ -20,7 +20,7 @@ from hitl.text import digest_of, shorten
 MAIL_JOB = "mail"
 """The kind of job that sends one mail. Its key is the mail's id."""
 
-_KEPT_FOR = timedelta(days=7)
+_RETENTION = timedelta(days=7)
 
 
 class Purpose(StrEnum):
@@ -39,17 +39,17 @@ def add(
     recipients: Iterable[str],
     tenant: str,
     *,
-    occasion: object = None,
+    dedup_key: object = None,
     review_id: str | None = None,
     thread: str | None = None,
     **details: Any,
 ) -> None:
-    """For one `occasion` a person gets one mail, however often this is called."""
-    occasion = occasion or secrets.token_hex()
+    """Stores and enqueues a mail for each recipient, once for each purpose and `dedup_key`."""
+    dedup_key = dedup_key or secrets.token_hex()
     shared = {"purpose": purpose, "tenant": tenant, "review_id": review_id, "thread": thread}
     rows = [
         {
-            "mail_id": digest_of([purpose, occasion, recipient])[:32],
+            "mail_id": digest_of([purpose, dedup_key, recipient])[:32],
             "recipient": recipient,
             "nonce": secrets.token_urlsafe(16),
             "details": details,
@@ -58,9 +58,8 @@ def add(
         for recipient in sorted(recipients)
     ]
     if rows:
-        for mail in tx.all(
-            insert(MailRow).values(rows).on_conflict_do_nothing().returning(MailRow)
-        ):
+        add_new = insert(MailRow).values(rows).on_conflict_do_nothing().returning(MailRow)
+        for mail in tx.all(add_new):
             jobs.enqueue(tx, MAIL_JOB, mail.mail_id, tenant=tenant)
 
 
@@ -69,14 +68,14 @@ def get(tx: Tx, mail_id: str) -> MailRow:
 
 
 def first_planned_times(tx: Tx, review_id: str) -> dict[str, datetime]:
-    """Who has had a mail planned, and when their first was."""
+    """Returns the time of each person's first mail about a review, by their address."""
     first = sa.select(MailRow.recipient, sa.func.min(MailRow.created_at))
     found = tx.execute(first.filter_by(review_id=review_id).group_by(MailRow.recipient))
     return dict(found.all())
 
 
 def first_in_thread(tx: Tx, mail: MailRow) -> MailRow | None:
-    """The first that its recipient got in its thread."""
+    """Returns the first mail that was sent to this mail's recipient in the same thread."""
     if mail.thread is None:
         return None
     same = sa.select(MailRow).filter_by(thread=mail.thread, recipient=mail.recipient)
@@ -84,29 +83,30 @@ def first_in_thread(tx: Tx, mail: MailRow) -> MailRow | None:
 
 
 def mark_sent(tx: Tx, mail: MailRow) -> None:
+    """Marks a mail as sent, and clears the errors of its recipient's mails about its review."""
     _lock_review(tx, mail)
     tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(sent_at=NOW, error=None))
-    alike = sa.update(MailRow).filter_by(recipient=mail.recipient, review_id=mail.review_id)
-    tx.execute(alike.where(MailRow.error.is_not(None)).values(error=None))
-    _show_on_review(tx, mail)
+    related = sa.update(MailRow).filter_by(recipient=mail.recipient, review_id=mail.review_id)
+    tx.execute(related.where(MailRow.error.is_not(None)).values(error=None))
+    _update_review_error(tx, mail)
 
 
 def set_error(tx: Tx, mail: MailRow, error: str | None) -> None:
     _lock_review(tx, mail)
     tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(error=error))
-    _show_on_review(tx, mail)
+    _update_review_error(tx, mail)
 
 
 def undelivered(tx: Tx, within: timedelta) -> list[MailRow]:
-    """Those about no review. The trouble of the others is on their reviews."""
+    """Returns the recent failed mails that are about no review. A review shows its own errors."""
     recent = MailRow.created_at > NOW - within, MailRow.review_id.is_(None)
     return tx.all(sa.select(MailRow).where(MailRow.error.is_not(None), *recent))
 
 
 def delete_old(tx: Tx) -> None:
-    """While its review is open, a mail's row is what keeps it from being sent again."""
+    """Deletes old mails, but not an open review's, whose rows stop them being sent again."""
     has_job = sa.exists().where(JobRow.kind == MAIL_JOB, JobRow.key == MailRow.mail_id)
-    old = MailRow.created_at < NOW - _KEPT_FOR
+    old = MailRow.created_at < NOW - _RETENTION
     tx.execute(
         sa.delete(MailRow).where(old, ~has_job, ~review_links.review_is_open(MailRow.review_id))
     )
@@ -129,27 +129,25 @@ def erase_quotes(tx: Tx, workflows: Sequence[WorkflowRow]) -> None:
 
 
 def _lock_review(tx: Tx, mail: MailRow) -> None:
-    """So that of two mails that end together, the second sees how the first did."""
+    """Locks a mail's review, so that concurrent mails update its `mail_error` one at a time."""
     if mail.review_id:
-        table = reviews.table_of(mail.review_id)
+        table = ReviewKind.of(mail.review_id).table
         row = sa.select(table.review_id).filter_by(review_id=mail.review_id)
         tx.execute(row.with_for_update(key_share=True))
 
 
-def _show_on_review(tx: Tx, mail: MailRow) -> None:
+def _update_review_error(tx: Tx, mail: MailRow) -> None:
+    """Sets the `mail_error` of a mail's review to a summary of all that review's failed mails."""
     if not mail.review_id:
         return
-    troubled = sa.select(MailRow).filter_by(review_id=mail.review_id)
-    missed: dict[str | None, set[str]] = {}
-    for each in tx.all(troubled.where(MailRow.error.is_not(None)).order_by(MailRow.recipient)):
-        missed.setdefault(each.error, set()).add(each.recipient)
-    told = (
-        f"Mail did not reach {shorten(', '.join(sorted(people)), 300)}. {why}"
-        for why, people in missed.items()
+    failed = sa.select(MailRow).filter_by(review_id=mail.review_id).order_by(MailRow.recipient)
+    recipients: dict[str | None, set[str]] = {}
+    for row in tx.all(failed.where(MailRow.error.is_not(None))):
+        recipients.setdefault(row.error, set()).add(row.recipient)
+    sentences = (
+        f"Mail did not reach {shorten(', '.join(sorted(people)), 300)}. {error}"
+        for error, people in recipients.items()
     )
-    error, table = shorten(" ".join(told), 1500) or None, reviews.table_of(mail.review_id)
-    tx.execute(
-        sa.update(table)
-        .where(table.review_id == mail.review_id, table.mail_error.is_distinct_from(error))
-        .values(mail_error=error)
-    )
+    text, table = shorten(" ".join(sentences), 1500) or None, ReviewKind.of(mail.review_id).table
+    changed = table.review_id == mail.review_id, table.mail_error.is_distinct_from(text)
+    tx.execute(sa.update(table).where(*changed).values(mail_error=text))

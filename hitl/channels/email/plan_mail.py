@@ -1,7 +1,4 @@
-"""Whom a review concerns today.
-
-JOINED: Turns the engine's jobs into mails. It may see the same job many times.
-"""
+"""Decides who gets a mail for each shared job. Planning the same job again adds no mail."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,28 +10,33 @@ from zoneinfo import ZoneInfo
 
 from hitl import alerts, jobs
 from hitl.channels import summaries
-from hitl.channels.cards import Card, read_card
 from hitl.channels.email import outbox
 from hitl.channels.email.outbox import Purpose
+from hitl.channels.email.review_kinds import barred_people, kind_details
 from hitl.engine import Engine
 from hitl.errors import PolicyError
 from hitl.identity import roster
 from hitl.jobs import REVIEW_NOTIFICATIONS, Kind
 from hitl.logs import log
-from hitl.people import is_among
-from hitl.records import decisions, reviews
-from hitl.store.tables import AlertRow, ApprovalRow, JobRow
+from hitl.records import reviews
+from hitl.store.tables import AlertRow, JobRow
 from hitl.store.transaction import Tx
+from hitl.views import Card, read_card
+
+RETRY_JOB = "plan_mail"
+"""The kind of job that plans again after a failure. Its key is `review id:kind of shared job`."""
+
+_RETRIES_IN_PLACE = 2
 
 
 @dataclass(frozen=True)
 class ReviewRecipients:
-    """None of them has voted, or asked for what is to be approved."""
+    """The people whom a review concerns now. Its requester and its voters are left out."""
 
     asked: frozenset[str]
-    """In a group that has email, and their answer would help."""
+    """The members of mailed groups whose answer is still needed."""
     escalated_to: frozenset[str]
-    """In a group that has email, whether or not they may answer."""
+    """The members of mailed groups that it was escalated to, even if they may not answer."""
     may_answer: frozenset[str]
 
     @classmethod
@@ -44,27 +46,16 @@ class ReviewRecipients:
         policy = engine.policies.for_tenant(card.tenant)
         members = roster.read(tx, policy)
         mailed = {name for name, group in policy.groups.items() if group.email}
-        done: set[str | None] = set()
-        if reviews.is_approval(card.review_id):
-            votes = decisions.of_approvals(tx, [card.review_id])
-            forkers = reviews.get(tx, ApprovalRow, card.review_id).forkers
-            done = {card.requested_by, *forkers, *(vote.approver for vote in votes)}
+        barred = barred_people(tx, card, members)
 
         def people(groups: Iterable[str]) -> frozenset[str]:
-            everyone = (each for name in groups for each in members.get(name, ()))
-            return frozenset(each for each in everyone if not is_among(each, done))
+            return frozenset(email for name in groups for email in members.get(name, ())) - barred
 
         return cls(
             asked=people(mailed.intersection(card.groups)).intersection(card.awaited),
             escalated_to=people(mailed.intersection(card.escalated_to)),
             may_answer=people(card.deciders),
         )
-
-
-RETRY_JOB = "plan_mail"
-"""The kind of job that plans again after a failure. Its key is `review id:kind of shared job`."""
-
-_RETRIES_IN_PLACE = 2
 
 
 def plan_for_job(engine: Engine, job: JobRow, *, can_send: bool) -> None:
@@ -87,7 +78,7 @@ def plan_for_job(engine: Engine, job: JobRow, *, can_send: bool) -> None:
 
 
 def retry_plan(engine: Engine, job: JobRow) -> None:
-    """The PLAN_MAIL job, which is retried and fails like any other."""
+    """Does a `RETRY_JOB`. Unlike `plan_for_job`, it lets an error fail the job."""
     review_id, _, kind = job.key.partition(":")
     with suppress(PolicyError):
         _plan_review(engine, review_id, Kind(kind), job.created_at)
@@ -96,8 +87,8 @@ def retry_plan(engine: Engine, job: JobRow) -> None:
 
 
 def _plan(engine: Engine, job: JobRow, can_send: bool) -> None:
-    """A request is planned even if it cannot be sent, so that its failure is seen."""
-    if job.kind == Kind.ALERT:  # It may be for people whom no policy names any more.
+    """Plans a job's mails. All but alerts are planned even without SMTP, to fail visibly."""
+    if job.kind == Kind.ALERT:  # An alert may be for people whom no policy names any more.
         if can_send:
             _plan_alert(engine, job)
         return
@@ -111,35 +102,25 @@ def _plan(engine: Engine, job: JobRow, can_send: bool) -> None:
             _plan_summary(engine, job)
 
 
-def thread_id(card: Card) -> str:
-    """The approvals of one call are one conversation."""
-    return card.call_id if reviews.is_approval(card.review_id) else card.review_id
-
-
 def _plan_review(engine: Engine, review_id: str, kind: Kind, due_at: datetime) -> None:
     with engine.database.snapshot() as tx:
         if reviews.get_by_id(tx, review_id).closed_at:
             return
         card = read_card(tx, engine, review_id)
-        audience, told = (
-            ReviewRecipients.of(tx, engine, card),
-            outbox.first_planned_times(tx, review_id),
-        )
+        recipients = ReviewRecipients.of(tx, engine, card)
+        mailed_at = outbox.first_planned_times(tx, review_id)
+    thread = kind_details(card).thread
     with engine.database.transaction() as tx:
-        add = partial(
-            outbox.add, tx, occasion=review_id, review_id=review_id, thread=thread_id(card)
-        )
-        add(Purpose.ESCALATION, audience.escalated_to, card.tenant)
-        add(Purpose.REQUEST, audience.asked - audience.escalated_to - set(told), card.tenant)
+        add = partial(outbox.add, tx, tenant=card.tenant, review_id=review_id, thread=thread)
+        add(Purpose.ESCALATION, recipients.escalated_to, dedup_key=review_id)
+        not_yet_mailed = recipients.asked - recipients.escalated_to - set(mailed_at)
+        add(Purpose.REQUEST, not_yet_mailed, dedup_key=review_id)
         if kind == Kind.REMINDER:
             # Someone who has only now been asked needs no reminder, however often this job runs.
-            with_time_to_answer = {each for each, at in told.items() if at < due_at}
-            # A message that takes back votes is the occasion for another reminder.
-            occasion = (
-                [review_id, len(card.waiting_messages)] if card.waiting_messages else review_id
-            )
-            reminded = audience.asked & with_time_to_answer
-            add(Purpose.REMINDER, reminded, card.tenant, occasion=occasion)
+            asked_earlier = {email for email, at in mailed_at.items() if at < due_at}
+            # Each message from the user drops the votes, and so allows another reminder.
+            key = [review_id, len(card.waiting_messages)] if card.waiting_messages else review_id
+            add(Purpose.REMINDER, recipients.asked & asked_earlier, dedup_key=key)
 
 
 def _plan_alert(engine: Engine, job: JobRow) -> None:
@@ -150,7 +131,7 @@ def _plan_alert(engine: Engine, job: JobRow) -> None:
             Purpose.ALERT,
             _alert_recipients(tx, engine, alert),
             alert.tenant,
-            occasion=[alert.alert_id, alert.told_at],
+            dedup_key=[alert.alert_id, alert.told_at],
             thread=alert.alert_id,
             title=alert.title,
             detail=alert.detail,

@@ -1,46 +1,62 @@
-"""What a mail says, ready to be set as text and as HTML.
-
-JOINED: A card, as the sections of a mail.
-
-JOINED: Writes a planned mail from what is true now. One that has lost its point is not written.
-"""
+"""Renders a planned mail as text and HTML, from what is true at the moment when it is sent."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, timedelta
+from email.headerregistry import Address
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import format_datetime
 from enum import StrEnum, auto
-from functools import cache
 from typing import Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from hitl.channels import summaries
 from hitl.channels.approval_routes import ApprovalRoutes
-from hitl.channels.cards import Card, Choice, params, read_card
-from hitl.channels.cards.params import clip
+from hitl.channels.cards.params import clip, format_call, format_params, shorten_params
 from hitl.channels.email import outbox
 from hitl.channels.email.outbox import Purpose
 from hitl.channels.email.plan_mail import ReviewRecipients
+from hitl.channels.email.review_kinds import kind_details
 from hitl.channels.email.send_link import SIGN_IN_LINK_LIFETIME_TEXT
-from hitl.channels.email.smtp import SmtpClient
 from hitl.engine import Engine
 from hitl.identity import review_links, sessions
 from hitl.previews import DiffMark, FieldChange, MailPreview, StatementPreview
 from hitl.schemas.enums import DEFAULT_TENANT, RiskTier
 from hitl.settings import Settings
 from hitl.store.tables import MailRow
-from hitl.text import escape_invisible, shorten
+from hitl.text import escape_invisible, shorten, single_line
+from hitl.views import Card, Choice, read_card
 
 # Gmail hides all that follows a mail's first 100 KB, and would not say what is missing.
-_ROOM = 2400
-_MOST_ROWS = 40
+_SECTION_CHARS = 2400
+_SECTION_LINES = 40
+_PARAMS_CHARS = 4000
+_NOTICE_CHARS = 4000
+_SIBLING_CHARS = 300
+
+# A model may have chosen a tool's name, so a name goes into a header only if it matches this.
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_POLICY = SMTP.clone(cte_type="7bit")
+_LINK_NOTE = (
+    "Nothing is decided until you confirm. The link is yours alone and works once, for "
+    f"{review_links.LIFETIME // timedelta(minutes=1)} minutes; after that it offers a fresh one. "
+    "Do not forward this mail."
+)
+_TEMPLATES = Environment(
+    loader=PackageLoader("hitl.channels.email"),
+    autoescape=select_autoescape(["html"]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
-class Tone(StrEnum):
+class Style(StrEnum):
+    """The style of a line. Each value is also a CSS class in `mail.html`."""
+
     PLAIN = auto()
     STRONG = auto()
     QUIET = auto()
@@ -51,34 +67,44 @@ class Tone(StrEnum):
     WARNING = auto()
 
 
+_DIFF_STYLES = {
+    DiffMark.SAME: Style.CODE,
+    DiffMark.REMOVED: Style.REMOVED,
+    DiffMark.ADDED: Style.ADDED,
+    DiffMark.GAP: Style.QUIET,
+}
+
+
 @dataclass(frozen=True)
 class MailLine:
     text: str
-    tone: Tone = Tone.PLAIN
+    style: Style = Style.PLAIN
 
 
 @dataclass(frozen=True)
 class MailSection:
+    """A heading and its lines. Only the lines may hold text from a model, a tool or a user."""
+
     label: str
-    """In our own words. Only the rows may quote anybody."""
-    rows: tuple[MailLine, ...]
+    lines: tuple[MailLine, ...]
     is_cut: bool = False
 
     @classmethod
-    def of(cls, label: str, rows: Iterable[MailLine], room: int = _ROOM) -> Self:
-        """Made visible, and cut to fit. No one row takes all the room from those after it."""
-        given = [MailLine(escape_invisible(row.text), row.tone) for row in rows if row.text]
+    def of(cls, label: str, lines: Iterable[MailLine]) -> Self:
+        """Escapes the lines and cuts them to fit, so that a long line hides none after it."""
+        given = [MailLine(escape_invisible(line.text), line.style) for line in lines if line.text]
         kept: list[MailLine] = []
-        for row in given[:_MOST_ROWS]:
-            if room <= 0:
+        chars_left = _SECTION_CHARS
+        for line in given[:_SECTION_LINES]:
+            if chars_left <= 0:
                 break
             is_last = len(kept) == len(given) - 1
-            share = max(room if is_last else room // 2, 200)
-            kept.append(MailLine(clip(row.text, share), row.tone))
-            room -= len(kept[-1].text)
+            limit = max(chars_left if is_last else chars_left // 2, 200)
+            kept.append(MailLine(clip(line.text, limit), line.style))
+            chars_left -= len(kept[-1].text)
         is_cut = kept != given
         if left_out := len(given) - len(kept):
-            kept.append(MailLine(f"[cut: {left_out:,} more lines]", Tone.QUIET))
+            kept.append(MailLine(f"[cut: {left_out:,} more lines]", Style.QUIET))
         return cls(label, tuple(kept), is_cut)
 
 
@@ -86,161 +112,24 @@ class MailSection:
 class MailButton:
     label: str
     url: str
-    is_main: bool = False
+    is_primary: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class MailContent:
+    """What the templates show. `subject` becomes a header, so it must hold no untrusted text."""
+
     subject: str
-    """In our own words, since it is a header."""
     title: str
     lead: str
     badge: str = ""
     risk_tier: RiskTier | None = None
-    """It colours the badge."""
     sections: tuple[MailSection, ...] = ()
-    actions: tuple[MailButton, ...] = ()
+    buttons: tuple[MailButton, ...] = ()
     small_print: str = ""
     background: tuple[MailSection, ...] = ()
-    whole_url: str = ""
-    """Where what was cut can be read."""
+    full_text_url: str = ""
     footer: str = ""
-
-    @property
-    def text(self) -> str:
-        return _templates().get_template("letter.txt").render(letter=self)
-
-    @property
-    def html(self) -> str:
-        return _templates().get_template("letter.html").render(letter=self)
-
-
-@cache
-def _templates() -> Environment:
-    return Environment(
-        loader=PackageLoader("hitl.channels.email"),
-        autoescape=select_autoescape(["html"]),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-
-
-_PARAMS_ROOM = 4000
-_SIBLING_ROOM = 300
-_NOTICE_ROOM = 4000
-_TONES = {
-    DiffMark.SAME: Tone.CODE,
-    DiffMark.REMOVED: Tone.REMOVED,
-    DiffMark.ADDED: Tone.ADDED,
-    DiffMark.GAP: Tone.QUIET,
-}
-
-
-def main_sections(card: Card) -> Iterator[MailSection]:
-    """What is to be read before the buttons."""
-    shown = card.depiction
-    for notice in card.notices:
-        texts = notice.shortened(_NOTICE_ROOM)
-        rows = tuple(MailLine(text, Tone.WARNING) for text in texts)
-        yield MailSection(notice.label, rows, texts != list(map(escape_invisible, notice.texts)))
-    yield MailSection.of("Target", [MailLine(card.target or "", Tone.STRONG)])
-    if earlier := card.earlier:
-        yield MailSection.of(earlier.title, [MailLine(earlier.remark), *_changes(earlier.changes)])
-    # Apart from their statements, so that no long statement can crowd them out.
-    warnings = (*shown.warnings, card.warning or "")
-    yield MailSection.of("Take care", (MailLine(each, Tone.WARNING) for each in warnings))
-    if card.preview_error:
-        failed = f"The preview failed, so go by the params. {card.preview_error}"
-        yield MailSection.of("No preview", [MailLine(failed, Tone.WARNING)])
-    changes = [MailLine(shown.summary, Tone.STRONG), *_changes(shown.changes)]
-    yield MailSection.of("What was to change" if card.attempt else "What will change", changes)
-    yield MailSection.of("The SQL", _statements(shown.statements))
-    if shown.mail:
-        yield MailSection.of("The message", _message(shown.mail))
-    fitted = params.shorten_params(card.params, _PARAMS_ROOM)
-    yield MailSection(
-        "Params", (MailLine(fitted, Tone.CODE),), fitted != params.format_params(card.params)
-    )
-    yield _siblings(card)
-    yield from (
-        MailSection.of(fact.label, [MailLine(fact.text)]) for fact in card.facts[: _leading(card)]
-    )
-    yield MailSection.of("Where it stands", map(MailLine, card.status))
-
-
-def background_sections(card: Card) -> Iterator[MailSection]:
-    yield from (
-        MailSection.of(fact.label, [MailLine(fact.text)]) for fact in card.facts[_leading(card) :]
-    )
-    yield MailSection.of("Requested by", [MailLine(card.requested_by or "")])
-    yield MailSection.of("Workflow", [MailLine(card.workflow_id)])
-
-
-def how_to_approve_section(demand: str, ways: ApprovalRoutes) -> MailSection:
-    rows = MailLine(f"{demand} {ways.advice}".strip()), MailLine(ways.command or "", Tone.CODE)
-    return MailSection.of("How to approve it", rows)
-
-
-def _leading(card: Card) -> int:
-    """How many of its facts an answer rests on. An outcome is looked up by its time and key."""
-    return [fact.label for fact in card.facts].index("Idempotency key") + 1 if card.attempt else 1
-
-
-def _changes(changes: Iterable[FieldChange]) -> Iterator[MailLine]:
-    """What stays the same comes last, and is the first to be cut."""
-    for change in sorted(changes, key=lambda change: change.is_same):
-        name = change.field or "value"
-        if change.is_same:
-            yield MailLine(f"{name} stays {change.before}", Tone.QUIET)
-            continue
-        yield MailLine(name, Tone.QUIET)
-        if change.lines:
-            yield from (
-                MailLine(f"{each.mark} {each.text}", _TONES[each.mark]) for each in change.lines
-            )
-            continue
-        # In words, since "+ 80" would read as eighty more.
-        sides = ("Before: ", change.before, Tone.REMOVED), ("After:  ", change.after, Tone.ADDED)
-        for side, text, tone in sides:
-            if text is not None:
-                yield MailLine(side + text.replace("\n", "\n" + " " * len(side)), tone)
-
-
-def _statements(statements: Iterable[StatementPreview]) -> Iterator[MailLine]:
-    for statement in statements:
-        yield MailLine(statement.summary, Tone.STRONG)
-        yield MailLine(statement.text, Tone.CODE)
-
-
-def _message(mail: MailPreview) -> Iterator[MailLine]:
-    yield MailLine(f"It goes to {mail.audience}.")
-    if mail.sender:
-        yield MailLine(f"From: {mail.sender}", Tone.QUIET)
-    for header, addresses in mail.recipients:
-        yield MailLine(f"{header}: {', '.join(addresses)}", Tone.QUIET)
-    yield MailLine(f"Subject: {mail.subject}", Tone.STRONG)
-    yield MailLine(mail.body, Tone.QUOTED)
-
-
-def _siblings(card: Card) -> MailSection:
-    rows, shortened = [], False
-    for each in card.siblings:
-        call = params.format_call(each.tool, each.params, _SIBLING_ROOM)
-        shortened |= call != params.format_call(each.tool, each.params)
-        rows += [MailLine(each.status_label, Tone.QUIET), MailLine(call, Tone.CODE)]
-    section = MailSection.of("Other calls that run with it", rows)
-    return replace(section, is_cut=section.is_cut or shortened)
-
-
-# An external agent's model may have chosen the name, and only one like this is safe in a header.
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_POLICY = SMTP.clone(cte_type="7bit")
-_LINK_LASTS = f"{review_links.LIFETIME // timedelta(minutes=1)} minutes"
-_SMALL_PRINT = (
-    "Nothing is decided until you confirm. The link is yours alone and works once, for "
-    f"{_LINK_LASTS}; after that it offers a fresh one. Do not forward this mail."
-)
 
 
 @dataclass(frozen=True)
@@ -248,8 +137,8 @@ class MailRenderer:
     engine: Engine
     settings: Settings
 
-    def write(self, mail: MailRow) -> MailContent | None:
-        """Its link is recorded before it is sent, and stays good if it has to be sent again."""
+    def render(self, mail: MailRow) -> MailContent | None:
+        """Returns a mail's content and stores its link. Returns None if it is no longer needed."""
         match mail.purpose:
             case Purpose.SIGN_IN:
                 return self._sign_in(mail)
@@ -259,26 +148,28 @@ class MailRenderer:
                 return _summary(mail, summaries.report_url(self.settings, mail.tenant))
         return self._review(mail)
 
-    def message(self, server: SmtpClient, mail: MailRow, letter: MailContent) -> EmailMessage:
+    def to_message(self, mail: MailRow, content: MailContent, sender: Address) -> EmailMessage:
+        """Builds the MIME message, as a reply if the recipient has had a mail in its thread."""
         with self.engine.database.transaction() as tx:
-            opener = outbox.first_in_thread(tx, mail)
-        domain = server.sender.domain
+            first = outbox.first_in_thread(tx, mail)
         message = EmailMessage(_POLICY)
-        message["From"], message["To"] = server.sender, mail.recipient
-        # Gmail threads only what has the same subject.
-        escalated = "Escalated: " * ((opener or mail).purpose == Purpose.ESCALATION)
-        message["Subject"] = f"{'Re: ' * bool(opener)}{escalated}{letter.subject}"
+        message["From"], message["To"] = sender, mail.recipient
+        # Gmail threads only mails that have the same subject.
+        escalated = "Escalated: " * ((first or mail).purpose == Purpose.ESCALATION)
+        message["Subject"] = f"{'Re: ' * bool(first)}{escalated}{content.subject}"
         message["Date"] = format_datetime(tx.now.astimezone(UTC))
-        message["Message-ID"] = f"<{mail.mail_id}@{domain}>"
-        if opener:
-            message["In-Reply-To"] = f"<{opener.mail_id}@{domain}>"
+        message["Message-ID"] = f"<{mail.mail_id}@{sender.domain}>"
+        if first:
+            message["In-Reply-To"] = f"<{first.mail_id}@{sender.domain}>"
         if mail.thread:
             # Amazon SES replaces Message-ID, so the first mail too must name the thread's id.
-            message["References"] = f"<{(opener or mail).mail_id}@{domain}>"
+            message["References"] = f"<{(first or mail).mail_id}@{sender.domain}>"
         # An out-of-office reply could quote the link.
         message["Auto-Submitted"], message["X-Auto-Response-Suppress"] = "auto-generated", "All"
-        message.set_content(letter.text, cte="quoted-printable")
-        message.add_alternative(letter.html, subtype="html", cte="quoted-printable")
+        text = _TEMPLATES.get_template("mail.txt").render(mail=content)
+        html = _TEMPLATES.get_template("mail.html").render(mail=content)
+        message.set_content(text, cte="quoted-printable")
+        message.add_alternative(html, subtype="html", cte="quoted-printable")
         return message
 
     def _sign_in(self, mail: MailRow) -> MailContent | None:
@@ -291,44 +182,45 @@ class MailRenderer:
             subject=f"Sign in to hitl ({mail.created_at.astimezone(UTC):%H:%M} UTC)",
             title="Sign in to hitl",
             lead=f"This link signs you in as {mail.recipient}.",
-            actions=(
-                MailButton("Sign in", f"{self.settings.hitl_public_url}{path}", is_main=True),
-            ),
-            small_print=f"It works once, for {SIGN_IN_LINK_LIFETIME_TEXT}. Do not forward this mail.",
+            buttons=(MailButton("Sign in", f"{self.settings.hitl_public_url}{path}", True),),
+            small_print=f"It works once, for {SIGN_IN_LINK_LIFETIME_TEXT}. "
+            "Do not forward this mail.",
             footer="If you did not ask for it, there is nothing to do.",
         )
 
     def _review(self, mail: MailRow) -> MailContent | None:
         with self.engine.database.snapshot() as tx:
             card = read_card(tx, self.engine, str(mail.review_id))
-            audience = ReviewRecipients.of(tx, self.engine, card)
-            ways = ApprovalRoutes.of(tx, self.engine, self.settings, card)
-        may_answer = mail.recipient in audience.may_answer
-        if not (may_answer or mail.recipient in audience.escalated_to):
+            recipients = ReviewRecipients.of(tx, self.engine, card)
+            routes = ApprovalRoutes.of(tx, self.engine, self.settings, card)
+        may_answer = mail.recipient in recipients.may_answer
+        if not (may_answer or mail.recipient in recipients.escalated_to):
             return None
-        page = str(self.settings.review_url(card.review_id))
-        link = self._link(mail, card) if may_answer else None
+        page, details = str(self.settings.review_url(card.review_id)), kind_details(card)
+        link = self._issue_link(mail, card) if may_answer else None
         tool = f": {card.tool}" if _PLAIN_NAME.fullmatch(card.tool) else ""
-        question = "Outcome unknown" if card.attempt else "Approval needed"
-        shown = list(main_sections(card))
-        if link and (demand := _demand(card)):
-            shown.append(how_to_approve_section(demand, ways))
-        look = MailButton("See it in the inbox", page, is_main=True)
+        sections = list(main_sections(card))
+        if link and details.sign_in_demand:
+            advice = MailLine(f"{details.sign_in_demand} {routes.advice}".strip())
+            command = MailLine(routes.command or "", Style.CODE)
+            sections.append(MailSection.of("How to approve it", [advice, command]))
+        to_inbox = MailButton("See it in the inbox", page, is_primary=True)
         return MailContent(
-            subject=f"{question}{tool} [{str(mail.thread)[-6:]}]",
-            title=shorten(escape_invisible(" ".join(card.title.split())), 200),
+            subject=f"{details.subject}{tool} [{str(mail.thread)[-6:]}]",
+            title=_title(card.title),
             badge=f"{card.risk_tier.title()} risk",
             risk_tier=card.risk_tier,
             lead=_lead(mail, card, may_answer),
-            sections=tuple(each for each in shown if each.rows),
-            actions=_actions(card, ways, link, page) if link else (look,),
-            small_print=_SMALL_PRINT if link else "",
-            background=tuple(each for each in background_sections(card) if each.rows),
-            whole_url=link or page,
+            sections=tuple(section for section in sections if section.lines),
+            buttons=_answer_buttons(card, routes, link, page) if link else (to_inbox,),
+            small_print=_LINK_NOTE if link else "",
+            background=tuple(section for section in _background_sections(card) if section.lines),
+            full_text_url=link or page,
             footer=f"Sent to {mail.recipient} by hitl. Replies are not read.",
         )
 
-    def _link(self, mail: MailRow, card: Card) -> str:
+    def _issue_link(self, mail: MailRow, card: Card) -> str:
+        """Returns the recipient's link, which is the same each time that this mail is retried."""
         key = self.settings.hitl_secret_key
         with self.engine.database.transaction() as tx:
             token = review_links.issue(
@@ -340,6 +232,92 @@ class MailRenderer:
                 email=mail.recipient,
             )
         return f"{self.settings.hitl_public_url}/m/{token}"
+
+
+def main_sections(card: Card) -> Iterator[MailSection]:
+    """Yields the sections of a card that stand above the buttons. Some may be empty."""
+    preview, details = card.depiction, kind_details(card)
+    for notice in card.notices:
+        texts = notice.shortened(_NOTICE_CHARS)
+        lines = tuple(MailLine(text, Style.WARNING) for text in texts)
+        yield MailSection(notice.label, lines, texts != list(map(escape_invisible, notice.texts)))
+    yield MailSection.of("Target", [MailLine(card.target or "", Style.STRONG)])
+    if earlier := card.earlier:
+        yield MailSection.of(earlier.title, [MailLine(earlier.remark), *_changes(earlier.changes)])
+    # Warnings have their own section, so that no long statement can crowd them out.
+    warnings = (*preview.warnings, card.warning or "")
+    yield MailSection.of("Take care", (MailLine(text, Style.WARNING) for text in warnings))
+    if card.preview_error:
+        failed = f"The preview failed, so go by the params. {card.preview_error}"
+        yield MailSection.of("No preview", [MailLine(failed, Style.WARNING)])
+    changes = [MailLine(preview.summary, Style.STRONG), *_changes(preview.changes)]
+    yield MailSection.of(details.changes_label, changes)
+    yield MailSection.of("The SQL", _statements(preview.statements))
+    if preview.mail:
+        yield MailSection.of("The message", _message(preview.mail))
+    params = shorten_params(card.params, _PARAMS_CHARS)
+    is_cut = params != format_params(card.params)
+    yield MailSection("Params", (MailLine(params, Style.CODE),), is_cut)
+    yield _siblings(card)
+    for fact in card.facts[: details.main_facts]:
+        yield MailSection.of(fact.label, [MailLine(fact.text)])
+    yield MailSection.of("Where it stands", map(MailLine, card.status))
+
+
+def _background_sections(card: Card) -> Iterator[MailSection]:
+    for fact in card.facts[kind_details(card).main_facts :]:
+        yield MailSection.of(fact.label, [MailLine(fact.text)])
+    yield MailSection.of("Requested by", [MailLine(card.requested_by or "")])
+    yield MailSection.of("Workflow", [MailLine(card.workflow_id)])
+
+
+def _changes(changes: Iterable[FieldChange]) -> Iterator[MailLine]:
+    """Yields the lines of a diff. Unchanged fields come last, so they are the first to be cut."""
+    for change in sorted(changes, key=lambda change: change.is_same):
+        name = change.field or "value"
+        if change.is_same:
+            yield MailLine(f"{name} stays {change.before}", Style.QUIET)
+            continue
+        yield MailLine(name, Style.QUIET)
+        if change.lines:
+            for line in change.lines:
+                yield MailLine(f"{line.mark} {line.text}", _DIFF_STYLES[line.mark])
+            continue
+        # The sides are named in words, since "+ 80" would read as eighty more.
+        sides = ("Before: ", change.before, Style.REMOVED), ("After:  ", change.after, Style.ADDED)
+        for side, text, style in sides:
+            if text is not None:
+                yield MailLine(side + text.replace("\n", "\n" + " " * len(side)), style)
+
+
+def _statements(statements: Iterable[StatementPreview]) -> Iterator[MailLine]:
+    for statement in statements:
+        yield MailLine(statement.summary, Style.STRONG)
+        yield MailLine(statement.text, Style.CODE)
+
+
+def _message(mail: MailPreview) -> Iterator[MailLine]:
+    yield MailLine(f"It goes to {mail.audience}.")
+    if mail.sender:
+        yield MailLine(f"From: {mail.sender}", Style.QUIET)
+    for header, addresses in mail.recipients:
+        yield MailLine(f"{header}: {', '.join(addresses)}", Style.QUIET)
+    yield MailLine(f"Subject: {mail.subject}", Style.STRONG)
+    yield MailLine(mail.body, Style.QUOTED)
+
+
+def _siblings(card: Card) -> MailSection:
+    lines, is_cut = [], False
+    for call in card.siblings:
+        text = format_call(call.tool, call.params, _SIBLING_CHARS)
+        is_cut |= text != format_call(call.tool, call.params)
+        lines += [MailLine(call.status_label, Style.QUIET), MailLine(text, Style.CODE)]
+    section = MailSection.of("Other calls that run with it", lines)
+    return replace(section, is_cut=section.is_cut or is_cut)
+
+
+def _title(text: str) -> str:
+    return shorten(escape_invisible(single_line(text)), 200)
 
 
 def _lead(mail: MailRow, card: Card, may_answer: bool) -> str:
@@ -356,23 +334,18 @@ def _lead(mail: MailRow, card: Card, may_answer: bool) -> str:
     return opening
 
 
-def _demand(card: Card) -> str | None:
-    """Why a link cannot approve it."""
-    if card.risk_tier is RiskTier.CRITICAL and not (card.attempt or card.sign_in_demand):
-        return "Mail alone cannot approve a critical call."
-    return card.sign_in_demand
-
-
-def _actions(card: Card, ways: ApprovalRoutes, link: str, page: str) -> tuple[MailButton, ...]:
-    """Nothing is presumed about an unknown outcome, so none of its answers is the main one."""
-    answers = {
-        each: MailButton(each.label, f"{link}?choice={each}", is_main=each is Choice.APPROVE)
-        for each in card.choices
+def _answer_buttons(
+    card: Card, routes: ApprovalRoutes, link: str, page: str
+) -> tuple[MailButton, ...]:
+    # Only Approve is highlighted, since no answer about an unknown outcome is the usual one.
+    buttons = {
+        choice: MailButton(choice.label, f"{link}?choice={choice}", choice is Choice.APPROVE)
+        for choice in card.choices
     }
-    if not _demand(card):
-        return tuple(answers.values())
-    inbox = [MailButton("Approve in the inbox", page, is_main=True)] if ways.inbox else []
-    return *inbox, answers[Choice.REJECT]
+    if not kind_details(card).sign_in_demand:
+        return tuple(buttons.values())
+    inbox = [MailButton("Approve in the inbox", page, is_primary=True)] if routes.inbox else []
+    return *inbox, buttons[Choice.REJECT]
 
 
 def _alert(mail: MailRow) -> MailContent:
@@ -380,7 +353,7 @@ def _alert(mail: MailRow) -> MailContent:
     latest = f"{times:,} times. The latest" if times > 1 else "What happened"
     return MailContent(
         subject=f"Alert from hitl [{str(mail.thread)[-6:]}]",
-        title=shorten(escape_invisible(" ".join(title.split())), 200),
+        title=_title(title),
         badge="Alert",
         lead="Something needs an operator's attention.",
         sections=(MailSection.of(latest, [MailLine(detail)]),),
@@ -397,6 +370,6 @@ def _summary(mail: MailRow, page: str | None) -> MailContent:
         title=summaries.TITLE,
         lead=escape_invisible(mail.details["lead"]),
         sections=tuple(MailSection.of(label, map(MailLine, lines)) for label, lines in parts),
-        actions=(MailButton("Charts, for admins", page),) if page else (),
+        buttons=(MailButton("Charts, for admins", page),) if page else (),
         footer=f"Sent to {mail.recipient}, whose group gets the policy's weekly summary.",
     )

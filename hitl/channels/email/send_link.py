@@ -1,11 +1,11 @@
-"""The mail that people ask for themselves."""
+"""Enqueues the links that people ask for: to sign in, or to replace a used or expired one."""
 
 from datetime import timedelta
 
-from hitl.channels.cards import read_card
 from hitl.channels.email import outbox
 from hitl.channels.email.outbox import Purpose
-from hitl.channels.email.plan_mail import ReviewRecipients, thread_id
+from hitl.channels.email.plan_mail import ReviewRecipients
+from hitl.channels.email.review_kinds import kind_details
 from hitl.channels.email.smtp import is_email_address
 from hitl.engine import Engine
 from hitl.errors import Conflict, Forbidden, InvalidInput
@@ -15,12 +15,13 @@ from hitl.identity.review_links import ReviewLink
 from hitl.people import normalize_address
 from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.store.transaction import Tx
+from hitl.views import read_card
 
 SIGN_IN_LINK_LIFETIME_TEXT = f"{sessions.LINK_LIFETIME // timedelta(minutes=1)} minutes"
 
 _PERIOD = timedelta(minutes=5)
 _PER_CLIENT = RateLimit("client", 20, _PERIOD, "Too many links were asked for from your network.")
-# A link outlasts the period, so whoever uses up a reviewer's allowance has sent them a live one.
+# Using up this limit cannot lock a reviewer out: the links already sent outlast the period.
 _PER_ADDRESS = RateLimit(
     "address", 3, _PERIOD, "Several links were just asked for with this address. Use the latest."
 )
@@ -28,7 +29,7 @@ _PER_REVIEW = RateLimit("review", 3, _PERIOD, "Several links were just sent. Use
 
 
 def send_sign_in_link(engine: Engine, address: str, client: str | None, destination: str) -> None:
-    """Gives the same answer for any address. `client` is None if its address is not known."""
+    """Mails a sign-in link, without revealing who is a member. `client` is an IP address."""
     address = normalize_address(address)
     if not is_email_address(address):
         raise InvalidInput("Enter one email address, like ana@example.com.")
@@ -37,25 +38,21 @@ def send_sign_in_link(engine: Engine, address: str, client: str | None, destinat
             _PER_CLIENT.consume(tx, client)
         _PER_ADDRESS.consume(tx, address)
         # Usually only the job checks membership, so that timing does not tell who is a member.
-        if (
-            client
-            or _take_shared_allowance(tx)
-            or sessions.tenants_of(tx, engine.policies, address)
-        ):
+        if client or _consume_shared_limit(tx) or sessions.tenants_of(tx, engine.policies, address):
             outbox.add(tx, Purpose.SIGN_IN, [address], DEFAULT_TENANT, destination=destination)
 
 
-def _take_shared_allowance(tx: Tx) -> bool:
-    """Unknown clients share one. It does not raise, since that would lock all of them out."""
+def _consume_shared_limit(tx: Tx) -> bool:
+    """Counts against the limit that unknown clients share, and returns False if it is used up."""
     try:
         _PER_CLIENT.consume(tx, "unknown")
-    except RateLimitExceeded:
+    except RateLimitExceeded:  # Raising this would let one client lock out all the others.
         return False
     return True
 
 
 def send_fresh_link(engine: Engine, stale: ReviewLink) -> None:
-    """Only ever to the link's own address. Raises `Conflict`, `Forbidden` or `RateLimited`."""
+    """Mails a new link to a stale link's own recipient, if they may still answer its review."""
     with engine.database.snapshot() as tx:
         card = read_card(tx, engine, stale.review_id)
         may_answer = stale.email in ReviewRecipients.of(tx, engine, card).may_answer
@@ -71,5 +68,5 @@ def send_fresh_link(engine: Engine, stale: ReviewLink) -> None:
             [stale.email],
             stale.tenant,
             review_id=stale.review_id,
-            thread=thread_id(card),
+            thread=kind_details(card).thread,
         )

@@ -1,9 +1,4 @@
-"""Why a mail was not sent, by what can be done about it.
-
-JOINED: Access tokens for SMTP's XOAUTH2, from OAuth's client credentials grant.
-
-JOINED: The SMTP server: what the settings say of it, and one bounded conversation with it.
-"""
+"""Sends mail over SMTP within a time limit, and sorts each failure by whether to retry it."""
 
 import re
 import smtplib
@@ -23,42 +18,55 @@ from urllib.parse import unquote, urlsplit
 
 from hitl.errors import ConfigError, HitlError
 from hitl.settings import Settings, is_unencrypted
-from hitl.text import escape_invisible, shorten
+from hitl.text import escape_invisible, shorten, single_line
+
+REPLY_SECONDS = 15.0
+CONVERSATION_SECONDS = 45.0
+
+_OAUTH_SETTINGS = ("SMTP_OAUTH_TOKEN_URL", "SMTP_OAUTH_CLIENT_ID", "SMTP_OAUTH_CLIENT_SECRET")
+_OAUTH_TIMEOUT_SECONDS = 10
+# A token is replaced this early, so that it cannot expire during a conversation.
+_TOKEN_MARGIN_SECONDS = 60
+
+_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
+_ADDRESS = re.compile(r'(?!.*=\?)[^@\s<>,;:"()\[\]\\]{1,64}@[\w.-]{1,255}')
+_CHECK_SETTINGS = "Check SMTP_URL, HITL_MAIL_FROM."
+_ABOUT_THE_SENDER = re.compile(r"(?i)sender|send ?as|from address|client host|blocked using|listed")
+# This matches RFC 3463's codes for a bad recipient or bad content, and common wordings of them.
+_ABOUT_THIS_MAIL = re.compile(
+    r"(?i)\b5\.(1\.([1-46]|10)|2\.[1-3]|3\.4|6\.\d+)\b|no such (user|recipient|mailbox)"
+    r"|user unknown|(unknown|invalid) (user|recipient)|mailbox (is )?(unavailable|not found|full)"
+    r"|\bspam\b|virus|too (large|big)"
+)
 
 
 class MailNotSent(HitlError):
-    """It may work a moment from now."""
+    """A mail was not sent. Unless this is a subclass, a retry may soon succeed."""
 
 
 class MailMisconfigured(MailNotSent):
-    """It will work once somebody has mended something."""
+    """A mail cannot be sent until someone fixes hitl's settings or the server's."""
 
 
 class MailRejected(MailNotSent):
-    """The server will never take this mail."""
-
-
-_SETTINGS = ("SMTP_OAUTH_TOKEN_URL", "SMTP_OAUTH_CLIENT_ID", "SMTP_OAUTH_CLIENT_SECRET")
-_TIMEOUT_SECONDS = 10
-# A token must outlast the conversation that it opens.
-_MARGIN_SECONDS = 60
+    """The server will never accept this mail, so it is not retried."""
 
 
 @dataclass(repr=False)
 class OAuthTokenCache:
-    """Keeps one token for a process's threads, and fetches another before it expires."""
+    """Fetches an XOAUTH2 token by the client credentials grant, and keeps it until it expires."""
 
     url: str
     form: dict[str, str]
     _token: str = ""
-    _good_until: float = float("-inf")
+    _expires_at: float = float("-inf")
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     def of(cls, settings: Settings) -> Self | None:
-        """None if OAuth is not set up. Raises if it is only half set up."""
-        for name in _SETTINGS:
-            settings.require_with(name, *_SETTINGS, "SMTP_URL")
+        """Returns None if OAuth is not set up, and raises `ConfigError` if it is half set up."""
+        for name in _OAUTH_SETTINGS:
+            settings.require_with(name, *_OAUTH_SETTINGS, "SMTP_URL")
         url, secret = settings.smtp_oauth_token_url, settings.smtp_oauth_client_secret
         if not (url and secret and settings.smtp_oauth_client_id):
             return None
@@ -74,71 +82,50 @@ class OAuthTokenCache:
 
     def get(self) -> str:
         with self._lock:
-            if (now := time.monotonic()) >= self._good_until:
+            if (now := time.monotonic()) >= self._expires_at:
                 self._token, seconds = self._fetch()
-                self._good_until = now + seconds - _MARGIN_SECONDS
+                self._expires_at = now + seconds - _TOKEN_MARGIN_SECONDS
             return self._token
 
-    def forget(self) -> None:
-        """For a token that was refused: the next may carry a permission granted since."""
-        self._good_until = float("-inf")
+    def clear(self) -> None:
+        """Drops a refused token, since the next one may carry a newly granted permission."""
+        self._expires_at = float("-inf")
 
     def _fetch(self) -> tuple[str, float]:
         import requests
 
         try:
-            answer = requests.post(
-                self.url, self.form, timeout=_TIMEOUT_SECONDS, allow_redirects=False
+            response = requests.post(
+                self.url, self.form, timeout=_OAUTH_TIMEOUT_SECONDS, allow_redirects=False
             )
         except requests.RequestException as error:
             raise MailNotSent(
                 f"SMTP_OAUTH_TOKEN_URL did not answer: {type(error).__name__}."
             ) from None
-        status = answer.status_code
+        status = response.status_code
         if status == 429 or status >= 500:
             raise MailNotSent(f"SMTP_OAUTH_TOKEN_URL gives no token for now: HTTP {status}.")
         body: Any = None
         try:
-            body = answer.json()
+            body = response.json()
             token = body["access_token"]
             if token and token.isascii():
                 return token, float(body.get("expires_in", 0))
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
+        detail = isinstance(body, dict) and (body.get("error_description") or body.get("error"))
+        # Entra ID ends with a trace id, which would make each failure look like a new one.
+        cause = _redact(str(detail or "").partition("Trace ID")[0], self.form["client_secret"])
         raise MailMisconfigured(
-            f"SMTP_OAUTH_TOKEN_URL gave no token: {self._cause(body) or f'HTTP {status}'}. "
+            f"SMTP_OAUTH_TOKEN_URL gave no token: {cause or f'HTTP {status}'}. "
             "Check it, SMTP_OAUTH_CLIENT_ID, SMTP_OAUTH_CLIENT_SECRET and SMTP_OAUTH_SCOPE."
         )
-
-    def _cause(self, body: Any) -> str:
-        said = isinstance(body, dict) and (body.get("error_description") or body.get("error"))
-        # Entra ID ends with a trace id, which would make each failure look like a new one.
-        text = str(said or "").partition("Trace ID")[0].replace(self.form["client_secret"], "…")
-        return shorten(escape_invisible(" ".join(text.split())), 200).rstrip(".")
-
-
-REPLY_SECONDS = 15.0
-CONVERSATION_SECONDS = 45.0
-
-_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
-_ADDRESS = re.compile(r'(?!.*=\?)[^@\s<>,;:"()\[\]\\]{1,64}@[\w.-]{1,255}')
-_CHECK_OURS = "Check SMTP_URL, HITL_MAIL_FROM."
-_ABOUT_THE_SENDER = re.compile(r"(?i)sender|send ?as|from address|client host|blocked using|listed")
-# RFC 3463's codes for the recipient's address or mailbox and for the content, then usual words.
-_ABOUT_THIS_MAIL = re.compile(
-    r"(?i)\b5\.(1\.([1-46]|10)|2\.[1-3]|3\.4|6\.\d+)\b|no such (user|recipient|mailbox)"
-    r"|user unknown|(unknown|invalid) (user|recipient)|mailbox (is )?(unavailable|not found|full)"
-    r"|\bspam\b|virus|too (large|big)"
-)
-
-
-def is_email_address(text: str) -> bool:
-    """One that means the same in an envelope and in a header, so with no encoded word."""
-    return text.isprintable() and bool(_ADDRESS.fullmatch(text))
 
 
 @dataclass(frozen=True)
 class SmtpClient:
+    """The SMTP server that the settings name. Each mail gets a connection of its own."""
+
     scheme: str
     host: str
     port: int
@@ -146,17 +133,16 @@ class SmtpClient:
     user: str = field(repr=False)
     password: str = field(repr=False)
     tokens: OAuthTokenCache | None = field(repr=False)
-    """Set if the login is by XOAUTH2, in place of a password."""
 
     @classmethod
     def of(cls, settings: Settings) -> Self | None:
-        """None with no mail. Raises if it is only half set up."""
+        """Returns None if mail is not set up, and raises `ConfigError` if it is half set up."""
         settings.require_with("SMTP_URL", "HITL_MAIL_FROM", "HITL_PUBLIC_URL", "HITL_SECRET_KEY")
         settings.require_with("HITL_MAIL_FROM", "SMTP_URL")
         tokens = OAuthTokenCache.of(settings)
         if not (settings.smtp_url and settings.hitl_mail_from):
             return None
-        sender = _sender(settings.hitl_mail_from)
+        sender = _parse_sender(settings.hitl_mail_from)
         with suppress(ValueError):
             url = urlsplit(settings.smtp_url.get_secret_value())
             user, password = unquote(url.username or ""), unquote(url.password or "")
@@ -182,7 +168,7 @@ class SmtpClient:
             smtp.send_message(message, self.sender.addr_spec, [recipient])
 
     def check(self) -> None:
-        """Goes as far as naming the sender, and sends nothing."""
+        """Checks that the server accepts the login and the sender, without sending a mail."""
         with self._conversation() as smtp:
             code, words = smtp.mail(self.sender.addr_spec)
             if code != 250:
@@ -200,41 +186,42 @@ class SmtpClient:
             with closing(smtp):
                 smtp.open(secret)
                 yield smtp
-                with suppress(OSError):  # It has the mail, whatever it says now.
+                with suppress(OSError):  # The server has accepted the mail by now.
                     smtp.quit()
         except OSError as error:
-            explained = self._explained(error, secret)
-            if self.tokens and isinstance(explained, MailMisconfigured):
-                self.tokens.forget()
-            raise explained from None
+            translated = self._translate_error(error, secret)
+            if self.tokens and isinstance(translated, MailMisconfigured):
+                self.tokens.clear()
+            raise translated from None
         finally:
             deadline.cancel()
 
-    def _explained(self, error: OSError, secret: str) -> MailNotSent:
-        server = f"The mail server {self.host}:{self.port}"
+    def _translate_error(self, error: OSError, secret: str) -> MailNotSent:
+        """Turns an error into one that says what to do, and whose class says whether to retry."""
+        server, text = f"The mail server {self.host}:{self.port}", str(error)
         match error:
             case smtplib.SMTPRecipientsRefused():
                 ((code, words),) = error.recipients.values()
-                said = _quoted(code, words, secret)
-                if code >= 500 and not _is_final(said):
-                    return MailMisconfigured(f"{server} refused us: {said} {_CHECK_OURS}")
+                reply = _format_reply(code, words, secret)
+                if code >= 500 and not _is_final(reply):
+                    return MailMisconfigured(f"{server} refused us: {reply} {_CHECK_SETTINGS}")
                 kind = MailNotSent if code < 500 else MailRejected
-                return kind(f"{server} refused the address: {said}")
+                return kind(f"{server} refused the address: {reply}")
             case smtplib.SMTPResponseException(smtp_code=code, smtp_error=words):
-                said = _quoted(code, words, secret)
+                reply = _format_reply(code, words, secret)
                 if code < 500:
-                    return MailNotSent(f"{server} is not taking mail for now: {said}")
-                if isinstance(error, smtplib.SMTPDataError) and _is_final(said):
-                    return MailRejected(f"{server} refused the message: {said}")
+                    return MailNotSent(f"{server} is not taking mail for now: {reply}")
+                if isinstance(error, smtplib.SMTPDataError) and _is_final(reply):
+                    return MailRejected(f"{server} refused the message: {reply}")
                 if not isinstance(error, smtplib.SMTPAuthenticationError):
-                    return MailMisconfigured(f"{server} refused us: {said} {_CHECK_OURS}")
+                    return MailMisconfigured(f"{server} refused us: {reply} {_CHECK_SETTINGS}")
                 if self.tokens:
                     return MailMisconfigured(
-                        f"{server} refused the OAuth token: {said} Check that the application "
+                        f"{server} refused the OAuth token: {reply} Check that the application "
                         "may send as SMTP_URL's mailbox, and that SMTP AUTH is on for it."
                     )
                 return MailMisconfigured(
-                    f"{server} refused SMTP_URL's user or password: {said} "
+                    f"{server} refused SMTP_URL's user or password: {reply} "
                     "If it takes only OAuth, as Microsoft 365 does, set SMTP_OAUTH_TOKEN_URL."
                 )
             case ssl.SSLCertVerificationError():
@@ -242,11 +229,9 @@ class SmtpClient:
                     f"{server} has a certificate that cannot be trusted: {error.verify_message}. "
                     "Check the host in SMTP_URL, or name your own authority in SSL_CERT_FILE."
                 )
-            case smtplib.SMTPNotSupportedError() if "SMTPUTF8" in str(error):
+            case smtplib.SMTPNotSupportedError() if "SMTPUTF8" in text:
                 return MailRejected(f"{server} takes only ASCII addresses.")
-            case smtplib.SMTPNotSupportedError() if self.scheme == "smtp" and "STARTTLS" in str(
-                error
-            ):
+            case smtplib.SMTPNotSupportedError() if self.scheme == "smtp" and "STARTTLS" in text:
                 return MailMisconfigured(
                     f"{server} does not offer STARTTLS, and hitl sends no password unencrypted to "
                     "another machine. Use its port 587, or smtps:// and port 465."
@@ -260,31 +245,13 @@ class SmtpClient:
         return MailNotSent(f"{server} did not answer: {cause}. Check SMTP_URL and the network.")
 
 
-def _is_final(reply: str) -> bool:
-    """Whether a 5xx to RCPT or DATA blames the recipient or the message.
-
-    Servers also put off until then their refusal of the sender or the login, which can be mended.
-    So a reply that says neither is not final: a lost request costs more than a needless try.
-    """
-    words = re.sub(r"\S+@\S+", "", reply)
-    return bool(_ABOUT_THIS_MAIL.search(words)) and not _ABOUT_THE_SENDER.search(words)
-
-
-def _quoted(code: int, words: bytes | str, secret: str) -> str:
-    """A server may echo the password or the token, and a spam filter the link that it dislikes."""
-    text = words.decode(errors="replace") if isinstance(words, bytes) else words
-    text = re.sub(r"(/m|/sign-in/link)/\S+", r"\1/…", text)
-    text = text.replace(secret, "…") if secret else text
-    return f"{code} {shorten(escape_invisible(' '.join(text.split())), 200).rstrip('.')}."
-
-
 class _Connection(smtplib.SMTP):
-    """Unlike its parent it exists before it connects, so that it can be hung up on meanwhile."""
+    """An SMTP connection that another thread can cut, even while it waits for the greeting."""
 
     def __init__(self, server: SmtpClient) -> None:
-        # Left to find its own name, it would ask DNS, with no time limit.
+        # Without `local_hostname`, smtplib would ask DNS, with no time limit.
         super().__init__(local_hostname=server.sender.domain, timeout=REPLY_SECONDS)
-        self._server, self._host = server, server.host
+        self._server, self._host = server, server.host  # smtplib's STARTTLS verifies `_host`.
 
     def open(self, secret: str) -> None:
         server = self._server
@@ -297,7 +264,7 @@ class _Connection(smtplib.SMTP):
         offered = set(self.esmtp_features.get("auth", "").upper().split())
         if server.tokens:
             response = f"user={server.user}\1auth=Bearer {secret}\1\1"
-            # A challenge describes an error, and an empty line brings the refusal itself.
+            # A challenge only describes an error. An empty answer makes the server send its code.
             self.auth("XOAUTH2", lambda challenge=None: response if challenge is None else "")
         elif server.user and offered and offered.isdisjoint({"PLAIN", "LOGIN", "CRAM-MD5"}):
             raise smtplib.SMTPAuthenticationError(504, f"It offers {' '.join(sorted(offered))}")
@@ -321,18 +288,42 @@ class _Connection(smtplib.SMTP):
         return ssl.create_default_context().wrap_socket(plain, server_hostname=host)
 
 
+def is_email_address(text: str) -> bool:
+    """Returns whether this is one address that reads the same in an envelope and in a header."""
+    return text.isprintable() and bool(_ADDRESS.fullmatch(text))
+
+
+def _is_final(reply: str) -> bool:
+    """Returns whether a 5xx reply to RCPT or DATA blames the recipient or the message.
+
+    Servers may also wait until then to refuse the sender or the login, which can be fixed. An
+    unclear reply is therefore retried: a lost request costs more than a needless try.
+    """
+    words = re.sub(r"\S+@\S+", "", reply)
+    return bool(_ABOUT_THIS_MAIL.search(words)) and not _ABOUT_THE_SENDER.search(words)
+
+
+def _format_reply(code: int, words: bytes | str, secret: str) -> str:
+    text = words.decode(errors="replace") if isinstance(words, bytes) else words
+    # A spam filter may quote a link from the mail, and the link is a credential.
+    text = re.sub(r"(/m|/sign-in/link)/\S+", r"\1/…", text)
+    return f"{code} {_redact(text, secret)}."
+
+
+def _redact(text: str, secret: str) -> str:
+    """Returns a server's text as one short line, without the secret that it may have echoed."""
+    text = text.replace(secret, "…") if secret else text
+    return shorten(escape_invisible(single_line(text)), 200).rstrip(".")
+
+
 def _is_loopback(connection: socket.socket) -> bool:
     return ip_address(connection.getpeername()[0]).is_loopback
 
 
-def _sender(text: str) -> Address:
+def _parse_sender(text: str) -> Address:
     name, address = parseaddr(text)
-    if (
-        text.isprintable()
-        and text.count("@") == 1
-        and is_email_address(address)
-        and address.isascii()
-    ):
+    is_one_address = text.isprintable() and text.count("@") == 1
+    if is_one_address and is_email_address(address) and address.isascii():
         with suppress(ValueError):
             return Address(name or "hitl", addr_spec=address)
     raise ConfigError("HITL_MAIL_FROM must look like hitl@example.com or Name <hitl@example.com>.")
