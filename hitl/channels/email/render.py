@@ -8,8 +8,7 @@ from email.headerregistry import Address
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import format_datetime
-from enum import StrEnum, auto
-from typing import Self
+from typing import Literal, Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
@@ -53,32 +52,20 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 
-
-class Style(StrEnum):
-    """The style of a line. Each value is also a CSS class in `mail.html`."""
-
-    PLAIN = auto()
-    STRONG = auto()
-    QUIET = auto()
-    QUOTED = auto()
-    CODE = auto()
-    REMOVED = auto()
-    ADDED = auto()
-    WARNING = auto()
-
-
-_DIFF_STYLES = {
-    DiffMark.SAME: Style.CODE,
-    DiffMark.REMOVED: Style.REMOVED,
-    DiffMark.ADDED: Style.ADDED,
-    DiffMark.GAP: Style.QUIET,
+LineStyle = Literal["plain", "strong", "quiet", "quoted", "code", "removed", "added", "warning"]
+"""The styles that `mail.html` can give to a line."""
+_DIFF_STYLES: dict[DiffMark, LineStyle] = {
+    DiffMark.SAME: "code",
+    DiffMark.REMOVED: "removed",
+    DiffMark.ADDED: "added",
+    DiffMark.GAP: "quiet",
 }
 
 
 @dataclass(frozen=True)
 class MailLine:
     text: str
-    style: Style = Style.PLAIN
+    style: LineStyle = "plain"
 
 
 @dataclass(frozen=True)
@@ -104,7 +91,7 @@ class MailSection:
             chars_left -= len(kept[-1].text)
         is_cut = kept != given
         if left_out := len(given) - len(kept):
-            kept.append(MailLine(f"[cut: {left_out:,} more lines]", Style.QUIET))
+            kept.append(MailLine(f"[cut: {left_out:,} more lines]", "quiet"))
         return cls(label, tuple(kept), is_cut)
 
 
@@ -202,7 +189,7 @@ class MailRenderer:
         sections = list(main_sections(card))
         if link and details.sign_in_demand:
             advice = MailLine(f"{details.sign_in_demand} {routes.advice}".strip())
-            command = MailLine(routes.command or "", Style.CODE)
+            command = MailLine(routes.command or "", "code")
             sections.append(MailSection.of("How to approve it", [advice, command]))
         to_inbox = MailButton("See it in the inbox", page, is_primary=True)
         return MailContent(
@@ -239,25 +226,25 @@ def main_sections(card: Card) -> Iterator[MailSection]:
     preview, details = card.depiction, kind_details(card)
     for notice in card.notices:
         texts = notice.shortened(_NOTICE_CHARS)
-        lines = tuple(MailLine(text, Style.WARNING) for text in texts)
+        lines = tuple(MailLine(text, "warning") for text in texts)
         yield MailSection(notice.label, lines, texts != list(map(escape_invisible, notice.texts)))
-    yield MailSection.of("Target", [MailLine(card.target or "", Style.STRONG)])
+    yield MailSection.of("Target", [MailLine(card.target or "", "strong")])
     if earlier := card.earlier:
         yield MailSection.of(earlier.title, [MailLine(earlier.remark), *_changes(earlier.changes)])
     # Warnings have their own section, so that no long statement can crowd them out.
     warnings = (*preview.warnings, card.warning or "")
-    yield MailSection.of("Take care", (MailLine(text, Style.WARNING) for text in warnings))
+    yield MailSection.of("Take care", (MailLine(text, "warning") for text in warnings))
     if card.preview_error:
         failed = f"The preview failed, so go by the params. {card.preview_error}"
-        yield MailSection.of("No preview", [MailLine(failed, Style.WARNING)])
-    changes = [MailLine(preview.summary, Style.STRONG), *_changes(preview.changes)]
+        yield MailSection.of("No preview", [MailLine(failed, "warning")])
+    changes = [MailLine(preview.summary, "strong"), *_changes(preview.changes)]
     yield MailSection.of(details.changes_label, changes)
     yield MailSection.of("The SQL", _statements(preview.statements))
     if preview.mail:
         yield MailSection.of("The message", _message(preview.mail))
     params = shorten_params(card.params, _PARAMS_CHARS)
     is_cut = params != format_params(card.params)
-    yield MailSection("Params", (MailLine(params, Style.CODE),), is_cut)
+    yield MailSection("Params", (MailLine(params, "code"),), is_cut)
     yield _siblings(card)
     for fact in card.facts[: details.main_facts]:
         yield MailSection.of(fact.label, [MailLine(fact.text)])
@@ -276,34 +263,34 @@ def _changes(changes: Iterable[FieldChange]) -> Iterator[MailLine]:
     for change in sorted(changes, key=lambda change: change.is_same):
         name = change.field or "value"
         if change.is_same:
-            yield MailLine(f"{name} stays {change.before}", Style.QUIET)
+            yield MailLine(f"{name} stays {change.before}", "quiet")
             continue
-        yield MailLine(name, Style.QUIET)
+        yield MailLine(name, "quiet")
         if change.lines:
             for line in change.lines:
                 yield MailLine(f"{line.mark} {line.text}", _DIFF_STYLES[line.mark])
             continue
         # The sides are named in words, since "+ 80" would read as eighty more.
-        sides = ("Before: ", change.before, Style.REMOVED), ("After:  ", change.after, Style.ADDED)
-        for side, text, style in sides:
-            if text is not None:
-                yield MailLine(side + text.replace("\n", "\n" + " " * len(side)), style)
+        if change.before is not None:
+            yield MailLine("Before: " + change.before.replace("\n", "\n        "), "removed")
+        if change.after is not None:
+            yield MailLine("After:  " + change.after.replace("\n", "\n        "), "added")
 
 
 def _statements(statements: Iterable[StatementPreview]) -> Iterator[MailLine]:
     for statement in statements:
-        yield MailLine(statement.summary, Style.STRONG)
-        yield MailLine(statement.text, Style.CODE)
+        yield MailLine(statement.summary, "strong")
+        yield MailLine(statement.text, "code")
 
 
 def _message(mail: MailPreview) -> Iterator[MailLine]:
     yield MailLine(f"It goes to {mail.audience}.")
     if mail.sender:
-        yield MailLine(f"From: {mail.sender}", Style.QUIET)
+        yield MailLine(f"From: {mail.sender}", "quiet")
     for header, addresses in mail.recipients:
-        yield MailLine(f"{header}: {', '.join(addresses)}", Style.QUIET)
-    yield MailLine(f"Subject: {mail.subject}", Style.STRONG)
-    yield MailLine(mail.body, Style.QUOTED)
+        yield MailLine(f"{header}: {', '.join(addresses)}", "quiet")
+    yield MailLine(f"Subject: {mail.subject}", "strong")
+    yield MailLine(mail.body, "quoted")
 
 
 def _siblings(card: Card) -> MailSection:
@@ -311,7 +298,7 @@ def _siblings(card: Card) -> MailSection:
     for call in card.siblings:
         text = format_call(call.tool, call.params, _SIBLING_CHARS)
         is_cut |= text != format_call(call.tool, call.params)
-        lines += [MailLine(call.status_label, Style.QUIET), MailLine(text, Style.CODE)]
+        lines += [MailLine(call.status_label, "quiet"), MailLine(text, "code")]
     section = MailSection.of("Other calls that run with it", lines)
     return replace(section, is_cut=section.is_cut or is_cut)
 

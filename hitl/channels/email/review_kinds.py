@@ -51,9 +51,6 @@ def barred_people(tx: Tx, card: Card, members: Roster) -> set[str]:
         return set()
     votes = decisions.of_approvals(tx, [card.review_id])
     forkers = reviews.get(tx, ApprovalRow, card.review_id).forkers
-    everyone = (email for group in members.values() for email in group)
-    return {
-        email
-        for email in everyone
-        if is_requester(email, card.requested_by, forkers) or vote_of(email, votes)
-    }
+    everyone = frozenset[str]().union(*members.values())
+    requesters = {email for email in everyone if is_requester(email, card.requested_by, forkers)}
+    return requesters | {email for email in everyone if vote_of(email, votes)}
