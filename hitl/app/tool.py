@@ -145,12 +145,15 @@ class Tool(Generic[P, R]):
             raise DefinitionError("its name must be 1 to 64 ASCII letters, digits or underscores")
         if not isinstance(self.idempotent, bool):
             raise DefinitionError("`idempotent` must be True or False")
-        longest = limits.TOOL_SECONDS
-        if not (isinstance(self.timeout, int | float) and 0 < self.timeout <= longest):
-            raise DefinitionError(f"`timeout` must be seconds, above 0 and up to {longest}")
+        check_timeout(self.timeout)
 
 
 AnyTool = Tool[..., Any]
+
+
+def check_timeout(timeout: object) -> None:
+    if not (isinstance(timeout, int | float) and 0 < timeout <= limits.TOOL_SECONDS):
+        raise DefinitionError(f"`timeout` must be seconds, above 0 and up to {limits.TOOL_SECONDS}")
 
 
 class _UserFunction:

@@ -22,8 +22,8 @@ from typing import (
     overload,
 )
 
-from hitl import limits
 from hitl.app.preview import Preview
+from hitl.app.tool import check_timeout
 from hitl.client import _targets, errors
 from hitl.client._clients import AsyncClient, Client
 from hitl.client._gate import (
@@ -51,6 +51,7 @@ Ran_co = TypeVar("Ran_co", covariant=True)
 Async = Coroutine[Any, Any, R]
 TextOption = str | Callable[..., str | None] | None
 
+_log = logging.getLogger("hitl.client")
 _idempotency_key: ContextVar[str] = ContextVar("hitl_idempotency_key")
 
 
@@ -149,9 +150,8 @@ def gated(
     With `for_model=True`, such a call returns the reason as text instead, and the result of an
     edited call starts with its final params. `GatedOptions` lists the other options.
     """
-    if function is None:
-        return lambda function: _wrap(function, options, for_model)
-    return _wrap(function, options, for_model)
+    decorate = partial(_wrap, options=options, for_model=for_model)
+    return decorate if function is None else decorate(function)
 
 
 def idempotency_key() -> str:
@@ -190,9 +190,8 @@ class _GatedTool:
 
     async def apreview(self, arguments: CallArguments) -> Preview | None:
         """Like `preview`, but awaits the hook's result if the gated function is async."""
-        if not (
-            (hook := self._options.get("preview")) and inspect.iscoroutinefunction(self._callee)
-        ):
+        hook = self._options.get("preview")
+        if not (hook and inspect.iscoroutinefunction(self._callee)):
             return self.preview(arguments)
         preview = self.signature.bind(hook, arguments)()
         return _checked_preview(await preview if inspect.isawaitable(preview) else preview)
@@ -251,9 +250,7 @@ class _GatedTool:
     def explain(self, answer: NotClaimed) -> str:
         """Returns text for the model. A set-up error is logged too, so that a developer sees it."""
         if isinstance(answer, Blocked) and not isinstance(answer.error, errors.InvalidParams):
-            logging.getLogger("hitl.client").warning(
-                "`%s` was not run. %s", self.name, answer.error
-            )
+            _log.warning("`%s` was not run. %s", self.name, answer.error)
         return answer.message
 
     def _owner(self, local: LocalArguments) -> object:
@@ -292,12 +289,9 @@ class _GatedTool:
             raise DefinitionError(
                 '`sensitive_result` must be True or a list of keys, like ["card"]'
             )
-        limit = limits.TOOL_SECONDS
-        if self.timeout is not None and not (
-            _is_seconds(self.timeout) and 0 < self.timeout <= limit
-        ):
-            raise DefinitionError(f"`timeout` must be seconds, above 0 and up to {limit}")
-        if not _is_seconds(self.wait):
+        if self.timeout is not None:
+            check_timeout(self.timeout)
+        if not (isinstance(self.wait, int | float) and self.wait >= 0):
             raise DefinitionError("`wait` must be seconds, 0 or more")
         is_async = inspect.iscoroutinefunction
         if is_async(options.get("preview")) and not is_async(self._callee):
@@ -457,10 +451,6 @@ def _call_option(name: str, option: Callable[..., Any], ignored: Mapping[str, An
             f"by name: {', '.join(ignored) or 'none'}."
         ) from None
     return option(**given)
-
-
-def _is_seconds(value: Any) -> bool:
-    return isinstance(value, int | float) and value >= 0
 
 
 class _FunctionOrigin(NamedTuple):

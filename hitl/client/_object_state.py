@@ -161,7 +161,7 @@ def _walk(
             if not is_data:  # A `cache` or a `log` may be a client of the server that is acted on.
                 scope, depth = _ReadScope.CONNECTION, min(depth, _CONNECTION_DEPTH)
         if scalar is not NotImplemented:
-            if not path or _is_in_scope(path, scope):
+            if not path or scope is _ReadScope.ALL or is_connection_path(path):
                 yield path, scalar
             continue
         if not depth or (id(value), scope) in seen or _is_ignored_type(type(value)):
@@ -184,7 +184,7 @@ def _walk(
                 yield path, f"{_PROCESS_NONCE} {id(value)}"
         if scope is not _ReadScope.ALL and path and isinstance(value, Mapping | list | deque):
             # Stop early, so as not to search through data such as a cache of rows.
-            depth = 1 if _is_in_scope(path, scope) or isinstance(value, Mapping) else 0
+            depth = 1 if is_connection_path(path) or isinstance(value, Mapping) else 0
         if depth:
             room = max(0, _MAX_VALUES - len(queue))
             queue.extend(((*path, name), each, scope, depth - 1) for name, each in parts[:room])
@@ -193,10 +193,6 @@ def _walk(
                 # A module's object is shared by the whole program, so only its settings are read.
                 part = _ReadScope.CONNECTION if _as_scalar(each) is NotImplemented else scope
                 queue.append(((*path, name), each, part, _CONNECTION_DEPTH + 1))
-
-
-def _is_in_scope(path: ValuePath, scope: _ReadScope) -> bool:
-    return scope is _ReadScope.ALL or is_connection_path(path)
 
 
 def _as_scalar(value: object) -> object:
@@ -432,4 +428,4 @@ def _database_urls(value: Any) -> list[str] | None:
 
 def _class_names(value: object) -> list[tuple[str, str]]:
     """Returns the package and name of each base class, so that no library need be imported."""
-    return [(str(kind.__module__).partition(".")[0], kind.__name__) for kind in type(value).__mro__]
+    return [(_package(kind), kind.__name__) for kind in type(value).__mro__]

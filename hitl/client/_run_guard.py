@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import CellType, FunctionType, MethodType
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from hitl.errors import DefinitionError, NotExecuted
 
@@ -16,19 +16,13 @@ class _SecondRun(BaseException):
     """Raised on a second run. It is no `Exception`, so that a retry loop does not catch it."""
 
 
-class _DecoratorCopy(NamedTuple):
-    original: object
-    clone: object
-    attributes_before: dict[str, Any]
-
-
 class RunGuard:
     """Lets the function of one claimed call start only once."""
 
     def __init__(self) -> None:
         self._started = threading.Lock()
         self._error: BaseException | None = None
-        self._copies: list[_DecoratorCopy] = []
+        self._copies: list[tuple[object, object, dict[str, Any]]] = []
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Returns a copy of the function, with a guard beneath each of its decorators."""
@@ -60,9 +54,8 @@ class RunGuard:
             return function and MethodType(function, wrapper.__self__)
         if isinstance(wrapper, staticmethod):
             return self._copy_with_guard(wrapper.__func__)
-        if (
-            inner := getattr(wrapper, "__wrapped__", None) or _find_unmarked_inner(wrapper)
-        ) is None:
+        inner = getattr(wrapper, "__wrapped__", None) or _find_unmarked_inner(wrapper)
+        if inner is None:
             return None
         guard = self._copy_with_guard(inner) or self._guard(inner)
         copier = _copy_function if isinstance(wrapper, FunctionType) else self._copy_object
@@ -81,7 +74,7 @@ class RunGuard:
         with suppress(TypeError, NotImplementedError):  # It cannot be copied.
             if names and (clone := copy.copy(wrapper)) is not wrapper:
                 vars(clone).update(dict.fromkeys(names, guard))
-                self._copies.append(_DecoratorCopy(wrapper, clone, dict(vars(clone))))
+                self._copies.append((wrapper, clone, dict(vars(clone))))
                 return cast(Callable[..., Any], clone)
         return None
 
@@ -130,11 +123,9 @@ def _find_unmarked_inner(wrapper: object) -> Callable[..., Any] | None:
     """
     if not isinstance(wrapper, FunctionType):
         return None
-    held = [
-        each for each in map(_cell_value, wrapper.__closure__ or ()) if inspect.isfunction(each)
-    ]
+    functions = filter(inspect.isfunction, map(_cell_value, wrapper.__closure__ or ()))
     # Another gated function needs no guard, since it asks the gate each time.
-    held = [each for each in held if each is not wrapper and not hasattr(each, "resume")]
+    held = [each for each in functions if each is not wrapper and not hasattr(each, "resume")]
     variadic = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
     if len(held) == 1 and wrapper.__code__.co_flags & variadic == variadic:
         return held[0]

@@ -32,7 +32,7 @@ class CallArguments(NamedTuple):
 class ToolSignature:
     """A gated function's parameters. Those in `ignore` and a method's `self` are not params."""
 
-    def __init__(self, function: Callable[..., Any], ignore: Collection[str] = ()) -> None:
+    def __init__(self, function: Callable[..., Any], ignore: Collection[str]) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise DefinitionError("it is a generator. Return one result")
         self._signature = inspect.signature(function)
@@ -88,10 +88,8 @@ class ToolSignature:
     def bind(self, callee: Callable[..., Any], arguments: CallArguments) -> Callable[[], Any]:
         """Returns `callee` with the arguments bound. It raises if the params do not fit."""
         bound = self._signature.bind_partial()
-        bound.arguments.update(
-            {self._receiver: arguments.local.receiver, **arguments.local.ignored}
-        )
-        bound.arguments.update(self.params.arguments(arguments.params))
+        bound.arguments[self._receiver] = arguments.local.receiver
+        bound.arguments |= {**arguments.local.ignored, **self.params.arguments(arguments.params)}
         return lambda: callee(*bound.args, **bound.kwargs)
 
 

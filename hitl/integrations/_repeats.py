@@ -73,9 +73,7 @@ class RepeatTracker:
     async def withdraw_untracked(self, tool_use_ids: Iterable[str]) -> None:
         """Cancels calls that an earlier tracker left pending, since no repeat can match them."""
         untracked = set(tool_use_ids) - self._known_use_ids
-        self._known_use_ids |= (
-            untracked  # Try only once, so that an outage does not slow each turn.
-        )
+        self._known_use_ids |= untracked  # Trying only once keeps an outage from slowing each turn.
         await self._gate.awithdraw(untracked)
 
     async def _submit(self, request: GateRequest, wait: float, on_wait: OnWait) -> GateAnswer:

@@ -72,13 +72,13 @@ def signed_paths(node: Node, joined_by: str | None = None) -> set[ParamPath]:
 def signed_by_siblings(parent: Node, child: Node) -> set[ParamPath]:
     """Returns the paths whose sign is handled for `child` by the other children of `parent`."""
     first = parent.children[0]
-    if parent.kind == "operator" and parent.name in _OPPOSITE:
+    if parent.applies(*_OPPOSITE):
         return signed_paths(parent.children[1] if child is first else first, parent.name)
     if child is first:
         return set()
-    if parent.kind == "operator" and parent.name == "?":
+    if parent.applies("?"):
         return signed_paths(first, parent.name)
-    return signed_paths(first) if parent.kind == "call" and parent.name in LOOPS else set()
+    return signed_paths(first) if parent.calls(*LOOPS) else set()
 
 
 def amount_paths(node: Node) -> Iterator[ParamPath]:
@@ -87,14 +87,12 @@ def amount_paths(node: Node) -> Iterator[ParamPath]:
         yield path
     elif node.item_of:
         yield from _item_amount_paths(node.item_of)
-    elif node.kind == "call" and node.name in _AGGREGATES and len(node.children) == 1:
+    elif node.calls(*_AGGREGATES) and len(node.children) == 1:
         yield from _item_amount_paths(node.children[0])
-    elif node.kind == "operator" and node.name == "?":
+    elif node.applies("?"):
         for branch in node.children[1:]:
             yield from amount_paths(branch)
-    elif (
-        node.kind in ("operator", "call") and node.name in _ARITHMETIC + _CONVERSIONS + _AGGREGATES
-    ):
+    elif node.applies(*_ARITHMETIC) or node.calls(*_CONVERSIONS, *_AGGREGATES):
         for child in node.children:
             yield from amount_paths(child)
 
@@ -129,7 +127,7 @@ def parse_numbers_at(value: Any, path: ParamPath) -> Any:
 
 def _is_plain(node: Node) -> bool:
     """Returns whether a node is one value of the call, at most converted, trimmed or split."""
-    if node.kind == "call" and node.name in _CONVERSIONS:
+    if node.calls(*_CONVERSIONS):
         return _is_plain(node.children[0])
     return node.path is not None or _split_text_path(node) is not None
 
@@ -137,12 +135,12 @@ def _is_plain(node: Node) -> bool:
 def _split_text_path(node: Node) -> ParamPath | None:
     """Returns the path of the text that is split in a node like `params.price.split(" ")[0]`."""
     whole = node.children[0] if node.kind == "index" else node
-    return whole.children[0].path if (whole.kind, whole.name) == ("call", "split") else None
+    return whole.children[0].path if whole.calls("split") else None
 
 
 def _sign_tested_paths(node: Node) -> Iterator[ParamPath]:
     """Yields the path whose sign a comparison tests, as `params.cents < 0` does."""
-    if not (node.is_comparison and node.name in ORDERINGS):
+    if not node.applies(*ORDERINGS):
         return
     left, right = node.children
     mirrored = node.name.translate(str.maketrans("<>", "><"))
@@ -152,9 +150,7 @@ def _sign_tested_paths(node: Node) -> Iterator[ParamPath]:
         if number is not None and (number < 0 or (number == 0 and sign != ">")):
             paths = set(amount_paths(amount))
             # The sign of `cents - 5000` says nothing of the sign of `cents`.
-            is_shifted = any(
-                part.kind == "operator" and part.name in ("+", "-") for part in amount.walk()
-            )
+            is_shifted = any(part.applies("+", "-") for part in amount.walk())
             if len(paths) == 1 and not is_shifted:
                 yield from paths
 
@@ -164,11 +160,11 @@ def _item_amount_paths(node: Node) -> Iterator[ParamPath]:
     if node.kind == "list":
         for item in node.children:
             yield from amount_paths(item)
-    elif node.kind == "call" and node.name == "map":
+    elif node.calls("map"):
         yield from amount_paths(node.children[-1])
-    elif node.kind == "call" and node.name == "filter":
+    elif node.calls("filter"):
         yield from _item_amount_paths(node.children[0])
-    elif node.kind == "operator" and node.name in ("+", "?"):
+    elif node.applies("+", "?"):
         for part in node.children[-2:]:
             yield from _item_amount_paths(part)
     elif path := item_path(node):

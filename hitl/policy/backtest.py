@@ -28,8 +28,7 @@ class RecordedCall:
     """This is true if the call adds to totals, because it was neither skipped nor failed."""
     rejected: bool = False
     turn: Hashable = None
-    """Calls of one model reply share this value. They add to each other's totals even if
-    skipped."""
+    """Calls of one model reply share this value, and add to each other's totals even if skipped."""
     external: bool = False
 
 

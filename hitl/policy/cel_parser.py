@@ -60,7 +60,13 @@ class Node:
 
     @property
     def is_comparison(self) -> bool:
-        return self.kind == "operator" and self.name in COMPARISONS
+        return self.applies(*COMPARISONS)
+
+    def calls(self, *functions: str) -> bool:
+        return self.kind == "call" and self.name in functions
+
+    def applies(self, *operators: str) -> bool:
+        return self.kind == "operator" and self.name in operators
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -81,9 +87,9 @@ def parse(source: str) -> Node:
 
 def item_path(node: Node) -> ParamPath | None:
     """Returns the path of a list's items, or None if they do not come straight from the call."""
-    if node.kind == "call" and node.name == "filter":
+    if node.calls("filter"):
         return item_path(node.children[0])
-    if node.kind == "call" and node.name == "map":
+    if node.calls("map"):
         return node.children[-1].path
     return node.path and (*node.path, None)
 
@@ -91,9 +97,9 @@ def item_path(node: Node) -> ParamPath | None:
 def compared_literals(tree: Node) -> Iterator[tuple[Node, str, Node]]:
     """Yields the subject, operator or method, and literal of each test against a literal."""
     for node in tree.walk():
-        if node.kind == "call" and node.name in _TEXT_METHODS and len(node.children) == 2:
+        if node.calls(*_TEXT_METHODS) and len(node.children) == 2:
             pairs = [(node.children[0], node.children[1])]
-        elif node.is_comparison and node.name == "in":
+        elif node.applies("in"):
             left, right = node.children
             items = {"list": right.children, "map": right.children[::2]}.get(right.kind, ())
             pairs = [(left, item) for item in items]
@@ -112,7 +118,7 @@ def paths_read(tree: Node) -> Iterator[ParamPath]:
     for node in tree.walk():
         if node.path:
             yield node.path
-        if node.is_comparison and node.name == "in":
+        if node.applies("in"):
             key, holder = node.children
             if holder.path and isinstance(key.value, str):
                 yield (*holder.path, key.value)

@@ -88,10 +88,10 @@ class EvaluationContext:
         self._comparator = _Comparator(vars(proposal), schema)
 
     def value(self, source: str, *, fail_on_negative: bool = False) -> Any:
-        rewritten = _rewrite_comparisons(source)
-        self._comparator.begin(rewritten.comparisons, fail_on_negative=fail_on_negative)
+        rewritten, comparisons = _rewrite_comparisons(source)
+        self._comparator.begin(comparisons, fail_on_negative=fail_on_negative)
         try:
-            return _compile(rewritten.source).execute(self._context)
+            return _compile(rewritten).execute(self._context)
         except Exception as error:
             mismatch = self._comparator.mismatch
             raise EvaluationError(str(mismatch or _describe_error(error, source))) from error
@@ -162,7 +162,7 @@ def check_expression(source: str) -> str:
     if problems:
         raise ValueError(" Also: ".join(problems))
     try:
-        _compile(_rewrite_comparisons(source).source)
+        _compile(_rewrite_comparisons(source)[0])
     except (RecursionError, ValueError):
         raise ValueError("is too deeply nested to be checked; simplify it") from None
     _check_sql_writes(parse(source))
@@ -190,14 +190,8 @@ class _CheckedComparison:
     thresholds: tuple[Threshold, ...]
 
 
-@dataclass(frozen=True)
-class _RewrittenExpression:
-    source: str
-    comparisons: tuple[_CheckedComparison, ...]
-
-
 @lru_cache(maxsize=16384)
-def _rewrite_comparisons(source: str) -> _RewrittenExpression:
+def _rewrite_comparisons(source: str) -> tuple[str, tuple[_CheckedComparison, ...]]:
     """Replaces each comparison in an expression with a numbered call of `hitl_compare`."""
     comparisons: list[_CheckedComparison] = []
 
@@ -215,7 +209,7 @@ def _rewrite_comparisons(source: str) -> _RewrittenExpression:
             position = child.end
         return "".join([*parts, source[position : node.end]])
 
-    return _RewrittenExpression(render(parse(source), set()), tuple(comparisons))
+    return render(parse(source), set()), tuple(comparisons)
 
 
 class _Comparator:
@@ -281,7 +275,7 @@ def _compare(comparison: _CheckedComparison, left: Any, right: Any) -> bool:
 def _check_sql_writes(tree: Node) -> None:
     """Raises ValueError if the expression calls `sql_writes` in a way that could never work."""
     for node in tree.walk():
-        if node.kind == "call" and node.name == "sql_writes":
+        if node.calls("sql_writes"):
             if len(node.children) not in (1, 2):
                 raise ValueError("write sql_writes(text) or sql_writes(text, dialect)")
             for dialect in node.children[1:]:

@@ -54,12 +54,8 @@ class NameWarning:
 
 
 def lint_policy(policy: Policy, app: App) -> LintReport:
-    return LintReport(
-        tuple(
-            _tool_coverage(policy, name, app.tools[name].risk_tier) for name in sorted(app.tools)
-        ),
-        (*_tier_warnings(policy, app), *_rule_warnings(policy, app)),
-    )
+    tools = [_tool_coverage(policy, name, app.tools[name].risk_tier) for name in sorted(app.tools)]
+    return LintReport(tuple(tools), (*_tier_warnings(policy, app), *_rule_warnings(policy, app)))
 
 
 def check_example_names(
@@ -70,10 +66,8 @@ def check_example_names(
         problem = check_tool_name(tool, policy.spec, app)
         is_misspelt = looks_misspelt(tool, [*app.tools, *policy.spec.tools])
         # An example may well show what "*" does with a tool that nothing else names.
-        is_unlisted = app.tools and "*" not in policy.spec.tools
-        return (
-            [NameWarning(problem, is_misspelt)] if problem and (is_unlisted or is_misspelt) else []
-        )
+        matters = is_misspelt or (app.tools and "*" not in policy.spec.tools)
+        return [NameWarning(problem, is_misspelt)] if problem and matters else []
     known = app.tools[tool].params.names
     return [
         NameWarning(
@@ -128,12 +122,7 @@ def _rule_warnings(policy: Policy, app: App) -> Iterator[str]:
 
 
 def _unguarded_params(trees: list[Node], schemas: dict[str, ParamSchema]) -> Iterator[str]:
-    guarded = {
-        node.children[0].path
-        for tree in trees
-        for node in tree.walk()
-        if (node.kind, node.name) == ("call", "has")
-    }
+    guarded = {node.children[0].path for tree in trees for node in tree.walk() if node.calls("has")}
     for path in chain.from_iterable(map(paths_read, trees)):
         lacking = sorted(tool for tool, schema in schemas.items() if not schema.has(path))
         if lacking and len(path) == 2 and path[0] == "params" and path not in guarded:

@@ -81,11 +81,8 @@ def _check_terms(
 
     group, quorum = _as_name(terms.get("reviewers")), terms.get("quorum")
     people = person_keys(map(_as_name, _as_list(groups.get(group, {}).get("members"))))
-    if (
-        own.keys() & {"reviewers", "quorum"}
-        and isinstance(quorum, int)
-        and 0 < len(people) < quorum
-    ):
+    is_unreachable = isinstance(quorum, int) and 0 < len(people) < quorum
+    if is_unreachable and own.keys() & {"reviewers", "quorum"}:
         size = "1 member" if len(people) == 1 else f"{len(people)} members"
         yield (*place, "quorum"), f"{quorum} cannot be reached: group {group!r} has {size}"
 

@@ -118,7 +118,7 @@ class _RuleNameChecker:
                 recased = list(_check_letter_case(subject, text))
                 yield from recased or self._check_subject(subject, test, text)
         for node in tree.walk():
-            if node.is_comparison and node.name == "in":
+            if node.applies("in"):
                 item, holder = node.children
                 if holder.path and isinstance(text := item.value, str):
                     yield from self._check_list_item(holder.path, text)
@@ -135,7 +135,7 @@ class _RuleNameChecker:
     def _check_subject(self, subject: Node, test: str, text: str) -> Iterator[str]:
         """Checks a comparison with text, looking through calls such as `lowerAscii()`."""
         changes = []
-        while subject.kind == "call" and subject.name in _TEXT_CHANGES and subject.children:
+        while subject.calls(*_TEXT_CHANGES) and subject.children:
             changes.append(_TEXT_CHANGES[subject.name])
             subject = subject.children[0]
         path = subject.path or ()
@@ -202,7 +202,7 @@ class _RuleNameChecker:
 
 
 def _check_letter_case(subject: Node, text: str) -> Iterator[str]:
-    if subject.kind == "call" and subject.name in ("lowerAscii", "upperAscii"):
+    if subject.calls("lowerAscii", "upperAscii"):
         possible = _TEXT_CHANGES[subject.name](text)
         if possible != text:
             yield f"{subject.name}() never gives {text!r}; did you mean {possible!r}?"

@@ -45,17 +45,10 @@ class ParamSchema:
 
     def lowest_expected(self, path: ParamPath) -> float:
         """Returns the lowest negative bound or choice that the schema gives, or else zero."""
-        bounds = [
-            bound
-            for option in self._at(path)
-            for bound in (
-                option.get("minimum"),
-                option.get("exclusiveMinimum"),
-                *_enum_values(option),
-            )
-            if isinstance(bound, int | float)
-        ]
-        return min([0, *bounds])
+        bounds = []
+        for option in self._at(path):
+            bounds += [option.get("minimum"), option.get("exclusiveMinimum"), *_enum_values(option)]
+        return min([0, *(bound for bound in bounds if isinstance(bound, int | float))])
 
     def _not_null(self, path: ParamPath) -> list[_Schema]:
         return [option for option in self._at(path) if option.get("type") != "null"]

@@ -272,14 +272,13 @@ class Policies:
         return replace(file, changed_at=changed_at, problem=problem, is_incomplete=is_gone)
 
     def _load(self, file: _PolicyFile, text: str) -> _PolicyFile:
+        last_good = _PolicyFile(file.path, file.policy, file.text, file.signature)
         if file.policy and text == file.text:
-            return _PolicyFile(file.path, file.policy, text, file.signature)
+            return last_good
         try:
-            return _PolicyFile(file.path, self._parse(file.path, text), text, file.signature)
+            return replace(last_good, policy=self._parse(file.path, text), text=text)
         except PolicyError as error:
-            return _PolicyFile(
-                file.path, file.policy, file.text, file.signature, problem=str(error)
-            )
+            return replace(last_good, problem=str(error))
 
     def _is_truncated(self, file: _PolicyFile, text: str) -> bool:
         """Returns whether the text is only the beginning of an earlier version of the file."""

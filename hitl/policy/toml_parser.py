@@ -83,7 +83,9 @@ def parse_document(
     try:
         parsed = model.model_validate(document)
     except ValidationError as error:
-        problems = _explain_all(model, error.errors()) + problems
+        # A list whose entries all failed is reported as too short as well, which would mislead.
+        real = [one for one in error.errors() if not (one["type"] == "too_short" and one["input"])]
+        problems = [(one["loc"], _explain(model, one)) for one in real] + problems
     else:
         problems += final_check(parsed)
     if not problems:
@@ -123,15 +125,6 @@ def _describe_character(error: ValueError, text: str) -> str:
     if not found or found.isalnum() or found in " \r":
         return ""
     return f": found {found!r} ({unicodedata.name(found, 'control character').lower()})"
-
-
-def _explain_all(model: type[TomlTable], errors: list[ErrorDetails]) -> list[KeyProblem]:
-    # A list whose entries all failed is reported as too short as well, which would mislead.
-    return [
-        (error["loc"], _explain(model, error))
-        for error in errors
-        if not (error["type"] == "too_short" and error["input"])
-    ]
 
 
 def _explain(model: type[TomlTable], error: ErrorDetails) -> str:

@@ -66,10 +66,8 @@ class _TranscriptReader:
             )
         elif entry["type"] == "assistant":
             if entry["message"]["id"] != self._reply_id:  # Each block of a reply has its own line.
-                self._reply_id, self._reply_text = (
-                    entry["message"]["id"],
-                    dict.fromkeys(self._reply_text, ""),
-                )
+                self._reply_id = entry["message"]["id"]
+                self._reply_text = dict.fromkeys(self._reply_text, "")
             for block in blocks:
                 if (kind := block["type"]) in self._reply_text:
                     self._reply_text[kind] = f"{self._reply_text[kind]}\n{block[kind]}".strip()

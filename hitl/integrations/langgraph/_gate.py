@@ -1,7 +1,7 @@
 """Takes each tool call of a graph through the gate, and interrupts the graph if one must wait."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -41,6 +41,7 @@ Runtime = ToolRuntime[Any, Any]
 StopReason = PausePayload | HitlError
 
 # This is a list while a `_GatedToolNode` collects the reasons to stop, and otherwise None.
+# It is None while a tool runs, so that a graph which the tool runs stops on its own.
 _stop_reasons: ContextVar[list[StopReason] | None] = ContextVar("hitl_stop_reasons", default=None)
 
 
@@ -83,7 +84,7 @@ class Gate:
     ) -> ToolOutput:
         keep_latest_calls(request)
         if request.tool_call["name"] in self._config.ungated:
-            with _own_stop_scope():
+            with using_value(_stop_reasons, None):
                 return handler(request)
         if request.tool is None:
             return _unknown_tool(request)
@@ -95,7 +96,7 @@ class Gate:
         _discard_resume_values()
         guard = ToolRunGuard(request, request.tool, gate_request, answer)
         try:
-            with _own_stop_scope(), guard.active():
+            with using_value(_stop_reasons, None), guard.active():
                 output = handler(guard.request)
         except BaseException as error:
             answer.report_error(error, guard.report_for_error(error))
@@ -108,7 +109,7 @@ class Gate:
     ) -> ToolOutput:
         keep_latest_calls(request)
         if request.tool_call["name"] in self._config.ungated:
-            with _own_stop_scope():
+            with using_value(_stop_reasons, None):
                 return await handler(request)
         if request.tool is None:
             return _unknown_tool(request)
@@ -120,7 +121,7 @@ class Gate:
         _discard_resume_values()
         guard = ToolRunGuard(request, request.tool, gate_request, answer)
         try:
-            with _own_stop_scope(), guard.active():
+            with using_value(_stop_reasons, None), guard.active():
                 output = await handler(guard.request)
         except BaseException as error:
             await answer.areport_error(error, guard.report_for_error(error))
@@ -186,11 +187,6 @@ def _stopping_at_end() -> Iterator[None]:
     with using_value(_stop_reasons, reasons):
         yield
     _stop_for(reasons)
-
-
-def _own_stop_scope() -> AbstractContextManager[None]:
-    """Keeps the stops of a graph that a tool runs apart from those of the node."""
-    return using_value(_stop_reasons, None)
 
 
 def _stop_for(reasons: list[StopReason]) -> None:

@@ -170,19 +170,16 @@ class _NodeListener(BaseCallbackHandler):
                         _withdrawals_by_run.setdefault(more["run_id"], []).append(withdrawal)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **more: Any) -> None:
-        for withdrawal in _pop_withdrawals(run_id):
+        with _lock:
+            withdrawals = _withdrawals_by_run.pop(run_id, [])
+        for withdrawal in withdrawals:
             withdrawal.owner.withdraw(withdrawal.thread, withdrawal.calls)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **more: Any) -> None:
         if isinstance(error, Exception):
-            self.on_chain_end(None, run_id=run_id)
-        else:  # The node was cancelled, perhaps before it reached the gate.
-            _pop_withdrawals(run_id)
-
-
-def _pop_withdrawals(run_id: UUID) -> list[_PendingWithdrawal]:
-    with _lock:
-        return _withdrawals_by_run.pop(run_id, [])
+            return self.on_chain_end(None, run_id=run_id)
+        with _lock:  # The node was cancelled, perhaps before it reached the gate.
+            _withdrawals_by_run.pop(run_id, None)
 
 
 _handler: ContextVar[BaseCallbackHandler | None] = ContextVar(

@@ -36,7 +36,6 @@ _FORWARDED_METHODS = {
     *("resources/list", "resources/templates/list", "resources/read", "resources/directory/read"),
     *("resources/subscribe", "resources/unsubscribe", "skills/list", "skills/get"),
 }
-_HANDSHAKE_METHODS = ("initialize", "server/discover")
 _TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 
 
@@ -86,9 +85,7 @@ class McpRelay:
         """Handles the client's messages until they end, and then cancels its open calls."""
         async with anyio.create_task_group() as tasks:
             async for item in from_client:
-                if not isinstance(
-                    item, Exception
-                ):  # The transport has already answered a bad message.
+                if not isinstance(item, Exception):  # The transport answers a bad message itself.
                     self._from_client(item.message, tasks)
             for scope in self._open_calls.values():
                 scope.cancel()
@@ -122,7 +119,7 @@ class McpRelay:
                 method="notifications/cancelled", params={"requestId": id_}
             ) if str(id_) in self._open_calls:
                 self._open_calls[str(id_)].cancel()
-            case types.JSONRPCRequest(method=method) if method in _HANDSHAKE_METHODS:
+            case types.JSONRPCRequest(method="initialize" | "server/discover"):
                 self._handshake_ids.add(message.id)
                 self._upstream.send(message)
             case _:

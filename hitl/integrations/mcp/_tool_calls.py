@@ -154,13 +154,12 @@ class ToolCallHandler:
         except TimeoutError:
             why = f"The MCP server gave no result within {self._options.timeout:g} s."
             return await _report_unknown(run.claim, why)
-        except NotDelivered as error:
-            if more is not None:  # An earlier round reached the server, so the tool may have acted.
+        except (NotDelivered, ServerGone) as error:
+            # With `more`, an earlier round reached the server, so the tool may have acted.
+            if isinstance(error, ServerGone) or more is not None:
                 return await _report_unknown(run.claim, str(error))
             await _report(run.claim, str(error), Ending.FAILED)
             return text_result(run.claim.notice, f"This call was not run. {error}")
-        except ServerGone as gone:
-            return await _report_unknown(run.claim, str(gone))
         except anyio.get_cancelled_exc_class():
             await _report_unknown(run.claim, "It was cancelled while it ran.")
             raise
