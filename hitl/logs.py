@@ -48,19 +48,13 @@ _handler: logging.Handler | None = None
 _app_config: _LoggingConfig | None = None
 
 
-def configure_logging(*, readable: bool | None = None) -> None:
+def configure_logging() -> None:
     """Sends the logs of hitl and of its libraries to standard error."""
     global _handler
-    if readable is None:
-        readable = sys.stderr.isatty()
-    render: list[Processor] = (
-        [
-            _escape_invisible_fields,
-            structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), pad_level=False),
-        ]
-        if readable
-        else [structlog.processors.JSONRenderer()]
-    )
+    render: list[Processor] = [structlog.processors.JSONRenderer()]
+    if sys.stderr.isatty():
+        console = structlog.dev.ConsoleRenderer(colors=True, pad_level=False)
+        render = [_escape_invisible_fields, console]
     _handler = handler = logging.StreamHandler()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(

@@ -17,7 +17,7 @@ SEPARATOR_PATTERN = r'[\s<>,;:"()]+'
 
 def parse_address(text: str) -> str | None:
     """Returns the address in `ana@x.com` or `Ana <ana@x.com>`, or None unless there is just one."""
-    text = text.strip().casefold()
+    text = normalize_address(text)
     named = re.fullmatch(r"[^<>]*<([^<>]*)>", text)
     address = named[1].strip() if named else text
     if not unicodedata.is_normalized("NFKC", address):  # Full-width letters, for example.
@@ -27,7 +27,7 @@ def parse_address(text: str) -> str | None:
 
 def person_key(address: str) -> str:
     """Returns a value that is equal for all of one person's addresses, such as `Ana+ops@x.com`."""
-    return re.sub(PLUS_TAG_PATTERN, "", address.strip().casefold())
+    return re.sub(PLUS_TAG_PATTERN, "", normalize_address(address))
 
 
 def person_keys(addresses: Iterable[str]) -> frozenset[str]:

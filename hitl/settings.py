@@ -21,6 +21,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hitl.errors import ConfigError
 
+MIN_KEY_CHARS = 32
 WEBHOOK_SECRET_ADVICE = 'Set it to the output of `echo "whsec_$(openssl rand -base64 32)"`'
 
 _ENV_FILE = Path(".env")
@@ -127,7 +128,7 @@ class Settings(BaseSettings):
     """Where commands and the Python client find the API, such as `https://hitl.example.com`."""
     hitl_token: SecretStr | None = None
     """The API token that commands and the Python client use."""
-    hitl_metrics_token: Annotated[SecretStr, Field(min_length=32)] | None = None
+    hitl_metrics_token: Annotated[SecretStr, Field(min_length=MIN_KEY_CHARS)] | None = None
     """A token of at least 32 characters that lets Prometheus read `/metrics` and nothing else."""
 
     hitl_public_url: Annotated[BaseUrl, AfterValidator(_check_bare_url)] | None = None
@@ -337,10 +338,7 @@ def _remove_quotes() -> None:
 
 
 def _near_misses(hitl_cutoff: float = 0.8) -> Iterator[tuple[str, str]]:
-    """Yields each unknown variable whose name resembles an unset setting, with that setting.
-
-    Other unknown names are ignored, since an application may have HITL_ variables of its own.
-    """
+    """Yields each unknown variable that resembles an unset setting, with that setting's name."""
     given = {name.upper() for name in os.environ}
     missing = [name for name in VARIABLES if name not in given]
     for name in sorted(os.environ):

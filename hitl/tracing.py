@@ -55,7 +55,7 @@ class _RootSpan:
     began: int = field(default_factory=time.time_ns)
     span: "Span | None" = None
     parent: str | None = None
-    """The `traceparent` of the workflow that `span` is attributes."""
+    """The `traceparent` of the workflow that `span` belongs to."""
 
 
 # hitl has its own provider, and leaves the global one to the application's tools.
@@ -110,7 +110,6 @@ def root_span(name: str, incoming: str | None = None) -> Iterator[None]:
 
 
 def new_trace_id() -> str:
-    """Returns a random trace id in the W3C format."""
     return secrets.token_hex(16)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hitl.audit.events import Event
-from hitl.masks import mask_sum
+from hitl.text import mask_sum
 
 PURGED = "[purged]"
 
@@ -32,25 +32,16 @@ def erasable_keys(data: dict[str, Any], *, of_workflow: bool) -> list[str]:
 
 
 def redact_purged(event: str, data: dict[str, Any]) -> dict[str, Any]:
-    """Returns the details of a purged workflow's event, without reasons or the sums of totals.
-
-    hitl 0.1 stored those in the sealed part of the event, where a purge cannot erase them.
-    """
+    """Hides the reasons and sums that hitl 0.1 sealed into an event, where no purge reaches."""
     return redact_sums(event, data | ({"reason": PURGED} if "reason" in data else {}))
 
 
 def redact_sums(event: str, data: dict[str, Any]) -> dict[str, Any]:
-    """Returns an event's details with the sum masked in the reason of each `total` rule.
-
-    hitl 0.1 wrote the sum into that reason, even for a sensitive param.
-    """
+    """Masks the sum, which may be sensitive, that hitl 0.1 wrote into a `total` rule's reason."""
     if event in (Event.APPROVAL_REQUESTED, Event.CALL_SHADOWED) and "rules" in data:
         return data | {"rules": [_without_sum(rule) for rule in data["rules"]]}
     return _without_sum(data) if event == Event.CALL_SKIPPED else data
 
 
 def _without_sum(details: dict[str, Any]) -> dict[str, Any]:
-    """Returns a rule's or an event's details with any total's sum masked in the `reason`."""
-    if "reason" not in details:
-        return details
-    return details | {"reason": mask_sum(details["reason"])}
+    return details | {"reason": mask_sum(details["reason"])} if "reason" in details else details

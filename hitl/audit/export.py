@@ -1,7 +1,4 @@
-"""Exports masked audit events, as CSV or as JSON Lines with the proof needed to verify them.
-
-docs/reference/audit.md specifies the format.
-"""
+"""Exports masked events as CSV, or as JSON Lines with proof. See docs/reference/audit.md."""
 
 import csv
 import io
@@ -148,10 +145,7 @@ def _build_line(row: trail.StoredEvent, shown: dict[str, Any], without_values: b
 
 
 def _proof(salt: bytes, content: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
-    """Returns the salt with which to hash `shown`, or only the digest if anything is masked.
-
-    With the salt, a reader could test guesses at the masked text.
-    """
+    """Returns the salt, or only the digest if a reader could use the salt to guess masked text."""
     if shown == content:
         return {"salt": salt.hex()}
     return {"digest": salted_digest(salt, content)}

@@ -20,7 +20,6 @@ from hitl.store.tables import AuditEventRow, AuditSealRow
 from hitl.store.transaction import Tx
 
 MAX_EVENTS_PER_SEAL = 1000
-"""The largest number of events in one seal."""
 MAX_INTERVAL = timedelta(seconds=15)
 """The longest time between runs. An event may need two runs, and is sealed within a minute."""
 OVERDUE = timedelta(minutes=2)
@@ -108,10 +107,7 @@ def pause_sealers(tx: Tx) -> None:
 
 
 def append_seal(tx: Tx, signer: Signer, up_to: int) -> int:
-    """Seals the next events whose `seq` is at most `up_to`, and returns how many it sealed.
-
-    It returns 0 if another sealer has just added the next seal.
-    """
+    """Seals the next events up to `up_to`. Returns how many, or 0 if another sealer was first."""
     last = head(tx)
     events = trail.read_range(tx, last.last_seq if last else 0, up_to, MAX_EVENTS_PER_SEAL)
     if not events:
@@ -131,7 +127,6 @@ def append_seal(tx: Tx, signer: Signer, up_to: int) -> int:
 
 
 def head(tx: Tx) -> Seal | None:
-    """Returns the newest seal, or None if there is none."""
     row = tx.first(sa.select(AuditSealRow).order_by(AuditSealRow.number.desc()).limit(1))
     return _parse_seal(row) if row else None
 
@@ -144,10 +139,7 @@ def get_seal(tx: Tx, number: int) -> Seal | None:
 def iter_seals(
     database: Database, first: int, last: int, *, strict: bool = False
 ) -> Iterator[Seal]:
-    """Yields the seals numbered `first` to `last`, reading each page in its own transaction.
-
-    With `strict`, it also checks the `last_seq` column, which the signature does not cover.
-    """
+    """Yields the seals `first` to `last`. `strict` also checks the unsigned `last_seq` column."""
     in_order = sa.select(AuditSealRow).order_by(AuditSealRow.number).limit(_PAGE_SIZE)
     while True:
         with database.transaction() as tx:

@@ -131,9 +131,8 @@ def record(
     if workflow:
         # `ALL_TEXT` is applied only on reading, or reviewers' reasons would be lost for good.
         data = _scrubbed(data, [each for each in workflow.secrets if each != masks.ALL_TEXT])
-    values = {
-        name: data.pop(name) for name in erasure.erasable_keys(data, of_workflow=bool(workflow))
-    }
+    erasable = erasure.erasable_keys(data, of_workflow=bool(workflow))
+    values = {name: data.pop(name) for name in erasable}
     if workflow and workflow.purged_at:  # No later purge would erase the values.
         values = {}
     tx.append(
@@ -173,13 +172,11 @@ def load_values(tx: Tx, events: list[AuditEventRow]) -> list[AuditEvent]:
             kept = erasure.redact_purged(event.event, kept)
         elif owner:
             kept = erasure.redact_sums(event.event, kept)
-        masked = _scrubbed(
-            kept | values.get(event.values_digest, {}), owner.secrets if owner else []
-        )
+        data = kept | values.get(event.values_digest, {})
+        masked = _scrubbed(data, owner.secrets if owner else [])
         erased = bool(event.values_digest) and event.values_digest not in values
-        return AuditEvent.model_validate(event).model_copy(
-            update={"data": masked, "erased": erased}
-        )
+        shown = AuditEvent.model_validate(event)
+        return shown.model_copy(update={"data": masked, "erased": erased})
 
     return list(map(for_display, events))
 

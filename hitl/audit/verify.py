@@ -1,7 +1,4 @@
-"""Checks the audit trail against its seals, in the database or in an export.
-
-Both are read in one pass and in constant memory, and `Verifier` makes the checks that they share.
-"""
+"""Checks the database's or an export's audit trail against its seals, in constant memory."""
 
 import json
 from collections import deque
@@ -16,18 +13,8 @@ from typing import Any, NamedTuple, TypedDict
 
 from pydantic import ValidationError
 
-from hitl.audit import copies, seals, trail
-from hitl.audit.chain import (
-    EXPORT_PREFIX,
-    FIELDS,
-    NO_SEAL,
-    ProblemKind,
-    Seal,
-    Tampered,
-    event_hash,
-    salted_digest,
-    timestamp,
-)
+from hitl.audit import chain, copies, seals, trail
+from hitl.audit.chain import ProblemKind, Seal, Tampered
 from hitl.audit.copies import CopiedSeal, CopyStorage
 from hitl.audit.keys import is_valid_signature
 from hitl.errors import InvalidInput
@@ -43,7 +30,7 @@ _MALFORMED = ValueError, LookupError, TypeError, AttributeError, OverflowError, 
 _NOT_AN_EXPORT = (
     "Give it the JSON Lines that `hitl audit export` wrote, in UTF-8. CSV has no proof."
 )
-_fields_of = itemgetter(*FIELDS)
+_fields_of = itemgetter(*chain.FIELDS)
 
 
 class AuditProblem(TypedDict):
@@ -124,7 +111,7 @@ class Verifier:
         self.require_signed(
             what, seal.key, seal.signature, bytes.fromhex(seal.hash), seal.first_seq, seal.number
         )
-        if follows and seal.previous != (self.report.head or NO_SEAL):
+        if follows and seal.previous != (self.report.head or chain.NO_SEAL):
             raise Tampered("seal", seal.first_seq, f"{what} follows another seal than is here.")
         if self._copy and not is_copied and datetime.fromisoformat(seal.at) < self._copied_by:
             self.report.uncopied += 1
@@ -170,7 +157,6 @@ class Verifier:
             raise self._missing_seal()
 
     def require_expected(self) -> None:
-        """Checks that each of the `expected` hashes belonged to a seal."""
         if self._expected:
             message = f"No seal has the hash {min(self._expected)}: it was cut off or rewritten."
             raise Tampered("seal", None, message)
@@ -331,7 +317,7 @@ class _ExportReader:
         if self._key_and_signature is None:
             message = "The export is not signed. It was cut short, or made without the audit key."
             raise Tampered("signature", None, message)
-        signed = EXPORT_PREFIX + self._digest.digest()
+        signed = chain.EXPORT_PREFIX + self._digest.digest()
         newest = max(header.last_seal, verifier.seal_number)
         verifier.require_signed("The export", *self._key_and_signature, signed, None, newest)
         copied = verifier.skip_to_copied_seal_after(header.last_seal)
@@ -365,24 +351,24 @@ class _ExportReader:
         withheld = bool(of_values) and "salt" not in of_values
         self._verifier.report.masked += "salt" not in of_data or (withheld and bool(values))
         values_digest = _digest(of_values, values) if of_values else None
-        return event_hash(_fields_of(line), _digest(of_data, data), values_digest)
+        return chain.event_hash(_fields_of(line), _digest(of_data, data), values_digest)
 
 
 def _digest(proof: dict[str, str], content: dict[str, Any]) -> str:
     """Computes the content's digest, or takes it from the proof if the salt was withheld."""
     if "salt" in proof:
-        return salted_digest(bytes.fromhex(proof["salt"]), content)
+        return chain.salted_digest(bytes.fromhex(proof["salt"]), content)
     return proof["digest"]
 
 
 def _check_stored(event: trail.StoredEvent, verifier: Verifier) -> None:
-    verifier.check_event(event.seq, timestamp(event.at), event.hash())
+    verifier.check_event(event.seq, chain.timestamp(event.at), event.hash())
     if event.erased:
         verifier.check_erasure(event.seq, event.purge_seq)
     elif event.values_digest is not None:
         if event.values_salt is None:
             raise _altered(event.seq, ": it is malformed")
-        if salted_digest(event.values_salt, event.values) != event.values_digest.hex():
+        if chain.salted_digest(event.values_salt, event.values) != event.values_digest.hex():
             raise _altered(event.seq, ": its params, reasoning or result do not match their digest")
 
 

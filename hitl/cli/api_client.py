@@ -35,10 +35,7 @@ class ApiClient(Client):
         context.meta[ERROR_ADVICE] = {errors.Unreachable: _DEV_DOWN if server.dev else _WEB_DOWN}
 
     def for_reading(self) -> "ApiClient":
-        """Returns the admin's client if this is a `hitl dev` reviewer's, and otherwise this one.
-
-        A reviewer may read only the requests that were sent to them.
-        """
+        """Swaps a `hitl dev` reviewer, who may read only their own requests, for the admin."""
         dev = self.server.dev
         return ApiClient(self.server, dev.admin) if dev and self.email else self
 
@@ -74,11 +71,7 @@ class ApiServer:
         return self._client("reviewer", self.dev.admin if self.dev else None)
 
     def reviewers(self, address: str | None) -> list[ApiClient]:
-        """Returns a client for each reviewer that the command may act as.
-
-        That is the reviewer at `address`, or else the owner of HITL_TOKEN, or else every reviewer
-        of `hitl dev`.
-        """
+        """Returns a client for `address`, or else for HITL_TOKEN, or else for each dev reviewer."""
         if address is None and (self.token or not self.dev):
             return [self._client("reviewer", None)]
         if self.dev is None:

@@ -5,24 +5,14 @@ from typing import Any
 
 import click
 
-from hitl.cli import display, output
+from hitl.cli import display, options, output
 from hitl.cli.api_client import ApiClient, ApiServer, take_newest
-from hitl.cli.options import (
-    Id,
-    as_option,
-    assignments,
-    json_or_text,
-    limit_option,
-    messages_seen_option,
-    one_of,
-    wait_option,
-)
 from hitl.client import errors
 from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.resources import Approval, Decision, Receipt
 
-_approval_argument = click.argument("approval_id", metavar="APPROVAL", type=Id())
+_approval_argument = click.argument("approval_id", metavar="APPROVAL", type=options.Id())
 _reason_option = click.option(
     "--reason", help="Your reason, which the audit trail keeps. Some rules require a reason."
 )
@@ -35,7 +25,9 @@ def approvals() -> None:
 
 @approvals.command("list")
 @click.option(
-    "--status", type=one_of(ApprovalStatus), help="List the approvals with this status instead."
+    "--status",
+    type=options.one_of(ApprovalStatus),
+    help="List the approvals with this status instead.",
 )
 @click.option("--all", "everything", is_flag=True, help="List approvals of every status.")
 @click.option("--mine", is_flag=True, help="List only the approvals that you may vote on.")
@@ -45,7 +37,7 @@ def approvals() -> None:
     metavar="ADDRESS",
     help="List what this reviewer may vote on, under `hitl dev` only.",
 )
-@limit_option
+@options.limit_option
 @output.json_option
 def list_approvals(
     status: ApprovalStatus | None,
@@ -122,8 +114,7 @@ def show(approval_id: str, as_json: bool) -> None:
     display.show_preview(approval)
     display.show_params_unless_purged(approval.params, api, approval.workflow_id)
     if approval.siblings:
-        output.echo()
-        output.heading("Other calls that run with it")
+        output.section("Other calls that run with it")
     for sibling in approval.siblings:
         its_id = f" ({sibling.approval_id})" if sibling.approval_id else ""
         output.echo(
@@ -144,16 +135,16 @@ def show(approval_id: str, as_json: bool) -> None:
 @approvals.command()
 @_approval_argument
 @_reason_option
-@messages_seen_option
-@as_option
-@wait_option(10)
+@options.messages_seen_option
+@options.as_option
+@options.wait_option(10)
 @output.json_option
-def approve(approval_id: str, **options: Any) -> None:
+def approve(approval_id: str, **answer: Any) -> None:
     """Vote to approve a call.
 
     The call runs once it has enough votes. The command needs a reviewer token.
     """
-    _decide(approval_id, Vote.APPROVED, **options)
+    _decide(approval_id, Vote.APPROVED, **answer)
 
 
 @approvals.command()
@@ -164,33 +155,35 @@ def approve(approval_id: str, **options: Any) -> None:
     is_flag=True,
     help="Refuse further calls of this tool until the next user message.",
 )
-@as_option
-@wait_option(10)
+@options.as_option
+@options.wait_option(10)
 @output.json_option
-def reject(approval_id: str, **options: Any) -> None:
+def reject(approval_id: str, **answer: Any) -> None:
     """Reject a call.
 
     One rejection is enough to stop the call. The command needs a reviewer token.
     """
-    _decide(approval_id, Vote.REJECTED, **options)
+    _decide(approval_id, Vote.REJECTED, **answer)
 
 
 @approvals.command()
 @_approval_argument
-@click.argument("changes", metavar="NAME=VALUE...", nargs=-1, required=True, callback=assignments)
+@click.argument(
+    "changes", metavar="NAME=VALUE...", nargs=-1, required=True, callback=options.assignments
+)
 @_reason_option
-@messages_seen_option
-@as_option
-@wait_option(10)
+@options.messages_seen_option
+@options.as_option
+@options.wait_option(10)
 @output.json_option
-def edit(approval_id: str, **options: Any) -> None:
+def edit(approval_id: str, **answer: Any) -> None:
     """Change a call's params, and vote to approve the changed call.
 
     A text param takes VALUE as it is. Any other param takes JSON, as in `cents=2000` or
     `'tags=["a"]'`. For a masked param, VALUE is tried as text and then as JSON. The command needs a
     reviewer token.
     """
-    _decide(approval_id, Vote.EDITED, **options)
+    _decide(approval_id, Vote.EDITED, **answer)
 
 
 def _decide(
@@ -201,15 +194,14 @@ def _decide(
     wait: int,
     as_json: bool,
     changes: dict[str, str] | None = None,
-    **options: Any,
+    **answer: Any,
 ) -> None:
-    """Votes on an approval, and prints what the vote led to."""
     candidates = ApiServer.find().reviewers(address)
     reader = candidates[0].for_reading()
     approval = reader.approval(approval_id)
     api = _choose_voter(candidates, approval)
     try:
-        receipt = _send_vote(api, approval, vote, changes or {}, **options)
+        receipt = _send_vote(api, approval, vote, changes or {}, **answer)
     except errors.ReasonRequired as error:
         raise InvalidInput(f'{error} Add --reason "...".') from None
     except errors.UnseenMessages as error:
@@ -235,35 +227,32 @@ def _decide(
 
 
 def _send_vote(
-    api: ApiClient, approval: Approval, vote: Vote, changes: dict[str, str], **options: Any
+    api: ApiClient, approval: Approval, vote: Vote, changes: dict[str, str], **answer: Any
 ) -> Receipt:
     """Sends a vote, with the changed params if the vote is an edit.
 
     A mask hides a param's type, so a masked param is sent as text first, and as JSON if refused.
     """
     params = {
-        name: text if isinstance(approval.params.get(name), str) else json_or_text(text)
+        name: text if isinstance(approval.params.get(name), str) else options.json_or_text(text)
         for name, text in changes.items()
     }
     try:
-        return api.decide(approval.approval_id, vote, params=params or None, **options)
+        return api.decide(approval.approval_id, vote, params=params or None, **answer)
     except errors.InvalidParams as error:
         parsed = {
             name: value
             for name, text in changes.items()
             if name in approval.sensitive and re.search(rf"(^|; ){re.escape(name)}[:.]", str(error))
-            if not isinstance(value := json_or_text(text), str)
+            if not isinstance(value := options.json_or_text(text), str)
         }
         if not parsed:
             raise
-    return api.decide(approval.approval_id, vote, params=params | parsed, **options)
+    return api.decide(approval.approval_id, vote, params=params | parsed, **answer)
 
 
 def _choose_voter(candidates: list[ApiClient], approval: Approval) -> ApiClient:
-    """Returns the first candidate who may vote on the approval.
-
-    Trying each candidate's vote instead would leave the refused votes in the audit trail.
-    """
+    """Returns the first candidate who may vote, without leaving refused votes in the trail."""
     if len(candidates) == 1:
         return candidates[0]
     for api in candidates:

@@ -4,6 +4,7 @@ import re
 import secrets
 import sys
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -194,10 +195,7 @@ def key(new: bool) -> None:
 
 
 def _verify_database(verifier: Verifier) -> VerificationReport:
-    """Verifies the audit trail in the database, and also fails if the database was restored.
-
-    A restore can remove the newest seals, which the remaining seals cannot show.
-    """
+    """Verifies the database's trail, and fails after a restore, which may have removed seals."""
     database = connect()
     report = verify_database(database, verifier)
     if report.ok and (concern := restores.concern(database)):
@@ -254,9 +252,7 @@ def _read_keys(given: str) -> str:
 
 
 def _show_report(report: VerificationReport, *, is_export: bool) -> None:
-    def events(number: int) -> str:
-        return output.count(number, "event")
-
+    events = partial(output.count, noun="event")
     output.status_line(
         "OK", f"{events(report.sealed)} intact, in {output.count(report.seals, 'seal')}."
     )
@@ -275,24 +271,20 @@ def _show_report(report: VerificationReport, *, is_export: bool) -> None:
             "head": report.head,
         }
     )
+    warn = partial(output.status_line, "WARN")
     if report.filters:
-        output.status_line(
-            "WARN",
+        warn(
             f"It is filtered ({output.json_text(report.filters)}), so it cannot show that no event "
-            "was removed from the database.",
+            "was removed from the database."
         )
     if report.unsealed_since and not is_export:
         since = datetime.fromisoformat(report.unsealed_since)
         if datetime.now(UTC) - since > seals.OVERDUE:
-            age = output.from_now(since)
-            output.status_line(
-                "WARN", f"The oldest unsealed event is from {age}. Run `hitl doctor`."
-            )
+            warn(f"The oldest unsealed event is from {output.from_now(since)}. Run `hitl doctor`.")
     if (wait := timedelta(seconds=report.longest_wait_seconds)) > MAX_SEAL_DELAY:
-        output.status_line(
-            "WARN",
+        warn(
             f"An event waited {output.duration_text(wait)} for its seal. Either sealing had "
-            "stopped, or seals were deleted and made again.",
+            "stopped, or seals were deleted and made again."
         )
     if report.seals and report.copied == 0:
-        output.status_line("WARN", "The copy has none of these seals. Is it the right place?")
+        warn("The copy has none of these seals. Is it the right place?")

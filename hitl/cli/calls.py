@@ -5,17 +5,8 @@ from typing import Any
 
 import click
 
-from hitl.cli import display, output
+from hitl.cli import display, options, output
 from hitl.cli.api_client import ApiClient, ApiServer, take_newest
-from hitl.cli.options import (
-    Id,
-    as_option,
-    json_or_text,
-    limit_option,
-    messages_seen_option,
-    one_of,
-    wait_option,
-)
 from hitl.client import errors
 from hitl.errors import Conflict
 from hitl.schemas.enums import CallStatus, Finding
@@ -33,7 +24,7 @@ _FINDING_TEXTS = {
     Finding.RETRY: "run it again",
 }
 
-_call_argument = click.argument("call_id", metavar="CALL", type=Id())
+_call_argument = click.argument("call_id", metavar="CALL", type=options.Id())
 
 
 @click.group()
@@ -44,11 +35,11 @@ def calls() -> None:
 @calls.command("list")
 @click.option(
     "--status",
-    type=one_of(CallStatus),
+    type=options.one_of(CallStatus),
     help="List only the calls with this status. `unknown` finds the calls that started and "
     "left no result.",
 )
-@limit_option
+@options.limit_option
 @output.json_option
 def list_calls(status: CallStatus | None, limit: int, as_json: bool) -> None:
     """List tool calls."""
@@ -138,20 +129,18 @@ def cancel(call_id: str, as_json: bool) -> None:
     help="The attempt that you investigated. It must be the call's latest attempt, so that an "
     "old finding cannot settle a newer run.",
 )
-@messages_seen_option
-@as_option
-@wait_option(10)
+@options.messages_seen_option
+@options.as_option
+@options.wait_option(10)
 @output.json_option
 def resolve(
     call_id: str,
     finding: str,
-    reason: str,
     result: str | None,
-    attempt: int,
-    messages_seen: int,
     address: str | None,
     wait: int,
     as_json: bool,
+    **answer: Any,
 ) -> None:
     """Say what became of a call whose outcome is unknown.
 
@@ -160,15 +149,9 @@ def resolve(
     outcome = _FINDINGS[finding]
     if result is not None and outcome is not Finding.SUCCEEDED:
         raise click.UsageError("--result goes with `happened` only.")
-    api, call = _send_resolution(
-        _approvers_first(ApiServer.find().reviewers(address), call_id),
-        call_id,
-        attempt=attempt,
-        messages_seen=messages_seen,
-        outcome=outcome,
-        reason=reason,
-        result=result and json_or_text(result),
-    )
+    answer |= {"outcome": outcome, "result": result and options.json_or_text(result)}
+    candidates = _approvers_first(ApiServer.find().reviewers(address), call_id)
+    api, call = _send_resolution(candidates, call_id, **answer)
     if as_json:
         output.print_json(call)
         return
@@ -199,10 +182,7 @@ def _send_resolution(
 
 
 def _approvers_first(candidates: list[ApiClient], call_id: str) -> list[ApiClient]:
-    """Sorts the reviewers who voted on the call to the front, since they may resolve it.
-
-    The API does not list who may resolve a call.
-    """
+    """Sorts the call's voters to the front, since they are known to be able to resolve it."""
     reader, approvers = candidates[0].for_reading(), set()
     if len(candidates) > 1 and (approval_id := reader.call(call_id).approval_id):
         approvers = {vote.approver for vote in reader.approval(approval_id).decisions}

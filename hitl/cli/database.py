@@ -18,10 +18,7 @@ from hitl.store.database import Database
 
 
 def current_operator() -> Actor:
-    """Returns the local user and host, as the actor to record in the audit trail.
-
-    The name grants nothing: whoever has the database's password may run these commands.
-    """
+    """Returns the local user and host as the audit trail's actor. The name grants no rights."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container's user often has no name.
@@ -30,10 +27,7 @@ def current_operator() -> Actor:
 
 
 def connect(settings: Settings | None = None) -> Database:
-    """Opens the database until the command ends, and checks that it is migrated.
-
-    Redis is optional. Without it, new jobs wait until the sweep publishes them.
-    """
+    """Opens a migrated database until the command ends. Without Redis, jobs await the sweep."""
     settings = settings or load_settings()
     # A read-only database is accepted, so that reports and audits can run on a replica.
     database = open_database(settings, broker=optional_broker(settings), allow_read_only=True)

@@ -40,10 +40,7 @@ def wait_and_show(api: ApiClient, summary: str, workflow_id: str, wait: int, as_
 
 
 def show_answer_result(api: ApiClient, workflow_id: str, call_id: str, seconds: float) -> None:
-    """Prints the workflow's status after a reviewer's answer, waiting up to `seconds` for it.
-
-    If the reviewer may not read the workflow, the call's status is printed instead.
-    """
+    """Prints the workflow's status after an answer, or the call's if only that may be read."""
     try:
         _show_status(_wait_for_workflow(api, workflow_id, seconds))
     except errors.NotFound:
@@ -79,11 +76,9 @@ def next_steps(workflow: Workflow) -> Iterator[str]:
 
 
 def purge_note(workflow: Workflow) -> str | None:
-    """Returns a sentence that says when the workflow was purged, or None if it was not."""
-    at = workflow.purged_at
-    return (
-        f"{output.time_text(at)}. The conversation, params and results were erased." if at else None
-    )
+    if at := workflow.purged_at:
+        return f"{output.time_text(at)}. The conversation, params and results were erased."
+    return None
 
 
 def fork_fields(workflow: Workflow) -> dict[str, str]:
@@ -97,7 +92,6 @@ def fork_fields(workflow: Workflow) -> dict[str, str]:
 
 
 def delay_reason(workflow: Workflow) -> str | None:
-    """Returns the reason that a running workflow is held or delayed, if there is one."""
     held = _held_call(workflow) if workflow.status is WorkflowStatus.RUNNING else None
     return held.reason if held else workflow.delay_reason
 
@@ -109,7 +103,7 @@ def needs_resolution(call: Call) -> bool:
 
 
 def show_params_unless_purged(values: dict[str, Any], api: ApiClient, workflow_id: str) -> None:
-    """Prints a call's params, or says that they were purged, since erased params look empty."""
+    """Prints a call's params in full, or says that they were purged and so only look empty."""
     try:
         erased = not values and purge_note(api.workflow(workflow_id))
     except errors.NotFound:  # A reviewer may read the call, but not its workflow.
@@ -117,23 +111,29 @@ def show_params_unless_purged(values: dict[str, Any], api: ApiClient, workflow_i
         return
     if erased:
         output.echo(f"\nPurged {erased}")
-    else:
-        _show_params(values)
+        return
+    output.section("Params")
+    for name, value in values.items():
+        label = output.one_line(name)
+        if isinstance(value, str) and "\n" in value:
+            output.echo(f"  {label} =")
+            output.quote(value)
+        else:
+            output.echo(f"  {label} = {output.json_text(value)}")
+    if not values:
+        output.echo("  none")
 
 
 def show_traceback(call: Call) -> None:
     if call.traceback:
-        output.echo()
-        output.heading(f"{call.tool} raised ({call.call_id})")
-        output.quote(call.traceback)
+        output.section(f"{call.tool} raised ({call.call_id})", call.traceback)
 
 
 def show_preview(approval: Approval) -> None:
     preview = _build_preview(approval)
     if preview == RenderedPreview() and not approval.preview_error:
         return
-    output.echo()
-    output.heading("Preview")
+    output.section("Preview")
     if approval.preview_error:
         output.status_line("FAIL", f"The preview failed. {approval.preview_error}")
     for warning in preview.warnings:
@@ -156,9 +156,7 @@ def show_preview(approval: Approval) -> None:
 
 def show_conversation(messages: list[dict[str, Any]], *, start: int = 0) -> None:
     for title, text in chain.from_iterable(islice(message_sections(messages), start, None)):
-        output.echo()
-        output.heading(title)
-        output.quote(text)
+        output.section(title, text)
 
 
 def message_sections(messages: list[dict[str, Any]]) -> Iterator[list[MessageSection]]:
@@ -213,21 +211,6 @@ def _show_status(workflow: Workflow) -> None:
     output.suggest(*next_steps(workflow), f"hitl workflows show {workflow.workflow_id}")
 
 
-def _show_params(values: dict[str, Any]) -> None:
-    """Prints a call's params in full, because they are what a reviewer approves."""
-    output.echo()
-    output.heading("Params")
-    for name, value in values.items():
-        label = output.one_line(name)
-        if isinstance(value, str) and "\n" in value:
-            output.echo(f"  {label} =")
-            output.quote(value)
-        else:
-            output.echo(f"  {label} = {output.json_text(value)}")
-    if not values:
-        output.echo("  none")
-
-
 def _describe_block(role: str, block: dict[str, Any], tools: dict[str, str]) -> MessageSection:
     """Returns a content block's title and text. `tools` collects each tool_use id's tool name."""
     match block:
@@ -262,11 +245,8 @@ def _build_preview(approval: Approval) -> RenderedPreview:
     """
     from_params = render_preview(approval.params)
     given = approval.preview or {"summary": from_params.summary}
-    if (given["summary"], given.get("before"), given.get("after")) == (
-        from_params.summary,
-        None,
-        None,
-    ):
+    has_no_values = given.get("before") is None and given.get("after") is None
+    if has_no_values and given["summary"] == from_params.summary:
         return from_params
     return render_preview(approval.params, approval.preview)
 

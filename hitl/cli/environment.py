@@ -27,7 +27,6 @@ class DevFile(BaseModel):
 
 
 def read_dev_file() -> DevFile | None:
-    """Returns the file of a `hitl dev` that runs in this folder, or None if there is none."""
     try:
         return DevFile.model_validate_json(DEV_FILE.read_bytes())
     except FileNotFoundError:

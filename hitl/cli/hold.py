@@ -121,7 +121,6 @@ def describe_scope(held: HoldRow) -> str:
 
 
 def release_command(held: HoldRow) -> str:
-    """Returns the command line that lifts a hold."""
     if held.for_recovery:
         return "hitl recover"
     options = {"--tool": held.tool, "--tenant": held.tenant}

@@ -60,10 +60,8 @@ def init() -> None:
         if file.write():
             click.echo(f"{click.style('Wrote', fg='green')} {file.name:14} {file.purpose}")
         else:
-            kept = click.style("Kept ", fg="yellow")
-            click.echo(
-                f"{kept} {file.name:14} Already here, and unchanged. {file.if_kept}".rstrip()
-            )
+            remark = f"Already here, and unchanged. {file.if_kept}".rstrip()
+            click.echo(f"{click.style('Kept ', fg='yellow')} {file.name:14} {remark}")
     test = "run the tests" if find_spec("pytest") else "run the tests, after `pip install pytest`"
     click.echo(
         "\nNext:\n"

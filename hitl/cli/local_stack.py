@@ -66,7 +66,7 @@ class ServiceProcess:
         self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
         # Each tool slot costs three processes, and a laptop needs few slots.
         options = ["--concurrency", "2"] if name == "worker" else []
-        self._child = spawn_child(
+        self.child = spawn_child(
             [sys.executable, "-P", "-u", "-m", "hitl", name, *options],
             signal.SIGKILL,
             cwd=folder,
@@ -74,13 +74,13 @@ class ServiceProcess:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
-        self.pid = self._child.process.pid
+        self.pid = self.child.process.pid
         self._reader = threading.Thread(target=self._read, args=[on_line], daemon=True)
         self._reader.start()
 
     def check(self) -> None:
         """Raises ConfigError if the process has exited, quoting the last lines that it printed."""
-        if (status := self._child.process.poll()) is not None:
+        if (status := self.child.process.poll()) is not None:
             self._reader.join(1)
             tail = "\n".join(self._tail)
             raise ConfigError(f"`hitl {self.name}` ended with status {status}.\n{tail}".rstrip())
@@ -96,23 +96,15 @@ class ServiceProcess:
         except (OSError, HTTPException):
             return False
 
-    def terminate(self) -> None:
-        self._child.process.terminate()
-
-    def wait(self, seconds: float) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._child.process.wait(seconds)
-
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
-        self._child.process.wait()
-        self._child.release()
+        self.child.kill()
         self._reader.join(2)  # The pipe stays open until every descendant has exited.
 
     def _read(self, on_line: Callable[[LogLine], None]) -> None:
-        assert self._child.process.stdout
-        with self._child.process.stdout as output:
+        assert self.child.process.stdout
+        with self.child.process.stdout as output:
             for raw in output:
                 text, fields = _split_log_line(raw.decode(errors="replace").rstrip())
                 if text:
@@ -150,9 +142,9 @@ class ServiceGroup:
         deadline = time.monotonic() + timeout
         try:
             for service in stopping:
-                service.terminate()
+                service.child.process.terminate()
             for service in stopping:
-                service.wait(max(deadline - time.monotonic(), 0))
+                service.child.wait(max(deadline - time.monotonic(), 0))
         finally:
             for service in stopping:
                 service.kill()
@@ -171,10 +163,7 @@ def embedded_servers(folder: Path | None = None) -> Iterator[LocalServers]:
 
 
 def read_environment() -> tuple[Settings, dict[str, str]]:
-    """Returns the settings and the environment variables, including those now in `.env`.
-
-    `os.environ` is restored afterwards, so that the next call sees any edit of `.env`.
-    """
+    """Returns the settings and the environment, with `.env` read afresh at each call."""
     before = dict(os.environ)
     try:
         return Settings.load(), dict(os.environ)
@@ -218,10 +207,7 @@ def interrupt_on_signals(*, only_once: bool) -> None:
 
 
 def _split_log_line(line: str) -> tuple[str, dict[str, Any]]:
-    """Splits a line of output into its plain text and its JSON log record.
-
-    A line has both if the app printed text without a newline just before the record.
-    """
+    """Splits a line into any text that the app printed without a newline, and a JSON record."""
     text, opening, rest = line.partition('{"')
     with suppress(ValueError, RecursionError):
         record = json.loads(opening + rest)

@@ -9,31 +9,18 @@ import socket
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import click
 
 from hitl import limits
+from hitl.cli import options
 from hitl.cli.api_client import ApiServer
-from hitl.cli.options import Id, assignments, json_or_text, one_of, requested_by_option
 from hitl.client import AsyncClient, _targets
 from hitl.errors import ConfigError
 from hitl.integrations._adapter import AdapterConfig
 from hitl.schemas.enums import RiskTier
 from hitl.text import digest_of
-
-
-def _parse_tiers(
-    ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, RiskTier]:
-    given = assignments(ctx, param, pairs)
-    return {tool: one_of(RiskTier).convert(tier, param, ctx) for tool, tier in given.items()}
-
-
-def _parse_sensitive(
-    ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, list[str]]:
-    given = assignments(ctx, param, pairs)
-    return {tool: [name.strip() for name in names.split(",")] for tool, names in given.items()}
 
 
 def _parse_headers(
@@ -79,20 +66,18 @@ def _parse_headers(
     default="",
     help="Text to put before each tool's name when the policy checks a call.",
 )
-@click.option(
+@options.pairs_option(
     "--risk-tier",
     "risk_tiers",
     metavar="TOOL=TIER",
-    multiple=True,
-    callback=_parse_tiers,
+    parse=options.one_of(RiskTier),
     help="Raise a tool's risk tier above the tier that the policy gives it. This option may "
     "be repeated.",
 )
-@click.option(
+@options.pairs_option(
     "--sensitive",
     metavar="TOOL=PARAM,...",
-    multiple=True,
-    callback=_parse_sensitive,
+    parse=lambda names: [name.strip() for name in names.split(",")],
     help="Mask these params of a tool wherever people read them. This option may be repeated.",
 )
 @click.option(
@@ -103,31 +88,25 @@ def _parse_headers(
 )
 @click.option(
     "--agent",
-    type=Id(),
+    type=options.Id(),
     metavar="NAME",
     help="The agent's name. By default, it is the MCP client's own name.",
 )
-@click.option(
+@options.pairs_option(
     "--metadata",
     metavar="KEY=VALUE",
-    multiple=True,
-    callback=assignments,
+    parse=options.json_or_text,
     help="A value that rules and reviewers can read. This option may be repeated.",
 )
-@requested_by_option
+@options.requested_by_option
 @click.option(
     "--workflow-id",
-    type=Id(),
+    type=options.Id(),
     help="The workflow that the calls belong to. By default, there is one workflow for each "
     "server, user and folder.",
 )
-@click.option(
-    "--wait",
-    type=click.IntRange(min=0),
-    default=45,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long a call waits before the MCP client is told that approval is pending.",
+@options.wait_option(
+    45, "How long a call waits before the MCP client is told that approval is pending."
 )
 @click.option(
     "--timeout",
@@ -142,15 +121,12 @@ def mcp(
     url: str | None,
     headers: dict[str, str],
     prefix: str,
-    risk_tiers: dict[str, RiskTier],
-    sensitive: dict[str, list[str]],
-    target: str | None,
-    agent: str | None,
-    metadata: dict[str, str],
+    metadata: dict[str, Any],
     requested_by: str | None,
     workflow_id: str | None,
     wait: int,
     timeout: int,
+    **adapter: Any,
 ) -> None:
     """Apply the policy to an MCP server's tools.
 
@@ -170,19 +146,11 @@ def mcp(
     from hitl.integrations.mcp import _proxy, _upstream
     from hitl.integrations.mcp._tool_calls import ProxyOptions
 
-    options = ProxyOptions(
+    proxy = ProxyOptions(
         workflow_id or _default_workflow_id(api.token, command, url, headers, prefix, requested_by),
         _targets.of_url(url, headers) if url else _command_target(command),
         AdapterConfig(
-            risk_tiers=risk_tiers,
-            sensitive=sensitive,
-            ungated=(),
-            workflow_id=None,
-            requested_by=requested_by,
-            timeout=timeout,
-            target=target,
-            agent=agent,
-            metadata={name: json_or_text(text) for name, text in metadata.items()} or None,
+            requested_by=requested_by, timeout=timeout, metadata=metadata or None, **adapter
         ),
         prefix=prefix,
         wait=wait,
@@ -190,7 +158,7 @@ def mcp(
     )
     server = _upstream.connect_http(url, headers) if url else _upstream.connect_stdio(command)
     try:
-        asyncio.run(_proxy.serve(server, AsyncClient(api.server.url, api.token), options))
+        asyncio.run(_proxy.serve(server, AsyncClient(api.server.url, api.token), proxy))
     except* BrokenPipeError:
         pass  # The MCP client has disconnected.
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -15,27 +16,38 @@ from hitl.errors import InvalidInput
 from hitl.schemas.requests import ID_PATTERN
 from hitl.text import json_safe, parse_duration
 
+T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _MAX_DURATION = timedelta(days=36_500)
+_WAIT_HELP = (
+    "How long to wait for the workflow to pause or end. With 0, the command returns at once."
+)
 
 
-class Duration(click.ParamType[timedelta]):
-    name = "duration"
+class _ParsedType(click.ParamType[T]):
+    """A click type whose `parse` raises `InvalidInput` for a bad value."""
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> timedelta:
+    @abstractmethod
+    def parse(self, text: str) -> T: ...
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> T:
         try:
-            duration = parse_duration(value)
+            return self.parse(str(value))
         except InvalidInput as error:
             self.fail(str(error), param, ctx)
-        if not timedelta(0) < duration <= _MAX_DURATION:
-            self.fail("It must be more than 0s, and at most a century.", param, ctx)
+
+
+class Duration(_ParsedType[timedelta]):
+    name = "duration"
+
+    def parse(self, text: str) -> timedelta:
+        if not timedelta(0) < (duration := parse_duration(text)) <= _MAX_DURATION:
+            raise InvalidInput("It must be more than 0s, and at most a century.")
         return duration
 
 
-class Moment(click.ParamType[datetime | timedelta]):
+class Moment(_ParsedType[datetime | timedelta]):
     """A date or time, in UTC unless it has an offset, or an age such as `7d`."""
 
     name = "time"
@@ -43,27 +55,24 @@ class Moment(click.ParamType[datetime | timedelta]):
     def __init__(self, years: range = range(1, 10_000)) -> None:
         self._years = years
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> datetime | timedelta:
+    def parse(self, text: str) -> datetime | timedelta:
         with suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(value.strip().upper())
+            moment = datetime.fromisoformat(text.strip().upper())
             if moment.year in self._years:
                 return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-        with suppress(click.BadParameter):
-            return Duration().convert(value, param, ctx)
-        self.fail(f"Write {value[:50]!r} like 30d, 2026-03-31 or 2026-03-31T09:00Z.", param, ctx)
+        with suppress(InvalidInput):
+            return Duration().parse(text)
+        raise InvalidInput(f"Write {text[:50]!r} like 30d, 2026-03-31 or 2026-03-31T09:00Z.")
 
 
-class Id(click.ParamType[str]):
+class Id(_ParsedType[str]):
     """An id or a name, limited to characters that are safe in a URL path and in a shell."""
 
     name = "id"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        text = str(value).strip()
-        if not re.fullmatch(ID_PATTERN, text):
-            self.fail(f"{text[:200]!r} is not an id or a name.", param, ctx)
+    def parse(self, text: str) -> str:
+        if not re.fullmatch(ID_PATTERN, text := text.strip()):
+            raise InvalidInput(f"{text[:200]!r} is not an id or a name.")
         return text
 
 
@@ -80,16 +89,26 @@ def tenant_option(help: str, **options: Any) -> Callable[[Command], Command]:
     return click.option("--tenant", type=Id(), metavar="NAME", help=help, **options)
 
 
-def wait_option(seconds: int) -> Callable[[Command], Command]:
+def wait_option(seconds: int, help: str = _WAIT_HELP) -> Callable[[Command], Command]:
     return click.option(
         "--wait",
         type=click.IntRange(min=0),
         default=seconds,
         show_default=True,
         metavar="SECONDS",
-        help="How long to wait for the workflow to pause or end. With 0, the command returns at "
-        "once.",
+        help=help,
     )
+
+
+def pairs_option(
+    *names: str, parse: Callable[[str], Any], **options: Any
+) -> Callable[[Command], Command]:
+    """Returns a repeatable NAME=VALUE option, whose value is a dict of the parsed values."""
+
+    def callback(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> Any:
+        return {name: parse(text) for name, text in assignments(ctx, param, pairs).items()}
+
+    return click.option(*names, multiple=True, callback=callback, **options)
 
 
 def text_or_stdin(ctx: click.Context, param: click.Parameter, text: str) -> str:

@@ -17,6 +17,7 @@ from rich.cells import cell_len
 from hitl.text import escape_invisible
 
 _CELL_CHARS = 60
+_MAX_NAMES = 3
 _COLOURS = {
     word: colour
     for colour, words in {
@@ -36,6 +37,14 @@ def echo(text: str = "") -> None:
 
 def heading(text: str) -> None:
     click.secho(one_line(text), bold=True)
+
+
+def section(title: str, text: str | None = None) -> None:
+    """Prints an empty line and a heading, and then quotes `text` if it is given."""
+    echo()
+    heading(title)
+    if text is not None:
+        quote(text)
 
 
 def note(text: str) -> None:
@@ -105,9 +114,15 @@ def call_text(tool: str, params: Any) -> str:
     return one_line(f"{tool} {json_text(params)}")
 
 
-def count(number: int, noun: str, plural: str | None = None) -> str:
+def count(number: int, noun: str) -> str:
     """Returns a number with its noun, such as `1 call` or `2,000 calls`."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    return f"{number:,} {noun if number == 1 else noun + 's'}"
+
+
+def list_briefly(names: Sequence[str]) -> str:
+    """Joins the first few names with commas, and counts the rest."""
+    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(names[:_MAX_NAMES]) + more
 
 
 def duration_text(duration: timedelta) -> str:

@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
 
 import click
 
@@ -13,7 +12,7 @@ from hitl.cli.database import connect, current_operator
 from hitl.cli.environment import load_settings
 from hitl.cli.options import Duration, Id, tenant_option
 from hitl.engine.purge import Purge, PurgeResult
-from hitl.errors import ConfigError, DatabaseUnavailable
+from hitl.errors import ConfigError, DatabaseUnavailable, InvalidInput
 from hitl.maintenance import heartbeats
 from hitl.policy import Policies
 from hitl.runtime.wiring import build_purge
@@ -26,18 +25,14 @@ _QUESTION = "Their contents, and those of their forks, cannot be brought back. E
 class _Age(Duration):
     """A duration that refuses `m`, which could mean minutes or months. A purge cannot be undone."""
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> timedelta:
-        if found := re.fullmatch(r"(\d{1,6})\s*(m|mo|mos|months?)", str(value).strip(), re.I):
+    def parse(self, text: str) -> timedelta:
+        if found := re.fullmatch(r"(\d{1,6})\s*(m|mo|mos|months?)", text.strip(), re.I):
             count = int(found[1])
-            self.fail(
+            raise InvalidInput(
                 f"`{found[0]}` could mean minutes or months. "
-                f"Write {count * 30}d for months, or {count * 60}s for minutes.",
-                param,
-                ctx,
+                f"Write {count * 30}d for months, or {count * 60}s for minutes."
             )
-        return super().convert(value, param, ctx)
+        return super().parse(text)
 
 
 @click.command()
@@ -82,9 +77,7 @@ def purge(
     _require_policy_in_force(purger, settings.lease)
     if age and not as_json:
         with purger.database.transaction() as tx:
-            click.echo(
-                f"Looking at workflows idle since {tx.now - age:%Y-%m-%d %H:%M} UTC.", err=True
-            )
+            output.note(f"Looking at workflows idle since {tx.now - age:%Y-%m-%d %H:%M} UTC.")
     if not (yes or dry_run):
         if not sys.stdin.isatty():
             raise click.UsageError(

@@ -96,8 +96,7 @@ def _show(report: Report) -> None:
 
 def _section(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     if rows:
-        output.echo()
-        output.heading(title)
+        output.section(title)
         output.table(headers, rows)
 
 

@@ -12,19 +12,8 @@ from rich.cells import set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from hitl.cli import display, output
+from hitl.cli import display, options, output
 from hitl.cli.api_client import ApiClient, ApiServer, take_newest
-from hitl.cli.options import (
-    Id,
-    assignments,
-    idempotency_key_option,
-    json_or_text,
-    limit_option,
-    one_of,
-    requested_by_option,
-    text_or_stdin,
-    wait_option,
-)
 from hitl.client import errors
 from hitl.errors import InvalidInput, NotFound
 from hitl.schemas.enums import CallStatus, WorkflowStatus
@@ -36,49 +25,34 @@ _BAR = "  | "
 _MIN_COLUMN_WIDTH = 24
 _CHECKPOINT_NUMBER = click.IntRange(1, 2**31 - 1)
 
-_workflow_argument = click.argument("workflow_id", metavar="WORKFLOW", type=Id())
+_workflow_argument = click.argument("workflow_id", metavar="WORKFLOW", type=options.Id())
 
 
 @click.command()
 @click.argument("agent")
-@click.argument("message", callback=text_or_stdin)
+@click.argument("message", callback=options.text_or_stdin)
 @click.option(
     "--id",
     "workflow_id",
-    type=Id(),
+    type=options.Id(),
     help="Your own id for the workflow. A repeat with the same id and message starts nothing new.",
 )
-@requested_by_option
-@click.option(
+@options.requested_by_option
+@options.pairs_option(
     "--metadata",
     metavar="NAME=VALUE",
-    multiple=True,
-    callback=assignments,
+    parse=options.json_or_text,
     help="A value that the policy and the tools can read. This option may be repeated.",
 )
-@wait_option(60)
+@options.wait_option(60)
 @output.json_option
-def start(
-    agent: str,
-    message: str,
-    workflow_id: str | None,
-    requested_by: str | None,
-    metadata: dict[str, str],
-    wait: int,
-    as_json: bool,
-) -> None:
+def start(agent: str, message: str, wait: int, as_json: bool, **request: Any) -> None:
     """Start a workflow by sending MESSAGE to AGENT.
 
     If MESSAGE is `-`, the command reads the message from standard input. It needs an agent token.
     """
     api = ApiServer.find().agent()
-    workflow = api.start(
-        agent,
-        message,
-        workflow_id=workflow_id,
-        requested_by=requested_by,
-        metadata={name: json_or_text(text) for name, text in metadata.items()},
-    )
+    workflow = api.start(agent, message, **request)
     summary = f"Started {workflow.workflow_id}."
     display.wait_and_show(api, summary, workflow.workflow_id, wait, as_json)
 
@@ -90,12 +64,17 @@ def workflows() -> None:
 
 @workflows.command("list")
 @click.option(
-    "--status", type=one_of(WorkflowStatus), help="List only the workflows with this status."
+    "--status",
+    type=options.one_of(WorkflowStatus),
+    help="List only the workflows with this status.",
 )
 @click.option(
-    "--forked-from", metavar="WORKFLOW", type=Id(), help="List only the forks of this workflow."
+    "--forked-from",
+    metavar="WORKFLOW",
+    type=options.Id(),
+    help="List only the forks of this workflow.",
 )
-@limit_option
+@options.limit_option
 @output.json_option
 def list_workflows(
     status: WorkflowStatus | None, forked_from: str | None, limit: int, as_json: bool
@@ -153,9 +132,7 @@ def show(workflow_id: str, as_json: bool) -> None:
     )
     display.show_conversation(messages)
     for text in workflow.waiting_messages:
-        output.echo()
-        output.heading("User (the agent has not read this)")
-        output.quote(text)
+        output.section("User (the agent has not read this)", text)
     if workflow.calls:
         output.echo()
         rows = (_call_row(call, with_params=not messages) for call in workflow.calls)
@@ -167,9 +144,9 @@ def show(workflow_id: str, as_json: bool) -> None:
 
 @workflows.command()
 @_workflow_argument
-@click.argument("message", callback=text_or_stdin)
-@idempotency_key_option
-@wait_option(60)
+@click.argument("message", callback=options.text_or_stdin)
+@options.idempotency_key_option
+@options.wait_option(60)
 @output.json_option
 def send(
     workflow_id: str, message: str, idempotency_key: str | None, wait: int, as_json: bool
@@ -201,14 +178,14 @@ def cancel(workflow_id: str) -> None:
 
 
 @workflows.command()
-@click.argument("workflow_id", metavar="[WORKFLOW]", type=Id(), required=False)
+@click.argument("workflow_id", metavar="[WORKFLOW]", type=options.Id(), required=False)
 @click.option(
     "--cause",
     metavar="TEXT",
     help="Retry every failed workflow that has this text in the first sentence of its error, "
     "instead of one WORKFLOW. The command does not wait for them.",
 )
-@wait_option(60)
+@options.wait_option(60)
 @output.json_option
 def retry(workflow_id: str | None, cause: str | None, wait: int, as_json: bool) -> None:
     """Continue a failed workflow from its last checkpoint.
@@ -269,9 +246,8 @@ def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
 @click.argument("number", type=_CHECKPOINT_NUMBER)
 @click.option(
     "--input",
-    "message",
     metavar="TEXT",
-    callback=text_or_stdin,
+    callback=options.text_or_stdin,
     help="A user message to add after the checkpoint. With `-`, it is read from standard input.",
 )
 @click.option(
@@ -288,20 +264,17 @@ def checkpoints(workflow_id: str, number: int | None, as_json: bool) -> None:
     is_flag=True,
     help="Offer the tools that the agent has today, instead of those that the parent had.",
 )
-@idempotency_key_option
-@wait_option(60)
+@options.idempotency_key_option
+@options.wait_option(60)
 @output.json_option
 def fork(
     workflow_id: str,
     number: int,
-    message: str | None,
     system: str | None,
     system_file: TextIOWrapper | None,
-    model: str | None,
-    current_tools: bool,
-    idempotency_key: str | None,
     wait: int,
     as_json: bool,
+    **request: Any,
 ) -> None:
     """Start a new workflow from checkpoint NUMBER of WORKFLOW.
 
@@ -310,15 +283,8 @@ def fork(
     if system_file and system is not None:
         raise click.UsageError("Give --system or --system-file, not both.")
     api = ApiServer.find().admin()
-    workflow = api.fork(
-        workflow_id,
-        number,
-        input=message,
-        system=_read_prompt(system_file) if system_file else system,
-        model=model,
-        current_tools=current_tools,
-        idempotency_key=idempotency_key,
-    )
+    system = _read_prompt(system_file) if system_file else system
+    workflow = api.fork(workflow_id, number, system=system, **request)
     summary = f"Forked {workflow_id} at checkpoint {number}, as {workflow.workflow_id}."
     if workflow.status is WorkflowStatus.COMPLETED and workflow.checkpoint_id == number:
         summary += "\nThat checkpoint is an answer, so the model was not asked. Add --input"
@@ -327,7 +293,7 @@ def fork(
 
 
 @workflows.command()
-@click.argument("workflow_id", metavar="FORK", type=Id())
+@click.argument("workflow_id", metavar="FORK", type=options.Id())
 @output.json_option
 def diff(workflow_id: str, as_json: bool) -> None:
     """Show where a fork first differs from its parent, side by side."""

@@ -4,6 +4,7 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,16 @@ class ChildProcess:
     process: subprocess.Popen[bytes]
     _guard: subprocess.Popen[bytes]
 
-    def release(self) -> None:
-        """Stops the guard. Call this as soon as the child ends, before its id can be reused."""
+    def kill(self) -> None:
+        """Kills the child unless it has ended, then stops the guard before the id is reused."""
+        self.process.kill()
+        self.process.wait()
         with self._guard:
             self._guard.kill()
+
+    def wait(self, seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
 
 
 def spawn_child(

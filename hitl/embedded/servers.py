@@ -1,7 +1,4 @@
-"""Runs PostgreSQL and Redis as child processes that never outlive this process.
-
-The program that serves as Redis is Valkey, its BSD-licensed fork.
-"""
+"""Runs PostgreSQL and Valkey (a fork of Redis) as children that never outlive this process."""
 
 import fcntl
 import os
@@ -43,6 +40,8 @@ class EmbeddedServer(ABC):
     name: str
     _clean_stop: signal.Signals
     _immediate_stop: signal.Signals
+    _command: list[str | Path]
+    _options: dict[str, Any]
 
     def __init__(self, log: Path) -> None:
         self.port = free_port()
@@ -61,7 +60,11 @@ class EmbeddedServer(ABC):
             return
         self.stop()
         try:
-            self._wait_until_ready(self._launch())
+            with self._log.open("wb") as log:
+                self._child = spawn_child(
+                    self._command, self._immediate_stop, stdout=log, stderr=log, **self._options
+                )
+            self._wait_until_ready(self._child.process)
         except BaseException:
             self.stop(immediate=True)
             raise
@@ -73,28 +76,13 @@ class EmbeddedServer(ABC):
         process = self._child.process
         process.send_signal(self._immediate_stop if immediate else self._clean_stop)
         process.send_signal(signal.SIGCONT)  # A suspended server would not handle the first signal.
-        try:
-            process.wait(_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
-        self._child.release()
+        self._child.wait(_STOP_SECONDS)
+        self._child.kill()
         self._child = None
-
-    @abstractmethod
-    def _launch(self) -> subprocess.Popen[bytes]:
-        """Starts the server's program with `_spawn`, and returns the process."""
 
     @abstractmethod
     def _is_ready(self) -> bool:
         """Returns whether a client can connect and authenticate."""
-
-    def _spawn(self, command: list[str | Path], **options: Any) -> subprocess.Popen[bytes]:
-        with self._log.open("wb") as log:
-            self._child = spawn_child(
-                command, self._immediate_stop, stdout=log, stderr=log, **options
-            )
-        return self._child.process
 
     def _wait_until_ready(self, process: subprocess.Popen[bytes]) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -116,15 +104,17 @@ class Postgres(EmbeddedServer):
         self.bin = server_bin_dir()
         super().__init__(folder / "log")
         self._data = folder / "data"
-        self._durable = durable
         password = folder / "password"
         if not self._data.exists():
             password.touch(mode=0o600)
             password.write_text(secrets.token_hex(16))
-            self._create_cluster(password.read_text())
+            self._create_cluster(password.read_text(), durable)
         self.url = f"postgresql://postgres:{password.read_text()}@{LOOPBACK}:{self.port}/postgres"
+        settings = _POSTGRES_SETTINGS | {"port": str(self.port)} | ({} if durable else _NOT_DURABLE)
+        flags = [f"--{name}={value}" for name, value in settings.items()]
+        self._command, self._options = [self.bin / "postgres", *flags], _process_options(self._data)
 
-    def _create_cluster(self, password: str) -> None:
+    def _create_cluster(self, password: str, durable: bool) -> None:
         unfinished = self._data.with_suffix(".new")
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(mode=0o700)
@@ -139,7 +129,7 @@ class Postgres(EmbeddedServer):
                 "--encoding=UTF8",
                 "--locale-provider=builtin",
                 "--builtin-locale=C.UTF-8",
-                *([] if self._durable else ["--no-sync"]),
+                *([] if durable else ["--no-sync"]),
             ],
             input=f"{password}\n{password}\n",
             capture_output=True,
@@ -150,12 +140,6 @@ class Postgres(EmbeddedServer):
         if done.returncode:
             raise ConfigError(f"Could not create a database in {self._data}:\n{done.stderr}")
         unfinished.rename(self._data)
-
-    def _launch(self) -> subprocess.Popen[bytes]:
-        durability = {} if self._durable else _NOT_DURABLE
-        settings = _POSTGRES_SETTINGS | {"port": str(self.port)} | durability
-        flags = [f"--{name}={value}" for name, value in settings.items()]
-        return self._spawn([self.bin / "postgres", *flags], **_process_options(self._data))
 
     def _is_ready(self) -> bool:
         import psycopg2
@@ -175,20 +159,16 @@ class Redis(EmbeddedServer):
     _immediate_stop = signal.SIGKILL
 
     def __init__(self, folder: Path, *directives: str) -> None:
-        self._program = server_bin_dir() / "valkey-server"
+        program = server_bin_dir() / "valkey-server"
         super().__init__(folder / "log")
         password = secrets.token_hex(16)
         self.url = f"redis://:{password}@{LOOPBACK}:{self.port}/0"
-        self._config = folder / "valkey.conf"  # Flags would show the password in `ps`.
-        self._config.write_text(
+        config = folder / "valkey.conf"  # Flags would show the password in `ps`.
+        config.write_text(
             f'bind {LOOPBACK}\nport {self.port}\nrequirepass {password}\nsave ""\n'
             + "\n".join(directives)
         )
-
-    def _launch(self) -> subprocess.Popen[bytes]:
-        return self._spawn(
-            [self._program, self._config], cwd=self._config.parent, env={"LC_ALL": "C"}
-        )
+        self._command, self._options = [program, config], {"cwd": folder, "env": {"LC_ALL": "C"}}
 
     def _is_ready(self) -> bool:
         from redis import Redis as Client

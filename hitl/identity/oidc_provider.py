@@ -44,10 +44,7 @@ _MULTI_FACTOR_CLASSES = (
 
 
 def discovery_url(settings: Settings) -> str | None:
-    """Returns the URL of the provider's discovery document, or None if no provider is set.
-
-    Raises `ConfigError` if the provider's settings are incomplete or unsafe.
-    """
+    """Returns the discovery document's URL, if any. Refuses incomplete or unsafe settings."""
     for name in _SETTINGS:
         settings.require_with(name, *_SETTINGS, "HITL_PUBLIC_URL", "HITL_SECRET_KEY")
     issuer = settings.hitl_oidc_issuer
@@ -95,20 +92,14 @@ def user_from_claims(claims: Mapping[str, Any], now: datetime) -> SignedInUser:
 
 
 def _is_verified(claims: Mapping[str, Any]) -> bool:
-    """Returns whether the provider has verified the email address.
-
-    Entra ID sends no `email_verified`, and its `email` is unchecked unless `xms_edov` is true.
-    """
+    """Returns whether the address is verified, which Entra ID says only with `xms_edov`."""
     if (verified := claims.get("email_verified")) is not None:
         return verified is True or verified == "true"  # Amazon Cognito spells it as text.
     return (verified := claims.get("xms_edov")) is True or verified in ("true", "1")
 
 
 def _auth_time(claims: Mapping[str, Any], now: datetime) -> datetime:
-    """Returns when the user last authenticated with the provider.
-
-    The token's own time will not do: the provider may have issued it on a month-old cookie.
-    """
+    """Returns when the user last authenticated, which may be long before the token was issued."""
     seconds = claims.get("auth_time")
     if not (isinstance(seconds, int | float) and seconds > 0):
         return UNKNOWN_TIME

@@ -33,23 +33,16 @@ class RateLimit:
     message: str
 
     def consume(self, tx: Tx, *key: str) -> None:
-        """Counts one use for the key, and raises `RateLimitExceeded` if that is one too many.
-
-        A refused use does not lengthen the wait.
-        """
+        """Counts one use, and raises if it is one too many. A refusal does not extend the wait."""
         renewed = RateLimitRow.renews_at <= NOW
+        counted = {
+            "used": sa.case((renewed, 1), else_=RateLimitRow.used + 1),
+            "renews_at": sa.case((renewed, NOW + self.period), else_=RateLimitRow.renews_at),
+        }
         row = tx.one(
             insert(RateLimitRow)
             .values(digest=digest_of([self.name, *key]), used=1, renews_at=NOW + self.period)
-            .on_conflict_do_update(
-                index_elements=["digest"],
-                set_={
-                    "used": sa.case((renewed, 1), else_=RateLimitRow.used + 1),
-                    "renews_at": sa.case(
-                        (renewed, NOW + self.period), else_=RateLimitRow.renews_at
-                    ),
-                },
-            )
+            .on_conflict_do_update(index_elements=["digest"], set_=counted)
             .returning(RateLimitRow)
         )
         if row.used > self.times:

@@ -60,7 +60,6 @@ def issue(tx: Tx, key: str, nonce: str, *, tenant: str, review_id: str, email: s
 
 
 def read(tx: Tx, token: str) -> ReviewLink | None:
-    """Returns the link that has this token, in any state, or None if there is none."""
     row = tx.first(sa.select(ReviewLinkRow).where(ReviewLinkRow.digest == hash_secret(token)))
     if row is None:
         return None
@@ -95,9 +94,8 @@ def delete_expired(tx: Tx) -> None:
 
 def review_is_open(review_id: object) -> sa.ColumnElement[bool]:
     """Returns the SQL condition that a review is open. `review_id` is an id or a column."""
-    return sa.or_(
-        *(
-            sa.exists().where(table.review_id == review_id, table.closed_at.is_(None))
-            for table in (ApprovalRow, ResolutionRow)
-        )
+    approval, resolution = (
+        sa.exists().where(table.review_id == review_id, table.closed_at.is_(None))
+        for table in (ApprovalRow, ResolutionRow)
     )
+    return approval | resolution

@@ -124,7 +124,6 @@ class ApiToken:
         return audit.Actor(self.email or self.token_id, Via.API, self.email and self.token_id)
 
     def require(self, *roles: Role) -> None:
-        """Raises `Forbidden` unless the token has one of these roles."""
         if self.role not in roles:
             role, either = roles[0], " or ".join(map(str.lower, roles))
             email = " --email ADDRESS" * (role is Role.REVIEWER)
@@ -147,10 +146,7 @@ def create(
     agents: Sequence[str] = (),
     tools: Sequence[str] = (),
 ) -> str:
-    """Creates a token and returns its secret, which cannot be read again.
-
-    An agent token without a `name` uses its own id as its caller.
-    """
+    """Creates a token and returns its secret. An unnamed agent token's caller is its own id."""
     if role is Role.REVIEWER and not email:
         raise InvalidInput("A reviewer's token belongs to one person. Add --email ADDRESS.")
     address = email and parse_address(email)

@@ -60,10 +60,7 @@ class CleanupProcess:
         return max(self._start_deadline - time.monotonic(), 0)
 
     def register(self, command: str) -> None:
-        """Adds a line of shell to run at cleanup.
-
-        Register the command before creating what it removes, so that a crash leaves nothing behind.
-        """
+        """Adds a line of shell to run at cleanup. Call this before creating what it removes."""
         if "\n" in command:
             raise SandboxError(f"A path or setting has a line break in it. Remove it: {command!r}")
         assert self._process.stdin

@@ -18,13 +18,7 @@ NOBODY = 65534
 START_SECONDS = 15
 """The time allowed for setting up a run. Collecting outputs and cleaning up get as long again."""
 
-_RESERVED = (
-    WORK_DIR,
-    EGRESS_DIR,
-    PurePosixPath("/proc"),
-    PurePosixPath("/sys"),
-    PurePosixPath("/dev"),
-)
+_RESERVED = (WORK_DIR, EGRESS_DIR, *map(PurePosixPath, ("/proc", "/sys", "/dev")))
 _HOST_AND_PORT = re.compile(r"(?P<host>[^:\[\]]+|\[[0-9a-f:]+\])(:(?P<port>[0-9]{1,5}))?")
 # A last label of digits would be read as an address by some resolvers.
 _HOST_NAME = re.compile(r"(\*\.[a-z0-9_-]+\.)?([a-z0-9_-]+\.)*[a-z][a-z0-9-]*")
@@ -41,7 +35,6 @@ class AllowedHost:
     name: str
     ports: tuple[int, ...]
     address: Address | None = None
-    """The IP address, if the entry gives one instead of a host name."""
 
     @classmethod
     def parse(cls, entry: str) -> "AllowedHost":

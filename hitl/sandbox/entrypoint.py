@@ -93,9 +93,8 @@ class Entrypoint:
             listen = f"TCP-LISTEN:{_PROXY_PORT},bind=127.0.0.1,fork,backlog=128"
             yield f"socat {listen} UNIX-CONNECT:{EGRESS_DIR}/socket >/dev/null 2>&1 &"
             yield f"until socat -u /dev/null TCP:127.0.0.1:{_PROXY_PORT} 2>/dev/null; do :; done"
-            yield from (
-                f"export {name}=http://127.0.0.1:{_PROXY_PORT}" for name in _PROXY_VARIABLES
-            )
+            for name in _PROXY_VARIABLES:
+                yield f"export {name}=http://127.0.0.1:{_PROXY_PORT}"
         yield "printf $marker >&2; read -r go || exit"
         yield 'exec 3>&2 2>/dev/null; (exec "$@" </dev/null 2>&3 3>&-); status=$?'
         yield "set -- /proc/[0-9]*/task/*; kill -9 -1; wait"
@@ -230,19 +229,17 @@ class _StreamSplitter:
 
     def receive(self, pipe: int) -> bool:
         """Reads one chunk from the pipe, and returns False at the end of the stream."""
-        self._add(chunk := os.read(pipe, _CHUNK_BYTES))
-        return bool(chunk)
-
-    def _add(self, chunk: bytes) -> None:
+        chunk = os.read(pipe, _CHUNK_BYTES)
         if self.is_past_marker:
             self._after.add(chunk)
-            return
-        before, marker, after = (self._pending + chunk).partition(self._marker)
-        self.is_past_marker = bool(marker)
-        certain = len(before) if marker else max(len(before) - len(self._marker), 0)
-        self._before.add(before[:certain])
-        self._pending = before[certain:]
-        self._after.add(after)
+        else:
+            before, marker, after = (self._pending + chunk).partition(self._marker)
+            self.is_past_marker = bool(marker)
+            certain = len(before) if marker else max(len(before) - len(self._marker), 0)
+            self._before.add(before[:certain])
+            self._pending = before[certain:]
+            self._after.add(after)
+        return bool(chunk)
 
     def flush(self) -> None:
         self._before.add(self._pending)
@@ -257,10 +254,7 @@ def _as_bytes(name: str, content: object) -> bytes:
 
 
 def _wait_for_status(process: subprocess.Popen[bytes], seconds: float) -> int | None:
-    """Waits for the process and returns its exit status, or None after `seconds`.
-
-    The process is not reaped, so its id cannot be reused before the cleanup process kills by it.
-    """
+    """Returns the exit status, or None after `seconds`. It does not reap, so no id is reused."""
     deadline = time.monotonic() + seconds
     while not (ended := os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         if time.monotonic() >= deadline:

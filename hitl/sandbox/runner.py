@@ -65,11 +65,7 @@ class Sandbox:
         all_sandboxes.add(self)
 
     def run(
-        self,
-        command: Sequence[str],
-        *,
-        files: Files | None = None,
-        outputs: Iterable[str] = (),
+        self, command: Sequence[str], *, files: Files | None = None, outputs: Iterable[str] = ()
     ) -> SandboxResult:
         """Writes `files` to /work, runs the command there, and reads back the files in `outputs`.
 
@@ -94,7 +90,21 @@ class Sandbox:
             status = streams.communicate(process)
             if not streams.started:
                 raise SandboxError(_explain_start_failure(self._config, launch, streams, status))
-            return _build_result(entry, launch, streams, status, proxy)
+            exceeded, written = entry.parse_report(streams.report.content)
+            exceeded |= launch.exceeded()
+            if status is None:
+                exceeded.add("time")
+                status, written = _KILLED_EXIT_CODE, {}
+            buffers = streams.stdout, streams.stderr, streams.report
+            return SandboxResult(
+                exit_code=status,
+                stdout=streams.stdout.text,
+                stderr=streams.stderr.text,
+                truncated=any(buffer.is_truncated for buffer in buffers),
+                exceeded=tuple(sorted(exceeded)),
+                files=written,
+                refused=proxy.collect_refusals() if proxy else (),
+            )
 
 
 def config_of(box: Sandbox) -> SandboxConfig:
@@ -126,28 +136,3 @@ def _explain_start_failure(
     fallback = f"it took over {START_SECONDS} s" if status is None else f"status {status}"
     why = streams.startup_errors.text.strip().rstrip(".") or fallback
     return f"{config.runtime} did not start: {why}. {launch.remedy}"
-
-
-def _build_result(
-    entry: Entrypoint,
-    launch: LaunchCommand,
-    streams: ProcessStreams,
-    status: int | None,
-    proxy: EgressProxy | None,
-) -> SandboxResult:
-    exceeded, files = entry.parse_report(streams.report.content)
-    exceeded |= launch.exceeded()
-    if status is None:
-        exceeded.add("time")
-        files = {}
-    return SandboxResult(
-        exit_code=_KILLED_EXIT_CODE if status is None else status,
-        stdout=streams.stdout.text,
-        stderr=streams.stderr.text,
-        truncated=any(
-            part.is_truncated for part in (streams.stdout, streams.stderr, streams.report)
-        ),
-        exceeded=tuple(sorted(exceeded)),
-        files=files,
-        refused=proxy.collect_refusals() if proxy else (),
-    )

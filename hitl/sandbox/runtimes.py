@@ -192,10 +192,7 @@ def _oci_spec(config: SandboxConfig, command: list[str], mounts: Mounts) -> dict
             ],
         },
         "mounts": [
-            *(
-                _oci_mount(inside, "bind", outside, "rbind", "ro")
-                for inside, outside in mounts.items()
-            ),
+            *(_oci_mount(path, "bind", source, "rbind", "ro") for path, source in mounts.items()),
             _oci_mount("/proc", "proc", "proc"),
             _oci_mount(WORK_DIR, "tmpfs", "tmpfs", size, "mode=1777"),
             # gVisor makes these two writable unless they are mounted read-only.
@@ -227,20 +224,16 @@ def _prepare_container(
 
     def exceeded() -> set[Limit]:
         try:
-            [container] = json.loads(
-                client.run("container", "inspect", cleanup.name, after_run=True)
-            )
+            [found] = json.loads(client.run("container", "inspect", cleanup.name, after_run=True))
         except SandboxError:  # Raising this would wrongly report that the program did not run.
             return set()
-        return {"memory"} if container["State"]["OOMKilled"] else set()
+        return {"memory"} if found["State"]["OOMKilled"] else set()
 
     start = [client.path, "start", "--attach", "--interactive", cleanup.name]
     return LaunchCommand(start, exceeded, _CONTAINER_REMEDY, client.env)
 
 
 class _ContainerCli:
-    """Runs the `docker` or `podman` command."""
-
     def __init__(self, name: str, cleanup: CleanupProcess) -> None:
         self._cleanup = cleanup
         self.name = name

@@ -1,6 +1,7 @@
 """The request bodies that the API accepts, and the rules that validate them."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -27,30 +28,25 @@ def _invalid(message: str) -> PydanticCustomError:
     return PydanticCustomError("invalid", message)
 
 
-def _check_id(text: str) -> str:
-    if not re.fullmatch(ID_PATTERN, text):
-        raise _invalid(
-            f"Must be 1 to {limits.ID_CHARS} letters, digits or any of `_.:@-`, "
-            "and start with a letter or digit"
-        )
-    return text
+def _must(is_valid: Callable[[Any], object], message: str) -> AfterValidator:
+    """Returns a validator that refuses a value with `message` unless `is_valid` accepts it."""
+
+    def check(value: Any) -> Any:
+        if not is_valid(value):
+            raise _invalid(message)
+        return value
+
+    return AfterValidator(check)
 
 
-def _check_not_blank(text: str) -> str:
-    if not text.strip():
-        raise _invalid("Must not be blank")
-    return text
+def _max_json_bytes(size: int) -> AfterValidator:
+    message = f"Must be at most {size:,} bytes of JSON"
+    return _must(lambda value: len(to_json(value).encode()) <= size, message)
 
 
 def _check_name(text: str) -> str:
     if not text.isprintable() or text != text.strip():
         raise _invalid("Must be printable, with no space at either end")
-    return text
-
-
-def _check_ascii(text: str) -> str:
-    if not text.isascii():
-        raise _invalid("Must be ASCII")
     return text
 
 
@@ -64,16 +60,14 @@ def _parse_requester(text: str) -> str:
     return address
 
 
-def _max_json_bytes(size: int) -> AfterValidator:
-    def check(value: dict[str, Any]) -> dict[str, Any]:
-        if len(to_json(value).encode()) > size:
-            raise _invalid(f"Must be at most {size:,} bytes of JSON")
-        return value
+_IS_ID = _must(
+    re.compile(ID_PATTERN).fullmatch,
+    f"Must be 1 to {limits.ID_CHARS} letters, digits or any of `_.:@-`, "
+    "and start with a letter or digit",
+)
+_NOT_BLANK = _must(str.strip, "Must not be blank")
 
-    return AfterValidator(check)
-
-
-Id = Annotated[str, Field(json_schema_extra={"pattern": ID_PATTERN}), AfterValidator(_check_id)]
+Id = Annotated[str, Field(json_schema_extra={"pattern": ID_PATTERN}), _IS_ID]
 PrintableName = Annotated[
     str, Field(min_length=1, max_length=limits.ID_CHARS), AfterValidator(_check_name)
 ]
@@ -91,7 +85,7 @@ MessagesSeen = Annotated[
         "arrived, an answer that would let the call run is refused with a 409.",
     ),
 ]
-MessageText = Annotated[str, Field(min_length=1), AfterValidator(_check_not_blank)]
+MessageText = Annotated[str, Field(min_length=1), _NOT_BLANK]
 Person = Annotated[str, Field(max_length=320), AfterValidator(normalize_address)]
 Requester = Annotated[str, Field(max_length=320), AfterValidator(_parse_requester)]
 Metadata = Annotated[dict[str, Any], _max_json_bytes(limits.METADATA_BYTES)]
@@ -103,7 +97,7 @@ class RequestHeaders(BaseModel):
 
     model_config = ConfigDict(validate_by_name=True)
 
-    idempotency_key: Annotated[PrintableName, AfterValidator(_check_ascii)] | None = Field(
+    idempotency_key: Annotated[PrintableName, _must(str.isascii, "Must be ASCII")] | None = Field(
         None,
         alias="Idempotency-Key",
         description="This header makes the request safe to repeat. A repeat with the same key and "
@@ -170,10 +164,8 @@ class ForkRequest(Request):
         "prompt.",
     )
     model: PrintableName | None = Field(None, description="A model to use instead of the parent's.")
-    current_tools: bool = Field(
-        False,
-        strict=True,
-        description="If true, the fork is offered the tools that the agent has today.",
+    current_tools: StrictBool = Field(
+        False, description="If true, the fork is offered the tools that the agent has today."
     )
 
 
@@ -193,9 +185,8 @@ class DecisionRequest(Request):
     approver: Person | None = Field(
         None, description="If sent, this must be the token's own address."
     )
-    do_not_retry: bool = Field(
+    do_not_retry: StrictBool = Field(
         False,
-        strict=True,
         description="With `REJECTED`, true refuses further calls of this tool until the next user "
         "message.",
     )
@@ -217,7 +208,7 @@ class ResolutionRequest(Request):
         "`RETRY` runs the call again, which needs a full quorum again if the call needed "
         "approval."
     )
-    reason: Annotated[ReasonText, AfterValidator(_check_not_blank)] = Field(
+    reason: Annotated[ReasonText, _NOT_BLANK] = Field(
         description="How the reviewer knows what happened."
     )
     result: Any = Field(None, description="With `SUCCEEDED`, the result to give the model.")
@@ -239,9 +230,8 @@ class ActionRequest(Request):
         description="An id of your choice for the conversation or job. The first request creates "
         "the workflow."
     )
-    per_caller: bool = Field(
+    per_caller: StrictBool = Field(
         False,
-        strict=True,
         description="Set this if other callers may send the same `workflow_id`. Each caller then "
         "gets its own workflow instead of a 403. The id gets a suffix, except for the caller "
         "`default`.",
@@ -337,10 +327,7 @@ class ResultRequest(Request):
 
 
 def validation_problems(error: ValidationError, *, whole: str) -> dict[str, str]:
-    """Returns each error's message by its field's dotted path, or by `whole` if it has no field.
-
-    The values are left out, since they may be large or private.
-    """
+    """Returns messages by dotted path, or by `whole`, without values, which may be private."""
     return {
         ".".join(map(str, problem["loc"]))[:200] or whole: problem["msg"]
         for problem in error.errors(include_input=False, include_url=False)[:20]

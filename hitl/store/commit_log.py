@@ -24,7 +24,6 @@ from hitl.store.transaction import Tx
 MAX_COMMITS = 256
 """How many commits are remembered. A database loses its newest commits first, so few are needed."""
 RETRY_SECONDS = 1.0
-"""How long to wait before trying Redis again."""
 _MAX_CHECKED_CONNECTIONS = 1000
 
 
@@ -50,7 +49,6 @@ class ServerState(NamedTuple):
     installation: UUID | None
     """The salt of the first audit event, which every backup of this database shares."""
     newest_seq: int | None
-    """The `seq` of the newest audit event."""
     newest_salt: UUID | None
 
     def is_behind(self, commit: Commit | None) -> bool:
@@ -125,10 +123,7 @@ class SharedCommitLog(Protocol):
 
 
 class CommitLog:
-    """Remembers this process's commits, and which connections were checked for lost commits.
-
-    It takes no lock, since a worker forks while its threads use it.
-    """
+    """Remembers commits and checked connections. It takes no lock, since workers fork."""
 
     def __init__(self, shared: SharedCommitLog | None) -> None:
         self._shared = shared

@@ -17,21 +17,14 @@ import sqlalchemy as sa
 from psycopg2.extensions import parse_dsn
 
 from hitl.errors import ConfigError, DatabaseUnavailable
-from hitl.store import timeouts
-from hitl.store.commit_log import (
-    SERVER_COLUMNS,
-    CommitLog,
-    KnownCommits,
-    ServerState,
-    SharedCommitLog,
-)
+from hitl.store import commit_log, timeouts
 from hitl.store.pipeline import SET_TIMEOUTS, PipelinedConnection, SqlStatement
 from hitl.store.tables import NOW
 from hitl.store.transaction import JobMessage, Tx
 
 Publisher = Callable[[list[JobMessage]], None]
 """Publishes due jobs to the workers. It must return quickly, and may drop messages silently."""
-RestoreCheck = Callable[[Tx, KnownCommits], bool]
+RestoreCheck = Callable[[Tx, commit_log.KnownCommits], bool]
 """Looks for signs that the database was restored. It returns whether it has written anything."""
 
 DEFAULT_LEASE = timedelta(seconds=30)
@@ -54,9 +47,9 @@ _SETUP_QUERY = sa.select(
             sa.func.set_config("synchronous_commit", "on", True),
         )
     ),
-    *SERVER_COLUMNS,
+    *commit_log.SERVER_COLUMNS,
 )
-_server_fields = attrgetter(*ServerState._fields)
+_server_fields = attrgetter(*commit_log.ServerState._fields)
 _CONNECTION_DEFAULTS = {
     "connect_timeout": "3",
     "application_name": "hitl",
@@ -71,7 +64,7 @@ class _FinishedCheck(NamedTuple):
     """The server instance that a restore check ran on, and the commits that it looked for."""
 
     instance: str
-    known: KnownCommits
+    known: commit_log.KnownCommits
 
 
 class _ReadOnly(DatabaseUnavailable):
@@ -88,7 +81,7 @@ class Database:
         lease: timedelta = DEFAULT_LEASE,
         sweep: timedelta = timedelta(seconds=5),
         publisher: Publisher | None = None,
-        shared_log: SharedCommitLog | None = None,
+        shared_log: commit_log.SharedCommitLog | None = None,
         connections: int = 10,
         allow_read_only: bool = False,
     ) -> None:
@@ -102,11 +95,11 @@ class Database:
             hide_parameters=True,
             json_serializer=_TO_JSON,
         )
-        sa.event.listen(self.engine, "do_connect", _connect)
+        sa.event.listen(self.engine, "do_connect", timeouts.connect)
         self.sweep = sweep
         self.restore_check: RestoreCheck | None = None
         """The check that runs before each connection's first transaction. An `Engine` sets it."""
-        self._commits = CommitLog(shared_log)
+        self._commits = commit_log.CommitLog(shared_log)
         self._allow_read_only = allow_read_only
         self._publisher = publisher
         # The sweep must notice a lost job within one lease.
@@ -137,7 +130,7 @@ class Database:
         self._after_commit(tx, server)
 
     @contextmanager
-    def transaction_with_known_commits(self) -> Iterator[tuple[Tx, KnownCommits]]:
+    def transaction_with_known_commits(self) -> Iterator[tuple[Tx, commit_log.KnownCommits]]:
         """Runs a transaction without `restore_check`, for callers that do that check themselves."""
         known = self.known_commits()
         with self._begin("BEGIN", writable=True) as (tx, server):
@@ -152,7 +145,7 @@ class Database:
             yield tx
             tx.commit()
 
-    def known_commits(self) -> KnownCommits:
+    def known_commits(self) -> commit_log.KnownCommits:
         """Returns the recent commits that this process and Redis remember."""
         with self._begin("BEGIN") as (_, server):
             pass
@@ -171,7 +164,9 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
-    def _run_check(self, restore_check: RestoreCheck, known: KnownCommits) -> _FinishedCheck:
+    def _run_check(
+        self, restore_check: RestoreCheck, known: commit_log.KnownCommits
+    ) -> _FinishedCheck:
         with self._begin("BEGIN", writable=True) as (tx, server):
             if restore_check(tx, known):
                 tx.commit()
@@ -179,17 +174,22 @@ class Database:
         self._after_commit(tx, server)
         return _FinishedCheck(server.instance, known)
 
-    def _after_commit(self, tx: Tx, server: ServerState) -> None:
+    def _after_commit(self, tx: Tx, server: commit_log.ServerState) -> None:
         if tx.event_salt:
             self._commits.add(server, tx.event_salt)
         self.publish(tx.to_publish)
 
     @contextmanager
-    def _begin(self, sql: str, *, writable: bool = False) -> Iterator[tuple[Tx, ServerState]]:
+    def _begin(
+        self, sql: str, *, writable: bool = False
+    ) -> Iterator[tuple[Tx, commit_log.ServerState]]:
         """Begins a transaction with `sql`, and rolls it back unless the block commits it."""
         limits = {"idle_ms": self._idle_ms, "statement_ms": str(timeouts.statement_timeout_ms())}
         with self._connect_and_fetch(sql, _SETUP_QUERY, limits, writable) as (pipeline, [row]):
-            yield Tx(pipeline, row.now, self._republish_after), ServerState(*_server_fields(row))
+            yield (
+                Tx(pipeline, row.now, self._republish_after),
+                commit_log.ServerState(*_server_fields(row)),
+            )
 
     @contextmanager
     def _connect_and_fetch(
@@ -262,17 +262,9 @@ def _is_outage(error: sa.exc.DBAPIError) -> bool:
     return error.connection_invalidated or isinstance(error, sa.exc.OperationalError)
 
 
-def _connect(dialect: object, record: object, arguments: Any, options: Any) -> Any:
-    return timeouts.connect(*arguments, **options)
-
-
 def _require_primary(url: sa.URL) -> sa.URL:
-    """Returns the URL with the option that makes libpq skip standbys, if it has several hosts.
-
-    With one host there is nothing to choose, and the option would refuse reports from a replica.
-    """
-    hosts = ",".join(url.normalized_query.get("host", ()))
-    if "," not in hosts:
+    """Makes libpq skip standbys if the URL has several hosts. A lone host may be a replica."""
+    if "," not in ",".join(url.normalized_query.get("host", ())):
         return url
     return url.set(query={"target_session_attrs": "read-write", **url.query})
 

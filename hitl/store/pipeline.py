@@ -70,17 +70,12 @@ class PreparedStatement:
         return list(map(self._decode_row, cursor.fetchall()))
 
     def _make_decoder(self, description: Sequence[Any]) -> Callable[[Any], Any]:
-        dialect = self._dialect
         make_row = row_type(tuple(self._columns.keys()))._make
-        decoders: list[tuple[int, Callable[[Any], Any]]] = [
-            (index, decode)
-            for index, (column, sent) in enumerate(zip(self._columns, description, strict=True))
-            if (
-                decode := column.type.dialect_impl(dialect).result_processor(
-                    dialect, sent.type_code
-                )
-            )
-        ]
+        dialect, decoders = self._dialect, []
+        for index, (column, sent) in enumerate(zip(self._columns, description, strict=True)):
+            kind = column.type.dialect_impl(dialect)
+            if decode := kind.result_processor(dialect, sent.type_code):
+                decoders.append((index, decode))
 
         def decode_row(raw: Sequence[Any]) -> Any:
             values = list(raw)
@@ -147,7 +142,6 @@ class PipelinedConnection:
         return self._connection.execute(statement, bound)
 
     def flush(self) -> None:
-        """Sends the queued statements in one round trip."""
         if self._queued:
             sql, self._queued = b"; ".join(self._queued), []
             self._run(sql)
@@ -196,7 +190,6 @@ class PipelinedConnection:
 
 @cache
 def row_type(names: tuple[str, ...]) -> Any:
-    """Returns the named tuple class for rows with these columns."""
     return namedtuple("Row", names, rename=True)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import sqlalchemy as sa
 from psycopg2.errors import InsufficientPrivilege
@@ -75,8 +75,7 @@ def require_current(database: Database) -> None:
 def _revision(connection: sa.Connection) -> str | None:
     if connection.scalar(sa.text("SELECT to_regclass('hitl.alembic_version')")) is None:
         return None
-    revision: str | None = connection.scalar(sa.text("SELECT * FROM hitl.alembic_version"))
-    return revision
+    return cast(str | None, connection.scalar(sa.text("SELECT * FROM hitl.alembic_version")))
 
 
 def _refuse_newer(revision: str | None) -> None:

@@ -54,16 +54,13 @@ def seconds_left() -> float:
 
 
 def statement_timeout_ms() -> int:
-    """Returns the `statement_timeout` to set on the server, just below the round trip's timeout.
-
-    A server that is merely slow then cancels the statement before the watchdog cuts the connection.
-    """
+    """Returns a `statement_timeout` that lets a slow server cancel before the watchdog cuts."""
     seconds = _timeout.get()
     return 0 if math.isinf(seconds) else int(max(seconds - 1, seconds / 2) * 1000)
 
 
-def connect(*arguments: Any, **options: Any) -> "TimeoutConnection":
-    """Opens a connection, or raises `OperationalError` if that takes too long.
+def connect(dialect: object, record: object, arguments: Any, options: Any) -> "TimeoutConnection":
+    """Opens a connection for SQLAlchemy's `do_connect`, or raises if that takes too long.
 
     It connects in a thread, because libpq's `connect_timeout` is per address and leaves out DNS.
     """

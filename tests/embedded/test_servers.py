@@ -108,9 +108,8 @@ def test_a_server_that_cannot_start_shows_its_log():
 
 OWNER = """
 import sys
-from hitl.embedded.postgres import postgres
-from hitl.embedded.redis import redis
-with postgres(durable=False) as database, redis() as broker:
+from hitl.embedded.servers import run_postgres, run_redis
+with run_postgres(durable=False) as database, run_redis() as broker:
     print(database.pid, broker.pid, flush=True)
     sys.stdin.read()
 """

@@ -29,10 +29,7 @@ GRANT SELECT, UPDATE ON orders TO support_agent;
 
 
 def create(server_url: str) -> str:
-    """Creates the shop's database, and returns the DSN that the agent connects with.
-
-    A model writes the agent's SQL, so its role may only read and update the orders table.
-    """
+    """Creates the shop's database, and returns a DSN that may only read and update orders."""
     password = secrets.token_hex(16)
     execute(server_url, "CREATE ROLE support_agent LOGIN PASSWORD %s", password)
     execute(server_url, "CREATE DATABASE shop")

@@ -13,17 +13,9 @@ from typing import Any
 
 from hitl.app.app import DEFAULT_MODEL
 from hitl.audit import Actor
+from hitl.cli import local_stack
 from hitl.cli.demo import orders, scripted_model, terminal
 from hitl.cli.demo.terminal import AnsweredElsewhere, Screen
-from hitl.cli.local_stack import (
-    LogLine,
-    ServiceGroup,
-    embedded_servers,
-    has_api_key,
-    interrupt_on_signals,
-    read_environment,
-    with_local_model,
-)
 from hitl.client import Client, errors
 from hitl.embedded.fake_anthropic import messages_server
 from hitl.embedded.ports import LOOPBACK, free_port
@@ -43,11 +35,11 @@ _WITHOUT_CLAUDE = "To run the demo on a scripted model, unset ANTHROPIC_API_KEY.
 
 
 def run() -> None:
-    interrupt_on_signals(only_once=True)
-    _, env = read_environment()
+    local_stack.interrupt_on_signals(only_once=True)
+    _, env = local_stack.read_environment()
     policy = load_policy(_POLICY)
     screen = Screen(interactive=sys.stdin.isatty() and sys.stdout.isatty())
-    screen.opening(DEFAULT_MODEL if has_api_key(env) else None, policy)
+    screen.opening(DEFAULT_MODEL if local_stack.has_api_key(env) else None, policy)
     with _temporary_deployment(env, screen.log_line) as deployment:
         screen.done("PostgreSQL and Valkey are running, on throwaway data")
         with screen.waiting("Starting the receiver, a worker and beat"):
@@ -72,7 +64,7 @@ def run() -> None:
 class _Deployment:
     """The demo's services, with the environment and the database that they use."""
 
-    services: ServiceGroup
+    services: local_stack.ServiceGroup
     env: dict[str, str]
     _database: Database
     _cleanup: ExitStack
@@ -95,11 +87,11 @@ class _Deployment:
 
 @contextmanager
 def _temporary_deployment(
-    user_env: Mapping[str, str], on_line: Callable[[LogLine], None]
+    user_env: Mapping[str, str], on_line: Callable[[local_stack.LogLine], None]
 ) -> Iterator[_Deployment]:
     """Yields a deployment whose servers are running, and whose services are not yet started."""
     with ExitStack() as stack:
-        servers = stack.enter_context(embedded_servers())
+        servers = stack.enter_context(local_stack.embedded_servers())
         # The services run in an empty folder, so that they read no `.env` and leave no files.
         folder = stack.enter_context(TemporaryDirectory(prefix="hitl-demo-"))
         port = free_port()
@@ -115,11 +107,10 @@ def _temporary_deployment(
             "TMPDIR": folder,
             "WEB_CONCURRENCY": "1",
         }
-        if not has_api_key(env):
-            env = with_local_model(
-                env, stack.enter_context(messages_server(scripted_model.respond))
-            )
-        services = ServiceGroup(Path(folder), on_line)
+        if not local_stack.has_api_key(env):
+            model_url = stack.enter_context(messages_server(scripted_model.respond))
+            env = local_stack.with_local_model(env, model_url)
+        services = local_stack.ServiceGroup(Path(folder), on_line)
         stack.callback(services.stop, timeout=0)
         yield _Deployment(services, env, servers.database, stack)
 
@@ -136,15 +127,12 @@ class _Scenario:
     def play(self) -> Workflow:
         self._screen.request(scripted_model.REQUEST)
         workflow = self._follow(self._agent.start("support", scripted_model.REQUEST))
-        first_pause = True
+        review = self._review_with_no_worker
         while workflow.pending_approvals:
             approval = self._agent.approval(workflow.pending_approvals[0])
             self._screen.card(approval)
-            if first_pause:
-                self._review_with_no_worker(approval)
-            else:
-                self._review(approval)
-            first_pause = False
+            review(approval)
+            review = self._review  # The worker is stopped at the first pause only.
             workflow = self._follow(workflow)
         if workflow.status is not WorkflowStatus.COMPLETED:
             cause = workflow.error or workflow.calls[-1].reason

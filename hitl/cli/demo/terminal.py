@@ -134,10 +134,7 @@ class Screen:
         self._console.print(Text(f"    {link}", "bold"), soft_wrap=True)
 
     def ask(self, reviewer: str, is_answered: Callable[[], bool]) -> tuple[bool, str | None]:
-        """Returns whether the reviewer approves, and a rejection's reason if not.
-
-        Raises AnsweredElsewhere if `is_answered()` becomes true before the user has answered.
-        """
+        """Returns whether the reviewer approves, and why not. May raise `AnsweredElsewhere`."""
         if not self._interactive:
             self._marked(Text("?", "yellow"), _plain(f"The demo approves, as {reviewer}."))
             return True, None
@@ -213,14 +210,10 @@ def _prompt_text(question: str, is_answered: Callable[[], bool]) -> str:
 
 
 def _prompt_yes_no(question: str, is_answered: Callable[[], bool]) -> bool:
-    while (answer := _prompt_text(f"{question} [Y/n]", is_answered).lower()) not in (
-        "",
-        "y",
-        "yes",
-    ):
-        if answer in ("n", "no"):
-            return False
-    return True
+    while True:
+        answer = _prompt_text(f"{question} [Y/n]", is_answered).lower()
+        if answer in ("", "y", "yes", "n", "no"):
+            return not answer.startswith("n")
 
 
 def _plain(text: str, style: str = "") -> Text:

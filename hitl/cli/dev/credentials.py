@@ -1,7 +1,4 @@
-"""Creates the tokens and secrets of `hitl dev`, and keeps them in files between runs.
-
-They are reused so that scripts, open inbox pages and webhook receivers work after a restart.
-"""
+"""Creates the tokens and secrets of `hitl dev`, and keeps them valid across restarts."""
 
 import base64
 import json
@@ -42,23 +39,24 @@ def issue_tokens(database: Database, reviewers: Iterable[str], path: Path) -> De
     return issued
 
 
-def secret_key(path: Path) -> str:
-    """Returns the HITL_SECRET_KEY that is stored at `path`, creating it on the first run."""
-    return _read_or_create(path, secrets.token_hex(32))
+def default_secrets(folder: Path) -> dict[str, str]:
+    """Returns the secret settings that are stored in `folder`, creating them on the first run."""
 
+    def stored(name: str, new_secret: str) -> str:
+        if not (path := folder / name).exists():
+            write_privately(path, new_secret)
+        return path.read_text(encoding="utf-8")
 
-def webhook_secret(path: Path) -> str:
-    """Returns the HITL_WEBHOOK_SECRET that is stored at `path`, creating it on the first run."""
-    return _read_or_create(path, f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}")
+    random = base64.b64encode(secrets.token_bytes(32)).decode()
+    return {
+        "HITL_SECRET_KEY": stored("secret-key", secrets.token_hex(32)),
+        "HITL_WEBHOOK_SECRET": stored("webhook-secret", f"whsec_{random}"),
+    }
 
 
 @contextmanager
 def persist_audit_key(broker: Broker, path: Path) -> Iterator[None]:
-    """Copies the latest audit key from a file into Redis on entry, and back again on exit.
-
-    Beat looks in Redis for the key that made the last seal, and each run starts with an empty
-    Redis.
-    """
+    """Keeps the last seal's key in a file between runs, since each run's Redis starts empty."""
     if path.exists():
         broker.set_audit_key(path.read_text(encoding="utf-8"))
     try:
@@ -76,12 +74,6 @@ def write_privately(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     Path(file.name).replace(path)
-
-
-def _read_or_create(path: Path, new_secret: str) -> str:
-    if not path.exists():
-        write_privately(path, new_secret)
-    return path.read_text(encoding="utf-8")
 
 
 def _is_valid_token(database: Database, secret: str) -> bool:

@@ -43,9 +43,7 @@ def inspect_project(env: Mapping[str, str]) -> Project:
     try:
         output, errors = child.process.communicate()
     finally:
-        child.process.kill()
-        child.process.wait()
-        child.release()
+        child.kill()
     _, marked, found = output.partition(_MARK.encode())
     if not marked:
         raise ConfigError(errors.decode(errors="replace").strip() or "Importing the app exits.")

@@ -9,25 +9,11 @@ from queue import Empty, SimpleQueue
 import click
 from watchfiles import Change, watch
 
-from hitl.cli.dev import console, fake_model
-from hitl.cli.dev.credentials import (
-    issue_tokens,
-    persist_audit_key,
-    secret_key,
-    webhook_secret,
-    write_privately,
-)
+from hitl.cli import local_stack
+from hitl.cli.dev import console, credentials, fake_model
 from hitl.cli.dev.inspection import Project, inspect_project
 from hitl.cli.environment import DEV_FILE, DevFile
-from hitl.cli.local_stack import (
-    LocalServers,
-    ServiceGroup,
-    embedded_servers,
-    has_api_key,
-    interrupt_on_signals,
-    read_environment,
-    with_local_model,
-)
+from hitl.cli.local_stack import LocalServers, ServiceGroup
 from hitl.embedded.fake_anthropic import messages_server
 from hitl.embedded.ports import LOOPBACK, free_port, is_free
 from hitl.errors import ConfigError, Conflict, HitlError
@@ -42,20 +28,20 @@ _IGNORED_FOLDERS = {"venv", "node_modules", "site-packages", "__pycache__"}
 
 
 def run() -> None:
-    interrupt_on_signals(only_once=False)
-    settings, _ = read_environment()
+    local_stack.interrupt_on_signals(only_once=False)
+    settings, _ = local_stack.read_environment()
     if not settings.hitl_policy.exists():
         raise ConfigError(f"There is no {settings.hitl_policy} here. `hitl init` writes one.")
     with ExitStack() as stack:
         try:
-            servers = stack.enter_context(embedded_servers(_DATA))
+            servers = stack.enter_context(local_stack.embedded_servers(_DATA))
         except Conflict:
             raise Conflict("`hitl dev` is already running in this folder.") from None
         DEV_FILE.unlink(missing_ok=True)  # A run that was killed leaves this file behind.
         stack.callback(DEV_FILE.unlink, missing_ok=True)
         DEV_FILE.with_name(".gitignore").write_text("*\n")
         broker = Broker(servers.env["REDIS_URL"])
-        stack.enter_context(persist_audit_key(broker, _DATA / "audit-key"))
+        stack.enter_context(credentials.persist_audit_key(broker, _DATA / "audit-key"))
         changed = stack.enter_context(_watch_files(Path.cwd()))
         fake_model_url = stack.enter_context(messages_server(fake_model.respond))
         services = ServiceGroup(Path.cwd(), console.print_service_line)
@@ -106,31 +92,25 @@ class _Session:
                 self._print_error(error)
 
     def _depends_on(self, path: Path) -> bool:
-        """Returns whether a change of this file needs a restart.
-
-        Without HITL_APP, Python files belong to an external agent, and editing them restarts
-        nothing.
-        """
+        """Returns whether a changed file needs a restart. Without HITL_APP, no Python file does."""
         return self._hosts_app or path.suffix.lower() != ".py"
 
     def _restart(self) -> None:
         """Restarts the services. If the app or the policy does not load, they keep running."""
-        settings, user_env = read_environment()
+        settings, user_env = local_stack.read_environment()
         self._hosts_app = bool(settings.hitl_app)
-        defaults = {
-            "HITL_PUBLIC_URL": self._url,
-            "HITL_SECRET_KEY": secret_key(_DATA / "secret-key"),
-            "HITL_WEBHOOK_SECRET": webhook_secret(_DATA / "webhook-secret"),
-        }
+        defaults = {"HITL_PUBLIC_URL": self._url, **credentials.default_secrets(_DATA)}
         dev_env = self._servers.env | {k: v for k, v in defaults.items() if not user_env.get(k)}
         env = {"WEB_CONCURRENCY": "1", **user_env, **dev_env, "PORT": str(self._port)}
-        if not has_api_key(env):
-            env = with_local_model(env, self._fake_model_url)
+        if not local_stack.has_api_key(env):
+            env = local_stack.with_local_model(env, self._fake_model_url)
         project = inspect_project(env)
         if self._policies and self._policies.path == settings.hitl_policy.absolute():
             self._policies.raise_if_truncated()
         self._policies = Policies(settings.hitl_policy)
-        tokens = issue_tokens(self._servers.database, project.reviewers, _DATA / "tokens.json")
+        tokens = credentials.issue_tokens(
+            self._servers.database, project.reviewers, _DATA / "tokens.json"
+        )
         self._services.stop()
         try:
             self._services.start(env, "web", "worker", "beat")
@@ -138,7 +118,7 @@ class _Session:
             self._services.stop()
             raise
         dev = DevFile(env=dev_env | {"HITL_URL": self._url}, tokens=tokens)
-        write_privately(DEV_FILE, dev.model_dump_json(indent=2))
+        credentials.write_privately(DEV_FILE, dev.model_dump_json(indent=2))
         if (welcome := console.welcome_text(project, self._url, user_env)) != self._last_welcome:
             self._last_welcome = welcome
             click.echo(welcome)

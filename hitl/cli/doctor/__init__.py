@@ -35,7 +35,5 @@ def doctor(process: str | None, as_json: bool) -> None:
                 output.status_line("", f"{'':{_NAME_WIDTH}}{line}")
     if as_json:
         output.print_json(found)
-    if failed := dict.fromkeys(
-        each["check"] for each in found if each["status"] == CheckStatus.FAIL
-    ):
+    if failed := {each["check"]: None for each in found if each["status"] == CheckStatus.FAIL}:
         raise HitlError(f"{output.count(len(failed), 'check')} failed: {', '.join(failed)}.")

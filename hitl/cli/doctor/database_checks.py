@@ -7,22 +7,14 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.audit import key_rotation, keys, seals
-from hitl.cli import output
-from hitl.cli.doctor.results import (
-    MIN_KEY_CHARS,
-    CheckContext,
-    CheckResults,
-    fail,
-    list_briefly,
-    ok,
-    skip,
-    warn,
-)
+from hitl.cli.doctor.results import CheckContext, CheckResults, fail, ok, skip, warn
 from hitl.cli.hold import describe_scope, release_command
+from hitl.cli.output import count, duration_text, from_now, list_briefly
 from hitl.engine import restores
 from hitl.identity import roster
 from hitl.maintenance import copy_audit, heartbeats, rotations
 from hitl.records import holds
+from hitl.settings import MIN_KEY_CHARS
 from hitl.store.database import Database
 from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
 from hitl.store.transaction import Tx
@@ -82,9 +74,7 @@ def check_policy_in_force(context: CheckContext, tx: Tx) -> CheckResults:
             f"A changed policy was refused by {list_briefly(sorted(processes))}. "
             f"The last good one stays in force until you mend this:\n{problem}"
         )
-    lag = (
-        f"If it has just changed, look again in {output.duration_text(context.settings.lease / 3)}."
-    )
+    lag = f"If it has just changed, look again in {duration_text(context.settings.lease / 3)}."
     if len(by_digest) > 1:
         sides = (
             f"{digest[:8]}: {list_briefly(sorted(names))}" for digest, names in by_digest.items()
@@ -111,7 +101,7 @@ def check_on_call(context: CheckContext, tx: Tx) -> CheckResults:
         elif cached.error not in (None, rotations.NOBODY_ON_CALL):
             yield fail(f"{groups}: {cached.error} Correct its on_call. Meanwhile, {meanwhile}.")
         elif tx.now - cached.tried_at > 3 * rotations.READ_EVERY:
-            last = output.from_now(cached.tried_at)
+            last = from_now(cached.tried_at)
             yield fail(f"{groups}: last read {last}, and {meanwhile}. Run beat and a worker.")
         elif people:
             yield ok(f"{groups}: {people}.")
@@ -122,10 +112,7 @@ def check_on_call(context: CheckContext, tx: Tx) -> CheckResults:
 def check_cards(context: CheckContext, tx: Tx) -> CheckResults:
     """Reports the open reviews whose card or mail could not be delivered."""
     undelivered = defaultdict(list)
-    for table, name in (
-        (ApprovalRow, ApprovalRow.review_id),
-        (ResolutionRow, ResolutionRow.call_id),
-    ):
+    for table, name in (ApprovalRow, ApprovalRow.review_id), (ResolutionRow, ResolutionRow.call_id):
         for error_column in (table.delivery_error, table.mail_error):
             waiting = sa.select(name, error_column).where(
                 table.closed_at.is_(None), error_column.is_not(None)
@@ -143,7 +130,7 @@ def check_cards(context: CheckContext, tx: Tx) -> CheckResults:
 
 def check_jobs(context: CheckContext, tx: Tx) -> CheckResults:
     if kinds := Counter(job.kind for job in jobs.failed(tx)):
-        which = ", ".join(output.count(number, f"{kind} job") for kind, number in kinds.items())
+        which = ", ".join(count(number, f"{kind} job") for kind, number in kinds.items())
         yield fail(f"Given up: {which}. `hitl jobs list` says why, and `hitl jobs retry` retries.")
     else:
         yield ok("None has failed.")
@@ -152,14 +139,14 @@ def check_jobs(context: CheckContext, tx: Tx) -> CheckResults:
     )
     if causes := Counter(tx.execute(delayed).scalars()):
         ((commonest, _),) = causes.most_common(1)
-        yield warn(f"{output.count(causes.total(), 'workflow')} will be tried again: {commonest}")
+        yield warn(f"{count(causes.total(), 'workflow')} will be tried again: {commonest}")
 
 
 def check_holds(context: CheckContext, tx: Tx) -> CheckResults:
     in_force = holds.in_force(tx)
     for held in in_force:
         yield warn(
-            f"Holding {describe_scope(held)}, placed {output.from_now(held.created_at)} by "
+            f"Holding {describe_scope(held)}, placed {from_now(held.created_at)} by "
             f"{held.placed_by} ({held.reason}). `{release_command(held)}` lifts it."
         )
     if not in_force:
@@ -173,7 +160,7 @@ def check_audit_seals(context: CheckContext, tx: Tx) -> CheckResults:
         return
     if (since := seals.unsealed_since(tx)) and tx.now - since > seals.OVERDUE:
         yield fail(
-            f"An event has waited {output.duration_text(tx.now - since)} for its seal. Run "
+            f"An event has waited {duration_text(tx.now - since)} for its seal. Run "
             "`hitl beat` with this key, and end any transaction that is left open on "
             "hitl.audit_events."
         )
@@ -202,11 +189,11 @@ def check_audit_copy(context: CheckContext, tx: Tx) -> CheckResults:
         yield fail(f"Seal {done} was copied, and is gone from here. Run `hitl audit verify`.")
     elif waiting and datetime.now(UTC) - (at := datetime.fromisoformat(waiting.at)) > _COPY_OVERDUE:
         why = error or "Give HITL_AUDIT_COPY to beat and the workers, and run them."
-        yield fail(f"Seal {waiting.number}, made {output.from_now(at)}, is not in {place}. {why}")
+        yield fail(f"Seal {waiting.number}, made {from_now(at)}, is not in {place}. {why}")
     elif error:
         yield warn(f"The last try failed: {error}")
     else:
-        yield ok(f"{output.count(done, 'seal')} in {place}.")
+        yield ok(f"{count(done, 'seal')} in {place}.")
 
 
 def _count_processes(context: CheckContext, tx: Tx) -> Counter[str]:

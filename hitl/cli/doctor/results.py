@@ -1,18 +1,15 @@
 """The input that the doctor's checks receive, and the results that they yield."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import auto
+from functools import partial
 
 from hitl.app import App
 from hitl.policy import Policies
 from hitl.schemas.enums import CaseInsensitiveEnum
 from hitl.settings import Settings
-
-MIN_KEY_CHARS = 32
-"""A secret key that is shorter than this gets a warning."""
-_MAX_NAMES = 3
 
 
 @dataclass(frozen=True)
@@ -46,24 +43,7 @@ class CheckResult:
 
 CheckResults = Iterable[CheckResult]
 
-
-def ok(message: str) -> CheckResult:
-    return CheckResult(CheckStatus.OK, message)
-
-
-def warn(message: str) -> CheckResult:
-    return CheckResult(CheckStatus.WARN, message)
-
-
-def fail(message: str) -> CheckResult:
-    return CheckResult(CheckStatus.FAIL, message)
-
-
-def skip(message: str) -> CheckResult:
-    return CheckResult(CheckStatus.SKIP, message)
-
-
-def list_briefly(names: Sequence[str]) -> str:
-    """Joins the first few names with commas, and counts the rest."""
-    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
-    return ", ".join(names[:_MAX_NAMES]) + more
+ok = partial(CheckResult, CheckStatus.OK)
+warn = partial(CheckResult, CheckStatus.WARN)
+fail = partial(CheckResult, CheckStatus.FAIL)
+skip = partial(CheckResult, CheckStatus.SKIP)

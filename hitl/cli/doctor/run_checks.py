@@ -64,7 +64,7 @@ class NamedResult(NamedTuple):
     result: CheckResult
 
 
-def run_all(settings: Settings, process: str | None = None) -> Iterator[NamedResult]:
+def run_all(settings: Settings, process: str | None) -> Iterator[NamedResult]:
     """Yields the result of every check, or only of those that apply to `process`."""
     left_out = {name for name, needs in _ONLY_FOR.items() if process and process not in needs}
     yield from _run_check("settings", app_checks.check_settings)
@@ -122,11 +122,10 @@ def _run_database_checks(context: CheckContext, left_out: set[str]) -> Iterator[
             for result in database_checks.check_restore(database):
                 yield NamedResult("restore", result)
             for name, check in _DATABASE_CHECKS.items():
-                if name in left_out:
-                    continue
-                with database.snapshot() as tx:
-                    found = list(check(context, tx))
-                yield from (NamedResult(name, result) for result in found)
+                if name not in left_out:
+                    with database.snapshot() as tx:
+                        found = [NamedResult(name, result) for result in check(context, tx)]
+                    yield from found
             return
     except DatabaseUnavailable as error:
         yield NamedResult("database", fail(f"{error}\nBring it back, or correct DATABASE_URL."))

@@ -13,21 +13,12 @@ from hitl.channels.email import outbox
 from hitl.channels.email.smtp import SmtpClient
 from hitl.channels.slack.setup_check import check_setup
 from hitl.channels.webhook import require_secret
-from hitl.cli import output
-from hitl.cli.doctor.results import (
-    MIN_KEY_CHARS,
-    CheckContext,
-    CheckResults,
-    fail,
-    list_briefly,
-    ok,
-    skip,
-    warn,
-)
+from hitl.cli.doctor.results import CheckContext, CheckResults, fail, ok, skip, warn
+from hitl.cli.output import count, list_briefly
 from hitl.errors import BrokerUnavailable
 from hitl.identity import oidc_provider
 from hitl.runtime.broker import Broker
-from hitl.settings import is_localhost, is_unencrypted
+from hitl.settings import MIN_KEY_CHARS, is_localhost, is_unencrypted
 from hitl.store.tables import WebhookDeliveryRow
 from hitl.store.transaction import Tx
 from hitl.text import shorten
@@ -83,9 +74,7 @@ def check_slack(context: CheckContext) -> CheckResults:
     elif problems := check_setup(settings, channels):
         yield from map(fail, problems)
     elif channels or not context.policies:
-        yield ok(
-            f"The token has its scopes, and posts in {output.count(len(channels), 'channel')}."
-        )
+        yield ok(f"The token has its scopes, and posts in {count(len(channels), 'channel')}.")
     else:
         yield warn("The token works, but no card is posted. Give a group a slack_channel.")
 
@@ -169,9 +158,8 @@ def check_oidc(context: CheckContext) -> CheckResults:
             f"The provider calls itself {shorten(issuer, 200)}. Set HITL_OIDC_ISSUER to that."
         )
     else:
-        yield ok(
-            f"It answers. Its redirect URI is {settings.hitl_public_url}{oidc_provider.CALLBACK_PATH}."
-        )
+        callback = f"{settings.hitl_public_url}{oidc_provider.CALLBACK_PATH}"
+        yield ok(f"It answers. Its redirect URI is {callback}.")
 
 
 def check_webhooks(context: CheckContext) -> CheckResults:
@@ -185,7 +173,7 @@ def check_webhooks(context: CheckContext) -> CheckResults:
         for key in policy.webhooks.keys
     }
     if addresses:
-        secrets = output.count(len(context.settings.webhook_secrets), "secret")
+        secrets = count(len(context.settings.webhook_secrets), "secret")
         yield ok(f"Events for {list_briefly(list(addresses))} are signed with {secrets}.")
     if exposed := [name for name, address in addresses.items() if is_unencrypted(address)]:
         yield warn(f"Events travel unencrypted to {list_briefly(exposed)}. Use https.")
@@ -196,7 +184,7 @@ def check_unsent_events(context: CheckContext, tx: Tx) -> CheckResults:
     undelivered = sa.select(*cause, sa.func.count()).where(WebhookDeliveryRow.error.is_not(None))
     for tenant, error, number in tx.execute(undelivered.group_by(*cause).order_by(*cause)):
         yield fail(
-            f"Not delivered: {output.count(number, 'event')} of tenant {tenant}. {error}\n"
+            f"Not delivered: {count(number, 'event')} of tenant {tenant}. {error}\n"
             "Mend that. They are tried again for hours, and after that by `hitl jobs retry --all`."
         )
 

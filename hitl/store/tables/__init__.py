@@ -1,5 +1,9 @@
 """The tables, a class for each. The migrations create them, and a test checks that they agree."""
 
+# Every name that is imported here is exported.
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from hitl.store.tables.access import (
     RateLimitRow,
     ReviewLinkRow,
@@ -46,54 +50,3 @@ from hitl.store.tables.workflows import (
     QueuedInputRow,
     WorkflowRow,
 )
-
-__all__ = [
-    "NOW",
-    "SCHEMA",
-    "AlertRow",
-    "ApprovalRow",
-    "AuditCopyRow",
-    "AuditEventRow",
-    "AuditSealRow",
-    "AuditValuesRow",
-    "Awaits",
-    "BatchedTurnRow",
-    "CallAttachmentRow",
-    "CallRow",
-    "ChannelMessageRow",
-    "CheckpointRow",
-    "ClickRow",
-    "ContributionRow",
-    "DatabaseIdentityRow",
-    "DecisionRow",
-    "HeartbeatRow",
-    "HoldRow",
-    "IdempotencyKeyRow",
-    "JobRow",
-    "LastSweepRow",
-    "MailRow",
-    "MessageRow",
-    "MetricTotalRow",
-    "PeriodicRunRow",
-    "PinnedAgentRow",
-    "PolicyVersionRow",
-    "QueuedInputRow",
-    "RateAnomalyRow",
-    "RateLimitRow",
-    "ResolutionRow",
-    "ReviewLinkRow",
-    "ReviewRow",
-    "RotationRow",
-    "Row",
-    "SessionRow",
-    "SignInLinkRow",
-    "SlackNoticeRow",
-    "SlackPostRow",
-    "SlackRateLimitRow",
-    "SummaryRow",
-    "TokenRow",
-    "UncountedRangeRow",
-    "WebhookDeliveryRow",
-    "WebhookSaltRow",
-    "WorkflowRow",
-]

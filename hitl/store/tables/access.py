@@ -66,8 +66,6 @@ class RateLimitRow(Row):
 
 
 class TokenRow(Row):
-    """An API token."""
-
     __tablename__ = "tokens"
     __table_args__ = (sa.CheckConstraint("role <> 'REVIEWER' OR email IS NOT NULL", "email"),)
 

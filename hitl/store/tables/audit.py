@@ -16,8 +16,8 @@ class AuditEventRow(Row):
     __tablename__ = "audit_events"
     __table_args__ = (
         sa.Index(None, "tenant", "workflow_id", "seq"),
-        sa.Index(None, "call_id", **partial_index("call_id IS NOT NULL")),
-        sa.Index(None, "approval_id", **partial_index("approval_id IS NOT NULL")),
+        partial_index(None, "call_id", where="call_id IS NOT NULL"),
+        partial_index(None, "approval_id", where="approval_id IS NOT NULL"),
     )
 
     seq: Mapped[Serial] = mapped_column(primary_key=True)

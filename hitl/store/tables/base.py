@@ -65,6 +65,5 @@ class Row(DeclarativeBase):
     }
 
 
-def partial_index(condition: str) -> dict[str, Any]:
-    """Returns the `sa.Index` arguments that limit an index to the rows that meet a condition."""
-    return {"postgresql_where": sa.text(condition)}
+def partial_index(name: str | None, *columns: str, where: str, **options: Any) -> sa.Index:
+    return sa.Index(name, *columns, postgresql_where=sa.text(where), **options)

@@ -22,10 +22,7 @@ from hitl.store.tables.base import (
 
 
 class CallRow(Row):
-    """One use of a tool with particular params, from the request to the result.
-
-    A hosted call is run by a worker. An external call is run by the agent's own process.
-    """
+    """One use of a tool, run by a worker (hosted) or by the agent's own process (external)."""
 
     __tablename__ = "calls"
     __table_args__ = (
@@ -34,35 +31,35 @@ class CallRow(Row):
         sa.Index(None, "tenant", "status", "seq"),
         sa.Index(None, "tenant", "created_at"),
         sa.Index(None, "tenant", "deadline"),
-        sa.Index("calls_started", "deadline", **partial_index("status = 'STARTED'")),
-        sa.Index("calls_unknown", "seq", **partial_index("status = 'UNKNOWN'")),
-        sa.Index(
+        partial_index("calls_started", "deadline", where="status = 'STARTED'"),
+        partial_index("calls_unknown", "seq", where="status = 'UNKNOWN'"),
+        partial_index(
             "calls_one_started",
             "workflow_key",
             unique=True,
-            **partial_index("status = 'STARTED' AND checkpoint_id IS NOT NULL"),
+            where="status = 'STARTED' AND checkpoint_id IS NOT NULL",
         ),
-        sa.Index(
+        # A purge erases the request's digest and the target together.
+        partial_index(
             "calls_external_use",
-            *("workflow_key", "tool_use_id", "target", "target_digest"),
+            "workflow_key",
+            "tool_use_id",
+            "target",
+            "target_digest",
             unique=True,
             postgresql_nulls_not_distinct=True,
-            # A purge erases the request's digest and the target together.
-            **partial_index(
-                "checkpoint_id IS NULL AND tool_use_id IS NOT NULL AND request_digest IS NOT NULL"
-            ),
+            where="checkpoint_id IS NULL AND tool_use_id IS NOT NULL "
+            "AND request_digest IS NOT NULL",
         ),
-        sa.Index(
+        partial_index(
             "calls_external_open",
-            *("workflow_key", "status", "request_digest"),
-            **partial_index(
-                "checkpoint_id IS NULL AND status IN ('WAITING', 'READY', 'STARTED', 'UNKNOWN')"
-            ),
+            "workflow_key",
+            "status",
+            "request_digest",
+            where="checkpoint_id IS NULL AND status IN ('WAITING', 'READY', 'STARTED', 'UNKNOWN')",
         ),
-        sa.Index(
-            "calls_unclaimed",
-            "start_by",
-            **partial_index("checkpoint_id IS NULL AND status = 'READY'"),
+        partial_index(
+            "calls_unclaimed", "start_by", where="checkpoint_id IS NULL AND status = 'READY'"
         ),
         sa.CheckConstraint("(status = 'SKIPPED') = (reason_code IS NOT NULL)", "reason_code"),
         sa.CheckConstraint(
@@ -102,10 +99,8 @@ class CallRow(Row):
     sensitive_result: Mapped[AnyJson]
     """The keys of the result to mask, or true to mask the whole result."""
     edits: Mapped[Counter]
-    """The number of times that reviewers have edited the params."""
     risk_tier: Mapped[RiskTier]
     declared_tier: Mapped[str | None]
-    """The risk tier that an external call's request declared."""
     idempotent: Mapped[Flag]
     idempotency_key: Mapped[str]
     reasoning: Mapped[str]
@@ -129,7 +124,6 @@ class CallRow(Row):
     drifts: Mapped[Counter]
     """The number of times that reviewers were asked again because the preview had changed."""
     start_by: Mapped[datetime | None]
-    """The time by which a `READY` call must start."""
     attempt: Mapped[Counter]
     """The number of the latest attempt. It is 0 until the call first starts."""
     reported_attempt: Mapped[Counter]

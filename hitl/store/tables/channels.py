@@ -10,10 +10,7 @@ from hitl.store.tables.base import Flag, Row, Serial, Timestamp, partial_index
 
 
 class SlackPostRow(Row):
-    """A Slack message that shows a review's card.
-
-    The table has no foreign key, so that writing to it never waits for the review's lock.
-    """
+    """A Slack message with a review's card. It has no foreign key, so it waits for no lock."""
 
     __tablename__ = "slack_posts"
     __table_args__ = (
@@ -32,7 +29,6 @@ class SlackPostRow(Row):
     repeated: Mapped[Flag]
     """Whether an earlier post of the card was never confirmed, so this one may be a duplicate."""
     reminded: Mapped[Flag]
-    """Whether a reminder about this message has been sent."""
 
 
 class SlackNoticeRow(Row):
@@ -57,7 +53,6 @@ class SlackRateLimitRow(Row):
 
     lane: Mapped[str] = mapped_column(primary_key=True)
     free_at: Mapped[datetime]
-    """The earliest time at which the next request may be sent."""
 
 
 class WebhookDeliveryRow(Row):
@@ -91,7 +86,7 @@ class MailRow(Row):
     __table_args__ = (
         sa.Index(None, "review_id"),
         sa.Index(None, "thread", "recipient"),
-        sa.Index("mails_undelivered", "created_at", **partial_index("error IS NOT NULL")),
+        partial_index("mails_undelivered", "created_at", where="error IS NOT NULL"),
     )
 
     mail_id: Mapped[str] = mapped_column(primary_key=True)

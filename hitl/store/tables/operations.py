@@ -15,21 +15,18 @@ class JobRow(Row):
     __tablename__ = "jobs"
     __table_args__ = (
         sa.UniqueConstraint("kind", "key"),
-        sa.Index(None, "kind", "ring_at", **partial_index("failed_at IS NULL")),
-        sa.Index("jobs_due", "due_at", **partial_index("failed_at IS NULL")),
-        sa.Index(
+        partial_index(None, "kind", "ring_at", where="failed_at IS NULL"),
+        partial_index("jobs_due", "due_at", where="failed_at IS NULL"),
+        partial_index(
             "jobs_waiting",
             "tenant",
             "kind",
             "due_at",
-            **partial_index("failed_at IS NULL AND leased_until IS NULL"),
+            where="failed_at IS NULL AND leased_until IS NULL",
         ),
-        sa.Index("jobs_failed", "failed_at", **partial_index("failed_at IS NOT NULL")),
-        sa.Index(
-            "jobs_one_advancing",
-            "key",
-            unique=True,
-            **partial_index("kind IN ('ask_model', 'run_call')"),
+        partial_index("jobs_failed", "failed_at", where="failed_at IS NOT NULL"),
+        partial_index(
+            "jobs_one_advancing", "key", unique=True, where="kind IN ('ask_model', 'run_call')"
         ),
     )
 
@@ -86,7 +83,6 @@ class AlertRow(Row):
     untold: Mapped[int]
     """The number of occurrences that have not been reported yet."""
     told_at: Mapped[datetime | None]
-    """When the alert was last sent."""
     audience: Mapped[dict[str, Any] | None]
     """The Slack channel and the addresses to notify instead of the current default group."""
 
@@ -104,7 +100,6 @@ class HeartbeatRow(Row):
     policy_digests: Mapped[dict[str, Any] | None]
     """The digest of each tenant's policy."""
     policy_problems: Mapped[list[str]]
-    """Why the process refused to load changed policy files."""
     seen_at: Mapped[datetime]
 
 

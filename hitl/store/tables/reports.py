@@ -61,10 +61,7 @@ class MetricTotalRow(Row):
 
 
 class UncountedRangeRow(Row):
-    """A range of audit `seq` values that the metric totals do not include yet.
-
-    One range covers all future events. The others are gaps, which a slow transaction may fill.
-    """
+    """Audit `seq` values not yet in the totals: the future, or a gap that a commit may fill."""
 
     __tablename__ = "uncounted"
 

@@ -55,20 +55,16 @@ class ApprovalRow(ReviewRow):
         sa.Index(None, "tenant", "seq"),
         sa.Index(None, "tenant", "status", "seq"),
         sa.Index(None, "closed_at"),
-        sa.Index(
-            "approvals_soonest", "expires_at", "review_id", **partial_index("closed_at IS NULL")
-        ),
-        sa.Index(
+        partial_index("approvals_soonest", "expires_at", "review_id", where="closed_at IS NULL"),
+        partial_index(
             "approvals_deciders",
             "deciders",
             postgresql_using="gin",
             postgresql_with={"fastupdate": "off"},
-            **partial_index("closed_at IS NULL"),
+            where="closed_at IS NULL",
         ),
         sa.Index(None, "call_id"),
-        sa.Index(
-            "approvals_one_pending", "call_id", unique=True, **partial_index("status = 'PENDING'")
-        ),
+        partial_index("approvals_one_pending", "call_id", unique=True, where="status = 'PENDING'"),
         sa.CheckConstraint("(status = 'PENDING') = (closed_at IS NULL)", "closed_at"),
     )
 
@@ -125,7 +121,6 @@ class DecisionRow(Row):
     """The token that authenticated the vote, if it came through the API."""
     reason: Mapped[str | None]
     do_not_retry: Mapped[Flag]
-    """Whether the reviewer, in rejecting, asked that the tool not be tried again."""
     decided_at: Mapped[datetime]
 
 
@@ -135,15 +130,12 @@ class ResolutionRow(ReviewRow):
     __tablename__ = "resolutions"
     __table_args__ = (
         sa.Index(None, "call_id"),
-        sa.Index(
-            "resolutions_one_open", "call_id", unique=True, **partial_index("closed_at IS NULL")
-        ),
+        partial_index("resolutions_one_open", "call_id", unique=True, where="closed_at IS NULL"),
         sa.CheckConstraint("(outcome IS NULL) = (takes_effect_at IS NULL)", "takes_effect_at"),
     )
 
     attempt: Mapped[int]
     cause: Mapped[str]
-    """Why the attempt's outcome is unknown."""
     outcome: Mapped[Finding | None]
     """The reviewer's answer."""
     resolver: Mapped[str | None]
@@ -159,13 +151,10 @@ class ResolutionRow(ReviewRow):
 
 
 class ClickRow(Row):
-    """A reviewer's answer that a channel has acknowledged, stored for a worker to handle.
-
-    The table has no foreign key, so that storing a click never waits for a lock.
-    """
+    """An acknowledged answer for a worker to handle. With no foreign key, it waits for no lock."""
 
     __tablename__ = "clicks"
-    __table_args__ = (sa.Index(None, "review_id", **partial_index("handled_at IS NULL")),)
+    __table_args__ = (partial_index(None, "review_id", where="handled_at IS NULL"),)
 
     click_id: Mapped[str] = mapped_column(primary_key=True)
     """Every delivery of one click has the same id, so that the click is stored once."""

@@ -28,10 +28,7 @@ PURGEABLE = sa.text(
 
 
 class Awaits(CaseInsensitiveEnum):
-    """What a workflow's conversation needs next.
-
-    The check constraint on `workflows.awaits` takes its name from this class.
-    """
+    """What a conversation needs next. A check constraint is named after this class."""
 
     REPLY = auto()  # A reply from the model.
     CONTINUATION = auto()  # The rest of a reply in which the model paused.
@@ -59,12 +56,8 @@ class WorkflowRow(Row):
         sa.Index(None, "tenant", "status", "key"),
         sa.Index(None, "status", "key"),
         sa.Index("workflows_purgeable", "key", postgresql_where=PURGEABLE),
-        sa.Index(
-            "workflows_forks",
-            "tenant",
-            "parent_id",
-            "key",
-            **partial_index("parent_id IS NOT NULL"),
+        partial_index(
+            "workflows_forks", "tenant", "parent_id", "key", where="parent_id IS NOT NULL"
         ),
         sa.CheckConstraint("(status = 'FAILED') = (error IS NOT NULL)", "error"),
         sa.CheckConstraint(
@@ -126,7 +119,6 @@ class WorkflowRow(Row):
     secrets: Mapped[list[str]] = mapped_column(JSON, server_default="[]")
     """The values of the workflow's sensitive params, which are masked wherever they appear."""
     checkpoint_id: Mapped[Counter]
-    """The id of the latest checkpoint."""
     input_checkpoint_id: Mapped[Counter]
     """The value of `checkpoint_id` when the latest user message joined the conversation."""
     queued_inputs: Mapped[Counter]
@@ -189,7 +181,6 @@ class CheckpointRow(Row):
     checkpoint_id: Mapped[int] = mapped_column(primary_key=True)
     status: Mapped[WorkflowStatus]
     message_count: Mapped[int]
-    """The number of messages that the conversation had at this checkpoint."""
     unfinished: Mapped[Flag]
     """Whether the model paused in this reply, and must be asked to continue."""
     input_tokens: Mapped[int] = mapped_column(sa.BigInteger)
@@ -203,7 +194,7 @@ class BatchedTurnRow(Row):
     __tablename__ = "batched_turns"
     __table_args__ = (
         sa.Index(None, "batch_id"),
-        sa.Index(None, "queued_at", **partial_index("batch_id IS NULL AND packed_outcome IS NULL")),
+        partial_index(None, "queued_at", where="batch_id IS NULL AND packed_outcome IS NULL"),
     )
 
     workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
@@ -211,7 +202,6 @@ class BatchedTurnRow(Row):
     """Identifies the request within the batch. Each try gets a new id."""
     tries: Mapped[int]
     packed_request: Mapped[bytes]
-    """The request as compressed JSON."""
     size: Mapped[int]
     """The size of the request's JSON in bytes, before compression."""
     queued_at: Mapped[Timestamp]
