@@ -39,6 +39,6 @@ def connect_engine() -> Engine:
     """Opens an engine with the database, the app and the policy, until the command ends."""
     settings = load_settings()
     # Tool names go unchecked: a command starts no call, and must work where HITL_APP is not set.
-    engine = open_engine(settings, broker=optional_broker(settings), check_names=False)
+    engine = open_engine(settings, broker=optional_broker(settings), is_service=False)
     click.get_current_context().call_on_close(engine.database.close)
     return engine

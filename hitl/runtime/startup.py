@@ -48,15 +48,17 @@ def open_engine(
     *,
     broker: Broker | None = None,
     connections: int = 2,
-    check_names: bool = True,
+    is_service: bool = True,
 ) -> Engine:
     """Loads the app and the policy, and returns an engine with no open connection, safe to fork.
 
-    With `check_names`, a policy that does not fit the app is refused, now and on each change.
+    A service waits for a policy that is being written, and refuses one that does not fit the app.
     """
     database = open_database(settings, broker=broker, connections=connections)
     app = load_app(settings.hitl_app)
-    policies = Policies(settings.hitl_policy, app if check_names else None)
+    policies = Policies(settings.hitl_policy, app if is_service else None)
+    if is_service:
+        policies.wait_until_stable()
     engine = build_engine(database, app, policies, settings.lease)
     job_kinds()  # This refuses two kinds with one name.
     for channel in CHANNELS:
