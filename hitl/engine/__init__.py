@@ -1,7 +1,7 @@
-"""The use cases, a file each.
+"""The use cases, which are the only code that changes a workflow's state.
 
-Each locks the workflow, applies guarded transitions, calls `settle()` and commits. Only `settle()`
-pauses, resumes or skips siblings, and channels are reached only through job rows.
+Each is one transaction: it locks the workflow (`core`), changes calls and reviews (`transitions`),
+and works out the next step (`settle`). Channels are reached only through jobs (`notifications`).
 """
 
 from hitl.engine.core import Engine

@@ -10,18 +10,23 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from structlog.contextvars import bind_contextvars
 
-from hitl import audit, jobs, masks, tracing
-from hitl.app import AnyTool, App
-from hitl.engine import restores
-from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
-from hitl.identity import roster as roster_identity
+from hitl import audit, jobs, tracing
+from hitl.alerts import raise_alert
+from hitl.app import AnyTool, App, ToolPart
+from hitl.engine import restores, secrets
+from hitl.engine.outcomes import Run
+from hitl.errors import Conflict, Forbidden, HitlError, InvalidInput
+from hitl.identity import roster
 from hitl.logs import log
 from hitl.policy import Policies, Policy, Roster
 from hitl.records import forks, reviews, search_text, workflows
+from hitl.records.reviews import Review, ReviewKind
 from hitl.store.database import Database
-from hitl.store.tables import CallRow, WorkflowRow
+from hitl.store.tables import CallRow, JobRow, WorkflowRow
 from hitl.store.tables.base import SafeText
 from hitl.store.transaction import Tx
+
+REFUSALS = (Forbidden, Conflict, InvalidInput)
 
 _JOB_KEY = sa.cast(sa.bindparam("key", type_=SafeText), sa.BigInteger)
 
@@ -77,19 +82,48 @@ class Engine:
 
     @contextmanager
     def lock(
-        self, which: workflows.WorkflowKey, missing: str | None = None
+        self, key: workflows.WorkflowKey, missing: str | None = None
     ) -> Iterator["WorkflowTx"]:
-        """A transaction that holds one workflow's lock. `missing` names what was looked for."""
-        with self.database.transaction() as tx:
-            workflow = workflows.lock(tx, which)
-            if workflow is None:
-                raise NotFound(missing and f"There is no {missing}.")
-            locked = WorkflowTx(self, tx, workflow)
-            yield locked
-        locked.log_events()
+        """Runs the block in a transaction that holds one workflow's lock.
+
+        `missing` names the object for the `NotFound` error. If the block raises a refusal, the
+        transaction is rolled back, and its `after_refusal` runs in a new one.
+        """
+        locked = None
+        try:
+            with self.transaction() as (tx, enter):
+                locked = enter(workflows.lock_existing(tx, key, missing))
+                yield locked
+        except REFUSALS:
+            if locked and locked.after_refusal:
+                with self.lock(key, missing) as again:
+                    locked.after_refusal(again)
+            raise
+
+    @contextmanager
+    def transaction(self) -> Iterator[tuple[Tx, Callable[[WorkflowRow], "WorkflowTx"]]]:
+        """Yields a transaction, and a function that wraps a workflow that it has made or locked.
+
+        The secrets of those workflows are masked in any error that leaves the block.
+        """
+        entered: list[WorkflowTx] = []
+
+        def enter(workflow: WorkflowRow) -> WorkflowTx:
+            entered.append(WorkflowTx(self, tx, workflow))
+            return entered[-1]
+
+        try:
+            with self.database.transaction() as tx:
+                yield tx, enter
+        except HitlError as error:
+            for locked in entered:
+                secrets.scrub_error(error, locked.workflow)
+            raise
+        for locked in entered:
+            locked._log_events()
 
     def tool(self, workflow: WorkflowRow, name: str) -> AnyTool | None:
-        """Today's version of a tool, if the workflow's agent still has it."""
+        """Returns the deployed version of a tool, or None if the workflow's agent lacks it now."""
         agent = None if workflow.external else self.app.agents.get(workflow.agent or "")
         return self.app.tools[name] if agent and name in agent.tool_names else None
 
@@ -101,14 +135,14 @@ class RecordedEvent(NamedTuple):
 
 
 class WorkflowTx:
-    """One workflow, under its lock."""
+    """A transaction that holds one workflow's lock, with that workflow's current row."""
 
     def __init__(self, engine: Engine, tx: Tx, workflow: WorkflowRow) -> None:
         self.engine = engine
         self.tx = tx
         self.workflow = workflow
-        self.audit_refusal: Callable[[WorkflowTx], None] | None = None
-        """Records the refusal that rolled this transaction back, in the one that it is given."""
+        self.after_refusal: Callable[[WorkflowTx], None] | None = None
+        """Writes what must outlive the rollback if this transaction ends in a refusal."""
         self._events: list[RecordedEvent] = []
         self._waits: list[tuple[str, datetime, tracing.Attributes]] = []
         tx.before_commit.append(self._call_channel_hooks)
@@ -122,28 +156,72 @@ class WorkflowTx:
 
     @cached_property
     def roster(self) -> Roster:
-        return roster_identity.read(self.tx, self.policy)
+        return roster.read(self.tx, self.policy)
 
     @property
     def claim_by(self) -> datetime | None:
-        """When an external call that needs no approval lapses, if it is ready as of now."""
+        """The time by which an external call that is allowed now must be claimed."""
         within = self.policy.default_timers.start_within
         return self.tx.now + within if self.workflow.external else None
 
     def change(self, **values: Any) -> None:
         self.workflow = workflows.change(self.tx, self.workflow, **values)
 
-    def keep_secret(self, sensitive: list[str], *params: Any) -> None:
-        """From now on, echoes of these params' sensitive values are masked."""
-        found = [each for one in params for each in masks.secrets_in(one, sensitive)]
-        self.learn_secrets([masks.CARD_NUMBERS, *found] if sensitive else [])
+    def tool(self, name: str, having: ToolPart = ToolPart.TOOL) -> AnyTool | None:
+        """Returns the deployed version of a tool, or None if it is gone or lacks that hook."""
+        tool = self.engine.tool(self.workflow, name)
+        return tool if tool and tool.has(having) else None
 
-    def mask_card_numbers_if(self, handles_secrets: bool) -> None:
-        """An agent can gain a sensitive tool after a workflow's start, by a deploy or a fork."""
-        self.learn_secrets([masks.CARD_NUMBERS] if handles_secrets else [])
+    def start_hook(self, job: JobRow, call: CallRow, tool: AnyTool, hook: ToolPart) -> Run:
+        """Returns the run of a tool's hook, and renews the job's lease to cover all of that run."""
+        run = Run.of(self.workflow, call, tool, hook)
+        jobs.renew(self.tx, [job], timedelta(seconds=run.timeout) + self.engine.grace)
+        return run
+
+    def record(
+        self,
+        event: audit.Event,
+        call: CallRow | None = None,
+        *,
+        review: Review | None = None,
+        actor: audit.Actor = audit.SYSTEM,
+        **details: Any,
+    ) -> None:
+        """Writes an audit event about the workflow, a call or a review, with its details masked."""
+        subject = review or call
+        call_id = subject.call_id if subject else None
+        approval_id = call.approval_id if call else None
+        if review and ReviewKind.of(review.review_id) is ReviewKind.APPROVAL:
+            approval_id = review.review_id
+        if subject:
+            details = secrets.mask_details(details, subject, self.workflow)
+        details |= {"call_id": call_id, "approval_id": approval_id}
+        audit.record(self.tx, event, actor, self.workflow, **details)
+        self._events.append(RecordedEvent(event, call_id, approval_id))
+
+    @contextmanager
+    def audit_refusals(self, review: Review, actor: audit.Actor, **answer: Any) -> Iterator[None]:
+        """Has a refusal that the block raises audited after the rollback, with these details."""
+        try:
+            yield
+        except REFUSALS as error:
+            details = {"code": error.code, "error": str(error), **answer}
+            self.after_refusal = lambda again: again.record(
+                audit.Event.DECISION_REFUSED, review=review, actor=actor, **details
+            )
+            raise
+
+    def alert(self, title: str, detail: str) -> None:
+        """Raises an alert for the workflow's tenant, with the workflow's secrets masked."""
+        detail = secrets.scrub_message(detail, self.workflow)
+        raise_alert(self.tx, self.workflow.tenant, title, detail)
+
+    def scrub(self, text: str) -> str:
+        """Masks the workflow's secrets in text from a tool, the model or a person."""
+        return secrets.scrub(text, self.workflow.secrets)
 
     def learn_secrets(self, found: list[str]) -> None:
-        """Masks these texts here at once, and by a job in its relatives and on posted cards."""
+        """Masks these texts in this workflow at once, and by a job in its relatives and cards."""
         workflow = self.workflow
         if workflow.purged_at or set(found) <= set(workflow.secrets):
             return
@@ -153,29 +231,13 @@ class WorkflowTx:
         is_needed = _is_shown_elsewhere(self.engine.channels)  # type: ignore[arg-type]
         jobs.enqueue_if(self.tx, kind, key, is_needed, tenant=workflow.tenant)
 
-    def record(
-        self,
-        event: audit.Event,
-        call: CallRow | reviews.Review | None = None,
-        *,
-        actor: audit.Actor = audit.SYSTEM,
-        **details: Any,
-    ) -> None:
-        """Writes an audit event about the workflow, one of its calls, or a review of that call."""
-        if call is not None:
-            details = {"call_id": call.call_id, "approval_id": _approval_id(call)} | details
-        audit.record(self.tx, event, actor, self.workflow, **details)
-        self._events.append(
-            RecordedEvent(event, details.get("call_id"), details.get("approval_id"))
-        )
+    def trace_wait(self, review: Review, outcome: str) -> None:
+        """Records the time that a review was open as a span, once this transaction commits."""
+        kind = ReviewKind.of(review.review_id)
+        about = {f"hitl.{kind}_id": review.review_id, "hitl.call_id": review.call_id}
+        self._waits.append((f"await {kind}", review.created_at, about | {"hitl.outcome": outcome}))
 
-    def end_wait(self, review: reviews.Review, outcome: str) -> None:
-        """The pause becomes a span, once this has committed."""
-        name = "approval" if reviews.is_approval(review.review_id) else "resolution"
-        about = {f"hitl.{name}_id": review.review_id, "hitl.call_id": review.call_id}
-        self._waits.append((f"await {name}", review.created_at, about | {"hitl.outcome": outcome}))
-
-    def log_events(self) -> None:
+    def _log_events(self) -> None:
         for event, call_id, _ in self._events:
             log.info(event.value, **({"call_id": call_id} if call_id else {}))
             tracing.add_event(event.value, {"hitl.call_id": call_id} if call_id else {})
@@ -206,13 +268,3 @@ def _is_shown_elsewhere(channels: Channels) -> sa.Exists:
     has_card = shown_reviews_of(channels, [_JOB_KEY]).exists()
     is_shown = WorkflowRow.parent_id.is_not(None) | forks.HAS_FORKS | has_card
     return sa.exists().where(WorkflowRow.key == _JOB_KEY, is_shown)
-
-
-def _approval_id(subject: CallRow | reviews.Review) -> str | None:
-    review_id: str | None = getattr(subject, "review_id", None)
-    if review_id is None:
-        return getattr(subject, "approval_id", None)
-    return review_id if reviews.is_approval(review_id) else None
-
-
-REFUSALS = (Forbidden, Conflict, InvalidInput)

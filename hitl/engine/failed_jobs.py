@@ -13,6 +13,7 @@ from hitl.engine.admission import previews
 from hitl.engine.core import Engine
 from hitl.engine.execution import reconcile
 from hitl.engine.outcomes import NoResult
+from hitl.engine.secrets import scrub_message
 from hitl.engine.workflows import lifecycle
 from hitl.errors import NotFound, PolicyError
 from hitl.records import calls, workflows
@@ -43,11 +44,12 @@ def mark_failed(
         audit.record(tx, audit.Event.JOB_FAILED, audit.SYSTEM, owner, **details)
         if alert:
             title = f"A {job.kind} job keeps failing"
-            detail = f"{error}\nOnce that is mended, run `hitl jobs retry {job.job_id}`."
+            advice = f"Once that is mended, run `hitl jobs retry {job.job_id}`."
             if isinstance(owner, str):
-                alerts.raise_alert(tx, owner, title, detail)
+                alerts.raise_alert(tx, owner, title, f"{error}\n{advice}")
             else:
-                alerts.raise_alert(tx, owner.tenant, title, f"{owner.workflow_id}: {detail}")
+                detail = scrub_message(f"{owner.workflow_id}: {error}", owner)
+                alerts.raise_alert(tx, owner.tenant, title, f"{detail}\n{advice}")
 
 
 def fail_workflow(engine: Engine, job: JobRow, error: str) -> bool:

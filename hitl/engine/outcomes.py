@@ -1,7 +1,4 @@
-"""What a tools slot is asked to run.
-
-JOINED: How a run of a tool or a hook can end.
-"""
+"""Describes one run of a tool or a hook (`Run`), and the ways it can end (`Outcome`)."""
 
 import reprlib
 import time
@@ -14,11 +11,14 @@ from typing import Any, Self
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from hitl import limits, masks
+from hitl import limits
 from hitl.app import AnyTool, ToolContext, ToolPart
+from hitl.engine.secrets import ResultKeys, secrets_in_result
 from hitl.store.tables import CallRow, WorkflowRow
 from hitl.text import is_too_deep, json_safe, replace_surrogates, to_json, truncate
 
+ERROR_CHARS = 2000
+_TRACEBACK_CHARS = 20_000
 # Linux's monotonic clock stands still while the machine sleeps.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
@@ -37,39 +37,35 @@ class Run:
     attempt: int
     timeout: float
     deadline: float
-    """By `uptime`, and never later than the database's deadline."""
+    """The deadline on the `uptime` clock. It is never later than the database's deadline."""
     part: ToolPart = ToolPart.TOOL
     traceparent: str | None = None
 
-
-def run_of(workflow: WorkflowRow, call: CallRow, tool: AnyTool, part: ToolPart) -> Run:
-    context = ToolContext(
-        idempotency_key=call.idempotency_key,
-        workflow_id=workflow.workflow_id,
-        call_id=call.call_id,
-        tenant=workflow.tenant,
-        requested_by=workflow.requested_by,
-        metadata=workflow.labels,
-    )
-    attempt = call.attempt if part is ToolPart.RECONCILE else call.attempt + 1
-    timeout = tool.timeout_of(part)
-    return Run(tool.name, call.params, context, attempt, timeout, uptime() + timeout, part)
-
-
-ERROR_CHARS = 2000
-_TRACEBACK_CHARS = 20_000
+    @classmethod
+    def of(cls, workflow: WorkflowRow, call: CallRow, tool: AnyTool, part: ToolPart) -> Self:
+        context = ToolContext(
+            idempotency_key=call.idempotency_key,
+            workflow_id=workflow.workflow_id,
+            call_id=call.call_id,
+            tenant=workflow.tenant,
+            requested_by=workflow.requested_by,
+            metadata=workflow.labels,
+        )
+        attempt = call.attempt if part is ToolPart.RECONCILE else call.attempt + 1
+        timeout = tool.timeout_of(part)
+        return cls(tool.name, call.params, context, attempt, timeout, uptime() + timeout, part)
 
 
 @dataclass(frozen=True)
 class Returned:
     result: Any
     secrets: list[str] | None = field(default=None, repr=False)
-    """Its sensitive values, read before it was cut. With None, they are read from `result`."""
+    """The result's secrets, found before it was truncated. If None, `result` is searched."""
 
     @classmethod
-    def of(cls, value: Any, sensitive: masks.ResultKeys | None) -> Self:
+    def of(cls, value: Any, sensitive: ResultKeys | None) -> Self:
         whole = _whole_result(value)
-        secrets = masks.secrets_in_result(whole, sensitive) if sensitive else None
+        secrets = secrets_in_result(whole, sensitive) if sensitive else None
         return cls(_bounded(whole), secrets)
 
 
@@ -84,7 +80,7 @@ class DidNotHappen:
 
 @dataclass(frozen=True)
 class NoResult:
-    """It may or may not have happened."""
+    """The outcome of a run that may or may not have taken effect."""
 
     cause: str
     traceback: str | None = None
@@ -100,7 +96,7 @@ Outcome = Returned | DidNotHappen | NoResult
 
 
 def as_result(value: Any) -> Any:
-    """Whatever a tool returned, as JSON of a bounded size. It ran, so this must not fail."""
+    """Converts what a tool returned to JSON of a bounded size. It never raises: the tool ran."""
     return _bounded(_whole_result(value))
 
 
@@ -126,7 +122,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _well_formed(value: Any) -> Any:
-    """Takes a value apart, so that one piece of text that is not UTF-8 does not spoil the rest."""
+    """Converts a value part by part, so that one text that is not UTF-8 does not spoil the rest."""
     match value:
         case Mapping():
             return {_well_formed_key(key): _well_formed(item) for key, item in value.items()}

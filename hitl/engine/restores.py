@@ -5,9 +5,9 @@ There are three signs: the tables were created anew (a dump was restored), the t
 (a standby was promoted), or a commit that a process or Redis remembers is missing.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, Protocol
 
 import sqlalchemy as sa
 
@@ -44,6 +44,21 @@ class RecoveryOutcome(StrEnum):
     PROVEN = "proven"
 
 
+class _Identity(Protocol):
+    """A row of `_IDENTITY`: what is stored about the server, and what the server says now."""
+
+    copy_id: str | None
+    timeline: str | None
+    instance: str | None
+    log_id: str | None
+    check_from: datetime | None
+    last_swept_at: datetime
+    failed_over_at: datetime | None
+    actual_copy_id: str
+    actual_timeline: str
+    actual_instance: str
+
+
 # A process that could not reach Redis has this long to send its commits after all.
 _TIME_TO_SEND = timedelta(seconds=3 * commit_log.RETRY_SECONDS)
 
@@ -61,33 +76,33 @@ _IDENTITY = sa.select(
 )
 _HAS_WORKFLOWS = sa.select(sa.exists().where(AuditEventRow.workflow_id.is_not(None)))
 # A replica lags by design, and an auditor's role may read only the trail.
-_CAN_TELL = sa.select(
+_CAN_CHECK = sa.select(
     ~sa.func.pg_is_in_recovery(type_=sa.Boolean)
     & sa.func.has_table_privilege("hitl.database_identity", "SELECT", type_=sa.Boolean)
 )
 _SERVER_TIME = sa.func.clock_timestamp()
 
 
-def check(tx: Tx, evidence: KnownCommits) -> bool:
-    """Places the hold if there is a new sign of loss. Returns whether anything was written."""
-    identity = tx.execute(_IDENTITY).one()
-    has_news = not _is_same_server(identity) or _has_restarted(identity, evidence)
-    if not has_news and not _cause(tx, identity, evidence):
+def check(tx: Tx, known: KnownCommits) -> bool:
+    """Places the hold if there is a new sign of lost commits. Returns whether it wrote anything."""
+    identity = _read(tx)
+    has_changed = not _is_same_server(identity) or _has_restarted(identity, known)
+    if not has_changed and not _cause(tx, identity, known):
         return False
     identity = _lock(tx)  # Another process may have noticed first.
-    cause = _cause(tx, identity, evidence)
+    cause = _cause(tx, identity, known)
     _update(tx, copy_id=identity.actual_copy_id, timeline=identity.actual_timeline)
     if cause is Cause.FAILED_OVER:
         _begin_failover(tx, identity)
     elif cause:
         _hold_for_a_person(tx, cause)
-    elif _has_restarted(identity, evidence):
-        _judge_restart(tx, identity, evidence)
+    elif _has_restarted(identity, known):
+        _judge_restart(tx, identity, known)
     return True
 
 
 def advice(cause: str) -> str:
-    """What an operator should do about a hold with that cause."""
+    """Returns what an operator should do about a recovery hold with this cause."""
     if cause == Cause.UNCHECKED:
         return "Start Redis. The hold is then lifted, unless commits turn out to be missing."
     recover = "Run `hitl recover` to send whatever might have run to a person."
@@ -97,71 +112,71 @@ def advice(cause: str) -> str:
 
 
 def monitor(database: Database, lease: timedelta) -> None:
-    """Beat's periodic check. It also lifts the hold after a failover that provably lost nothing."""
-    with database.transaction_with_known_commits() as (tx, evidence):
-        check(tx, evidence)
-        identity = tx.execute(_IDENTITY).one()
+    """Runs beat's periodic check, and lifts the hold after a failover that lost nothing."""
+    with database.transaction_with_known_commits() as (tx, known):
+        check(tx, known)
+        identity = _read(tx)
         if identity.failed_over_at:
-            _judge_failover(tx, evidence, lease)
-        elif evidence.log_id not in (None, identity.log_id):
+            _judge_failover(tx, known, lease)
+        elif known.log_id not in (None, identity.log_id):
             # A later failover that keeps this id can have lost only commits that Redis lists.
-            _update(tx, log_id=evidence.log_id)
+            _update(tx, log_id=known.log_id)
 
 
 def concern(database: Database) -> str | None:
-    """Why `hitl recover` is needed, even if no process has noticed yet. It writes nothing."""
-    evidence = database.known_commits()
+    """Returns why `hitl recover` is needed, even if no process has noticed. It only reads."""
+    known = database.known_commits()
     with database.snapshot() as tx:
-        if not tx.value(_CAN_TELL):
+        if not tx.value(_CAN_CHECK):
             return None
         hold = holds.for_recovery(tx)
-        return _cause(tx, tx.execute(_IDENTITY).one(), evidence) or (hold.reason if hold else None)
+        return _cause(tx, _read(tx), known) or (hold.reason if hold else None)
 
 
 def current_hold(database: Database) -> HoldRow | None:
     """Checks now, and returns the hold that awaits `hitl recover`, if there is one."""
-    with database.transaction_with_known_commits() as (tx, evidence):
-        check(tx, evidence)
+    with database.transaction_with_known_commits() as (tx, known):
+        check(tx, known)
         return holds.for_recovery(tx)
 
 
 def declare(database: Database, actor: audit.Actor) -> HoldRow:
-    """Holds on a person's word, for a restore that may have left no sign."""
-    with database.transaction_with_known_commits() as (tx, evidence):
-        check(tx, evidence)
+    """Places the recovery hold because an operator says that the database was restored."""
+    with database.transaction_with_known_commits() as (tx, known):
+        check(tx, known)
         _lock(tx)
         _update(tx, failed_over_at=None, check_from=_SERVER_TIME)
         return _lasting_hold(tx) or _hold(tx, Cause.DECLARED, actor)
 
 
-def lift(database: Database, hold: HoldRow, actor: audit.Actor, ending: RecoveryOutcome) -> bool:
-    """Lifts that hold. Returns False, and lifts nothing, if a newer sign of loss has renewed it."""
-    with database.transaction_with_known_commits() as (tx, evidence):
-        check(tx, evidence)
+def lift(database: Database, hold: HoldRow, actor: audit.Actor, outcome: RecoveryOutcome) -> bool:
+    """Lifts a recovery hold, or returns False if a newer sign of loss has renewed it."""
+    with database.transaction_with_known_commits() as (tx, known):
+        check(tx, known)
         _lock(tx)
         current = holds.for_recovery(tx)
         if current and (current.seq, current.created_at) != (hold.seq, hold.created_at):
             return False
         if current:
-            _lift(tx, actor, ending)
+            _lift(tx, actor, outcome)
         return True
 
 
-def _is_same_server(identity: Any) -> bool:
-    stored = identity.copy_id, identity.timeline
-    return bool(stored == (identity.actual_copy_id, identity.actual_timeline))
+def _is_same_server(identity: _Identity) -> bool:
+    actual = identity.actual_copy_id, identity.actual_timeline
+    return (identity.copy_id, identity.timeline) == actual
 
 
-def _has_restarted(identity: Any, evidence: KnownCommits) -> bool:
-    """Since the last check with Redis. A process with no Redis leaves the question to others."""
-    uses_redis = evidence.is_complete or evidence.is_partial
-    return uses_redis and bool(identity.instance != identity.actual_instance)
+def _has_restarted(identity: _Identity, known: KnownCommits) -> bool:
+    """Returns whether the server has restarted since the last check that could consult Redis."""
+    uses_redis = known.is_complete or known.is_partial
+    return uses_redis and identity.instance != identity.actual_instance
 
 
-def _judge_restart(tx: Tx, identity: Any, evidence: KnownCommits) -> None:
-    """A restored snapshot looks like a restart, and Redis may be alone in knowing what it lacks."""
+def _judge_restart(tx: Tx, identity: _Identity, known: KnownCommits) -> None:
+    """Holds calls after a restart until Redis shows that it was not a restored snapshot."""
     hold = holds.for_recovery(tx)
-    if evidence.is_complete:
+    if known.is_complete:
         _update(tx, instance=identity.actual_instance)
         if hold and hold.reason == Cause.UNCHECKED:
             _lift(tx, audit.SYSTEM, RecoveryOutcome.PROVEN)
@@ -170,13 +185,13 @@ def _judge_restart(tx: Tx, identity: Any, evidence: KnownCommits) -> None:
 
 
 def _lasting_hold(tx: Tx) -> HoldRow | None:
-    """The recovery hold, unless it is one that ends as soon as Redis answers."""
+    """Returns the recovery hold, unless it is one that ends as soon as Redis answers."""
     hold = holds.for_recovery(tx)
     return hold if hold and hold.reason != Cause.UNCHECKED else None
 
 
-def _cause(tx: Tx, identity: Any, evidence: KnownCommits) -> Cause | None:
-    if evidence.has_missing(tx, since=identity.check_from):
+def _cause(tx: Tx, identity: _Identity, known: KnownCommits) -> Cause | None:
+    if known.has_missing(tx, since=identity.check_from):
         return Cause.LOST_COMMITS
     is_first_use = identity.copy_id is None
     # A database with no workflow has nothing that could run again.
@@ -185,11 +200,11 @@ def _cause(tx: Tx, identity: Any, evidence: KnownCommits) -> Cause | None:
     return Cause.FAILED_OVER if identity.copy_id == identity.actual_copy_id else Cause.RESTORED
 
 
-def _begin_failover(tx: Tx, identity: Any) -> None:
+def _begin_failover(tx: Tx, identity: _Identity) -> None:
     if identity.failed_over_at:
         _update(tx, failed_over_at=tx.now)
         _hold(tx, Cause.CHECKING)
-    elif earlier := _lasting_hold(tx):  # No proof about this failover answers the earlier one.
+    elif earlier := _lasting_hold(tx):  # No proof about this failover can lift an earlier hold.
         _hold_for_a_person(tx, earlier.reason)
     else:
         swept_at = tx.value(sa.select(LastSweepRow.swept_at))
@@ -197,23 +212,23 @@ def _begin_failover(tx: Tx, identity: Any) -> None:
         _hold(tx, Cause.CHECKING)
 
 
-def _judge_failover(tx: Tx, evidence: KnownCommits, lease: timedelta) -> None:
-    """No known commit is missing. That is a proof only if no commit can have gone unrecorded.
+def _judge_failover(tx: Tx, known: KnownCommits, lease: timedelta) -> None:
+    """Lifts the hold after a failover if no commit can have been lost, or else alerts a person.
 
-    Redis must have kept its list throughout. And each process that was running must have reported
-    since, because one that could not reach Redis may be the only one to know of a start.
+    Finding no commit missing is a proof only if Redis has kept its list throughout, and every
+    process has reported since: one that could not reach Redis may alone know of a start.
     """
     identity = _lock(tx)
     if identity.failed_over_at is None:
         return
     waited = tx.now - identity.failed_over_at
-    is_log_whole = evidence.log_id is not None and evidence.log_id == identity.log_id
+    is_log_whole = known.log_id is not None and known.log_id == identity.log_id
     silent = sa.exists().where(
         HeartbeatRow.seen_at.between(identity.last_swept_at - lease, identity.failed_over_at)
     )
     if is_log_whole and waited >= _TIME_TO_SEND and not tx.value(sa.select(silent)):
         _lift(tx, audit.SYSTEM, RecoveryOutcome.PROVEN)
-    elif waited > lease + _TIME_TO_SEND or not (is_log_whole or evidence.is_partial):
+    elif waited > lease + _TIME_TO_SEND or not (is_log_whole or known.is_partial):
         _update(tx, failed_over_at=None, check_from=_SERVER_TIME)
         holds.explain_recovery(tx, Cause.FAILED_OVER)
         _alert(tx, Cause.FAILED_OVER)
@@ -237,14 +252,18 @@ def _alert(tx: Tx, cause: str) -> None:
     raise_alert(tx, DEFAULT_TENANT, title, f"{cause} No call above low risk starts. {remedy}")
 
 
-def _lift(tx: Tx, actor: audit.Actor, ending: RecoveryOutcome) -> None:
+def _lift(tx: Tx, actor: audit.Actor, outcome: RecoveryOutcome) -> None:
     _update(tx, failed_over_at=None, instance=commit_log.INSTANCE)
     holds.lift_for_recovery(tx)
-    audit.record(tx, audit.Event.RECOVERY_FINISHED, actor, DEFAULT_TENANT, outcome=ending.value)
-    log.info("recovery.finished", outcome=ending.value)
+    audit.record(tx, audit.Event.RECOVERY_FINISHED, actor, DEFAULT_TENANT, outcome=outcome.value)
+    log.info("recovery.finished", outcome=outcome.value)
 
 
-def _lock(tx: Tx) -> Any:
+def _read(tx: Tx) -> _Identity:
+    return tx.execute(_IDENTITY).one()
+
+
+def _lock(tx: Tx) -> _Identity:
     return tx.execute(_IDENTITY.with_for_update(of=DatabaseIdentityRow)).one()
 
 

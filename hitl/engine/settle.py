@@ -1,16 +1,51 @@
-"""Carries out the plan. Every use case ends here."""
+"""Works out a workflow's next step (`plan`), and takes it (`settle`). Every use case ends here."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from enum import Enum, auto
+from typing import NamedTuple
 
 from hitl import jobs
 from hitl.audit import Event
 from hitl.engine.core import WorkflowTx
-from hitl.engine.plan import Plan, Step, plan
 from hitl.engine.transitions import skip
 from hitl.records import calls, external_calls, workflows
-from hitl.schemas.enums import CallStatus, WorkflowStatus
-from hitl.store.tables import Awaits, CallRow
+from hitl.schemas.enums import NOT_STARTED, CallStatus, ReasonCode, RiskTier, WorkflowStatus
+from hitl.store.tables import Awaits, CallRow, WorkflowRow
 
+
+class Step(Enum):
+    SKIP = auto()
+    ASK_MODEL = auto()
+    RUN_CALL = auto()
+    AWAIT_RESULT = auto()
+    AWAIT_PREVIEW = auto()
+    AWAIT_APPROVAL = auto()
+    AWAIT_RESOLUTION = auto()
+    COMPLETE = auto()
+    NOTHING = auto()
+
+
+class Skip(NamedTuple):
+    call: CallRow
+    code: ReasonCode
+    reason: str
+
+
+class Plan(NamedTuple):
+    step: Step
+    call: CallRow | None = None
+    """The call to run, or the call whose result is awaited."""
+    skips: tuple[Skip, ...] = ()
+
+
+_ENDS_THE_TURN = {
+    ReasonCode.REJECTED: "was rejected",
+    ReasonCode.EXPIRED: "was not approved in time",
+    ReasonCode.DENIED: "was denied",
+    ReasonCode.REVOKED: "lost its approval",
+    ReasonCode.CANCELLED: "was cancelled",
+}
 _JOBS = {Step.ASK_MODEL: jobs.Kind.ASK_MODEL, Step.RUN_CALL: jobs.Kind.RUN_CALL}
 _STATUSES = {
     Step.ASK_MODEL: (WorkflowStatus.RUNNING, Event.WORKFLOW_RESUMED),
@@ -26,15 +61,15 @@ _STATUSES = {
 def settle(
     locked: WorkflowTx, *, not_before: datetime | None = None, turn: list[CallRow] | None = None
 ) -> Step:
-    """Skips what must not run, sets the workflow's status, and leaves a job if there is work.
+    """Skips the calls that must not run, sets the workflow's status, and enqueues its next job.
 
-    A caller that already has the open calls passes them as `turn`, and saves a query.
+    A caller that already has the open calls passes them as `turn`, which saves a query.
     """
-    next_up = current_plan(locked) if turn is None else plan(locked.workflow, turn)
+    next_up = _read_and_plan(locked) if turn is None else plan(locked.workflow, turn)
     while next_up.step is Step.SKIP:
-        for each in next_up.skips:
-            skip(locked, each.call, each.code, each.reason)
-        next_up = current_plan(locked)
+        for call, code, reason in next_up.skips:
+            skip(locked, call, code, reason)
+        next_up = _read_and_plan(locked)
 
     if next_up.step in _STATUSES:
         status, event = _STATUSES[next_up.step]
@@ -45,21 +80,67 @@ def settle(
     if kind := _JOBS.get(next_up.step):
         jobs.ensure(locked.tx, kind, key, tenant=tenant, due_at=not_before)
     elif next_up.call and next_up.call.status is CallStatus.STARTED:
-        # The runner's own job, unless that was withdrawn. It wakes when the result is overdue.
+        # If the running worker's job was deleted, a new one must notice an overdue result.
         overdue_at = next_up.call.deadline and next_up.call.deadline + locked.engine.grace
         jobs.ensure(locked.tx, jobs.Kind.RUN_CALL, key, tenant=tenant, due_at=overdue_at)
     return next_up.step
 
 
-def current_plan(locked: WorkflowTx) -> Plan:
+def plan(workflow: WorkflowRow, turn: Sequence[CallRow]) -> Plan:
+    """Returns a workflow's next step, given its `open_turn`. It reads and changes nothing."""
+    if skips := tuple(found for call in turn if (found := _why_skip(workflow, turn, call))):
+        return Plan(Step.SKIP, skips=skips)
+    if workflow.status in (WorkflowStatus.CANCELLED, WorkflowStatus.FAILED):
+        return Plan(Step.NOTHING)
+
+    first = {call.status: call for call in reversed(turn)}
+    if any(call.status is CallStatus.UNKNOWN and call.resolution_id for call in turn):
+        return Plan(Step.AWAIT_RESOLUTION)
+    if workflow.external:  # The caller runs the calls that are ready, so they need no job.
+        busy_or_done = Step.AWAIT_RESULT if turn else Step.COMPLETE
+        return Plan(Step.AWAIT_APPROVAL if CallStatus.WAITING in first else busy_or_done)
+    # An unknown call that has no resolution is waiting for its reconcile hook.
+    if busy := first.get(CallStatus.STARTED) or first.get(CallStatus.UNKNOWN):
+        return Plan(Step.AWAIT_RESULT, busy)
+    if any(call.status is CallStatus.WAITING and call.previewing for call in turn):
+        return Plan(Step.AWAIT_PREVIEW)
+    if CallStatus.WAITING in first:
+        return Plan(Step.AWAIT_APPROVAL)
+    if ready := first.get(CallStatus.READY):
+        return Plan(Step.RUN_CALL, ready)
+    if workflow.awaits is Awaits.INPUT and not workflow.queued_inputs:
+        return Plan(Step.COMPLETE)
+    return Plan(Step.ASK_MODEL)
+
+
+def open_turn(locked: WorkflowTx) -> list[CallRow]:
+    """Returns the calls whose results the model awaits, or an external workflow's open calls."""
+    if locked.workflow.external:
+        return external_calls.all_open(locked.tx, locked.workflow)
+    awaited = locked.workflow.awaits is Awaits.RESULTS
+    return calls.of_turn(locked.tx, locked.workflow) if awaited else []
+
+
+def _read_and_plan(locked: WorkflowTx) -> Plan:
     workflow = locked.workflow
     if workflow.external and workflow.status is not WorkflowStatus.CANCELLED:
         return plan(workflow, external_calls.status_defining_calls(locked.tx, workflow))
     return plan(workflow, open_turn(locked))
 
 
-def open_turn(locked: WorkflowTx) -> list[CallRow]:
-    if locked.workflow.external:
-        return external_calls.all_open(locked.tx, locked.workflow)
-    awaited = locked.workflow.awaits is Awaits.RESULTS
-    return calls.of_turn(locked.tx, locked.workflow) if awaited else []
+def _why_skip(workflow: WorkflowRow, turn: Sequence[CallRow], call: CallRow) -> Skip | None:
+    if call.status not in NOT_STARTED:
+        return None
+    if workflow.status is WorkflowStatus.CANCELLED:
+        return Skip(call, ReasonCode.CANCELLED, "The workflow was cancelled.")
+    for other in turn:
+        has_failed = other.status is CallStatus.FAILED or other.reason_code is ReasonCode.INVALID
+        if other.reason_code in _ENDS_THE_TURN:
+            cause = _ENDS_THE_TURN[other.reason_code]
+        elif has_failed and other.position < call.position and call.risk_tier != RiskTier.LOW:
+            cause = "came before it and failed"
+        else:
+            continue
+        reason = f"It was skipped because `{other.tool}`, in the same turn, {cause}."
+        return Skip(call, ReasonCode.SIBLING, reason)
+    return None

@@ -1,6 +1,1 @@
-"""Workflows and their history. Like its neighbours, it writes only its own tables.
-
-JOINED: Tool calls, what they add to totals, and the holds that keep them from starting.
-
-JOINED: Reviews: the approvals and resolutions that people are asked for, and their answers.
-"""
+"""Reads and writes rows, with a module for each kind. The engine decides what to write."""

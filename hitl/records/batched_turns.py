@@ -1,4 +1,4 @@
-"""The turns that are on their way through a batch. A workflow has one at most."""
+"""Stores the requests to the model that wait for, or are in, a batch: one per workflow at most."""
 
 import json
 from collections.abc import Collection
@@ -45,7 +45,7 @@ def any_unsent(tx: Tx) -> bool:
 
 
 def unsent(tx: Tx, most: int, most_bytes: int) -> list[BatchedTurnRow]:
-    """The oldest that fit together, and at least one."""
+    """Returns the oldest unsent requests that fit in one batch, and always the first."""
     in_order = BatchedTurnRow.queued_at, BatchedTurnRow.workflow_key
     ahead = sa.func.sum(BatchedTurnRow.size).over(order_by=in_order) - BatchedTurnRow.size
     oldest = sa.select(BatchedTurnRow.workflow_key, ahead.label("ahead")).where(_UNSENT)
@@ -60,7 +60,7 @@ def mark_sent(tx: Tx, custom_ids: Collection[str], batch_id: str) -> None:
 
 
 def awaited_from(tx: Tx, batch_id: str) -> dict[str, int]:
-    """Each `custom_id`, with its workflow's key."""
+    """Returns the workflow key of each request in a batch that has no outcome, by `custom_id`."""
     names = sa.select(BatchedTurnRow.custom_id, BatchedTurnRow.workflow_key)
     rows = tx.execute(names.where(BatchedTurnRow.batch_id == batch_id, _OPEN))
     return {row.custom_id: row.workflow_key for row in rows}
@@ -72,7 +72,7 @@ def age_of(tx: Tx, batch_id: str) -> timedelta:
 
 
 def store_outcome(tx: Tx, custom_id: str, outcome: Json) -> bool:
-    """False if that try has been concluded or given up already."""
+    """Stores a request's outcome. Returns False if it already has one, or was deleted."""
     this = sa.update(BatchedTurnRow).where(BatchedTurnRow.custom_id == custom_id, _OPEN)
     packed = zstandard.compress(json.dumps(outcome).encode())
     return tx.execute(this.values(packed_outcome=packed)).rowcount > 0

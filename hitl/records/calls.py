@@ -1,6 +1,6 @@
-"""Each change of a call's status is one guarded statement.
+"""Reads and changes calls. Each change is guarded by the status and attempt that were read.
 
-A transaction remembers the last turn that it read, which cannot change under its workflow's lock.
+A transaction caches the last turn that it read, which cannot change under the workflow's lock.
 """
 
 import uuid
@@ -14,14 +14,14 @@ from hitl.store.ids import new_id
 from hitl.store.tables import NOW, CallRow, WorkflowRow
 from hitl.store.transaction import Tx
 
-WAITING, READY, STARTED, SUCCEEDED, FAILED, UNKNOWN, SKIPPED = CallStatus
-
-# A call that has not started becomes unknown when an earlier attempt, or a restore, left doubt.
+_ENDED = {CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.UNKNOWN}
+# An unstarted call becomes unknown if an earlier attempt may have run, or after a restore.
+_WITHOUT_STARTING = {CallStatus.WAITING, CallStatus.SKIPPED, CallStatus.UNKNOWN}
 _NEXT = {
-    WAITING: {WAITING, READY, SKIPPED, UNKNOWN},
-    READY: {WAITING, STARTED, SKIPPED, UNKNOWN},
-    STARTED: {SUCCEEDED, FAILED, UNKNOWN, READY},
-    UNKNOWN: {SUCCEEDED, FAILED, UNKNOWN, WAITING, READY},
+    CallStatus.WAITING: {CallStatus.READY, *_WITHOUT_STARTING},
+    CallStatus.READY: {CallStatus.STARTED, *_WITHOUT_STARTING},
+    CallStatus.STARTED: {CallStatus.READY, *_ENDED},
+    CallStatus.UNKNOWN: {CallStatus.READY, CallStatus.WAITING, *_ENDED},
 }
 
 _ASKED = sa.alias(CallRow.__table__).c
@@ -45,13 +45,13 @@ _CHANGE = sa.update(CallRow).where(
 _START = _CHANGE.values(deadline=NOW + sa.bindparam("timeout", type_=sa.Interval))
 _START_AND_READ = _START.returning(CallRow)
 
-# What rules see of a call, in a query that joins its workflow. Each external call has its own.
+# These columns need a join with the workflow. An external call has its own agent and metadata.
 AGENT = sa.func.coalesce(CallRow.agent, WorkflowRow.agent).label("agent")
 METADATA = sa.case((WorkflowRow.external, CallRow.labels), else_=WorkflowRow.labels).label("labels")
 
 
 def create(tx: Tx, workflow: WorkflowRow, **values: Any) -> CallRow:
-    ours = {
+    defaults = {
         "call_id": new_id("call"),
         "idempotency_key": str(uuid.uuid4()),
         "workflow_key": workflow.key,
@@ -60,7 +60,7 @@ def create(tx: Tx, workflow: WorkflowRow, **values: Any) -> CallRow:
         "checkpoint_id": None if workflow.external else workflow.checkpoint_id,
     }
     tx.cached_calls = {}
-    return tx.write(_CREATE, ours | values)
+    return tx.write(_CREATE, defaults | values)
 
 
 def get(tx: Tx, call_id: str) -> CallRow:
@@ -72,7 +72,7 @@ def get(tx: Tx, call_id: str) -> CallRow:
 
 
 def of_turn(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
-    """The calls that the latest reply asked for, in order."""
+    """Returns the calls that the model's latest reply asked for, in order."""
     key, checkpoint = workflow.key, workflow.checkpoint_id
     known = {(each.workflow_key, each.checkpoint_id) for each in tx.cached_calls.values()}
     if known != {(key, checkpoint)}:
@@ -88,11 +88,11 @@ def others_in_turn(tx: Tx, call: CallRow) -> list[CallRow]:
 
 
 def succeeded_since(tx: Tx, call: CallRow) -> bool:
-    """Whether a later call of the same workflow has succeeded."""
+    """Returns whether a later call of the same workflow has succeeded."""
     later = sa.exists().where(
         CallRow.workflow_key == call.workflow_key,
         CallRow.seq > call.seq,
-        CallRow.status == SUCCEEDED,
+        CallRow.status == CallStatus.SUCCEEDED,
     )
     return bool(tx.value(sa.select(later)))
 
@@ -100,7 +100,7 @@ def succeeded_since(tx: Tx, call: CallRow) -> bool:
 def overdue(tx: Tx, grace: timedelta, limit: int) -> list[CallRow]:
     return tx.all(
         sa.select(CallRow)
-        .where(CallRow.status == STARTED, CallRow.deadline <= NOW - grace)
+        .where(CallRow.status == CallStatus.STARTED, CallRow.deadline <= NOW - grace)
         .order_by(CallRow.deadline)
         .limit(limit)
     )
@@ -111,13 +111,14 @@ def move(tx: Tx, call: CallRow, status: CallStatus, **values: Any) -> CallRow:
 
 
 def start(tx: Tx, call: CallRow, timeout: timedelta) -> CallRow:
-    values = {"status": _next(call, STARTED), "attempt": call.attempt + 1, "reason": None}
+    status = _next(call, CallStatus.STARTED)
+    values = {"status": status, "attempt": call.attempt + 1, "reason": None}
     tx.cached_calls = {}
     return tx.write(_START_AND_READ, values, timeout=timeout, **_as_read(call))
 
 
 def change(tx: Tx, call: CallRow, **values: Any) -> CallRow:
-    """Applies only if the status and the attempt are still those that were read."""
+    """Queues an update, which fails the transaction if the status or attempt has changed."""
     call = tx.queue_update(
         tx.cached_calls.get(call.call_id, call), _CHANGE, values, **_as_read(call)
     )

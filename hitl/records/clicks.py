@@ -1,4 +1,4 @@
-"""Answers that a channel has acknowledged. They count in order, and as of their receipt."""
+"""Stores clicks: answers that a channel has acknowledged, and that a worker will apply."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,10 +11,10 @@ from hitl.schemas.enums import Vote
 from hitl.store.tables import NOW, ClickRow, JobRow
 from hitl.store.transaction import Tx
 
-# Far longer than a signed request can be replayed.
-_REMEMBERED_FOR = timedelta(days=1)
-# With its occurrence, a short answer could be guessed from the click's id.
-_FORGOTTEN = ("answer", "occurrence")
+# This is far longer than a signed request can be replayed.
+_KEPT_FOR = timedelta(days=1)
+# An edit may hold a secret. With `occurrence`, a short one could be guessed from the click's id.
+_ERASED = ("answer", "occurrence")
 
 _RECEIVE = insert(ClickRow).on_conflict_do_nothing().returning(ClickRow.click_id)
 _NAMED = ClickRow.click_id == sa.bindparam("id")
@@ -33,7 +33,7 @@ _UNHANDLED = (
 
 
 def receive(tx: Tx, click_id: str, review_id: str, payload: dict[str, Any]) -> bool:
-    """Stores the click with its job. False for a copy of one that we have."""
+    """Stores a click and enqueues its job. Returns False if the click is already stored."""
     if tx.value(_RECEIVE, click_id=click_id, review_id=review_id, payload=payload) is None:
         return False
     jobs.ensure(tx, jobs.Kind.CLICK, click_id)
@@ -45,7 +45,7 @@ def find(tx: Tx, click_id: str) -> ClickRow | None:
 
 
 def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list[ClickRow]:
-    """Oldest first."""
+    """Returns a review's clicks that no worker has handled yet, oldest first."""
     waiting = tx.all(_UNHANDLED, id=review_id)
     return [each for each in waiting if before is None or each.received_at < before]
 
@@ -57,14 +57,14 @@ def is_rejection(click: ClickRow) -> bool:
 
 
 def was_tried(tx: Tx, click: ClickRow) -> bool:
-    """Whether a worker has taken up this unhandled click, and could not judge it."""
+    """Returns whether a worker has already tried, and failed, to handle a click."""
     job = tx.first(sa.select(JobRow).filter_by(kind=jobs.Kind.CLICK, key=click.click_id))
     return job is None or bool(job.failures or job.delays or job.failed_at)
 
 
 def mark_handled(tx: Tx, click: ClickRow) -> bool:
-    """False if it already was. What was typed goes, since an edit may hold a sensitive value."""
-    sender = {name: value for name, value in click.payload.items() if name not in _FORGOTTEN}
+    """Marks a click as handled and erases its answer. Returns False if it already was."""
+    sender = {name: value for name, value in click.payload.items() if name not in _ERASED}
     return tx.value(_MARK, id=click.click_id, sender=sender) is not None
 
 
@@ -80,4 +80,4 @@ def refusal_of(tx: Tx, click: ClickRow) -> str | None:
 
 
 def delete_old(tx: Tx) -> None:
-    tx.execute(sa.delete(ClickRow).where(ClickRow.handled_at < NOW - _REMEMBERED_FOR))
+    tx.execute(sa.delete(ClickRow).where(ClickRow.handled_at < NOW - _KEPT_FOR))

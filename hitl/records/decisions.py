@@ -1,7 +1,4 @@
-"""Reviewers' votes. One in favour is left out of every count once its token is revoked.
-
-JOINED: Tells which of the policy's `rejection_reasons` a reviewer picked.
-"""
+"""Stores reviewers' votes. A vote in favour stops counting once its token is revoked."""
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
@@ -24,7 +21,7 @@ _REVOKED_AT = (
     .scalar_subquery()
 )
 # A closed approval keeps the votes that it was closed with. The query must have both tables.
-_STANDS = sa.or_(_REVOKED_AT.is_(None), ApprovalRow.closed_at <= _REVOKED_AT).is_(True)
+_COUNTS = sa.or_(_REVOKED_AT.is_(None), ApprovalRow.closed_at <= _REVOKED_AT).is_(True)
 
 _INSERT = insert(DecisionRow)
 # Someone whose token was revoked votes again in place of the vote that was cast with it.
@@ -43,10 +40,10 @@ _WITH_VOTES = (
     .where(ApprovalRow.review_id == sa.bindparam("id"))
     .order_by(DecisionRow.decided_at)
 )
-_ON = (
+_OF_APPROVALS = (
     sa.select(DecisionRow)
     .join(ApprovalRow)
-    .where(_STANDS)
+    .where(_COUNTS)
     .where(DecisionRow.approval_id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text))))
     .order_by(DecisionRow.decided_at)
 )
@@ -58,7 +55,7 @@ _REJECTED = (
 
 
 class Tally(NamedTuple):
-    """An approval and its votes, of which only `approver` and `decision` are read."""
+    """An approval and its votes. The votes have only `approver` and `decision`."""
 
     approval: ApprovalRow
     votes: list[DecisionRow]
@@ -93,12 +90,12 @@ def add(
 
 
 def of_approvals(tx: Tx, approval_ids: Collection[str]) -> list[DecisionRow]:
-    """Oldest first."""
-    return tx.all(_ON, ids=list(approval_ids))
+    """Returns the votes on these approvals that still count, oldest first."""
+    return tx.all(_OF_APPROVALS, ids=list(approval_ids))
 
 
 def tally(tx: Tx, approval_id: str) -> Tally:
-    """The checks before a start all need a closed approval, so it is read once a transaction."""
+    """Returns an approval with its votes. A closed approval is read once per transaction."""
     known = _tallies.setdefault(tx, {})
     if approval_id in known:
         return known[approval_id]
@@ -111,9 +108,9 @@ def tally(tx: Tx, approval_id: str) -> Tally:
 
 
 def voted(email: str) -> sa.Exists:
-    """Matches the approvals that have this person's vote."""
-    theirs = DecisionRow.approval_id == ApprovalRow.review_id, DecisionRow.approver == email
-    return sa.exists().where(*theirs, _STANDS)
+    """Returns the SQL condition that an approval has this person's vote."""
+    matching = DecisionRow.approval_id == ApprovalRow.review_id, DecisionRow.approver == email
+    return sa.exists().where(*matching, _COUNTS)
 
 
 def token_of(voter: Actor) -> str | None:
@@ -126,18 +123,17 @@ def is_revoked(tx: Tx, token_id: str | None) -> bool:
 
 
 def rejected_in(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:
-    """Newest first."""
+    """Returns a workflow's rejected approvals, newest first."""
     return tx.all(_REJECTED, key=workflow.key) if workflow.has_rejections else []
 
 
 def rejection_of(tx: Tx, approval: ApprovalRow) -> DecisionRow:
-    return next(
-        each for each in of_approvals(tx, [approval.review_id]) if each.decision is Vote.REJECTED
-    )
+    votes = of_approvals(tx, [approval.review_id])
+    return next(vote for vote in votes if vote.decision is Vote.REJECTED)
 
 
 def drop_all(tx: Tx, approval: ApprovalRow) -> list[str]:
-    """Deletes an open approval's votes, and returns who had cast them. The audit trail has them."""
+    """Deletes an open approval's votes, and returns the voters. The audit trail keeps a copy."""
     dropped = sa.delete(DecisionRow).filter_by(approval_id=approval.review_id)
     return sorted(tx.execute(dropped.returning(DecisionRow.approver)).scalars())
 
@@ -145,12 +141,12 @@ def drop_all(tx: Tx, approval: ApprovalRow) -> list[str]:
 def outdated(tx: Tx, approval_ids: Collection[str]) -> list[AuditEventRow]:
     """Returns an event for each time that a user's message took back votes, oldest first."""
     events = sa.select(AuditEventRow).filter_by(event=Event.DECISION_OUTDATED)
-    theirs = events.where(AuditEventRow.approval_id.in_(approval_ids))
-    return tx.all(theirs.order_by(AuditEventRow.seq))
+    matching = events.where(AuditEventRow.approval_id.in_(approval_ids))
+    return tx.all(matching.order_by(AuditEventRow.seq))
 
 
 def editor_of(tx: Tx, superseded: ApprovalRow) -> str | None:
-    """Reads the audit trail, since the editor's vote on the new approval may have been dropped."""
+    """Returns who edited an approval, from the audit trail, since their vote may be deleted."""
     return tx.value(
         sa.select(AuditEventRow.actor).filter_by(
             approval_id=superseded.review_id, event=Event.APPROVAL_SUPERSEDED
@@ -159,16 +155,16 @@ def editor_of(tx: Tx, superseded: ApprovalRow) -> str | None:
 
 
 def picked_rejection_reason(reason: str, choices: Iterable[str]) -> str | None:
-    """A picked reason is stored in front of the reviewer's own words."""
+    """Returns which of the policy's `rejection_reasons` a reviewer's reason starts with."""
     found = [each for each in choices if _as_sentence(reason).startswith(_as_sentence(each))]
     return max(found, key=len, default=None)
-
-
-def _as_sentence(words: str) -> str:
-    return f"{' '.join(words.lower().split()).rstrip('.')}. "
 
 
 def rejection_message(decision: DecisionRow) -> str:
     why = f": {decision.reason}" if decision.reason else ", and gave no reason."
     never = "\nThey asked that this tool not be tried again." if decision.do_not_retry else ""
     return f"{decision.approver} rejected this call{why}{never}"
+
+
+def _as_sentence(words: str) -> str:
+    return f"{' '.join(words.lower().split()).rstrip('.')}. "

@@ -1,6 +1,6 @@
-"""Finds external calls. Their workflow may have any number, so none of these reads them all.
+"""Finds external calls, and stores the state and schema that their callers send.
 
-JOINED: The caller's `state` and `schema`, kept beside an external call.
+An external workflow may have any number of calls, so no query here reads them all.
 """
 
 import json
@@ -19,23 +19,25 @@ from hitl.text import to_json
 _OPEN = (CallStatus.WAITING, CallStatus.READY, CallStatus.STARTED, CallStatus.UNKNOWN)
 
 _EXTERNAL = sa.select(CallRow).where(CallRow.checkpoint_id.is_(None))
-_THEIRS = _EXTERNAL.where(CallRow.workflow_key == sa.bindparam("key"))
+_OF_WORKFLOW = _EXTERNAL.where(CallRow.workflow_key == sa.bindparam("key"))
 _IS_OPEN = CallRow.status.in_([sa.literal_column(f"'{each}'") for each in _OPEN])
-_ALL_OPEN = _THEIRS.where(_IS_OPEN)
+_ALL_OPEN = _OF_WORKFLOW.where(_IS_OPEN)
 _OPEN_IN_ORDER = _ALL_OPEN.order_by(CallRow.seq)
-_NAMED = _THEIRS.with_only_columns(sa.func.array_agg(CallRow.call_id)).where(
+_WITH_USE_ID = _OF_WORKFLOW.with_only_columns(sa.func.array_agg(CallRow.call_id)).where(
     CallRow.tool_use_id == sa.bindparam("use_id"), CallRow.request_digest.is_not(None)
 )
 _ALIKE = _ALL_OPEN.where(
     CallRow.request_digest == sa.bindparam("digest"), CallRow.tool_use_id.is_(None)
 )
-# By name: WAITING, UNKNOWN, STARTED, READY.
+# Statuses sort by name, so this prefers WAITING, then UNKNOWN, STARTED and READY.
 _LAST_OPEN = _ALL_OPEN.order_by(CallRow.status.desc()).limit(1)
-_AN_UNKNOWN = _THEIRS.where(CallRow.status == CallStatus.UNKNOWN).limit(1)
+_AN_UNKNOWN = _OF_WORKFLOW.where(CallRow.status == CallStatus.UNKNOWN).limit(1)
+_STATE = sa.select(CallAttachmentRow.packed_state).filter_by(call_id=sa.bindparam("id"))
+_SCHEMA = sa.select(CallAttachmentRow.params_schema).filter_by(call_id=sa.bindparam("id"))
 
 
 class Target(NamedTuple):
-    """What a call acts on. Reviewers see the line, and both parts are compared."""
+    """What a call acts on. Reviewers see the line, and a claim must match both parts."""
 
     line: str | None = None
     digest: str | None = None
@@ -52,9 +54,10 @@ def has_no_target(call: CallRow) -> bool:
     return target_of(call) == NO_TARGET
 
 
-def with_tool_use_id(tx: Tx, workflow: WorkflowRow, tool_use_id: str) -> list[CallRow]:
-    """One for each target. There is usually none, which is quicker to learn from one column."""
-    call_ids = tx.value(_NAMED, key=workflow.key, use_id=tool_use_id)
+def with_tool_use_id(tx: Tx, workflow: WorkflowRow, tool_use_id: str | None) -> list[CallRow]:
+    """Returns the calls that have this `tool_use_id`, of which each target has one."""
+    # There is usually none, and that is quicker to learn from one column than from whole rows.
+    call_ids = tx.value(_WITH_USE_ID, key=workflow.key, use_id=tool_use_id) if tool_use_id else None
     return [calls.get(tx, each) for each in sorted(call_ids or ())]
 
 
@@ -63,7 +66,7 @@ def open_without_tool_use_id(tx: Tx, workflow: WorkflowRow, request_digest: str)
 
 
 def status_defining_calls(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
-    """Enough of its open calls to tell the workflow's status by."""
+    """Returns just enough of a workflow's open calls to work out the workflow's status."""
     found = tx.all(_LAST_OPEN, key=workflow.key)
     if found and found[0].status is CallStatus.WAITING:
         found += tx.all(_AN_UNKNOWN, key=workflow.key)
@@ -75,27 +78,22 @@ def all_open(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
 
 
 def open_and_latest(tx: Tx, keys: list[int]) -> list[CallRow]:
-    """What a read of these workflows shows, oldest first."""
+    """Returns these workflows' open calls and their most recent ones, oldest first."""
     if not keys:
         return []
     owners = sa.select(WorkflowRow.key).where(WorkflowRow.key.in_(keys)).subquery()
-    theirs = _EXTERNAL.with_only_columns(CallRow.call_id).correlate(owners)
-    theirs = theirs.where(CallRow.workflow_key == owners.c.key)
-    latest = theirs.order_by(CallRow.seq.desc()).limit(limits.LATEST_EXTERNAL_CALLS)
-    shown = sa.union(latest, theirs.where(_IS_OPEN)).lateral()
+    owned = _EXTERNAL.with_only_columns(CallRow.call_id).correlate(owners)
+    owned = owned.where(CallRow.workflow_key == owners.c.key)
+    latest = owned.order_by(CallRow.seq.desc()).limit(limits.LATEST_EXTERNAL_CALLS)
+    shown = sa.union(latest, owned.where(_IS_OPEN)).lateral()
     ids = sa.select(shown.c.call_id).select_from(owners).join(shown, sa.true())
     return tx.all(sa.select(CallRow).where(CallRow.call_id.in_(ids)).order_by(CallRow.seq))
 
 
 def past_start_deadline(tx: Tx, limit: int) -> list[CallRow]:
-    """Those that were not claimed in time."""
+    """Returns ready calls that were not claimed in time."""
     unclaimed = _EXTERNAL.where(CallRow.status == CallStatus.READY, CallRow.start_by <= NOW)
     return tx.all(unclaimed.order_by(CallRow.start_by).limit(limit))
-
-
-_ITS = CallAttachmentRow.call_id == sa.bindparam("id")
-_STATE = sa.select(CallAttachmentRow.packed_state).where(_ITS)
-_SCHEMA = sa.select(CallAttachmentRow.params_schema).where(_ITS)
 
 
 def store_state_and_schema(

@@ -1,7 +1,7 @@
-"""Holds on one tool, one tenant or everything.
+"""Stores holds, which cover one tool, one tenant or everything.
 
-Changing them locks the table, which waits for every start that has read it. So once a hold is
-placed nothing that it covers starts, and a release misses no call that is being parked.
+Changing a hold locks the table, and so waits for every start that has read it. No covered call
+starts after a hold is placed, and a release misses no call that is just being held.
 """
 
 import sqlalchemy as sa
@@ -28,7 +28,7 @@ _WORKFLOW_OF_JOB = sa.case((JobRow.kind == jobs.Kind.RUN_CALL, sa.cast(JobRow.ke
 
 
 def reason_for_waiting(hold: HoldRow) -> str:
-    """The `reason` of a call that the hold has stopped. A release finds its calls by it."""
+    """Returns the `reason` to store on a held call. A release finds its calls by that text."""
     return f"{_HELD_BY}{hold.placed_by}: {hold.reason}"
 
 
@@ -42,7 +42,7 @@ def in_force(tx: Tx) -> list[HoldRow]:
 
 
 def already_started_calls(tx: Tx, hold: HoldRow) -> list[CallRow]:
-    """The calls that a hold would cover, had they not already started."""
+    """Returns the running calls that a hold would have stopped, had they not started."""
     started = sa.select(CallRow).filter_by(status=CallStatus.STARTED, **_scope(hold))
     return tx.all(started.order_by(CallRow.seq))
 
@@ -56,7 +56,7 @@ def lift(tx: Tx, tenant: str | None, tool: str | None) -> HoldRow | None:
 
 
 def for_recovery(tx: Tx) -> HoldRow | None:
-    """The hold that a restore or a failover placed on every call above low risk."""
+    """Returns the hold on every call above low risk that a restore or failover has placed."""
     return tx.first(sa.select(HoldRow).where(HoldRow.for_recovery))
 
 
@@ -87,7 +87,7 @@ def _place(tx: Tx, scope: dict[str, object], **details: object) -> HoldRow:
 
 
 def _lift(tx: Tx, *conditions: sa.ColumnElement[bool]) -> HoldRow | None:
-    """Also wakes the calls that it had stopped. Each is checked again before it starts."""
+    """Deletes a hold, and wakes the jobs of the calls that it had stopped."""
     tx.execute(_LOCK)
     lifted = tx.first(sa.delete(HoldRow).where(*conditions).returning(HoldRow))
     if lifted:

@@ -12,7 +12,7 @@ from hitl.text import digest_of
 
 @dataclass(frozen=True)
 class IdempotentRequest:
-    """One request to one workflow. Use it under that workflow's lock."""
+    """A request to a workflow that may be a repeat. Use it only under that workflow's lock."""
 
     workflow: WorkflowRow
     action: str

@@ -1,9 +1,9 @@
-"""What approvals and resolutions have in common."""
+"""Reads and changes reviews of either kind: approvals and resolutions."""
 
 from collections.abc import Collection
 from enum import StrEnum, auto
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -15,10 +15,7 @@ from hitl.store.transaction import Tx
 
 Review = ApprovalRow | ResolutionRow
 R = TypeVar("R", ApprovalRow, ResolutionRow)
-
 ReviewTable = type[ApprovalRow] | type[ResolutionRow]
-
-_PREFIXES = {ApprovalRow: "apr", ResolutionRow: "res"}
 
 
 class ReviewKind(StrEnum):
@@ -31,19 +28,20 @@ class ReviewKind(StrEnum):
 
     @classmethod
     def of(cls, review_id: str) -> "ReviewKind":
-        return cls.RESOLUTION if review_id.startswith(_PREFIXES[ResolutionRow]) else cls.APPROVAL
+        """Returns a review's kind by its id. An id with no known prefix counts as an approval's."""
+        kinds = (kind for kind in cls if review_id.startswith(_ID_PREFIXES[kind.table]))
+        return next(kinds, cls.APPROVAL)
 
     @property
     def table(self) -> ReviewTable:
-        return ApprovalRow if self is ReviewKind.APPROVAL else ResolutionRow
+        return _TABLES[self]
 
 
-def is_approval(review_id: str) -> bool:
-    return ReviewKind.of(review_id) is ReviewKind.APPROVAL
-
-
-def table_of(review_id: str) -> ReviewTable:
-    return ReviewKind.of(review_id).table
+_TABLES: dict[ReviewKind, ReviewTable] = {
+    ReviewKind.APPROVAL: ApprovalRow,
+    ReviewKind.RESOLUTION: ResolutionRow,
+}
+_ID_PREFIXES = {ApprovalRow: "apr", ResolutionRow: "res"}
 
 
 def create(
@@ -52,7 +50,7 @@ def create(
     return tx.one(
         sa.insert(table)
         .values(
-            review_id=new_id(_PREFIXES[table]),
+            review_id=new_id(_ID_PREFIXES[table]),
             workflow_key=call.workflow_key,
             tenant=call.tenant,
             workflow_id=call.workflow_id,
@@ -66,18 +64,16 @@ def create(
 
 
 def get(tx: Tx, table: type[R], review_id: str | None) -> R:
-    review: R = tx.one(_getting(table), id=review_id)
+    review: R = tx.one(_select_by_id(table), id=review_id)
     return review
 
 
 def get_by_id(tx: Tx, review_id: str) -> Review:
-    if is_approval(review_id):
-        return get(tx, ApprovalRow, review_id)
-    return get(tx, ResolutionRow, review_id)
+    return cast(Review, tx.one(_select_by_id(ReviewKind.of(review_id).table), id=review_id))
 
 
 def of_same_call(tx: Tx, approval: ApprovalRow) -> list[ApprovalRow]:
-    """Every approval that its call has had, oldest first."""
+    """Returns every approval that this approval's call has had, oldest first."""
     return tx.all(
         sa.select(ApprovalRow)
         .where(ApprovalRow.workflow_key == approval.workflow_key)
@@ -93,9 +89,10 @@ def rerun_request(tx: Tx, call: CallRow) -> ResolutionRow | None:
     return last if last and last.outcome is Finding.RETRY and not last.overtaken_by else None
 
 
-def change_if_open(tx: Tx, table: type[R], review: R, **values: Any) -> R:
-    changed: R = tx.queue_update(review, _changing(table), values, id=review.review_id)
-    return changed
+def change_open(tx: Tx, review: R, **values: Any) -> R:
+    """Queues an update of a review, which fails the transaction if the review is closed."""
+    update = _update_if_open(ReviewKind.of(review.review_id).table)
+    return tx.queue_update(review, update, values, id=review.review_id)
 
 
 def ids_in_workflows(workflow_keys: Collection[Any]) -> sa.CompoundSelect[str]:
@@ -113,11 +110,11 @@ def requirements_of(review: Review) -> tuple[Requirement, ...]:
 
 
 @cache
-def _getting(table: type[R]) -> sa.Select[Any]:
+def _select_by_id(table: ReviewTable) -> sa.Select[Any]:
     return sa.select(table).where(table.review_id == sa.bindparam("id"))
 
 
 @cache
-def _changing(table: type[R]) -> sa.Update:
+def _update_if_open(table: ReviewTable) -> sa.Update:
     still_open = table.review_id == sa.bindparam("id"), table.closed_at.is_(None)
     return sa.update(table).where(*still_open)

@@ -1,4 +1,4 @@
-"""The sums behind `total` rules."""
+"""Locks and computes the sums that the policy's `total` rules compare with their limits."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -30,7 +30,7 @@ _UNDECIDED: Condition = (CallRow.status == CallStatus.WAITING) & (CallRow.attemp
 
 
 def lock(tx: Tx, policy: Policy, proposals: Iterable[ProposedCall]) -> None:
-    """Takes every sum that a turn touches at once and in order, so that no two turns deadlock."""
+    """Locks every sum that these calls add to, in a fixed order so that turns do not deadlock."""
     numbers = {
         _lock_number(proposal.tenant, total.fingerprint, share.key)
         for proposal in proposals
@@ -44,7 +44,7 @@ def lock(tx: Tx, policy: Policy, proposals: Iterable[ProposedCall]) -> None:
 def current_sums(
     tx: Tx, policy: Policy, workflow: WorkflowRow, proposal: ProposedCall, *among: Condition
 ) -> dict[str, Decimal]:
-    """By rule, what other calls have added to the sums that this one adds to."""
+    """Returns, by rule, how much other calls have added to each sum that this call adds to."""
     return {
         total.rule: _sum(tx, total, workflow.tenant, share, *_counted(tx, total, workflow), *among)
         for total in policy.totals(proposal.tool)
@@ -53,7 +53,7 @@ def current_sums(
 
 
 def sensitive_params(tx: Tx, total: TotalRule, workflow: WorkflowRow) -> set[str]:
-    """The names that are masked in any call that the total may count."""
+    """Returns the params that are sensitive in any call that a total may count."""
     names = sa.select(sa.func.unnest(CallRow.sensitive)).where(*_counted(tx, total, workflow))
     return set(tx.execute(names.distinct()).scalars())
 
@@ -63,7 +63,7 @@ def _counted(tx: Tx, total: TotalRule, workflow: WorkflowRow) -> list[Condition]
     return [
         CallRow.tenant == workflow.tenant,
         ADDS_TO_TOTALS,
-        # Only a first sieve: `Total.share` matches the globs.
+        # This only narrows the search. `TotalRule.contribution` matches the globs.
         sa.or_(*(CallRow.tool.startswith(prefix, autoescape=True) for prefix in prefixes)),
         # Calls that a pause or a hold has kept waiting would otherwise all run at once, uncounted.
         sa.or_(
@@ -86,7 +86,7 @@ def _sum(tx: Tx, total: TotalRule, tenant: str, own: Contribution, *counted: Con
     }
     stored = tx.value(
         sa.select(sa.func.sum(ContributionRow.amount))
-        .join(CallRow, _shares_of(total))
+        .join(CallRow, _contributions_to(total))
         .where(*counted, ContributionRow.key == own.key)
         .where(~(_UNDECIDED & (ContributionRow.amount >= UNREADABLE)))
         .where(CallRow.call_id != sa.all_(sa.literal(list(new), ARRAY(sa.Text))))
@@ -95,7 +95,7 @@ def _sum(tx: Tx, total: TotalRule, tenant: str, own: Contribution, *counted: Con
         return sum(new.values(), stored or Decimal(0))
 
 
-def _shares_of(total: TotalRule) -> Condition:
+def _contributions_to(total: TotalRule) -> Condition:
     return sa.and_(
         ContributionRow.call_id == CallRow.call_id,
         ContributionRow.edits == CallRow.edits,
@@ -106,7 +106,7 @@ def _shares_of(total: TotalRule) -> Condition:
 def _measure_new_calls(
     tx: Tx, total: TotalRule, tenant: str, *counted: Condition
 ) -> Iterator[tuple[str, Contribution | None]]:
-    """Done on reading, so that a new rule also counts the calls made before it."""
+    """Yields and caches the amounts of calls that have none yet, such as before a new rule."""
     unmeasured = (
         sa.select(
             CallRow.call_id,
@@ -118,40 +118,30 @@ def _measure_new_calls(
             CallRow.requested_by,
             METADATA,
             WorkflowRow.caller,
-            _UNDECIDED,
+            _UNDECIDED.label("is_undecided"),
         )
         .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
-        .where(*counted, ~sa.exists().where(_shares_of(total)))
+        .where(*counted, ~sa.exists().where(_contributions_to(total)))
     )
     for batch in fetch_in_batches(tx, unmeasured, BATCH):
         rows = []
-        for (
-            call_id,
-            edits,
-            tool,
-            params,
-            tier,
-            agent,
-            requester,
-            labels,
-            caller,
-            undecided,
-        ) in batch:
-            share = total.contribution(
-                ProposedCall(tool, params, tier, agent, tenant, requester, labels, caller)
+        for call in batch:
+            proposal = ProposedCall(
+                tool=call.tool,
+                params=call.params,
+                risk_tier=call.risk_tier,
+                agent=call.agent,
+                tenant=tenant,
+                requested_by=call.requested_by,
+                metadata=call.labels,
+                caller=call.caller,
             )
-            if not (undecided and share and share.amount >= UNREADABLE):
-                yield call_id, share
-            rows.append(
-                {
-                    "call_id": call_id,
-                    "edits": edits,
-                    "fingerprint": total.fingerprint,
-                    "key": share and share.key,
-                    "amount": share.amount if share else 0,
-                }
-            )
-        # One reader stores them. A second would wait for the first's rows, and could deadlock.
+            share = total.contribution(proposal)
+            if not (call.is_undecided and share and share.amount >= UNREADABLE):
+                yield call.call_id, share
+            key = {"call_id": call.call_id, "edits": call.edits, "fingerprint": total.fingerprint}
+            rows.append(key | {"key": share and share.key, "amount": share.amount if share else 0})
+        # Only one reader stores the rows. A second would wait for the first, and could deadlock.
         storing = sa.func.pg_try_advisory_xact_lock(_lock_number(tenant, total.fingerprint))
         if tx.value(sa.select(storing)):
             tx.execute(insert(ContributionRow).on_conflict_do_nothing(), rows)

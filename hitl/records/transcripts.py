@@ -1,4 +1,4 @@
-"""A workflow's messages, each stored once, verbatim and compressed, and their checkpoints."""
+"""Stores a workflow's messages, each once and compressed, and its checkpoints."""
 
 import json
 from typing import Any, Self
@@ -12,7 +12,7 @@ from hitl.text import to_json
 
 Message = dict[str, Any]
 
-# Part of the stored format: each message is compressed against this much of the text before it.
+# Each message is compressed against this much of the text before it, so this must never change.
 _WINDOW_BYTES = 64 * 1024
 _LEVEL = 9
 
@@ -56,7 +56,7 @@ class Transcript:
 
 
 def reviewer_block(text: str) -> dict[str, Any]:
-    """A text block for a user's turn, marked so that it is never taken for the user's own words."""
+    """Returns a text block for a user's turn, marked as a reviewer's words and not the user's."""
     return {"type": "text", "text": text, "reviewer": True}
 
 

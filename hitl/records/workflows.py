@@ -1,4 +1,4 @@
-"""The workflow's row, which is also its lock."""
+"""Finds, locks, creates and changes workflows. A workflow's row is also its lock."""
 
 from collections.abc import Collection
 from functools import cache
@@ -9,20 +9,12 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitl import tracing
 from hitl.app import Agent
-from hitl.errors import Conflict
-from hitl.records import reviews
+from hitl.errors import Conflict, NotFound
+from hitl.records.reviews import ReviewKind
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import ActionRequest, StartRequest
 from hitl.store.ids import new_id
-from hitl.store.tables import (
-    ApprovalRow,
-    Awaits,
-    CallRow,
-    MessageRow,
-    PinnedAgentRow,
-    ResolutionRow,
-    WorkflowRow,
-)
+from hitl.store.tables import Awaits, CallRow, MessageRow, PinnedAgentRow, WorkflowRow
 from hitl.store.tables.base import SafeText
 from hitl.store.transaction import Tx
 from hitl.text import digest_of, truncate
@@ -43,7 +35,7 @@ _CREATE_EXTERNAL = insert(WorkflowRow).on_conflict_do_nothing().returning(Workfl
 
 
 class WorkflowKey(NamedTuple):
-    """One workflow: a condition that was built once, and what to bind in it."""
+    """Identifies one workflow by a prepared SQL condition and the values to bind in it."""
 
     condition: sa.ColumnElement[bool]
     id: str | int
@@ -59,21 +51,43 @@ def by_key(key: int) -> WorkflowKey:
 
 
 def key_equals(key: sa.Select[int]) -> sa.ColumnElement[bool]:
-    """A condition for `Which`. With no tenant bound, any will do."""
+    """Returns a `WorkflowKey` condition from a query for the key. A null tenant matches any."""
     tenant = sa.func.coalesce(sa.bindparam("tenant", type_=SafeText), WorkflowRow.tenant)
     return (WorkflowRow.key == key.scalar_subquery()) & (WorkflowRow.tenant == tenant)
+
+
+_ID = sa.bindparam("id", type_=SafeText)
+_OWNS_CALL = key_equals(sa.select(CallRow.workflow_key).where(CallRow.call_id == _ID))
+_OWNS_REVIEW = {
+    kind: key_equals(sa.select(kind.table.workflow_key).where(kind.table.review_id == _ID))
+    for kind in ReviewKind
+}
+
+
+def by_call(call_id: str, tenant: str | None = None) -> WorkflowKey:
+    return WorkflowKey(_OWNS_CALL, call_id, tenant)
+
+
+def by_review(review_id: str, tenant: str | None = None) -> WorkflowKey:
+    return WorkflowKey(_OWNS_REVIEW[ReviewKind.of(review_id)], review_id, tenant)
 
 
 def get(tx: Tx, key: int) -> WorkflowRow:
     return tx.one(_select_where(_KEYED), id=key)
 
 
-def find(tx: Tx, which: WorkflowKey) -> WorkflowRow | None:
-    return tx.first(_select_where(which.condition), id=which.id, tenant=which.tenant)
+def find(tx: Tx, key: WorkflowKey) -> WorkflowRow | None:
+    return tx.first(_select_where(key.condition), id=key.id, tenant=key.tenant)
 
 
-def lock(tx: Tx, which: WorkflowKey) -> WorkflowRow | None:
-    return tx.first(_select_for_update_where(which.condition), id=which.id, tenant=which.tenant)
+def lock(tx: Tx, key: WorkflowKey) -> WorkflowRow | None:
+    return tx.first(_select_for_update_where(key.condition), id=key.id, tenant=key.tenant)
+
+
+def lock_existing(tx: Tx, key: WorkflowKey, missing: str | None) -> WorkflowRow:
+    if workflow := lock(tx, key):
+        return workflow
+    raise NotFound(missing and f"There is no {missing}.")
 
 
 def create_if_new(
@@ -121,9 +135,9 @@ def create_external_if_new(
 
 
 def messages_in(request: ActionRequest, *, first: str) -> dict[str, str | None]:
-    """The `request` and `latest_message` of an external workflow, if the caller sent any words.
+    """Returns the `request` and `latest_message` that a call gives its external workflow.
 
-    `first` is its `request` so far. As in a hosted workflow, that is never replaced.
+    `first` is the workflow's `request` so far, which is never replaced.
     """
     given = (request.request, request.latest_message)
     texts = [truncate(text, _REQUEST_CHARS) for text in given if text and text.strip()]
@@ -134,7 +148,7 @@ def messages_in(request: ActionRequest, *, first: str) -> dict[str, str | None]:
 
 
 def refuse_if_purged(workflow: WorkflowRow) -> None:
-    """Its repeats can no longer be told from new requests, nor its rejections be honoured."""
+    """Raises for a purged workflow, which no longer knows its earlier requests or rejections."""
     if workflow.purged_at:
         raise Conflict(
             f"Workflow {workflow.workflow_id} was purged, so nothing more runs under its id. "
@@ -148,7 +162,7 @@ def start_digest(request: StartRequest) -> str:
 
 
 def change(tx: Tx, workflow: WorkflowRow, **values: Any) -> WorkflowRow:
-    """Applies only if the status and the checkpoint are still those that were read."""
+    """Updates a workflow, and raises if its status or checkpoint changed since it was read."""
     return tx.write(_CHANGE_AND_READ, values, **_as_read(workflow))
 
 
@@ -157,9 +171,9 @@ def move(tx: Tx, workflow: WorkflowRow, status: WorkflowStatus) -> WorkflowRow:
 
 
 def note_messages(tx: Tx, key: int, texts: list[str]) -> None:
-    """Keeps the last of those that are about to join the transcript, so that no card need read it.
+    """Stores the last of these new messages as `latest_message`, so no card reads a transcript.
 
-    The workflow's first message is its `request` already.
+    The workflow's first message is not stored, since it is already its `request`.
     """
     update = sa.update(WorkflowRow).where(WorkflowRow.key == key)
     if len(texts) == 1:
@@ -199,21 +213,3 @@ def _select_where(condition: sa.ColumnElement[bool]) -> sa.Select[WorkflowRow]:
 @cache
 def _select_for_update_where(condition: sa.ColumnElement[bool]) -> sa.Select[WorkflowRow]:
     return _select_where(condition).with_for_update(key_share=True)
-
-
-_ID = sa.bindparam("id", type_=SafeText)
-_OWNS_CALL = key_equals(sa.select(CallRow.workflow_key).where(CallRow.call_id == _ID))
-
-
-def by_call(call_id: str, tenant: str | None = None) -> WorkflowKey:
-    return WorkflowKey(_OWNS_CALL, call_id, tenant)
-
-
-_OWNS_REVIEW = {
-    table: key_equals(sa.select(table.workflow_key).where(table.review_id == _ID))
-    for table in (ApprovalRow, ResolutionRow)
-}
-
-
-def by_review(review_id: str, tenant: str | None = None) -> WorkflowKey:
-    return WorkflowKey(_OWNS_REVIEW[reviews.table_of(review_id)], review_id, tenant)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hitl.engine.plan import Step, plan
+from hitl.engine.settle import Step, plan
 from hitl.schemas.enums import CallStatus, ReasonCode, RiskTier, WorkflowStatus
 from hitl.store.tables import Awaits
 
@@ -61,7 +61,7 @@ def test_one_round_skips_exactly_the_doomed_and_the_next_step_is_safe(state):
     alive = workflow.status not in ("CANCELLED", "FAILED")
     blocked = bool(statuses & {"WAITING", "STARTED", "UNKNOWN"})
     assert next_up.step is not Step.SKIP
-    assert (next_up.step is Step.REST) == (not alive)
+    assert (next_up.step is Step.NOTHING) == (not alive)
     assert (next_up.step is Step.RUN_CALL) == (alive and not blocked and "READY" in statuses)
     assert (next_up.step in (Step.ASK_MODEL, Step.COMPLETE)) == (
         alive and not blocked and "READY" not in statuses

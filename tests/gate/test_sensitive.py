@@ -8,11 +8,9 @@ import sqlalchemy as sa
 
 from hitl import App, NotExecuted, audit, views
 from hitl.audit import Actor
-from hitl.channels.cards import read_card
-from hitl.engine.reviews.clicks import validate_edit
+from hitl.engine.reviews.edit import validate_edit
 from hitl.engine.reviews.reveal import reveal
 from hitl.errors import DefinitionError
-from hitl.masks import MASK
 from hitl.schemas.enums import Via
 from hitl.store.tables import (
     AlertRow,
@@ -23,6 +21,8 @@ from hitl.store.tables import (
     WorkflowRow,
 )
 from hitl.testing import call, say
+from hitl.text import MASK
+from hitl.views import read_card
 from tests.gate.desk import ANA, BEN, FAY, lookup, policy, refused
 from tests.gate.payments import CARD, PIN, transfer
 

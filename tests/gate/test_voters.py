@@ -3,16 +3,18 @@
 import pytest
 
 from hitl.audit import SYSTEM, Actor
-from hitl.channels.cards import read_card
 from hitl.engine.admission import external
 from hitl.engine.execution import claim as claim_execution
 from hitl.engine.execution import holds
 from hitl.engine.reviews.decide import decide
 from hitl.engine.reviews.resolve import resolve
+from hitl.engine.reviews.revoke_token import revoke_token
 from hitl.identity import tokens
+from hitl.jobs import Kind
 from hitl.schemas.enums import Role, Via
 from hitl.schemas.requests import ActionRequest, ClaimRequest, DecisionRequest, ResolutionRequest
 from hitl.text import parse_duration
+from hitl.views import read_card
 from tests.gate.desk import ANA, BEN, CAT, LARGE, ZED, pay, policy, refund, refused
 from tests.gate.test_schedules import on_call_desk
 
@@ -39,7 +41,7 @@ def card(h, review_id):
 
 def revoke(h, voter):
     with h.engine.database.transaction() as tx:
-        tokens.revoke(tx, SYSTEM, voter.account)
+        revoke_token(tx, SYSTEM, voter.account)
     return f"The token that {ANA} used has been revoked."
 
 
@@ -65,6 +67,21 @@ def test_a_revoked_tokens_vote_completes_no_quorum_and_its_owner_can_vote_again(
     vote(h, asked, token(h))
     h.catch_up()
     assert h.ran == ["refund 1"]
+
+
+def test_revoking_a_token_updates_only_the_open_cards_that_count_its_vote(desk):
+    h = desk(TWO)
+    voted, approved, other = (h.asked(refund(cents)) for cents in (1, 2, 3))
+    leaked = token(h)
+    vote(h, voted, leaked)
+    vote(h, approved, leaked)
+    h.approve(approved, BEN)
+    h.approve(other, BEN)
+    assert h.waiting(Kind.CARD) == []
+
+    revoke(h, leaked)
+
+    assert [job.key for job in h.waiting(Kind.CARD)] == [voted]
 
 
 @either_way

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hitl.engine.reviews.votes import CLICK_PATIENCE
+from hitl.engine.reviews.click_order import CLICK_TIMEOUT
 from hitl.jobs import Kind
 from hitl.records import clicks
 from hitl.store.tables import ResolutionRow
@@ -149,7 +149,7 @@ def test_an_answer_waits_for_an_earlier_click_but_not_for_ever(rig):
         clicks.receive(tx, "click_1", resolution.review_id, {})
     with refused("busy"):
         flow.resolve("SUCCEEDED")
-    rig.pass_time(CLICK_PATIENCE.total_seconds())
+    rig.pass_time(CLICK_TIMEOUT.total_seconds())
     flow.resolve("SUCCEEDED")
     assert flow.call.status == "SUCCEEDED"
 

@@ -1,19 +1,20 @@
-"""Opens and closes approvals, with their cards and timers."""
+"""Asks reviewers to approve a call, for the first time or again."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from hitl import jobs, masks
-from hitl.alerts import raise_alert
+from hitl import jobs
 from hitl.app import ToolPart
 from hitl.audit import Event
 from hitl.engine import notifications
+from hitl.engine.admission.judge import add_earlier_requirements, denial_reason
 from hitl.engine.core import WorkflowTx
-from hitl.engine.transitions import can_escalate, set_timer
-from hitl.policy import Requirement, Schedule, Verdict, unreachable_requirements
+from hitl.engine.transitions import close_approval, set_timer, skip
+from hitl.policy import Action, Requirement, Schedule, Verdict, unreachable_requirements
 from hitl.policy.quorum import roster_without
-from hitl.records import calls, previews, reviews, search_text
-from hitl.schemas.enums import ApprovalStatus, CallStatus
+from hitl.records import calls, reviews, search_text
+from hitl.records.previews import StoredPreview, carried_over
+from hitl.schemas.enums import ApprovalStatus, CallStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow
 
 
@@ -24,47 +25,52 @@ def request_approval(
     *,
     follows: str | None = None,
     replacing: ApprovalRow | None = None,
-    seen: previews.StoredPreview | None = None,
+    preview: StoredPreview | None = None,
+    invalid_votes: str | None = None,
     **call_changes: Any,
 ) -> ApprovalRow:
-    """Makes the call wait for a new approval of its params, after `call_changes` if given.
+    """Applies `call_changes` to a call, and makes the call wait for a new approval.
 
-    One that is `replacing` another goes on from where that one's timers had come to.
-    Unless told what is `seen`, it keeps the preview of the same params, or asks the hook for one.
+    An approval that is `replacing` an open one keeps that one's timers. If no `preview` is given,
+    the tool's hook is asked for one before the card is posted.
     """
-    tx, policy = locked.tx, locked.policy
-    schedule = policy.schedule(verdict.timers, tx.now, escalates=can_escalate(verdict.requirements))
+    tx, policy, requirements = locked.tx, locked.policy, verdict.requirements
+    escalates = any(each.escalate_to for each in requirements)
+    schedule = policy.schedule(verdict.timers, tx.now, escalates=escalates)
     if replacing:
-        schedule = _carried_over(replacing, schedule)
+        schedule = _continue_schedule(replacing, schedule)
     escalated = bool(replacing and replacing.escalated)
     preview_by = None
-    if seen is None:
-        seen, preview_by = _preview_so_far(locked, call, replacing)
-    rules = [match.model_dump(exclude_none=True) for match in verdict.matches]
+    if preview is None:
+        preview = StoredPreview(baseline=replacing and replacing.baseline)
+        if tool := locked.tool(call.tool, ToolPart.PREVIEW):
+            timeout = timedelta(seconds=tool.timeout_of(ToolPart.PREVIEW))
+            preview_by = tx.now + timeout + locked.engine.lease
     params = call_changes.get("params", call.params)
     approval = reviews.create(
         tx,
         ApprovalRow,
         call,
-        verdict.requirements,
+        requirements,
         status=ApprovalStatus.PENDING,
         tool=call.tool,
         params=params,
         search_terms=search_text.terms(call, params),
-        search_prose=search_text.prose(locked.workflow, call, seen.preview),
+        search_prose=search_text.prose(locked.workflow, call, preview.preview),
         risk_tier=call_changes.get("risk_tier", call.risk_tier),
         sensitive=call.sensitive,
         preview_by=preview_by,
-        **seen._asdict(),
-        rules=rules,
+        **preview._asdict(),
+        rules=[match.model_dump(exclude_none=True) for match in verdict.matches],
         policy_digest=policy.digest,
         escalated=escalated,
-        deciders=deciders(verdict.requirements, escalated=escalated),
+        deciders=deciders(requirements, escalated=escalated),
         requested_by=call.requested_by,
         forkers=locked.workflow.forkers,
         follows=follows,
+        invalid_votes=invalid_votes,
         warning=_quorum_warning(
-            locked, call, verdict.requirements, escalates=escalated or bool(schedule.escalate_at)
+            locked, call, requirements, escalates=escalated or bool(schedule.escalate_at)
         ),
         remind_at=schedule.remind_at,
         escalate_at=schedule.escalate_at,
@@ -84,9 +90,9 @@ def request_approval(
     )
     locked.record(
         Event.APPROVAL_REQUESTED,
-        approval,
+        review=approval,
         tool=call.tool,
-        params=masks.mask_params(approval.params, approval.sensitive),
+        params=approval.params,
         risk_tier=approval.risk_tier,
         request=locked.workflow.request or None,
         latest_message=call.latest_message,
@@ -100,26 +106,62 @@ def request_approval(
     )
     if approval.warning:
         detail = f"{approval.review_id} in workflow {call.workflow_id}: {approval.warning}"
-        raise_alert(tx, call.tenant, "An approval cannot reach its quorum", detail)
+        locked.alert("An approval cannot reach its quorum", detail)
     record_preview(locked, approval)
-    first = jobs.Kind.PREVIEW if preview_by else jobs.Kind.CARD
-    jobs.enqueue(tx, first, approval.review_id, tenant=approval.tenant)
-    # In a new turn, no card is drawn until all of its calls are there.
+    first_job = jobs.Kind.PREVIEW if preview_by else jobs.Kind.CARD
+    jobs.enqueue(tx, first_job, approval.review_id, tenant=approval.tenant)
+    # The cards of a new turn need no update, since none is drawn before all its calls exist.
     if call.approval_id or call.status is not CallStatus.WAITING:
         notifications.update_siblings(locked, call)
     set_approval_timer(locked, approval)
     return approval
 
 
+def deny_or_ask_again(
+    locked: WorkflowTx,
+    call: CallRow,
+    verdict: Verdict,
+    *,
+    invalid_votes: str | None = None,
+    details: dict[str, Any] | None = None,
+    preview: StoredPreview | None = None,
+    **call_changes: Any,
+) -> ApprovalRow | None:
+    """Acts on a `judge_again` verdict: skips the call if it is denied, or returns a new approval.
+
+    The new approval needs all that the earlier one needed, and by default keeps its preview.
+    `invalid_votes` says why the earlier votes no longer count, and is audited with `details`.
+    """
+    if verdict.action is Action.DENY:
+        if call.status is CallStatus.UNKNOWN:  # Only a call that has not started can be skipped.
+            call = calls.move(locked.tx, call, CallStatus.READY, resolution_id=None)
+        skip(locked, call, ReasonCode.DENIED, denial_reason(verdict))
+        return None
+    if call.approval_id is None:
+        return request_approval(locked, call, verdict, preview=preview, **call_changes)
+    earlier = reviews.get(locked.tx, ApprovalRow, call.approval_id)
+    verdict = add_earlier_requirements(locked, earlier, verdict)
+    arguments = {"preview": preview or carried_over(earlier), **call_changes}
+    if invalid_votes:
+        locked.record(Event.APPROVAL_INVALIDATED, call, reason=invalid_votes, **(details or {}))
+    if earlier.status is ApprovalStatus.PENDING:
+        close_approval(locked, earlier, ApprovalStatus.CANCELLED, reason=invalid_votes)
+        return request_approval(locked, call, verdict, replacing=earlier, **arguments)
+    if call.status is CallStatus.READY:  # The earlier card says that the call is about to run.
+        notifications.update_call(locked, call)
+    return request_approval(
+        locked, call, verdict, follows=earlier.review_id, invalid_votes=invalid_votes, **arguments
+    )
+
+
 def record_preview(locked: WorkflowTx, approval: ApprovalRow) -> None:
-    if approval.preview or approval.preview_error:
-        shown = previews.shown(approval, locked.workflow.secrets)
-        locked.record(
-            Event.APPROVAL_PREVIEWED, approval, preview=shown, error=approval.preview_error
-        )
+    preview, error = approval.preview, approval.preview_error
+    if preview or error:
+        locked.record(Event.APPROVAL_PREVIEWED, review=approval, preview=preview, error=error)
 
 
 def deciders(requirements: tuple[Requirement, ...], *, escalated: bool) -> list[str]:
+    """Returns the names of the groups that may answer a review with these requirements."""
     stand_ins = {each.stand_in for each in requirements if escalated and each.stand_in}
     return sorted({each.group for each in requirements} | stand_ins)
 
@@ -129,22 +171,8 @@ def set_approval_timer(locked: WorkflowTx, approval: ApprovalRow) -> None:
     set_timer(locked, approval.review_id, *times)
 
 
-def _preview_so_far(
-    locked: WorkflowTx, call: CallRow, replacing: ApprovalRow | None
-) -> tuple[previews.StoredPreview, datetime | None]:
-    """And, if the hook is to be asked, how long the card waits for it."""
-    if call.approval_id and not replacing:
-        return previews.carried_over(reviews.get(locked.tx, ApprovalRow, call.approval_id)), None
-    seen = previews.StoredPreview(baseline=replacing and replacing.baseline)
-    tool = locked.engine.tool(locked.workflow, call.tool)
-    if not (tool and tool.has(ToolPart.PREVIEW)):
-        return seen, None
-    patience = timedelta(seconds=tool.timeout_of(ToolPart.PREVIEW)) + locked.engine.lease
-    return seen, locked.tx.now + patience
-
-
-def _carried_over(old: ApprovalRow, fresh: Schedule) -> Schedule:
-    """An edit buys no time, but may bring in the first rule that has a group to escalate to."""
+def _continue_schedule(old: ApprovalRow, fresh: Schedule) -> Schedule:
+    """Returns the old approval's timers, with the fresh escalation time if the old had none."""
     escalate_at = None if old.escalated else old.escalate_at or fresh.escalate_at
     in_time = escalate_at and escalate_at < old.expires_at
     return Schedule(old.remind_at, escalate_at if in_time else None, old.expires_at)

@@ -1,4 +1,4 @@
-"""Classifies every call of a reply before any of them runs."""
+"""Validates and judges every call in a reply of the model, before any of them runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from hitl.engine.admission import ask
 from hitl.engine.admission.admit import NO_SUCH_TOOL, admit, rejection_to_show
 from hitl.engine.admission.judge import propose
 from hitl.engine.core import Engine, WorkflowTx
-from hitl.engine.plan import plan
+from hitl.engine.secrets import secrets_in_params
+from hitl.engine.settle import plan
 from hitl.errors import InvalidParams
 from hitl.records import decisions, totals
 from hitl.schemas.enums import CallStatus, RiskTier
@@ -21,7 +22,7 @@ from hitl.store.tables import WorkflowRow
 
 @dataclass(frozen=True)
 class ToolUse:
-    """A `tool_use` block, with its params normalised or else the reason why they cannot be."""
+    """A `tool_use` block with its validated params, or with the `problem` that makes it invalid."""
 
     tool_use_id: str
     name: str
@@ -31,7 +32,7 @@ class ToolUse:
     """The params as the model wrote them."""
     problem: str | None = None
     misnamed: tuple[str, ...] = ()
-    """Params that the tool does not have, and that may be a sensitive one under a wrong name."""
+    """The unknown params that may be a sensitive one under a wrong name, and so are masked."""
 
     @property
     def sensitive(self) -> list[str]:
@@ -45,14 +46,14 @@ class ToolUse:
 def read_tool_uses(
     engine: Engine, workflow: WorkflowRow, agent: Agent, blocks: Sequence[dict[str, Any]]
 ) -> list[ToolUse]:
-    """Runs the user's validators, so call it outside any transaction."""
+    """Validates a reply's calls. It runs the tools' own code, so call it outside a transaction."""
     offered = {name: tool for name in agent.tool_names if (tool := engine.tool(workflow, name))}
     return [_read(block, offered, len(blocks)) for block in blocks]
 
 
 def admit_turn(locked: WorkflowTx, uses: Sequence[ToolUse], reasoning: str) -> None:
     for use in uses:
-        locked.keep_secret(use.sensitive, use.params, use.given)
+        locked.learn_secrets(secrets_in_params(use.sensitive, use.params, use.given))
     requester = locked.workflow.requested_by
     proposals = [propose(locked, use.name, use.params, use.risk_tier, requester) for use in uses]
     totals.lock(locked.tx, locked.policy, proposals)
@@ -73,10 +74,10 @@ def admit_turn(locked: WorkflowTx, uses: Sequence[ToolUse], reasoning: str) -> N
         )
         for position, (use, proposal) in enumerate(zip(uses, proposals, strict=True))
     ]
-    # Nobody is asked about a call that a sibling has already doomed.
-    doomed = {each.call.call_id for each in plan(locked.workflow, [c for c, _ in judged]).skips}
+    # Nobody is asked about a call that will be skipped because of another call in its turn.
+    skipped = {skip.call.call_id for skip in plan(locked.workflow, [c for c, _ in judged]).skips}
     for call, verdict in judged:
-        if verdict and call.status is CallStatus.WAITING and call.call_id not in doomed:
+        if verdict and call.status is CallStatus.WAITING and call.call_id not in skipped:
             ask.request_approval(locked, call, verdict, follows=rejection_to_show(call, rejected))
 
 
@@ -88,23 +89,23 @@ def _read(block: dict[str, Any], offered: dict[str, AnyTool], turn_size: int) ->
         problem = f"One turn may make {limits.CALLS_PER_TURN} calls. This one made {turn_size}."
     else:
         try:
-            return ToolUse(
-                block["id"], name, tool.params.normalise(block["input"]), tool, block["input"]
-            )
+            params = tool.params.normalise(block["input"])
+            return ToolUse(block["id"], name, params, tool, block["input"])
         except InvalidParams as error:
             problem = f"The params are not valid. {error}."
-    kept = _keepable(block["input"])
+    kept = _storable(block["input"])
     return ToolUse(block["id"], name, kept, tool, kept, problem, _misnamed(kept, tool, offered))
 
 
 def _misnamed(
     params: dict[str, Any], tool: AnyTool | None, offered: dict[str, AnyTool]
 ) -> tuple[str, ...]:
-    """An unknown param is taken for a sensitive one if that is missing, or has a similar name."""
+    """Returns the unknown params that may be a misspelt sensitive param."""
     sensitive = {name for each in offered.values() for name in each.sensitive}
-    if tool is None:  # It may have meant any of them.
+    if tool is None:  # The model may have meant any of the tools.
         known = {name for each in offered.values() for name in each.params.names} - sensitive
         return tuple(name for name in params if sensitive and name not in known)
+    # If a sensitive param is missing, any unknown param may be that one.
     is_missing = not params.keys() >= set(tool.sensitive)
 
     def resembles(name: str) -> bool:
@@ -116,8 +117,8 @@ def _misnamed(
     return tuple(name for name in unknown if is_missing or resembles(name))
 
 
-def _keepable(params: Any) -> dict[str, Any]:
-    """Invalid params, for people to read. The transcript has them in any case."""
+def _storable(params: Any) -> dict[str, Any]:
+    """Returns invalid params for people to read, or {} if they are too large or no object."""
     try:
         check_size(params)
     except InvalidParams:

@@ -1,4 +1,4 @@
-"""Puts a call to today's policy."""
+"""Asks the current policy for its verdict on a call, with the sums that `total` rules need."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -35,12 +35,12 @@ def propose(
     )
 
 
-def propose_again(locked: WorkflowTx, call: CallRow, params: dict[str, Any]) -> ProposedCall:
-    """A deploy can raise the tier of a call that is under way, but not lower it."""
-    tool = locked.engine.tool(locked.workflow, call.tool)
+def propose_again(locked: WorkflowTx, call: CallRow) -> ProposedCall:
+    """Describes a stored call to the policy. A deploy can raise its tier, but not lower it."""
+    tool = locked.tool(call.tool)
     tiers = [call.risk_tier, tool.risk_tier] if tool else [call.risk_tier]
     tier = max(tiers, key=lambda each: each.rank)
-    proposal = propose(locked, call.tool, params, tier, call.requested_by)
+    proposal = propose(locked, call.tool, call.params, tier, call.requested_by)
     if locked.workflow.external:
         return replace(proposal, agent=call.agent, metadata=call.labels)
     return proposal
@@ -52,33 +52,37 @@ def judge(
     *counting: sa.ColumnElement[bool],
     sensitive: Collection[str] = (),
 ) -> Verdict:
-    """`counting` narrows the calls that add to its totals. `sensitive` is the call's own."""
+    """Returns the policy's verdict on a call. A call that may repeat an effect needs approval.
+
+    `counting` narrows the other calls that add to its totals. `sensitive` names its masked params.
+    """
     tx, policy = locked.tx, locked.policy
     totals.lock(tx, policy, [proposal])
     earlier = totals.current_sums(tx, policy, locked.workflow, proposal, *counting)
-    verdict = _masked(locked, proposal, policy.judge(proposal, earlier), sensitive)
-    doubts = tuple(_doubts(locked))
-    if not doubts or verdict.action is Action.DENY or proposal.risk_tier is RiskTier.LOW:
+    verdict = _mask_totals(locked, proposal, policy.judge(proposal, earlier), sensitive)
+    risks = tuple(_repeat_risks(locked))
+    if not risks or verdict.action is Action.DENY or proposal.risk_tier is RiskTier.LOW:
         return verdict
     return replace(
         verdict,
         action=Action.ASK,
-        matches=(*verdict.matches, *doubts),
+        matches=(*verdict.matches, *risks),
         requirements=verdict.requirements or (policy.default_requirement,),
         timers=verdict.timers if verdict.requirements else policy.default_timers,
     )
 
 
-def judge_again(locked: WorkflowTx, call: CallRow, proposal: ProposedCall) -> Verdict:
-    """A later call that today's policy has judged, or will, counts this one: not the reverse."""
-    ran_unaware = (CallRow.attempt > 0) & (CallRow.policy_digest != locked.policy.digest)
-    later = CallRow.seq > call.seq
-    counting = (CallRow.seq < call.seq) | (later & ran_unaware)
+def judge_again(locked: WorkflowTx, call: CallRow, proposal: ProposedCall | None = None) -> Verdict:
+    """Returns the current policy's verdict on a stored call. See `ask.deny_or_ask_again`."""
+    # A later call counts this one in its own totals, unless it has run under an older policy.
+    has_run_before = (CallRow.attempt > 0) & (CallRow.policy_digest != locked.policy.digest)
+    counting = (CallRow.seq < call.seq) | ((CallRow.seq > call.seq) & has_run_before)
+    proposal = proposal or propose_again(locked, call)
     return judge(locked, proposal, counting, sensitive=call.sensitive)
 
 
 def add_earlier_requirements(locked: WorkflowTx, earlier: ApprovalRow, verdict: Verdict) -> Verdict:
-    """Asks for all that an earlier approval of the call asked for, and for what is new."""
+    """Returns a verdict that also asks for all that the call's earlier approval asked for."""
     policy = locked.policy
     # Nobody could ever answer for a group that has been removed or renamed.
     kept = [each for each in reviews.requirements_of(earlier) if each.group in policy.groups]
@@ -101,10 +105,10 @@ def denial_reason(verdict: Verdict) -> str:
     return f"The policy denies this call. {rules}"
 
 
-def _masked(
+def _mask_totals(
     locked: WorkflowTx, proposal: ProposedCall, verdict: Verdict, sensitive: Collection[str]
 ) -> Verdict:
-    """A sum gives away the other calls' values too, so what any of them masks is kept out of it."""
+    """Masks each total that reads a param which is sensitive in any call that the total counts."""
     by_rule = {each.rule: each for each in locked.policy.totals(proposal.tool)}
 
     def masked(match: RuleMatch) -> RuleMatch:
@@ -116,8 +120,8 @@ def _masked(
     return replace(verdict, matches=tuple(map(masked, verdict.matches)))
 
 
-def _doubts(locked: WorkflowTx) -> Iterator[RuleMatch]:
-    """Why any call of this workflow may repeat an effect."""
+def _repeat_risks(locked: WorkflowTx) -> Iterator[RuleMatch]:
+    """Yields the reasons why any call of this workflow may repeat an effect."""
     workflow = locked.workflow
     until = workflow.distrust_until
     if workflow.distrust and not (until and until <= locked.tx.now):

@@ -1,29 +1,23 @@
-"""Asks a tool's preview hook what a call would change, before its reviewers are told of it.
+"""Runs a tool's preview hook before reviewers are asked, and again just before the call starts.
 
-JOINED: Reads a preview's `before` again just ahead of the call, and asks again if it has moved.
+A preview has drifted if its `before` has changed since the approval. Reviewers are asked again.
 """
 
 from collections.abc import Iterator
-from datetime import timedelta
 
 from hitl import jobs
 from hitl.app import AnyTool, ToolPart
 from hitl.audit import Event
 from hitl.engine import notifications
 from hitl.engine.admission import ask
-from hitl.engine.admission.judge import (
-    add_earlier_requirements,
-    denial_reason,
-    judge_again,
-    propose_again,
-)
+from hitl.engine.admission.judge import judge_again
 from hitl.engine.core import Engine, WorkflowTx
-from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, Run, run_of
+from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, Run
 from hitl.engine.settle import settle
 from hitl.engine.transitions import skip
-from hitl.policy import Action
 from hitl.previews import diff_values
-from hitl.records import calls, decisions, previews, reviews, search_text
+from hitl.records import calls, decisions, reviews, search_text
+from hitl.records.previews import StoredPreview
 from hitl.records.workflows import by_review
 from hitl.schemas.enums import CallStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow, JobRow
@@ -32,111 +26,95 @@ from hitl.text import same_json, shorten
 NO_HOOK = NoResult("The tool no longer has a preview hook.")
 TOO_LATE = NoResult("No worker was free to make it in time.")
 
+_MAX_DRIFTS = 2
+
 
 def start_hook(engine: Engine, job: JobRow) -> Run | None:
     with engine.lock(by_review(job.key)) as locked:
         jobs.check(locked.tx, job)
         approval = reviews.get(locked.tx, ApprovalRow, job.key)
-        tool = engine.tool(locked.workflow, approval.tool)
-        if not (tool and tool.has(ToolPart.PREVIEW)):
-            store_preview(locked, approval, NO_HOOK)
-            return None
-        run = run_of(
-            locked.workflow, calls.get(locked.tx, approval.call_id), tool, ToolPart.PREVIEW
-        )
-        jobs.renew(locked.tx, [job], timedelta(seconds=run.timeout) + engine.grace)
-        return run
+        if tool := locked.tool(approval.tool, ToolPart.PREVIEW):
+            call = calls.get(locked.tx, approval.call_id)
+            return locked.start_hook(job, call, tool, ToolPart.PREVIEW)
+        store_preview(locked, approval, NO_HOOK)
+        return None
 
 
 def finish_hook(engine: Engine, job: JobRow, outcome: Outcome) -> None:
-    """Closing an approval withdraws this job, so the approval is still pending."""
     with engine.lock(by_review(job.key)) as locked:
-        jobs.check(locked.tx, job)
+        jobs.check(locked.tx, job)  # Closing an approval deletes this job, so it is still open.
         store_preview(locked, reviews.get(locked.tx, ApprovalRow, job.key), outcome)
 
 
 def store_preview(locked: WorkflowTx, approval: ApprovalRow, outcome: Outcome) -> ApprovalRow:
-    """Stores the preview or its failure, and lets the reviewers be told."""
-    tx = locked.tx
+    """Stores the hook's preview or error with an approval, and has the approval's card posted."""
+    tx, call = locked.tx, calls.get(locked.tx, approval.call_id)
     jobs.drop(tx, approval.review_id, jobs.Kind.PREVIEW)
-    seen = preview_from(outcome)
-    # Whoever edited the params has answered for the state that the card before showed.
+    new = preview_from(outcome)
+    # An editor has already voted, and did so on the `before` that the earlier card showed.
     if approval.baseline is not None and decisions.of_approvals(tx, [approval.review_id]):
-        seen = seen._replace(baseline=approval.baseline)
-    prose = search_text.prose(locked.workflow, calls.get(tx, approval.call_id), seen.preview)
-    approval = reviews.change_if_open(
-        tx, ApprovalRow, approval, preview_by=None, search_prose=prose, **seen._asdict()
+        new = new._replace(baseline=approval.baseline)
+    prose = search_text.prose(locked.workflow, call, new.preview)
+    approval = reviews.change_open(
+        tx, approval, preview_by=None, search_prose=prose, **new._asdict()
     )
     ask.record_preview(locked, approval)
-    calls.change(tx, calls.get(tx, approval.call_id), previewing=False)
+    calls.change(tx, call, previewing=False)
     notifications.show_review(locked, approval.review_id)
     settle(locked)
     return approval
 
 
-def preview_from(outcome: Outcome) -> previews.StoredPreview:
+def preview_from(outcome: Outcome) -> StoredPreview:
     match outcome:
         case Returned(dict() as preview):
-            return previews.StoredPreview(preview, None, preview["before"])
-        case Returned():  # Only what is too large or too deep comes back as text.
-            return previews.StoredPreview(preview_error="It is too large, or nested too deeply.")
+            return StoredPreview(preview, None, preview["before"])
+        case Returned():  # A preview comes back as text only if it is too large or too deep.
+            return StoredPreview(preview_error="It is too large, or nested too deeply.")
         case NoResult(cause) | DidNotHappen(cause):
-            return previews.StoredPreview(preview_error=cause)
-
-
-_MOST_REPEATS = 2
+            return StoredPreview(preview_error=cause)
 
 
 def calls_to_recheck(
     locked: WorkflowTx, call: CallRow, turn: list[CallRow]
 ) -> Iterator[tuple[CallRow, ApprovalRow, AnyTool]]:
-    """The calls whose `before` must hold for this one to start. Its own is read last.
+    """Yields the calls whose previews must not have drifted if `call` is to start, itself last.
 
-    A turn stops whole, so before its first start that is all of them.
+    A turn stops as a whole, so before its first call starts, every call in it is checked.
     """
-    is_first = not any(each.attempt for each in turn)
-    later = [each for each in turn if is_first and each.position > call.position]
+    is_first = not any(other.attempt for other in turn)
+    later = [other for other in turn if is_first and other.position > call.position]
     for each in (*later, call):
-        tool = locked.engine.tool(locked.workflow, each.tool)
-        # An attempt that is being retried may have moved it.
+        tool = locked.tool(each.tool)
+        # A call that is being retried may have changed its own `before`.
         if tool and each.approval_id and each.status is CallStatus.READY and not each.retries:
             approval = decisions.tally(locked.tx, each.approval_id).approval
             if approval.baseline is not None:
                 yield each, approval, tool
 
 
-def recheck(locked: WorkflowTx, call: CallRow, approval: ApprovalRow, outcome: Outcome) -> bool:
-    """If not, the call has been skipped, or waits for a new approval."""
-    seen, was = preview_from(outcome), approval.baseline
-    if approval.preview and same_json(seen.baseline, was):
-        was = approval.preview["before"]  # After an edit, later voters may have seen another.
-    if seen.preview and same_json(seen.baseline, was):
-        return True
-    if seen.preview:
-        moved = [each for each in diff_values(was, seen.baseline) if not each.is_same]
-        fields = shorten(", ".join(f"`{each.field or 'before'}`" for each in moved), 300)
-        news = f"Its preview's {fields or '`before`'} changed after it was approved"
+def stop_if_drifted(
+    locked: WorkflowTx, call: CallRow, approval: ApprovalRow, outcome: Outcome
+) -> bool:
+    """Asks again about a call, or skips it, if its new preview differs. Returns whether it did."""
+    new, was = preview_from(outcome), approval.baseline
+    if approval.preview and same_json(new.baseline, was):
+        was = approval.preview["before"]  # After an edit, later voters may have seen another value.
+    if new.preview and same_json(new.baseline, was):
+        return False
+    if new.preview:
+        changed = [each for each in diff_values(was, new.baseline) if not each.is_same]
+        fields = shorten(", ".join(f"`{each.field or 'before'}`" for each in changed), 300)
+        why = f"Its preview's {fields or '`before`'} changed after it was approved"
     else:
-        news = "Its preview failed when it was checked again"
-    locked.record(Event.CALL_DRIFTED, call, reason=f"{news}.", error=seen.preview_error)
-    proposal = propose_again(locked, call, call.params)
-    verdict = judge_again(locked, call, proposal)
-    if call.drifts >= _MOST_REPEATS:
-        why = f"{news}, and reviewers had already been asked again twice. That approval is revoked."
-        skip(locked, call, ReasonCode.REVOKED, why)
-    elif call.edits and locked.workflow.external:
-        # Its caller has previewed the params that it asked for, not those that would run.
-        skip(locked, call, ReasonCode.REVOKED, f"{news}. That approval is revoked.")
-    elif verdict.action is Action.DENY:
-        skip(locked, call, ReasonCode.DENIED, denial_reason(verdict))
+        why = "Its preview failed when it was checked again"
+    locked.record(Event.CALL_DRIFTED, call, reason=f"{why}.", error=new.preview_error)
+    if call.drifts >= _MAX_DRIFTS:
+        why += ", and reviewers had already been asked again twice"
+    # An external caller previews the params that it asked for, and not the edited ones.
+    if call.drifts >= _MAX_DRIFTS or (call.edits and locked.workflow.external):
+        skip(locked, call, ReasonCode.REVOKED, f"{why}. That approval is revoked.")
     else:
-        notifications.update_call(locked, call)
-        ask.request_approval(
-            locked,
-            call,
-            add_earlier_requirements(locked, approval, verdict),
-            follows=approval.review_id,
-            seen=seen._replace(drift={"was": was}),
-            drifts=call.drifts + 1,
-        )
-    return False
+        verdict, new = judge_again(locked, call), new._replace(drift={"was": was})
+        ask.deny_or_ask_again(locked, call, verdict, preview=new, drifts=call.drifts + 1)
+    return True

@@ -1,4 +1,4 @@
-"""Withdraws one call that has not started."""
+"""Cancels one call that has not started, and lets its workflow go on."""
 
 from hitl import jobs
 from hitl.audit import Actor
@@ -12,12 +12,11 @@ from hitl.schemas.enums import NOT_STARTED, CallStatus, ReasonCode
 
 
 def cancel_call(engine: Engine, tenant: str, call_id: str, actor: Actor) -> None:
-    """The workflow goes on. A call that was already skipped is left as it is."""
     with engine.lock(by_call(call_id, tenant), f"call {call_id}") as locked:
         call = calls.get(locked.tx, call_id)
         if call.status is CallStatus.SKIPPED:
             return
-        # One that waits for an automatic retry has an attempt whose outcome nobody knows.
+        # A call that waits for an automatic retry has an attempt whose outcome nobody knows.
         if call.status not in NOT_STARTED or call.retries:
             raise Conflict(
                 f"Attempt {call.attempt} of this call has started, so it cannot be cancelled. "

@@ -22,18 +22,18 @@ from hitl.records.workflows import by_call
 from hitl.schemas.enums import NOT_STARTED, CallStatus, RiskTier
 from hitl.store.tables import CallRow
 
-IDEMPOTENT_RETRIES = 2
+_IDEMPOTENT_RETRIES = 2
 
 LOST_WORKER = NoResult("Its worker was lost before it reported a result.")
 _SILENT_CALLER = NoResult("Its caller claimed it, and reported no result in time.")
 
 
 def finish(engine: Engine, call_id: str, attempt: int, outcome: Outcome) -> None:
-    """The attempt is the fence here: a result is worth having even from a worker that is late."""
+    """Stores an attempt's outcome. No lease is checked, since even a late result is of use."""
     with engine.lock(by_call(call_id)) as locked:
         call = calls.get(locked.tx, call_id)
         if call.reported_attempt == attempt:
-            return  # An earlier try committed, though its worker did not hear so.
+            return  # An earlier try was committed, but its worker did not get the reply.
         if call.attempt == attempt and call.status is CallStatus.STARTED:
             end_attempt(locked, call, outcome, reported_attempt=attempt)
         else:
@@ -41,7 +41,7 @@ def finish(engine: Engine, call_id: str, attempt: int, outcome: Outcome) -> None
 
 
 def report_forgotten(engine: Engine, run: Run) -> None:
-    """Tells people of a run whose call is not in the database, because that has been restored."""
+    """Alerts people to a run whose call is missing, because the database has been restored."""
     context = run.context
     with engine.database.transaction() as tx:
         raise_alert(
@@ -75,56 +75,61 @@ def end_attempt(locked: WorkflowTx, call: CallRow, outcome: Outcome, **changes: 
         case Returned():
             mark_succeeded(locked, call, outcome, **changes)
         case DidNotHappen(reason) if not call.retries:
-            doubt = "An earlier attempt left no result. " if call.attempt > 1 else ""
-            mark_failed(locked, call, f"{doubt}It was not executed: {reason}", **changes)
+            caveat = "An earlier attempt left no result. " if call.attempt > 1 else ""
+            mark_failed(locked, call, f"{caveat}It was not executed: {reason}", **changes)
         case DidNotHappen(reason):
             cause = f"An attempt left no result. The next one was not executed: {reason}"
-            not_before = _without_result(locked, call, cause, changes)
+            not_before = _retry_or_give_up(locked, call, cause, changes)
         case NoResult(cause, traceback):
             kept = {"traceback": traceback} if traceback else {}
-            not_before = _without_result(locked, call, cause, changes | kept)
+            not_before = _retry_or_give_up(locked, call, cause, changes | kept)
     settle(locked, not_before=not_before)
 
 
-def _without_result(
+def _retry_or_give_up(
     locked: WorkflowTx, call: CallRow, cause: str, changes: dict[str, Any]
 ) -> datetime | None:
-    """Returns when to retry, if it is to be retried."""
-    tool = locked.engine.tool(locked.workflow, call.tool)
-    if call.idempotent and tool and tool.idempotent and call.retries < IDEMPOTENT_RETRIES:
+    """Ends an attempt that left no result. Returns when to retry, if the call is idempotent."""
+    tool = locked.tool(call.tool)
+    if call.idempotent and tool and tool.idempotent and call.retries < _IDEMPOTENT_RETRIES:
         calls.move(
             locked.tx, call, CallStatus.READY, retries=call.retries + 1, reason=cause, **changes
         )
         locked.record(Event.CALL_RETRIED, call, attempt=call.attempt, error=cause)
         return locked.tx.now + timedelta(seconds=2**call.retries)
     if call.risk_tier is RiskTier.LOW:
-        doubt = "" if changes.get("traceback") else " Its outcome is unknown."
-        mark_failed(locked, call, cause + doubt, **changes)
+        caveat = "" if changes.get("traceback") else " Its outcome is unknown."
+        mark_failed(locked, call, cause + caveat, **changes)
     else:
         mark_unknown(locked, call, cause, **changes)
     return None
 
 
 def finish_late(locked: WorkflowTx, call: CallRow, attempt: int, outcome: Outcome) -> None:
-    if isinstance(outcome, NoResult):
-        # That is what was assumed.
+    """Applies the outcome of an attempt that is no longer `STARTED`, or alerts if it cannot."""
+    if isinstance(outcome, NoResult):  # The call has already been treated as having no result.
         if outcome.traceback and call.attempt == attempt and not locked.workflow.purged_at:
             calls.change(locked.tx, call, traceback=outcome.traceback)
         return
     happened = isinstance(outcome, Returned)
-    told = "happened" if happened else "did not happen"
-    shown = learn_result_secrets(locked, call, outcome) if isinstance(outcome, Returned) else None
-    locked.record(Event.CALL_REPORTED_LATE, call, attempt=attempt, happened=happened, result=shown)
-    news = f"Its {'caller' if locked.workflow.external else 'worker'} reported late that it {told}."
+    finding = "happened" if happened else "did not happen"
+    result = None
+    if isinstance(outcome, Returned):
+        learn_result_secrets(locked, call, outcome)
+        result = outcome.result
+    locked.record(Event.CALL_REPORTED_LATE, call, attempt=attempt, happened=happened, result=result)
+    why = (
+        f"Its {'caller' if locked.workflow.external else 'worker'} reported late that it {finding}."
+    )
     is_latest = call.attempt == attempt
-    # That the last of several attempts did not happen says nothing of the others.
+    # If the last of several attempts did not happen, an earlier one still may have.
     is_conclusive = happened or attempt == 1 or not call.idempotent
     if is_latest and is_conclusive and call.status is CallStatus.UNKNOWN:
-        withdraw_resolution(locked, call, news)
+        withdraw_resolution(locked, call, why)
         end_attempt(locked, call, outcome, reported_attempt=attempt)
     elif is_latest and happened and call.status in NOT_STARTED:
-        # It was about to run again, which is now known to be once too often.
-        cancel_approval(locked, call, news)
+        # The call was about to run again, which would now repeat its effect.
+        cancel_approval(locked, call, why)
         call = calls.move(locked.tx, call, CallStatus.UNKNOWN)
         end_attempt(locked, call, outcome, reported_attempt=attempt)
     elif happened and attempt > call.attempt and call.status is CallStatus.READY:
@@ -133,10 +138,8 @@ def finish_late(locked: WorkflowTx, call: CallRow, attempt: int, outcome: Outcom
         call = calls.move(locked.tx, call, CallStatus.UNKNOWN, attempt=attempt, deadline=now)
         end_attempt(locked, call, outcome, reported_attempt=attempt)
     elif call.risk_tier is not RiskTier.LOW:
-        raise_alert(
-            locked.tx,
-            call.tenant,
+        locked.alert(
             f"A result of `{call.tool}` came too late to count",
-            f"Attempt {attempt} of {call.call_id} in workflow {call.workflow_id} {told}. "
+            f"Attempt {attempt} of {call.call_id} in workflow {call.workflow_id} {finding}. "
             f"The call is now {call.status}, at attempt {call.attempt}. Check its effect.",
         )

@@ -1,4 +1,4 @@
-"""Stops calls from starting during an incident. Decisions are still taken meanwhile."""
+"""Places and releases holds, which stop calls from starting. Reviewers can still decide."""
 
 from hitl import audit
 from hitl.engine.restores import advice
@@ -12,7 +12,7 @@ from hitl.store.tables import HoldRow
 def hold(
     database: Database, actor: audit.Actor, *, tenant: str | None, tool: str | None, reason: str
 ) -> HoldRow:
-    """None means every tenant, or every tool."""
+    """Places a hold. A `tenant` or a `tool` of None means every tenant or every tool."""
     with database.transaction() as tx:
         placed = holds.place(tx, tenant, tool, reason, actor.name)
         scope = {"held_tenant": tenant or "*", "tool": tool or "*", "reason": reason}

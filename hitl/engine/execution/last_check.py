@@ -1,24 +1,47 @@
-"""What may have changed between a call's verdict and its start, whoever is to run it."""
+"""Checks, just before a call starts, that the current policy and its voters still allow it."""
 
 from hitl.audit import Event
 from hitl.engine import notifications
-from hitl.engine.admission import ask
-from hitl.engine.admission.judge import (
-    add_earlier_requirements,
-    denial_reason,
-    judge_again,
-    propose_again,
-)
+from hitl.engine.admission.ask import deny_or_ask_again
+from hitl.engine.admission.judge import judge_again, propose_again
 from hitl.engine.core import WorkflowTx
-from hitl.engine.reviews import auth_level, voters
-from hitl.engine.transitions import skip
-from hitl.policy import Action, ProposedCall, requirements_cover
+from hitl.engine.reviews import voters
+from hitl.engine.reviews.resolve import refuse_void_rerun
+from hitl.engine.reviews.votes import missing_votes
+from hitl.engine.transitions import mark_unknown
+from hitl.policy import Action, ProposedCall, Verdict, requirements_cover
 from hitl.records import calls, decisions, holds, reviews, totals
-from hitl.schemas.enums import ReasonCode
-from hitl.store.tables import ApprovalRow, CallRow, HoldRow
+from hitl.schemas.enums import RiskTier, Vote
+from hitl.store.tables import CallRow, HoldRow
+
+
+def stop_disallowed_call(locked: WorkflowTx, ready: list[CallRow]) -> bool:
+    """Stops the first of these calls that may no longer start. Returns whether there was one.
+
+    That call is skipped, goes back to its reviewers, or gets a new tier and is planned again.
+    """
+    if any(_reopen_void_rerun(locked, call) for call in ready):
+        return True
+    stale = []
+    for call in ready:
+        invalid_votes, proposal = _why_votes_fall_short(locked, call), propose_again(locked, call)
+        is_current = call.policy_digest == locked.policy.digest
+        if invalid_votes or not (is_current and call.risk_tier == proposal.risk_tier):
+            stale.append((call, proposal, invalid_votes))
+    totals.lock(locked.tx, locked.policy, [proposal for _, proposal, _ in stale])
+    for call, proposal, invalid_votes in stale:
+        verdict, tier = judge_again(locked, call, proposal), proposal.risk_tier
+        if invalid_votes or not _is_satisfied(locked, call, proposal, verdict):
+            deny_or_ask_again(locked, call, verdict, invalid_votes=invalid_votes, risk_tier=tier)
+            return True
+        if tier is not call.risk_tier:  # Above low risk, an earlier call's failure skips this one.
+            calls.change(locked.tx, call, risk_tier=tier)
+            return True
+    return False
 
 
 def note_hold(locked: WorkflowTx, call: CallRow, hold: HoldRow) -> str:
+    """Records once that a hold keeps a call from starting, and returns the reason to show."""
     reason = holds.reason_for_waiting(hold)
     if call.reason != reason:
         calls.change(locked.tx, call, reason=reason)
@@ -27,49 +50,49 @@ def note_hold(locked: WorkflowTx, call: CallRow, hold: HoldRow) -> str:
     return reason
 
 
-def all_pass_todays_policy(locked: WorkflowTx, ready: list[CallRow]) -> bool:
-    """Also checks their voters. If not all pass, one has been skipped, or waits, or has changed."""
-    if voters.reopen_invalid_reruns(locked, ready):
-        return False
-    invalid = {call.call_id: voters.why_approval_is_invalid(locked, call) for call in ready}
-    proposed = [(call, propose_again(locked, call, call.params)) for call in ready]
-    stale = [
-        (call, proposal)
-        for call, proposal in proposed
-        if (call.policy_digest, call.risk_tier) != (locked.policy.digest, proposal.risk_tier)
-        or invalid[call.call_id]
-    ]
-    totals.lock(locked.tx, locked.policy, [proposal for _, proposal in stale])
-    return all(
-        _passes_todays_policy(locked, call, proposal, invalid[call.call_id])
-        for call, proposal in stale
-    )
-
-
-def _passes_todays_policy(
-    locked: WorkflowTx, call: CallRow, proposal: ProposedCall, invalid_votes: str | None
-) -> bool:
-    verdict = judge_again(locked, call, proposal)
-    if verdict.action is Action.DENY:
-        skip(locked, call, ReasonCode.DENIED, denial_reason(verdict))
-        return False
-    approved = decisions.tally(locked.tx, call.approval_id).approval if call.approval_id else None
-    met = reviews.requirements_of(approved) if approved else ()
-    is_enough = not invalid_votes and requirements_cover(met, verdict.requirements)
-    if is_enough and not auth_level.outgrown(locked, approved, proposal):
-        if proposal.risk_tier is call.risk_tier:
+def _reopen_void_rerun(locked: WorkflowTx, call: CallRow) -> bool:
+    """Asks reviewers again if a call reruns on the word of one person who has lost that right."""
+    if call.attempt and not call.approval_id:
+        resolution = reviews.rerun_request(locked.tx, call)
+        if resolution and (why := refuse_void_rerun(locked, resolution)):
+            mark_unknown(locked, call, f"{resolution.cause}\n{why}", reconcile=False, start_by=None)
             return True
-        # It is planned anew: above LOW, the failure of an earlier call skips it.
-        calls.change(locked.tx, call, risk_tier=proposal.risk_tier)
-        return False
-    if approved:
-        verdict = add_earlier_requirements(locked, approved, verdict)
-        notifications.update_call(locked, call)
-    if invalid_votes:
-        locked.record(Event.APPROVAL_INVALIDATED, call, reason=invalid_votes)
-    new = ask.request_approval(
-        locked, call, verdict, follows=call.approval_id, risk_tier=proposal.risk_tier
-    )
-    if invalid_votes:
-        reviews.change_if_open(locked.tx, ApprovalRow, new, invalid_votes=invalid_votes)
     return False
+
+
+def _why_votes_fall_short(locked: WorkflowTx, call: CallRow) -> str | None:
+    """Returns why a call's approval no longer has its quorum, or None if it has or needed none."""
+    if call.approval_id is None:
+        return None
+    approval, votes, revoked = decisions.tally(locked.tx, call.approval_id)
+    roster = voters.roster_for_past_answers(approval, locked.policy, locked.roster)
+    if not missing_votes(approval, roster, votes):
+        return None
+    causes = (
+        why + " They had also edited its params." * (vote.decision is Vote.EDITED)
+        for vote in (*revoked, *votes)
+        if (
+            why := voters.why_answer_is_void(
+                approval, roster, vote.approver, revoked=vote in revoked
+            )
+        )
+    )
+    return " ".join([*causes, "The votes that still count are too few."])
+
+
+def _is_satisfied(
+    locked: WorkflowTx, call: CallRow, proposal: ProposedCall, verdict: Verdict
+) -> bool:
+    """Returns whether a new verdict asks for no more than the call has already been given."""
+    if verdict.action is Action.DENY:
+        return False
+    if call.approval_id is None:
+        return not verdict.requirements
+    approval = decisions.tally(locked.tx, call.approval_id).approval
+    if not requirements_cover(reviews.requirements_of(approval), verdict.requirements):
+        return False
+    if proposal.risk_tier is not RiskTier.CRITICAL or approval.risk_tier is RiskTier.CRITICAL:
+        return True
+    # The call has become critical, so only votes by a route that proves identity are enough.
+    votes = decisions.of_approvals(locked.tx, [approval.review_id])
+    return all(vote.via.proves_identity for vote in votes)

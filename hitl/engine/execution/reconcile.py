@@ -1,11 +1,11 @@
-"""Asks a tool's reconcile hook what became of an unknown call."""
+"""Asks a tool's reconcile hook whether a call with an unknown outcome took effect."""
 
 from datetime import timedelta
 
 from hitl import jobs
 from hitl.app import ToolPart
 from hitl.engine.core import Engine, WorkflowTx
-from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, Run, run_of
+from hitl.engine.outcomes import DidNotHappen, NoResult, Outcome, Returned, Run
 from hitl.engine.settle import settle
 from hitl.engine.transitions import mark_failed, mark_succeeded, request_resolution
 from hitl.records import calls
@@ -18,10 +18,9 @@ def start_hook(engine: Engine, job: JobRow) -> Run | None:
     with engine.lock(by_call(job.key)) as locked:
         jobs.check(locked.tx, job)
         call = calls.get(locked.tx, job.key)
-        tool = engine.tool(locked.workflow, call.tool)
-        if tool and tool.has(ToolPart.RECONCILE) and _awaits_hook(call):
-            jobs.renew(locked.tx, [job], timedelta(seconds=tool.timeout) + engine.grace)
-            return run_of(locked.workflow, call, tool, ToolPart.RECONCILE)
+        tool = locked.tool(call.tool, ToolPart.RECONCILE)
+        if tool and _awaits_hook(call):
+            return locked.start_hook(job, call, tool, ToolPart.RECONCILE)
         jobs.finish(locked.tx, job)
         give_up(locked, call, "The tool no longer has a reconcile hook.")
         return None
@@ -31,10 +30,10 @@ def finish_hook(engine: Engine, job: JobRow, outcome: Outcome) -> None:
     with engine.lock(by_call(job.key)) as locked:
         tx = locked.tx
         call = calls.get(tx, job.key)
-        quiet_at = call.deadline and call.deadline + engine.grace
-        if isinstance(outcome, DidNotHappen) and quiet_at and job.due_at < quiet_at:
-            # The request may still have been on its way. Only a later "no" counts.
-            jobs.release(tx, job, max(quiet_at - tx.now, timedelta(0)))
+        overdue_at = call.deadline and call.deadline + engine.grace
+        if isinstance(outcome, DidNotHappen) and overdue_at and job.due_at < overdue_at:
+            # The call may still have been on its way, so only a later "no" counts.
+            jobs.release(tx, job, max(overdue_at - tx.now, timedelta(0)))
             return
         jobs.finish(tx, job)
         match outcome:
@@ -43,9 +42,8 @@ def finish_hook(engine: Engine, job: JobRow, outcome: Outcome) -> None:
             case NoResult(cause):
                 give_up(locked, call, f"Its reconcile hook failed too. {cause}")
             case Returned():
-                mark_succeeded(
-                    locked, call, outcome, "No result came back, but it was found to have happened."
-                )
+                note = "No result came back, but it was found to have happened."
+                mark_succeeded(locked, call, outcome, note)
                 settle(locked)
             case DidNotHappen(reason):
                 mark_failed(locked, call, f"No result came back, and it did not happen: {reason}")
@@ -53,6 +51,7 @@ def finish_hook(engine: Engine, job: JobRow, outcome: Outcome) -> None:
 
 
 def give_up(locked: WorkflowTx, call: CallRow, why: str) -> None:
+    """Asks reviewers about an unknown call that its reconcile hook could not settle."""
     if _awaits_hook(call):
         request_resolution(locked, call, f"{call.reason}\n{why}")
         settle(locked)

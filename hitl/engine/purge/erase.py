@@ -1,6 +1,6 @@
-"""What a purge erases, table by table. Each step is one short transaction, and may be repeated.
+"""Erases purged workflows table by table, in short transactions that can be repeated.
 
-JOINED: The steps of an erasure. Whatever a column holds of a workflow's contents must go here.
+Every column that holds any of a workflow's contents must be erased here.
 """
 
 from collections import defaultdict
@@ -35,15 +35,15 @@ from hitl.store.tables import (
 from hitl.store.transaction import Tx
 
 ROWS = 500
-"""The most that one step takes from a table."""
-# A transcript goes whole, since each message is compressed against those before it.
+"""The most rows that one transaction erases from a table."""
+# A transcript is erased whole, since each message is compressed against those before it.
 _TRANSCRIPTS = 10
 
 
 def erase(
     database: Database, policies: Policies, channels: Channels, workflows: Sequence[WorkflowRow]
 ) -> None:
-    """They have been closed, so they gain nothing more to erase and need no lock."""
+    """Erases workflows that are marked as purged. Nothing is added to those, so none is locked."""
     if not workflows:
         return
     keys = [each.key for each in workflows]
@@ -53,23 +53,23 @@ def erase(
             with database.transaction() as tx:
                 step(tx, ids[start : start + size])
 
-    def each_of(ids: sa.Select[Any], step: Callable[[Tx, Any], None]) -> None:
+    def erase_rows(ids: sa.Select[Any], step: Callable[[Tx, Any], None]) -> None:
         with database.transaction() as tx:
-            found = tx.execute(ids)  # Unpacked outside, where no idle timeout runs.
+            found = tx.execute(ids)  # The rows are unpacked later, when no idle timeout runs.
         in_steps(found.scalars().all(), step, ROWS)
 
     in_steps(keys, _erase_transcripts, _TRANSCRIPTS)
-    each_of(sa.select(CallRow.call_id).where(CallRow.workflow_key.in_(keys)), _erase_calls)
-    each_of(
+    erase_rows(sa.select(CallRow.call_id).where(CallRow.workflow_key.in_(keys)), _erase_calls)
+    erase_rows(
         sa.select(ApprovalRow.review_id).where(ApprovalRow.workflow_key.in_(keys)),
         partial(_erase_approvals, policies=policies, channels=channels),
     )
-    each_of(
+    erase_rows(
         sa.select(ResolutionRow.review_id).join(CallRow).where(CallRow.workflow_key.in_(keys)),
         partial(_erase_resolutions, channels=channels),
     )
     names = [(each.tenant, each.workflow_id) for each in workflows]
-    each_of(
+    erase_rows(
         sa.select(AuditEventRow.values_digest)
         .where(sa.tuple_(AuditEventRow.tenant, AuditEventRow.workflow_id).in_(names))
         .where(AuditEventRow.values_digest.is_not(None)),
@@ -82,7 +82,7 @@ def erase(
         shared_secrets.forget_secrets(database, fork)
     with database.transaction() as tx:
         erase_notifications(tx, channels, workflows)
-        # Last: until now, its secrets have masked whatever was left.
+        # This comes last, since the workflows' secrets mask whatever is not erased yet.
         _erase_workflows(tx, keys)
 
 
@@ -101,7 +101,7 @@ def _erase_calls(tx: Tx, ids: Sequence[str]) -> None:
     invalid = CallRow.call_id.in_(ids), CallRow.reason_code == ReasonCode.INVALID
     made_up = CallRow.reason.startswith(NO_SUCH_TOOL)
     tx.execute(sa.update(CallRow).where(*invalid, made_up).values(tool=PURGED))
-    # These may include names that the model made up.
+    # An invalid call's sensitive names may include some that the model made up.
     tx.execute(sa.update(CallRow).where(*invalid).values(sensitive=[]))
     tx.execute(
         sa.update(CallRow)
@@ -129,12 +129,12 @@ def _erase_approvals(tx: Tx, ids: Sequence[str], policies: Policies, channels: C
     for review_id, rules in tx.execute(sa.select(table.review_id, table.rules).where(these)):
         if (unquoted := [RuleMatch(**rule).for_audit() for rule in rules]) != rules:
             tx.execute(sa.update(table).filter_by(review_id=review_id).values(rules=unquoted))
-    _votes(tx, ids, policies)
-    _of_reviews(tx, ids, channels)
+    _erase_votes(tx, ids, policies)
+    _erase_clicks_and_messages(tx, ids, channels)
 
 
-def _votes(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
-    """A reason that was picked from the policy's list stays, for reports. Typed words go."""
+def _erase_votes(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
+    """Erases reviewers' own words. A reason picked from the policy's list stays, for reports."""
     by_tenant, left = policies.all(), defaultdict(list)
     votes = sa.select(DecisionRow, ApprovalRow.tenant).join(ApprovalRow)
     for vote in tx.execute(votes.where(DecisionRow.approval_id.in_(ids), DecisionRow.reason != "")):
@@ -151,7 +151,7 @@ def _votes(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
 def _erase_resolutions(tx: Tx, ids: Sequence[str], channels: Channels) -> None:
     these = sa.update(ResolutionRow).where(ResolutionRow.review_id.in_(ids))
     tx.execute(these.values(cause=PURGED, result=None, reason=_purged(ResolutionRow.reason)))
-    _of_reviews(tx, ids, channels)
+    _erase_clicks_and_messages(tx, ids, channels)
 
 
 def _erase_audit_values(tx: Tx, digests: Sequence[bytes]) -> None:
@@ -159,7 +159,7 @@ def _erase_audit_values(tx: Tx, digests: Sequence[bytes]) -> None:
 
 
 def _erase_prompts(tx: Tx, fork_keys: Sequence[int]) -> None:
-    """Someone may have typed a fork's prompt. It goes once no other workflow shares it."""
+    """Erases these forks' prompts, which an admin may have typed, unless still in use."""
     these = WorkflowRow.key.in_(fork_keys)
     pinned = set(tx.execute(sa.select(WorkflowRow.pin_digest).where(these)).scalars()) - {PURGED}
     tx.execute(insert(PinnedAgentRow).values(digest=PURGED, agent={}).on_conflict_do_nothing())
@@ -169,7 +169,7 @@ def _erase_prompts(tx: Tx, fork_keys: Sequence[int]) -> None:
 
 
 def _erase_fork_requests(tx: Tx, forks: Sequence[WorkflowRow]) -> None:
-    """A parent that stays has a digest of the request, which would confirm a guess at its input."""
+    """Erases each parent's digest of a fork request, which could confirm a guess at its input."""
     table = tables.IdempotencyKeyRow
     parents = sa.tuple_(WorkflowRow.tenant, WorkflowRow.workflow_id).in_(
         [(each.tenant, each.parent_id) for each in forks]
@@ -192,11 +192,11 @@ def _erase_workflows(tx: Tx, keys: Sequence[int]) -> None:
     )
 
 
-def _of_reviews(tx: Tx, ids: Sequence[str], channels: Channels) -> None:
+def _erase_clicks_and_messages(tx: Tx, ids: Sequence[str], channels: Channels) -> None:
     """Erases the clicks and messages of these reviews, which are closed and need neither."""
-    theirs = ClickRow.review_id.in_(ids)
-    jobs.drop_all(tx, sa.select(ClickRow.click_id).where(theirs), jobs.Kind.CLICK)
-    tx.execute(sa.delete(ClickRow).where(theirs))
+    these = ClickRow.review_id.in_(ids)
+    jobs.drop_all(tx, sa.select(ClickRow.click_id).where(these), jobs.Kind.CLICK)
+    tx.execute(sa.delete(ClickRow).where(these))
     jobs.replace_errors(tx, ids, *jobs.REVIEW_NOTIFICATIONS, text=PURGED)
     for channel in channels:
         channel.erase_reviews(tx, ids)

@@ -1,6 +1,6 @@
-"""A purge first closes a workflow for good, on the record, and then erases it in small steps.
+"""Chooses the workflows to purge, marks them as purged in the audit trail, and erases them.
 
-JOINED: Why a workflow cannot be purged yet. The gate must never be the looser for a purge.
+A workflow is kept while the gate still needs it, so that no purge makes the gate looser.
 """
 
 from collections import Counter
@@ -16,8 +16,8 @@ from hitl.engine.core import Channels
 from hitl.engine.purge.erase import erase
 from hitl.errors import ConfigError, NotFound, PolicyError
 from hitl.policy import Policies, TotalRule
-from hitl.records import forks as fork_records
 from hitl.records import workflows
+from hitl.records.forks import HAS_PURGED_PARENT, with_descendants
 from hitl.records.totals import ADDS_TO_TOTALS
 from hitl.schemas.enums import NOT_STARTED, CallStatus, WorkflowStatus
 from hitl.store.database import Database
@@ -27,6 +27,7 @@ from hitl.store.transaction import Tx
 
 BATCH = 100
 
+_FINISHED = (WorkflowStatus.COMPLETED, WorkflowStatus.FAILED, WorkflowStatus.CANCELLED)
 _RIGHTS = sa.text("""
     SELECT current_user, has_table_privilege('hitl.messages', 'DELETE')
         AND has_table_privilege('hitl.audit_values', 'DELETE')
@@ -47,9 +48,9 @@ class PurgeResult:
     workflow_id: str
     kept_because: str | None
     fork_of: str | None = None
-    """Its parent, if it was not chosen itself but descends from one that was."""
+    """The workflow's parent, if it is included only as a fork of a chosen workflow."""
     sealed: int = 0
-    """Its events that hitl 0.1 wrote with a reason or a sum in their permanent part."""
+    """The number of its events in whose permanent part hitl 0.1 wrote a reason or a sum."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Purge:
     dry_run: bool = False
 
     def require_rights(self) -> None:
-        """Without them it would close workflows, and then fail to erase them."""
+        """Raises unless the database role may erase, so that no purge is left half done."""
         with self.database.transaction() as tx:
             role, may_erase = tx.execute(_RIGHTS).one()
         if not (may_erase or self.dry_run):
@@ -73,17 +74,17 @@ class Purge:
             )
 
     def named(self, tenant: str, workflow_ids: Sequence[str]) -> Iterator[PurgeResult]:
-        """If one of them does not exist, none is purged."""
+        """Purges the workflows with these ids, or none if one of the ids does not exist."""
         keys = sorted({self._key_of(tenant, each) for each in workflow_ids})
         seen: set[int] = set()
         for start in range(0, len(keys), BATCH):
             yield from self._purge(keys[start : start + BATCH], seen)
 
     def older_than(self, age: timedelta, tenant: str | None = None) -> Iterator[PurgeResult]:
-        """Those whose last event is that old, and what an earlier purge had to leave."""
+        """Purges the workflows whose last event is this old, and finishes earlier purges."""
         with self.database.transaction() as tx:
             cutoff = tx.now - age
-        is_left_over = WorkflowRow.erasing | fork_records.HAS_PURGED_PARENT
+        is_left_over = WorkflowRow.erasing | HAS_PURGED_PARENT
         is_old = is_left_over | (cutoff >= _LAST_ACTIVE)
         candidates = sa.select(WorkflowRow.key).where(PURGEABLE).order_by(WorkflowRow.key)
         candidates = candidates.where(is_left_over | (WorkflowRow.created_at <= cutoff))
@@ -109,39 +110,35 @@ class Purge:
     def _purge(
         self, keys: Sequence[int], seen: set[int], *conditions: sa.ColumnElement[bool]
     ) -> list[PurgeResult]:
-        """Purges these and their forks. `seen` has the keys that this run has dealt with."""
+        """Purges these workflows and their forks, except those already `seen` in this run."""
         with self.database.transaction() as tx:
             if not self.dry_run:
                 _lock_with_descendants(tx, keys)
             chosen = _rows(tx, set(keys) - seen, *conditions)
-            kept = self._obstacles(tx, chosen)
-            copies = fork_records.with_descendants(tx, [e.key for e in chosen if e.key not in kept])
+            kept = _reasons_to_keep(tx, self.policies, chosen)
+            copies = with_descendants(tx, [e.key for e in chosen if e.key not in kept])
             is_unfinished = WorkflowRow.purged_at.is_(None) | WorkflowRow.erasing
             forks = _rows(tx, copies - seen - {each.key for each in chosen}, is_unfinished)
-            kept |= self._obstacles(tx, forks)
+            kept |= _reasons_to_keep(tx, self.policies, forks)
             rows = [*chosen, *forks]
-            going = [each for each in rows if each.key not in kept]
+            to_purge = [each for each in rows if each.key not in kept]
             if not self.dry_run:
-                self._close(tx, [each for each in going if not each.purged_at])
+                self._mark_purged(tx, [each for each in to_purge if not each.purged_at])
         seen.update(each.key for each in rows)
         if not self.dry_run:
-            unfinished = [each for each in going if each.erasing or not each.purged_at]
+            unfinished = [each for each in to_purge if each.erasing or not each.purged_at]
             erase(self.database, self.policies, self.channels, unfinished)
-        sealed = _sealed_contents(self.database, going)
-        taken = {each.key: each.parent_id for each in forks}
+        sealed = _sealed_contents(self.database, to_purge)
+        parents = {each.key: each.parent_id for each in forks}
         return [
             PurgeResult(
-                *(row.tenant, row.workflow_id, kept.get(row.key), taken.get(row.key)),
+                *(row.tenant, row.workflow_id, kept.get(row.key), parents.get(row.key)),
                 sealed=sealed[row.tenant, row.workflow_id],
             )
             for row in rows
         ]
 
-    def _obstacles(self, tx: Tx, rows: list[WorkflowRow]) -> dict[int, str]:
-        whole = [each for each in rows if not each.purged_at]
-        return obstacles(tx, self.policies, whole) if whole else {}
-
-    def _close(self, tx: Tx, rows: list[WorkflowRow]) -> None:
+    def _mark_purged(self, tx: Tx, rows: list[WorkflowRow]) -> None:
         these = sa.update(WorkflowRow).where(WorkflowRow.key.in_([each.key for each in rows]))
         tx.execute(these.values(purged_at=tx.now, erasing=True))
         for each in rows:
@@ -154,9 +151,9 @@ def _rows(tx: Tx, keys: set[int], *conditions: sa.ColumnElement[bool]) -> list[W
 
 
 def _lock_with_descendants(tx: Tx, keys: Sequence[int]) -> None:
-    """Looks again after locking, since the lock's last holder may have made a fork."""
+    """Locks these workflows and their forks, including any that are made meanwhile."""
     locked: set[int] = set()
-    while new := fork_records.with_descendants(tx, keys) - locked:
+    while new := with_descendants(tx, keys) - locked:
         these = sa.select(WorkflowRow.key).where(WorkflowRow.key.in_(new))
         tx.execute(these.order_by(WorkflowRow.key).with_for_update(key_share=True))
         locked |= new
@@ -180,16 +177,15 @@ def _sealed_contents(
     )
 
 
-_FINISHED = (WorkflowStatus.COMPLETED, WorkflowStatus.FAILED, WorkflowStatus.CANCELLED)
-
-
-def obstacles(tx: Tx, policies: Policies, workflows: Sequence[WorkflowRow]) -> dict[int, str]:
-    """By workflow key. Of several, it gives the one that a person must act on."""
+def _reasons_to_keep(tx: Tx, policies: Policies, rows: list[WorkflowRow]) -> dict[int, str]:
+    """Returns, by workflow key, the main reason why each workflow cannot be purged yet."""
+    if not (rows := [row for row in rows if not row.purged_at]):
+        return {}
     kinds = CallRow.workflow_key, CallRow.tenant, CallRow.tool, CallRow.status
     latest = sa.func.max(sa.func.greatest(CallRow.created_at, CallRow.deadline))
     calls = tx.execute(
         sa.select(*kinds, latest)
-        .where(CallRow.workflow_key.in_([each.key for each in workflows]))
+        .where(CallRow.workflow_key.in_([row.key for row in rows]))
         .where(ADDS_TO_TOTALS)
         .group_by(*kinds)
     )
@@ -210,7 +206,7 @@ def obstacles(tx: Tx, policies: Policies, workflows: Sequence[WorkflowRow]) -> d
     }
     still_open = {
         each.key: f"It is {each.status}. Let it finish, or cancel it."
-        for each in workflows
+        for each in rows
         if each.status not in _FINISHED
     }
     return in_totals | unsettled | still_open

@@ -1,8 +1,8 @@
-"""Takes a purged fork's secrets back from the relatives that it shared them with."""
+"""Removes a purged fork's secrets from the relatives that it shared them with."""
 
 import sqlalchemy as sa
 
-from hitl import masks
+from hitl.engine.secrets import secrets_found_in, without_markers
 from hitl.records import forks, workflows
 from hitl.records.transcripts import Transcript
 from hitl.store.database import Database
@@ -20,8 +20,8 @@ from hitl.text import to_json
 
 
 def forget_secrets(database: Database, fork: WorkflowRow) -> None:
-    """A secret that some relative's own contents hold must stay, or it would be unmasked there."""
-    unneeded = set(fork.secrets) - masks.MARKERS
+    """Removes the fork's secrets, except those that a relative quotes and so must still mask."""
+    unneeded = without_markers(fork.secrets)
     if not unneeded:
         return
     with database.transaction() as tx:
@@ -29,16 +29,16 @@ def forget_secrets(database: Database, fork: WorkflowRow) -> None:
     for relative in relatives:
         with database.snapshot() as tx:
             contents = _contents(tx, relative)
-        unneeded -= masks.secrets_found_in(contents, unneeded)
+        unneeded -= secrets_found_in(contents, unneeded)
     for relative in relatives if unneeded else ():
         with database.transaction() as tx:
-            if now := workflows.lock(tx, workflows.by_key(relative.key)):
-                kept = [each for each in now.secrets if each not in unneeded]
-                workflows.change(tx, now, secrets=kept)
+            if current := workflows.lock(tx, workflows.by_key(relative.key)):
+                kept = [each for each in current.secrets if each not in unneeded]
+                workflows.change(tx, current, secrets=kept)
 
 
 def _contents(tx: Tx, workflow: WorkflowRow) -> str:
-    """Everything that a read of it could show, unmasked."""
+    """Returns all of a workflow's text that a read could show, unmasked."""
     key = workflow.key
     queries: list[sa.Select[*tuple[object, ...]]] = [
         sa.select(QueuedInputRow.text).filter_by(workflow_key=key),

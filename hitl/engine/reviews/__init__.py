@@ -1,1 +1,1 @@
-"""Applies what reviewers answer, and what happens when they do not."""
+"""Applies reviewers' answers, and reminds, escalates or expires when there is none."""

@@ -1,16 +1,13 @@
-"""How sure we must be of who is approving. Anyone who may review may reject, however they came."""
+"""Checks that an approver was authenticated strongly enough. A rejection needs no such check."""
 
 from collections.abc import Iterable
 from datetime import datetime
 
 from hitl.audit import Actor
-from hitl.engine.core import WorkflowTx
 from hitl.errors import Forbidden
-from hitl.policy import ProposedCall, Requirement
+from hitl.policy import Requirement
 from hitl.policy.field_types import format_duration
-from hitl.records import decisions
 from hitl.schemas.enums import RiskTier
-from hitl.store.tables import ApprovalRow
 
 
 def require(
@@ -30,7 +27,7 @@ def require(
 def missing_sign_in(
     person: Actor, requirements: Iterable[Requirement], now: datetime
 ) -> str | None:
-    """Returns a problem code if their sign-in does not meet `require_mfa` or `sign_in_within`."""
+    """Returns a problem code if a sign-in does not meet `require_mfa` or `sign_in_within`."""
     requirements, sign_in = tuple(requirements), person.sign_in
     if any(each.require_mfa for each in requirements) and not (sign_in and sign_in.multi_factor):
         return "provider_sign_in_required"
@@ -40,17 +37,8 @@ def missing_sign_in(
     return None
 
 
-def outgrown(locked: WorkflowTx, approval: ApprovalRow | None, proposal: ProposedCall) -> bool:
-    """Whether its call has become critical since a vote whose voter may not have been proven."""
-    tier = proposal.risk_tier
-    if approval is None or tier is not RiskTier.CRITICAL or approval.risk_tier is tier:
-        return False
-    votes = decisions.of_approvals(locked.tx, [approval.review_id])
-    return not all(vote.via.proves_identity for vote in votes)
-
-
 def demand(requirements: Iterable[Requirement], action: str = "approved") -> str | None:
-    """What these ask of a sign-in, if anything."""
+    """Returns a sentence that says what sign-in the requirements need, or None if any will do."""
     requirements = tuple(requirements)
     within = min(filter(None, (each.sign_in_within for each in requirements)), default=None)
     multi_factor = any(each.require_mfa for each in requirements)

@@ -1,19 +1,17 @@
-"""A reviewer approves, rejects or edits."""
+"""Checks and applies a reviewer's decision to approve, reject or edit a call."""
 
 from datetime import datetime
 
-from hitl import masks
 from hitl.audit import Actor
-from hitl.engine import transitions
+from hitl.engine import secrets
 from hitl.engine.core import Engine, WorkflowTx
-from hitl.engine.plan import Step
-from hitl.engine.reviews import auth_level, user_messages, votes
+from hitl.engine.reviews import auth_level, user_messages, voters, votes
 from hitl.engine.reviews.edit import edit
-from hitl.engine.settle import settle
-from hitl.engine.transitions import skip
+from hitl.engine.settle import Step, settle
+from hitl.engine.transitions import close_approval, skip
 from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
-from hitl.people import is_among
 from hitl.records import calls, decisions, reviews
+from hitl.records.reviews import ReviewKind
 from hitl.records.workflows import by_review
 from hitl.schemas.enums import ApprovalStatus, ReasonCode, Vote, WorkflowStatus
 from hitl.schemas.requests import DecisionRequest
@@ -26,13 +24,13 @@ def decide(
     engine: Engine, tenant: str, approval_id: str, voter: Actor, request: DecisionRequest
 ) -> Receipt:
     missing = f"approval {approval_id}"
-    if not reviews.is_approval(approval_id):
+    if ReviewKind.of(approval_id) is not ReviewKind.APPROVAL:
         raise NotFound(f"There is no {missing}.")
-    with votes.answering(engine, by_review(approval_id, tenant), missing) as locked:
+    with engine.lock(by_review(approval_id, tenant), missing) as locked:
         approval, step = apply_decision(locked, approval_id, voter, request, at=locked.tx.now)
     status = locked.workflow.status
     resumed = status is WorkflowStatus.RUNNING and step is not Step.AWAIT_PREVIEW
-    if locked.workflow.external:  # Its other calls hold this one up no more than it does them.
+    if locked.workflow.external:  # External calls do not wait for each other.
         resumed = approval.status is not ApprovalStatus.PENDING
     return Receipt(
         status="RESUMED" if resumed else "RECORDED",
@@ -44,12 +42,11 @@ def decide(
 def apply_decision(
     locked: WorkflowTx, approval_id: str, voter: Actor, request: DecisionRequest, *, at: datetime
 ) -> tuple[ApprovalRow, Step]:
-    """Judges it as of `at`. Returns the approval, the new one if edited, and the next step."""
+    """Applies a decision as of `at`. Returns the call's latest approval, and the next step."""
     approval = reviews.get(locked.tx, ApprovalRow, approval_id)
     earlier = decisions.of_approvals(locked.tx, [approval_id])
-    # The workflow learns no secret from an edit that is refused.
-    reason = masks.scrub(request.reason, masks.secrets_in(request.params, approval.sensitive))
-    with votes.auditing_refusals(locked, approval, voter, decision=request.decision, reason=reason):
+    reason = request.reason and secrets.scrub_edit(request.reason, request.params, approval)
+    with locked.audit_refusals(approval, voter, decision=request.decision, reason=reason):
         _check(locked, approval, earlier, voter, request, at)
         match request.decision:
             case Vote.APPROVED:
@@ -75,8 +72,8 @@ def _check(
         raise Forbidden(
             f"This token decides as {voter.name}, not as {request.approver}.", code="wrong_approver"
         )
-    votes.require_not_requester(locked, approval, voter)
-    votes.require_reviewer(locked, approval, voter)
+    voters.require_not_requester(voter.name, approval.requested_by, locked.workflow.forkers)
+    voters.require_reviewer(approval, locked.roster, voter.name)
     pending = approval.status is ApprovalStatus.PENDING
     if approval.status is ApprovalStatus.EXPIRED or (pending and at >= approval.expires_at):
         raise Conflict(
@@ -84,17 +81,15 @@ def _check(
         )
     if not pending:
         raise Conflict(_how_it_ended(locked.tx, approval, earlier), code="already_decided")
-    for vote in earlier:
-        if is_among(voter.name, [vote.approver]):
-            raise Conflict(
-                f"{voter.name} has already approved this (via {vote.via.lower()}), "
-                "and counts once.",
-                code="already_voted",
-            )
+    if vote := voters.vote_of(voter.name, earlier):
+        raise Conflict(
+            f"{voter.name} has already approved this (via {vote.via.lower()}), and counts once.",
+            code="already_voted",
+        )
     if request.decision is Vote.REJECTED:
         return
     user_messages.require_seen(locked, request.messages_seen)
-    # After an edit there is an earlier preview to check against.
+    # After an edit nobody need wait, since the call is checked against the earlier preview.
     if approval.preview_by and not earlier:
         raise Conflict("Its preview is still being made. Try again.", code="busy")
     auth_level.require(voter, approval.risk_tier, reviews.requirements_of(approval), at)
@@ -125,7 +120,7 @@ def _reject(
         locked.tx, approval, voter, Vote.REJECTED, reason, at, do_not_retry=never
     )
     votes.record_vote(locked, approval, voter, decision)
-    approval = transitions.close_approval(
+    approval = close_approval(
         locked, approval, ApprovalStatus.REJECTED, actor=voter, reason=reason, do_not_retry=never
     )
     locked.change(has_rejections=True)

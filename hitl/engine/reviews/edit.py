@@ -1,15 +1,13 @@
-"""A reviewer changes the params: they are validated, judged afresh and asked about anew."""
+"""Applies a reviewer's edit: the new params are validated, judged and put to reviewers afresh."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from hitl import masks
-from hitl.app import AnyTool, external_schema
+from hitl.app import external_schema
 from hitl.app.params import check_size
 from hitl.audit import Actor
-from hitl.engine import transitions
+from hitl.engine import secrets
 from hitl.engine.admission import ask
 from hitl.engine.admission.judge import (
     add_earlier_requirements,
@@ -19,48 +17,38 @@ from hitl.engine.admission.judge import (
 )
 from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.reviews import auth_level, votes
+from hitl.engine.reviews.click_order import require_no_earlier_click
+from hitl.engine.transitions import close_approval
 from hitl.errors import Conflict, InvalidInput, InvalidParams
-from hitl.masks import MASK
-from hitl.policy import Action, Verdict
+from hitl.policy import Action, ProposedCall, Verdict
 from hitl.records import calls, external_calls, reviews
+from hitl.records.workflows import by_review
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
 from hitl.store.transaction import Tx
-from hitl.text import same_json, to_json
+from hitl.text import same_json
 
 
 def edit(
     locked: WorkflowTx, old: ApprovalRow, editor: Actor, request: DecisionRequest, at: datetime
 ) -> ApprovalRow:
-    tx = locked.tx
-    votes.require_no_earlier_click(locked, old, before=at)
-    call = calls.get(tx, old.call_id)
+    """Replaces an approval with one of the edited params, which starts with the editor's vote."""
+    require_no_earlier_click(locked, old.review_id, before=at, is_edit=True)
+    call, reason = calls.get(locked.tx, old.call_id), request.reason
     if call.attempt:
         raise Conflict(
             "This runs an earlier attempt again under the same idempotency key, so its params "
             "cannot change. Approve it or reject it.",
             code="already_attempted",
         )
-    params = edited_params(locked, old, request.params or {})
-    require_change(old, params)
-    proposal = propose_again(locked, call, params)
-    verdict = judge(locked, proposal, CallRow.call_id != call.call_id)
-    if verdict.action is Action.DENY:
-        raise InvalidInput(denial_reason(verdict), code="denied")
-    verdict = add_earlier_requirements(locked, old, _without_new_stand_ins(old, verdict))
-    if any(each.require_reason for each in verdict.requirements) and not request.reason:
-        raise InvalidInput("With this edit, it needs a written reason.", code="reason_required")
+    proposal, verdict = _check_edit(locked, old, request.params or {}, reason, dry_run=False)
     auth_level.require(editor, proposal.risk_tier, verdict.requirements, at)
 
-    locked.keep_secret(call.sensitive, params)
-    transitions.close_approval(
-        locked,
-        old,
-        ApprovalStatus.SUPERSEDED,
-        actor=editor,
-        reason=request.reason,
-        changes=param_changes(old.params, params, old.sensitive),
+    params = proposal.params
+    locked.learn_secrets(secrets.secrets_in_params(call.sensitive, params))
+    close_approval(
+        locked, old, ApprovalStatus.SUPERSEDED, actor=editor, reason=reason, changes=params
     )
     new = ask.request_approval(
         locked,
@@ -73,82 +61,89 @@ def edit(
         edits=call.edits + 1,
         drifts=0,
     )
-    return votes.cast_vote(locked, new, editor, Vote.EDITED, request.reason, at)
+    return votes.cast_vote(locked, new, editor, Vote.EDITED, reason, at)
 
 
-def edited_params(
-    locked: WorkflowTx, approval: ApprovalRow, changed: dict[str, Any]
-) -> dict[str, Any]:
-    workflow = locked.workflow
-    changed = _without_masks(changed, approval.sensitive)
-    try:
-        if workflow.external:
-            check_size(approval.params | changed)
-            schema = external_calls.schema_of(locked.tx, approval.call_id)
-            return external_schema.apply_edit(schema, approval.params, changed, approval.sensitive)
-        return _tool_of(locked, approval).params.normalise(approval.params | changed)
-    except InvalidParams as error:  # A validator of the user's own may quote what it refused.
-        secrets = [*workflow.secrets, *masks.secrets_in(changed, approval.sensitive)]
-        problems = {path: masks.scrub(why, secrets) for path, why in error.problems.items()}
-        raise InvalidParams(problems) from None
+def validate_edit(engine: Engine, approval_id: str, changed: dict[str, Any], reason: str) -> None:
+    """Raises the refusal that an edit is sure to get, so that its form can show the refusal."""
+    with engine.lock(by_review(approval_id)) as locked:
+        if locked.workflow.purged_at:  # Its erased params would otherwise be reported as missing.
+            raise InvalidInput(
+                "This is already closed, and its workflow was purged.", code="purged"
+            )
+        approval = reviews.get(locked.tx, ApprovalRow, approval_id)
+        _check_edit(locked, approval, changed, reason, dry_run=True)
 
 
 def schema_for_editing(
     tx: Tx, engine: Engine, workflow: WorkflowRow, call: CallRow
 ) -> dict[str, Any] | None:
-    """None if the tool is gone."""
+    """Returns the JSON Schema that an edit must fit, or None if the tool no longer exists."""
     if workflow.external:
-        return external_schema.schema_for_editing(
-            external_calls.schema_of(tx, call.call_id), call.params
-        )
+        schema = external_calls.schema_of(tx, call.call_id)
+        return external_schema.schema_for_editing(schema, call.params)
     tool = engine.tool(workflow, call.tool)
     return tool.params.schema if tool else None
 
 
-def require_change(approval: ApprovalRow, params: dict[str, Any]) -> None:
-    if same_json(params, approval.params):
+def _check_edit(
+    locked: WorkflowTx,
+    old: ApprovalRow,
+    changed: dict[str, Any],
+    reason: str | None,
+    *,
+    dry_run: bool,
+) -> tuple[ProposedCall, Verdict]:
+    """Returns the edited call and its verdict, or raises a refusal. A dry run reads no totals."""
+    params = _edited_params(locked, old, changed)
+    # A dry run's author is not known yet, and must not learn that a guess at a secret is right.
+    may_be_a_guess = dry_run and not changed.keys().isdisjoint(old.sensitive)
+    if same_json(params, old.params) and not may_be_a_guess:
         raise InvalidInput("This edit changes nothing. Approve it instead.", code="no_change")
+    proposal = replace(propose_again(locked, calls.get(locked.tx, old.call_id)), params=params)
+    other_calls = CallRow.call_id != old.call_id
+    verdict = locked.policy.judge(proposal) if dry_run else judge(locked, proposal, other_calls)
+    if verdict.action is Action.DENY:
+        raise InvalidInput(denial_reason(verdict), code="denied")
+    verdict = add_earlier_requirements(locked, old, _without_new_stand_ins(old, verdict))
+    requirements = *verdict.requirements, *reviews.requirements_of(old)
+    if not reason and any(need.require_reason for need in requirements):
+        raise InvalidInput("With this edit, it needs a written reason.", code="reason_required")
+    return proposal, verdict
 
 
-def _tool_of(locked: WorkflowTx, approval: ApprovalRow) -> AnyTool:
-    tool = locked.engine.tool(locked.workflow, approval.tool)
-    if tool is None:
-        raise Conflict(
-            f"This process has no tool `{approval.tool}` to check the edit with. "
-            "It was removed, or HITL_APP is not set here.",
-            code="unknown_tool",
-        )
-    return tool
-
-
-def _without_masks(changed: dict[str, Any], sensitive: list[str]) -> dict[str, Any]:
-    """A mask that comes back as it went out means "unchanged". It is never a value."""
-    kept = {name: new for name, new in changed.items() if not (name in sensitive and new == MASK)}
-    if mixed := [name for name in sensitive if MASK[0] in to_json(kept.get(name))]:
-        raise InvalidParams({mixed[0]: "Has part of the mask in it. Give the whole new value"})
-    return kept
+def _edited_params(locked: WorkflowTx, old: ApprovalRow, changed: dict[str, Any]) -> dict[str, Any]:
+    changed = secrets.drop_masked_params(changed, old.sensitive)
+    try:
+        if locked.workflow.external:
+            check_size(old.params | changed)
+            schema = external_calls.schema_of(locked.tx, old.call_id)
+            return external_schema.apply_edit(schema, old.params, changed, old.sensitive)
+        if tool := locked.tool(old.tool):
+            return tool.params.normalise(old.params | changed)
+    except InvalidParams as error:  # The tool's own validator may quote the value that it refused.
+        known, problems = locked.workflow.secrets, error.problems.items()
+        scrubbed = {path: secrets.scrub_edit(why, changed, old, known) for path, why in problems}
+        raise InvalidParams(scrubbed) from None
+    raise Conflict(
+        f"This process has no tool `{old.tool}` to check the edit with. "
+        "It was removed, or HITL_APP is not set here.",
+        code="unknown_tool",
+    )
 
 
 def _without_new_stand_ins(old: ApprovalRow, verdict: Verdict) -> Verdict:
-    """After an escalation they would decide at once, for a group that has had no time to answer."""
+    """Removes the stand-in of each group that an edit adds after an escalation.
+
+    The stand-in could otherwise decide at once, before the new group has had time to answer.
+    """
     if not old.escalated:
         return verdict
-    had = {(each.group, each.stand_in) for each in reviews.requirements_of(old)}
+    had = {(need.group, need.stand_in) for need in reviews.requirements_of(old)}
     requirements = (
-        each
-        if (each.group, each.stand_in) in had
-        else each.model_copy(update={"escalation_decides": False})
-        for each in verdict.requirements
+        need
+        if (need.group, need.stand_in) in had
+        else need.model_copy(update={"escalation_decides": False})
+        for need in verdict.requirements
     )
     return replace(verdict, requirements=tuple(requirements))
-
-
-def param_changes(
-    before: dict[str, Any], after: dict[str, Any], sensitive: Collection[str]
-) -> dict[str, dict[str, Any]]:
-    old, new = masks.mask_params(before, sensitive), masks.mask_params(after, sensitive)
-    return {
-        name: {"from": old.get(name), "to": new.get(name)}
-        for name in before | after
-        if not same_json(before.get(name), after.get(name))
-    }

@@ -1,23 +1,23 @@
-"""Shows a masked param to a reviewer, on the record."""
+"""Shows a masked param to a reviewer, and audits that."""
 
 from typing import Any
 
 from hitl.audit import Actor, Event
 from hitl.engine.core import Engine
-from hitl.engine.reviews import auth_level, votes
+from hitl.engine.reviews import auth_level, voters
 from hitl.errors import Conflict, Forbidden, NotFound
 from hitl.records import calls, reviews
 from hitl.records.workflows import by_review
 
 
 def reveal(engine: Engine, tenant: str, review_id: str, reviewer: Actor, name: str) -> Any:
-    """Only while there is something to decide, and only to those who may decide it."""
-    with votes.answering(engine, by_review(review_id, tenant), f"request {review_id}") as locked:
+    """Returns a param's value, but only to someone who may answer the review while it is open."""
+    with engine.lock(by_review(review_id, tenant), f"request {review_id}") as locked:
         review = reviews.get_by_id(locked.tx, review_id)
         call = calls.get(locked.tx, review.call_id)
-        with votes.auditing_refusals(locked, review, reviewer):
-            votes.require_reviewer(locked, review, reviewer)
-            votes.require_not_requester(locked, call, reviewer)
+        with locked.audit_refusals(review, reviewer):
+            voters.require_reviewer(review, locked.roster, reviewer.name)
+            voters.require_not_requester(reviewer.name, call.requested_by, locked.workflow.forkers)
             requirements = reviews.requirements_of(review)
             if code := auth_level.missing_sign_in(reviewer, requirements, locked.tx.now):
                 raise Forbidden(auth_level.demand(requirements, "revealed"), code=code)
@@ -25,5 +25,5 @@ def reveal(engine: Engine, tenant: str, review_id: str, reviewer: Actor, name: s
             raise Conflict("This is closed, so its values stay masked.", code="already_decided")
         if name not in call.sensitive or name not in call.params:
             raise NotFound("This call has no masked param of that name.")
-        locked.record(Event.PARAM_REVEALED, review, actor=reviewer, name=name)
+        locked.record(Event.PARAM_REVEALED, review=review, actor=reviewer, name=name)
     return call.params[name]

@@ -1,4 +1,4 @@
-"""The commits by which a turn joins a batch, and gets its outcome. Between them no worker waits."""
+"""Puts a request to the model in a batch, and stores its outcome. No worker waits meanwhile."""
 
 from datetime import timedelta
 
@@ -10,27 +10,27 @@ from hitl.records import batched_turns, workflows
 from hitl.store.tables import JobRow
 from hitl.store.transaction import Tx
 
-# An outcome wakes the job. This is for a batch that nobody polls any more.
-_LOOK_AGAIN = timedelta(hours=1)
+# An outcome wakes the job. It also wakes this often, in case nobody polls the batch any more.
+_RECHECK_AFTER = timedelta(hours=1)
 _WAITING = "Its turn is in a batch, which may take up to 24 hours."
 
 
 def queue(
-    engine: Engine, question: ModelRequest, request: batched_turns.Json, setback: str = ""
+    engine: Engine, request: ModelRequest, body: batched_turns.Json, retry_reason: str = ""
 ) -> None:
-    """`setback` is why the previous try gave no reply."""
-    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
-        _park(locked.tx, question.job, _LOOK_AGAIN, f"{setback} {_WAITING}".strip())
-        tries = question.batched.tries + 1 if question.batched else 1
-        batched_turns.add(locked.tx, question.workflow.key, request, tries)
+    """Adds a request to the next batch. `retry_reason` says why the last try gave no reply."""
+    with engine.lock(workflows.by_key(request.workflow.key)) as locked:
+        _postpone(locked.tx, request.job, _RECHECK_AFTER, f"{retry_reason} {_WAITING}".strip())
+        tries = request.batched.tries + 1 if request.batched else 1
+        batched_turns.add(locked.tx, request.workflow.key, body, tries)
 
 
-def keep_waiting(engine: Engine, question: ModelRequest) -> None:
-    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
+def keep_waiting(engine: Engine, request: ModelRequest) -> None:
+    with engine.lock(workflows.by_key(request.workflow.key)) as locked:
         # An outcome that came while this worker held the job could not wake it.
-        turn = batched_turns.of(locked.tx, question.workflow.key)
-        delay = timedelta(0) if turn and turn.packed_outcome else _LOOK_AGAIN
-        _park(locked.tx, question.job, delay, question.job.error)
+        turn = batched_turns.of(locked.tx, request.workflow.key)
+        delay = timedelta(0) if turn and turn.packed_outcome else _RECHECK_AFTER
+        _postpone(locked.tx, request.job, delay, request.job.error)
 
 
 def store_outcome(
@@ -43,10 +43,10 @@ def store_outcome(
 
 
 def schedule(tx: Tx) -> None:
-    """For the sweep, so that the turns of one period go together."""
+    """Enqueues the job that sends every waiting request in one batch. The sweep calls this."""
     if batched_turns.any_unsent(tx):
         jobs.ensure(tx, jobs.Kind.SUBMIT_BATCH, "next")
 
 
-def _park(tx: Tx, job: JobRow, delay: timedelta, why: str | None) -> None:
+def _postpone(tx: Tx, job: JobRow, delay: timedelta, why: str | None) -> None:
     jobs.release(tx, job, delay, **FRESH | {"error": why})

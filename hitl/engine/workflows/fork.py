@@ -1,14 +1,14 @@
-"""Starts a workflow from another's checkpoint. `judge` makes it ask before it changes anything."""
+"""Starts a workflow from another's checkpoint. Each of its calls above low risk needs approval."""
 
 from typing import Any
 
 import sqlalchemy as sa
 
-from hitl import masks
 from hitl.app import Agent
 from hitl.app.app import thinking_config
 from hitl.audit import Actor, Event
 from hitl.engine.core import Engine, WorkflowTx
+from hitl.engine.secrets import card_numbers_if
 from hitl.engine.settle import settle
 from hitl.engine.workflows import lifecycle
 from hitl.engine.workflows.model_turn import text_of
@@ -24,7 +24,7 @@ from hitl.store.tables import Awaits, CallRow, CheckpointRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import edit_notice, replace_surrogates, same_json
 
-# A thinking block is valid only beside those with which it was written.
+# A thinking block is valid only with the prompt, model and tools that it was written with.
 _BINDING = ("system", "model", "tools")
 _NOT_RUN = "This call was not run here: this conversation is a fork of another."
 
@@ -37,9 +37,10 @@ def fork(
     request: ForkRequest,
     idempotency_key: str | None = None,
 ) -> tuple[str, bool]:
-    """Returns the fork's id, and whether it is new. The parent goes on as before."""
-    with engine.lock(workflows.by_id(tenant, workflow_id), f"workflow {workflow_id}") as parent:
-        tx = parent.tx
+    """Creates a fork, and returns its id and whether it is new. The parent is not affected."""
+    with engine.transaction() as (tx, enter):
+        key = workflows.by_id(tenant, workflow_id)
+        parent = enter(workflows.lock_existing(tx, key, f"workflow {workflow_id}"))
         checkpoint = checkpoint_to_fork(tx, parent.workflow, request.checkpoint_id)
         keyed = IdempotentRequest(parent.workflow, "fork", idempotency_key, request.model_dump())
         if made := keyed.earlier_answer(tx):
@@ -49,8 +50,8 @@ def fork(
         scope = CallerScope(tools=tuple(parent.workflow.allowed_tools))
         agent = scope.with_allowed_tools(_agent_for(engine, pinned, request))
         changes = [n for n in _BINDING if not same_json(getattr(agent, n), getattr(pinned, n))]
-        copied, results = _messages(tx, parent.workflow, checkpoint)
-        # Whoever forks has asked for all that follows, in later forks too. A token is nobody.
+        copied, results = _messages_to_copy(tx, parent.workflow, checkpoint)
+        # A person who forks counts as a requester, in later forks too. A token's id is no person.
         person = [actor.name] if "@" in actor.name else []
         row = forks.create(
             tx,
@@ -65,11 +66,10 @@ def fork(
         )
         keyed.remember(tx, row.workflow_id)
         transcript = forks.copy_messages(tx, row, copied, with_thinking=not changes)
-        locked = WorkflowTx(engine, tx, row)
-        locked.mask_card_numbers_if(engine.app.handles_secrets(agent))
-        _record(parent, locked, actor, request)
-        _go_on(locked, transcript, results, request.input)
-    locked.log_events()
+        locked = enter(row)
+        locked.learn_secrets(card_numbers_if(engine.app.handles_secrets(agent)))
+        _record_fork(parent, locked, actor, request)
+        _resume(locked, transcript, results, request.input)
     return row.workflow_id, True
 
 
@@ -93,7 +93,7 @@ def checkpoint_to_fork(tx: Tx, workflow: WorkflowRow, checkpoint_id: int) -> Che
 
 
 def _agent_for(engine: Engine, pinned: Agent, request: ForkRequest) -> Agent:
-    # Somebody is watching, so it waits for no batch.
+    # An admin is waiting for the fork, so it never uses batches.
     changes: dict[str, Any] = {"model": request.model or pinned.model, "batch": False}
     if changes["model"] != pinned.model:
         changes["thinking"] = thinking_config(changes["model"])
@@ -104,10 +104,10 @@ def _agent_for(engine: Engine, pinned: Agent, request: ForkRequest) -> Agent:
     return pinned.model_copy(update=changes)
 
 
-def _messages(
+def _messages_to_copy(
     tx: Tx, parent: WorkflowRow, checkpoint: CheckpointRow
 ) -> tuple[list[Message], list[dict[str, Any]]]:
-    """Those up to the checkpoint, and the results and reviewers' notes of a turn that is open."""
+    """Returns the messages up to a checkpoint, and the blocks that answer its calls, if any."""
     count = checkpoint.message_count
     messages = Transcript.load(tx, parent.key, count + 1).messages
     copied = messages[:count]
@@ -141,7 +141,9 @@ def _awaits(checkpoint: CheckpointRow, last: Message, results: list[dict[str, An
     return Awaits.CONTINUATION if checkpoint.unfinished else Awaits.INPUT
 
 
-def _record(parent: WorkflowTx, locked: WorkflowTx, actor: Actor, request: ForkRequest) -> None:
+def _record_fork(
+    parent: WorkflowTx, locked: WorkflowTx, actor: Actor, request: ForkRequest
+) -> None:
     row = locked.workflow
     facts: dict[str, Any] = {
         "parent_id": row.parent_id,
@@ -150,20 +152,13 @@ def _record(parent: WorkflowTx, locked: WorkflowTx, actor: Actor, request: ForkR
         "changed": row.fork_changes,
     }
     parent.record(Event.WORKFLOW_FORKED, actor=actor, **facts)
-    locked.record(
-        Event.WORKFLOW_STARTED,
-        actor=actor,
-        agent=row.agent,
-        caller=row.caller,
-        requested_by=row.requested_by,
-        pin_digest=row.pin_digest,
-    )
-    # Only here, so that the input is erased when the fork is purged.
-    given = masks.scrub(request.input, row.secrets)
+    lifecycle.record_start(locked, actor)
+    # Only the fork's event has the input, so that a purge of the fork erases it.
+    given = request.input and locked.scrub(request.input)
     locked.record(Event.WORKFLOW_FORKED, actor=actor, input=given, **facts)
 
 
-def _go_on(
+def _resume(
     locked: WorkflowTx, transcript: Transcript, results: list[dict[str, Any]], text: str | None
 ) -> None:
     if results:

@@ -3,12 +3,12 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from hitl import jobs, limits, masks
-from hitl.alerts import raise_alert
+from hitl import jobs, limits
 from hitl.app import Agent
 from hitl.audit import Actor, Event
 from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.reviews import user_messages
+from hitl.engine.secrets import card_numbers_if
 from hitl.engine.settle import settle
 from hitl.errors import Conflict, Forbidden, InvalidInput, PolicyError
 from hitl.identity.tokens import DEFAULT_SCOPE, CallerScope
@@ -27,36 +27,27 @@ def start(
     request: StartRequest,
     scope: CallerScope = DEFAULT_SCOPE,
 ) -> tuple[str, bool]:
-    """Returns the workflow's id, and whether it is new."""
+    """Starts a hosted workflow, and returns its id and whether it is new."""
     scope.require_agent(request.agent)
     requester = scope.resolve_requester(request.requested_by)
     agent = scope.with_allowed_tools(agent_named(engine, request.agent))
     require_policy(engine, tenant)
-    secrets = [masks.CARD_NUMBERS] if engine.app.handles_secrets(agent) else []
-    with engine.database.transaction() as tx:
+    with engine.transaction() as (tx, enter):
         workflow = workflows.create_if_new(
             tx,
             tenant,
             agent,
             request,
-            secrets=secrets,
+            secrets=card_numbers_if(engine.app.handles_secrets(agent)),
             requested_by=requester,
             caller=scope.name,
             allowed_tools=list(scope.tools),
         )
         if workflow is None:
-            return _same_start(tx, tenant, request, scope), False
-        locked = WorkflowTx(engine, tx, workflow)
-        locked.record(
-            Event.WORKFLOW_STARTED,
-            actor=actor,
-            agent=agent.name,
-            caller=workflow.caller,
-            requested_by=workflow.requested_by,
-            pin_digest=workflow.pin_digest,
-        )
+            return _check_repeated_start(tx, tenant, request, scope), False
+        locked = enter(workflow)
+        record_start(locked, actor)
         queue_input(locked, request.input)
-    locked.log_events()
     return workflow.workflow_id, True
 
 
@@ -69,7 +60,7 @@ def send_message(
     idempotency_key: str | None = None,
     scope: CallerScope = DEFAULT_SCOPE,
 ) -> bool:
-    """Returns False if the message had already been sent under this key."""
+    """Queues a user's message. Returns False if it was already sent under this key."""
     with _lock(engine, tenant, workflow_id) as locked:
         workflows.refuse_if_purged(locked.workflow)
         if locked.workflow.external:
@@ -90,14 +81,14 @@ def send_message(
         keyed.remember(locked.tx, workflow_id)
         user_messages.reopen_reviews(locked)
         queue_input(locked, text)
-        if locked.workflow.status is not WorkflowStatus.RUNNING:  # A ready call waits again.
+        if locked.workflow.status is not WorkflowStatus.RUNNING:  # A ready call was reopened.
             jobs.drop_advancing(locked.tx, locked.workflow.key)
     return True
 
 
 def cancel(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
     with _lock(engine, tenant, workflow_id) as locked:
-        if not locked.workflow.external:  # Between two calls, its agent is still at work.
+        if not locked.workflow.external:  # An external workflow is COMPLETED between calls.
             _refuse_if(locked, WorkflowStatus.COMPLETED, "There is nothing to cancel.")
         if locked.workflow.status is not WorkflowStatus.CANCELLED:
             locked.change(status=WorkflowStatus.CANCELLED, error=None)
@@ -113,7 +104,7 @@ def retry(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
 
 
 def resume_failed(locked: WorkflowTx, actor: Actor) -> None:
-    """Goes on from the last checkpoint, with a fresh allowance of turns and tokens."""
+    """Resumes a failed workflow from its last checkpoint, with its turn and token counts reset."""
     workflow = locked.workflow
     workflows.refuse_if_purged(workflow)
     if workflow.status is not WorkflowStatus.FAILED:
@@ -131,19 +122,27 @@ def resume_failed(locked: WorkflowTx, actor: Actor) -> None:
 
 
 def fail(locked: WorkflowTx, cause: str, detail: str, **facts: Any) -> None:
-    """`cause` is the same for all the workflows that fail in one way, and groups their alerts."""
+    """Fails a workflow and raises an alert. Alerts with the same `cause` are merged."""
     workflow = locked.workflow
-    detail = masks.scrub(detail, workflow.secrets)
+    detail = locked.scrub(detail)
     error = f"{cause}. {detail}"
     locked.change(status=WorkflowStatus.FAILED, error=error)
     batched_turns.delete(locked.tx, workflow.key)
     locked.record(Event.WORKFLOW_FAILED, cause=cause, error=error, **facts)
-    raise_alert(
-        locked.tx,
-        workflow.tenant,
-        f"Workflows of agent `{workflow.agent}` failed: {cause}",
-        f"{workflow.workflow_id}: {detail}",
-    )
+    title = f"Workflows of agent `{workflow.agent}` failed: {cause}"
+    locked.alert(title, f"{workflow.workflow_id}: {detail}")
+
+
+def record_start(locked: WorkflowTx, actor: Actor) -> None:
+    names = "agent", "caller", "requested_by", "pin_digest"
+    details = {name: getattr(locked.workflow, name) for name in names}
+    locked.record(Event.WORKFLOW_STARTED, actor=actor, **details)
+
+
+def queue_input(locked: WorkflowTx, text: str) -> None:
+    transcripts.queue_input(locked.tx, locked.workflow.key, text)
+    locked.change(queued_inputs=locked.workflow.queued_inputs + 1, output=None)
+    settle(locked)
 
 
 def agent_named(engine: Engine, name: str) -> Agent:
@@ -173,13 +172,7 @@ def _refuse_if(locked: WorkflowTx, status: WorkflowStatus, advice: str) -> None:
         raise Conflict(f"This workflow is {status}. {advice}")
 
 
-def queue_input(locked: WorkflowTx, text: str) -> None:
-    transcripts.queue_input(locked.tx, locked.workflow.key, text)
-    locked.change(queued_inputs=locked.workflow.queued_inputs + 1, output=None)
-    settle(locked)
-
-
-def _same_start(tx: Tx, tenant: str, request: StartRequest, scope: CallerScope) -> str:
+def _check_repeated_start(tx: Tx, tenant: str, request: StartRequest, scope: CallerScope) -> str:
     existing = workflows.find(tx, workflows.by_id(tenant, request.workflow_id or ""))
     if existing:
         scope.require_owner(existing.caller, f"workflow {existing.workflow_id}")

@@ -1,4 +1,4 @@
-"""The two commits around a request to the model: what is asked, and what it replied."""
+"""Prepares a request to the model in one transaction, and stores its reply in another."""
 
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -9,8 +9,8 @@ from hitl.app import Agent
 from hitl.audit import Event
 from hitl.engine.admission.hosted import admit_turn, read_tool_uses
 from hitl.engine.core import Engine, WorkflowTx
-from hitl.engine.plan import Step, plan
-from hitl.engine.settle import open_turn, settle
+from hitl.engine.secrets import card_numbers_if
+from hitl.engine.settle import Step, open_turn, plan, settle
 from hitl.engine.workflows import lifecycle
 from hitl.engine.workflows.tool_results import reviewer_notes, tool_result
 from hitl.records import batched_turns, forks, workflows
@@ -23,27 +23,27 @@ _REASONING_CHARS = 4000
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """A request that this worker, and no other, may put to the model."""
+    """A request that the worker which holds its job may send to the model."""
 
     job: JobRow
     workflow: WorkflowRow
     agent: Agent
     transcript: Transcript
     batched: BatchedTurnRow | None
-    """This same request, if it has been put in a batch before."""
+    """The row of this request, if it has already been put in a batch."""
     asked_at: datetime
 
 
 @dataclass(frozen=True)
 class Usage:
     input: int = 0
-    """Cached or not."""
+    """All input tokens, including those read from the cache."""
     output: int = 0
     cache_read: int = 0
 
 
 def prepare(engine: Engine, job: JobRow) -> ModelRequest | None:
-    """Closes the tool turn and adds waiting messages. None if the model is not to be asked."""
+    """Adds tool results and waiting messages, and returns the request, if one is to be sent."""
     with engine.lock(workflows.by_key(int(job.key))) as locked:
         tx = locked.tx
         jobs.check(tx, job)
@@ -52,9 +52,9 @@ def prepare(engine: Engine, job: JobRow) -> ModelRequest | None:
             transcript = Transcript.load(tx, locked.workflow.key)
             agent = workflows.pinned_agent(tx, locked.workflow)
             sent = batched_turns.of(tx, locked.workflow.key) if agent.batch else None
-            if not sent:  # Or its reply would follow a message that the model never saw.
-                _take_the_users_turn(locked, transcript, turn)
-            if not (exceeded := _exceeded(locked.workflow, agent, transcript)):
+            if not sent:  # A batched reply must not follow a message that the model never saw.
+                _add_user_message(locked, transcript, turn)
+            if not (exceeded := _exceeded_limit(locked.workflow, agent, transcript)):
                 return ModelRequest(job, locked.workflow, agent, transcript, sent, tx.now)
             lifecycle.fail(locked, *exceeded)
         jobs.finish(tx, job)
@@ -64,74 +64,74 @@ def prepare(engine: Engine, job: JobRow) -> ModelRequest | None:
 
 def store_reply(
     engine: Engine,
-    question: ModelRequest,
+    request: ModelRequest,
     blocks: list[dict[str, Any]],
     usage: Usage,
     awaits: Awaits,
 ) -> None:
     asked_for = [block for block in blocks if block["type"] == "tool_use"]
-    uses = read_tool_uses(engine, question.workflow, question.agent, asked_for)
-    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
-        _close(locked, question)
-        locked.mask_card_numbers_if(engine.app.handles_secrets(question.agent))
-        workflow = locked.workflow
-        question.transcript.append(locked.tx, "assistant", blocks)
-        _count(
+    uses = read_tool_uses(engine, request.workflow, request.agent, asked_for)
+    with engine.lock(workflows.by_key(request.workflow.key)) as locked:
+        _finish_job(locked, request)
+        # A deploy may have given the agent a sensitive tool since the workflow started.
+        locked.learn_secrets(card_numbers_if(engine.app.handles_secrets(request.agent)))
+        request.transcript.append(locked.tx, "assistant", blocks)
+        checkpoint_id = locked.workflow.checkpoint_id + 1
+        is_final = awaits is Awaits.INPUT and not locked.workflow.queued_inputs
+        _add_usage(
             locked,
             usage,
             awaits=awaits,
-            checkpoint_id=workflow.checkpoint_id + 1,
-            turns=workflow.turns + 1,
+            checkpoint_id=checkpoint_id,
+            turns=locked.workflow.turns + 1,
             repeats=0,
-            output=text_of(blocks, "text")
-            if awaits is Awaits.INPUT and not workflow.queued_inputs
-            else None,
+            output=text_of(blocks, "text") if is_final else None,
         )
-        locked.record(
-            Event.CHECKPOINT_SAVED,
-            checkpoint_id=workflow.checkpoint_id + 1,
-            **_cost(question, usage),
-        )
+        locked.record(Event.CHECKPOINT_SAVED, checkpoint_id=checkpoint_id, **_cost(request, usage))
         if uses:
             reasoning = text_of(blocks, "text").strip() or text_of(blocks, "thinking")
             admit_turn(locked, uses, truncate(reasoning.strip(), _REASONING_CHARS))
         settle(locked)
-        save_checkpoint(locked.tx, locked.workflow, question.transcript)
+        save_checkpoint(locked.tx, locked.workflow, request.transcript)
 
 
-def discard_reply(engine: Engine, question: ModelRequest, stop_reason: str, usage: Usage) -> None:
-    """Pays for a reply that cannot be used, and asks again."""
-    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
-        _close(locked, question)
-        _count(locked, usage, repeats=locked.workflow.repeats + 1)
-        locked.record(Event.REPLY_DISCARDED, stop_reason=stop_reason, **_cost(question, usage))
+def discard_reply(engine: Engine, request: ModelRequest, stop_reason: str, usage: Usage) -> None:
+    """Counts the tokens of a reply that cannot be used, and has the model asked again."""
+    with engine.lock(workflows.by_key(request.workflow.key)) as locked:
+        _finish_job(locked, request)
+        _add_usage(locked, usage, repeats=locked.workflow.repeats + 1)
+        locked.record(Event.REPLY_DISCARDED, stop_reason=stop_reason, **_cost(request, usage))
         settle(locked)
 
 
-def drop_thinking(engine: Engine, question: ModelRequest) -> None:
-    """Asks again without the thinking so far. Later thinking builds on that, so it is for good."""
-    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
-        _close(locked, question)
-        locked.change(thinking_from=len(question.transcript.messages))
+def drop_thinking(engine: Engine, request: ModelRequest) -> None:
+    """Has the model asked again without its thinking so far, which is never sent again."""
+    with engine.lock(workflows.by_key(request.workflow.key)) as locked:
+        _finish_job(locked, request)
+        locked.change(thinking_from=len(request.transcript.messages))
         locked.record(Event.THINKING_DROPPED)
         settle(locked)
 
 
-def give_up(engine: Engine, question: ModelRequest, cause: str, detail: str, usage: Usage) -> None:
-    with engine.lock(workflows.by_key(question.workflow.key)) as locked:
-        jobs.finish(locked.tx, question.job)
-        _count(locked, usage)
-        cost = {} if usage == Usage() else _cost(question, usage)
+def give_up(engine: Engine, request: ModelRequest, cause: str, detail: str, usage: Usage) -> None:
+    with engine.lock(workflows.by_key(request.workflow.key)) as locked:
+        jobs.finish(locked.tx, request.job)
+        _add_usage(locked, usage)
+        cost = {} if usage == Usage() else _cost(request, usage)
         lifecycle.fail(locked, cause, detail, **cost)
 
 
-def _close(locked: WorkflowTx, question: ModelRequest) -> None:
-    jobs.finish(locked.tx, question.job)
-    if question.batched:
-        batched_turns.delete(locked.tx, question.workflow.key)
+def text_of(blocks: list[dict[str, Any]], kind: str) -> str:
+    return "\n\n".join(block[kind] for block in blocks if block["type"] == kind and block[kind])
 
 
-def _take_the_users_turn(locked: WorkflowTx, transcript: Transcript, turn: list[CallRow]) -> None:
+def _finish_job(locked: WorkflowTx, request: ModelRequest) -> None:
+    jobs.finish(locked.tx, request.job)
+    if request.batched:
+        batched_turns.delete(locked.tx, request.workflow.key)
+
+
+def _add_user_message(locked: WorkflowTx, transcript: Transcript, turn: list[CallRow]) -> None:
     tx, workflow = locked.tx, locked.workflow
     content = [*map(tool_result, turn), *reviewer_notes(tx, turn)]
     changes: dict[str, Any] = {"checkpoint_id": workflow.checkpoint_id + bool(turn)}
@@ -150,7 +150,7 @@ def _take_the_users_turn(locked: WorkflowTx, transcript: Transcript, turn: list[
         save_checkpoint(tx, locked.workflow, transcript)
 
 
-def _exceeded(
+def _exceeded_limit(
     workflow: WorkflowRow, agent: Agent, transcript: Transcript
 ) -> tuple[str, str] | None:
     spent = workflow.input_tokens + workflow.output_tokens - workflow.forgiven_tokens
@@ -165,19 +165,15 @@ def _exceeded(
     return None
 
 
-def _cost(question: ModelRequest, usage: Usage) -> dict[str, Any]:
-    """For the audit event, from which the metrics are counted."""
-    was_batched = question.batched and question.batched.packed_outcome
+def _cost(request: ModelRequest, usage: Usage) -> dict[str, Any]:
+    """Returns the audit details from which the token metrics are counted."""
+    was_batched = request.batched and request.batched.packed_outcome
     return {"tokens": asdict(usage), "batch": True if was_batched else None}
 
 
-def _count(locked: WorkflowTx, usage: Usage, **changes: Any) -> None:
+def _add_usage(locked: WorkflowTx, usage: Usage, **changes: Any) -> None:
     locked.change(
         input_tokens=locked.workflow.input_tokens + usage.input,
         output_tokens=locked.workflow.output_tokens + usage.output,
         **changes,
     )
-
-
-def text_of(blocks: list[dict[str, Any]], kind: str) -> str:
-    return "\n\n".join(block[kind] for block in blocks if block["type"] == kind and block[kind])

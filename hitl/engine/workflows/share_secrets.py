@@ -12,19 +12,18 @@ from hitl.store.tables import JobRow
 
 def share_secrets(engine: Engine, job: JobRow) -> None:
     key = int(job.key)
-    while True:  # A fork that is made meanwhile may copy a member that does not know yet.
+    while True:  # A fork that is made meanwhile may copy a relative that lacks the secret.
         with engine.database.transaction() as tx:
             members = forks.family_of(tx, key)
-        known = list(dict.fromkeys(secret for each in members for secret in each.secrets))
-        unaware = [each for each in members if len(set(each.secrets)) < len(known)]
-        for each in unaware:
-            with engine.lock(workflows.by_key(each.key)) as locked:
+        known = list(dict.fromkeys(secret for member in members for secret in member.secrets))
+        unaware = [member for member in members if len(set(member.secrets)) < len(known)]
+        for member in unaware:
+            with engine.lock(workflows.by_key(member.key)) as locked:
                 locked.learn_secrets(known)
         if not unaware:
             break
     with engine.lock(workflows.by_key(key)) as locked:
-        for review_id in (
-            locked.tx.execute(shown_reviews_of(engine.channels, [key])).scalars().all()
-        ):
+        shown = locked.tx.execute(shown_reviews_of(engine.channels, [key]))
+        for review_id in shown.scalars().all():
             notifications.show_review(locked, review_id)
         jobs.finish(locked.tx, job)

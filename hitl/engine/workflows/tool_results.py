@@ -1,4 +1,4 @@
-"""What the model is told of each call."""
+"""Builds the blocks that tell the model how each call ended, and what reviewers said."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -39,23 +39,23 @@ def tool_result(call: CallRow) -> dict[str, Any]:
 
 
 def reviewer_notes(tx: Tx, turn: list[CallRow]) -> list[dict[str, Any]]:
-    """Returns the text blocks, to follow a turn's results, with what reviewers said of its calls.
+    """Returns text blocks with what reviewers said of a turn's calls, to follow its results.
 
-    The model takes words inside a result for the tool's, and is right not to follow those. For the
-    same reason, no text from a tool and no param goes in these.
+    The model rightly does not follow instructions inside a tool result, so these stand apart.
+    For the same reason they must never quote a tool's text or a param.
     """
     notes = []
     for number, call in enumerate(turn, start=1):
-        if said := "\n".join(_said_of(tx, call)):
+        if said := "\n".join(_notes_on(tx, call)):
             which = f" (call {number} of {len(turn)})" if len(turn) > 1 else ""
             notes.append(reviewer_block(f"About your call of `{call.tool}`{which}: {said}"))
     return notes
 
 
-def _said_of(tx: Tx, call: CallRow) -> Iterator[str]:
+def _notes_on(tx: Tx, call: CallRow) -> Iterator[str]:
     if call.edits:
         yield _EDITED
-    # A repeat of a rejected call is refused in our own words, and has no approval.
+    # A repeat of a rejected call has no approval, and its reason is not a reviewer's.
     if call.reason_code is ReasonCode.REJECTED and call.approval_id and call.reason:
         yield call.reason
     if call.resolution_id:
