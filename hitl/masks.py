@@ -1,9 +1,7 @@
-"""Finds where a text repeats a known value or holds a card number.
+"""Finds the values of sensitive params and results, which are called secrets, and masks them.
 
-A value is compared by its letters and digits alone, so separators, case and accents do not hide
-it. For given values, the time is linear in the length of the text.
-
-JOINED: Hides sensitive params and results, and their echoes in other text.
+A secret is also masked wherever other text repeats it. Only its letters and digits are compared,
+so separators, case and accents do not hide it. The time taken is linear in the text's length.
 """
 
 import json
@@ -19,23 +17,35 @@ from typing import Any, Literal, TypeVar, cast
 from urllib.parse import quote
 
 from hitl import limits
-from hitl.text import is_too_deep
+from hitl.text import MASK, is_too_deep
 
 Span = tuple[int, int]
+T = TypeVar("T")
 
-MIN_SECRET_LENGTH = 3
-"""A shorter value would turn up everywhere by chance, and the masks would give it away."""
-_LONG = 6
-"""From this length a value is found inside longer words too."""
+CARD_NUMBERS = "[any card number]"
+"""A marker among a workflow's secrets that masks every card number. Rows store this text."""
+
+ALL_TEXT = " [all text]"
+"""A marker that masks all text, for too many secrets. No real secret starts with a space."""
+
+MARKERS = frozenset({CARD_NUMBERS, ALL_TEXT})
+
+ResultKeys = bool | list[str]
+"""What is sensitive in a result: these keys, all of it (True), or nothing."""
+
+_MIN_SECRET_LENGTH = 3
+"""A shorter secret would match so much text by chance that the masks would reveal it."""
+_LONG_SECRET = 6
+"""A secret of at least this length is also masked inside longer words."""
 
 CARD_NUMBER_SQL_PATTERN = r"\d([^[:alnum:]]{0,3}\d){12,}|\d([^[:alnum:]]{0,3}\d)+[^[:alnum:]]*\[cut"
-"""A PostgreSQL pattern for all that `card_numbers` finds, and for other long numbers too."""
+"""A PostgreSQL pattern that matches every card number that is masked, and other long numbers."""
 
 _CUT = re.compile(r"(?:\n|… )\[cut")
 _CUT_CANDIDATES = 16
 _DECIMAL = re.compile(r"-?\d+\.\d+")
 _MONEY = re.compile(r"\d+\.\d\d?")
-# A short value is no echo inside an id (A-123) or a larger number (1,123 or 123.45).
+# A short secret is not masked inside an id (A-123) or a larger number (1,123 or 123.45).
 _WORD_START = re.compile(
     r"(?<=\\[nrt])|(?<![0-9A-Za-z])(?<![0-9A-Za-z][-_])(?<!\d\.)(?:(?<!\d,)|(?<=\d{4},)|(?!\d{3}\b))"
 )
@@ -47,27 +57,155 @@ _DIGIT_GROUPS = re.compile(
 )
 _CARD_START = re.compile(r"2[2-7]|[3-6]")
 _CARD_DIGITS = range(13, 20)
+_LABELLED = r"""(?<!\w)(?:{keys})["']?\s*[:=]\s*(?:"([^"\n]*)|'([^'\n]*)|([^\n,;&}}]*))"""
 
 
-class SecretMatcher:
-    """The values to look for, each in all of its spellings."""
+def mask_params(params: dict[str, Any], sensitive: Collection[str]) -> dict[str, Any]:
+    """Masks params by name. The others stay exact, so that a model cannot hide part of one."""
+    return {name: MASK if name in sensitive else value for name, value in params.items()}
+
+
+def mask_result(result: Any, keys: ResultKeys | None) -> Any:
+    """Masks `keys` at any depth and in any case. A result such as plain text is masked whole."""
+    if not keys or result is None:
+        return result
+    if keys is True or not isinstance(result, dict | list):
+        return MASK
+    return _mask_result_keys(result, {key.casefold() for key in keys})
+
+
+def secrets_in(params: Any, sensitive: Collection[str]) -> list[str]:
+    """Returns the texts and numbers in the sensitive params, to be masked in other text."""
+    given = params if isinstance(params, dict) else {}
+    return list(_texts([given[name] for name in sensitive if name in given]))
+
+
+def secrets_in_result(result: Any, keys: ResultKeys | None) -> list[str]:
+    """Returns the texts and numbers under a result's sensitive keys, to one over the limit."""
+    if not keys:
+        return []
+    found: dict[str, None] = {}
+    for text in _result_texts(result, keys):
+        found[text[: limits.RESULT_CHARS]] = None
+        if len(found) > limits.SECRETS:
+            break
+    return list(found)
+
+
+def exceeds_secret_limits(secrets: Collection[str]) -> bool:
+    """Returns whether searching for these secrets would make their workflow slow to read."""
+    values = set(secrets) - MARKERS
+    return len(values) > limits.SECRETS or sum(map(len, values)) > limits.SECRET_CHARS
+
+
+def secrets_found_in(text: str, secrets: Collection[str]) -> set[str]:
+    """Returns the secrets that `scrub` would mask in the text."""
+    if not any(_SecretMatcher(secrets).find(text)):
+        return set()
+    if len(listed := list(secrets)) == 1:
+        return set(listed)
+    half = len(listed) // 2
+    return secrets_found_in(text, listed[:half]) | secrets_found_in(text, listed[half:])
+
+
+def has_secret_values(secrets: Collection[str]) -> bool:
+    """Returns whether there is any secret other than the marker for card numbers."""
+    return any(each != CARD_NUMBERS for each in secrets)
+
+
+def scrub(value: T, secrets: Collection[str], *, sparing: Collection[str] = ()) -> T:
+    """Masks the secrets in text or JSON, except where it quotes a text of `sparing` in full."""
+    if not secrets or value is None:
+        return value
+    return cast(T, _Scrubber(secrets, sparing).scrub(value))
+
+
+def scrub_preview(
+    value: T, secrets: Collection[str], params: dict[str, Any], sensitive: Collection[str]
+) -> T:
+    """Masks secrets and sensitive keys in a preview, but not where it quotes another param."""
+    others = list(_texts([each for name, each in params.items() if name not in sensitive]))
+    return scrub(cast(T, _mask_keys(value, sensitive)), secrets, sparing=others)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif not isinstance(value, bool | None) and len(str(value).strip()) >= _MIN_SECRET_LENGTH:
+        yield str(value).strip()
+
+
+def _mask_keys(value: Any, names: Collection[str]) -> Any:
+    if isinstance(value, dict):
+        return mask_params({key: _mask_keys(item, names) for key, item in value.items()}, names)
+    return [_mask_keys(item, names) for item in value] if isinstance(value, list) else value
+
+
+def _from_json_text(value: Any) -> Any:
+    """Parses text that holds a JSON object or list. Any other value is returned unchanged."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
+        return value
+    try:
+        parsed = json.loads(value, parse_constant=str, parse_float=str)
+    except (ValueError, RecursionError):
+        return value
+    return value if is_too_deep(parsed) else parsed
+
+
+def _mask_result_keys(value: Any, folded: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: MASK if key.casefold() in folded else _mask_result_keys(item, folded)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_mask_result_keys(item, folded) for item in value]
+    parsed = _from_json_text(value)
+    has_keys = parsed is not value and _mask_result_keys(parsed, folded) != parsed
+    return MASK if has_keys else value
+
+
+def _result_texts(result: Any, keys: Literal[True] | list[str]) -> Iterator[str]:
+    """Yields a result's secrets. It does not recurse, since a raw result may be deeply nested."""
+    folded = set() if keys is True else {key.casefold() for key in keys}
+    labelled = re.compile(_LABELLED.format(keys="|".join(map(re.escape, folded))), re.IGNORECASE)
+    whole = _from_json_text(result)
+    if not isinstance(whole, dict | list):
+        yield from _texts(whole)
+    queue = deque([(whole, keys is True)])
+    while queue:
+        value, is_secret = queue.popleft()
+        value = _from_json_text(value)
+        if isinstance(value, dict):
+            queue += [(item, is_secret or key.casefold() in folded) for key, item in value.items()]
+        elif isinstance(value, list):
+            queue += [(item, is_secret) for item in value]
+        elif is_secret:
+            yield from _texts(value)
+        elif isinstance(value, str):
+            yield from _texts(["".join(groups) for groups in labelled.findall(value)])
+
+
+class _SecretMatcher:
+    """Finds where a text repeats any of the given values, in any of their spellings."""
 
     def __init__(self, values: Iterable[str]) -> None:
         spellings = {each for value in values for each in _spellings(value)}
         folded = {_fold(each) for each in spellings}
-        self._long = {each for each in folded if len(each) >= _LONG}
-        self._short = {each for each in folded if MIN_SECRET_LENGTH <= len(each) < _LONG}
+        self._long = {each for each in folded if len(each) >= _LONG_SECRET}
+        self._short = {each for each in folded if _MIN_SECRET_LENGTH <= len(each) < _LONG_SECRET}
         self._decimals = set(filter(_MONEY.fullmatch, spellings))
-        # Folding loses the punctuation at their ends, or all that they are made of.
+        # Folding drops punctuation, so values with punctuation at an end are matched exactly.
         self._exact = {
             each
             for each in spellings
-            if len(each) >= _LONG
-            and not (each[0].isalnum() and each[-1].isalnum() and len(_fold(each)) >= _LONG)
+            if len(each) >= _LONG_SECRET
+            and not (each[0].isalnum() and each[-1].isalnum() and len(_fold(each)) >= _LONG_SECRET)
         }
 
     def find(self, text: str) -> Iterator[Span]:
-        """The spans may overlap, and come in no order."""
+        """Yields the span of each match. Spans may overlap, and are not sorted."""
         for value in filter(text.__contains__, self._exact):
             yield from _occurrences(text, value, step=len(value))
         if not (self._long or self._short):
@@ -80,7 +218,7 @@ class SecretMatcher:
                 if self._stands_alone(text, *span):
                     yield span
         if cuts := [mark.start() for mark in _CUT.finditer(text)]:
-            yield from self._cut_short(folded, cuts)
+            yield from self._find_truncated(folded, cuts)
 
     def _stands_alone(self, text: str, start: int, end: int) -> bool:
         found = text[start:end]
@@ -88,21 +226,23 @@ class SecretMatcher:
             return False
         return bool(_WORD_START.match(text, start) and _WORD_END.match(text, end))
 
-    def _cut_short(self, folded: "_Folded", cuts: list[int]) -> Iterator[Span]:
-        """Long text is cut before it is stored, perhaps in the middle of a value."""
+    def _find_truncated(self, folded: "_Folded", cuts: list[int]) -> Iterator[Span]:
+        """Yields the spans where a value starts but is cut off, as long text is when stored."""
         letters, ends = folded.letters, [folded.count_before(cut) for cut in cuts]
-        for value in (each for each in self._long if each[:_LONG] in letters):
+        for value in (each for each in self._long if each[:_LONG_SECRET] in letters):
             for previous, end, cut in zip([0, *ends], ends, cuts, strict=False):
                 tail = letters[max(previous, end - len(value)) : end]
-                for tries, (start, _) in enumerate(_occurrences(tail, value[:_LONG], step=1)):
+                for tries, (start, _) in enumerate(
+                    _occurrences(tail, value[:_LONG_SECRET], step=1)
+                ):
                     # Trying every start in a repetitive text would take quadratic time.
                     if tries == _CUT_CANDIDATES or value.startswith(tail[start:]):
                         yield folded.source((end - len(tail) + start, end))[0], cut
                         break
 
 
-def find_card_numbers(text: str) -> Iterator[Span]:
-    """Numbers that start as a card's does and pass the Luhn check, whole or in groups."""
+def _find_card_numbers(text: str) -> Iterator[Span]:
+    """Yields the spans of numbers that start like a card number and pass the Luhn check."""
     for run in _DIGIT_GROUPS.finditer(text):
         if not run["groups"]:
             continue
@@ -116,13 +256,13 @@ def find_card_numbers(text: str) -> Iterator[Span]:
                 digits += last[0]
                 if len(digits) > _CARD_DIGITS[-1]:
                     break
-                is_partial = is_cut and last is groups[-1] and len(digits) >= _LONG
+                is_partial = is_cut and last is groups[-1] and len(digits) >= _LONG_SECRET
                 if is_partial or (len(digits) in _CARD_DIGITS and _passes_luhn(digits)):
                     yield run.start() + first.start(), run.start() + last.end()
 
 
 class _Folded:
-    """A text's letters and digits, and the way back from them to the text."""
+    """A text's letters and digits in lower case, with a map back to positions in the text."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -150,7 +290,7 @@ def _fold_character(character: str) -> str:
 
 
 def _spellings(value: str) -> set[str]:
-    """As it is, on one line, as JSON, an exception or a URL would quote it, and as an amount."""
+    """Returns the value as it is, on one line, quoted by JSON, `repr` or a URL, and as money."""
     quoted = json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value)
     found = {value, " ".join(value.split()), *(each[1:-1] for each in quoted)}
     found.add(quote(value, safe="", errors="replace"))
@@ -172,167 +312,14 @@ def _passes_luhn(digits: str) -> bool:
     return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
 
 
-T = TypeVar("T")
-
-MASK = "••••••"
-
-CARD_NUMBERS = "[any card number]"
-"""Among a workflow's secrets, this stands for every card number. It is stored, so it is fixed."""
-
-ALL_TEXT = " [all text]"
-"""This stands for more values than can be looked for. No value starts with a space, as it does."""
-
-MARKERS = frozenset({CARD_NUMBERS, ALL_TEXT})
-
-ResultKeys = bool | list[str]
-"""What is sensitive in a result: these keys, all of it (True), or nothing."""
-
-_SUM = re.compile(r" is -?[\d,.]+, over the limit of")
-_LABELLED = r"""(?<!\w)(?:{keys})["']?\s*[:=]\s*(?:"([^"\n]*)|'([^'\n]*)|([^\n,;&}}]*))"""
-
-
-def mask_params(params: dict[str, Any], sensitive: Collection[str]) -> dict[str, Any]:
-    """The other params stay whole, or a model could hide part of one by calling it a secret."""
-    return {name: MASK if name in sensitive else value for name, value in params.items()}
-
-
-def mask_result(result: Any, keys: ResultKeys | None) -> Any:
-    """Keys count at any depth, in any case. A result with none, such as text, is hidden whole."""
-    if not keys or result is None:
-        return result
-    if keys is True or not isinstance(result, dict | list):
-        return MASK
-    return _hide_result_keys(result, {key.casefold() for key in keys})
-
-
-def mask_sum(reason: str) -> str:
-    """Takes the sum out of the reason that a `total` rule gave."""
-    return _SUM.sub(" is over the limit of", reason)
-
-
-def secrets_in(params: Any, sensitive: Collection[str]) -> list[str]:
-    """The texts to look for elsewhere."""
-    given = params if isinstance(params, dict) else {}
-    return list(_texts([given[name] for name in sensitive if name in given]))
-
-
-def secrets_in_result(result: Any, keys: ResultKeys | None) -> list[str]:
-    """The texts to look for elsewhere. It stops once there are too many to look for."""
-    if not keys:
-        return []
-    found: dict[str, None] = {}
-    for text in _result_texts(result, keys):
-        found[text[: limits.RESULT_CHARS]] = None
-        if len(found) > limits.SECRETS:
-            break
-    return list(found)
-
-
-def exceeds_secret_limits(secrets: Collection[str]) -> bool:
-    """Whether looking for all of these would slow every read of their workflow."""
-    values = set(secrets) - MARKERS
-    return len(values) > limits.SECRETS or sum(map(len, values)) > limits.SECRET_CHARS
-
-
-def secrets_found_in(text: str, secrets: Collection[str]) -> set[str]:
-    """Those of the secrets that `scrub` would mask in the text."""
-    if not any(SecretMatcher(secrets).find(text)):
-        return set()
-    if len(listed := list(secrets)) == 1:
-        return set(listed)
-    half = len(listed) // 2
-    return secrets_found_in(text, listed[:half]) | secrets_found_in(text, listed[half:])
-
-
-def has_secret_values(secrets: Collection[str]) -> bool:
-    """Whether the workflow has learnt any value, beyond being told to mask card numbers."""
-    return any(each != CARD_NUMBERS for each in secrets)
-
-
-def scrub(value: T, secrets: Collection[str], *, sparing: Collection[str] = ()) -> T:
-    """Masks the secrets throughout text or JSON, except inside a whole text of `sparing`."""
-    if not secrets or value is None:
-        return value
-    return cast(T, _Scrubber(secrets, sparing).scrub(value))
-
-
-def scrub_preview(
-    value: T, secrets: Collection[str], params: dict[str, Any], sensitive: Collection[str]
-) -> T:
-    """For a preview: it may quote the other params whole, and name a sensitive one as a key."""
-    others = list(_texts([each for name, each in params.items() if name not in sensitive]))
-    return scrub(cast(T, _hide_keys(value, sensitive)), secrets, sparing=others)
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-    elif not isinstance(value, bool | None) and len(str(value).strip()) >= MIN_SECRET_LENGTH:
-        yield str(value).strip()
-
-
-def _hide_keys(value: Any, names: Collection[str]) -> Any:
-    if isinstance(value, dict):
-        return mask_params({key: _hide_keys(item, names) for key, item in value.items()}, names)
-    return [_hide_keys(item, names) for item in value] if isinstance(value, list) else value
-
-
-def _from_json_text(value: Any) -> Any:
-    """The object or list that a text spells. Any other value comes back as it is."""
-    if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
-        return value
-    try:
-        parsed = json.loads(value, parse_constant=str, parse_float=str)
-    except (ValueError, RecursionError):
-        return value
-    return value if is_too_deep(parsed) else parsed
-
-
-def _hide_result_keys(value: Any, folded: set[str]) -> Any:
-    if isinstance(value, dict):
-        return {
-            key: MASK if key.casefold() in folded else _hide_result_keys(item, folded)
-            for key, item in value.items()
-        }
-    if isinstance(value, list):
-        return [_hide_result_keys(item, folded) for item in value]
-    parsed = _from_json_text(value)
-    has_keys = parsed is not value and _hide_result_keys(parsed, folded) != parsed
-    return MASK if has_keys else value
-
-
-def _result_texts(result: Any, keys: Literal[True] | list[str]) -> Iterator[str]:
-    """Reads JSON text as JSON, at any depth. No recursion, since an uncut result may be deep."""
-    folded = set() if keys is True else {key.casefold() for key in keys}
-    labelled = re.compile(_LABELLED.format(keys="|".join(map(re.escape, folded))), re.IGNORECASE)
-    whole = _from_json_text(result)
-    if not isinstance(whole, dict | list):
-        yield from _texts(whole)
-    waiting = deque([(whole, keys is True)])
-    while waiting:
-        value, is_secret = waiting.popleft()
-        value = _from_json_text(value)
-        if isinstance(value, dict):
-            waiting += [
-                (item, is_secret or key.casefold() in folded) for key, item in value.items()
-            ]
-        elif isinstance(value, list):
-            waiting += [(item, is_secret) for item in value]
-        elif is_secret:
-            yield from _texts(value)
-        elif isinstance(value, str):
-            yield from _texts(["".join(groups) for groups in labelled.findall(value)])
-
-
 @lru_cache(maxsize=8)  # One read masks many values with the same secrets.
-def _prepared(secrets: tuple[str, ...]) -> SecretMatcher:
-    return SecretMatcher(each for each in secrets if each not in MARKERS)
+def _matcher_for(secrets: tuple[str, ...]) -> _SecretMatcher:
+    return _SecretMatcher(each for each in secrets if each not in MARKERS)
 
 
 class _Scrubber:
     def __init__(self, secrets: Collection[str], sparing: Collection[str]) -> None:
-        self._values = _prepared(tuple(secrets))
+        self._values = _matcher_for(tuple(secrets))
         self._masks_cards = CARD_NUMBERS in secrets
         self._masks_all = ALL_TEXT in secrets
         self._sparing = sparing
@@ -377,11 +364,11 @@ class _Scrubber:
             return
         yield from self._values.find(text)
         if self._masks_cards:
-            yield from find_card_numbers(text)
+            yield from _find_card_numbers(text)
 
     @cached_property
-    def _spared(self) -> SecretMatcher:
-        return SecretMatcher(each for each in self._sparing if any(self._find(each)))
+    def _spared(self) -> _SecretMatcher:
+        return _SecretMatcher(each for each in self._sparing if any(self._find(each)))
 
 
 def _mark(hidden: bytearray, spans: Iterable[Span], flag: int) -> None:

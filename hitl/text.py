@@ -12,6 +12,10 @@ from typing import Any
 from hitl import limits
 from hitl.errors import InvalidInput
 
+MASK = "••••••"
+"""What people are shown in place of a sensitive value."""
+
+_SUM = re.compile(r" is -?[\d,.]+, over the limit of")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # These are controls, private-use characters, unusual spaces and all that Unicode draws as nothing.
 _INVISIBLE = (
@@ -111,6 +115,11 @@ def clip(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[:limit]}… [cut: {len(text) - limit:,} more characters]"
+
+
+def mask_sum(reason: str) -> str:
+    """Removes the sum from the reason that a `total` rule gave."""
+    return _SUM.sub(" is over the limit of", reason)
 
 
 def escape_invisible(text: str) -> str:

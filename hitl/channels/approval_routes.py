@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Self
 
-from hitl.channels.cards import Card
 from hitl.engine import Engine
 from hitl.engine.reviews import auth_level
 from hitl.records import reviews
 from hitl.schemas.enums import RiskTier
 from hitl.settings import Settings
 from hitl.store.transaction import Tx
+from hitl.views import Card
 
 
 @dataclass(frozen=True)

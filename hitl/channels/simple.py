@@ -15,7 +15,6 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitl import alerts, jobs
 from hitl.audit import PURGED, Actor
-from hitl.channels.cards import Card, read_card
 from hitl.channels.protocol import Channel, ChannelJobKind
 from hitl.channels.slots import SlotLimit
 from hitl.engine import Engine
@@ -28,6 +27,7 @@ from hitl.schemas.enums import Via
 from hitl.settings import Settings
 from hitl.store.tables import NOW, AlertRow, ChannelMessageRow, JobRow
 from hitl.store.transaction import Tx
+from hitl.views import Card, read_card
 
 _ALERT = "alert"
 _KEPT_FOR = timedelta(days=7)

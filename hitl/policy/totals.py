@@ -11,14 +11,13 @@ from decimal import MAX_PREC, Context, Decimal
 from functools import reduce
 from typing import Any
 
-from hitl.masks import mask_sum
 from hitl.policy.amounts import amount_paths, parse_numbers_at, signed_paths, values_at
 from hitl.policy.cel_parser import parse
 from hitl.policy.expressions import EvaluationContext, EvaluationError, NegativeAmount
 from hitl.policy.field_types import format_duration, to_amount
 from hitl.policy.spec import RuleSpec, TotalSpec
 from hitl.policy.verdicts import ProposedCall, RuleMatch
-from hitl.text import digest_of, escape_invisible, shorten
+from hitl.text import digest_of, escape_invisible, mask_sum, shorten
 
 # The default context rounds to 28 digits, which lets one huge amount swallow the small ones.
 EXACT = Context(prec=MAX_PREC)

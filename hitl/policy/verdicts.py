@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from hitl.masks import mask_sum
 from hitl.schemas.enums import DEFAULT_CALLER, DEFAULT_TENANT, CaseInsensitiveEnum, RiskTier
+from hitl.text import mask_sum
 
 # These tiers ask even when no rule matches, and the verdict then shows these rule names.
 TIER_MATCHES = {RiskTier.HIGH: "high-risk", RiskTier.CRITICAL: "critical-risk"}

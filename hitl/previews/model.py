@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from hitl.masks import MASK
 from hitl.previews.fallback import PREVIEW_FAILED
+from hitl.text import MASK
 
 NOT_SUMMARISED = "Not summarised."
 

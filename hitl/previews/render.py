@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from hitl.masks import MASK
 from hitl.previews.diff import as_json, diff_values
 from hitl.previews.fallback import build_or_fall_back
 from hitl.previews.model import (
@@ -21,7 +20,7 @@ from hitl.previews.model import (
 )
 from hitl.previews.sql.statements import ParsedStatement, parse_statements
 from hitl.previews.sql.tokenizer import ParseBudget, join_tokens
-from hitl.text import is_too_deep, shorten, single_line
+from hitl.text import MASK, is_too_deep, shorten, single_line
 
 _FAILED = RenderedPreview(NOT_SUMMARISED, is_partial=True)
 _MAX_SUMMARISED = 3

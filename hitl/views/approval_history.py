@@ -14,7 +14,7 @@ from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.masking import Premasked, Verbatim
 from hitl.store.tables import ApprovalRow, DecisionRow, ResolutionRow
 from hitl.store.transaction import Tx
-from hitl.text import same_json, shorten, single_line
+from hitl.text import MASK, same_json, shorten, single_line
 from hitl.views.masking import Masker, View
 
 _VALUE_CHARS = 120
@@ -124,7 +124,7 @@ def _explain_drift(masker: Masker, approval: ApprovalRow, old_baseline: Any) -> 
 def _changed_params(earlier: ApprovalRow, approval: ApprovalRow) -> tuple[FieldChange, ...]:
     old, new, sensitive = earlier.params, approval.params, {*earlier.sensitive, *approval.sensitive}
     masked = (
-        FieldChange(name, masks.MASK, f"{masks.MASK} (a new value)")
+        FieldChange(name, MASK, f"{MASK} (a new value)")
         for name in sorted(sensitive)
         if not same_json(old.get(name), new.get(name))
     )

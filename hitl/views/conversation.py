@@ -17,7 +17,7 @@ from hitl.schemas.masking import Premasked, Verbatim
 from hitl.schemas.resources import ForkStep
 from hitl.store.tables import CheckpointRow, WorkflowRow
 from hitl.store.transaction import Tx
-from hitl.text import edit_notice, parse_edit_notice, to_json, truncate
+from hitl.text import MASK, edit_notice, parse_edit_notice, to_json, truncate
 from hitl.views.masking import Masker, View
 
 _TEXT_KEYS = {"text", "thinking", "content"}
@@ -127,7 +127,7 @@ def _mask_block(
         return block | {key: masks.scrub(block[key], secrets) for key in _TEXT_KEYS & block.keys()}
     if block["type"] == "tool_use":
         if not isinstance(block["input"], dict):
-            return block | {"input": masks.MASK}
+            return block | {"input": MASK}
         return block | {"input": masks.mask_params(block["input"], call["sensitive"])}
     notice, text = "", block["content"]
     if call["edited"]:
@@ -145,6 +145,6 @@ def _mask_result_text(text: str, keys: masks.ResultKeys) -> str:
     try:
         result = json.loads(last)
     except (ValueError, RecursionError):
-        return masks.MASK
+        return MASK
     masked = masks.mask_result(result, keys)
-    return masks.MASK if masked == masks.MASK else note + newline + to_json(masked)
+    return MASK if masked == MASK else note + newline + to_json(masked)

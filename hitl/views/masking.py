@@ -5,7 +5,7 @@ one, since clients parse resources too, so the API and webhooks pass each to `re
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from datetime import datetime
 from enum import Enum
 from functools import cache
@@ -14,6 +14,7 @@ from typing import (
     Annotated,
     Any,
     Literal,
+    NamedTuple,
     NoReturn,
     Self,
     TypeVar,
@@ -24,6 +25,7 @@ from typing import (
 )
 
 from hitl import masks
+from hitl.engine.secrets import masked_preview
 from hitl.previews.fallback import PREVIEW_FAILED, build_or_fall_back
 from hitl.schemas.masking import Masking
 from hitl.schemas.resources import Resource
@@ -35,6 +37,17 @@ R = TypeVar("R", bound=Resource)
 
 _CONTAINERS = (Union, UnionType, list, tuple, dict, set, frozenset)
 _WITHOUT_TEXT = (Enum, int, float, datetime, NoneType)
+
+
+class _Plan(NamedTuple):
+    """The names of all of a view's fields, and of those that get each kind of `Masking`."""
+
+    names: set[str]
+    text: set[str]
+    nested: set[str]
+    verbatim: set[str]
+    params: set[str]
+    premasked: set[str]
 
 
 class _ViewType(type):
@@ -63,19 +76,20 @@ class Masker:
 
     def build(self, view: type[V], source: object = None, /, **values: Any) -> V:
         """Returns a masked `view`. A field that is not in `values` is read from `source`."""
-        rules = _masking_by_field(cast(type, view))
-        for name in rules.keys() - values.keys():
-            # A row is not masked, so it cannot supply a premasked field.
-            if hasattr(source, name) and rules[name] is not Masking.PREMASKED:
-                values[name] = getattr(source, name)
-        for name, value in values.items():
-            rule = rules[name]
-            if rule is Masking.TEXT:
-                values[name] = masks.scrub(value, self.secrets)
-            elif rule is Masking.PARAMS:
-                values[name] = self.params(value)
-            elif rule is Masking.NESTED:
-                require_masked(value)
+        plan = _plan_for(cast(type, view))
+        if unknown := values.keys() - plan.names:
+            raise TypeError(f"{view.__name__} has no field {min(unknown)}.")
+        # A row is not masked, so it cannot supply a premasked field.
+        for name in plan.names - plan.premasked - values.keys():
+            if (value := getattr(source, name, MISSING)) is not MISSING:
+                values[name] = value
+        if self.secrets:
+            for name in plan.text & values.keys():
+                values[name] = self.text(values[name])
+        for name in plan.params & values.keys():
+            values[name] = self.params(values[name])
+        for name in plan.nested:
+            require_masked(values.get(name))
         built: V = type.__call__(view, **values)
         return _mark_masked(built)
 
@@ -90,15 +104,7 @@ class Masker:
 
     def preview(self, approval: ApprovalRow) -> dict[str, Any] | None:
         """Returns the approval's masked preview, or a notice if the preview cannot be read."""
-        if (stored := approval.preview) is None:
-            return None
-
-        def masked_parts() -> dict[str, Any]:
-            parts = {"before": None, "after": None, **stored, "summary": str(stored["summary"])}
-            return {name: self.preview_part(approval, part) for name, part in parts.items()}
-
-        notice = {"summary": PREVIEW_FAILED, "before": None, "after": None}
-        return build_or_fall_back(masked_parts, notice)
+        return None if approval.preview is None else masked_preview(approval, self.secrets)
 
     def preview_summary(self, approval: ApprovalRow) -> str:
         """Returns only the summary of `preview`, which is quicker to mask than the whole."""
@@ -118,11 +124,10 @@ def require_masked(value: T) -> T:
         for item in value.values() if isinstance(value, dict) else value:
             require_masked(item)
     elif isinstance(value, Resource) and not hasattr(value, "__masked__"):
-        for name, rule in _masking_by_field(type(value)).items():
-            if rule in (Masking.TEXT, Masking.PARAMS):
-                raise TypeError(f"{type(value).__name__}.{name} was not built by `Masker.build`.")
-            if rule is Masking.NESTED:
-                require_masked(getattr(value, name))
+        plan = _plan_for(type(value))
+        if unmasked := plan.text | plan.params:
+            raise TypeError(f"{type(value).__name__}.{min(unmasked)} was not built by a `Masker`.")
+        require_masked([getattr(value, name) for name in plan.nested])
     return value
 
 
@@ -138,18 +143,18 @@ def _mark_masked(view: V) -> V:
 
 
 @cache
-def _masking_by_field(view: Any) -> dict[str, Masking]:
+def _plan_for(view: Any) -> _Plan:
     if issubclass(view, Resource):
         hints = {name: field.rebuild_annotation() for name, field in view.model_fields.items()}
     else:
         hints = {field.name: field.type for field in fields(view)}
-    rules = {}
+    names: dict[Masking, set[str]] = {masking: set() for masking in Masking}
     for name, hint in hints.items():
         found = set(_masking_in(hint)) or {Masking.VERBATIM}
         if len(found) > 1:
             raise TypeError(f"{view.__name__}.{name} mixes parts that are masked differently.")
-        rules[name] = found.pop()
-    return rules
+        names[found.pop()].add(name)
+    return _Plan(set(hints), **{masking.name.lower(): names[masking] for masking in Masking})
 
 
 def _masking_in(hint: Any) -> Iterator[Masking]:

@@ -8,14 +8,13 @@ from hitl import App
 from hitl.errors import DefinitionError
 from hitl.masks import (
     CARD_NUMBERS,
-    MASK,
     mask_result,
     scrub,
     scrub_preview,
     secrets_in,
     secrets_in_result,
 )
-from hitl.text import truncate
+from hitl.text import MASK, truncate
 
 
 def test_nested_values_and_numbers_of_three_characters_or_more_are_secrets():

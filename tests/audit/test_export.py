@@ -13,8 +13,8 @@ from hitl.audit.export import ExportFilters, csv_lines, json_lines
 from hitl.audit.keys import Signer
 from hitl.audit.trail import _PAGE
 from hitl.audit.verify import Verifier, verify_database, verify_export
-from hitl.masks import MASK
 from hitl.testing import say
+from hitl.text import MASK
 from tests.audit import auditor
 from tests.audit.trail import KEY, SECRET, fault
 from tests.docs.pages import blocks

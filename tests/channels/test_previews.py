@@ -10,13 +10,13 @@ from hitl.audit import Actor
 from hitl.channels.slack import interactions, render
 from hitl.channels.slack.interactions import ClickOrigin
 from hitl.engine.reviews.decide import decide
-from hitl.masks import MASK
 from hitl.previews import diff_values
 from hitl.previews.fallback import PREVIEW_FAILED
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, ClickRow
 from hitl.testing import call
+from hitl.text import MASK
 from hitl.views.approval_history import EarlierApproval
 from hitl.views.cards import Card, Fact, read_card
 from hitl.views.masking import Masker

@@ -6,10 +6,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from hitl import tracing
 from hitl.audit import SYSTEM
 from hitl.engine.workflows.fork import fork
-from hitl.masks import MASK
 from hitl.runtime.wiring import build_purge
 from hitl.schemas.requests import ForkRequest
 from hitl.testing import say
+from hitl.text import MASK
 from tests.gate.desk import lookup, refund, refused
 from tests.gate.payments import CARD, PIN, transfer
 

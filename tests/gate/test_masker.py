@@ -11,14 +11,15 @@ from typing import Any
 import pytest
 
 from hitl import views
-from hitl.masks import ALL_TEXT, MASK
+from hitl.masks import ALL_TEXT
 from hitl.schemas import resources
-from hitl.schemas.masking import Masking, Params, Premasked, Verbatim
+from hitl.schemas.masking import Params, Premasked, Verbatim
 from hitl.schemas.resources import Call, Page, Resource, Rule
 from hitl.store.tables import WorkflowRow
 from hitl.testing import say
+from hitl.text import MASK
 from hitl.views.cards import Fact
-from hitl.views.masking import Masker, View, _masking_by_field, require_masked, without_fields
+from hitl.views.masking import Masker, View, _plan_for, require_masked, without_fields
 from tests.gate.payments import CARD, transfer
 
 SECRET = "hunter2"
@@ -87,6 +88,11 @@ def test_a_field_that_cannot_be_masked_is_refused_even_with_no_secrets(hint):
         Masker([]).build(view_with(hint), value=None)
 
 
+def test_a_misspelt_field_is_refused():
+    with pytest.raises(TypeError, match="no field reasn"):
+        MASKER.build(Rule, name="pin", reason="", reasn=SECRET)
+
+
 def test_params_are_refused_until_the_masker_knows_the_call():
     with pytest.raises(TypeError, match="for_call"):
         Masker([]).build(view_with(Params), value={"pin": "1"})
@@ -142,12 +148,7 @@ def test_only_these_fields_are_masked_outside_the_builder():
         c for c in vars(resources).values() if isinstance(c, type) and issubclass(c, Resource)
     ]
 
-    premasked = {
-        f"{kind.__name__}.{name}"
-        for kind in kinds
-        for name, masking in _masking_by_field(kind).items()
-        if masking is Masking.PREMASKED
-    }
+    premasked = {f"{kind.__name__}.{name}" for kind in kinds for name in _plan_for(kind).premasked}
 
     assert premasked == {
         *("Approval.preview", "Card.preview", "InboxEntry.preview_summary"),

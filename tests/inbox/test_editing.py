@@ -1,7 +1,7 @@
 import unicodedata
 
-from hitl.masks import MASK
 from hitl.testing import call
+from hitl.text import MASK
 from tests.inbox.shop import CARD, mail, refund
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from hitl.audit import SYSTEM
-from hitl.masks import MASK
 from hitl.runtime.wiring import build_purge
 from hitl.testing import call, say
+from hitl.text import MASK
 from tests.inbox.shop import ANA, BEN, CARD, MARKUP, OLA, POLICY, refund
 
 PARENT = "/workflows/default/w"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hitl.masks import MASK
+from hitl.text import MASK
 from tests.inbox.shop import ANA, BEN, CARD, MARKUP, OLA, POLICY, refund
 
 STOP = f"STOP, do not refund {CARD} {MARKUP}"

@@ -3,9 +3,9 @@
 import re
 
 from hitl.channels.approval_routes import ApprovalRoutes
-from hitl.channels.cards import read_card
 from hitl.settings import Settings
 from hitl.testing import call
+from hitl.views import read_card
 from tests.mail.office import ANA, SITE, refund, token_in
 
 MARKUP = '<img src="http://evil.test/x"><script>alert(1)</script>'

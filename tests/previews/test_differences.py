@@ -4,7 +4,6 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from hitl.masks import MASK
 from hitl.previews import (
     DiffMark,
     FieldChange,
@@ -13,7 +12,7 @@ from hitl.previews import (
     diff_values,
     render_preview,
 )
-from hitl.text import same_json
+from hitl.text import MASK, same_json
 
 
 def diff(before, after):

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hitl import limits
-from hitl.masks import MASK
 from hitl.policy.expressions import sql_writes
 from hitl.previews import RenderedPreview, render_preview
 from hitl.previews.render import find_statements
 from hitl.previews.sql.formatter import format_statement
 from hitl.previews.sql.tokenizer import ParseBudget, split_statements
+from hitl.text import MASK
 from tests.previews.generated_sql import damaged, statements
 
 

@@ -13,11 +13,11 @@ from hitl.engine.execution.claim import claim, report_result
 from hitl.engine.purge import erase
 from hitl.engine.purge import purge as purge_purge
 from hitl.errors import DatabaseUnavailable
-from hitl.masks import MASK
 from hitl.records import clicks
 from hitl.schemas.requests import ActionRequest, ClaimRequest, ResultRequest
 from hitl.testing import call, say
 from hitl.testing.harness import Clock
+from hitl.text import MASK
 from tests.fakes.smtp import SmtpServer
 from tests.gate.desk import refused
 from tests.inbox.office import Office

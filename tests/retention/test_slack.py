@@ -3,10 +3,10 @@
 import sqlalchemy as sa
 
 from hitl.jobs import Kind, claim, enqueue
-from hitl.masks import MASK
 from hitl.runtime.registry import give_up_job
 from hitl.store.tables import JobRow
 from hitl.testing import call, say
+from hitl.text import MASK
 from tests.channels.shop import POLICY
 from tests.retention.archive import holding, purge, purger
 

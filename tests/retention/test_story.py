@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from hitl.masks import MASK
 from hitl.testing import call, say
+from hitl.text import MASK
 from tests.docs.pages import read
 from tests.inbox.shop import ANA, BEN, CARD, FAY, GUS, MARKUP, OLA, ZED, mail, refund, wire
 from tests.retention.archive import purge
@@ -98,7 +98,9 @@ def test_the_inbox_tells_it_to_admins_and_keeps_text_as_text(office, refunded):
     page = page_of(office, refunded)
 
     trace_id = office.audit(refunded.workflow_id)[0].trace_id
-    told = " ".join(re.findall(r'(?s)<div class="event-body">.*?(?=<details id="event|</ol>)', page.html))
+    told = " ".join(
+        re.findall(r'(?s)<div class="event-body">.*?(?=<details id="event|</ol>)', page.html)
+    )
     for words in ("The tank is cracked", "huge-refund", "Trust me", "Less, to", "$1,500.00"):
         assert words in told
     assert all(words in page for words in (ZED, FAY, GUS, trace_id, "2 from finance"))

@@ -5,8 +5,8 @@ from contextlib import closing
 import psycopg2
 
 from hitl import views
-from hitl.masks import MASK
 from hitl.store.database import Database
+from hitl.text import MASK
 from tests.cli.conftest import Cli
 from tests.upgrade.shop import SECRET_KEY
 from tests.upgrade.test_first_release import RELEASE

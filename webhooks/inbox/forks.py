@@ -5,12 +5,11 @@ import secrets
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from hitl import masks
 from hitl.engine.core import REFUSALS
 from hitl.engine.workflows.fork import fork
 from hitl.errors import InvalidInput
 from hitl.schemas.requests import ForkRequest
-from hitl.text import digest_of
+from hitl.text import MASK, digest_of
 from hitl.views import admin, forks
 
 from ..error_handlers import status_of
@@ -57,7 +56,7 @@ def _parse_form(number: int, shown_prompt: str) -> ForkRequest:
     original = normalize_newlines(shown_prompt).strip()
     prompt = form.get("system", original)
     edited = prompt != original
-    if edited and masks.MASK in prompt:
+    if edited and MASK in prompt:
         raise InvalidInput("The system prompt has a mask in it. Replace that, or leave it out.")
     return ForkRequest.parse(
         {

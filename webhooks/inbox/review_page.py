@@ -12,7 +12,6 @@ from flask import render_template, request
 from hitl import limits
 from hitl.audit import Actor
 from hitl.channels.approval_routes import ApprovalRoutes
-from hitl.channels.cards import Card, Choice, read_card
 from hitl.channels.cards.edit_fields import EditField, build_edit_fields
 from hitl.engine.reviews.decide import decide
 from hitl.engine.reviews.resolve import resolve
@@ -22,7 +21,7 @@ from hitl.records.reviews import ReviewKind
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest
 from hitl.store.transaction import Tx
 from hitl.text import digest_of, escape_invisible
-from hitl.views import inbox
+from hitl.views import Card, Choice, inbox, read_card
 from hitl.views.access import Viewer
 from hitl.views.conversation import Dialogue, leading_to
 from hitl.views.reviewer_rights import ReviewerRights, reviewer_rights

@@ -9,9 +9,8 @@ from typing import Any
 from flask import Flask, g
 from markupsafe import Markup, escape
 
-from hitl.masks import MASK
 from hitl.previews import FieldChange, RenderedPreview, diff_values, render_preview
-from hitl.text import escape_invisible, to_json
+from hitl.text import MASK, escape_invisible, to_json
 
 # Only text that matches this goes through `escape_invisible`, which is too slow for a whole page.
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]+")

@@ -7,8 +7,7 @@ from typing import Any
 
 from hitl.app.external_schema import described_properties, resolve_pointer
 from hitl.errors import InvalidInput
-from hitl.masks import MASK
-from hitl.text import escape_invisible, json_safe, same_json, to_json
+from hitl.text import MASK, escape_invisible, json_safe, same_json, to_json
 
 _MAX_OPTIONS = 100
 # Browsers and Slack hold a number as a double, and Slack's number field accepts no exponent.

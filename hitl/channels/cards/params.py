@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hitl.text import clip as clip
-from hitl.text import escape_invisible, to_json
+from hitl.text import clip, escape_invisible, to_json
 
 _MAX_LINES = 30
 _MAX_INLINE = 8

@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 
 from hitl.channels import summaries
 from hitl.channels.approval_routes import ApprovalRoutes
-from hitl.channels.cards.params import clip, format_call, format_params, shorten_params
+from hitl.channels.cards.params import format_call, format_params, shorten_params
 from hitl.channels.email import outbox
 from hitl.channels.email.outbox import Purpose
 from hitl.channels.email.plan_mail import ReviewRecipients
@@ -26,7 +26,7 @@ from hitl.previews import DiffMark, FieldChange, MailPreview, StatementPreview
 from hitl.schemas.enums import DEFAULT_TENANT, RiskTier
 from hitl.settings import Settings
 from hitl.store.tables import MailRow
-from hitl.text import escape_invisible, shorten, single_line
+from hitl.text import clip, escape_invisible, shorten, single_line
 from hitl.views import Card, Choice, read_card
 
 # Gmail hides all that follows a mail's first 100 KB, and would not say what is missing.

@@ -21,7 +21,7 @@ from slack_sdk.models.views import View
 
 from hitl import limits
 from hitl.channels.cards.edit_fields import EditField, build_edit_fields
-from hitl.channels.cards.params import clip, shorten_params
+from hitl.channels.cards.params import shorten_params
 from hitl.channels.slack import render
 from hitl.channels.slack.render import (
     INPUT_ACTION_ID,
@@ -38,7 +38,7 @@ from hitl.engine.reviews.edit import validate_edit
 from hitl.errors import InvalidInput, InvalidParams, NotFound
 from hitl.records.reviews import ReviewKind
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest
-from hitl.text import digest_of, escape_invisible, json_safe
+from hitl.text import clip, digest_of, escape_invisible, json_safe
 from hitl.views import Card, Choice, read_card
 
 Dialog = dict[str, Any]

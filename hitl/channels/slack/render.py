@@ -32,12 +32,12 @@ from slack_sdk.models.blocks import (
     TextObject,
 )
 
-from hitl.channels.cards.params import clip, format_call, format_params, shorten_params
+from hitl.channels.cards.params import format_call, format_params, shorten_params
 from hitl.previews import FieldChange, MailPreview
 from hitl.records.reviews import ReviewKind
 from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.schemas.resources import Sibling
-from hitl.text import escape_invisible, single_line, to_json
+from hitl.text import clip, escape_invisible, single_line, to_json
 from hitl.views import Card, Choice
 
 Message = dict[str, Any]

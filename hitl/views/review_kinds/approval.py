@@ -11,9 +11,9 @@ from hitl.app.external_schema import described_properties
 from hitl.engine import Engine
 from hitl.engine.reviews import auth_level
 from hitl.engine.reviews.edit import schema_for_editing
+from hitl.engine.reviews.voters import is_requester, vote_of
 from hitl.engine.reviews.votes import needs_reason, quorums
 from hitl.identity import roster
-from hitl.people import is_among
 from hitl.policy import Policy
 from hitl.records import calls, decisions, reviews, waiting_messages
 from hitl.schemas.enums import ApprovalStatus, CallStatus, RiskTier, Vote
@@ -122,18 +122,18 @@ def card_parts(
 
 
 def participation(tx: Tx, approval: ApprovalRow, call: CallRow, email: str) -> Participation:
-    rows = decisions.of_approvals(tx, [approval.review_id])
-    votes = {vote.approver: vote.decision for vote in rows}
+    votes = decisions.of_approvals(tx, [approval.review_id])
+    answer = next((vote.decision for vote in votes if vote.approver == email), None)
     if approval.status is ApprovalStatus.SUPERSEDED and decisions.editor_of(tx, approval) == email:
-        votes[email] = Vote.EDITED
+        answer = Vote.EDITED
     applies = {
         Obstacle.CLOSED: bool(approval.closed_at),
         Obstacle.OVERDUE: tx.now >= approval.expires_at,
-        Obstacle.ANSWERED: is_among(email, votes),
-        Obstacle.REQUESTER: is_among(email, [approval.requested_by, *approval.forkers]),
+        Obstacle.ANSWERED: vote_of(email, votes) is not None,
+        Obstacle.REQUESTER: is_requester(email, approval.requested_by, approval.forkers),
     }
     obstacle = next(filter(applies.get, applies), None)
-    return Participation(votes.get(email), obstacle, call.resolution_id or call.approval_id)
+    return Participation(answer, obstacle, call.resolution_id or call.approval_id)
 
 
 def _describe_closed(tx: Tx, approval: ApprovalRow, call: CallRow) -> str:

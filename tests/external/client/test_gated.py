@@ -20,7 +20,7 @@ from hitl.client import (
     idempotency_key,
 )
 from hitl.engine.execution import holds
-from hitl.masks import MASK
+from hitl.text import MASK
 from tests.external.client.support import meanwhile
 
 

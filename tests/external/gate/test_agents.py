@@ -5,9 +5,9 @@ import sqlalchemy as sa
 
 from hitl import App
 from hitl.errors import PolicyError
-from hitl.masks import MASK
 from hitl.records import reviews
 from hitl.store.tables import ApprovalRow, CallRow
+from hitl.text import MASK
 from hitl.views import read_card
 from tests.cli.conftest import Cli
 from tests.external.gate.conftest import MIGRATION
