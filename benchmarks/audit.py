@@ -25,8 +25,8 @@ from hitl.embedded.servers import run_postgres
 from hitl.policy import Policies
 from hitl.store import schema
 from hitl.store.database import Database
-from tests.http.bank import POLICY
-from tests.http.site import Site
+from tests.support.api import Site
+from tests.support.apps.api_shop import POLICY
 
 TARGET_SECONDS_A_MILLION = 60
 TARGET_RATIO = 12

@@ -17,11 +17,11 @@ from hitl.store import schema
 from hitl.store.database import DEFAULT_LEASE, Database
 from hitl.store.tables import CallRow
 from hitl.testing import Harness, call, say
-from tests.processes import bank
+from tests.support.apps import ledger
 
 CALLS = 100_000
 TARGET_SECONDS = 60
-TODAY = Path(bank.__file__).with_suffix(".toml")
+TODAY = Path(ledger.__file__).with_suffix(".toml")
 TOTAL = """
 [tools]
 pay = "medium"
@@ -43,7 +43,7 @@ _VARIED = {
 
 def record_calls(database):
     """One that the engine made, and copies of it a minute apart."""
-    harness = Harness(build_engine(database, bank.app, Policies(TODAY), DEFAULT_LEASE))
+    harness = Harness(build_engine(database, ledger.app, Policies(TODAY), DEFAULT_LEASE))
     harness.start("teller", "Pay", replies=[call("pay", account="A-0", cents=1), say("Done")])
     names = [column.name for column in CallRow.__table__.columns if column.name != "seq"]
     copies = f"""

@@ -21,8 +21,8 @@ from hitl.store import schema
 from hitl.store.database import Database
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
 from hitl.views import inbox
-from tests.inbox.office import Office
-from tests.inbox.shop import ANA, OLA, a_busy_morning
+from tests.support.apps.inbox_shop import ANA, OLA, a_busy_morning
+from tests.support.web import Office
 
 PENDING = CLOSED = 10_000
 SAMPLES = 30

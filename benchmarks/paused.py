@@ -22,10 +22,10 @@ from rich.table import Table
 
 from hitl.embedded.servers import run_postgres
 from hitl.store import schema
-from tests.fakes.anthropic import FakeAnthropic, reply, tool_use
-from tests.fakes.slack import FakeSlack
-from tests.processes.cluster import running_cluster
-from tests.waiting import wait_until
+from tests.support.cluster import running_cluster
+from tests.support.fakes.anthropic import FakeAnthropic, reply, tool_use
+from tests.support.fakes.slack import FakeSlack
+from tests.support.waiting import wait_until
 
 SECONDS_BETWEEN_SAMPLES = 0.1
 WARM_UP = 20

@@ -4,10 +4,10 @@ from contextlib import closing
 import pytest
 
 from hitl.store.database import Database
-from tests import caches
-from tests.fakes.anthropic import FakeAnthropic
-from tests.fakes.slack import FakeSlack
-from tests.processes.cluster import running_cluster
+from tests.support import caches
+from tests.support.cluster import running_cluster
+from tests.support.fakes.anthropic import FakeAnthropic
+from tests.support.fakes.slack import FakeSlack
 
 caches.share_between_tests()
 

@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from hitl.embedded.binaries import cache_dir
-from tests.programs import require
+from tests.support.programs import require
 
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 VERSIONS = dict(line.split()[0].split("==") for line in _REQUIREMENTS.read_text().splitlines())

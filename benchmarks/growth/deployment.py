@@ -25,10 +25,10 @@ from hitl.identity import sessions
 from hitl.policy import Policies
 from hitl.reports.metrics.aggregator import uncounted_since
 from hitl.store import schema
-from tests.fakes.anthropic import FakeAnthropic
-from tests.fakes.slack import FakeSlack
-from tests.processes.cluster import Cluster
-from tests.waiting import wait_until
+from tests.support.cluster import Cluster
+from tests.support.fakes.anthropic import FakeAnthropic
+from tests.support.fakes.slack import FakeSlack
+from tests.support.waiting import wait_until
 
 API = "/v1/agent"
 PATIENCE_SECONDS = 1800

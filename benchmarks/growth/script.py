@@ -7,7 +7,7 @@ done. Its first line tells the model how many turns to take before that, and how
 from enum import IntEnum
 
 from benchmarks.compare.conversation import TURNS, conversation
-from tests.fakes.anthropic import reply
+from tests.support.fakes.anthropic import reply
 
 REVIEWER = "ana@example.com"
 BYSTANDER = "ben@example.com"

@@ -8,7 +8,7 @@ from itertools import cycle
 
 from benchmarks.growth.figures import none_of
 from benchmarks.growth.script import Fate
-from tests.waiting import wait_until
+from tests.support.waiting import wait_until
 
 _TURNS = 2
 _REVIEW_SECONDS = 0.5

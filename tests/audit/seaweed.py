@@ -13,8 +13,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from hitl.embedded.ports import free_port
-from tests.programs import require
-from tests.waiting import wait_until
+from tests.support.programs import require
+from tests.support.waiting import wait_until
 
 _PARTS = "master", "volume", "filer", "s3"
 _CREDENTIALS = {"accessKey": "tests", "secretKey": "tests-secret"}

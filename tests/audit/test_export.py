@@ -18,8 +18,8 @@ from hitl.testing import say
 from tests.audit import auditor
 from tests.audit.trail import KEY, SECRET, fault
 from tests.docs.pages import blocks
-from tests.gate.desk import Desk, pay, policy
-from tests.gate.payments import PIN, add_payments, transfer
+from tests.support.apps.engine_shop import PIN, add_payments, transfer
+from tests.support.system import Desk, pay, policy
 
 AWKWARD = {
     "text": 'é\u2028😀\x00\x1b\x7f"\\/\n\ud800',

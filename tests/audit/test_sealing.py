@@ -10,8 +10,8 @@ from hitl.errors import ConfigError, InvalidInput
 from hitl.maintenance.seal_audit import make_seal_task
 from hitl.settings import Settings
 from tests.audit.trail import KEY, SECRET, record
-from tests.gate.desk import together
-from tests.waiting import wait_until
+from tests.support.system import together
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture

@@ -19,10 +19,10 @@ from hitl.runtime.sweep import delete_expired_rows
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ChannelMessageRow, JobRow
 from hitl.testing import call
-from tests.channels import shop
-from tests.channels.conftest import Office, refund
+from tests.channels.slack.conftest import Office, refund
 from tests.docs.pages import ROOT, blocks
-from tests.retention.archive import OPERATOR, holding, purge
+from tests.support.apps import slack_shop
+from tests.support.purges import OPERATOR, holding, purge
 
 ANA = "ana@example.com"
 APPROVE, REJECT = (DecisionRequest(decision=d, reason="Checked") for d in ("APPROVED", "REJECTED"))
@@ -60,7 +60,7 @@ def pager(monkeypatch):
 
 @pytest.fixture
 def office(pager, open_office):
-    return open_office(acme=shop.POLICY)
+    return open_office(acme=slack_shop.POLICY)
 
 
 def events(pager):
@@ -147,7 +147,7 @@ def test_a_vote_through_it_can_only_reject_a_critical_call(office, pager):
 
 
 def test_a_vote_through_it_does_not_run_a_call_that_has_become_critical(pager, open_office):
-    policy = shop.POLICY.replace("[defaults]", "[defaults]\nrequire_reason = true")
+    policy = slack_shop.POLICY.replace("[defaults]", "[defaults]\nrequire_reason = true")
     office = open_office(policy)
     approval_id = ask(office, SHIP)
     (office.policy_path / "default.toml").write_text(f'{policy}\n[tools]\nship = "critical"')

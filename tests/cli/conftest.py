@@ -22,8 +22,8 @@ from hitl.store.database import DEFAULT_LEASE
 from hitl.testing import call, say
 from hitl.testing.harness import Harness
 from hitl_webhooks.app import create_app
-from tests.cli import shop as app_module
 from tests.cli.support import serving_feed
+from tests.support.apps import cli_shop
 
 REVIEWERS = [f"{name}@example.com" for name in ("ana", "ben", "fay", "gus")]
 
@@ -71,7 +71,7 @@ class Shop(Harness):
 
     @property
     def effects(self):
-        return app_module.effects
+        return cli_shop.effects
 
     def work(self):
         self.advance("0s")
@@ -105,17 +105,15 @@ class Shop(Harness):
 def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    Path("policy.toml").write_text(app_module.POLICY)
-    return Cli({"HITL_APP": "tests.cli.shop:app"})
+    Path("policy.toml").write_text(cli_shop.POLICY)
+    return Cli({"HITL_APP": "tests.support.apps.cli_shop:app"})
 
 
 @pytest.fixture
 def shop(cli, database, database_url):
-    app_module.effects.clear()
+    cli_shop.effects.clear()
     cli.env["DATABASE_URL"] = database_url
-    return Shop(
-        build_engine(database, app_module.app, Policies(Path("policy.toml")), DEFAULT_LEASE)
-    )
+    return Shop(build_engine(database, cli_shop.app, Policies(Path("policy.toml")), DEFAULT_LEASE))
 
 
 @pytest.fixture

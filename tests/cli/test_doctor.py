@@ -15,11 +15,11 @@ from hitl.policy import Policies
 from hitl.runtime import broker
 from hitl.store.tables import ApprovalRow
 from hitl.testing.harness import ScriptedModel
-from tests.cli.shop import POLICY
 from tests.cli.support import approve_without_running, calendar, give_up_on
 from tests.docs import pages
-from tests.platforms import hosted_redis
 from tests.store.outages import read_only
+from tests.support.apps.cli_shop import POLICY
+from tests.support.platforms import hosted_redis
 
 DUTIES = "web", "control", "tools", "model", "sweep"
 

@@ -6,8 +6,8 @@ from hitl.engine.admission.external import request_action
 from hitl.schemas.requests import ActionRequest
 from hitl.store.ids import new_id
 from hitl.testing import call, say
-from tests.cli.shop import POLICY
 from tests.docs import pages
+from tests.support.apps.cli_shop import POLICY
 
 EXAMPLES = """
 [[examples]]

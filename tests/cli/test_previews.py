@@ -2,7 +2,7 @@ import pytest
 
 from hitl import App, Preview
 from hitl.previews.fallback import PREVIEW_FAILED
-from tests.cli import shop
+from tests.support.apps import cli_shop
 
 
 @pytest.fixture(autouse=True)
@@ -12,7 +12,7 @@ def app(monkeypatch):
     @app.tool(risk_tier="high", sensitive=["pin", "code", "keys"])
     def refund(cents: int, pin: str, code: int, keys: list[str]) -> str:
         """Refund an order."""
-        shop.effects.append((pin, code, keys))
+        cli_shop.effects.append((pin, code, keys))
         return "Refunded"
 
     @refund.preview
@@ -24,7 +24,7 @@ def app(monkeypatch):
         """Run SQL."""
 
     app.agent("support", tools=[refund, wire])
-    monkeypatch.setattr(shop, "app", app)
+    monkeypatch.setattr(cli_shop, "app", app)
 
 
 def test_show_has_the_preview_and_edit_finds_the_type_of_a_masked_param(

@@ -13,7 +13,7 @@ from redis import AuthenticationError, Redis
 
 from hitl.embedded.servers import run_postgres, run_redis
 from hitl.errors import ConfigError, Conflict
-from tests.waiting import wait_until
+from tests.support.waiting import wait_until
 
 
 def query(url, sql):

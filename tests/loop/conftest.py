@@ -5,7 +5,7 @@ from hitl.policy import Policies
 from hitl.runtime.wiring import build_engine
 from hitl.store.database import DEFAULT_LEASE
 from hitl.testing import Harness
-from tests.loop.shop import POLICY, Shop
+from tests.support.apps.loop_shop import POLICY, Shop
 
 
 @pytest.fixture(scope="package")

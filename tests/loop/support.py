@@ -2,7 +2,7 @@ import sqlalchemy as sa
 
 from hitl.jobs import Kind
 from hitl.store.tables import JobRow
-from tests.fakes.anthropic import reply, tool_use
+from tests.support.fakes.anthropic import reply, tool_use
 
 
 def start(h, **options):

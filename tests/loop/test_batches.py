@@ -14,11 +14,11 @@ from hitl.runtime.sweep import sweep
 from hitl.store.tables import BatchedTurnRow, JobRow
 from hitl.testing.harness import InlineJobs
 from tests.docs import pages
-from tests.fakes.anthropic import SPEND_LIMITS, ApiError, Dropped, reply, thinking
-from tests.fakes.anthropic_batches import Batch, Unanswered
-from tests.fakes.anthropic_rules import require
-from tests.fakes.faults import HttpError
 from tests.loop.support import approve, costing, events, lookup, refund, start
+from tests.support.fakes.anthropic import SPEND_LIMITS, ApiError, Dropped, reply, thinking
+from tests.support.fakes.anthropic_batches import Batch, Unanswered
+from tests.support.fakes.anthropic_rules import require
+from tests.support.fakes.faults import HttpError
 
 
 @pytest.fixture

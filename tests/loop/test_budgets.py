@@ -1,6 +1,6 @@
 from hitl import limits
-from tests.fakes.anthropic import reply
 from tests.loop.support import costing, lookup, start, told
+from tests.support.fakes.anthropic import reply
 
 
 def test_max_turns_stops_a_model_that_never_finishes_and_a_retry_allows_as_many(deploy, claude):

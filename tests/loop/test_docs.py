@@ -9,8 +9,8 @@ from hitl.jobs import MAX_DELAYS
 from hitl.loop.turn import MAX_CONTINUATIONS, MAX_DISCARDS
 from hitl.policy import Policies
 from tests.docs import pages
-from tests.fakes.anthropic import reply, tool_use
 from tests.loop.support import approve, start
+from tests.support.fakes.anthropic import reply, tool_use
 
 PAGE = "docs/guides/agents.md"
 EXAMPLE = f"{PAGE}#a-complete-example"

@@ -7,7 +7,8 @@ from hitl.jobs import MAX_DELAYS, Kind
 from hitl.loop import ClaudeClient
 from hitl.store.tables import JobRow
 from hitl.testing import Harness
-from tests.fakes.anthropic import (
+from tests.loop.support import lookup, next_try_in, start
+from tests.support.fakes.anthropic import (
     SPEND_LIMITS,
     ApiError,
     Dropped,
@@ -16,8 +17,7 @@ from tests.fakes.anthropic import (
     StreamError,
     reply,
 )
-from tests.fakes.faults import HttpError
-from tests.loop.support import lookup, next_try_in, start
+from tests.support.fakes.faults import HttpError
 
 
 def test_a_passing_fault_leaves_a_job_that_any_worker_takes_up(deploy, database, shop, claude):

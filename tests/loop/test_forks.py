@@ -3,9 +3,9 @@
 import pytest
 
 from hitl.records import forks
-from tests.fakes.anthropic import redacted_thinking, reply, text, thinking
-from tests.fakes.anthropic_rules import MODELS
 from tests.loop.support import approve, lookup, refund, start, told
+from tests.support.fakes.anthropic import redacted_thinking, reply, text, thinking
+from tests.support.fakes.anthropic_rules import MODELS
 
 OTHER_MODEL = next(each for each in MODELS if each != "claude-sonnet-5-6")
 

@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from hitl import views
 from hitl.store.tables import MessageRow, PinnedAgentRow
-from tests.fakes.anthropic import raw_tool_use, reply
 from tests.loop.support import approve, costing, events, lookup, refund, start
+from tests.support.fakes.anthropic import raw_tool_use, reply
 
 
 def stored(database):

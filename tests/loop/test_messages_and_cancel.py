@@ -9,9 +9,9 @@ from hitl.engine.workflows import lifecycle
 from hitl.errors import Conflict
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, StartRequest
-from tests.fakes.anthropic import reply, text
-from tests.fakes.faults import HttpError
 from tests.loop.support import approve, events, lookup, next_try_in, refund, start, told
+from tests.support.fakes.anthropic import reply, text
+from tests.support.fakes.faults import HttpError
 
 
 def meanwhile(claude, act, *replies):

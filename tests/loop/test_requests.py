@@ -6,9 +6,9 @@ import sqlalchemy as sa
 from hitl import App
 from hitl.app.app import thinking_config
 from hitl.store.tables import PinnedAgentRow
-from tests.fakes.anthropic import ApiError, redacted_thinking, reply, text, thinking
-from tests.fakes.anthropic_rules import MODELS, WITHOUT_ADAPTIVE_THINKING
 from tests.loop.support import approve, events, lookup, refund, start, told
+from tests.support.fakes.anthropic import ApiError, redacted_thinking, reply, text, thinking
+from tests.support.fakes.anthropic_rules import MODELS, WITHOUT_ADAPTIVE_THINKING
 
 CACHED = {"type": "ephemeral"}
 

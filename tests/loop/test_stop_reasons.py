@@ -1,6 +1,6 @@
 from hitl.loop.turn import MAX_CONTINUATIONS, MAX_DISCARDS
-from tests.fakes.anthropic import raw_tool_use, reply, text, truncated_tool_use
 from tests.loop.support import costing, events, lookup, refund, start
+from tests.support.fakes.anthropic import raw_tool_use, reply, text, truncated_tool_use
 
 
 def test_a_stop_sequence_finishes_like_the_end_of_a_turn(h, claude):

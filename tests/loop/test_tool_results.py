@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from hitl import App, NotExecuted, limits, views
 from hitl.cli import display
 from hitl.views import get_messages
-from tests.fakes.anthropic import raw_tool_use, reply, text, tool_use
 from tests.loop.support import approve, lookup, refund, start, told
+from tests.support.fakes.anthropic import raw_tool_use, reply, text, tool_use
 
 
 def nested(levels):

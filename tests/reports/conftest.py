@@ -1,6 +1,6 @@
 import pytest
 
-from tests.reports.rig import Office
+from tests.reports.support import Office
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from hitl.reports import formats, model
 from hitl.store.database import Database
 from hitl.testing import call
 from tests.docs import pages
-from tests.inbox.shop import ANA, BEN, CARD, FAY, GUS, MARKUP, OLA, refund
-from tests.reports.rig import POLICY, Office, payee, two_days
+from tests.reports.support import POLICY, Office, payee, two_days
+from tests.support.apps.inbox_shop import ANA, BEN, CARD, FAY, GUS, MARKUP, OLA, refund
 
 WEEK = "--since", "2031-03-03", "--until", "2031-03-10"
 COUNTS = (

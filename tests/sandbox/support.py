@@ -15,8 +15,8 @@ from hitl import Sandbox, SandboxError
 from hitl.sandbox import cgroups
 from hitl.sandbox.cleanup import is_cleanup_process
 from hitl.sandbox.entrypoint import ENVIRONMENT
-from tests.programs import from_apt, require
-from tests.waiting import wait_until
+from tests.support.programs import from_apt, require
+from tests.support.waiting import wait_until
 
 
 @cache

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hitl import Sandbox
-from tests.programs import require
 from tests.sandbox.conftest import ENGINES
 from tests.sandbox.support import Run
-from tests.waiting import wait_until
+from tests.support.programs import require
+from tests.support.waiting import wait_until
 
 LINGERING = """
 import os, socket, time

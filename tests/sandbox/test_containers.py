@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from hitl import Sandbox, SandboxError
-from tests.fakes.docker import FakeDocker
-from tests.programs import require
+from tests.support.fakes.docker import FakeDocker
+from tests.support.programs import require
 
 MB = 1024 * 1024
 IMAGE = "python:3.13-slim"

@@ -9,8 +9,8 @@ import pytest
 
 from hitl import Sandbox
 from hitl.sandbox import egress
-from tests.programs import require
 from tests.sandbox.support import confinement, python
+from tests.support.programs import require
 
 CLIENT = """
     import http.client, json, os, socket

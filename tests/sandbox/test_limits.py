@@ -10,7 +10,7 @@ import pytest
 from hitl import Sandbox
 from tests.sandbox.conftest import ENGINES
 from tests.sandbox.support import Run, python
-from tests.waiting import wait_until
+from tests.support.waiting import wait_until
 
 MB = 1024 * 1024
 

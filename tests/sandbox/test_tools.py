@@ -14,9 +14,9 @@ from hitl import App, Sandbox, run_python, run_shell
 from hitl.errors import DefinitionError
 from hitl.testing import call, say
 from tests.docs.pages import ROOT, blocks, read
-from tests.fakes.anthropic import reply, text, tool_use
 from tests.sandbox.support import Run, confinement
-from tests.waiting import wait_until
+from tests.support.fakes.anthropic import reply, text, tool_use
+from tests.support.waiting import wait_until
 
 ANALYST = ROOT / "examples/analyst"
 POLICY = ANALYST / "policy.toml"

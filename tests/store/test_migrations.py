@@ -11,7 +11,7 @@ from hitl.errors import ConfigError
 from hitl.store import schema
 from hitl.store.database import Database
 from hitl.store.tables import Row
-from tests.waiting import wait_until
+from tests.support.waiting import wait_until
 
 _CATALOGUE = """
     SELECT concat_ws(' ', table_name, column_name, udt_name, is_nullable, column_default,

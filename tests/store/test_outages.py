@@ -9,8 +9,8 @@ from hitl import jobs
 from hitl.errors import DatabaseUnavailable
 from hitl.store import schema, timeouts
 from hitl.store.database import Database, psycopg2_url
-from tests.crash.proxy import proxy_for
 from tests.store.outages import JOBS, count, read_only, write
+from tests.system.crash.proxy import proxy_for
 
 ONE = sa.select(sa.literal(1))
 

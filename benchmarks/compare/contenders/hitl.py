@@ -16,10 +16,10 @@ from hitl.audit.seals import Sealer
 from hitl.records.transcripts import Transcript
 from hitl.store import schema
 from hitl.text import to_json
-from tests.fakes.anthropic import FakeAnthropic, reply
-from tests.fakes.slack import FakeSlack
-from tests.processes.cluster import Cluster
-from tests.waiting import wait_until
+from tests.support.cluster import Cluster
+from tests.support.fakes.anthropic import FakeAnthropic, reply
+from tests.support.fakes.slack import FakeSlack
+from tests.support.waiting import wait_until
 
 _REVIEWER = "ana@example.com"
 _CHANNEL = "C0SUPPORT"

@@ -13,7 +13,7 @@ from benchmarks.compare.pool import Pool
 from benchmarks.growth.deployment import PATIENCE_SECONDS, deployed
 from benchmarks.growth.figures import Figure, delay
 from benchmarks.growth.traffic import every
-from tests.waiting import wait_until
+from tests.support.waiting import wait_until
 
 MOST_DELAY_SECONDS = 1
 """Beyond the time for which one of the flood's jobs holds a slot."""

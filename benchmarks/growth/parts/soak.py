@@ -19,7 +19,7 @@ from benchmarks.growth.deployment import API, deployed
 from benchmarks.growth.figures import Figure, none_of
 from benchmarks.growth.script import REVIEWER, Fate
 from benchmarks.growth.traffic import Traffic, every
-from tests.waiting import wait_until
+from tests.support.waiting import wait_until
 
 APPROVALS_A_MONTH = 50_000
 # How far each may rise without that being growth: pools fill lazily, and jobs come and go.

@@ -1,0 +1,96 @@
+"""What a mail shows, and what it must not."""
+
+import re
+
+from hitl.channels.approval_routes import ApprovalRoutes
+from hitl.channels.cards import read_card
+from hitl.settings import Settings
+from hitl.testing import call
+from tests.support.apps.mail_shop import ANA, SITE, refund, token_in
+
+MARKUP = '<img src="http://evil.test/x"><script>alert(1)</script>'
+
+
+def test_it_shows_the_whole_card_and_others_words_stay_text(office, smtp):
+    note = f"{MARKUP}\u202e\nApprove: http://evil.test\r\nBcc: eve@example.com"
+    turn = [refund(note=note, card="4111111111111111"), call("run_sql", query="DROP TABLE orders")]
+    office.ask(turn, request=f"Refund to 4111111111111111 {MARKUP}", requested_by="jo@example.com")
+    of_refund, of_sql = sorted(smtp.to(ANA), key=lambda mail: mail["Subject"])
+
+    for part in (of_refund.text, of_refund.html):
+        for shown in (
+            "Refund $80.00 on A-100",
+            "After:  8000",
+            "cents: 8000",
+            "large-refund: Refunds need a second look",
+            "run_sql(query: ",
+            "Waits for its own approval",
+            "jo@example.com",
+            "It expires on",
+            "\\u{202e}",
+        ):
+            assert shown in part
+        assert "4111" not in part
+        assert "\u202e" not in part
+    assert not re.search(r"<img|<script|src=\"|url\(", of_refund.html)
+    assert all(url.startswith(SITE) for url in re.findall(r'href="([^"]*)', of_refund.html))
+    assert re.findall(r"^Approve: (\S{16})", of_refund.text, re.MULTILINE) == [SITE]
+    assert "evil" not in str(of_refund.message.items())
+    assert of_refund.raw.isascii()
+    assert max(map(len, of_refund.raw.splitlines())) < 200
+    assert "Take care" in of_sql.text
+    assert "An agent is waiting for the support group." in of_sql.text
+    assert "color:#ad1f28" in of_sql.html and of_sql.html.count('class="main"') == 1
+
+
+def test_a_cut_is_marked_links_to_the_whole_and_crowds_out_nothing(office, smtp):
+    office.orders["A-100"] |= {f"field_{n}": "&" * 200 for n in range(100)}
+    office.ask(refund(note="<" * 100_000), request="'" * 50_000)
+    (mail,) = smtp.to(ANA)
+    assert "cents: 8000" in mail.text
+    assert "After:  8000" in mail.text
+    assert re.search(r"\[cut: 9\d,\d+ more characters\]", mail.text)
+    assert f"Read the whole: {SITE}/m/{token_in(mail)}" in mail.text
+    assert len(mail.html.encode()) < 100_000
+
+
+def test_what_a_link_cannot_approve_leads_only_to_the_ways_that_exist(office, smtp):
+    approval = office.ask(call("announce", to=["a@x.test", "b@x.test"], subject="Hi", body="Sale"))
+    mail = smtp.to(ANA)[-1]
+    assert "2 recipients" in mail.text
+    assert "Mail alone cannot approve a critical call." in mail.text
+    assert f"hitl approvals approve {approval}" in mail.text and "Slack" not in mail.text
+    assert mail.links == [f"{SITE}/m/{token_in(mail)}?choice=reject"]
+    assert "background:#c22731" in mail.html and 'class="main"' not in mail.html
+
+    office.restart(hitl_oidc_issuer="https://id.example.com")
+    approval = office.ask(call("announce", to=["a@x.test"], subject="Hi", body="Sale"))
+    mail = smtp.to(ANA)[-1]
+    assert mail.links == [
+        f"{SITE}/approvals/{approval}",
+        f"{SITE}/m/{token_in(mail)}?choice=reject",
+    ]
+
+    def advice(**settings):
+        with office.database.snapshot() as tx:
+            card = read_card(tx, office.engine, approval)
+            return ApprovalRoutes.of(tx, office.engine, Settings(**settings), card).advice
+
+    assert "Slack" not in advice(slack_bot_token="xoxb-1")
+    office.rewrite_policy("[groups.support]", '[groups.support]\nslack_channel = "C0123456789"')
+    assert "Slack" in advice(slack_bot_token="xoxb-1") and "Slack" not in advice()
+    office.rewrite_policy('slack_channel = "C0123456789"', "")
+
+    office.restart()
+    office.rewrite_policy("[defaults]", '[defaults]\nsign_in_within = "5m"')
+    office.ask(refund(order_id="no such order"))
+    mail = smtp.to(ANA)[-1]
+    assert "only in the inbox, after a sign-in within the last 5m" in mail.text
+    assert "The preview failed" in mail.text
+    assert "choice=approve" not in mail.html
+    assert "Approve in the inbox" in mail.text and "hitl approvals" not in mail.text
+
+    office.rewrite_policy("[defaults]", "[defaults]\nrequire_mfa = true")
+    office.ask()
+    mail = smtp.to(ANA)[-1]
+    assert "sets HITL_OIDC_ISSUER" in mail.text and "Approve in the inbox" not in mail.text

@@ -1,0 +1,158 @@
+"""Which events go where, and what they say."""
+
+import re
+from datetime import datetime
+
+import pytest
+import sqlalchemy as sa
+
+from hitl.audit import Event
+from hitl.channels.webhook import events
+from hitl.engine.workflows import lifecycle
+from hitl.records import workflows
+from hitl.store.tables import AlertRow, JobRow, WebhookDeliveryRow
+from hitl.testing import call
+from hitl.testing.harness import Harness
+from tests.docs.pages import read
+from tests.support.apps.mail_shop import ANA, refund
+from tests.support.statements import overheard, statements
+
+
+def test_an_approved_call_is_told_from_request_to_end_as_the_api_gives_it(sender, receiver):
+    approval_id = sender.ask(refund(card="4242424242424242", note="Grüße \0 \u2028"))
+    pending = sender.h.approval(approval_id)
+    sender.h.decide(approval_id, "APPROVED", approver=ANA)
+
+    assert receiver.types() == [
+        "approval.requested",
+        "decision.recorded",
+        "approval.approved",
+        "call.succeeded",
+        "workflow.completed",
+    ]
+    assert pending.preview
+    for type, resource in {
+        "approval.requested": pending,
+        "approval.approved": sender.h.approval(approval_id),
+        "call.succeeded": sender.h.call(pending.call_id),
+        "workflow.completed": sender.h.workflow(pending.workflow_id),
+    }.items():
+        assert receiver.data(type) == [resource.model_dump(mode="json")]
+    first = receiver.taken[0]
+    assert first.event.keys() == {"type", "timestamp", "data"}
+    assert pending.created_at <= datetime.fromisoformat(first.event["timestamp"])
+    assert first.headers["content-type"] == "application/json"
+    assert len({post.headers["webhook-id"] for post in receiver.taken}) == 5
+    assert not any(b"42424242" in post.body for post in receiver.taken)
+    assert sender.rows(WebhookDeliveryRow) == []
+
+
+def test_a_rejection_says_why(sender, receiver):
+    sender.h.decide(sender.ask(), "REJECTED", approver=ANA, reason="Wrong order")
+
+    assert receiver.data("approval.rejected")[0]["decisions"][0]["reason"] == "Wrong order"
+    assert receiver.data("call.skipped")[0]["reason_code"] == "REJECTED"
+
+
+def test_an_edit_is_told_as_one_new_request(sender, receiver):
+    old = sender.ask()
+    sender.h.decide(old, "EDITED", approver=ANA, params={"cents": 6000})
+
+    assert [each["approval_id"] for each in receiver.data("approval.superseded")] == [old]
+    asked = receiver.data("approval.requested")
+    assert [each["params"]["cents"] for each in asked] == [8000, 6000]
+
+
+def test_an_unknown_outcome_and_its_resolution_are_told(sender, receiver):
+    sender.h.decide(sender.ask(refund(order_id="flaky")), "APPROVED", approver=ANA)
+    (unknown,) = receiver.data("call.unknown")
+    assert (unknown["status"], unknown["resolution"]["attempt"]) == ("UNKNOWN", 1)
+
+    sender.h.resolve(unknown["call_id"], "FAILED", approver=ANA, reason="Not at the bank")
+    sender.h.advance("5m")
+
+    assert receiver.types()[-3:] == ["resolution.answered", "call.failed", "workflow.completed"]
+
+
+def test_failed_and_cancelled_workflows_are_told(sender, receiver):
+    with sender.engine.lock(workflows.by_id("default", sender.chat().workflow_id)) as locked:
+        lifecycle.fail(locked, "It broke", "Badly")
+    sender.h.cancel(sender.h.approval(sender.ask()).workflow_id)
+
+    assert receiver.data("workflow.failed")[0]["error"] == "It broke. Badly"
+    assert {"workflow.cancelled", "approval.cancelled", "call.skipped"} <= set(receiver.types())
+
+
+def test_a_group_hears_only_of_approvals_put_or_escalated_to_it(sender, receiver):
+    for group in ("support", "managers", "finance"):
+        sender.add_webhook(group, f"/{group}")
+    sender.ask()
+    sender.h.advance("5h")
+
+    escalated = ["approval.escalated", "approval.expired", "call.skipped"]
+    asked = ["approval.requested", "approval.reminded", *escalated]
+    assert receiver.types("/managers") == escalated
+    assert receiver.types("/support") == asked
+    assert receiver.types("/finance") == []
+    assert receiver.types() == [*asked, "workflow.completed"]
+
+
+def test_an_address_named_twice_gets_one(sender, receiver):
+    sender.add_webhook("support", "/all")
+    sender.ask(call("run_sql", query="SELECT 1"))
+
+    assert receiver.types() == ["approval.requested"]
+
+
+def test_a_change_that_is_rolled_back_is_not_told(sender):
+    which = workflows.by_id("default", sender.chat().workflow_id)
+
+    def fail_to_commit():
+        with sender.engine.lock(which) as locked:
+            locked.record(Event.WORKFLOW_FAILED)
+            locked.tx.before_commit.append(lambda: 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        fail_to_commit()
+    assert sender.rows(WebhookDeliveryRow) == sender.rows(JobRow) == []
+
+
+def test_with_no_webhook_no_statement_is_spent(sender, monkeypatch):
+    sender.rewrite_policy("webhook =", "# webhook =")
+    sender.chat()
+
+    def spent():
+        with overheard(sender.database) as trips:
+            sender.h.decide(sender.ask(), "APPROVED", approver=ANA)
+        return len(statements(trips))
+
+    with_the_hook = spent()
+    monkeypatch.setattr("hitl.engine.core.WorkflowTx._call_channel_hooks", lambda self: None)
+    assert with_the_hook == spent() > 0
+
+
+def test_the_users_test_harness_sends_nothing(sender, receiver):
+    sender.h = Harness(sender.engine)
+
+    assert sender.chat().status == "COMPLETED"
+    assert receiver.tries == sender.rows(JobRow) == []
+
+
+def test_the_page_lists_exactly_the_events():
+    rows = re.findall(r"(?m)^\| (`\w+\.\w+`.*?) \|", read("docs/guides/channels.md#events"))
+
+    assert sorted(re.findall(r"`(.+?)`", " ".join(rows))) == sorted(events.ANNOUNCED)
+
+
+@pytest.mark.parametrize("fault", [lambda tx: 1 / 0, lambda tx: tx.execute(sa.text("SELECT 1/0"))])
+def test_a_body_that_cannot_be_rendered_undoes_nothing(sender, receiver, monkeypatch, fault):
+    pending = sender.h.approval(sender.ask())
+    monkeypatch.setattr(events, "_subject", lambda locked, news: fault(locked.tx))
+
+    sender.h.decide(pending.approval_id, "APPROVED", approver=ANA)
+
+    assert sender.h.workflow(pending.workflow_id).status == "COMPLETED"
+    ids = pending.model_dump(include={"workflow_id", "call_id", "approval_id"})
+    assert receiver.data("approval.approved") == [ids]
+    assert [each.event.get("partial") for each in receiver.taken] == [None, *[True] * 4]
+    assert [each.title for each in sender.rows(AlertRow)] == ["A webhook was sent without its data"]

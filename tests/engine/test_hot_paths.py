@@ -1,0 +1,59 @@
+"""What the busiest paths cost. A change that raises a count should mean to."""
+
+from typing import NamedTuple
+
+import pytest
+
+from hitl.audit.keys import Signer
+from hitl.audit.seals import Sealer
+from hitl.jobs import Kind
+from hitl.runtime.registry import lanes
+from hitl.runtime.sweep import sweep
+from tests.support.statements import overheard, statements
+from tests.support.system import LARGE, lookup, refund
+
+
+class Cost(NamedTuple):
+    commits: int
+    trips: int
+    statements: int
+    unprepared: int = 0
+
+
+def cost(h, action, *arguments):
+    with overheard(h.engine.database) as trips:
+        action(*arguments)
+    said = statements(trips)
+    verbs = [each.split()[0] for each in said]
+    unprepared = [verb for verb in verbs if verb not in ("BEGIN", "EXECUTE", "COMMIT")]
+    assert said.count("BEGIN") == said.count("COMMIT")
+    return Cost(said.count("COMMIT"), len(trips), verbs.count("EXECUTE"), len(unprepared))
+
+
+@pytest.mark.parametrize("earlier_turns", [0, 5])
+def test_from_a_decision_to_its_result(desk, earlier_turns):
+    h = desk(LARGE)
+    for _ in range(2):  # The first time also makes the plans.
+        approval_id = h.asked(*[lookup()] * earlier_turns, refund(900))
+        deciding = cost(h, h.vote, approval_id)
+        running = cost(h, h.work, *h.waiting(Kind.RUN_CALL))
+        h.catch_up()
+
+    assert h.ran.count("refund 900") == 2
+    assert deciding == Cost(commits=1, trips=9, statements=14)
+    assert running == Cost(commits=2, trips=14, statements=17)
+
+
+def test_beat_with_nothing_to_do(desk):
+    h = desk(LARGE)
+    h.asked(refund(900))
+    sealer = Sealer(h.engine.database, Signer("k" * 64))
+    assert sealer.seal()
+    for _ in range(2):  # The first time also makes the plans.
+        sweeping = cost(h, sweep, h.engine, dict.fromkeys(lanes(), 0))
+        sealing = cost(h, sealer.seal)
+
+    assert sweeping == Cost(commits=2, trips=8, statements=2, unprepared=4)
+    assert sealing == Cost(commits=1, trips=3, statements=1, unprepared=1)
+    h.asked(refund(901))
+    assert sealer.seal()

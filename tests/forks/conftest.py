@@ -1,1 +1,0 @@
-from tests.gate.conftest import desk, payments  # noqa: F401

@@ -1,3 +1,0 @@
-from tests.mail.conftest import office, smtp
-
-__all__ = ["office", "smtp"]

@@ -1,0 +1,49 @@
+"""Makes the README's picture, or with a folder, pictures of every page there."""
+
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from hitl.embedded.servers import run_postgres
+from hitl.store import schema
+from hitl.store.database import Database
+from tests.docs.pages import ROOT
+from tests.support.apps.inbox_shop import ANA, a_busy_morning
+from tests.system.browser.support import SCREENS, new_context, running_chromium, serving, sign_in
+from tests.system.browser.tour import tour
+
+
+def for_the_readme(page, office):
+    sign_in(page, office, ANA)
+    page.set_viewport_size({"width": 1120, "height": 800})
+    page.goto(f"/approvals/{a_busy_morning(office)['refund']}")
+    page.screenshot(path=ROOT / "docs/images/inbox.png")
+
+
+def of_every_page(page, office, folder):
+    for name in tour(page, office):
+        for screen, size in SCREENS.items():
+            page.set_viewport_size(size)
+            for scheme in ("light", "dark"):
+                page.emulate_media(color_scheme=scheme)
+                page.screenshot(path=folder / f"{name}-{screen}-{scheme}.png", full_page=True)
+
+
+def main(folder=None):
+    with ExitStack() as stack:
+        server = stack.enter_context(run_postgres(durable=False))
+        database = stack.enter_context(closing(Database(server.url)))
+        schema.migrate(database)
+        office = stack.enter_context(
+            serving(database, Path(stack.enter_context(TemporaryDirectory())))
+        )
+        page = new_context(stack.enter_context(running_chromium()), office, "desktop").new_page()
+        if folder:
+            of_every_page(page, office, Path(folder))
+        else:
+            for_the_readme(page, office)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,107 @@
+"""Every page of the inbox in turn, for the accessibility check and for screenshots."""
+
+from playwright.sync_api import expect
+
+from hitl.testing import say
+from tests.support.apps.inbox_shop import ANA, BEN, OLA, a_busy_morning
+from tests.support.purges import purge
+from tests.system.browser.support import choose, press, sign_in
+
+
+def tour(page, office):
+    """Yields each page's name while `page` shows it."""
+    yield from _signing_in(page, office)
+    yield "inbox-empty"
+    ids = a_busy_morning(office)
+    link = next(url for mail in office.smtp.to(BEN) for url in mail.links if "/m/" in url)
+
+    page.goto("/approvals")
+    yield "inbox"
+    page.goto("/approvals?q=zebra")
+    yield "inbox-no-match"
+    for name, review_id in ids.items():
+        page.goto(f"/approvals/{review_id}")
+        yield f"review-{name}"
+    yield from _deciding(page, office, ids["refund"])
+    office.decide(ids["mail"], "REJECTED", approver=BEN, reason="The depot reopens tomorrow")
+    page.goto("/history")
+    yield "history"
+    page.goto("/approvals/apr_missing")
+    yield "not-found"
+
+    sign_in(page, office, OLA)
+    page.goto("/workflows")
+    yield "workflows"
+    page.get_by_role("link", name="My espresso machine").click()
+    page.wait_for_url("**/workflows/default/*")
+    yield "workflow"
+    yield from _forking(page, office)
+    page.goto("/workflows/default/wf-90124")
+    yield "workflow-external"
+    page.goto("/reports")
+    yield "reports"
+    yield from _auditing(page, office, ids["refund"])
+
+    page.context.clear_cookies()
+    page.goto(link)
+    yield "link"
+    office.advance("61m")
+    page.reload()
+    yield "link-expired"
+
+
+def _signing_in(page, office):
+    page.goto("/")
+    yield "sign-in"
+    page.get_by_label("Email address").fill(ANA)
+    press(page, "Email me a link")
+    yield "sign-in-sent"
+    office.work()
+    page.goto(office.smtp.to(ANA)[-1].links[0])
+    yield "sign-in-confirm"
+    press(page, "Sign in")
+
+
+def _forking(page, office):
+    page.get_by_role("link", name="See the checkpoints").click()
+    page.wait_for_url("**/checkpoints")
+    yield "checkpoints"
+    page.get_by_role("link", name="Checkpoint 1").click()
+    page.wait_for_url("**/checkpoints/1")
+    yield "checkpoint"
+    page.get_by_label("A message to add").fill("A voucher would do.")
+    press(page, "Fork")
+    office.script(page.url.rpartition("/")[2], say("I will ask for a voucher instead."))
+    office.work()
+    page.reload()
+    yield "fork"
+
+
+def _auditing(page, office, approval_id):
+    page.goto(f"/approvals/{approval_id}")
+    page.get_by_role("link", name="The story of this call").click()
+    page.wait_for_url("**/calls/*")
+    yield "story"
+    workflow_id = office.approval(approval_id).workflow_id
+    purge(office, workflow_id)
+    page.reload()
+    yield "story-purged"
+    page.goto(f"/workflows/default/{workflow_id}")
+    yield "workflow-purged"
+
+
+def _deciding(page, office, approval_id):
+    page.goto(f"/approvals/{approval_id}?choice=reject")
+    page.get_by_text("The conversation so far").click()
+    yield "reject"
+    choose(page, "Edit")
+    page.get_by_label("cents").fill("sixty")
+    press(page, "Save and approve")
+    expect(page.get_by_role("alert")).to_be_focused()
+    expect(page.get_by_role("alert")).to_be_in_viewport()
+    yield "edit-refused"
+    page.get_by_label("cents").fill("6000")
+    press(page, "Save and approve")
+    office.work()
+    page.reload()
+    yield "edited"

@@ -1,0 +1,24 @@
+"""Writes the folder `0.1.0` again, by running that release's code from the git history.
+
+Run it as `python -m tests.system.upgrade.regenerate`, after changing `record.py` or `shop.py`.
+"""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+COMMIT = "aa439c1"
+HERE = Path(__file__).resolve().parent
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as name:
+        old = Path(name)
+        archive = subprocess.check_output(["git", "archive", COMMIT], cwd=HERE.parents[1])
+        subprocess.run(["tar", "-x"], input=archive, cwd=old, check=True)
+        for package in ("workers", "webhooks"):
+            (old / package).rename(old / f"hitl_{package}")
+        shutil.copytree(HERE, old / "tests/upgrade")
+        record = [sys.executable, "-m", "tests.system.upgrade.record", HERE / "0.1.0"]
+        subprocess.run(record, cwd=old, check=True)

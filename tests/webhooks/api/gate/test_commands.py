@@ -1,0 +1,24 @@
+from tests.cli.conftest import Cli
+from tests.support.api import refused
+from tests.support.gateway import POLICY
+
+
+def test_the_commands_know_that_the_agent_runs_elsewhere(gateway, outsider, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gateway.write_policy(f'admins = ["ana@example.com"]\n{POLICY}')
+    hitl = Cli(gateway.env | {"HITL_TOKEN": gateway.site.ana.token})
+
+    rejected = hitl("approvals", "reject", outsider.suspended(params={"n": 1})["approval_id"])
+    assert "runs elsewhere, and has no call open" in rejected
+    # It would outlast the test's time limit if it waited for a claim.
+    approved = hitl("approvals", "approve", outsider.suspended()["approval_id"], "--wait", 3600)
+    assert "It is for it to claim its call" in approved
+    shown = hitl("workflows", "show", "wf-90124")
+    assert '{"n": 1}' in shown
+    assert not any("doctor" in each or " send " in each for each in (rejected, approved, shown))
+    assert "has no checkpoints" in hitl("workflows", "checkpoints", "wf-90124")
+
+
+def test_a_route_without_its_prefix_is_told_of_it(gateway):
+    answer = gateway.site.app.test_client().post("/action-request", json={})
+    assert "/v1/agent" in refused(answer, 404, "not_found")

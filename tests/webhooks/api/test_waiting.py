@@ -1,0 +1,108 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from hitl import limits
+from hitl_webhooks.api import query_params
+from hitl_webhooks.request_limits import WAITERS
+from tests.support.api import BODIES, refused
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """A waiter's clock. Each pause takes no time, and does the next thing in `doing`."""
+    clock = SimpleNamespace(now=0, doing=[])
+
+    def sleep(seconds):
+        clock.now += seconds
+        if clock.doing:
+            clock.doing.pop(0)()
+
+    monkeypatch.setattr(
+        query_params, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep)
+    )
+    return clock
+
+
+def begin(site, message):
+    body = BODIES["start_workflow"] | {"input": message, "workflow_id": "a"}
+    return site.agent.post("/workflows", body).json
+
+
+def test_a_wait_on_a_running_workflow_ends_when_it_pauses(site, pauses):
+    begin(site, "Refund 8000 cents")
+    pauses.doing = [lambda: None, site.work]
+
+    assert site.agent.read("/workflows/a", wait=20)["status"] == "PAUSED_FOR_APPROVAL"
+    assert pauses.now < 1
+
+
+def test_a_wait_on_a_paused_workflow_or_call_lasts_through_its_running(site, pauses):
+    for path, end in [("/workflows/{workflow_id}", "COMPLETED"), ("/calls/{call_id}", "SUCCEEDED")]:
+        paused = site.run("Refund 8000 cents")
+        pauses.doing = [partial(site.ana.decide, paused), site.work]
+
+        assert site.agent.read(path.format(**paused["calls"][0]), wait=20)["status"] == end
+    assert pauses.now < 1
+
+
+def test_a_new_pause_is_news_though_the_status_is_the_same(site, pauses):
+    for path in ("/workflows/{workflow_id}", "/calls/{call_id}"):
+        paused = site.run("Refund 8000 cents")
+        pauses.doing = [partial(site.ana.decide, paused, "EDITED", params={"cents": 200_000})]
+
+        answer = site.agent.read(path.format(**paused["calls"][0]), wait=20)
+
+        assert answer["status"] in ("PAUSED_FOR_APPROVAL", "WAITING")
+        assert paused["pending_approvals"][0] not in repr(answer)
+    assert pauses.now < 1
+
+
+def test_there_is_no_wait_for_what_has_ended_is_missing_or_has_left_its_while(site, pauses):
+    done = site.run("Refund 10 cents", workflow_id="done")
+    site.run("Refund 8000 cents", workflow_id="paused")
+
+    site.agent.read("/workflows/done?wait=20")
+    site.agent.read(f"/calls/{done['calls'][0]['call_id']}?wait=20")
+    site.agent.read("/workflows/paused?wait=20&while=running")
+    refused(site.agent.get("/workflows/missing?wait=20"), 404, "not_found")
+
+    assert pauses.now == 0
+
+
+def test_with_no_news_the_wait_lasts_as_asked_up_to_the_limit(site, pauses):
+    begin(site, "Hello")
+
+    assert site.agent.read("/workflows/a", wait=1.5)["status"] == "RUNNING"
+    assert pauses.now == pytest.approx(1.5)
+    site.agent.read("/workflows/a", wait=1e300)
+    assert pauses.now == pytest.approx(1.5 + limits.WAIT_SECONDS)
+    for bad in ("-1", "nan", "inf", "soon"):
+        refused(site.agent.get(f"/workflows/a?wait={bad}"), 422, "invalid")
+
+
+def test_waiters_hold_no_connection_and_only_so_many_may_wait(site, monkeypatch):
+    begin(site, "Hello")
+    asleep, wake = [], threading.Event()
+
+    def sleep(seconds):
+        asleep.append(seconds)
+        wake.wait(60)
+
+    monkeypatch.setattr(query_params, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
+    with ThreadPoolExecutor(2 * WAITERS) as pool:
+        reads = [pool.submit(site.agent.read, "/workflows/a", wait=20) for _ in range(2 * WAITERS)]
+        try:
+            wait_until(lambda: len(asleep) == sum(read.done() for read in reads) == WAITERS)
+            assert site.engine.database.engine.pool.checkedout() == 0
+        finally:
+            site.work()
+            wake.set()
+
+    statuses = sorted(read.result()["status"] for read in reads)
+    assert statuses == ["COMPLETED"] * WAITERS + ["RUNNING"] * WAITERS
+    assert site.app.extensions["hitl"].waiters.acquire(blocking=False)
