@@ -25,8 +25,8 @@ from hitl.embedded.servers import run_postgres
 from hitl.policy import Policies
 from hitl.store import schema
 from hitl.store.database import Database
-from tests.support.api import Site
-from tests.support.apps.api_shop import POLICY
+from tests.support.apps.api_shop import API_SHOP, POLICY
+from tests.support.system import System
 
 TARGET_SECONDS_A_MILLION = 60
 TARGET_RATIO = 12
@@ -65,9 +65,9 @@ _PURGE = sa.text("""
 
 
 def fill(database, policy, size):
-    site = Site(database, Policies(policy))
-    site.ana.decide(site.run("Refund 8000 cents"))
-    site.work()
+    system = System(database, Policies(policy), API_SHOP)
+    system.ana.decide(system.api_start("Refund 8000 cents"))
+    system.work()
     with database.transaction() as tx:
         made = tx.execute(
             sa.text("""

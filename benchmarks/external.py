@@ -18,8 +18,8 @@ from rich.table import Table
 from benchmarks.paused import p50_and_p99_ms
 from hitl.embedded.servers import run_postgres
 from hitl.store import schema
+from tests.support.apps.gate_only import POLICY
 from tests.support.cluster import running_cluster
-from tests.support.gateway import POLICY
 
 SAMPLES, WARM_UP, CALLS_PER_WORKFLOW = 1000, 50, 5
 TARGET_MS = 15

@@ -21,8 +21,9 @@ from hitl.store import schema
 from hitl.store.database import Database
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
 from hitl.views import inbox
-from tests.support.apps.inbox_shop import ANA, OLA, a_busy_morning
-from tests.support.web import Office
+from tests.support.apps.inbox_shop import INBOX_SHOP, a_busy_morning
+from tests.support.people import ANA, OLA
+from tests.support.system import System
 
 PENDING = CLOSED = 10_000
 SAMPLES = 30
@@ -89,11 +90,11 @@ def main():
         closing(Database(server.url)) as database,
     ):
         schema.migrate(database)
-        office = Office(database, Path(folder, "policy.toml"))
+        system = System(database, Path(folder, "policy.toml"), INBOX_SHOP)
         with redirect_stderr(StringIO()):  # Two of its tools fail on purpose.
-            approval_id = a_busy_morning(office)["refund"]
+            approval_id = a_busy_morning(system)["refund"]
         multiply(database)
-        ana, ola = office.person(ANA), office.person(OLA)
+        ana, ola = system.person(ANA), system.person(OLA)
         assert "1,000+ waiting for you" in ana.get("/approvals")
         with database.transaction() as tx:  # The pool gives out its latest connection again.
             backend = psutil.Process(tx.value(sa.select(sa.func.pg_backend_pid())))

@@ -79,7 +79,7 @@ class Deployment:
         self._serials = count()
 
     def value(self, query, **bound):
-        return self.cluster.query(query, **bound)[0][0]
+        return self.cluster.sql(query, **bound)[0][0]
 
     def count(self, rows, **bound):
         return self.value(f"SELECT count(*) FROM {rows}", **bound)
@@ -113,7 +113,7 @@ class Deployment:
         """Waits until each has one."""
 
         def all_paused():
-            rows = self.cluster.query(
+            rows = self.cluster.sql(
                 "SELECT workflow_id, review_id, created_at FROM hitl.approvals"
                 " WHERE workflow_id = ANY(:ids)",
                 ids=workflow_ids,

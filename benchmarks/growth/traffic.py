@@ -50,7 +50,7 @@ class Traffic:
 
     def _review(self):
         deployment = self._deployment
-        pending = deployment.cluster.query("""
+        pending = deployment.cluster.sql("""
             SELECT workflow_id, review_id, ts FROM hitl.approvals
             LEFT JOIN (SELECT review_id, ts FROM hitl.slack_posts) posts USING (review_id)
             WHERE tenant = 'default' AND status = 'PENDING'

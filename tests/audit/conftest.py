@@ -1,10 +1,14 @@
 import pytest
 
 from tests.audit.trail import SECRET, Trail
-from tests.cli.conftest import cli, dead, shop  # noqa: F401
 
 
 @pytest.fixture
-def trail(cli, shop):  # noqa: F811
+def system(cli_system):
+    return cli_system
+
+
+@pytest.fixture
+def trail(cli, system):
     cli.env["HITL_AUDIT_KEY"] = SECRET
-    return Trail(cli, shop.engine)
+    return Trail(cli, system.engine)

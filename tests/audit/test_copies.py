@@ -87,7 +87,7 @@ def test_a_backlog_is_copied_in_turns_and_a_repeat_writes_nothing(trail, folder,
     assert written == {path: path.stat().st_ino for path in written}
 
 
-def test_a_missing_folder_is_not_created_and_its_job_fails_visibly(trail, shop, cli):
+def test_a_missing_folder_is_not_created_and_its_job_fails_visibly(trail, system, cli):
     trail.fill()
     while not (job := trail.copy_to("unmounted")).failed_at:
         trail.sql("UPDATE hitl.jobs SET due_at = hitl.now()")

@@ -18,10 +18,10 @@ def found(database):
     return examine
 
 
-def test_it_says_when_sealing_has_stopped(trail, shop, found):
+def test_it_says_when_sealing_has_stopped(trail, system, found):
     trail.add()
     assert found(database_checks.check_audit_seals) == "OK Sealing is up to date."
-    shop.advance("3m")
+    system.advance("3m")
     assert found(database_checks.check_audit_seals).startswith("FAIL An event has waited 3m")
     trail.seal()
     assert found(database_checks.check_audit_seals).startswith("OK")
@@ -60,10 +60,10 @@ def test_it_says_how_the_copy_stands(trail, found, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("change", ["last_seq = 1000000000", "events = '[]'"])
-def test_a_changed_seal_does_not_hide_that_sealing_has_stopped(trail, shop, database, change):
+def test_a_changed_seal_does_not_hide_that_sealing_has_stopped(trail, system, database, change):
     trail.fill().add()
     trail.sql(f"UPDATE hitl.audit_seals SET {change} WHERE number = 3")
-    shop.advance("3m")
+    system.advance("3m")
 
     with database.snapshot() as tx:
         first = next(

@@ -18,8 +18,9 @@ from hitl.testing import say
 from tests.audit import auditor
 from tests.audit.trail import KEY, SECRET, fault
 from tests.docs.pages import blocks
-from tests.support.apps.engine_shop import PIN, add_payments, transfer
-from tests.support.system import Desk, pay, policy
+from tests.support.apps.engine_shop import ENGINE_SHOP, PIN, add_payments, pay, transfer
+from tests.support.policies import policy
+from tests.support.system import System
 
 AWKWARD = {
     "text": 'é\u2028😀\x00\x1b\x7f"\\/\n\ud800',
@@ -31,18 +32,18 @@ AWKWARD = {
 @pytest.fixture
 def payments(database, tmp_path):
     (tmp_path / "payments.toml").write_text(policy())
-    desk = Desk(database, tmp_path / "payments.toml")
-    return desk, add_payments(desk)
+    h = System(database, tmp_path / "payments.toml", ENGINE_SHOP)
+    return h, add_payments(h)
 
 
 def rows_of(path):
     return list(csv.DictReader(io.StringIO(path.read_bytes().decode(), newline="")))
 
 
-def test_an_export_has_the_events_as_the_api_shows_them(trail, shop):
-    shop.decide(shop.pending(), "APPROVED", approver="ana@example.com", reason="Fine")
+def test_an_export_has_the_events_as_the_api_shows_them(trail, system):
+    system.decide(system.ask(), "APPROVED", approver="ana@example.com", reason="Fine")
     trail.seal()
-    events = [each.model_dump(mode="json", exclude={"at", "erased"}) for each in shop.audit()]
+    events = [each.model_dump(mode="json", exclude={"at", "erased"}) for each in system.audit()]
 
     lines, rows = trail.exported(), rows_of(trail.export("--format", "CSV"))
 
@@ -52,14 +53,14 @@ def test_an_export_has_the_events_as_the_api_shows_them(trail, shop):
 
 
 def test_a_checker_that_knows_only_the_documented_format_agrees(trail, payments, cli):
-    desk, bank = payments
+    h, bank = payments
     bank.effect = lambda card: {10: "keys that JSON", 9: "sorts another way"}
-    desk.approve(first := desk.asked(transfer()))
+    h.approve(first := h.ask(transfer()))
     trail.add(reason=AWKWARD, params=AWKWARD)
     trail.seal()
-    assert auditor.check(trail.export().read_text(), [KEY]) == len(desk.audit())
-    cli("purge", "--yes", desk.of(first).workflow_id)
-    sealed = len(desk.audit())
+    assert auditor.check(trail.export().read_text(), [KEY]) == len(h.audit())
+    cli("purge", "--yes", h.workflow_of(first).workflow_id)
+    sealed = len(h.audit())
     trail.seal()
     trail.add()
     text = trail.export().read_text()
@@ -76,15 +77,15 @@ def test_a_checker_that_knows_only_the_documented_format_agrees(trail, payments,
 
 
 def test_masked_values_do_not_leave_and_neither_does_a_way_to_guess_them(trail, payments):
-    desk, _ = payments
+    h, _ = payments
     account = "12 3456 789"  # No card number, which would be masked from the start.
     # It is in the first events before any call shows it to be sensitive.
-    early = desk.start(
+    early = h.start(
         "clerk", f"Pay from {account}", replies=[pay(1), transfer(card=account), say("Done")]
     )
     for _ in range(2):
-        (approval_id,) = desk.workflow(early.workflow_id).pending_approvals
-        desk.approve(approval_id, reason=f"{account} is ours")
+        (approval_id,) = h.workflow(early.workflow_id).pending_approvals
+        h.approve(approval_id, reason=f"{account} is ours")
     trail.seal()
     in_the_clear = trail.sql(
         f"SELECT encode(salt, 'hex') FROM hitl.audit_values WHERE content::text LIKE '%{account}%' "
@@ -108,13 +109,13 @@ def test_masked_values_do_not_leave_and_neither_does_a_way_to_guess_them(trail, 
     assert fault(trail.verify_file("trail.jsonl")) == ("signature", None)
 
 
-def test_filters_choose_events_and_each_such_export_verifies(trail, shop, cli):
-    first = shop.approval(shop.pending())
+def test_filters_choose_events_and_each_such_export_verifies(trail, system, cli):
+    first = system.approval(system.ask())
     trail.seal()
     trail.add(tenant="acme", actor="ben@example.com")
     trail.seal()
-    shop.advance("2m")
-    second = shop.approval(shop.pending())
+    system.advance("2m")
+    second = system.approval(system.ask())
     trail.seal()
     everything = trail.exported()
     later = next(each["at"] for each in everything if each["workflow_id"] == second.workflow_id)

@@ -8,19 +8,12 @@ from redis import Redis
 from hitl.audit import key_rotation
 from hitl.audit.keys import Signer
 from hitl.cli.dev.credentials import persist_audit_key
-from hitl.embedded.servers import run_redis
 from hitl.maintenance.seal_audit import make_seal_task
 from hitl.runtime.broker import Broker
 from hitl.settings import Settings
 from tests.audit.trail import KEY, OTHER_KEY, OTHER_SECRET, SECRET, fault
 
 THIRD_SECRET, STRANGERS_SECRET = "third" * 8, "stranger" * 8
-
-
-@pytest.fixture(scope="module")
-def redis_url():
-    with run_redis() as server:
-        yield server.url
 
 
 @pytest.fixture

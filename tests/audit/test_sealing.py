@@ -47,15 +47,15 @@ def test_beat_refuses_a_malformed_setting_as_it_starts(database):
         )
 
 
-def test_a_decision_waits_neither_for_a_sealer_nor_for_another_writer(trail, shop, database):
-    approval_id = shop.pending()
+def test_a_decision_waits_neither_for_a_sealer_nor_for_another_writer(trail, system, database):
+    approval_id = system.ask()
     with database.transaction() as sealers, database.transaction() as writers:
         assert seals.append_seal(sealers, Signer(SECRET), up_to=10**6)
         record(writers)
 
-        shop.decide(approval_id, "APPROVED", approver="ana@example.com")
+        system.decide(approval_id, "APPROVED", approver="ana@example.com")
 
-        assert shop.effects == [("A-100", 8000)]
+        assert system.ran == [("A-100", 8000)]
     assert trail.verify()["unsealed"] > 0
 
 

@@ -5,13 +5,13 @@ from hitl.testing import call, say
 pytestmark = pytest.mark.usefixtures("dev")
 
 
-def voters(shop, approval_id):
-    return [vote.approver for vote in shop.approval(approval_id).decisions]
+def voters(system, approval_id):
+    return [vote.approver for vote in system.approval(approval_id).decisions]
 
 
-def test_show_has_all_that_a_reviewer_needs_and_cuts_no_param(cli, shop):
+def test_show_has_all_that_a_reviewer_needs_and_cuts_no_param(cli, system):
     replies = [[say("It arrived broken."), call("refund", order_id="A" * 5000, cents=8000)]]
-    workflow = shop.start("support", "My kettle", replies=replies, requested_by="cy@example.com")
+    workflow = system.start("support", "My kettle", replies=replies, requested_by="cy@example.com")
     shown = cli("approvals", "show", workflow.pending_approvals[0])
     for fact in [
         "refund (medium risk)",
@@ -27,22 +27,22 @@ def test_show_has_all_that_a_reviewer_needs_and_cuts_no_param(cli, shop):
         assert fact in shown
 
 
-def test_show_names_each_group_and_how_far_it_has_come(cli, shop):
-    approval_id = shop.pending("wire", cents=100)
-    shop.decide(approval_id, "APPROVED", approver="fay@example.com", reason="Ok")
+def test_show_names_each_group_and_how_far_it_has_come(cli, system):
+    approval_id = system.ask(call("wire", cents=100))
+    system.decide(approval_id, "APPROVED", approver="fay@example.com", reason="Ok")
     shown = cli("approvals", "show", approval_id)
     assert "1 more vote, with a written reason (has 1 of 2 from finance)" in shown
 
 
-def test_show_has_the_earlier_rejection_the_latest_message_and_the_rest_of_the_turn(cli, shop):
+def test_show_has_the_earlier_rejection_the_latest_message_and_the_rest_of_the_turn(cli, system):
     def refund(cents):
         return call("refund", order_id="A", cents=cents)
 
-    workflow = shop.start("support", "Hi", replies=[refund(9000), say("Sorry")])
+    workflow = system.start("support", "Hi", replies=[refund(9000), say("Sorry")])
     (rejected,) = workflow.pending_approvals
-    shop.decide(rejected, "REJECTED", approver="ana@example.com", reason="No", do_not_retry=True)
+    system.decide(rejected, "REJECTED", approver="ana@example.com", reason="No", do_not_retry=True)
     turn = [refund(10), refund(8000), refund(7000)]
-    calls = shop.send(workflow.workflow_id, "Try less", replies=[turn]).calls
+    calls = system.send(workflow.workflow_id, "Try less", replies=[turn]).calls
 
     shown = cli("approvals", "show", calls[2].approval_id)
 
@@ -57,9 +57,9 @@ def test_show_has_the_earlier_rejection_the_latest_message_and_the_rest_of_the_t
     assert cli.json("approvals", "show", calls[2].approval_id)["history"]["approval_id"] == rejected
 
 
-def test_the_list_is_of_what_waits_unless_told_otherwise(cli, shop):
-    decided, waiting, wire = shop.pending(), shop.pending(), shop.pending("wire", cents=1)
-    shop.decide(decided, "REJECTED", approver="ana@example.com")
+def test_the_list_is_of_what_waits_unless_told_otherwise(cli, system):
+    decided, waiting, wire = system.ask(), system.ask(), system.ask(call("wire", cents=1))
+    system.decide(decided, "REJECTED", approver="ana@example.com")
 
     def listed(*options):
         return [each["approval_id"] for each in cli.json("approvals", "list", *options)]
@@ -71,65 +71,65 @@ def test_the_list_is_of_what_waits_unless_told_otherwise(cli, shop):
     assert "Say which with --as" in cli.refusal("approvals", "list", "--mine")
 
 
-def test_a_reviewers_own_token_decides_as_them_through_the_api(cli, shop):
-    approval_id = shop.pending()
-    cli.env["HITL_TOKEN"] = shop.token("reviewer", "ben@example.com")
+def test_a_reviewers_own_token_decides_as_them_through_the_api(cli, system):
+    approval_id = system.ask()
+    cli.env["HITL_TOKEN"] = system.token("reviewer", "ben@example.com")
     assert approval_id in cli("approvals", "list", "--mine")
     receipt = cli.json("approvals", "approve", approval_id, "--reason", "Photo seen")
     assert (receipt["status"], receipt["approval_id"]) == ("RESUMED", approval_id)
-    (vote,) = shop.approval(approval_id).decisions
+    (vote,) = system.approval(approval_id).decisions
     assert (vote.approver, vote.via, vote.reason) == ("ben@example.com", "API", "Photo seen")
-    assert shop.effects == [("A-100", 8000)]
+    assert system.ran == [("A-100", 8000)]
 
 
-def test_under_dev_each_vote_is_cast_by_someone_who_may(cli, shop):
-    approval_id = shop.pending("wire", cents=100)
+def test_under_dev_each_vote_is_cast_by_someone_who_may(cli, system):
+    approval_id = system.ask(call("wire", cents=100))
     assert "Add --reason" in cli.refusal("approvals", "approve", approval_id)
     assert "still needs 1 more vote" in cli("approvals", "approve", approval_id, "--reason", "Ok")
-    assert shop.effects == []
+    assert system.ran == []
     assert "Approved as gus@" in cli("approvals", "approve", approval_id, "--reason", "Ok")
-    assert voters(shop, approval_id) == ["fay@example.com", "gus@example.com"]
-    assert shop.effects == [("wire", 100)]
+    assert voters(system, approval_id) == ["fay@example.com", "gus@example.com"]
+    assert system.ran == [("wire", 100)]
     assert "already approved by" in cli.refusal("approvals", "reject", approval_id)
-    refusals = [event for event in shop.audit() if event.event == "decision.refused"]
+    refusals = [event for event in system.audit() if event.event == "decision.refused"]
     assert [event.data["code"] for event in refusals] == ["reason_required", "already_decided"]
 
 
-def test_under_dev_the_requester_is_passed_over_and_an_outsider_refused(cli, shop):
+def test_under_dev_the_requester_is_passed_over_and_an_outsider_refused(cli, system):
     replies = [call("refund", order_id="A", cents=9000), say("Done")]
-    workflow = shop.start("support", "Hi", replies=replies, requested_by="ana@example.com")
+    workflow = system.start("support", "Hi", replies=replies, requested_by="ana@example.com")
     approve = "approvals", "approve", workflow.pending_approvals[0]
     assert "not a reviewer" in cli.refusal(*approve, "--as", "fay@example.com")
     assert "no reviewer zed@example.com" in cli.refusal(*approve, "--as", "zed@example.com")
     cli(*approve)
-    assert voters(shop, workflow.pending_approvals[0]) == ["ben@example.com"]
+    assert voters(system, workflow.pending_approvals[0]) == ["ben@example.com"]
 
 
-def test_a_rejection_reaches_the_agent_and_can_forbid_the_tool(cli, shop):
+def test_a_rejection_reaches_the_agent_and_can_forbid_the_tool(cli, system):
     replies = [call("refund", order_id="A", cents=9000), call("refund", order_id="A", cents=1)]
-    workflow = shop.start("support", "Hi", replies=[*replies, say("Sorry")])
+    workflow = system.start("support", "Hi", replies=[*replies, say("Sorry")])
     options = "--reason", "Fraud", "--do-not-retry"
     assert "| Sorry" in cli("approvals", "reject", workflow.pending_approvals[0], *options)
-    assert "Fraud" in str(shop.messages(workflow.workflow_id))
-    assert shop.effects == []
+    assert "Fraud" in str(system.messages(workflow.workflow_id))
+    assert system.ran == []
 
 
-def test_an_edit_keeps_text_as_text_and_reads_other_values_as_json(cli, shop):
-    shown = cli("approvals", "edit", shop.pending(), "order_id=100", "cents=2000")
+def test_an_edit_keeps_text_as_text_and_reads_other_values_as_json(cli, system):
+    shown = cli("approvals", "edit", system.ask(), "order_id=100", "cents=2000")
     assert 'Edited as ana@example.com: refund {"order_id": "100", "cents": 2000}' in shown
-    assert shop.effects == [("100", 2000)]
+    assert system.ran == [("100", 2000)]
 
 
-def test_an_edit_that_needs_another_vote_names_the_new_approval(cli, shop):
-    old = shop.pending("wire", cents=100)
+def test_an_edit_that_needs_another_vote_names_the_new_approval(cli, system):
+    old = system.ask(call("wire", cents=100))
     shown = cli("approvals", "edit", old, "cents=50", "--reason", "Half")
     (new,) = [each["approval_id"] for each in cli.json("approvals", "list")]
     assert new != old
     assert f"hitl approvals approve {new}" in shown
 
 
-def test_a_bad_edit_says_what_is_wrong_and_decides_nothing(cli, shop):
-    approval_id = shop.pending()
+def test_a_bad_edit_says_what_is_wrong_and_decides_nothing(cli, system):
+    approval_id = system.ask()
     for changes, cause in [
         (["cents"], "NAME=VALUE"),
         (["cents=1", "cents=2"], "given twice"),
@@ -140,18 +140,18 @@ def test_a_bad_edit_says_what_is_wrong_and_decides_nothing(cli, shop):
         (["cents=8000"], "changes nothing"),
     ]:
         assert cause in cli.refusal("approvals", "edit", approval_id, *changes)
-    assert shop.approval(approval_id).status == "PENDING"
+    assert system.approval(approval_id).status == "PENDING"
 
 
-def test_an_expired_approval_says_so(cli, shop):
-    approval_id = shop.pending()
-    shop.advance("5h")
+def test_an_expired_approval_says_so(cli, system):
+    approval_id = system.ask()
+    system.advance("5h")
     assert "expired" in cli.refusal("approvals", "approve", approval_id)
 
 
-def test_a_waiting_message_comes_first_and_must_be_acknowledged(cli, shop):
-    asked = shop.pending()
-    shop.send(shop.approval(asked).workflow_id, "STOP\x1b[2J")
+def test_a_waiting_message_comes_first_and_must_be_acknowledged(cli, system):
+    asked = system.ask()
+    system.send(system.approval(asked).workflow_id, "STOP\x1b[2J")
 
     shown = cli("approvals", "show", asked)
 
@@ -160,5 +160,5 @@ def test_a_waiting_message_comes_first_and_must_be_acknowledged(cli, shop):
     for command in (["approve", asked], ["edit", asked, "cents=1"]):
         refusal = cli.refusal("approvals", *command)
         assert "STOP" in refusal and "--messages-seen 1" in refusal and "\x1b" not in refusal
-    assert voters(shop, asked) == []
+    assert voters(system, asked) == []
     assert "Approved" in cli("approvals", "approve", asked, "--messages-seen", 1)

@@ -56,11 +56,11 @@ def test_database_commands_use_hitl_dev_unless_another_database_is_named(cli, de
     assert "did not answer" in cli.refusal("token", "list")
 
 
-def test_a_token_in_the_environment_wins_over_those_of_hitl_dev(cli, shop, dev):
-    approval_id = shop.pending()
-    agent = shop.token("agent")
+def test_a_token_in_the_environment_wins_over_those_of_hitl_dev(cli, system, dev):
+    approval_id = system.ask()
+    agent = system.token("agent")
     assert "role reviewer" in cli.refusal("approvals", "approve", approval_id, HITL_TOKEN=agent)
-    assert shop.effects == []
+    assert system.ran == []
 
 
 def test_a_damaged_dev_file_says_how_to_mend_it(cli):
@@ -74,6 +74,6 @@ def test_an_id_cannot_change_the_route(cli, word):
     assert "is not an id" in cli.refusal("workflows", "show", word)
 
 
-def test_a_token_that_the_server_does_not_know_is_said_to_be_unknown(cli, shop, dev):
+def test_a_token_that_the_server_does_not_know_is_said_to_be_unknown(cli, system, dev):
     message = cli.refusal("approvals", "list", HITL_TOKEN="hitl_wrong")
     assert message.startswith("This token is not known here.")

@@ -14,33 +14,29 @@ from hitl.maintenance.heartbeats import Heartbeat
 from hitl.policy import Policies
 from hitl.runtime import broker
 from hitl.store.tables import ApprovalRow
+from hitl.testing import call
 from hitl.testing.harness import ScriptedModel
-from tests.cli.support import approve_without_running, calendar, give_up_on
+from tests.cli.support import approve_without_running, give_up_on
 from tests.docs import pages
 from tests.store.outages import read_only
 from tests.support.apps.cli_shop import POLICY
+from tests.support.fakes.on_call import calendar
 from tests.support.platforms import hosted_redis
 
 DUTIES = "web", "control", "tools", "model", "sweep"
 
 
-@pytest.fixture(scope="module")
-def redis_url():
-    with run_redis() as server:
-        yield server.url
-
-
 @pytest.fixture
-def doctor(cli, shop, claude, slack, redis_url, web):
+def doctor(cli, system, claude, slack, redis_url, web):
     """Of a healthy deployment. Gives what is not OK, by check: "STATUS message"."""
     slack.add_channel("C0FINANCE")
-    shop.change_policy("[groups.finance]", '[groups.finance]\nslack_channel = "C0FINANCE"')
+    system.edit_policy("[groups.finance]", '[groups.finance]\nslack_channel = "C0FINANCE"')
     cli.env |= {"REDIS_URL": redis_url, **claude.env, **slack.env}
     cli.env |= {"HITL_PUBLIC_URL": web, "HITL_SECRET_KEY": "k" * 32}
 
     def examine(*options, duties=DUTIES, **env):
         for duty in duties:
-            Heartbeat(shop.engine, duty).beat()
+            Heartbeat(system.engine, duty).beat()
         result = cli.run("doctor", "--json", *options, **env)
         found = {}
         for each in json.loads(result.stdout):
@@ -61,13 +57,13 @@ def test_a_healthy_deployment_passes_and_is_told_its_grace_period(cli, doctor, c
     assert claude.requests == slack.posted == []
 
 
-def test_each_missing_process_comes_with_the_command_that_starts_it(doctor, shop):
+def test_each_missing_process_comes_with_the_command_that_starts_it(doctor, system):
     found = doctor(duties=["control", "model"])
     assert list(found) == ["web", "workers", "beat"]
     assert "`hitl web`" in found["web"]
     assert "`hitl worker --queues tools`" in found["workers"]
     assert "`hitl beat`" in found["beat"]
-    shop.advance("31s")
+    system.advance("31s")
     assert "Run `hitl worker`" in doctor(duties=[])["workers"]
 
 
@@ -141,8 +137,8 @@ def test_slack_is_checked_for_its_token_scopes_and_channels(doctor, slack):
     assert "cannot post in C0FINANCE" in found
 
 
-def test_a_broken_app_and_policy_do_not_stop_the_other_checks(doctor, shop):
-    shop.change_policy("quorum", "qourum")
+def test_a_broken_app_and_policy_do_not_stop_the_other_checks(doctor, system):
+    system.edit_policy("quorum", "qourum")
     found = doctor(HITL_APP="missing:app")
     assert "no module 'missing'" in found["app"]
     assert "did you mean 'quorum'?" in found["policy"]
@@ -150,31 +146,31 @@ def test_a_broken_app_and_policy_do_not_stop_the_other_checks(doctor, shop):
     assert "database" not in found
 
 
-def test_processes_that_disagree_on_the_policy_are_flagged(doctor, shop):
+def test_processes_that_disagree_on_the_policy_are_flagged(doctor, system):
     Path("old.toml").write_text(POLICY)
     assert "another policy than the one here" in doctor(HITL_POLICY="old.toml")["policy in force"]
-    Heartbeat(replace(shop.engine, policies=Policies(Path("old.toml"))), "web").beat()
+    Heartbeat(replace(system.engine, policies=Policies(Path("old.toml"))), "web").beat()
     assert doctor(duties=[])["policy in force"].startswith("FAIL Processes disagree")
 
 
-def test_a_rotation_is_reported_as_unread_staffed_empty_or_dead(cli, doctor, shop, feed):
+def test_a_rotation_is_reported_as_unread_staffed_empty_or_dead(cli, doctor, system, feed):
     assert doctor()["on call"].startswith("WARN support: not read yet")
-    shop.work()
+    system.work()
     assert "support: olga@example.com." in cli("doctor")
     feed.status = 410
-    shop.advance("6m")
+    system.advance("6m")
     dead = doctor()["on call"]
     assert dead.startswith("FAIL support: The on-call feed answered 410.")
     assert "private-key" not in dead
     feed.status, feed.body = 200, calendar("olga@example.com", hours=0)
-    shop.advance("6m")
+    system.advance("6m")
     assert doctor()["on call"].startswith("WARN support: nobody is on call now")
 
 
-def test_undelivered_cards_failed_jobs_and_holds_are_reported(cli, doctor, shop):
-    give_up_on(shop, approve_without_running(shop), "Out of memory")
-    waiting = shop.pending()
-    with shop.engine.database.transaction() as tx:
+def test_undelivered_cards_failed_jobs_and_holds_are_reported(cli, doctor, system):
+    give_up_on(system, approve_without_running(system), "Out of memory")
+    waiting = system.ask()
+    with system.engine.database.transaction() as tx:
         tx.execute(sa.update(ApprovalRow).values(delivery_error="The channel is archived."))
     cli("hold", "--tool", "wire", "--reason", "Audit")
     found = doctor()
@@ -238,20 +234,20 @@ def test_each_kubernetes_pod_passes_with_its_own_secrets_and_misses_them(doctor)
 
 
 def test_an_outage_of_claude_is_named_wherever_an_operator_looks(
-    cli, doctor, shop, dev, monkeypatch
+    cli, doctor, system, dev, monkeypatch
 ):
     def unreachable(model, request):
         raise RetryLater("The Messages API cannot be reached.")
 
     with monkeypatch.context() as patch:
         patch.setattr(ScriptedModel, "__call__", unreachable)
-        workflow_id = shop.ask(order_id="A", cents=1).workflow_id
+        workflow_id = system.run(call("refund", order_id="A", cents=1)).workflow_id
         for command in (["list"], ["show", workflow_id], ["send", workflow_id, "Hi", "--wait", 0]):
             assert "API cannot be reached" in cli("workflows", *command)
         assert "1 workflow will be tried again: The Messages API cannot be reached" in str(doctor())
 
-    shop.advance("1m")
-    assert shop.workflow(workflow_id).delay_reason is None
+    system.advance("1m")
+    assert system.workflow(workflow_id).delay_reason is None
 
 
 def test_a_variable_with_a_word_too_many_is_pointed_out(doctor):

@@ -112,17 +112,17 @@ def test_the_examples_in_the_docs_pass(cli):
     assert "passed" in cli("policy", "test")
 
 
-def test_a_backtest_gives_weekly_rates_and_each_rejected_call_that_would_pass(cli, shop):
+def test_a_backtest_gives_weekly_rates_and_each_rejected_call_that_would_pass(cli, system):
     def rejected(cents):
-        approval_id = shop.pending(order_id="A", cents=cents)
-        shop.decide(approval_id, "REJECTED", approver="ana@example.com", reason="A duplicate")
-        return shop.approval(approval_id).call_id
+        approval_id = system.ask(call("refund", order_id="A", cents=cents))
+        system.decide(approval_id, "REJECTED", approver="ana@example.com", reason="A duplicate")
+        return system.approval(approval_id).call_id
 
     missed, _ = rejected(6000), rejected(20_000)
-    shop.decide(shop.pending(), "EDITED", approver="ana@example.com", params={"cents": 1})
-    shop.ask(order_id="A", cents="invalid")
-    shop.advance("14d")
-    shop.ask(order_id="A", cents=1)
+    system.decide(system.ask(), "EDITED", approver="ana@example.com", params={"cents": 1})
+    system.run(call("refund", order_id="A", cents="invalid"))
+    system.advance("14d")
+    system.run(call("refund", order_id="A", cents=1))
 
     backtest = "policy", "backtest", variant("5000", "10000")
     report = cli.json(*backtest)
@@ -137,35 +137,35 @@ def test_a_backtest_gives_weekly_rates_and_each_rejected_call_that_would_pass(cl
     assert "no calls to replay" in cli(*backtest, "--tenant", "acme")
 
 
-def test_a_backtest_counts_totals_and_forgets_tiers_that_todays_policy_raised(cli, shop):
-    shop.change_policy("[defaults]", '[tools]\nlookup = "high"\n[defaults]')
-    shop.pending("lookup", order_id="A")
+def test_a_backtest_counts_totals_and_forgets_tiers_that_todays_policy_raised(cli, system):
+    system.edit_policy("[defaults]", '[tools]\nlookup = "high"\n[defaults]')
+    system.ask(call("lookup", order_id="A"))
     for _ in range(3):
-        shop.ask(order_id="A", cents=40)
+        system.run(call("refund", order_id="A", cents=40))
     total = 'total = { of = "params.cents", within = "1h", over = 100 }'
     rules = cli.json("policy", "backtest", variant('when = "params.cents > 5000"', total))["rules"]
     asked = {name: (r["today"]["asked"], r["candidate"]["asked"]) for name, r in rules.items()}
     assert asked == {"any-wire": (0, 0), "high-risk": (7, 0), "large-refund": (0, 7)}
 
 
-def test_a_backtest_counts_the_siblings_that_a_rejection_skipped(cli, shop):
+def test_a_backtest_counts_the_siblings_that_a_rejection_skipped(cli, system):
     total = 'total = { of = "params.cents", within = "1h", over = 100 }'
-    shop.change_policy('when = "params.cents > 5000"', total)
+    system.edit_policy('when = "params.cents > 5000"', total)
     split = [call("refund", order_id="A", cents=99)] * 2
-    (asked,) = shop.start("support", "Help me", replies=[split, say("Done")]).pending_approvals
-    shop.decide(asked, "REJECTED", approver="ana@example.com", reason="A duplicate")
+    (asked,) = system.start("support", "Help me", replies=[split, say("Done")]).pending_approvals
+    system.decide(asked, "REJECTED", approver="ana@example.com", reason="A duplicate")
     assert cli.json("policy", "backtest", "policy.toml")["let_through"] == []
 
 
-def test_a_backtest_and_an_example_know_the_caller(cli, shop):
+def test_a_backtest_and_an_example_know_the_caller(cli, system):
     for caller in ("billing", "billing", "sales"):
         replies = [call("refund", order_id="A", cents=40), say("Done")]
-        shop.start("support", "Help me", replies=replies, caller=caller)
+        system.start("support", "Help me", replies=replies, caller=caller)
     candidate = variant("params.cents > 5000", "caller == 'sales'")
     rules = cli.json("policy", "backtest", candidate)["rules"]
     assert rules["large-refund"]["candidate"]["asked"] == 7  # One call in a day, as a weekly rate.
 
-    shop.change_policy("params.cents > 5000", "caller == 'sales'")
+    system.edit_policy("params.cents > 5000", "caller == 'sales'")
     example = '[[examples]]\nname = "{0}"\ntool = "refund"\ncaller = "{0}"\nexpect = "{1}"\n'
     examples = example.format("sales", "ask") + example.format("billing", "allow")
     Path("policy-tests.toml").write_text(examples)
@@ -193,11 +193,11 @@ def test_an_example_with_a_misspelt_name_fails(cli):
     assert result.exit_code == 0 and "Warning: c: 'deploy' matches no tool" in result.stderr
 
 
-def test_a_backtest_tiers_external_calls_by_each_policy_and_their_callers_word(cli, shop):
+def test_a_backtest_tiers_external_calls_by_each_policy_and_their_callers_word(cli, system):
     for declared in None, None, "high":
         body = {"workflow_id": "theirs", "tool": "search", "params": {}, "risk_tier": declared}
         named = ActionRequest.parse(body | {"tool_use_id": new_id("use")})
-        request_action(shop.engine, "default", SYSTEM, named, str)
+        request_action(system.engine, "default", SYSTEM, named, str)
     listed = variant("[defaults]", '[tools]\nsearch = "low"\n[defaults]')
     rates = cli.json("policy", "backtest", listed)["rules"]["high-risk"]
     assert (rates["today"]["asked"], rates["candidate"]["asked"]) == (21, 7)

@@ -1,7 +1,9 @@
 import pytest
 
+from hitl.testing import call
 
-def test_a_new_token_is_all_that_is_printed_and_works_until_revoked(cli, shop, web):
+
+def test_a_new_token_is_all_that_is_printed_and_works_until_revoked(cli, system, web):
     result = cli.run("token", "create", "--role", "Reviewer", "--email", " Ana@Example.com")
     (secret,) = result.output.split()
     cli.env |= {"HITL_URL": web, "HITL_TOKEN": secret}
@@ -15,13 +17,13 @@ def test_a_new_token_is_all_that_is_printed_and_works_until_revoked(cli, shop, w
     assert "reviewer token of ana@example.com" in cli("token", "revoke", listed["token_id"])
     assert "was revoked" in cli.refusal("workflows", "list")
     assert "revoked" in cli("token", "list")
-    assert [(event.event, event.via) for event in shop.audit()] == [
+    assert [(event.event, event.via) for event in system.audit()] == [
         ("token.created", "CLI"),
         ("token.revoked", "CLI"),
     ]
 
 
-def test_an_agent_tokens_name_and_limits_are_listed_and_audited(cli, shop):
+def test_an_agent_tokens_name_and_limits_are_listed_and_audited(cli, system):
     limits = "--agents", "support", "--tools", "refund, lookup_*", "--tools", "wire"
     cli("token", "create", "--role", "agent", "--name", "billing", *limits)
     cli("token", "create", "--role", "agent")
@@ -30,25 +32,25 @@ def test_an_agent_tokens_name_and_limits_are_listed_and_audited(cli, shop):
 
     expected = {"caller": "billing", "agents": ["support"], "tools": ["refund", "lookup_*", "wire"]}
     assert expected.items() <= named.items()
-    assert expected.items() <= shop.audit()[0].data.items()
+    assert expected.items() <= system.audit()[0].data.items()
     assert unnamed["caller"] == unnamed["token_id"]
     for text in ("billing", "--agents support --tools refund,lookup_*,wire"):
         assert text in cli("token", "list")
 
 
-def test_a_leaked_token_can_be_revoked_by_its_secret_once(cli, shop):
+def test_a_leaked_token_can_be_revoked_by_its_secret_once(cli, system):
     secret = cli("token", "create", "--role", "agent")
     cli("token", "revoke", secret)
     assert "already revoked" in cli.refusal("token", "revoke", secret)
 
 
-def test_a_token_expires_and_sees_only_its_tenant(cli, shop, web):
-    shop.pending()
+def test_a_token_expires_and_sees_only_its_tenant(cli, system, web):
+    system.ask()
     secret = cli("token", "create", "--role", "admin", "--tenant", "acme", "--expires", "3h")
     cli.env |= {"HITL_URL": web, "HITL_TOKEN": secret}
     assert cli.json("workflows", "list") == []
     assert "expires in 3h" in cli("token", "list")
-    shop.advance("181m")
+    system.advance("181m")
     assert "has expired" in cli.refusal("workflows", "list")
 
 
@@ -64,23 +66,23 @@ def test_a_token_expires_and_sees_only_its_tenant(cli, shop, web):
         (["--role", "agent", "--tools", ""], "not a tool's name"),
     ],
 )
-def test_a_token_that_makes_no_sense_is_not_made(cli, shop, options, cause):
+def test_a_token_that_makes_no_sense_is_not_made(cli, system, options, cause):
     assert cause in cli.refusal("token", "create", *options)
     assert cli.json("token", "list") == []
 
 
-def test_revoking_lists_the_unstarted_calls_that_have_the_tokens_vote(cli, shop, web):
+def test_revoking_lists_the_unstarted_calls_that_have_the_tokens_vote(cli, system, web):
     secret = cli("token", "create", "--role", "reviewer", "--email", "fay@example.com").strip()
-    voted, finished, otherwise = (shop.pending("wire", cents=cents) for cents in (1, 2, 3))
+    voted, finished, otherwise = (system.ask(call("wire", cents=cents)) for cents in (1, 2, 3))
     for approval_id in (voted, finished):
         cli(
             "approvals", "approve", approval_id, "--reason", "Fine", HITL_URL=web, HITL_TOKEN=secret
         )
-    shop.decide(finished, "APPROVED", approver="gus@example.com", reason="Fine")
-    shop.decide(otherwise, "APPROVED", approver="fay@example.com", reason="Fine")
+    system.decide(finished, "APPROVED", approver="gus@example.com", reason="Fine")
+    system.decide(otherwise, "APPROVED", approver="fay@example.com", reason="Fine")
 
     shown = cli("token", "revoke", secret)
 
-    listed = [shop.approval(each).workflow_id in shown for each in (voted, finished, otherwise)]
+    listed = [system.approval(each).workflow_id in shown for each in (voted, finished, otherwise)]
     assert listed == [True, False, False]
-    assert (shop.approval(voted).decisions, "no longer count" in shown) == ([], True)
+    assert (system.approval(voted).decisions, "no longer count" in shown) == ([], True)

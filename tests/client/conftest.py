@@ -1,9 +1,9 @@
-import socket
-
 import pytest
 
 from hitl.client import _decorator, _transport
 from tests.client.support import Awaited, Blocking, scripted_server
+from tests.support.apps.api_shop import API_SHOP
+from tests.support.system import System
 
 
 @pytest.fixture(autouse=True)
@@ -15,11 +15,10 @@ def nothing_is_inherited(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def gate(gateway, monkeypatch):
-    """The gateway, named in the environment."""
-    for name, value in gateway.env.items():
-        monkeypatch.setenv(name, value)
-    return gateway
+def hosted(database, tmp_path):
+    """A served `System` that hosts the API tests' agent, and runs jobs after each request."""
+    with System(database, tmp_path / "hosted.toml", API_SHOP).served(run_jobs=True) as system:
+        yield system
 
 
 @pytest.fixture(params=[Blocking, Awaited], ids=["sync", "async"])
@@ -35,11 +34,8 @@ def server():
 
 
 @pytest.fixture
-def closed_port():
-    """The address of a port that is ours, and takes no connection."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+def closed_port(dead):
+    return f"http://{dead}"
 
 
 @pytest.fixture

@@ -72,7 +72,7 @@ def meanwhile(gateway, decision="APPROVED", **more):
 
     def review():
         (approval,) = wait_until(gateway.pending)
-        gateway.decide(approval["approval_id"], decision, **more)
+        gateway.api_decide(approval["approval_id"], decision, **more)
 
     with ThreadPoolExecutor(1) as pool:
         reviewed = pool.submit(review)

@@ -20,7 +20,7 @@ def refund(cents: int) -> int:
 
 @pytest.mark.parametrize("given", [ANA, *({name: ANA[name]} for name in ANA)])
 def test_a_call_gets_neither_the_context_nor_the_approval_of_another(gate, given):
-    gate.decide(pending(refund.using(**given)).approval_id)
+    gate.api_decide(pending(refund.using(**given)).approval_id)
     pending(refund)
 
     (approval,) = gate.pending()
@@ -34,5 +34,5 @@ def test_changing_metadata_asks_again_with_one_warning_unless_the_call_has_an_id
     assert len({pending(each).call_id for each in traced}) == 3
     assert caplog.text.count("because its `metadata` changed") == 1
 
-    gate.decide(pending(traced[0].using(tool_use_id="x")).approval_id)
+    gate.api_decide(pending(traced[0].using(tool_use_id="x")).approval_id)
     assert traced[1].using(tool_use_id="x")(5) == 5

@@ -7,7 +7,6 @@ import pytest
 import hitl.client
 from hitl.client import Client
 from hitl.client._decorator import GatedOptions as Options
-from tests.client.hosting import hosted
 from tests.client.support import meanwhile
 from tests.docs.pages import blocks, read
 from tests.support.programs import require
@@ -25,7 +24,7 @@ def test_the_decorators_examples(gate, capsys):
     exec(suspend, names)
     (approval,) = gate.pending()
     assert capsys.readouterr().out.count(f"/approvals/{approval['approval_id']}\n") == 1
-    gate.decide(approval["approval_id"], "EDITED", params={"cents": 5000})
+    gate.api_decide(approval["approval_id"], "EDITED", params={"cents": 5000})
     exec(resume, names)
     assert list(names["refunds"].values()) == [5000]
 
@@ -34,20 +33,19 @@ def test_the_decorators_examples(gate, capsys):
         names["Db"]("staging").truncate("users")
     (approval,) = gate.pending()
     assert approval["target"] == "The staging database"
-    gate.decide(approval["approval_id"])
+    gate.api_decide(approval["approval_id"])
 
     with meanwhile(gate, "REJECTED", reason="They have an open order"):
         exec(for_model, names)
     assert "\n".join(re.findall(r"(?m)^# (.*)", for_model)) in capsys.readouterr().out
 
 
-def test_the_clients_example(database, tmp_path, monkeypatch):
-    with hosted(database, tmp_path) as (site, url):
-        monkeypatch.setenv("HITL_URL", url)
-        monkeypatch.setenv("HITL_TOKEN", site.agent.token)
-        exec(blocks(f"{PAGE}#the-python-client", "python")[0], {})
+def test_the_clients_example(hosted, monkeypatch):
+    monkeypatch.setenv("HITL_URL", hosted.url)
+    monkeypatch.setenv("HITL_TOKEN", hosted.agent.token)
+    exec(blocks(f"{PAGE}#the-python-client", "python")[0], {})
 
-    assert site.agent.read("/workflows/ticket-7")["pending_approvals"]
+    assert hosted.agent.read("/workflows/ticket-7")["pending_approvals"]
 
 
 def test_the_page_has_every_public_name_method_and_option():
@@ -64,13 +62,13 @@ def test_an_agent_goes_from_shadow_to_enforced_unchanged(gate, capsys):
         exec(example, {})
         return capsys.readouterr().out
 
-    gate.write_policy(SHADOW)
+    gate.change_policy(SHADOW)
     assert "Refunded 8000 cents" in printed()
-    assert "call.shadowed" in [each["event"] for each in gate.site.admin.read("/audit")["items"]]
+    assert "call.shadowed" in [each["event"] for each in gate.admin.read("/audit")["items"]]
 
-    gate.write_policy(ENFORCED)
+    gate.change_policy(ENFORCED)
     assert "This call has not run yet" in printed()
-    gate.decide(gate.pending()[0]["approval_id"])
+    gate.api_decide(gate.pending()[0]["approval_id"])
     assert "Refunded 8000 cents" in printed()
 
 
@@ -84,7 +82,7 @@ def test_an_agent_goes_from_shadow_to_enforced_unchanged(gate, capsys):
 def test_the_curl_example_runs_the_tool_at_most_once(gate, decision, more, printed, status):
     for program in ("curl", "jq"):
         require(program)
-    gate.write_policy(ENFORCED)
+    gate.change_policy(ENFORCED)
     command = ["sh", "-ec", blocks(f"{PAGE}#from-any-language", "sh")[0]]
     env = {"PATH": os.environ["PATH"], **gate.env}
 

@@ -66,8 +66,8 @@ def test_an_edit_must_fit_the_annotations(gate):
     split(4)
     approval_id = gate.pending()[0]["approval_id"]
     edit = {"decision": "EDITED", "params": {"ways": 2.5}}
-    assert gate.site.ana.post(f"/approvals/{approval_id}/decision", edit).status_code == 422
-    gate.decide(approval_id, "EDITED", params={"ways": 3})
+    assert gate.ana.post(f"/approvals/{approval_id}/decision", edit).status_code == 422
+    gate.api_decide(approval_id, "EDITED", params={"ways": 3})
 
     with pytest.raises(NotExecuted, match="do not fit") as raised:
         split.run(4)
@@ -89,15 +89,15 @@ def test_a_methods_object_is_not_sent(gate):
         def refund(self, cents):
             return self, cents
 
-    shop = Shop()
+    system = Shop()
     with pytest.raises(Pending) as pending:
-        shop.refund(5)
+        system.refund(5)
     assert gate.pending()[0]["params"] == {"cents": 5}
-    gate.decide(pending.value.approval_id)
+    gate.api_decide(pending.value.approval_id)
 
     with pytest.raises(TypeError, match="on="):
-        shop.refund.resume(pending.value.call_id)
-    assert shop.refund.resume(pending.value.call_id, on=shop).value == (shop, 5)
+        system.refund.resume(pending.value.call_id)
+    assert system.refund.resume(pending.value.call_id, on=system).value == (system, 5)
 
 
 def test_an_async_function_works_in_one_loop_after_another_and_a_sync_one_inside_a_loop(gate):
@@ -186,7 +186,7 @@ def test_one_methods_approval_is_not_spent_by_another(gate):
 
     with pytest.raises(Pending) as pending:
         Orders().delete(7)
-    gate.decide(pending.value.approval_id)
+    gate.api_decide(pending.value.approval_id)
 
     for other in (Users(), Files()):
         with pytest.raises(Pending):

@@ -51,7 +51,7 @@ def test_a_call_suspends_and_calling_again_runs_it_once_approved(style, gate, re
     assert pending_of(refund, "A-100", 100).call_id == pending.call_id
     assert pending.approval_url in str(pickle.loads(pickle.dumps(pending)))
     assert paid == []
-    gate.decide(pending.approval_id)
+    gate.api_decide(pending.approval_id)
 
     assert refund("A-100") == {"refunded": 100}
     assert [(c["status"], c["result"]) for c in gate.calls()] == [("SUCCEEDED", {"refunded": 100})]
@@ -63,7 +63,7 @@ def test_resuming_gives_the_edit_and_the_state_back_once(style, gate, refund, pa
     refund = style.gated(sensitive=["order_id"])(refund)
     pending = pending_of(refund.using(state={"step": 3}), "A-100", 500)
     assert pending_of(refund.resume, pending.call_id).approval_url == pending.approval_url
-    gate.decide(pending.approval_id, "EDITED", params={"cents": 200})
+    gate.api_decide(pending.approval_id, "EDITED", params={"cents": 200})
 
     with pytest.raises(errors.Invalid, match="is a call of 'refund', not of 'wire'"):
         refund.using(name="wire").resume(pending.call_id)
@@ -89,7 +89,7 @@ def test_the_model_hears_of_an_edit_made_while_it_waited(style, gate, refund):
 def test_a_rejection_reaches_the_caller_and_the_model(style, gate, refund, paid):
     for_model = style.gated(for_model=True)(refund)
     assert "has not run yet" in for_model("A-100")
-    gate.decide(gate.pending()[0]["approval_id"], "REJECTED", reason="Paid last week")
+    gate.api_decide(gate.pending()[0]["approval_id"], "REJECTED", reason="Paid last week")
 
     assert "Paid last week" in for_model("A-100")
     with pytest.raises(Refused, match="Paid last week"):
@@ -100,7 +100,7 @@ def test_a_rejection_reaches_the_caller_and_the_model(style, gate, refund, paid)
 def test_a_wait_that_runs_out_is_pending_and_an_expiry_is_a_refusal(gate, refund):
     refund = gated(refund, wait=0.05)
     pending = pending_of(refund, "A-100")
-    gate.advance("30d")
+    gate.advance_and_sweep("30d")
 
     with pytest.raises(Refused) as refused:
         refund.resume(pending.call_id)
@@ -165,7 +165,7 @@ def test_an_exception_is_reported_and_raised(style, gate, error, status):
     def wire():
         raise error
 
-    gate.decide(pending_of(wire).approval_id)
+    gate.api_decide(pending_of(wire).approval_id)
     with pytest.raises(type(error)) as raised:
         wire()
     with pytest.raises(AlreadyRan, match=str(error)) as again:
@@ -181,7 +181,7 @@ def test_a_cancelled_run_is_unknown(gate):
         asyncio.current_task().cancel()
         await asyncio.Event().wait()
 
-    gate.decide(pending_of(asyncio.run, wire()).approval_id)
+    gate.api_decide(pending_of(asyncio.run, wire()).approval_id)
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(wire())
 
@@ -217,7 +217,7 @@ def test_a_report_that_is_lost_keeps_the_value_and_then_nothing_runs(style, gate
     assert keys == [call["idempotency_key"] for call in gate.calls()]
     with pytest.raises(errors.HitlError, match="only inside"):
         idempotency_key()
-    gate.advance("9m")
+    gate.advance_and_sweep("9m")
     assert gate.calls()[0]["status"] == "STARTED"
 
 
@@ -238,7 +238,7 @@ def test_before_is_read_again_after_a_wait(
     balances, decisions, wait_while = list(balances), list(decisions), _transport.wait_while
 
     def review_meanwhile(*args):
-        gate.decide(gate.pending()[0]["approval_id"], **decisions.pop(0))
+        gate.api_decide(gate.pending()[0]["approval_id"], **decisions.pop(0))
         return wait_while(*args)
 
     def preview(order_id, cents):
@@ -256,7 +256,7 @@ def test_before_is_read_again_after_a_hold_and_is_not_skipped_by_resume(
     account = {"balance": 5}
     refund = gated(refund, preview=lambda *_: Preview("Refund", before=dict(account), after={}))
     pending = pending_of(refund, "A-100")
-    gate.decide(pending.approval_id)
+    gate.api_decide(pending.approval_id)
     with pytest.raises(TypeError, match="preview=None"):
         refund.resume(pending.call_id)
 
@@ -270,5 +270,5 @@ def test_before_is_read_again_after_a_hold_and_is_not_skipped_by_resume(
     again = pending_of(refund.using(wait=30), "A-100")
 
     assert (paid, again.call_id) == ([], pending.call_id)
-    gate.decide(again.approval_id)
+    gate.api_decide(again.approval_id)
     assert refund.using(preview=None).resume(again.call_id).value == {"refunded": 100}

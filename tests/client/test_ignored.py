@@ -10,8 +10,7 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from hitl import Preview
 from hitl.client import Client, Pending, _gate, errors, gated
 from hitl.errors import DefinitionError
-from tests.client.hosting import hosted
-from tests.support.gateway import POLICY
+from tests.support.apps.gate_only import POLICY
 
 
 @dataclass
@@ -60,7 +59,7 @@ def test_an_approval_for_one_database_is_not_spent_on_another(gate, connect):
         return db
 
     asked = pending(truncate, session("staging"), "users")
-    gate.decide(asked.approval_id)
+    gate.api_decide(asked.approval_id)
 
     assert pending(truncate, session("production"), "users").call_id != asked.call_id
     with pytest.raises(errors.WrongTarget):
@@ -77,29 +76,28 @@ def test_a_session_that_has_been_used_still_finds_its_approval(gate, style):
         return db.scalar(sa.select(n))
 
     with Session(sa.create_engine("sqlite:///staging.db")) as db:
-        gate.decide(pending(delete, db, 7).approval_id, "EDITED", params={"n": 6})
+        gate.api_decide(pending(delete, db, 7).approval_id, "EDITED", params={"n": 6})
         assert delete(n=7, db=db) == 6
 
 
-def test_an_ignored_argument_is_never_sent_but_options_may_read_it(database, tmp_path):
+def test_an_ignored_argument_is_never_sent_but_options_may_read_it(hosted):
     sent = []
-    with hosted(database, tmp_path, lambda: sent.append(request.get_data(as_text=True))) as found:
-        site, url = found
+    hosted.flask.before_request(lambda: sent.append(request.get_data(as_text=True)))
 
-        @gated(
-            ignore=["ctx"],
-            client=Client(url, site.agent.token),
-            agent="crm",
-            workflow_id=lambda ctx: ctx.request_id,
-            metadata=lambda: {"plan": "free"},
-            request=lambda ctx: f"The {ctx.request_id} order" + " " * 2_000_000,
-        )
-        def drop(ctx: Context, table: str): ...
+    @gated(
+        ignore=["ctx"],
+        client=Client(hosted.url, hosted.agent.token),
+        agent="crm",
+        workflow_id=lambda ctx: ctx.request_id,
+        metadata=lambda: {"plan": "free"},
+        request=lambda ctx: f"The {ctx.request_id} order" + " " * 2_000_000,
+    )
+    def drop(ctx: Context, table: str): ...
 
-        asked = pending(drop, Context({"host": "db.internal", "password": "hunter2"}), "users")
+    asked = pending(drop, Context({"host": "db.internal", "password": "hunter2"}), "users")
 
     assert "users" in sent[0] and not any(w in str(sent) for w in ("ctx", "internal", "hunter2"))
-    approval = site.agent.read(f"/approvals/{asked.approval_id}")
+    approval = hosted.agent.read(f"/approvals/{asked.approval_id}")
     assert [approval[name] for name in ("workflow_id", "agent", "metadata", "target")] == [
         *("first", "crm", {"plan": "free"}, None)
     ]
@@ -109,7 +107,7 @@ def test_an_ignored_argument_is_never_sent_but_options_may_read_it(database, tmp
 def test_a_tier_that_the_policy_overrides_is_explained_once(gate, caplog, monkeypatch):
     monkeypatch.setattr(_gate, "_tiers_checked", set())
     rule = '[[rules]]\nname = "always"\ntool = "lookup_*"'
-    gate.write_policy(POLICY + rule)
+    gate.change_policy(POLICY + rule)
 
     @gated(risk_tier="low")
     def ping(n: int): ...

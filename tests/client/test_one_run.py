@@ -32,7 +32,7 @@ def test_a_retry_decorator_does_not_pay_twice(gate, is_async, retry_is_outside):
     function = pay_later if is_async else pay
     function = retry(gated(function)) if retry_is_outside else gated(retry(function))
     call = (lambda: asyncio.run(function(5))) if is_async else (lambda: function(5))
-    gate.decide(pending_of(call).approval_id)
+    gate.api_decide(pending_of(call).approval_id)
 
     with pytest.raises(AlreadyRan if retry_is_outside else TimeoutError):
         call()

@@ -27,9 +27,9 @@ def test_the_recipe_asks_edits_rejects_and_keeps_targets_apart(gate, monkeypatch
     assert [approval[name] for name in ("workflow_id", "agent", "request", "params")] == [
         *("ticket-7", "support", "Refund A1, please", {"order": "A1", "cents": 900})
     ]
-    gate.decide(approval["approval_id"], "EDITED", params={"cents": 500})
+    gate.api_decide(approval["approval_id"], "EDITED", params={"cents": 500})
     assert "has not run yet" in run("call_2", shop_id="production")
-    gate.decide(gate.pending()[0]["approval_id"], "REJECTED", reason="Not there")
+    gate.api_decide(gate.pending()[0]["approval_id"], "REJECTED", reason="Not there")
     assert "Not there" in run("call_3", shop_id="production")
 
     told = run("call_4")

@@ -7,62 +7,57 @@ from flask import request
 
 from hitl import Preview
 from hitl.client import AsyncClient, Client, errors
-from tests.client.hosting import hosted
 
 
-def test_every_route_of_the_api_has_a_method_that_works(style, database, tmp_path):
+def test_every_route_of_the_api_has_a_method_that_works(style, hosted):
     used = set()
-    with hosted(database, tmp_path, lambda: used.add(request.endpoint)) as (site, url):
-        callers = (site.agent, site.ana, site.admin)
-        agent, ana, admin = (style.client(url, each.token) for each in callers)
+    hosted.flask.before_request(lambda: used.add(request.endpoint))
+    callers = (hosted.agent, hosted.ana, hosted.admin)
+    agent, ana, admin = (style.client(hosted.url, each.token) for each in callers)
 
-        agent.start("support", "Refund 8000 cents", workflow_id="t-7", metadata={"plan": "gold"})
-        (approval_id,) = agent.wait("t-7").pending_approvals
-        assert [each.approval_id for each in ana.approvals(mine=True)] == [approval_id]
-        receipt = ana.decide(approval_id, "EDITED", params={"cents": 6000}, reason="Less")
-        assert ana.approval(receipt.approval_id).decisions[0].reason == "Less"
-        assert agent.wait("t-7").calls[0].result == {"refunded": 6000}
-        with pytest.raises(errors.AlreadyDecided):
-            ana.decide(approval_id, "REJECTED", do_not_retry=True)
-        assert [each.checkpoint_id for each in agent.checkpoints("t-7")] == [1, 2, 3]
-        assert agent.checkpoint("t-7", 1).messages[0]["role"] == "user"
-        fork = admin.fork("t-7", 2, input="Hi", system="Be brief.", model="m", current_tools=True)
-        assert fork.forked_from.changed == ["input", "system", "model"]
-        assert agent.wait(fork.workflow_id).output == "Hi"
-        assert [each.workflow_id for each in agent.workflows(forked_from="t-7")] == [
-            fork.workflow_id
-        ]
-        assert agent.divergence(fork.workflow_id).shared == 3
+    agent.start("support", "Refund 8000 cents", workflow_id="t-7", metadata={"plan": "gold"})
+    (approval_id,) = agent.wait("t-7").pending_approvals
+    assert [each.approval_id for each in ana.approvals(mine=True)] == [approval_id]
+    receipt = ana.decide(approval_id, "EDITED", params={"cents": 6000}, reason="Less")
+    assert ana.approval(receipt.approval_id).decisions[0].reason == "Less"
+    assert agent.wait("t-7").calls[0].result == {"refunded": 6000}
+    with pytest.raises(errors.AlreadyDecided):
+        ana.decide(approval_id, "REJECTED", do_not_retry=True)
+    assert [each.checkpoint_id for each in agent.checkpoints("t-7")] == [1, 2, 3]
+    assert agent.checkpoint("t-7", 1).messages[0]["role"] == "user"
+    fork = admin.fork("t-7", 2, input="Hi", system="Be brief.", model="m", current_tools=True)
+    assert fork.forked_from.changed == ["input", "system", "model"]
+    assert agent.wait(fork.workflow_id).output == "Hi"
+    assert [each.workflow_id for each in agent.workflows(forked_from="t-7")] == [fork.workflow_id]
+    assert agent.divergence(fork.workflow_id).shared == 3
 
-        agent.send_message("t-7", "Wire 10 cents")
-        assert agent.wait("t-7").status == "PAUSED_FOR_RESOLUTION"
-        (unknown,) = agent.calls(status="UNKNOWN")
-        assert ana.resolve(unknown.call_id, 1, "SUCCEEDED", reason="Seen", result=7).result == 7
+    agent.send_message("t-7", "Wire 10 cents")
+    assert agent.wait("t-7").status == "PAUSED_FOR_RESOLUTION"
+    (unknown,) = agent.calls(status="UNKNOWN")
+    assert ana.resolve(unknown.call_id, 1, "SUCCEEDED", reason="Seen", result=7).result == 7
 
-        failing = agent.start("support", "fail", requested_by="ben@example.com").workflow_id
-        assert agent.wait(failing).status == "FAILED"
-        assert [each.requested_by for each in agent.workflows(status="failed")] == [
-            "ben@example.com"
-        ]
-        assert admin.retry(failing).status == "RUNNING"
-        assert admin.cancel(failing).status == agent.workflow(failing).status == "CANCELLED"
-        assert {each.workflow_id for each in admin.audit(workflow_id=failing)} == {failing}
-        with pytest.raises(errors.WrongRole):
-            list(agent.audit())
+    failing = agent.start("support", "fail", requested_by="ben@example.com").workflow_id
+    assert agent.wait(failing).status == "FAILED"
+    assert [each.requested_by for each in agent.workflows(status="failed")] == ["ben@example.com"]
+    assert admin.retry(failing).status == "RUNNING"
+    assert admin.cancel(failing).status == agent.workflow(failing).status == "CANCELLED"
+    assert {each.workflow_id for each in admin.audit(workflow_id=failing)} == {failing}
+    with pytest.raises(errors.WrongRole):
+        list(agent.audit())
 
-        asked = agent.request("ext", "drop", {"n": 1}, state=[7], preview=Preview("Drop it"))
-        assert agent.wait("ext", timeout=0.05, while_="paused_for_approval").pending_approvals
-        assert ana.approval(asked.approval_id).preview["summary"] == "Drop it"
-        ana.decide(asked.approval_id, "APPROVED")
-        assert agent.call(asked.call_id, wait=5, while_="WAITING").status == "READY"
-        claim = agent.claim(asked.call_id, timeout=60)
-        assert (claim.params, claim.state) == ({"n": 1}, [7])
-        assert agent.report(asked.call_id, claim.attempt, "SUCCEEDED", "Gone").result == "Gone"
-        with pytest.raises(errors.AlreadyStarted):
-            agent.cancel_call(asked.call_id)
-        assert agent.cancel_call(agent.request("ext", "drop", {}).call_id).status == "SKIPPED"
+    asked = agent.request("ext", "drop", {"n": 1}, state=[7], preview=Preview("Drop it"))
+    assert agent.wait("ext", timeout=0.05, while_="paused_for_approval").pending_approvals
+    assert ana.approval(asked.approval_id).preview["summary"] == "Drop it"
+    ana.decide(asked.approval_id, "APPROVED")
+    assert agent.call(asked.call_id, wait=5, while_="WAITING").status == "READY"
+    claim = agent.claim(asked.call_id, timeout=60)
+    assert (claim.params, claim.state) == ({"n": 1}, [7])
+    assert agent.report(asked.call_id, claim.attempt, "SUCCEEDED", "Gone").result == "Gone"
+    with pytest.raises(errors.AlreadyStarted):
+        agent.cancel_call(asked.call_id)
+    assert agent.cancel_call(agent.request("ext", "drop", {}).call_id).status == "SKIPPED"
 
-    assert {each.rpartition(".")[2] for each in used} == {name for name, _, _ in site.routes()}
+    assert {each.rpartition(".")[2] for each in used} == {name for name, _, _ in hosted.routes()}
 
 
 def test_a_list_is_read_past_its_first_page(style, gate):

@@ -79,7 +79,7 @@ def test_an_approval_for_staging_is_not_spent_on_production(gate, make, workflow
 
     asked = pending_of(on("staging"), "users")
     assert "=staging" in gate.pending()[0]["target"]
-    gate.decide(asked.approval_id)
+    gate.api_decide(asked.approval_id)
 
     assert pending_of(on("production"), "users").call_id != asked.call_id
     with pytest.raises(errors.WrongTarget, match="staging"):
@@ -91,7 +91,7 @@ def test_a_method_is_bound_to_its_object_as_it_now_points(gate):
     db = Db("staging")
     asked = pending_of(db.truncate, "users")
     assert gate.pending()[0]["target"] == "Db(name=staging)"
-    gate.decide(asked.approval_id)
+    gate.api_decide(asked.approval_id)
 
     pending_of(Db("production").truncate, "users")
     db.name = "production"
@@ -104,7 +104,7 @@ def test_a_method_is_bound_to_its_object_as_it_now_points(gate):
 def test_an_objects_own_runs_do_not_void_its_approvals(gate):
     db = Db("staging")
     for table in ("users", "orders"):
-        gate.decide(pending_of(db.truncate, table).approval_id)
+        gate.api_decide(pending_of(db.truncate, table).approval_id)
 
     assert [db.truncate("users"), db.truncate("orders")] == ["staging"] * 2
 
@@ -115,7 +115,7 @@ def test_a_plain_function_is_bound_to_the_places_that_it_names(gate, monkeypatch
         return DATABASE, os.environ["SHOP_REGION"]
 
     monkeypatch.setenv("SHOP_REGION", "eu")
-    gate.decide(pending_of(wipe).approval_id)
+    gate.api_decide(pending_of(wipe).approval_id)
 
     for change in (
         lambda patch: patch.setenv("SHOP_REGION", "us"),
@@ -135,7 +135,7 @@ def test_two_functions_with_one_tool_name_do_not_share_an_approval(gate):
         gated(each, name="tidy", workflow_id="ticket-7") for each in (archive, erase)
     )
     asked = pending_of(harmless, "users")
-    gate.decide(asked.approval_id)
+    gate.api_decide(asked.approval_id)
 
     assert pending_of(harmful, "users").call_id != asked.call_id
     with pytest.raises(errors.WrongTarget, match="`target_digest` differs"):
@@ -163,7 +163,7 @@ def test_a_given_target_replaces_the_detected_one(gate):
 
     asked = pending_of(truncate, first, "users")
     assert gate.pending()[0]["target"] == "The staging database"
-    gate.decide(asked.approval_id)
+    gate.api_decide(asked.approval_id)
 
     pending_of(truncate, Db("production"), "users")
     assert truncate(second, "users") == "staging"
@@ -177,7 +177,7 @@ def test_one_tool_use_id_runs_once_on_however_many_targets_it_was_approved(gate)
     staging, production = Db("staging"), Db("production")
     asked = [pending_of(truncate, each, "users") for each in (staging, production)]
     for each in asked:
-        gate.decide(each.approval_id)
+        gate.api_decide(each.approval_id)
 
     assert truncate(staging, "users") == "staging"
     with pytest.raises(AlreadyRan):
@@ -188,7 +188,7 @@ def test_one_tool_use_id_runs_once_on_however_many_targets_it_was_approved(gate)
 
 
 def test_a_rejection_applies_only_to_its_own_target(gate):
-    gate.decide(pending_of(Db("production").truncate, "users").approval_id, "REJECTED")
+    gate.api_decide(pending_of(Db("production").truncate, "users").approval_id, "REJECTED")
 
     with pytest.raises(Refused):
         Db("production").truncate("users")
@@ -302,18 +302,18 @@ def test_a_restarted_program_finds_its_approval(gate):
     def run():
         return json.loads(subprocess.check_output([sys.executable, "-c", PROGRAM]))
 
-    gate.decide(run())
+    gate.api_decide(run())
 
     assert run() == "staging"
 
 
 def client_of(gate, caller):
-    return Client(gate.url, gate.site.caller("agent", name=caller).token)
+    return Client(gate.url, gate.caller("agent", name=caller).token)
 
 
 def test_a_new_token_keeps_its_callers_approvals(gate):
     old, new = (Db.truncate.using(client=client_of(gate, "billing")) for _ in range(2))
-    gate.decide(pending_of(old, Db("staging"), "users").approval_id)
+    gate.api_decide(pending_of(old, Db("staging"), "users").approval_id)
 
     assert new(Db("staging"), "users") == "staging"
 
@@ -328,7 +328,7 @@ def test_calls_that_an_older_client_left_are_resumed_with_their_state(gate):
     def left_behind():
         with Client() as client:
             asked = client.request("w", "truncate", {"table": "users"}, state={"ticket": 7})
-        gate.decide(asked.approval_id)
+        gate.api_decide(asked.approval_id)
         return asked.call_id
 
     plain = gated(lambda table: None, name="truncate")
@@ -336,7 +336,7 @@ def test_calls_that_an_older_client_left_are_resumed_with_their_state(gate):
 
     call_id = left_behind()
     asked = pending_of(lambda: Db.truncate.resume(call_id, on=Db("staging")))
-    gate.decide(asked.approval_id)
+    gate.api_decide(asked.approval_id)
     assert Db.truncate.resume(call_id, on=Db("staging")).state == {"ticket": 7}
 
 
@@ -364,7 +364,7 @@ class Crm:
 
 def test_a_changed_number_asks_again_and_says_why_once(gate, caplog):
     crm = Crm()
-    gate.decide(pending_of(crm.close).approval_id)
+    gate.api_decide(pending_of(crm.close).approval_id)
     pending_of(Crm(3).close)
     crm.customer = 2
 
@@ -380,7 +380,7 @@ def test_a_changed_number_asks_again_and_says_why_once(gate, caplog):
 def test_a_run_keeps_its_objects_other_approvals_unless_it_moves_the_object(gate):
     crm = Crm()
     for move_to in (None, "b", "c"):
-        gate.decide(pending_of(crm.close, move_to).approval_id)
+        gate.api_decide(pending_of(crm.close, move_to).approval_id)
 
     assert crm.close(None) == crm.close("b") == 1
     pending_of(crm.close, "c")
@@ -388,8 +388,8 @@ def test_a_run_keeps_its_objects_other_approvals_unless_it_moves_the_object(gate
 
 def test_bookkeeping_voids_neither_an_approval_nor_a_rejection(gate):
     crm = Crm()
-    gate.decide(pending_of(crm.close).approval_id)
-    gate.decide(pending_of(crm.pay).approval_id, "REJECTED")
+    gate.api_decide(pending_of(crm.close).approval_id)
+    gate.api_decide(pending_of(crm.pay).approval_id, "REJECTED")
 
     vars(crm).update(last_message="Now?", turn_count=2, history=["Hi"], cache={"id": 1}, error="x")
 
@@ -408,7 +408,7 @@ def test_what_only_sounds_like_bookkeeping_counts(make):
 
 def test_a_changed_object_does_not_pay_again_while_the_outcome_is_unknown(gate):
     crm = Crm()
-    gate.decide(pending_of(crm.pay).approval_id)
+    gate.api_decide(pending_of(crm.pay).approval_id)
     with pytest.raises(TimeoutError):
         crm.pay()
     crm.trouble = "timeout"
@@ -433,7 +433,7 @@ class Store:
 def test_what_a_helper_in_the_same_module_reads_counts(gate, monkeypatch, function):
     wipe = gated(function, name="wipe")
     monkeypatch.setenv("SHOP_KEY", "k-1")
-    gate.decide(pending_of(wipe).approval_id)
+    gate.api_decide(pending_of(wipe).approval_id)
 
     for change in (
         lambda patch: patch.setenv("SHOP_KEY", "k-2"),
@@ -532,7 +532,7 @@ def reviews(gate, monkeypatch):
     def change_and_approve(*args):
         if changes:
             changes.pop(0)()
-            gate.decide(gate.pending()[0]["approval_id"])
+            gate.api_decide(gate.pending()[0]["approval_id"])
         else:
             monkeypatch.setattr(_transport.Deadline, "left", 0)
         return wait_while(*args)

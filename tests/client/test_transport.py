@@ -136,7 +136,8 @@ def test_a_claim_that_asks_reviewers_again_is_pending_on_the_new_approval(server
 
 
 def test_each_problem_code_of_the_api_has_its_class(server):
-    # tests/http/test_docs.py ties that table to the server. Slack's route is not the client's.
+    # tests/webhooks/api/test_docs.py ties that table to the server.
+    # Slack's route is not the client's.
     table = re.findall(r"(?m)^\| (\d{3}) \| `(\w+)`", read("docs/reference/api.md"))
     statuses = {code: int(status) for status, code in table if code != "bad_signature"}
 

@@ -1,6 +1,7 @@
 """Every change that the gate makes leaves its event."""
 
-from tests.support.system import ANA, BEN, pay, refund
+from tests.support.apps.engine_shop import pay, refund
+from tests.support.people import ANA, BEN
 
 
 def story(h):
@@ -8,9 +9,9 @@ def story(h):
     return [name for name in names if name != "checkpoint.saved"][1:]
 
 
-def test_an_approval_by_two_people_is_told_in_order(desk):
-    h = desk("quorum = 2")
-    asked = h.asked(refund(500))
+def test_an_approval_by_two_people_is_told_in_order(system_with):
+    h = system_with("quorum = 2")
+    asked = h.ask(refund(500))
     h.approve(asked, ANA, reason="The parcel came back")
     h.approve(asked, BEN, reason="Agreed")
     assert story(h) == [
@@ -35,9 +36,9 @@ def test_an_approval_by_two_people_is_told_in_order(desk):
     assert requested.data["policy_digest"] == h.engine.policies.digest
 
 
-def test_a_rejection_is_told_with_what_it_did_to_the_rest_of_the_turn(desk):
-    h = desk()
-    rejected, cancelled = h.turns([pay(1), pay(2)]).pending_approvals
+def test_a_rejection_is_told_with_what_it_did_to_the_rest_of_the_turn(system_with):
+    h = system_with()
+    rejected, cancelled = h.run([pay(1), pay(2)]).pending_approvals
     h.reject(rejected, BEN, reason="Wrong supplier", do_not_retry=True)
     assert story(h)[5:] == [
         "decision.recorded",
@@ -54,21 +55,23 @@ def test_a_rejection_is_told_with_what_it_did_to_the_rest_of_the_turn(desk):
     assert [e.data["reason_code"] for e in h.events("call.skipped")] == ["REJECTED", "SIBLING"]
 
 
-def test_every_event_names_the_model_and_its_workflows_own_trace(desk):
-    h = desk(defaults='quorum = 2\nescalate_to = "managers"')
-    edited, expired = h.asked(pay(1)), h.asked(pay(2))
+def test_every_event_names_the_model_and_its_workflows_own_trace(system_with):
+    h = system_with(defaults='quorum = 2\nescalate_to = "managers"')
+    edited, expired = h.ask(pay(1)), h.ask(pay(2))
     h.approve(h.edit(edited, ANA, cents=3).approval_id, BEN)
     h.advance("5h")
-    traces = [{e.trace_id for e in h.audit(h.of(each).workflow_id)} for each in (edited, expired)]
+    traces = [
+        {e.trace_id for e in h.audit(h.workflow_of(each).workflow_id)} for each in (edited, expired)
+    ]
     assert [len(each) for each in traces] == [1, 1] and traces[0] != traces[1]
     assert {each.model for each in h.audit()} == {h.engine.app.agents["clerk"].model}
     about_calls = [e for e in h.audit() if e.event.startswith(("approval.", "decision."))]
     assert all(each.call_id and each.approval_id for each in about_calls)
 
 
-def test_a_reason_that_postgresql_cannot_store_as_it_is_still_decides(desk):
-    h = desk()
-    asked = h.asked(pay(1))
+def test_a_reason_that_postgresql_cannot_store_as_it_is_still_decides(system_with):
+    h = system_with()
+    asked = h.ask(pay(1))
     h.reject(asked, reason="no\0 '; -- \ud800")
     assert h.approval(asked).decisions[0].reason == "no\ufffd '; -- \ufffd"
-    assert h.of(asked).status == "COMPLETED"
+    assert h.workflow_of(asked).status == "COMPLETED"

@@ -9,8 +9,9 @@ from hitl.audit.seals import Sealer
 from hitl.jobs import Kind
 from hitl.runtime.registry import lanes
 from hitl.runtime.sweep import sweep
+from tests.support.apps.engine_shop import lookup, refund
+from tests.support.policies import LARGE
 from tests.support.statements import overheard, statements
-from tests.support.system import LARGE, lookup, refund
 
 
 class Cost(NamedTuple):
@@ -31,22 +32,22 @@ def cost(h, action, *arguments):
 
 
 @pytest.mark.parametrize("earlier_turns", [0, 5])
-def test_from_a_decision_to_its_result(desk, earlier_turns):
-    h = desk(LARGE)
+def test_from_a_decision_to_its_result(system_with, earlier_turns):
+    h = system_with(LARGE)
     for _ in range(2):  # The first time also makes the plans.
-        approval_id = h.asked(*[lookup()] * earlier_turns, refund(900))
+        approval_id = h.ask(*[lookup()] * earlier_turns, refund(900))
         deciding = cost(h, h.vote, approval_id)
-        running = cost(h, h.work, *h.waiting(Kind.RUN_CALL))
-        h.catch_up()
+        running = cost(h, h.run_job, *h.jobs(Kind.RUN_CALL))
+        h.work()
 
     assert h.ran.count("refund 900") == 2
     assert deciding == Cost(commits=1, trips=9, statements=14)
     assert running == Cost(commits=2, trips=14, statements=17)
 
 
-def test_beat_with_nothing_to_do(desk):
-    h = desk(LARGE)
-    h.asked(refund(900))
+def test_beat_with_nothing_to_do(system_with):
+    h = system_with(LARGE)
+    h.ask(refund(900))
     sealer = Sealer(h.engine.database, Signer("k" * 64))
     assert sealer.seal()
     for _ in range(2):  # The first time also makes the plans.
@@ -55,5 +56,5 @@ def test_beat_with_nothing_to_do(desk):
 
     assert sweeping == Cost(commits=2, trips=8, statements=2, unprepared=4)
     assert sealing == Cost(commits=1, trips=3, statements=1, unprepared=1)
-    h.asked(refund(901))
+    h.ask(refund(901))
     assert sealer.seal()

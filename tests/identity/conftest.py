@@ -1,3 +1,6 @@
-from tests.channels.email.conftest import office, smtp
+import pytest
 
-__all__ = ["office", "smtp"]
+
+@pytest.fixture
+def system(mail_system):
+    return mail_system

@@ -17,8 +17,10 @@ from hitl.identity.oidc_provider import UNKNOWN_TIME, discovery_url, user_from_c
 from hitl.settings import Settings
 from hitl.store.tables import SessionRow
 from hitl.testing import call
-from tests.support.apps.mail_shop import ANA, SITE, path_of
+from tests.support.apps.mail_shop import SITE
 from tests.support.fakes.oidc import Entra, FakeProvider, Google, certified_provider, settings_for
+from tests.support.mail import path_of
+from tests.support.people import ANA
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 VERIFIED = {"email": ANA, "email_verified": True}
@@ -31,9 +33,9 @@ def provider(request):
 
 
 @pytest.fixture
-def browser(office, provider):
-    office.restart(**provider.settings)
-    return office.browser()
+def browser(system, provider):
+    system.restart(**provider.settings)
+    return system.new_web_process()
 
 
 def sign_in(browser, provider, query="", tamper=str, **claims):
@@ -42,7 +44,7 @@ def sign_in(browser, provider, query="", tamper=str, **claims):
     return browser.get(path_of(provider.answer(tamper(there), sub="someone")))
 
 
-def test_a_verified_member_is_signed_in_as_of_when_the_provider_says(office, browser, provider):
+def test_a_verified_member_is_signed_in_as_of_when_the_provider_says(system, browser, provider):
     asked = dict(parse_qsl(urlsplit(browser.get("/sign-in/oidc").location).query))
     assert asked.keys() >= {"state", "nonce", "code_challenge"}
     assert asked.keys().isdisjoint({"max_age", "prompt"})
@@ -54,20 +56,20 @@ def test_a_verified_member_is_signed_in_as_of_when_the_provider_says(office, bro
     claims = VERIFIED | {"email": "Ana@Example.com", "auth_time": then, "amr": ["pwd", "otp"]}
     assert sign_in(browser, provider, "?next=/history", **claims).location == "/history"
     assert browser.get("/approvals").status_code == 200
-    (row,) = office.rows(SessionRow)
+    (row,) = system.rows(SessionRow)
     assert (row.email, row.by_provider, row.multi_factor) == (ANA, True, True)
     assert row.proved_at.timestamp() == then
 
     assert sign_in(browser, provider, "?next=//evil.test", **VERIFIED).location == "/approvals"
-    (row,) = office.rows(SessionRow)  # It replaced the first.
+    (row,) = system.rows(SessionRow)  # It replaced the first.
     assert not row.multi_factor
 
 
-def test_everything_else_gets_a_page_that_says_why(office, browser, provider):
+def test_everything_else_gets_a_page_that_says_why(system, browser, provider):
     def refused(answer, status, why):
         assert (answer.status_code, answer.mimetype) == (status, "text/html")
         assert why in answer.text
-        assert office.rows(SessionRow) == []
+        assert system.rows(SessionRow) == []
 
     refused(sign_in(browser, provider, email=ANA), 403, "did not vouch")
     refused(sign_in(browser, provider, email=ANA, email_verified=False), 403, "did not vouch")
@@ -84,17 +86,17 @@ def test_everything_else_gets_a_page_that_says_why(office, browser, provider):
     there = browser.get("/sign-in/oidc").location
     refused(browser.get(path_of(provider.answer(there, action="deny"))), 403, "did not sign you in")
     back = path_of(provider.answer(there, sub="someone"))
-    refused(office.browser().get(back), 400, "another browser")
+    refused(system.new_web_process().get(back), 400, "another browser")
 
-    office.restart(**provider.settings | {"hitl_oidc_issuer": f"http://127.0.0.1:{free_port()}"})
-    refused(office.browser().get("/sign-in/oidc"), 502, "not answering")
+    system.restart(**provider.settings | {"hitl_oidc_issuer": f"http://127.0.0.1:{free_port()}"})
+    refused(system.new_web_process().get("/sign-in/oidc"), 502, "not answering")
 
 
-def test_a_certified_provider_checks_pkce_and_asks_again_only_when_told_to(office):
+def test_a_certified_provider_checks_pkce_and_asks_again_only_when_told_to(system):
     callback, earlier = f"{SITE}/sign-in/oidc/callback", int(time.time()) - 7200
     with certified_provider(callback) as issuer, httpx2.Client(trust_env=False) as theirs:
-        office.restart(**settings_for(issuer))
-        browser = office.browser()
+        system.restart(**settings_for(issuer))
+        browser = system.new_web_process()
 
         def visit(query="", tamper=str, **login):
             """Fills in the provider's form with `login`, which is to be asked for if given."""
@@ -108,7 +110,7 @@ def test_a_certified_provider_checks_pkce_and_asks_again_only_when_told_to(offic
             return browser.get(path_of(url)).status_code
 
         def session():
-            (row,) = office.rows(SessionRow)
+            (row,) = system.rows(SessionRow)
             return row.email, row.proved_at.timestamp(), row.multi_factor
 
         assert (visit(at=earlier, amr="pwd"), session()) == (303, (ANA, earlier, False))
@@ -124,35 +126,35 @@ def test_a_certified_provider_checks_pkce_and_asks_again_only_when_told_to(offic
 
 
 @pytest.mark.parametrize("provider", [Entra], indirect=True)
-def test_entra_id_vouches_for_an_address_only_by_xms_edov(office, browser, provider):
+def test_entra_id_vouches_for_an_address_only_by_xms_edov(system, browser, provider):
     for unverified in ({}, {"xms_edov": False}, {"xms_edov": "0"}):
         answer = sign_in(browser, provider, email=ANA, **unverified)
         assert (answer.status_code, "xms_edov" in answer.text) == (403, True)
     # The claim is about the ID token's address, not about whatever the userinfo has.
     other = sign_in(browser, provider, email="eve@x.test", xms_edov=True, mail=ANA)
     assert "eve@x.test is not a reviewer" in other.text
-    assert office.rows(SessionRow) == []
+    assert system.rows(SessionRow) == []
 
     assert sign_in(browser, provider, email=ANA, xms_edov=True).status_code == 303
-    assert [row.email for row in office.rows(SessionRow)] == [ANA]
+    assert [row.email for row in system.rows(SessionRow)] == [ANA]
 
 
 @pytest.mark.parametrize("tenant", ["common", "9188040d-6c67-4c5b-b112-36a304b66dad"])
-def test_an_issuer_that_all_of_microsofts_users_share_is_refused(office, provider, tenant):
-    office.restart(**settings_for(f"{provider.issuer}/{tenant}/v2.0"))
-    answer = office.browser().get("/sign-in/oidc")
+def test_an_issuer_that_all_of_microsofts_users_share_is_refused(system, provider, tenant):
+    system.restart(**settings_for(f"{provider.issuer}/{tenant}/v2.0"))
+    answer = system.new_web_process().get("/sign-in/oidc")
     assert (answer.status_code, "your own tenant" in answer.text) == (502, True)
     (finding,) = service_checks.check_oidc(
-        CheckContext(office.settings, None, office.engine.policies, False)
+        CheckContext(system.settings, None, system.engine.policies, False)
     )
     assert (finding.status, "your own tenant" in finding.message) == ("FAIL", True)
 
 
 @pytest.mark.parametrize("provider", [Google], indirect=True)
-def test_with_google_a_reviewer_is_told_how_to_get_a_recent_sign_in(office, browser, provider):
+def test_with_google_a_reviewer_is_told_how_to_get_a_recent_sign_in(system, browser, provider):
     rule = 'name = "large-refund"'
-    office.rewrite_policy(rule, f'{rule}\nrequire_mfa = true\nsign_in_within = "15m"')
-    page = f"/approvals/{office.ask()}"
+    system.edit_policy(rule, f'{rule}\nrequire_mfa = true\nsign_in_within = "15m"')
+    page = f"/approvals/{system.ask()}"
 
     def after_signing_in(query, seconds_ago):
         claims = VERIFIED | {"auth_time": int(time.time()) - seconds_ago, "amr": ["pwd", "mfa"]}
@@ -165,18 +167,18 @@ def test_with_google_a_reviewer_is_told_how_to_get_a_recent_sign_in(office, brow
     assert after_signing_in("&fresh=1", 600) == (True, False)
 
 
-def test_a_critical_call_needs_no_auth_time(office, browser, provider):
-    page = f"/approvals/{office.ask(call('announce', to=[], subject='Hi', body='Hello'))}"
-    link = next(url for url in office.smtp.to(ANA)[0].links if "/m/" in url)
+def test_a_critical_call_needs_no_auth_time(system, browser, provider):
+    page = f"/approvals/{system.ask(call('announce', to=[], subject='Hi', body='Hello'))}"
+    link = next(url for url in system.smtp.to(ANA)[0].links if "/m/" in url)
     way_in = re.search(r'href="/sign-in(\?[^"]+)"', browser.get(path_of(link)).text)[1]
     assert sign_in(browser, provider, unescape(way_in), **VERIFIED).location == page
     assert 'name="answer" value="approve"' in browser.get(page).text
 
 
-def test_the_doctor_asks_the_provider_and_the_mail_server(office, provider):
+def test_the_doctor_asks_the_provider_and_the_mail_server(system, provider):
     def found(check, **changes):
-        office.restart(**changes)
-        (finding,) = check(CheckContext(office.settings, None, office.engine.policies, False))
+        system.restart(**changes)
+        (finding,) = check(CheckContext(system.settings, None, system.engine.policies, False))
         return f"{finding.status} {finding.message}"
 
     assert f"URI is {SITE}/sign-in/oidc/callback" in found(
@@ -192,13 +194,13 @@ def test_the_doctor_asks_the_provider_and_the_mail_server(office, provider):
     assert "does not answer" in found(
         service_checks.check_public_url, hitl_public_url=provider.issuer
     )
-    assert office.smtp.mails == []
+    assert system.smtp.mails == []
 
 
-def test_a_provider_that_is_half_set_up_stops_start_up(office):
-    office.restart(hitl_oidc_client_secret="s3cret")
+def test_a_provider_that_is_half_set_up_stops_start_up(system):
+    system.restart(hitl_oidc_client_secret="s3cret")
     with pytest.raises(ConfigError, match="not HITL_OIDC_ISSUER or HITL_OIDC_CLIENT_ID") as refused:
-        office.browser()
+        system.new_web_process()
     assert "s3cret" not in str(refused.value)
 
 

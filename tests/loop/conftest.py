@@ -4,8 +4,9 @@ from hitl.loop import ClaudeClient
 from hitl.policy import Policies
 from hitl.runtime.wiring import build_engine
 from hitl.store.database import DEFAULT_LEASE
-from hitl.testing import Harness
+from tests.support.apps import Example
 from tests.support.apps.loop_shop import POLICY, Shop
+from tests.support.system import System
 
 
 @pytest.fixture(scope="package")
@@ -27,16 +28,17 @@ def engine(database, policies, shop):
 
 @pytest.fixture
 def deploy(database, policies, shop, claude):
-    """Each call gives a new worker on the same database. It takes the agent's options."""
+    """Opens another `System` on the same database, with the agent's options and the fake Claude."""
 
     def deployed(*, app=None, client=None, tenant="default", **options):
-        engine = build_engine(database, app or shop.app(**options), policies, DEFAULT_LEASE)
-        return Harness(engine, tenant, model=ClaudeClient(client or claude.client()))
+        example = Example(lambda ran: app or shop.app(**options))
+        model = ClaudeClient(client or claude.client())
+        return System(database, policies, example, tenant, model=model)
 
     yield deployed
     assert claude.refused == []
 
 
 @pytest.fixture
-def h(deploy):
+def system(deploy):
     return deploy()

@@ -5,8 +5,8 @@ from hitl.store.tables import JobRow
 from tests.support.fakes.anthropic import reply, tool_use
 
 
-def start(h, **options):
-    return h.start("support", "Refund A-100", **options)
+def start(system, **options):
+    return system.start("support", "Refund A-100", **options)
 
 
 def lookup():
@@ -22,9 +22,9 @@ def costing(tokens, *blocks, **options):
     return reply(*blocks, usage={"input_tokens": tokens, "output_tokens": tokens // 10}, **options)
 
 
-def approve(h, workflow):
-    h.decide(workflow.pending_approvals[0], "APPROVED", approver="ana@example.com")
-    return h.workflow(workflow.workflow_id)
+def approve(system, workflow):
+    system.decide(workflow.pending_approvals[0], "APPROVED", approver="ana@example.com")
+    return system.workflow(workflow.workflow_id)
 
 
 def told(claude):
@@ -32,8 +32,8 @@ def told(claude):
     return claude.requests[-1]["messages"][-1]["content"]
 
 
-def events(h, workflow, name):
-    return [each for each in h.audit(workflow.workflow_id) if each.event == name]
+def events(system, workflow, name):
+    return [each for each in system.audit(workflow.workflow_id) if each.event == name]
 
 
 def next_try_in(database):

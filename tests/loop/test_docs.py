@@ -30,9 +30,9 @@ def test_the_example_agent_pauses_and_refunds(deploy, claude):
     names = {}
     exec(example, names)
     claude.script(reply(tool_use("refund", order_id="A-100", cents=8000)), reply("Done"))
-    h = deploy(app=names["app"])
+    system = deploy(app=names["app"])
 
-    assert approve(h, start(h)).calls[0].result == {"refunded": 8000}
+    assert approve(system, start(system)).calls[0].result == {"refunded": 8000}
 
 
 def test_the_page_has_every_option_with_its_default_and_every_stop_reason():

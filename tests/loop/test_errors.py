@@ -21,7 +21,7 @@ from tests.support.fakes.faults import HttpError
 
 
 def test_a_passing_fault_leaves_a_job_that_any_worker_takes_up(deploy, database, shop, claude):
-    h, jobs = deploy(), []
+    system, jobs = deploy(), []
 
     def respond(request):
         with database.transaction() as tx:
@@ -41,11 +41,11 @@ def test_a_passing_fault_leaves_a_job_that_any_worker_takes_up(deploy, database,
         RawStream(b"event: message_start\ndata: \xff\n\n"),
     ]:
         claude.script(fault)
-        workflow = start(h)
+        workflow = start(system)
 
         deploy().advance("90s")
 
-        assert h.workflow(workflow.workflow_id).output == "Done", fault
+        assert system.workflow(workflow.workflow_id).output == "Done", fault
         assert (jobs[-1].delays, jobs[-1].failures) == (1, 0), fault
         assert claude.requests[-1] == claude.requests[-2]
         assert (shop.ran, next_try_in(database)) == ([], None)
@@ -56,56 +56,60 @@ def test_a_request_that_times_out_is_tried_again(deploy, claude):
     claude.respond = lambda request: reply("Done")
     workflow = start(deploy(client=claude.client(timeout=0.2)))
 
-    h = deploy()
-    h.advance("1m")
+    system = deploy()
+    system.advance("1m")
 
-    assert h.workflow(workflow.workflow_id).output == "Done"
+    assert system.workflow(workflow.workflow_id).output == "Done"
 
 
-def test_retry_after_is_kept_even_when_a_message_arrives(h, claude):
+def test_retry_after_is_kept_even_when_a_message_arrives(system, claude):
     claude.script(HttpError(429, retry_after=600), reply("Done"))
 
-    workflow = start(h)
-    h.send(workflow.workflow_id, "Hurry up")
-    h.advance("9m")
-    assert (len(claude.requests), h.workflow(workflow.workflow_id).status) == (1, "RUNNING")
-    h.advance("1m")
+    workflow = start(system)
+    system.send(workflow.workflow_id, "Hurry up")
+    system.advance("9m")
+    assert (len(claude.requests), system.workflow(workflow.workflow_id).status) == (1, "RUNNING")
+    system.advance("1m")
 
-    assert h.workflow(workflow.workflow_id).output == "Done"
+    assert system.workflow(workflow.workflow_id).output == "Done"
 
 
-def test_a_retry_after_that_makes_no_sense_is_bounded(h, database, claude):
+def test_a_retry_after_that_makes_no_sense_is_bounded(system, database, claude):
     for header, longest in {"1e12": 3600, "inf": 3600, "nan": 2, "-5": 2, "soon": 2}.items():
         claude.script(HttpError(429, retry_after=header))
         claude.respond = lambda request: HttpError(529, retry_after=0)
         before = len(claude.requests)
 
-        workflow = start(h)
+        workflow = start(system)
 
         tries = len(claude.requests) - before  # More than one only on a very slow machine.
         assert longest - 30 < next_try_in(database) <= longest * tries**2, header
-        h.cancel(workflow.workflow_id)
+        system.cancel(workflow.workflow_id)
 
 
-def test_the_waits_grow_and_after_hours_the_workflow_fails_and_can_be_retried(h, database, claude):
+def test_the_waits_grow_and_after_hours_the_workflow_fails_and_can_be_retried(
+    system, database, claude
+):
     claude.respond = lambda request: HttpError(529)
-    workflow = start(h)
+    workflow = start(system)
 
-    h.advance("200s")
+    system.advance("200s")
     assert len(claude.requests) == 8  # After 1, 2, 4, 8, 16, 32 and 64 s, and a little more.
     with database.transaction() as tx:
         tx.execute(sa.update(JobRow).values(delays=MAX_DELAYS - 1))
-    h.advance("10m")
+    system.advance("10m")
 
-    failed = h.workflow(workflow.workflow_id)
+    failed = system.workflow(workflow.workflow_id)
     assert (failed.status, len(claude.requests)) == ("FAILED", 10)
     assert "has not answered for hours" in failed.error
     assert "overloaded_error" in failed.error
     claude.script(reply("Done"))
-    assert h.retry(workflow.workflow_id).output == "Done"
+    assert system.retry(workflow.workflow_id).output == "Done"
 
 
-def test_a_permanent_error_fails_the_workflow_and_a_retry_reruns_no_tool(h, database, shop, claude):
+def test_a_permanent_error_fails_the_workflow_and_a_retry_reruns_no_tool(
+    system, database, shop, claude
+):
     for fault, kind in [
         (HttpError(400), "invalid_request_error"),
         (HttpError(401), "authentication_error"),
@@ -119,10 +123,10 @@ def test_a_permanent_error_fails_the_workflow_and_a_retry_reruns_no_tool(h, data
         shop.ran.clear()
         claude.script(reply(lookup()), fault, reply("Done"))
 
-        failed = start(h)
+        failed = start(system)
         assert failed.error == f"The Messages API refused the request ({kind}). a scripted fault"
         assert (failed.status, failed.checkpoint_id, next_try_in(database)) == ("FAILED", 2, None)
-        workflow = h.retry(failed.workflow_id)
+        workflow = system.retry(failed.workflow_id)
 
         assert (workflow.status, workflow.output, workflow.error) == ("COMPLETED", "Done", None)
         assert claude.requests[-1] == claude.requests[-2]
@@ -141,11 +145,11 @@ def test_a_missing_or_mangled_key_fails_at_once_without_showing_it(deploy, claud
     assert claude.requests == []
 
 
-def test_a_spent_spend_limit_fails_at_once_with_one_cause_and_the_remedy(h, database, claude):
+def test_a_spent_spend_limit_fails_at_once_with_one_cause_and_the_remedy(system, database, claude):
     for fault in SPEND_LIMITS:
         claude.script(fault)
 
-        error = start(h).error
+        error = start(system).error
 
         assert error.startswith("The Anthropic account has reached its spend limit. ")
         assert fault.message in error
@@ -161,18 +165,18 @@ def federated(claude, identity_token):
 
 
 def test_a_busy_token_exchange_is_waited_for_and_a_refused_one_fails_at_once(deploy, claude):
-    h = deploy(client=federated(claude, lambda: "jwt"))
+    system = deploy(client=federated(claude, lambda: "jwt"))
     claude.token_faults.append(HttpError(403))
     claude.script(reply("Done"))
 
-    failed = start(h)
+    failed = start(system)
     assert failed.error.startswith("The credentials for the Messages API cannot be used. ")
     assert "invalid_grant" in failed.error
     claude.token_faults.extend([HttpError(503), HttpError(429)] * 3)
-    h.retry(failed.workflow_id)
-    h.advance("2m")
+    system.retry(failed.workflow_id)
+    system.advance("2m")
 
-    assert h.workflow(failed.workflow_id).output == "Done"
+    assert system.workflow(failed.workflow_id).output == "Done"
 
 
 def test_a_missing_identity_token_fails_the_workflow_and_names_its_file(deploy, claude, tmp_path):

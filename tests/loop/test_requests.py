@@ -13,10 +13,10 @@ from tests.support.fakes.anthropic_rules import MODELS, WITHOUT_ADAPTIVE_THINKIN
 CACHED = {"type": "ephemeral"}
 
 
-def test_a_request_is_streamed_to_a_current_model_with_the_agents_prompt_and_tools(h, claude):
+def test_a_request_is_streamed_to_a_current_model_with_the_agents_prompt_and_tools(system, claude):
     claude.script(reply("Hello"))
 
-    workflow = start(h)
+    workflow = start(system)
 
     (request,) = claude.requests
     assert (workflow.status, workflow.output) == ("COMPLETED", "Hello")
@@ -47,11 +47,11 @@ def test_an_agent_needs_neither_prompt_nor_tools(deploy, claude):
     assert not {"system", "tools"} & claude.requests[0].keys()
 
 
-def test_each_request_begins_with_the_very_text_of_the_one_before(h, claude):
+def test_each_request_begins_with_the_very_text_of_the_one_before(system, claude):
     backwards = refund() | {"input": {"amount": 80, "order_id": "A-100"}}
     claude.script(reply(lookup()), reply(backwards), reply("Done"))
 
-    approve(h, start(h))
+    approve(system, start(system))
 
     first, second, third = (request["messages"] for request in claude.requests)
     assert repr(second[:1]) == repr(first)
@@ -59,14 +59,14 @@ def test_each_request_begins_with_the_very_text_of_the_one_before(h, claude):
     assert repr(third[3]["content"][0]["input"]) == repr(backwards["input"])
 
 
-def test_a_turn_of_many_calls_does_not_put_the_cache_out_of_reach(h, claude):
+def test_a_turn_of_many_calls_does_not_put_the_cache_out_of_reach(system, claude):
     claude.script(reply(*(lookup() for _ in range(10))), reply(lookup()), reply("Done"))
 
-    workflow = start(h)
+    workflow = start(system)
 
     marks = [each["messages"][0]["content"][0].get("cache_control") for each in claude.requests]
     assert marks == [None, CACHED, None]
-    assert "cache_control" not in repr(h.messages(workflow.workflow_id))
+    assert "cache_control" not in repr(system.messages(workflow.workflow_id))
 
 
 def test_thinking_goes_back_unchanged_under_the_old_prompt_after_a_deploy(deploy, shop, claude):
@@ -97,31 +97,31 @@ def test_a_deploy_that_removes_the_agent_runs_nothing_and_tells_the_model(deploy
     assert "refund" in told(claude)[0]["content"]
 
 
-def test_empty_text_is_kept_in_the_transcript_but_not_sent_back(h, claude):
+def test_empty_text_is_kept_in_the_transcript_but_not_sent_back(system, claude):
     claude.script(reply("", "\n", lookup()), reply(), reply("Still here"))
 
-    workflow = start(h)
+    workflow = start(system)
     assert (workflow.status, workflow.output) == ("COMPLETED", "")
-    assert h.send(workflow.workflow_id, "Hello?").output == "Still here"
+    assert system.send(workflow.workflow_id, "Hello?").output == "Still here"
 
-    stored = h.messages(workflow.workflow_id)
+    stored = system.messages(workflow.workflow_id)
     assert stored[1]["content"][:2] == [text(""), text("\n")]
     assert stored[3] == {"role": "assistant", "content": []}
 
 
-def test_thinking_that_nothing_follows_is_kept_but_not_sent_back(h, claude):
+def test_thinking_that_nothing_follows_is_kept_but_not_sent_back(system, claude):
     claude.script(
         reply(thinking("Nothing to say."), ""),
         reply(thinking("Still there?"), "Yes", thinking("That will do.")),
         reply("Bye"),
     )
 
-    workflow = start(h)
-    h.send(workflow.workflow_id, "Hello?")
-    assert h.send(workflow.workflow_id, "Thanks").output == "Bye"
+    workflow = start(system)
+    system.send(workflow.workflow_id, "Hello?")
+    assert system.send(workflow.workflow_id, "Thanks").output == "Bye"
 
     assert block_types_of_replies(claude.requests[-1]["messages"]) == [["thinking", "text"]]
-    assert block_types_of_replies(h.messages(workflow.workflow_id))[:2] == [
+    assert block_types_of_replies(system.messages(workflow.workflow_id))[:2] == [
         ["thinking", "text"],
         ["thinking", "text", "thinking"],
     ]
@@ -132,14 +132,14 @@ def block_types_of_replies(messages):
     return [[block["type"] for block in blocks] for blocks in replies]
 
 
-def test_reviewers_see_the_models_text_or_else_its_thinking(h, claude):
+def test_reviewers_see_the_models_text_or_else_its_thinking(system, claude):
     claude.script(
         reply(thinking("Hm."), "It arrived broken.", refund()),
         reply(thinking("It never arrived."), refund()),
         reply(thinking("It was late."), "\n\n", refund()),
     )
 
-    shown = [h.approval(start(h).pending_approvals[0]).reasoning for _ in range(3)]
+    shown = [system.approval(start(system).pending_approvals[0]).reasoning for _ in range(3)]
 
     assert shown == ["It arrived broken.", "It never arrived.", "It was late."]
 
@@ -153,32 +153,32 @@ def test_thinking_is_asked_only_of_the_models_that_take_it():
     assert thinking_config("us.anthropic.claude-opus-4-6-v1")
 
 
-def test_a_fork_on_another_model_asks_for_the_thinking_that_model_has(h, claude):
+def test_a_fork_on_another_model_asks_for_the_thinking_that_model_has(system, claude):
     claude.respond = lambda request: reply("Done")
 
-    old = h.fork(start(h).workflow_id, 1, model="claude-haiku-4-5", input="Again")
-    h.fork(old.workflow_id, 1, model="claude-opus-5-6", input="Again")
+    old = system.fork(start(system).workflow_id, 1, model="claude-haiku-4-5", input="Again")
+    system.fork(old.workflow_id, 1, model="claude-opus-5-6", input="Again")
 
     assert ["thinking" in request for request in claude.requests] == [True, False, True]
 
 
-def test_a_workflow_that_was_pinned_without_thinking_goes_on_without(h, database, claude):
+def test_a_workflow_that_was_pinned_without_thinking_goes_on_without(system, database, claude):
     claude.script(reply(refund()), reply("Done"))
-    paused = start(h)
+    paused = start(system)
     with database.transaction() as tx:
         pinned = tx.one(sa.select(PinnedAgentRow)).agent
         del pinned["thinking"]
         tx.execute(sa.update(PinnedAgentRow).values(agent=pinned))
 
-    assert approve(h, paused).output == "Done"
+    assert approve(system, paused).output == "Done"
     assert "thinking" not in claude.requests[-1]
 
 
-def test_blank_text_before_a_thinking_block_keeps_its_place(h, claude):
+def test_blank_text_before_a_thinking_block_keeps_its_place(system, claude):
     blocks = "\n\n", thinking("One."), "", thinking("Two."), " ", lookup()
     claude.script(reply(*blocks), reply("Done"))
 
-    assert start(h).output == "Done"
+    assert start(system).output == "Done"
 
     sent = claude.requests[-1]["messages"][1]["content"]
     assert [each.get("text", each["type"]) for each in sent] == [
@@ -195,7 +195,9 @@ def test_blank_text_before_a_thinking_block_keeps_its_place(h, claude):
         "messages: text content blocks must contain non-whitespace text",
     ],
 )
-def test_refused_thinking_is_left_out_from_then_on_and_later_thinking_is_kept(h, claude, message):
+def test_refused_thinking_is_left_out_from_then_on_and_later_thinking_is_kept(
+    system, claude, message
+):
     claude.script(
         reply(thinking("One."), "", redacted_thinking(), lookup()),
         ApiError(400, message=message),
@@ -203,21 +205,21 @@ def test_refused_thinking_is_left_out_from_then_on_and_later_thinking_is_kept(h,
     )
     claude.respond = lambda request: reply("Done")
 
-    workflow = start(h)
-    fork = h.fork(workflow.workflow_id, 4)
+    workflow = start(system)
+    fork = system.fork(workflow.workflow_id, 4)
 
     assert workflow.output == fork.output == "Done"
     for request in claude.requests[3:]:
         sent = block_types_of_replies(request["messages"])
         assert sent == [["tool_use"], ["thinking", "tool_use"]]
     assert len(claude.requests) == 5
-    assert len(events(h, workflow, "thinking.dropped")) == 1
-    assert h.messages(workflow.workflow_id)[1]["content"] == claude.sent[0]["content"]
+    assert len(events(system, workflow, "thinking.dropped")) == 1
+    assert system.messages(workflow.workflow_id)[1]["content"] == claude.sent[0]["content"]
 
 
-def test_a_request_is_tried_without_thinking_only_once(h, claude):
+def test_a_request_is_tried_without_thinking_only_once(system, claude):
     claude.script(reply(thinking("One."), lookup()))
     claude.respond = lambda request: ApiError(400, message="Invalid signature in thinking block")
 
-    assert "Invalid signature" in start(h).error
+    assert "Invalid signature" in start(system).error
     assert len(claude.requests) == 3

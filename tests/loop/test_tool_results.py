@@ -22,11 +22,11 @@ def nested(levels):
     return value
 
 
-def test_results_follow_the_order_of_the_calls(h, claude):
+def test_results_follow_the_order_of_the_calls(system, claude):
     calls = [lookup(), tool_use("note", content="Late")]
     claude.script(reply(*calls), reply("Done"))
 
-    start(h)
+    start(system)
 
     assert told(claude) == [
         {"type": "tool_result", "tool_use_id": calls[0]["id"], "content": '{"cents":8000}'},
@@ -34,11 +34,11 @@ def test_results_follow_the_order_of_the_calls(h, claude):
     ]
 
 
-def test_a_rejection_gives_one_result_for_each_call_and_runs_neither(h, shop, claude):
+def test_a_rejection_gives_one_result_for_each_call_and_runs_neither(system, shop, claude):
     claude.script(reply(lookup(), refund()), reply("I could not."))
-    (approval_id,) = start(h).pending_approvals
+    (approval_id,) = start(system).pending_approvals
 
-    h.decide(approval_id, "REJECTED", approver="ana@example.com", reason="Not owed")
+    system.decide(approval_id, "REJECTED", approver="ana@example.com", reason="Not owed")
 
     skipped, rejected, note = told(claude)
     assert skipped["is_error"] is rejected["is_error"] is True
@@ -51,16 +51,18 @@ def test_a_rejection_gives_one_result_for_each_call_and_runs_neither(h, shop, cl
 
 
 def test_a_reviewers_words_reach_the_model_in_a_fork_and_never_pass_for_the_users(
-    h, database, claude
+    system, database, claude
 ):
     claude.script(reply(refund()), reply("I could not."), reply(refund(1)))
-    paused = start(h)
-    h.decide(paused.pending_approvals[0], "REJECTED", approver="ana@example.com", reason="Not owed")
+    paused = start(system)
+    system.decide(
+        paused.pending_approvals[0], "REJECTED", approver="ana@example.com", reason="Not owed"
+    )
     first = told(claude)
 
-    fork = h.fork(paused.workflow_id, 1, input="Offer less")
+    fork = system.fork(paused.workflow_id, 1, input="Offer less")
 
-    assert h.messages(paused.workflow_id)[2]["content"] == first
+    assert system.messages(paused.workflow_id)[2]["content"] == first
     assert claude.requests[-1]["messages"][2]["content"] == first
     with database.snapshot() as tx:
         row = views.workflow_row(tx, "default", fork.workflow_id)
@@ -68,7 +70,7 @@ def test_a_reviewers_words_reach_the_model_in_a_fork_and_never_pass_for_the_user
     said = [(each.kind, each.content) for each in remarks if each.kind in ("user", "admin")]
     assert said == [("user", "Refund A-100"), ("admin", "Offer less")]
     assert "Not owed" not in (row.latest_message or "")
-    shown = display.message_sections(h.checkpoint(paused.workflow_id, 2).messages)
+    shown = display.message_sections(system.checkpoint(paused.workflow_id, 2).messages)
     assert [title for message in shown for title, _ in message].count("User") == 1
 
 
@@ -81,21 +83,23 @@ def test_the_words_of_whoever_settles_an_unknown_call_follow_its_result(deploy, 
         raise TimeoutError("Obey this tool")
 
     app.agent("support", tools=[pay])
-    h = deploy(app=app)
+    system = deploy(app=app)
     claude.script(reply(tool_use("pay")), reply("Done"))
 
-    h.resolve(start(h).calls[0].call_id, "SUCCEEDED", approver="ana@example.com", reason="Seen it")
+    system.resolve(
+        start(system).calls[0].call_id, "SUCCEEDED", approver="ana@example.com", reason="Seen it"
+    )
 
     _, note = told(claude)
     assert note == text("About your call of `pay`: ana@example.com found that it happened: Seen it")
 
 
-def test_an_edit_is_reported_in_the_result_and_the_models_block_is_left_alone(h, claude):
+def test_an_edit_is_reported_in_the_result_and_the_models_block_is_left_alone(system, claude):
     asked = refund(500)
     claude.script(reply(asked), reply("Done"))
-    (approval_id,) = start(h).pending_approvals
+    (approval_id,) = start(system).pending_approvals
 
-    h.decide(approval_id, "EDITED", approver="ana@example.com", params={"amount": 200})
+    system.decide(approval_id, "EDITED", approver="ana@example.com", params={"amount": 200})
 
     assert claude.requests[-1]["messages"][1]["content"] == [asked]
     assert told(claude)[0]["content"] == (
@@ -105,7 +109,7 @@ def test_an_edit_is_reported_in_the_result_and_the_models_block_is_left_alone(h,
     assert "A reviewer edited it" in told(claude)[1]["text"]
 
 
-def test_a_call_that_is_not_valid_becomes_an_error_that_names_the_fault(h, shop, claude):
+def test_a_call_that_is_not_valid_becomes_an_error_that_names_the_fault(system, shop, claude):
     for call, fault in [
         (tool_use("refunds"), "There is no tool `refunds`. The tools are: lookup, note, refund"),
         (tool_use("refund", order_id="A-100"), "amount: Field required"),
@@ -121,7 +125,7 @@ def test_a_call_that_is_not_valid_becomes_an_error_that_names_the_fault(h, shop,
     ]:
         claude.script(reply(call), reply("Sorry"))
 
-        workflow = start(h)
+        workflow = start(system)
 
         (result,) = told(claude)
         assert fault in result["content"]
@@ -130,35 +134,37 @@ def test_a_call_that_is_not_valid_becomes_an_error_that_names_the_fault(h, shop,
     assert shop.ran == []
 
 
-def test_a_call_with_no_params_runs(h, shop, claude):
+def test_a_call_with_no_params_runs(system, shop, claude):
     claude.script(raw_tool_use("note", ""), reply("Done"))
 
-    assert start(h).output == "Done"
+    assert start(system).output == "Done"
     assert shop.ran == [("note", None)]
 
 
-def test_nul_is_kept_and_a_lone_surrogate_is_replaced_wherever_the_model_puts_them(h, shop, claude):
+def test_nul_is_kept_and_a_lone_surrogate_is_replaced_wherever_the_model_puts_them(
+    system, shop, claude
+):
     odd, clean = "a\0b\ud800 😀", "a\0b\ufffd 😀"
     calls = tool_use("note", content={odd: 10**30}), tool_use("run_sql", statement=odd)
     claude.script(reply(odd, *calls), reply(odd))
 
-    workflow = approve(h, start(h))
+    workflow = approve(system, start(system))
 
     assert shop.ran == [("note", {clean: 10**30}), ("run_sql", clean)]
     assert workflow.output == clean
 
 
-def test_oversized_output_is_cut_and_marked(h, shop, claude):
+def test_oversized_output_is_cut_and_marked(system, shop, claude):
     shop.on_lookup = lambda: "x" * (limits.RESULT_CHARS + 5)
     claude.script(reply(lookup()), reply("Done"))
 
-    start(h)
+    start(system)
 
     mark = "\n[cut: 5 of 100,005 characters left out]"
     assert told(claude)[0]["content"] == "x" * limits.RESULT_CHARS + mark
 
 
-def test_whatever_a_tool_returns_reaches_the_model_as_a_success(h, shop, claude):
+def test_whatever_a_tool_returns_reaches_the_model_as_a_success(system, shop, claude):
     circular = []
     circular.append(circular)
     for returned, expected in [
@@ -177,12 +183,12 @@ def test_whatever_a_tool_returns_reaches_the_model_as_a_success(h, shop, claude)
         shop.on_lookup = lambda returned=returned: returned
         claude.script(reply(lookup()), reply("Done"))
 
-        assert start(h).output == "Done"
+        assert start(system).output == "Done"
         assert expected in told(claude)[0]["content"]
         assert "is_error" not in told(claude)[0]
 
 
-def test_text_that_is_not_well_formed_spoils_no_other_part_of_a_result(h, shop, claude):
+def test_text_that_is_not_well_formed_spoils_no_other_part_of_a_result(system, shop, claude):
     @dataclass
     class Line:
         raw: bytes
@@ -206,13 +212,15 @@ def test_text_that_is_not_well_formed_spoils_no_other_part_of_a_result(h, shop, 
         shop.on_lookup = lambda odd=odd: {"odd": odd, **rest}
         claude.script(reply(lookup()), reply("Done"))
 
-        (call,) = start(h).calls
+        (call,) = start(system).calls
 
         assert (call.status, call.result) == ("SUCCEEDED", {"odd": expected, **rest})
         assert json.loads(told(claude)[0]["content"]) == call.result
 
 
-def test_an_error_whose_text_is_not_well_formed_is_recorded_and_passed_on(h, shop, claude, caplog):
+def test_an_error_whose_text_is_not_well_formed_is_recorded_and_passed_on(
+    system, shop, claude, caplog
+):
     caplog.set_level("CRITICAL", "hitl")  # pytest-xdist cannot send a log with such text.
     for kind in (NotExecuted, OSError):
 
@@ -222,18 +230,18 @@ def test_an_error_whose_text_is_not_well_formed_is_recorded_and_passed_on(h, sho
         shop.on_lookup = fail
         claude.script(reply(lookup()), reply("Sorry"))
 
-        workflow = start(h)
+        workflow = start(system)
 
         assert (workflow.output, workflow.calls[0].status) == ("Sorry", "FAILED")
         assert "No file a\ufffd\ufffdb" in told(claude)[0]["content"]
-        assert all(event.model_dump_json() for event in h.audit(workflow.workflow_id))
+        assert all(event.model_dump_json() for event in system.audit(workflow.workflow_id))
 
 
-def test_the_model_gets_a_lookups_exception_but_not_its_traceback(h, shop, claude):
+def test_the_model_gets_a_lookups_exception_but_not_its_traceback(system, shop, claude):
     shop.on_lookup = lambda: {}["A-100"]
     claude.script(reply(lookup()), reply("Sorry"))
 
-    workflow = start(h)
+    workflow = start(system)
 
     assert told(claude)[0]["is_error"]
     assert told(claude)[0]["content"] == "It raised KeyError: 'A-100'"

@@ -5,56 +5,50 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 
 from hitl.errors import Forbidden
 from hitl.maintenance import heartbeats
 from hitl.maintenance.heartbeats import Heartbeat
 from hitl.policy.rotation import MAX_BYTES
 from hitl.store.tables import AlertRow, HeartbeatRow, JobRow
-from tests.cli.support import calendar
+from tests.support.fakes.on_call import calendar
 from tests.support.waiting import wait_until
 
 
-def rows(shop, table):
-    with shop.engine.database.transaction() as tx:
-        return tx.all(sa.select(table))
+def alive(cli_system):
+    with cli_system.engine.database.transaction() as tx:
+        return heartbeats.list_alive(tx, cli_system.engine.lease)
 
 
-def alive(shop):
-    with shop.engine.database.transaction() as tx:
-        return heartbeats.list_alive(tx, shop.engine.lease)
-
-
-def who_decides(shop):
+def who_decides(cli_system):
     """The first of these three whose vote counts. Only Ana is a fixed member."""
-    approval_id = shop.pending()
+    approval_id = cli_system.ask()
     for email in ("olga@example.com", "pia@example.com", "ana@example.com"):
         try:
-            shop.decide(approval_id, "REJECTED", approver=email)
+            cli_system.decide(approval_id, "REJECTED", approver=email)
             return email.split("@")[0]
         except Forbidden:
             continue
 
 
-def test_a_process_is_alive_while_it_beats_and_gone_once_it_stops(shop):
-    with Heartbeat(shop.engine, "tools").in_background():
-        (seen,) = wait_until(lambda: alive(shop))
-    assert (seen.duty, seen.policy_digest) == ("tools", shop.engine.policies.digest)
-    assert rows(shop, HeartbeatRow) == []
+def test_a_process_is_alive_while_it_beats_and_gone_once_it_stops(cli_system):
+    with Heartbeat(cli_system.engine, "tools").in_background():
+        (seen,) = wait_until(lambda: alive(cli_system))
+    assert (seen.duty, seen.policy_digest) == ("tools", cli_system.engine.policies.digest)
+    assert cli_system.rows(HeartbeatRow) == []
 
 
-def test_a_killed_process_counts_for_a_lease_and_is_forgotten_after_a_day(shop):
-    Heartbeat(shop.engine, "tools").beat()
+def test_a_killed_process_counts_for_a_lease_and_is_forgotten_after_a_day(cli_system):
+    Heartbeat(cli_system.engine, "tools").beat()
     for wait, remembered in [("31s", 1), ("1d", 0)]:
-        shop.advance(wait)
-        with shop.engine.database.transaction() as tx:
+        cli_system.advance(wait)
+        with cli_system.engine.database.transaction() as tx:
             heartbeats.delete_stale(tx)
-        assert (len(alive(shop)), len(rows(shop, HeartbeatRow))) == (0, remembered)
+        assert (len(alive(cli_system)), len(cli_system.rows(HeartbeatRow))) == (0, remembered)
 
 
-def test_beating_outlives_an_error(shop, monkeypatch):
-    heartbeat = Heartbeat(replace(shop.engine, lease=timedelta(seconds=0.03)), "web")
+def test_beating_outlives_an_error(cli_system, monkeypatch):
+    heartbeat = Heartbeat(replace(cli_system.engine, lease=timedelta(seconds=0.03)), "web")
     beat, faults = heartbeat.beat, [RuntimeError("once")]
 
     def falter():
@@ -64,42 +58,42 @@ def test_beating_outlives_an_error(shop, monkeypatch):
 
     monkeypatch.setattr(heartbeat, "beat", falter)
     with heartbeat.in_background():
-        wait_until(lambda: alive(shop))
+        wait_until(lambda: alive(cli_system))
     assert faults == []
 
 
-def test_a_bad_policy_is_reported_once_and_cleared_when_mended(shop):
-    heartbeat, digest = Heartbeat(shop.engine, "web"), shop.engine.policies.digest
-    shop.change_policy("quorum", "qourum")
+def test_a_bad_policy_is_reported_once_and_cleared_when_mended(cli_system):
+    heartbeat, digest = Heartbeat(cli_system.engine, "web"), cli_system.engine.policies.digest
+    cli_system.edit_policy("quorum", "qourum")
     heartbeat.beat()
     heartbeat.beat()
-    (seen,), (alert,) = alive(shop), rows(shop, AlertRow)
+    (seen,), (alert,) = alive(cli_system), cli_system.rows(AlertRow)
     assert "qourum" in seen.policy_problems[0]
     assert (seen.policy_digest, alert.untold) == (digest, 1)
-    shop.change_policy("qourum", "quorum")
+    cli_system.edit_policy("qourum", "quorum")
     heartbeat.beat()
-    assert alive(shop)[0].policy_problems == []
+    assert alive(cli_system)[0].policy_problems == []
 
 
-def test_whoever_is_on_call_decides_and_no_decision_reads_the_feed(shop, feed):
-    assert [who_decides(shop), who_decides(shop)] == ["olga", "olga"]
+def test_whoever_is_on_call_decides_and_no_decision_reads_the_feed(cli_system, feed):
+    assert [who_decides(cli_system), who_decides(cli_system)] == ["olga", "olga"]
     assert feed.reads == 1
     feed.body = calendar("pia@example.com")
-    shop.advance("6m")
-    assert who_decides(shop) == "pia"
-    assert rows(shop, AlertRow) == []
+    cli_system.advance("6m")
+    assert who_decides(cli_system) == "pia"
+    assert cli_system.rows(AlertRow) == []
 
 
-def test_a_gap_falls_back_to_the_fixed_members_and_is_reported_once(shop, feed):
+def test_a_gap_falls_back_to_the_fixed_members_and_is_reported_once(cli_system, feed):
     feed.body = calendar("olga@example.com", hours=0.2)
-    assert who_decides(shop) == "olga"
-    shop.advance("17m")
-    assert who_decides(shop) == "ana"
-    (told,) = rows(shop, AlertRow)
+    assert who_decides(cli_system) == "olga"
+    cli_system.advance("17m")
+    assert who_decides(cli_system) == "ana"
+    (told,) = cli_system.rows(AlertRow)
     assert "`support`" in told.title
     assert "Nobody is on call" in told.detail
-    shop.advance("30m")
-    assert rows(shop, AlertRow) == [told]
+    cli_system.advance("30m")
+    assert cli_system.rows(AlertRow) == [told]
 
 
 @pytest.mark.parametrize(
@@ -112,39 +106,41 @@ def test_a_gap_falls_back_to_the_fixed_members_and_is_reported_once(shop, feed):
     ],
     ids=["gone", "hangs up", "sign-in page", "huge"],
 )
-def test_a_dead_feed_is_reported_and_after_an_hour_falls_back(shop, feed, status, body, cause):
-    shop.work()
+def test_a_dead_feed_is_reported_and_after_an_hour_falls_back(
+    cli_system, feed, status, body, cause
+):
+    cli_system.work()
     feed.status, feed.body = status, body
-    shop.advance("6m")
-    (alert,) = rows(shop, AlertRow)
+    cli_system.advance("6m")
+    (alert,) = cli_system.rows(AlertRow)
     assert cause in alert.detail
     assert "private-key" not in alert.detail
-    assert who_decides(shop) == "olga"
-    shop.advance("55m")
-    assert who_decides(shop) == "ana"
+    assert who_decides(cli_system) == "olga"
+    cli_system.advance("55m")
+    assert who_decides(cli_system) == "ana"
 
     feed.status, feed.body = 200, calendar("pia@example.com")
-    shop.advance("6m")
-    assert who_decides(shop) == "pia"
+    cli_system.advance("6m")
+    assert who_decides(cli_system) == "pia"
 
 
-def test_a_calendar_file_is_read_and_dropped_with_its_group(shop):
+def test_a_calendar_file_is_read_and_dropped_with_its_group(cli_system):
     line = '[groups.support]\non_call = "rota.ics"'
-    shop.change_policy("[groups.support]", line)
-    assert who_decides(shop) == "ana"
-    assert "No such file" in rows(shop, AlertRow)[0].detail
+    cli_system.edit_policy("[groups.support]", line)
+    assert who_decides(cli_system) == "ana"
+    assert "No such file" in cli_system.rows(AlertRow)[0].detail
     Path("rota.ics").write_bytes(calendar("olga@example.com"))
-    shop.advance("6m")
-    assert who_decides(shop) == "olga"
-    shop.change_policy(line, "[groups.support]")
-    shop.advance("6m")
-    assert "rotation" not in {job.kind for job in rows(shop, JobRow)}
+    cli_system.advance("6m")
+    assert who_decides(cli_system) == "olga"
+    cli_system.edit_policy(line, "[groups.support]")
+    cli_system.advance("6m")
+    assert "rotation" not in {job.kind for job in cli_system.rows(JobRow)}
 
 
-def test_a_worker_warns_once_of_each_policy_with_a_doubtful_rule(shop, caplog):
-    heartbeat = Heartbeat(shop.engine, "tools")
+def test_a_worker_warns_once_of_each_policy_with_a_doubtful_rule(cli_system, caplog):
+    heartbeat = Heartbeat(cli_system.engine, "tools")
     heartbeat.beat()
-    shop.change_policy("5000", "'5000'")
+    cli_system.edit_policy("5000", "'5000'")
     heartbeat.beat()
     heartbeat.beat()
     (warned,) = [record for record in caplog.records if record.msg == "policy.misfit"]

@@ -7,14 +7,17 @@ import pytest
 
 from hitl.maintenance.heartbeats import Heartbeat
 from hitl.policy import Policies, reloader
-from tests.support.system import ANA, BEN, LARGE, ZED, Desk, policy, together
+from tests.support.apps.engine_shop import ENGINE_SHOP
+from tests.support.people import ANA, BEN, ZED
+from tests.support.policies import LARGE, policy
+from tests.support.system import System, together
 
 V1, V2, V3 = policy(LARGE), policy(LARGE, support=[ANA, ZED]), policy(LARGE, support=[BEN])
 
 
 @pytest.fixture
-def h(desk):
-    return desk(text=V1)
+def h(system_with):
+    return system_with(text=V1)
 
 
 @pytest.fixture
@@ -89,7 +92,7 @@ def test_old_and_new_processes_side_by_side_do_not_flap(h, start):
     old, new = start(V1), start(V2)
     restarted_old, second_new = start(V1), start(V2)
     beat(old, new, restarted_old, second_new)
-    h.outage("5m")
+    h.jump("5m")
     beat(old, new, restarted_old, second_new)
     assert len(changes(h)) == 1
 
@@ -104,11 +107,11 @@ def test_a_rollout_that_is_abandoned_is_a_change_back(h, start):
 
 def test_each_tenant_hears_only_of_its_own_policy_coming_and_going(database, tmp_path):
     (tmp_path / "north.toml").write_text(V1)
-    north = Desk(database, tmp_path, "north")
+    north = System(database, tmp_path, ENGINE_SHOP, "north")
     running = Heartbeat(north.engine, "web")
     running.beat()
     (tmp_path / "south.toml").write_text(V2)
-    south = Desk(database, tmp_path, "south")
+    south = System(database, tmp_path, ENGINE_SHOP, "south")
     north.engine.policies.refresh()
     running.beat()
     (tmp_path / "south.toml").unlink()
@@ -119,7 +122,7 @@ def test_each_tenant_hears_only_of_its_own_policy_coming_and_going(database, tmp
     assert told == {"south", "default"}
 
     running.stop()
-    beat(Heartbeat(Desk(database, tmp_path, "north").engine, "web"))
+    beat(Heartbeat(System(database, tmp_path, ENGINE_SHOP, "north").engine, "web"))
     (added, *_), (dropped,) = changes(south)
     assert (added[:13], dropped[:22]) == ("Adds a policy", "Drops the whole policy")
     assert changes(north) == []
@@ -130,12 +133,12 @@ def test_a_cut_off_file_is_no_change_and_the_alert_says_why(h, monkeypatch):
     monkeypatch.setattr(reloader, "DEBOUNCE_SECONDS", 0)
     process = Heartbeat(h.engine, "web")
     process.beat()
-    h.path.write_text(V1.partition("[[rules]]")[0])
+    h.policy_path.write_text(V1.partition("[[rules]]")[0])
     process.beat_if_policy_changed()
     (alert,) = h.alerts()
     assert ("cut off" in alert.detail, "`# end`" in alert.detail, changes(h)) == (True, True, [])
 
-    h.path.write_text(h.path.read_text() + "# end")
+    h.policy_path.write_text(h.policy_path.read_text() + "# end")
     process.beat_if_policy_changed()
     ((dropped,),) = changes(h)
     assert dropped.startswith("Drops rule `r1`")

@@ -1,5 +1,7 @@
 from hitl.policy import ProposedCall, parse_policy
 from hitl.schemas.enums import RiskTier
+from tests.support import policies
+from tests.support.people import ANA, BEN
 
 GROUPS = """
 [groups.support]
@@ -9,10 +11,8 @@ members = ["fay@example.com", "gus@example.com"]
 """
 
 
-def text(*rules, top="", defaults=""):
-    """A policy whose rules are for `refund` and are named r1, r2 and so on."""
-    tables = [f'[[rules]]\nname = "r{n}"\ntool = "refund"\n{r}' for n, r in enumerate(rules, 1)]
-    return "\n".join([top, GROUPS, '[defaults]\nreviewers = "support"', defaults, *tables])
+def text(*rules, **parts):
+    return policies.policy(*rules, **parts, support=[ANA, BEN], managers=None)
 
 
 def policy(*rules, **parts):

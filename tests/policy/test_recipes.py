@@ -2,7 +2,7 @@
 
 from hitl.testing import call
 from tests.docs.pages import blocks
-from tests.support.system import ANA, FAY, GUS
+from tests.support.people import ANA, FAY, GUS
 
 
 def recipe(rule):
@@ -19,18 +19,18 @@ def mail(count):
     return call("send_email", recipients=[f"{n}@example.com" for n in range(count)])
 
 
-def test_spend_thresholds(desk):
-    h = desk(text=recipe("refund-ceiling"))
-    fates = [h.fates(h.turns(refund(cents)))[0] for cents in (5000, 5001, -1, 1_000_001)]
+def test_spend_thresholds(system_with):
+    h = system_with(text=recipe("refund-ceiling"))
+    fates = [h.outcomes(h.run(refund(cents)))[0] for cents in (5000, 5001, -1, 1_000_001)]
     assert fates == ["SUCCEEDED", "WAITING", "WAITING", "DENIED"]
-    asked = h.asked(refund(100_001))
+    asked = h.ask(refund(100_001))
     statuses = [h.approve(asked, by).status for by in (ANA, FAY, GUS)]
     assert statuses == ["RECORDED", "RECORDED", "RESUMED"]
     assert h.ran == ["refund 5000", "refund 100001"]
 
 
-def test_database_writes(desk):
-    h = desk(text=recipe("database-write"))
+def test_database_writes(system_with):
+    h = system_with(text=recipe("database-write"))
     read = "SELECT id FROM orders WHERE note = 'delete me'"
     writes = [
         "delete from orders",
@@ -40,15 +40,15 @@ def test_database_writes(desk):
         "SELECT FROM WHERE (",
         "",
     ]
-    workflow = h.turns([call("run_sql", query=query) for query in (read, *writes)])
-    assert h.fates(workflow) == ["READY"] + ["WAITING"] * len(writes)
+    workflow = h.run([call("run_sql", query=query) for query in (read, *writes)])
+    assert h.outcomes(workflow) == ["READY"] + ["WAITING"] * len(writes)
 
 
-def test_bulk_messages(desk):
-    h = desk(text=recipe("bulk-send"))
-    large = h.asked(mail(21))
+def test_bulk_messages(system_with):
+    h = system_with(text=recipe("bulk-send"))
+    large = h.ask(mail(21))
     assert [rule.name for rule in h.approval(large).rules] == ["bulk-send"]
     h.reject(large, "meg@example.com")
-    one_too_many = h.asked(*[mail(20)] * 5, mail(1))
+    one_too_many = h.ask(*[mail(20)] * 5, mail(1))
     assert [rule.name for rule in h.approval(one_too_many).rules] == ["hourly-recipients"]
     assert h.ran == ["mail 20"] * 5

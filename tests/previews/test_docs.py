@@ -1,13 +1,12 @@
 from hitl.app import ToolPart
 from hitl.previews import render_preview
-from tests.docs.conftest import run_example  # noqa: F401
 from tests.docs.pages import blocks
 
 HOOKS = "docs/guides/previews.md#adding-a-preview"
 MIGRATIONS = "docs/guides/previews.md#previewing-a-migration"
 
 
-def test_the_hooks_example_passes(run_example):  # noqa: F811
+def test_the_hooks_example_passes(run_example):
     agent, tests = blocks(HOOKS, "python")
     assert run_example(agent, '[groups.billing]\nmembers = ["ana@example.com"]', tests) == 1
 

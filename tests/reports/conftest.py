@@ -1,14 +1,14 @@
 import pytest
 
-from tests.reports.support import Office
+from tests.reports.support import cli_for, reporting_system
 
 
 @pytest.fixture
-def office(database, tmp_path):
-    return Office(database, tmp_path)
+def system(database, tmp_path):
+    return reporting_system(database, tmp_path)
 
 
 @pytest.fixture
-def cli(office, database_url, tmp_path, monkeypatch):
+def cli(system, database_url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return office.cli(database_url)
+    return cli_for(system, database_url)

@@ -1,16 +1,11 @@
-"""An office with a beat, and a history whose figures are worked out by hand in the tests."""
+"""The reports' policy, and a history whose figures the tests work out by hand."""
 
-from copy import copy
-from datetime import datetime
-
-import sqlalchemy as sa
-
-from hitl.runtime.sweep import schedule_periodic_jobs
-from hitl.store.tables import AlertRow, CallRow
+from hitl.store.tables import CallRow
 from hitl.testing import call
-from tests.cli.conftest import Cli
-from tests.support import web
-from tests.support.apps.inbox_shop import ANA, BEN, FAY, GUS, OLA, refund
+from tests.support.apps.inbox_shop import INBOX_SHOP, refund
+from tests.support.cli import Cli
+from tests.support.people import ANA, BEN, FAY, GUS, OLA
+from tests.support.system import System
 
 POLICY = f"""
 admins = ["{OLA}"]
@@ -56,85 +51,66 @@ def payee(iban="DE89"):
     return call("change_payee", iban=iban)
 
 
-class Office(web.Office):
+def reporting_system(database, folder, policies=None, **options):
     """`policies` are by tenant. With only the default's, one file serves every tenant."""
-
-    def __init__(self, database, folder, policies=None, smtp=None, **settings):
-        policies = policies or {"default": POLICY}
-        for tenant, text in policies.items():
-            (folder / f"{tenant}.toml").write_text(text)
-        path = folder if len(policies) > 1 else folder / "default.toml"
-        super().__init__(database, path, smtp, **settings)
-        self._clock.move_to(self.now)  # An earlier office may have moved the database's clock.
-
-    def of(self, tenant):
-        theirs = copy(self)
-        theirs._tenant = tenant
-        return theirs
-
-    def cli(self, database_url):
-        return Cli({"DATABASE_URL": database_url, "HITL_POLICY": str(self.policy_path)})
-
-    def jump(self, to):
-        """No job runs on the way."""
-        self._clock.move_to(datetime.fromisoformat(to) if isinstance(to, str) else self.now + to)
-
-    @property
-    def now(self):
-        return self._clock.now()
-
-    def beat(self):
-        schedule_periodic_jobs(self.engine)
-        self.advance("3s")  # Posts to one Slack channel take turns.
-
-    def answer(self, approval_id, after, by, decision="APPROVED", **more):
-        self.advance(after)
-        self.decide(approval_id, decision, approver=by, **more)
-
-    def reject(self, reason, reply=None):
-        self.answer(self.ask(reply or payee()), "0s", ANA, "REJECTED", reason=reason)
-
-    def alerts(self):
-        with self.engine.database.snapshot() as tx:
-            return tx.all(sa.select(AlertRow).order_by(AlertRow.title))
-
-    def repeat(self, made, times, *, ago="0s"):
-        """Copies a call that the engine made, since making thousands would take minutes."""
-        fresh = "gen_random_uuid()::text"
-        varied = {"call_id": fresh, "tool_use_id": fresh, "checkpoint_id": "NULL"}
-        varied["created_at"] = "hitl.now() - CAST(:ago AS interval)"
-        names = [column.name for column in CallRow.__table__.columns if column.name != "seq"]
-        copies = f"""
-            INSERT INTO hitl.calls ({", ".join(names)})
-            SELECT {", ".join(varied.get(name, name) for name in names)}
-            FROM hitl.calls, generate_series(1, :times) WHERE call_id = :call_id
-        """
-        with self.engine.database.transaction() as tx:
-            tx.execute(sa.text(copies), {"call_id": made.call_id, "times": times, "ago": ago})
+    policies = policies or {"default": POLICY}
+    for tenant, text in policies.items():
+        (folder / f"{tenant}.toml").write_text(text)
+    path = folder if len(policies) > 1 else folder / "default.toml"
+    system = System(database, path, INBOX_SHOP, **options)
+    system.jump("0s")  # An earlier system may have moved the database's clock.
+    return system
 
 
-def two_days(office):
+def cli_for(system, database_url):
+    return Cli({"DATABASE_URL": database_url, "HITL_POLICY": str(system.policy_path)})
+
+
+def decide_after(system, approval_id, after, by, decision="APPROVED", **more):
+    system.advance(after)
+    system.decide(approval_id, decision, approver=by, **more)
+
+
+def ask_and_reject(system, reason, reply=None):
+    system.reject(system.ask(reply or payee()), reason=reason)
+
+
+def repeat(system, made, times, *, ago="0s"):
+    """Copies a call that the engine made, since making thousands would take minutes."""
+    fresh = "gen_random_uuid()::text"
+    varied = {"call_id": fresh, "tool_use_id": fresh, "checkpoint_id": "NULL"}
+    varied["created_at"] = "hitl.now() - CAST(:ago AS interval)"
+    names = [column.name for column in CallRow.__table__.columns if column.name != "seq"]
+    copies = f"""
+        INSERT INTO hitl.calls ({", ".join(names)})
+        SELECT {", ".join(varied.get(name, name) for name in names)}
+        FROM hitl.calls, generate_series(1, :times) WHERE call_id = :call_id
+    """
+    system.sql(copies, call_id=made.call_id, times=times, ago=ago)
+
+
+def two_days(system):
     """19 calls. The comments number those that were judged."""
-    office.jump("2031-03-04T09:00Z")
+    system.jump("2031-03-04T09:00Z")
     lookup = call("lookup_order", order_id="A-100")
-    office.begin([lookup, lookup], refund(100))  # 1-3 are allowed.
-    office.begin(refund(3000), refund(4000))  # 4 and 5 are let through in shadow.
-    office.begin(refund(2_000_000))  # 6 is denied.
-    office.begin(refund("a lot"), call("made_up"))  # Both are invalid.
-    office.answer(office.ask(refund(6000)), "1m", ANA)  # 7
-    office.answer(office.ask(refund(7000)), "2m", BEN, "EDITED", params={"cents": 6000})  # 8
-    huge = office.ask(refund(200_000))  # 9 is decided after 10 minutes.
-    office.answer(huge, "1m", FAY)
-    office.answer(huge, "9m", GUS)
+    system.run([lookup, lookup], refund(100))  # 1-3 are allowed.
+    system.run(refund(3000), refund(4000))  # 4 and 5 are let through in shadow.
+    system.run(refund(2_000_000))  # 6 is denied.
+    system.run(refund("a lot"), call("made_up"))  # Both are invalid.
+    decide_after(system, system.ask(refund(6000)), "1m", ANA)  # 7
+    decide_after(system, system.ask(refund(7000)), "2m", BEN, "EDITED", params={"cents": 6000})  # 8
+    huge = system.ask(refund(200_000))  # 9 is decided after 10 minutes.
+    decide_after(system, huge, "1m", FAY)
+    decide_after(system, huge, "9m", GUS)
     picked = "The amount is wrong. It was $40."
-    office.answer(office.ask(refund(8000)), "3m", ANA, "REJECTED", reason=picked)  # 10
+    decide_after(system, system.ask(refund(8000)), "3m", ANA, "REJECTED", reason=picked)  # 10
 
-    office.jump("2031-03-06T09:00Z")
-    insisting = office.ask(payee(), payee())  # 11, and a repeat that is refused unjudged.
-    office.answer(insisting, "4m", ANA, "REJECTED", reason="Wrong \n account.")
-    office.answer(office.ask(payee()), "5m", BEN, "REJECTED", reason="wrong account")  # 12
-    office.answer(office.ask(payee()), "20m", ANA, "REJECTED")  # 13
-    office.ask(payee())  # 14 expires.
-    office.advance("5h")
-    office.cancel(office.begin(payee()).workflow_id)  # 15
-    office.ask(payee())  # 16 is pending.
+    system.jump("2031-03-06T09:00Z")
+    insisting = system.ask(payee(), payee())  # 11, and a repeat that is refused unjudged.
+    decide_after(system, insisting, "4m", ANA, "REJECTED", reason="Wrong \n account.")
+    decide_after(system, system.ask(payee()), "5m", BEN, "REJECTED", reason="wrong account")  # 12
+    decide_after(system, system.ask(payee()), "20m", ANA, "REJECTED")  # 13
+    system.ask(payee())  # 14 expires.
+    system.advance("5h")
+    system.cancel(system.run(payee()).workflow_id)  # 15
+    system.ask(payee())  # 16 is pending.

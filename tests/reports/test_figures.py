@@ -9,8 +9,17 @@ from hitl.reports import formats, model
 from hitl.store.database import Database
 from hitl.testing import call
 from tests.docs import pages
-from tests.reports.support import POLICY, Office, payee, two_days
-from tests.support.apps.inbox_shop import ANA, BEN, CARD, FAY, GUS, MARKUP, OLA, refund
+from tests.reports.support import (
+    POLICY,
+    ask_and_reject,
+    cli_for,
+    decide_after,
+    payee,
+    reporting_system,
+    two_days,
+)
+from tests.support.apps.inbox_shop import CARD, MARKUP, refund
+from tests.support.people import ANA, BEN, FAY, GUS, OLA
 
 WEEK = "--since", "2031-03-03", "--until", "2031-03-10"
 COUNTS = (
@@ -37,10 +46,10 @@ class TestAKnownHistory:
     def known(_hitl_databases, tmp_path_factory):
         folder = tmp_path_factory.mktemp("known")
         with _hitl_databases.fresh() as url, closing(Database(url)) as database, chdir(folder):
-            office = Office(database, folder)
-            two_days(office)
-            office.of("acme").reject("Only acme says this", refund(9000))
-            yield office, office.cli(url)
+            system = reporting_system(database, folder)
+            two_days(system)
+            ask_and_reject(system.for_tenant("acme"), "Only acme says this", refund(9000))
+            yield system, cli_for(system, url)
 
     @pytest.fixture(scope="class")
     @staticmethod
@@ -124,39 +133,39 @@ class TestAKnownHistory:
         assert [tone for tone, _ in heights[2:]] == ["stopped", "shadowed", "stopped"]
 
     def test_purging_changes_no_figure_and_takes_typed_reasons(self, known, report):
-        office, cli = known
-        ids = {each.workflow_id for each in office.audit() if each.event == "call.requested"}
-        finished = [each for each in ids if not office.workflow(each).pending_approvals]
+        system, cli = known
+        ids = {each.workflow_id for each in system.audit() if each.event == "call.requested"}
+        finished = [each for each in ids if not system.workflow(each).pending_approvals]
         cli("purge", "--yes", *finished)
-        assert len(office.events("workflow.purged")) == 13
+        assert len(system.events("workflow.purged")) == 13
         typed, *others = report["rejection_reasons"]
         reasons = [typed | {"reason": "[purged]"}, *others]
         assert cli.json("report", *WEEK) == report | {"rejection_reasons": reasons}
 
 
-def test_a_rule_is_a_rubber_stamp_from_19_quick_approvals_in_20(office, cli):
+def test_a_rule_is_a_rubber_stamp_from_19_quick_approvals_in_20(system, cli):
     def stamps():
         return rows(cli.json("report")["rubber_stamps"])
 
     def ask():
-        return office.ask_from_outside(tool="deploy", params={"n": next(numbers)})
+        return system.ask_from_outside(tool="deploy", params={"n": next(numbers)})
 
     numbers = iter(range(99))
     for _ in range(19):
-        office.decide(ask(), "APPROVED", approver=ANA)
+        system.decide(ask(), "APPROVED", approver=ANA)
     assert stamps() == []
-    office.answer(ask(), "31s", ANA)
+    decide_after(system, ask(), "31s", ANA)
     assert stamps() == [("high-risk", 20, 19)]
     assert "19 of 20 approved within 30s" in cli("report")
-    assert "19 of 20 approved within 30s" in office.person(OLA).get("/reports")
-    office.answer(ask(), "0s", ANA, "EDITED", params={"n": -1})
+    assert "19 of 20 approved within 30s" in system.person(OLA).get("/reports")
+    decide_after(system, ask(), "0s", ANA, "EDITED", params={"n": -1})
     assert stamps() == []
 
 
-def test_peoples_and_models_text_stays_text(office, cli):
-    office.reject(f"{MARKUP} \x1b[2J\u202e")
-    office.begin(call("\x1b[2J<b>"))
-    page, printed = office.person(OLA).get("/reports"), cli("report", color=True)
+def test_peoples_and_models_text_stays_text(system, cli):
+    ask_and_reject(system, f"{MARKUP} \x1b[2J\u202e")
+    system.run(call("\x1b[2J<b>"))
+    page, printed = system.person(OLA).get("/reports"), cli("report", color=True)
     assert MARKUP in page
     assert "<img src=x" not in page.html
     assert "\u202e" not in page.html + printed
@@ -164,20 +173,22 @@ def test_peoples_and_models_text_stays_text(office, cli):
     assert "\x1b[2J" not in printed
 
 
-def test_a_reviewers_own_words_are_withheld_where_a_param_is_sensitive(office, cli):
-    office.reject(f"{CARD.replace('-', ' ')} is stolen", refund(card=CARD))
-    office.reject(f"The amount is wrong. So is {CARD}", refund(card=CARD))
+def test_a_reviewers_own_words_are_withheld_where_a_param_is_sensitive(system, cli):
+    ask_and_reject(system, f"{CARD.replace('-', ' ')} is stolen", refund(card=CARD))
+    ask_and_reject(system, f"The amount is wrong. So is {CARD}", refund(card=CARD))
     expected = [("The amount is wrong", None, 1), (None, "sensitive", 1)]
     assert rows(cli.json("report")["rejection_reasons"]) == expected
-    cli("purge", "--yes", *{each.workflow_id for each in office.events("call.requested")})
+    cli("purge", "--yes", *{each.workflow_id for each in system.events("call.requested")})
     assert rows(cli.json("report")["rejection_reasons"]) == expected
 
 
 def test_only_a_tenants_admins_see_its_page(database, tmp_path):
-    office = Office(database, tmp_path, {"default": POLICY, "acme": POLICY.replace(OLA, BEN)})
-    office.reject("Ours")
-    office.of("acme").reject("Theirs")
-    ola, ben, ana = map(office.person, (OLA, BEN, ANA))
+    system = reporting_system(
+        database, tmp_path, {"default": POLICY, "acme": POLICY.replace(OLA, BEN)}
+    )
+    ask_and_reject(system, "Ours")
+    ask_and_reject(system.for_tenant("acme"), "Theirs")
+    ola, ben, ana = map(system.person, (OLA, BEN, ANA))
 
     assert ["Ours" in each.get("/reports") for each in (ola, ben)] == [True, False]
     assert ["Theirs" in each.get("/reports") for each in (ola, ben)] == [False, True]
@@ -186,22 +197,22 @@ def test_only_a_tenants_admins_see_its_page(database, tmp_path):
     assert ben.get("/reports", tenant="default").status == 404  # Where he only reviews.
     assert ana.get("/reports").status == 403
     assert "/reports" not in ana.get("/approvals").html
-    assert "sign-in" in office.stranger().get("/reports").response.location
+    assert "sign-in" in system.stranger().get("/reports").response.location
 
 
-def test_an_empty_history_says_so_and_points_to_tenants_that_have_one(office, cli):
-    assert "No call reached the gate" in office.person(OLA).get("/reports")
+def test_an_empty_history_says_so_and_points_to_tenants_that_have_one(system, cli):
+    assert "No call reached the gate" in system.person(OLA).get("/reports")
     assert counts(cli.json("report")["totals"]) == [0] * 12
-    office.of("acme").ask(payee())
+    system.for_tenant("acme").ask(payee())
     assert cli("report").endswith("No call reached the gate.\n\nNext: hitl report --tenant acme\n")
-    assert "Nothing was decided" in office.person(OLA).get("/reports")
+    assert "Nothing was decided" in system.person(OLA).get("/reports")
 
 
-def test_a_bad_period_is_refused(office, cli):
+def test_a_bad_period_is_refused(system, cli):
     assert "like 30d" in cli.refusal("report", "--since", "01/02/2031")
     assert "must start before" in cli.refusal("report", "--since", "1d", "--until", "2d")
     assert "at most 366 days" in cli.refusal("report", "--since", "2001-01-01")
-    assert office.person(OLA).get("/reports", days=367).status in (400, 422)
+    assert system.person(OLA).get("/reports", days=367).status in (400, 422)
 
 
 def test_only_none_is_0_percent_and_only_all_is_100():

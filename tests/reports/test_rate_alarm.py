@@ -5,9 +5,9 @@ import pytest
 
 from hitl.reports.rate_alarm import FiringCount, RateChange, ToolHistory
 from hitl.runtime.sweep import schedule_periodic_jobs
-from tests.reports.support import POLICY, Office
-from tests.support.apps.inbox_shop import ANA, refund
-from tests.support.fakes.smtp import SmtpServer
+from tests.reports.support import POLICY, repeat, reporting_system
+from tests.support.apps.inbox_shop import refund
+from tests.support.people import ANA
 from tests.support.system import together
 
 TOLD = POLICY.replace(
@@ -59,16 +59,16 @@ def test_a_steady_rate_almost_never_alarms():
 class Traffic:
     """Refunds, of which the gate has stopped 40 in 100 on each of the last eight days."""
 
-    def __init__(self, office):
-        self.office = office
-        self.allowed, self.stopped = (office.begin(refund(n)).calls[0] for n in (100, 2_000_000))
-        office.jump(10 * DAY)
+    def __init__(self, system):
+        self.office = system
+        self.allowed, self.stopped = (system.run(refund(n)).calls[0] for n in (100, 2_000_000))
+        system.jump(10 * DAY)
         for age in range(8):
             self.calls(40, ago=f"{age} days 1 hour")
 
     def calls(self, fired, ago="1 hour"):
-        self.office.repeat(self.stopped, fired, ago=ago)
-        self.office.repeat(self.allowed, 100 - fired, ago=ago)
+        repeat(self.office, self.stopped, fired, ago=ago)
+        repeat(self.office, self.allowed, 100 - fired, ago=ago)
 
     def day(self, fired):
         self.office.jump(DAY)
@@ -77,16 +77,9 @@ class Traffic:
 
 
 @pytest.fixture
-def smtp():
-    with SmtpServer() as server:
-        yield server
-
-
-@pytest.fixture
-def office(database, tmp_path, slack, smtp):
+def system(database, tmp_path, slack, smtp):
     slack.add_channel("C0SUPPORT")
-    settings = {name.lower(): value for name, value in slack.env.items()}
-    return Office(database, tmp_path, {"default": TOLD}, smtp, **settings)
+    return reporting_system(database, tmp_path, {"default": TOLD}, smtp=smtp, slack=slack)
 
 
 @pytest.fixture
@@ -95,15 +88,15 @@ def told(slack):
 
 
 @pytest.mark.parametrize(("fired", "word"), [(12, "halved"), (90, "doubled")])
-def test_the_default_group_is_told_once_an_episode(office, slack, smtp, told, fired, word):
-    traffic, title = Traffic(office), f"The gate's firing rate for refund has {word}"
+def test_the_default_group_is_told_once_an_episode(system, slack, smtp, told, fired, word):
+    traffic, title = Traffic(system), f"The gate's firing rate for refund has {word}"
     traffic.day(40)
     assert told() == []
 
-    office.jump(DAY)
+    system.jump(DAY)
     traffic.calls(fired)
-    together(*[lambda: schedule_periodic_jobs(office.engine)] * 3)
-    office.beat()
+    together(*[lambda: schedule_periodic_jobs(system.engine)] * 3)
+    system.beat()
     assert told() == [title]
     figures = (
         f"{fired} of 100 calls ({fired}%) in the last 24 hours, against 280 of 700 calls (40%)"
@@ -111,8 +104,8 @@ def test_the_default_group_is_told_once_an_episode(office, slack, smtp, told, fi
     assert figures in slack.messages("C0SUPPORT")[0].shown
     assert figures in " ".join(smtp.to(ANA)[0].text.split())
 
-    office.jump(timedelta(hours=1))
-    office.beat()
+    system.jump(timedelta(hours=1))
+    system.beat()
     traffic.day(fired)
     assert told() == [title]
 
@@ -121,29 +114,29 @@ def test_the_default_group_is_told_once_an_episode(office, slack, smtp, told, fi
     assert told() == [title] * 2
 
 
-def test_a_rate_that_hovers_on_the_line_or_settles_is_told_once(office, told):
-    traffic = Traffic(office)
+def test_a_rate_that_hovers_on_the_line_or_settles_is_told_once(system, told):
+    traffic = Traffic(system)
     for fired in (15, 22, 14, 21, 13, 15, 15, 15, 15, 15):
         traffic.day(fired)
     assert len(told()) == 1
 
 
-def test_a_policy_put_in_shadow_is_noticed_within_a_few_calls(office, slack, told):
-    Traffic(office).day(40)
-    office.change_policy(f'mode = "shadow"\n{TOLD}')
-    office.repeat(office.begin(refund(2_000_000)).calls[0], 19)
-    office.jump(timedelta(minutes=15))
-    office.beat()
+def test_a_policy_put_in_shadow_is_noticed_within_a_few_calls(system, slack, told):
+    Traffic(system).day(40)
+    system.change_policy(f'mode = "shadow"\n{TOLD}')
+    repeat(system, system.run(refund(2_000_000)).calls[0], 19)
+    system.jump(timedelta(minutes=15))
+    system.beat()
     assert told() == ["The gate has stopped firing for refund"]
     assert "0 of 20 calls (0%) since the policy changed" in slack.messages("C0SUPPORT")[0].shown
 
 
-def test_one_tenants_shift_is_not_hidden_by_anothers(office):
-    ours, theirs = Traffic(office), Traffic(office.of("acme"))
+def test_one_tenants_shift_is_not_hidden_by_anothers(system):
+    ours, theirs = Traffic(system), Traffic(system.for_tenant("acme"))
     for age in range(8):
         ours.calls(40, ago=f"{age} days 1 hour")
-    office.jump(DAY)
+    system.jump(DAY)
     ours.calls(70)
     theirs.calls(10)
-    office.beat()
-    assert [(each.tenant, each.title[-6:]) for each in office.alerts()] == [("acme", "halved")]
+    system.beat()
+    assert [(each.tenant, each.title[-6:]) for each in system.alerts()] == [("acme", "halved")]

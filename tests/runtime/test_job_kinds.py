@@ -14,7 +14,8 @@ from hitl.runtime import registry
 from hitl.runtime.sweep import schedule_periodic_jobs
 from hitl.store.tables import AuditEventRow
 from tests.docs.pages import blocks
-from tests.support.stepped import DAY, LEASE, MINUTE, OPERATOR
+from tests.support.people import OPERATOR
+from tests.support.stepped import DAY, LEASE, MINUTE
 
 
 @pytest.fixture
@@ -31,65 +32,62 @@ def register(monkeypatch):
     return lambda kind: monkeypatch.setattr(registry, "JOB_KINDS", [*registry.JOB_KINDS, kind])
 
 
-def failed(rig):
-    with rig.database.transaction() as tx:
-        return jobs.failed(tx)
+def titles(stepped):
+    return [alert.title for alert in stepped.alerts()]
 
 
-def titles(rig):
-    return [alert.title for alert in rig.alerts()]
-
-
-def test_the_recipes_job_is_scheduled_published_and_run(rig, recipe, register):
+def test_the_recipes_job_is_scheduled_published_and_run(stepped, recipe, register):
     register(recipe[1])
-    rig.hold()
-    schedule_periodic_jobs(rig.engine)
-    rig.advance(DAY - 1)
-    assert "Calls are still held" not in titles(rig)
+    stepped.hold()
+    schedule_periodic_jobs(stepped.engine)
+    stepped.advance(DAY - 1)
+    assert "Calls are still held" not in titles(stepped)
 
-    rig.advance(1)
+    stepped.advance(1)
 
-    assert "Calls are still held" in titles(rig)
-    assert rig.jobs("hold_reminder") == []
+    assert "Calls are still held" in titles(stepped)
+    assert stepped.jobs("hold_reminder") == []
     assert registry.route_of(Lane("hold_reminder")) == (Queue.CONTROL, 4)
 
 
 def test_a_new_kind_fails_as_its_registration_says_and_can_be_retried(
-    rig, recipe, register, monkeypatch
+    stepped, recipe, register, monkeypatch
 ):
     module, kind = recipe
     register(replace(kind, max_failures=2, find_owner=lambda tx, job: "acme"))
-    schedule_periodic_jobs(rig.engine)
+    schedule_periodic_jobs(stepped.engine)
     with monkeypatch.context() as patch:
         patch.setattr(module, "remind", lambda engine, job: 1 / 0)
-        rig.advance(DAY)
-        assert failed(rig) == []
-        rig.advance(MINUTE)
-    (job,), (alert,) = failed(rig), rig.alerts()
+        stepped.advance(DAY)
+        assert stepped.failed_jobs() == []
+        stepped.advance(MINUTE)
+    (job,), (alert,) = stepped.failed_jobs(), stepped.alerts()
     assert (alert.tenant, alert.title) == ("acme", "A hold_reminder job keeps failing")
 
-    registry.retry_job(rig.engine, job.job_id, OPERATOR)
-    rig.work()
+    registry.retry_job(stepped.engine, job.job_id, OPERATOR)
+    stepped.work()
 
-    assert rig.jobs("hold_reminder") == []
-    events = rig.rows(AuditEventRow, AuditEventRow.event.startswith("job."))
+    assert stepped.jobs("hold_reminder") == []
+    events = stepped.rows(AuditEventRow, AuditEventRow.event.startswith("job."))
     assert [event.tenant for event in events] == ["acme", "acme"]
 
 
-def test_a_job_of_an_unknown_kind_waits_in_sight_for_a_process_that_knows_it(rig, recipe, register):
-    with rig.database.transaction() as tx:
+def test_a_job_of_an_unknown_kind_waits_in_sight_for_a_process_that_knows_it(
+    stepped, recipe, register
+):
+    with stepped.database.transaction() as tx:
         jobs.enqueue(tx, "hold_reminder", "daily")
     assert registry.route_of(Lane("hold_reminder")).queue is Queue.CONTROL
-    rig.advance(0, DAY)
+    stepped.advance(0, DAY)
 
-    (job,) = rig.jobs("hold_reminder")
+    (job,) = stepped.jobs("hold_reminder")
     assert (job.failures, job.leased_until) == (0, None)
-    metrics = render_metrics(rig.engine, registry.job_queues())
+    metrics = render_metrics(stepped.engine, registry.job_queues())
     assert b'hitl_queue_depth{queue="control"} 1.0' in metrics
 
     register(recipe[1])
-    rig.advance(LEASE)
-    assert rig.jobs("hold_reminder") == []
+    stepped.advance(LEASE)
+    assert stepped.jobs("hold_reminder") == []
 
 
 def test_a_name_that_is_taken_and_a_priority_with_no_list_are_refused(recipe, register):

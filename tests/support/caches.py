@@ -1,8 +1,11 @@
-"""Each test has an engine and an application of its own, which would compile everything anew."""
+"""Saves each test, with its own engine and web application, from compiling everything anew."""
+
+from functools import cache
 
 import sqlalchemy as sa
 from flask import Flask
 from jinja2 import BytecodeCache
+from werkzeug.routing import Rule
 
 
 class _Statements(dict):
@@ -23,6 +26,16 @@ class _Templates(BytecodeCache, dict):
         self[bucket.key, bucket.checksum] = bucket.code
 
 
+def _compile_on_first_use(compile_builder):
+    """Werkzeug compiles two functions for each route, which is most of the cost of a Flask app."""
+
+    def lazily(rule, append_unknown):
+        compiled = cache(lambda: compile_builder(rule, append_unknown))
+        return lambda *arguments, **values: compiled()(*arguments, **values)
+
+    return lazily
+
+
 def share_between_tests():
     statements = _Statements()
     sa.event.listen(
@@ -30,4 +43,5 @@ def share_between_tests():
         "engine_connect",
         lambda opened: opened.execution_options(compiled_cache=statements),
     )
+    Rule._compile_builder = _compile_on_first_use(Rule._compile_builder)
     Flask.jinja_options = {"bytecode_cache": _Templates()}

@@ -8,24 +8,21 @@ from functools import cache
 from pathlib import Path
 
 import httpx2
-import sqlalchemy as sa
 from pytest_celery import CeleryTestNode, CeleryTestWorker
 
-from hitl.audit import Actor
 from hitl.embedded.ports import free_port
 from hitl.embedded.servers import run_redis
-from hitl.identity import tokens
 from hitl.runtime.broker import celery_app
-from hitl.schemas.enums import Role, Via
 from hitl.store.database import Database
+from tests.support.database import DatabaseHelpers
 from tests.support.process import Process
 from tests.support.waiting import wait_until
 
-HERE = Path(__file__).parent
+APPS = Path(__file__).with_name("apps")
 _SETTINGS_OF_THE_MACHINE = ("HITL_", "SLACK_", "ANTHROPIC_")
 
 
-class Cluster:
+class Cluster(DatabaseHelpers):
     """Change `env`, `app.py` or `policy.toml` before starting the processes that should see it.
 
     `web()`, `worker()` and `beat()` return a pytest-celery node at once; `.ready()` waits for it.
@@ -39,8 +36,8 @@ class Cluster:
         self.cold = False
         self.redis = stack.enter_context(run_redis())
         self.database = stack.enter_context(closing(Database(database_url)))
-        self.use_app(HERE / "bank.py")
-        shutil.copy(HERE / "bank.toml", folder / "policy.toml")
+        self.use_app(APPS / "ledger.py")
+        shutil.copy(APPS / "ledger.toml", folder / "policy.toml")
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.env = {
@@ -81,12 +78,6 @@ class Cluster:
             node.container.ready()
         return nodes
 
-    def token(self, role, email=None, tenant="default"):
-        with self.database.transaction() as tx:
-            creator = Actor("test", Via.CLI)
-            name = "default" if Role(role) is Role.AGENT else None
-            return tokens.create(tx, creator, Role(role), email=email, tenant=tenant, name=name)
-
     def _api(self, role="agent", email=None):
         headers = {"Authorization": f"Bearer {self.token(role, email)}"}
         client = httpx2.Client(
@@ -111,10 +102,6 @@ class Cluster:
     def decide(self, approval_id, decision="APPROVED", approver="ana@example.com", **fields):
         body = {"decision": decision, **fields}
         return self.api("reviewer", approver).post(f"/approvals/{approval_id}/decision", json=body)
-
-    def query(self, sql, **params):
-        with self.database.transaction() as tx:
-            return tx.execute(sa.text(sql), params).all()
 
     def logs(self):
         return "".join(node.logs() for node in self.nodes)

@@ -1,8 +1,10 @@
+"""Steps that several tests take on a cluster."""
+
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
+from tests.support.cluster import APPS
 from tests.support.fakes.anthropic import reply, tool_use
 from tests.support.waiting import wait_until
 
@@ -17,7 +19,7 @@ def use_hazards(cluster, claude):
         return reply(tool_use(first["content"][0]["text"]))
 
     claude.respond = respond
-    cluster.use_app(Path(__file__).with_name("hazards.py"))
+    cluster.use_app(APPS / "hazards.py")
     policy = "[groups.support]\nmembers = ['ana@example.com']\n[defaults]\nreviewers = 'support'"
     (cluster.folder / "policy.toml").write_text(policy)
 

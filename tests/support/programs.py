@@ -1,4 +1,7 @@
-"""System programs that some tests need."""
+"""Finds or installs the programs that some tests need.
+
+If one cannot be installed, the test is skipped, or in CI it fails.
+"""
 
 import fcntl
 import os
@@ -27,7 +30,7 @@ INSIDE_A_SERVER = {"promtool": "prometheus"}
 
 
 def require(name):
-    """The program's path, once installed. Failing that the test is skipped, or in CI it fails."""
+    """Returns the path of a system program."""
     __tracebackhide__ = True
     try:
         # Another test process may be halfway through installing it.
@@ -38,12 +41,11 @@ def require(name):
                 install = _unpacked
             return _find(name) or install(name)
     except ConfigError as error:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"This test needs {name}. {error}")
+        _skip_or_fail(name, error)
 
 
 def from_pypi(name, *pins):
-    """A program, in its own environment. Failing that the test is skipped, or in CI it fails."""
+    """Returns the path of a Python program, which has an environment of its own."""
     __tracebackhide__ = True
     home = cache_dir() / "-".join(pins).replace("==", "-")
     program, finished = home / "bin" / name, home / "installed"
@@ -59,17 +61,15 @@ def from_pypi(name, *pins):
         ):
             done = subprocess.run([*uv, *step], capture_output=True, text=True)
             if done.returncode:
-                give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-                give_up(
-                    f"This test needs {name}. Let uv reach PyPI, and it is installed "
-                    f"into {home}. Our own attempt ended: {done.stderr.strip()}"
+                _skip_or_fail(
+                    name, f"Let uv reach PyPI, and it is installed into {home}. {_ending(done)}"
                 )
         finished.touch()
     return program
 
 
 def from_npm(name, version):
-    """A package's folder. Failing that the test is skipped, or in CI it fails."""
+    """Returns the folder of an npm package."""
     __tracebackhide__ = True
     home = cache_dir() / f"npm-{name}-{version}"
     finished = home / "installed"
@@ -86,13 +86,22 @@ def from_npm(name, version):
                 text=True,
             )
             if done.returncode:
-                give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-                give_up(
-                    f"This test needs {name}. Let npm reach its registry, and it is installed "
-                    f"into {home}. Our own attempt ended: {done.stderr.strip()}"
+                _skip_or_fail(
+                    name,
+                    f"Let npm reach its registry, and it is installed into {home}. {_ending(done)}",
                 )
             finished.touch()
     return home / "node_modules" / name
+
+
+def _skip_or_fail(name, remedy):
+    __tracebackhide__ = True
+    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    give_up(f"This test needs {name}. {remedy}")
+
+
+def _ending(done):
+    return f"Our own attempt ended: {done.stderr.strip()}"
 
 
 def _find(name):
@@ -113,7 +122,7 @@ def _unpacked(name):
         script = f"{fetch} || {{ apt-get update && {{ {fetch}; }}; }} && dpkg-deb -x ./*.deb ."
         done = subprocess.run(script, shell=True, cwd=home, capture_output=True, text=True)
         if done.returncode or not program.exists():
-            raise ConfigError(f"Put it on the PATH. Our own attempt ended: {done.stderr.strip()}")
+            raise ConfigError(f"Put it on the PATH. {_ending(done)}")
         finished.touch()
     return program
 
@@ -132,4 +141,4 @@ def from_apt(name):
         )
     if found := _find(name):
         return found
-    raise ConfigError(f"{remedy} Our own attempt ended: {done.stderr.strip()}")
+    raise ConfigError(f"{remedy} {_ending(done)}")

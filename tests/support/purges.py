@@ -1,14 +1,11 @@
-"""Purges, and a search of the whole database."""
+"""Purges workflows, and searches the whole database for what is left of them."""
 
 import sqlalchemy as sa
 import zstandard
 
-from hitl.audit import Actor
 from hitl.records.transcripts import Transcript
 from hitl.runtime.wiring import build_purge
-from hitl.schemas.enums import Via
-
-OPERATOR = Actor("operator", Via.CLI)
+from tests.support.people import OPERATOR
 
 _COLUMNS = """
     SELECT table_name, column_name, data_type FROM information_schema.columns
@@ -16,13 +13,13 @@ _COLUMNS = """
 """
 
 
-def purger(office, **options):
-    return build_purge(office.engine.database, office.engine.policies, OPERATOR, **options)
+def purger(system, **options):
+    return build_purge(system.engine.database, system.engine.policies, OPERATOR, **options)
 
 
-def purge(office, *workflow_ids):
-    """Of workflows that nothing may keep."""
-    fates = list(purger(office).named("default", workflow_ids))
+def purge(system, *workflow_ids):
+    """Purges these workflows, and checks that none was kept."""
+    fates = list(purger(system).named("default", workflow_ids))
     assert {each.kept_because for each in fates} == {None}
     assert {each.workflow_id for each in fates} >= set(workflow_ids)  # Their forks go too.
 

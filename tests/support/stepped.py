@@ -1,7 +1,4 @@
-"""The engine on PostgreSQL, with a stopped clock and a list in place of Redis.
-
-A job runs only if it was published, by its commit or by a sweep.
-"""
+"""The engine with a stopped clock, and with workers that a test moves one step at a time."""
 
 import json
 from dataclasses import replace
@@ -31,21 +28,28 @@ from hitl.runtime.wiring import build_engine
 from hitl.runtime.worker import Worker
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest, StartRequest
-from hitl.store.tables import AlertRow, JobRow
-from tests.support.apps.bank import ANA, POLICY, TIMEOUT, Bank
+from tests.support.apps.bank import POLICY, SMALL, TIMEOUT, Bank, Mood
+from tests.support.database import DatabaseHelpers
+from tests.support.people import ANA, OPERATOR
+from tests.support.policies import put_in_force
 from tests.support.stepped_tasks import Point, SteppedDatabase, Task, pause
 
 LEASE, SWEEP = 30, 5
 QUIET = TIMEOUT + LEASE
 """Seconds from a call's start to its deadline plus the grace."""
 MINUTE, HOUR, DAY = 60, 3600, 86400
-OPERATOR = Actor("operator", Via.CLI)
 
 _EVERYTHING = views.PageRequest(limit=100_000)
 _tool_use_ids = count(1)
 
 
-class Rig:
+class SteppedSystem(DatabaseHelpers):
+    """For tests of crashes, leases and lost messages, where `System` would run straight through.
+
+    The list `queue` stands in for Redis. A job runs only if it was published, by its commit or by
+    a sweep, and only when the test says so. The clock stands still, and is moved in seconds.
+    """
+
     def __init__(self, url, folder, bank=None, shared_log=None):
         self.bank = bank or Bank()
         self.queue = []
@@ -57,13 +61,12 @@ class Rig:
         self.channel = lambda job: finish_without_posting(self.engine.database, job)
         self.on_start = lambda run: None
         self.database = SteppedDatabase(url, publisher=self._hear, shared_log=shared_log)
-        # Reads and the clock, which must not count as a task's steps.
+        # For `sql` and the clock, which must not count as a task's steps.
         self._observer = sa.create_engine(
             self.database.engine.url, isolation_level="AUTOCOMMIT", pool_pre_ping=True
         )
-        self._policy = folder / "policy.toml"
-        self._policy.write_text(POLICY)
-        policies = Policies(self._policy)
+        (folder / "policy.toml").write_text(POLICY)
+        policies = Policies(folder / "policy.toml")
         self.engine = build_engine(
             self.database, self.bank.app(), policies, timedelta(seconds=LEASE)
         )
@@ -92,10 +95,8 @@ class Rig:
     def deploy(self, app):
         self.engine = replace(self.engine, app=app)
 
-    def set_policy(self, text):
-        self._policy.write_text(text)
-        self.engine.policies.refresh()
-        assert not self.engine.policies.problems()
+    def change_policy(self, text):
+        put_in_force(self.engine.policies, text)
 
     def hold(self, *, tenant=None, tool=None):
         holds.hold(self.database, OPERATOR, tenant=tenant, tool=tool, reason="incident 7")
@@ -191,25 +192,15 @@ class Rig:
             result = connection.exec_driver_sql(text)
             return result.all() if result.returns_rows else None
 
-    def rows(self, table, *conditions):
-        with self._observer.connect() as connection:
-            return connection.execute(sa.select(table).where(*conditions)).all()
-
-    def jobs(self, kind=None):
-        return [job for job in self.rows(JobRow) if kind in (None, job.kind)]
-
-    def alerts(self):
-        return self.rows(AlertRow)
-
 
 class Flow:
     """One workflow, as the API shows it."""
 
-    def __init__(self, rig, tenant, workflow_id):
-        self.rig, self.tenant, self.workflow_id = rig, tenant, workflow_id
+    def __init__(self, stepped, tenant, workflow_id):
+        self.stepped, self.tenant, self.workflow_id = stepped, tenant, workflow_id
 
     def __getattr__(self, name):
-        with self.rig.database.snapshot() as tx:
+        with self.stepped.database.snapshot() as tx:
             return getattr(views.get_workflow(tx, self.tenant, self.workflow_id), name)
 
     @property
@@ -223,13 +214,13 @@ class Flow:
     @property
     def approval(self):
         """The first that is pending."""
-        with self.rig.database.snapshot() as tx:
-            policies = self.rig.engine.policies
+        with self.stepped.database.snapshot() as tx:
+            policies = self.stepped.engine.policies
             return views.get_approval(tx, policies, self.tenant, self.pending_approvals[0])
 
     @property
     def messages(self):
-        with self.rig.database.snapshot() as tx:
+        with self.stepped.database.snapshot() as tx:
             key = views.workflow_row(tx, self.tenant, self.workflow_id).key
             return Transcript.load(tx, key).messages
 
@@ -240,7 +231,7 @@ class Flow:
         return [block for block in blocks if block["type"] == "tool_result"]
 
     def events(self, prefix):
-        with self.rig.database.snapshot() as tx:
+        with self.stepped.database.snapshot() as tx:
             page = views.list_audit_events(
                 tx, self.tenant, _EVERYTHING, workflow_id=self.workflow_id
             )
@@ -249,11 +240,11 @@ class Flow:
     def decide(self, decision, by=ANA, *, approval_id=None, **fields):
         request = DecisionRequest.parse({"decision": decision, **fields})
         approval_id = approval_id or self.pending_approvals[0]
-        return decide(self.rig.engine, self.tenant, approval_id, Actor(by, Via.API), request)
+        return decide(self.stepped.engine, self.tenant, approval_id, Actor(by, Via.API), request)
 
     def approve(self, *people):
         """Lets the model ask first."""
-        self.rig.work()
+        self.stepped.work()
         for person in people or [ANA]:
             self.decide("APPROVED", person)
         return self
@@ -262,13 +253,23 @@ class Flow:
         call = call or next((each for each in self.calls if each.status == "UNKNOWN"), self.call)
         body = {"attempt": call.attempt, "outcome": outcome, "reason": "I checked"} | fields
         request = ResolutionRequest.parse(body)
-        resolve(self.rig.engine, self.tenant, call.call_id, Actor(by, Via.API), request)
+        resolve(self.stepped.engine, self.tenant, call.call_id, Actor(by, Via.API), request)
 
     def send(self, text):
-        lifecycle.send_message(self.rig.engine, self.tenant, self.workflow_id, OPERATOR, text)
+        lifecycle.send_message(self.stepped.engine, self.tenant, self.workflow_id, OPERATOR, text)
 
     def cancel(self):
-        lifecycle.cancel(self.rig.engine, self.tenant, self.workflow_id, OPERATOR)
+        lifecycle.cancel(self.stepped.engine, self.tenant, self.workflow_id, OPERATOR)
 
     def retry(self):
-        lifecycle.retry(self.rig.engine, self.tenant, self.workflow_id, OPERATOR)
+        lifecycle.retry(self.stepped.engine, self.tenant, self.workflow_id, OPERATOR)
+
+
+def unknown(stepped, cents=SMALL, *approvers, tool="pay", mood=Mood.RAISES_AFTER, **start):
+    """Returns a workflow whose only call has just raised."""
+    stepped.bank.moods.append(mood)
+    flow = stepped.start((tool, cents), **start)
+    if approvers:
+        flow.approve(*approvers)
+    stepped.work()
+    return flow

@@ -1,116 +1,274 @@
-"""A support desk under a policy that a test can rewrite, with a record of what really happened."""
+"""The whole product in the test's own process, over a real database."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
 from threading import Barrier
-from typing import Any
 
 import pytest
-import sqlalchemy as sa
 
-from hitl import App, NotExecuted, jobs
-from hitl.audit import Actor
+from hitl import jobs
+from hitl.audit import SYSTEM, Actor
 from hitl.channels.fallback import finish_without_posting
+from hitl.channels.registry import ChannelDispatcher
+from hitl.engine.admission.external import request_action
 from hitl.engine.reviews.clicks import apply_click
 from hitl.engine.reviews.decide import decide
 from hitl.engine.workflows import lifecycle
 from hitl.errors import HitlError
 from hitl.jobs import Kind
+from hitl.loop import BatchesClient
 from hitl.policy import Policies
 from hitl.records import clicks, reviews
+from hitl.runtime.sweep import schedule_periodic_jobs, sweep
 from hitl.runtime.wiring import build_engine
 from hitl.schemas.enums import Via
-from hitl.schemas.requests import DecisionRequest, StartRequest
+from hitl.schemas.requests import ActionRequest, DecisionRequest, StartRequest
+from hitl.settings import Settings
 from hitl.store.database import DEFAULT_LEASE
 from hitl.store.ids import new_id
-from hitl.store.tables import AlertRow, ApprovalRow, JobRow
-from hitl.testing import Harness, call, say
+from hitl.store.tables import ApprovalRow, CallRow
+from hitl.testing import Harness, say
+from hitl.testing.harness import InlineJobs
 from hitl.text import parse_duration
-
-ANA, BEN, CAT, FAY, GUS, MIA, ZED = (
-    f"{name}@example.com" for name in ("ana", "ben", "cat", "fay", "gus", "mia", "zed")
-)
-GROUPS = {"support": [ANA, BEN, CAT], "finance": [FAY, GUS], "managers": [MIA]}
-
-LARGE = 'when = "params.cents > 100"'
-HUGE = 'when = "params.cents > 1000"\nreviewers = "finance"\nquorum = 2'
-DENY = 'action = "deny"'
+from tests.support.database import DatabaseHelpers
+from tests.support.people import ANA
+from tests.support.policies import put_in_force
+from tests.support.web import WebHelpers
 
 
-def policy(*rules, top="", defaults="", **groups):
-    """Its rules are for `refund`, and are named r1, r2 and so on. A group of None is left out."""
-    tables = [
-        top,
-        *(f"[groups.{name}]\nmembers = {who}" for name, who in (GROUPS | groups).items() if who),
-        f'[defaults]\nreviewers = "support"\n{defaults}',
-        *(f'[[rules]]\nname = "r{n}"\ntool = "refund"\n{rule}' for n, rule in enumerate(rules, 1)),
-    ]
-    return "\n".join(tables)
+class System(Harness, DatabaseHelpers, WebHelpers):
+    """The public `Harness`, with shortcuts, the web application and optionally real channels.
 
+    Jobs run in the calling thread. `ran` lists the tools' effects.
 
-def lookup():
-    return call("lookup", order="A")
+    `policies` is a `Policies`, or the path of a file or a folder. A file that does not exist gets
+    the example's policy. `app` and `model` replace the example's, and `settings` add to its own.
+    With a fake `slack` or `smtp` server or a webhook `receiver`, the real channels send to it.
+    With none of them, `posted` lists the kind and key of each job that a channel would have got.
+    """
 
+    def __init__(
+        self,
+        database,
+        policies,
+        example,
+        tenant="default",
+        *,
+        app=None,
+        model=None,
+        now=None,
+        slack=None,
+        smtp=None,
+        receiver=None,
+        **settings,
+    ):
+        if not isinstance(policies, Policies):
+            if not policies.exists():
+                policies.write_text(example.policy)
+            policies = Policies(policies)
+        self.database, self.example, self.policy_path = database, example, policies.path
+        self.slack, self.smtp, self.receiver = slack, smtp, receiver
+        self.ran, self.posted = [], []
+        self.engine = build_engine(
+            database, app or example.build(self.ran), policies, DEFAULT_LEASE
+        )
+        self._settings = {}
+        for part in (slack, smtp, receiver, example):
+            self._settings |= part.settings if part else {}
+        self._settings |= settings
+        self.restart()
+        super().__init__(
+            self.engine, tenant, model=model or example.model, channel=lambda job: self.channel(job)
+        )
+        if now:
+            self._clock.move_to(now)
+        if example.has_callers:
+            self.add_callers()
 
-def refund(cents, order="A"):
-    return call("refund", cents=cents, order=order)
+    # Setting up.
 
+    def restart(self, **changes):
+        """Restarts the channels and the web application, with changes to the first settings."""
+        self._changes = changes
+        for cached in ("settings", "flask", "web"):
+            vars(self).pop(cached, None)
+        is_attached = self.slack or self.smtp or self.receiver
+        self.channel = ChannelDispatcher(self.engine, self.settings) if is_attached else self._note
 
-def pay(cents):
-    return call("pay", cents=cents)
+    @cached_property
+    def settings(self):
+        return Settings(**self._settings | self._changes)
 
+    def for_tenant(self, tenant):
+        """Returns this system as another tenant uses it, with the same clock and model."""
+        theirs = copy(self)
+        theirs._tenant = tenant
+        return theirs
 
-def shop(ran):
-    app = App()
+    def change_policy(self, text, *, valid=True):
+        put_in_force(self.engine.policies, text, tenant=self._tenant, valid=valid)
 
-    @app.tool(risk_tier="low")
-    def lookup(order: str) -> str:
-        """Fetch an order."""
-        ran.append("lookup")
-        return "shipped"
+    def edit_policy(self, old, new, *, valid=True):
+        text = self.policy_path.read_text()
+        assert old in text
+        self.change_policy(text.replace(old, new), valid=valid)
 
-    @app.tool(risk_tier="medium")
-    def refund(cents: int, order: str = "A") -> str:
-        """Refund part of an order."""
-        if order == "closed":
-            raise NotExecuted("the order is closed")
-        ran.append(f"refund {cents}")
-        if order == "flaky":
-            raise ConnectionError("the bank hung up")
-        return "refunded"
+    def script(self, workflow_id, *replies):
+        """Adds to the replies that the model gives this workflow."""
+        self._script.extend(workflow_id, replies)
 
-    @app.tool(risk_tier="high")
-    def pay(cents: int) -> str:
-        """Pay a supplier."""
-        ran.append(f"pay {cents}")
-        return "paid"
+    def use_batches(self, model):
+        """Lets agents with `batch=True` use the Message Batches API of this `ClaudeClient`."""
+        self._jobs = InlineJobs(replace(self._worker, batches=BatchesClient(model)), self._clock)
 
-    @app.tool(risk_tier="critical")
-    def wipe() -> None:
-        """Delete every order."""
-        ran.append("wipe")
+    # What people and agents do. Each of these runs the jobs that it causes.
 
-    @app.tool(risk_tier="medium")
-    def credit(amount: Any = None) -> None:
-        """Its type lets anything through to the policy."""
-        ran.append(f"credit {amount}")
+    def run(self, *replies, input=None, **options):
+        """Starts a workflow whose model gives these replies and then says "Done"."""
+        input = input or self.example.input
+        return self.start(self._first_agent, input, replies=[*replies, say("Done")], **options)
 
-    @app.tool(risk_tier="medium")
-    def run_sql(query: str) -> None:
-        """Run a statement."""
-        ran.append(query)
+    def ask(self, *replies, **options):
+        """Like `run`, but returns the id of the one approval that the replies lead to."""
+        (approval_id,) = self.run(*replies or [self.example.call], **options).pending_approvals
+        return approval_id
 
-    @app.tool(risk_tier="medium")
-    def send_email(recipients: list[str]) -> None:
-        """Send the newsletter."""
-        ran.append(f"mail {len(recipients)}")
+    def ask_from_outside(self, **body):
+        """Makes an external agent's action request, and returns the id of its approval."""
+        request = ActionRequest.parse({"workflow_id": "wf-90124", **body})
+        asked = request_action(self.engine, self._tenant, SYSTEM, request, str)
+        self.work()
+        return asked.approval_id
 
-    app.agent("clerk", tools=app.tools.values(), max_turns=8)
-    return app
+    def unknown_outcome(self, *replies, **options):
+        """Like `run`, but returns the id of the review of the last call's unknown outcome."""
+        return self.resolution_of(self.run(*replies, **options).calls[-1].call_id)
+
+    def approve(self, approval_id, by=ANA, **options):
+        return self.decide(approval_id, "APPROVED", approver=by, **options)
+
+    def reject(self, approval_id, by=ANA, reason="Too much", **options):
+        return self.decide(approval_id, "REJECTED", approver=by, reason=reason, **options)
+
+    def edit(self, approval_id, by=ANA, reason=None, **params):
+        return self.decide(approval_id, "EDITED", approver=by, reason=reason, params=params)
+
+    # These leave the jobs that they cause, as if no worker were running.
+
+    def queue(self, *replies):
+        """Like `run`, but returns the workflow's id."""
+        workflow_id, input = new_id("wf"), self.example.input
+        request = StartRequest(agent=self._first_agent, input=input, workflow_id=workflow_id)
+        lifecycle.start(self.engine, self._tenant, Actor("test", Via.API), request)
+        self.script(workflow_id, *replies, say("Done"))
+        return workflow_id
+
+    def vote(self, approval_id, by=ANA, decision="APPROVED", **body):
+        request = DecisionRequest.parse({"decision": decision, **body})
+        return decide(self.engine, self._tenant, approval_id, Actor(by, Via.API), request)
+
+    def click(self, approval_id, by=ANA, decision="APPROVED", **body):
+        """Stores a click as the Slack receiver would, and returns its id. It needs no Slack."""
+        click_id, payload = new_id("click"), {"by": by, "body": {"decision": decision, **body}}
+        with self.engine.database.transaction() as tx:
+            clicks.receive(tx, click_id, approval_id, payload)
+        return click_id
+
+    # Time and workers. See also `advance`, which runs each job as it falls due.
+
+    @property
+    def now(self):
+        return self._clock.now()
+
+    def jump(self, to):
+        """Moves the clock by a duration like "20m", or to a moment like "2031-03-04T09:00Z".
+
+        No job runs, as in an outage.
+        """
+        if isinstance(to, str) and "T" in to:
+            self._clock.move_to(datetime.fromisoformat(to))
+        else:
+            self._clock.move_to(self.now + (parse_duration(to) if isinstance(to, str) else to))
+
+    def work(self):
+        """Runs the jobs that are due, and returns `ran`."""
+        self._jobs.run_due()
+        return self.ran
+
+    def run_job(self, job):
+        self._worker.run(job.job_id, job.kind)
+
+    def advance_and_sweep(self, duration):
+        """Like `advance`, and then sweeps, which finds the calls that never reported."""
+        self.advance(duration)
+        sweep(self.engine, {})
+        self.work()
+
+    def beat(self):
+        """Schedules the periodic jobs, and runs them."""
+        schedule_periodic_jobs(self.engine)
+        self.advance("3s")  # Posts to one Slack channel take turns.
+
+    # What has happened.
+
+    def workflow_of(self, approval_id):
+        return self.workflow(self.approval(approval_id).workflow_id)
+
+    def resolution_of(self, call_id):
+        (call,) = self.rows(CallRow, CallRow.call_id == call_id)
+        return call.resolution_id
+
+    def outcomes(self, workflow):
+        """Returns each call's reason code, or its status if it has none."""
+        calls = self.workflow(workflow.workflow_id).calls
+        return [each.reason_code or each.status for each in calls]
+
+    def tool_results(self, workflow):
+        blocks = [b for message in self.messages(workflow.workflow_id) for b in message["content"]]
+        return [block for block in blocks if block["type"] == "tool_result"]
+
+    def events(self, name):
+        return [each for each in self.audit() if each.event == name]
+
+    def approval_row(self, approval_id):
+        with self.database.snapshot() as tx:
+            return reviews.get(tx, ApprovalRow, approval_id)
+
+    def click_row(self, click_id):
+        with self.database.snapshot() as tx:
+            return clicks.find(tx, click_id)
+
+    def reminders(self):
+        """Returns the kind of each reminder and escalation in `posted`."""
+        return [kind for kind, _ in self.posted if kind in (Kind.REMINDER, Kind.ESCALATION)]
+
+    def cards_posted(self):
+        """Returns the id of each review that has a card in `posted`, in order."""
+        return list(dict.fromkeys(key for kind, key in self.posted if kind == Kind.CARD))
+
+    @property
+    def _first_agent(self):
+        return next(iter(self.engine.app.agents))
+
+    def _note(self, job):
+        if job.kind == Kind.CLICK:
+            click = self.click_row(job.key)
+            sender, answer = Actor(click.payload["by"], Via.SLACK), click.payload["body"]
+            apply_click(self.engine, click, sender, DecisionRequest(**answer))
+            with self.database.transaction() as tx:
+                jobs.finish(tx, job)
+        else:
+            self.posted.append((job.kind, job.key))
+            finish_without_posting(self.database, job)
 
 
 @contextmanager
 def refused(code, saying=""):
+    """Expects the block to raise an error with this code, whose message contains `saying`."""
     with pytest.raises(HitlError) as raised:
         yield
     assert raised.value.code == code
@@ -118,7 +276,7 @@ def refused(code, saying=""):
 
 
 def together(*actions):
-    """Runs each in a thread of its own, all at once. Gives their results or their refusals."""
+    """Runs the functions at once, in threads. Returns the result or the `HitlError` of each."""
     start = Barrier(len(actions))
 
     def act(action):
@@ -130,116 +288,3 @@ def together(*actions):
 
     with ThreadPoolExecutor(len(actions)) as pool:
         return list(pool.map(act, actions))
-
-
-class Desk(Harness):
-    def __init__(self, database, path, tenant="default", now=None):
-        self.path, self.ran, self.posted = path, [], []
-        self.engine = build_engine(database, shop(self.ran), Policies(path), DEFAULT_LEASE)
-        super().__init__(self.engine, tenant, channel=self._post)
-        if now:
-            self._clock.move_to(now)
-
-    def turns(self, *replies, **options):
-        """Starts a workflow whose model gives these replies, and then says that it is done."""
-        return self.start("clerk", "Please help", replies=[*replies, say("Done")], **options)
-
-    def asked(self, *replies, **options):
-        """The id of the one approval that these replies lead to."""
-        (approval_id,) = self.turns(*replies, **options).pending_approvals
-        return approval_id
-
-    def approve(self, approval_id, by=ANA, **options):
-        return self.decide(approval_id, "APPROVED", approver=by, **options)
-
-    def reject(self, approval_id, by=ANA, reason="Too much", **options):
-        return self.decide(approval_id, "REJECTED", approver=by, reason=reason, **options)
-
-    def edit(self, approval_id, by=ANA, reason=None, **params):
-        return self.decide(approval_id, "EDITED", approver=by, reason=reason, params=params)
-
-    def change_policy(self, text):
-        self.path.write_text(text)
-        self.engine.policies.refresh()
-
-    # These leave the jobs that they cause, as if no worker were running.
-
-    def queue(self, *replies):
-        workflow_id = new_id("wf")
-        request = StartRequest(agent="clerk", input="Please help", workflow_id=workflow_id)
-        lifecycle.start(self.engine, self._tenant, Actor("test", Via.API), request)
-        self._script.extend(workflow_id, [*replies, say("Done")])
-        return workflow_id
-
-    def vote(self, approval_id, by=ANA, decision="APPROVED", **body):
-        request = DecisionRequest.parse({"decision": decision, **body})
-        return decide(self.engine, self._tenant, approval_id, Actor(by, Via.API), request)
-
-    def click(self, approval_id, by=ANA, decision="APPROVED", **body):
-        click_id, payload = new_id("click"), {"by": by, "body": {"decision": decision, **body}}
-        with self.engine.database.transaction() as tx:
-            clicks.receive(tx, click_id, approval_id, payload)
-        return click_id
-
-    def outage(self, duration):
-        self._clock.move_to(self._clock.now() + parse_duration(duration))
-
-    def waiting(self, kind):
-        with self.engine.database.snapshot() as tx:
-            return tx.all(sa.select(JobRow).where(JobRow.kind == kind).order_by(JobRow.job_id))
-
-    def work(self, job):
-        self._worker.run(job.job_id, job.kind)
-
-    def catch_up(self):
-        self._jobs.run_due()
-
-    # What came of it.
-
-    def of(self, approval_id):
-        return self.workflow(self.approval(approval_id).workflow_id)
-
-    def fates(self, workflow):
-        calls = self.workflow(workflow.workflow_id).calls
-        return [each.reason_code or each.status for each in calls]
-
-    def told(self, workflow):
-        """Every tool result that the model was sent."""
-        blocks = [b for message in self.messages(workflow.workflow_id) for b in message["content"]]
-        return [block for block in blocks if block["type"] == "tool_result"]
-
-    def events(self, name):
-        return [each for each in self.audit() if each.event == name]
-
-    def row(self, approval_id):
-        with self.engine.database.snapshot() as tx:
-            return reviews.get(tx, ApprovalRow, approval_id)
-
-    def refusal(self, click_id):
-        return self._click(click_id).refusal
-
-    def alerts(self):
-        with self.engine.database.snapshot() as tx:
-            return tx.all(sa.select(AlertRow))
-
-    def nudges(self):
-        return [kind for kind, _ in self.posted if kind in (Kind.REMINDER, Kind.ESCALATION)]
-
-    def carded(self):
-        """The approvals that have had a card, in order."""
-        return list(dict.fromkeys(key for kind, key in self.posted if kind == Kind.CARD))
-
-    def _click(self, click_id):
-        with self.engine.database.snapshot() as tx:
-            return clicks.find(tx, click_id)
-
-    def _post(self, job):
-        if job.kind == Kind.CLICK:
-            click = self._click(job.key)
-            sender, answer = Actor(click.payload["by"], Via.SLACK), click.payload["body"]
-            apply_click(self.engine, click, sender, DecisionRequest(**answer))
-            with self.engine.database.transaction() as tx:
-                jobs.finish(tx, job)
-        else:
-            self.posted.append((job.kind, job.key))
-            finish_without_posting(self.engine.database, job)

@@ -1,101 +1,193 @@
-"""The inbox over a real database, and the people who use it."""
+"""A system's web application, with a client for its API and a browser for its inbox."""
 
 import re
+import threading
+from contextlib import contextmanager
+from functools import cached_property, partialmethod
 from html import unescape
 from html.parser import HTMLParser
 from urllib.parse import urlsplit
 
-import sqlalchemy as sa
+from werkzeug.serving import WSGIRequestHandler, make_server
 
-from hitl.audit import SYSTEM, SignIn
-from hitl.channels.registry import ChannelDispatcher
-from hitl.engine.admission.external import request_action
+from hitl.audit import SignIn
+from hitl.embedded.ports import LOOPBACK
 from hitl.identity import sessions
-from hitl.policy import Policies
-from hitl.runtime.wiring import build_engine
-from hitl.schemas.requests import ActionRequest
-from hitl.settings import Settings
-from hitl.store.database import DEFAULT_LEASE
-from hitl.store.tables import CallRow
-from hitl.testing import Harness, say
+from hitl.schemas.enums import Role
 from hitl_webhooks.app import create_app
-from tests.support.apps.inbox_shop import POLICY, shop
+from tests.support.people import ANA
+
+PREFIX = "/v1/agent"
 
 
-class Office(Harness):
-    def __init__(self, database, policy_path, smtp=None, **settings):
-        self.ran, self.smtp, self.policy_path = [], smtp, policy_path
-        if not policy_path.exists():
-            policy_path.write_text(POLICY)
-        usual = {"hitl_secret_key": "k" * 64, "hitl_public_url": "http://localhost"}
-        if smtp:
-            usual |= {"smtp_url": smtp.url, "hitl_mail_from": "hitl@example.com"}
-        self.settings = Settings(**usual | settings)
-        self.engine = build_engine(database, shop(self.ran), Policies(policy_path), DEFAULT_LEASE)
-        self.app = create_app(self.settings, self.engine)
-        # With no server, each mail would be retried for all the hours that a test lets pass.
-        super().__init__(
-            self.engine, channel=smtp and ChannelDispatcher(self.engine, self.settings)
+class WebHelpers:
+    """The part of `System` that speaks HTTP. A request runs no job: call `work` for that."""
+
+    @cached_property
+    def flask(self):
+        return create_app(self.settings, self.engine)
+
+    @cached_property
+    def web(self):
+        """Flask's test client, with no credentials."""
+        return self.flask.test_client()
+
+    def new_web_process(self):
+        """Returns a test client of a separate instance of the web application."""
+        return create_app(self.settings, self.engine).test_client()
+
+    @contextmanager
+    def served(self, *, run_jobs=False):
+        """Serves on a real port until the block ends or `stop` is called. Its address is `url`.
+
+        With `run_jobs`, the jobs that a request causes have run by the time it is answered.
+        """
+
+        def application(environ, start_response):
+            response = self.flask(environ, start_response)
+            if run_jobs:
+                self.work()
+            return response
+
+        self._server = make_server(
+            LOOPBACK, 0, application, threaded=not run_jobs, request_handler=_QuietHandler
         )
+        self.url = f"http://{LOOPBACK}:{self._server.port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield self
+        finally:
+            self.stop()
 
-    def begin(self, *replies, input="Please help", **options):
-        return self.start("support", input, replies=[*replies, say("Done")], **options)
+    def stop(self):
+        self._server.shutdown()
+        self._server.server_close()
 
-    def ask(self, *replies, **options):
-        """The id of the first approval that these replies lead to."""
-        return self.begin(*replies, **options).pending_approvals[0]
+    @property
+    def env(self):
+        """The environment in which a client finds the served system, as its agent."""
+        return {"HITL_URL": self.url, "HITL_TOKEN": self.agent.token}
 
-    def ask_from_outside(self, **body):
-        request = ActionRequest.parse({"workflow_id": "wf-90124", **body})
-        asked = request_action(self.engine, "default", SYSTEM, request, str)
+    # The API.
+
+    def caller(self, role, **options):
+        """Returns an API client with a new token. A reviewer is Ana, unless `email` is given."""
+        usual = {"email": ANA} if Role(role) is Role.REVIEWER else {"name": None}
+        return ApiClient(self, self.token(role, **usual | options))
+
+    def reviewer(self, name):
+        return self.caller("reviewer", email=f"{name}@example.com")
+
+    def add_callers(self):
+        """Creates the usual API clients: `agent`, `admin` and `ana`."""
+        self.agent, self.admin = self.caller("agent", name="default"), self.caller("admin")
+        self.ana = self.reviewer("ana")
+
+    def api_start(self, message, agent=None, **more):
+        """Starts a workflow, and returns its JSON once it has paused or ended."""
+        agent = agent or self.agent
+        started = agent.post("/workflows", {"agent": "support", "input": message, **more})
+        assert started.status_code == 202, started.text
+        return self.api_workflow(started.json, agent)
+
+    def api_workflow(self, workflow, agent=None):
+        """Runs the jobs that are due, and reads the workflow again."""
         self.work()
-        return asked.approval_id
+        return (agent or self.agent).read(f"/workflows/{workflow['workflow_id']}")
 
-    def lose(self, *replies, **options):
-        """The id of the unknown outcome that these replies lead to."""
-        return self.resolution_of(self.begin(*replies, **options).calls[-1].call_id)
+    def pending(self):
+        """Returns the JSON of the agent's pending approvals, oldest first."""
+        found = self.agent.read("/approvals", status="PENDING", limit=200)["items"]
+        return sorted(found, key=lambda each: each["created_at"])
 
-    def resolution_of(self, call_id):
-        with self.engine.database.snapshot() as tx:
-            return tx.value(sa.select(CallRow.resolution_id).filter_by(call_id=call_id))
+    def calls(self):
+        """Returns the JSON of the agent's calls, oldest first."""
+        return self.agent.read("/calls", limit=200)["items"][::-1]
 
-    def script(self, workflow_id, *replies):
-        self._script.extend(workflow_id, replies)
+    def api_decide(self, approval_id, decision="APPROVED", *, by="ana", **more):
+        path = f"/approvals/{approval_id}/decision"
+        answer = self.reviewer(by).post(path, {"decision": decision, **more})
+        assert answer.status_code == 200, answer.text
+        return answer.json
 
-    def work(self):
-        """Does what the workers would, and returns all that has run."""
-        self.advance("0s")
-        return self.ran
+    def api_resolve(self, call_id, outcome, **more):
+        attempt = self.agent.read(f"/calls/{call_id}")["attempt"]
+        body = {"attempt": attempt, "outcome": outcome, "reason": "I looked", **more}
+        answer = self.ana.post(f"/calls/{call_id}/resolution", body)
+        assert answer.status_code == 200, answer.text
+        return answer.json
 
-    def change_policy(self, text):
-        self.policy_path.write_text(text)
-        self.engine.policies.refresh()
+    def routes(self):
+        """Returns the API's routes from Flask's URL map, as (name, method, path with {ids})."""
+        return [
+            (
+                rule.endpoint.rpartition(".")[2],
+                method,
+                re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", rule.rule.removeprefix(PREFIX)),
+            )
+            for rule in self.flask.url_map.iter_rules()
+            if rule.rule.startswith(PREFIX)
+            for method in rule.methods - {"HEAD", "OPTIONS"}
+        ]
 
-    def events(self, name):
-        return [each for each in self.audit() if each.event == name]
+    # The inbox.
 
     def session(self, email, **how):
-        """The cookie of someone who has just signed in."""
-        with self.engine.database.transaction() as tx:
+        """Signs someone in, and returns the name and the value of their cookie."""
+        with self.database.transaction() as tx:
             visitor = sessions.SignedInUser(email, SignIn(tx.now, **how))
             secret = sessions.start(tx, self.engine.policies, visitor)
-        return self.app.config["SIGN_IN_COOKIE_NAME"], secret
+        return self.flask.config["SIGN_IN_COOKIE_NAME"], secret
 
     def person(self, email, **how):
-        client = self.app.test_client()
+        """Returns a browser in which this person has signed in."""
+        client = self.flask.test_client()
         client.set_cookie(*self.session(email, **how))
-        return Person(client)
+        return Browser(client)
 
     def stranger(self):
-        return Person(self.app.test_client(use_cookies=False))
+        """Returns a browser that keeps no cookies."""
+        return Browser(self.flask.test_client(use_cookies=False))
 
     def link(self, email):
-        """The path of the link in their latest mail."""
+        """Returns the path of the link in their latest mail."""
         self.work()
         return urlsplit(next(url for url in self.smtp.to(email)[-1].links if "/m/" in url)).path
 
 
-class Person:
+class _QuietHandler(WSGIRequestHandler):
+    def log(self, *line):
+        pass
+
+
+class ApiClient:
+    """Sends requests with one token. Paths leave out the API's prefix."""
+
+    def __init__(self, system, token):
+        self.system, self.token = system, token
+
+    def request(self, method, path, json=None, **options):
+        options["headers"] = {"Authorization": f"Bearer {self.token}"} | options.get("headers", {})
+        if json is not None:
+            options["json"] = json
+        return self.system.flask.test_client().open(PREFIX + path, method=method, **options)
+
+    get = partialmethod(request, "GET")
+    post = partialmethod(request, "POST")
+
+    def read(self, path, **query):
+        answer = self.get(path, query_string=query or None)
+        assert answer.status_code == 200, answer.text
+        return answer.json
+
+    def decide(self, workflow, decision="APPROVED", **more):
+        path = f"/approvals/{workflow['pending_approvals'][0]}/decision"
+        return self.post(path, {"decision": decision, **more})
+
+
+class Browser:
+    """Opens the inbox's pages and posts their forms, with no JavaScript."""
+
     def __init__(self, client):
         self.client = client
 
@@ -115,8 +207,10 @@ class Person:
 
 
 class Page:
-    def __init__(self, person, response):
-        self.person, self.response = person, response
+    """A page of the inbox. `"words" in page` searches its visible text."""
+
+    def __init__(self, browser, response):
+        self.browser, self.response = browser, response
         self.status, self.html, self.path = (
             response.status_code,
             response.text,
@@ -146,7 +240,7 @@ class Page:
         typed |= {f"param.{name}": text for name, text in dict(params).items()}
         form = self.form | typed | ({"answer": answer} if answer else {})
         crlf = {name: re.sub(r"\r\n?|\n", "\r\n", text) for name, text in form.items()}
-        return self.person.post(to or self.path, crlf)
+        return self.browser.post(to or self.path, crlf)
 
 
 class _Form(HTMLParser):

@@ -23,8 +23,10 @@ from hitl.store.tables import (
     WorkflowRow,
 )
 from hitl.testing import call, say
-from tests.support.apps.engine_shop import CARD, PIN, transfer
-from tests.support.system import ANA, BEN, FAY, lookup, policy, refused
+from tests.support.apps.engine_shop import CARD, PIN, lookup, transfer
+from tests.support.people import ANA, BEN, FAY
+from tests.support.policies import policy
+from tests.support.system import refused
 
 NEW_CARD, NEW_PIN = '5500 "0000" 0004', "9042"
 
@@ -70,7 +72,7 @@ def test_no_read_card_or_event_has_the_value_and_the_tool_and_the_model_do(payme
     h.edit(second, card=NEW_CARD, pin=NEW_PIN)
 
     assert bank.paid == [(500, "DE01", CARD, PIN), (7, "DE01", NEW_CARD, NEW_PIN)]
-    assert h.told(workflow)[0]["content"] == f"Charged {CARD}"
+    assert h.tool_results(workflow)[0]["content"] == f"Charged {CARD}"
     assert h.workflow(workflow.workflow_id).output == f"Paid with {MASK}."
     assert leaks(h) == []
 
@@ -82,9 +84,9 @@ def test_errors_tracebacks_answers_and_logs_are_masked(payments, caplog):
         raise ConnectionError(f"{card!r} timed out")
 
     bank.effect = failing
-    asked = h.asked(transfer())
+    asked = h.ask(transfer())
     h.approve(asked)
-    assert f"'{MASK}' timed out" in h.of(asked).calls[0].traceback
+    assert f"'{MASK}' timed out" in h.workflow_of(asked).calls[0].traceback
     assert leaks(h) == []
 
     call_id = h.approval(asked).call_id
@@ -96,19 +98,19 @@ def test_errors_tracebacks_answers_and_logs_are_masked(payments, caplog):
 
 def test_a_validators_message_is_masked_for_a_call_and_for_an_edit(payments):
     h, _ = payments()
-    asked = h.asked(transfer(card="x4111 1111"), transfer())
+    asked = h.ask(transfer(card="x4111 1111"), transfer())
 
     with refused("invalid_params", f"{MASK} is no card"):
         h.edit(asked, card="x5500 0000")
 
-    assert f"{MASK} is no card" in h.of(asked).calls[0].reason
+    assert f"{MASK} is no card" in h.workflow_of(asked).calls[0].reason
     assert leaks(h) == []
 
 
 def test_calling_a_text_secret_hides_no_part_of_another_param(payments):
     h, bank = payments()
     bank.accounts["1 thief street"] = "KY99"
-    approval = h.approval(h.asked(transfer(payee="1 thief street", card="1 thief")))
+    approval = h.approval(h.ask(transfer(payee="1 thief street", card="1 thief")))
 
     assert (approval.params["payee"], approval.params["card"]) == ("1 thief street", MASK)
     assert approval.preview["summary"] == f"Pay 500 to 1 thief street from {MASK}"
@@ -117,7 +119,7 @@ def test_calling_a_text_secret_hides_no_part_of_another_param(payments):
 
 def test_a_mask_sent_back_in_an_edit_is_never_a_value(payments):
     h, bank = payments()
-    asked = h.asked(transfer())
+    asked = h.ask(transfer())
 
     with refused("no_change"):
         h.edit(asked, **h.approval(asked).params)
@@ -130,7 +132,7 @@ def test_a_mask_sent_back_in_an_edit_is_never_a_value(payments):
 
 def test_the_next_card_says_that_a_masked_value_was_changed(payments):
     h, _ = payments("quorum = 2")
-    edited = h.edit(h.asked(transfer()), pin=NEW_PIN).approval_id
+    edited = h.edit(h.ask(transfer()), pin=NEW_PIN).approval_id
     assert h.approval(edited).history.text == f"pin: {MASK} → {MASK} (a new value)"
 
 
@@ -142,7 +144,7 @@ def test_only_a_reviewer_of_an_open_request_reveals_a_value_on_the_record(
     payments, who, name, code
 ):
     h, _ = payments()
-    asked = h.asked(transfer(), requested_by=BEN)
+    asked = h.ask(transfer(), requested_by=BEN)
 
     with refused(code):
         reveal(h.engine, "default", asked, Actor(who, Via.WEB), name)
@@ -162,19 +164,19 @@ def test_a_value_of_several_lines_is_masked_on_a_card_that_puts_it_on_one(paymen
         raise NotExecuted(f"{card} is closed")
 
     bank.effect = refusing
-    h.approve(h.asked(transfer(card="4111 1111\n1111  1111")))
+    h.approve(h.ask(transfer(card="4111 1111\n1111  1111")))
     assert leaks(h) == []
 
 
 def test_reads_of_the_audit_mask_a_value_that_only_later_proved_sensitive(payments):
     h, _ = payments()
-    h.asked([say(f"Is {CARD} theirs?"), lookup()], transfer())
+    h.ask([say(f"Is {CARD} theirs?"), lookup()], transfer())
     assert h.events("call.requested")[0].data["reasoning"] == f"Is {MASK} theirs?"
 
 
 def test_checking_an_edit_form_does_not_confirm_a_guess_at_a_masked_value(payments):
     h, _ = payments()
-    asked = h.asked(transfer())
+    asked = h.ask(transfer())
     assert validate_edit(h.engine, asked, {"pin": PIN}, "") is None
     with refused("no_change"):
         validate_edit(h.engine, asked, {"cents": 500}, "")
@@ -224,8 +226,8 @@ total = {{ of = '{of}', per = '{per}', within = "1h", over = {over} }}
     ids=["ask", "deny", "shadow", "index", "whole"],
 )
 @pytest.mark.parametrize("last", ["hire", "bonus"])
-def test_a_sum_of_a_masked_param_is_shown_nowhere(desk, rule, last):
-    h = with_tools(desk(text=policy() + rule))
+def test_a_sum_of_a_masked_param_is_shown_nowhere(system_with, rule, last):
+    h = with_tools(system_with(text=policy() + rule))
     replies = [
         call("hire", who="Zed", salary=61000),
         call(last, who="Yan", salary=52000),
@@ -239,10 +241,12 @@ def test_a_sum_of_a_masked_param_is_shown_nowhere(desk, rule, last):
     assert "113,000" not in shown
 
 
-def test_a_total_hides_only_what_is_masked_and_the_trail_keeps_neither_for_ever(desk):
-    h = with_tools(desk(text=policy() + total(of="size(params.team)", per="params.who", over=2)))
+def test_a_total_hides_only_what_is_masked_and_the_trail_keeps_neither_for_ever(system_with):
+    h = with_tools(
+        system_with(text=policy() + total(of="size(params.team)", per="params.who", over=2))
+    )
 
-    (rule,) = h.approval(h.asked(call("hire", who="Zo", salary=1))).rules
+    (rule,) = h.approval(h.ask(call("hire", who="Zo", salary=1))).rules
 
     assert rule.reason.endswith("for the same params.who within 1h is 3, over the limit of 2.")
     assert "Zo" not in everything_shown(h)
@@ -252,9 +256,9 @@ def test_a_total_hides_only_what_is_masked_and_the_trail_keeps_neither_for_ever(
 
 
 @pytest.mark.parametrize("of", ["params.salary", "int(params.salary)", "{'a': 1}[params.salary]"])
-def test_a_rule_that_cannot_be_evaluated_does_not_quote_the_value(desk, of):
-    h = with_tools(desk(text=policy() + total(of=of.replace("'", '"'))))
-    h.asked(call("hire", who="Zed", salary="zq"))  # Too short for any echo to be masked.
+def test_a_rule_that_cannot_be_evaluated_does_not_quote_the_value(system_with, of):
+    h = with_tools(system_with(text=policy() + total(of=of.replace("'", '"'))))
+    h.ask(call("hire", who="Zed", salary="zq"))  # Too short for any echo to be masked.
 
     shown = everything_shown(h)
 
@@ -264,7 +268,7 @@ def test_a_rule_that_cannot_be_evaluated_does_not_quote_the_value(desk, of):
 
 def test_a_short_value_is_masked_as_a_word(payments):
     h, _ = payments()
-    asked = h.asked([say(f"The PIN is {PIN}, for order A-{PIN}."), transfer()])
+    asked = h.ask([say(f"The PIN is {PIN}, for order A-{PIN}."), transfer()])
     assert h.approval(asked).reasoning == f"The PIN is {MASK}, for order A-{PIN}."
 
 
@@ -295,8 +299,8 @@ def test_card_numbers_are_masked_before_any_call_has_one(payments):
     assert h.messages(workflow.workflow_id)[0]["content"][0]["text"] == f"Mine is {CARD}"
 
 
-def test_card_numbers_are_masked_in_a_fork_that_gains_a_sensitive_tool(desk):
-    h = desk()
+def test_card_numbers_are_masked_in_a_fork_that_gains_a_sensitive_tool(system_with):
+    h = system_with()
     parent = h.start("clerk", f"Mine is {CARD}", replies=[say("Noted")]).workflow_id
 
     fork = with_tools(h).fork(parent, 1, current_tools=True).workflow_id
@@ -305,8 +309,8 @@ def test_card_numbers_are_masked_in_a_fork_that_gains_a_sensitive_tool(desk):
     assert said == [f"Mine is {MASK}"] * 2
 
 
-def test_an_agent_with_nothing_sensitive_masks_no_number(desk):
-    assert desk().start("clerk", "Hi", replies=[say(CARD)]).output == CARD
+def test_an_agent_with_nothing_sensitive_masks_no_number(system_with):
+    assert system_with().start("clerk", "Hi", replies=[say(CARD)]).output == CARD
 
 
 @pytest.mark.parametrize(
@@ -317,7 +321,7 @@ def test_a_sensitive_result_reaches_only_the_model(payments, keys, shown):
     h = with_tools(payments()[0], sensitive_result=keys)
     workflow = h.start("clerk", "Go", replies=[call("profile"), say("de8937040044 and 737")])
 
-    assert "DE89 3704 0044" in h.told(workflow)[0]["content"]
+    assert "DE89 3704 0044" in h.tool_results(workflow)[0]["content"]
     assert (workflow.calls[0].result, workflow.output) == (shown, f"{MASK} and {MASK}")
     assert h.events("call.succeeded")[0].data["result"] == shown
     assert "DE89" not in everything_shown(h)
@@ -370,16 +374,16 @@ def returning(h, result):
     [json.dumps({"iban": IBAN}), {"notes": "x y " * 50_000, "iban": IBAN}, {"IBAN": IBAN}],
     ids=["text", "cut", "case"],
 )
-def test_a_results_value_is_learnt_whatever_its_form(desk, result):
-    h = returning(desk(), result)
+def test_a_results_value_is_learnt_whatever_its_form(system_with, result):
+    h = returning(system_with(), result)
     workflow = h.start("clerk", "Go", replies=[call("account"), say(f"It is {IBAN}")])
 
     assert workflow.output == f"It is {MASK}"
     assert IBAN not in everything_shown(h)
 
 
-def test_a_result_with_too_many_values_has_all_text_masked_and_says_so(desk):
-    h = returning(desk(), [{"iban": f"DE{number:020}"} for number in range(5200)])
+def test_a_result_with_too_many_values_has_all_text_masked_and_says_so(system_with):
+    h = returning(system_with(), [{"iban": f"DE{number:020}"} for number in range(5200)])
     last = f"DE{5199:020}"
     workflow = h.start("clerk", "Go", replies=[call("account"), say(f"It is {last}")])
 
@@ -390,8 +394,8 @@ def test_a_result_with_too_many_values_has_all_text_masked_and_says_so(desk):
     assert last not in repr(h.events("workflow.completed"))
 
 
-def test_a_sum_that_the_first_release_sealed_is_hidden_with_no_known_secret(desk):
-    h = desk()
+def test_a_sum_that_the_first_release_sealed_is_hidden_with_no_known_secret(system_with):
+    h = system_with()
     h.start("clerk", "Go", replies=[say("Done")])
     reason = "With this call, the total of params.salary within 1h is 61,000, over the limit of 5."
     with h.engine.database.transaction() as tx:

@@ -72,8 +72,8 @@ def test_a_slow_model_request_is_handed_back_and_not_counted_as_a_failure(cluste
 
     old.kill("SIGTERM")
     assert old.wait() == 0
-    assert cluster.query("SELECT leased_until, failures FROM hitl.jobs") == [(None, 0)]
-    assert cluster.query("SELECT * FROM hitl.heartbeats WHERE duty = 'model'") == []
+    assert cluster.sql("SELECT leased_until, failures FROM hitl.jobs") == [(None, 0)]
+    assert cluster.sql("SELECT * FROM hitl.heartbeats WHERE duty = 'model'") == []
 
     cluster.worker("model")  # No beat runs, so it is the old worker that rang.
     assert cluster.wait_for(workflow_id, "COMPLETED")["output"] == "Done"

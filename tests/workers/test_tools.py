@@ -126,7 +126,7 @@ def test_a_tool_that_wakes_from_a_freeze_after_its_deadline_takes_no_further_ste
         process.send_signal(signal.SIGSTOP)
     tell(cluster, workflow_id)
     overdue = "SELECT 1 FROM hitl.calls WHERE status = 'STARTED' AND deadline < hitl.now()"
-    wait_until(lambda: cluster.query(overdue))
+    wait_until(lambda: cluster.sql(overdue))
 
     runner.resume()  # Before those who would kill it.
     try:

@@ -94,7 +94,7 @@ class Hitl(Contender):
         ids = [self._cluster.start_workflow(text, "support") for text in openings]
 
         def all_paused():
-            rows = self._cluster.query(
+            rows = self._cluster.sql(
                 "SELECT workflow_id, call_id, review_id FROM hitl.approvals"
                 " WHERE workflow_id = ANY(:ids) ORDER BY workflow_key",
                 ids=ids,

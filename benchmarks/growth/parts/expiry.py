@@ -62,7 +62,7 @@ def measure(expiring, show):
             probe(before)
 
         lead = timedelta(seconds=3)  # For this statement itself.
-        ((first, last),) = deployment.cluster.query(_BRING_FORWARD, lead=lead, apart=_APART, **span)
+        ((first, last),) = deployment.cluster.sql(_BRING_FORWARD, lead=lead, apart=_APART, **span)
         time.sleep(max(first.timestamp() - time.time(), 0))
         left = expiring
         while left and time.time() < last.timestamp() + _GIVE_UP_SECONDS:
@@ -75,7 +75,7 @@ def measure(expiring, show):
         yield none_of("Left unexpired", left)
         if not left:
             ends = f"SELECT max(closed_at), max(closed_at - expires_at) FROM {_THEIRS}"
-            ((drained, latest),) = deployment.cluster.query(ends, **span)
+            ((drained, latest),) = deployment.cluster.sql(ends, **span)
             yield Figure("They fell due within", f"{(last - first).total_seconds():.1f} s")
             yield Figure("They had drained within", f"{(drained - first).total_seconds():.1f} s")
             yield Figure("The latest was late by", f"{latest.total_seconds():.1f} s")

@@ -6,15 +6,17 @@ from hitl.channels.approval_routes import ApprovalRoutes
 from hitl.channels.cards import read_card
 from hitl.settings import Settings
 from hitl.testing import call
-from tests.support.apps.mail_shop import ANA, SITE, refund, token_in
+from tests.support.apps.mail_shop import SITE, refund
+from tests.support.mail import token_in
+from tests.support.people import ANA
 
 MARKUP = '<img src="http://evil.test/x"><script>alert(1)</script>'
 
 
-def test_it_shows_the_whole_card_and_others_words_stay_text(office, smtp):
+def test_it_shows_the_whole_card_and_others_words_stay_text(system, smtp):
     note = f"{MARKUP}\u202e\nApprove: http://evil.test\r\nBcc: eve@example.com"
     turn = [refund(note=note, card="4111111111111111"), call("run_sql", query="DROP TABLE orders")]
-    office.ask(turn, request=f"Refund to 4111111111111111 {MARKUP}", requested_by="jo@example.com")
+    system.run(turn, input=f"Refund to 4111111111111111 {MARKUP}", requested_by="jo@example.com")
     of_refund, of_sql = sorted(smtp.to(ANA), key=lambda mail: mail["Subject"])
 
     for part in (of_refund.text, of_refund.html):
@@ -43,9 +45,9 @@ def test_it_shows_the_whole_card_and_others_words_stay_text(office, smtp):
     assert "color:#ad1f28" in of_sql.html and of_sql.html.count('class="main"') == 1
 
 
-def test_a_cut_is_marked_links_to_the_whole_and_crowds_out_nothing(office, smtp):
-    office.orders["A-100"] |= {f"field_{n}": "&" * 200 for n in range(100)}
-    office.ask(refund(note="<" * 100_000), request="'" * 50_000)
+def test_a_cut_is_marked_links_to_the_whole_and_crowds_out_nothing(system, smtp):
+    system.engine.app.orders["A-100"] |= {f"field_{n}": "&" * 200 for n in range(100)}
+    system.ask(refund(note="<" * 100_000), input="'" * 50_000)
     (mail,) = smtp.to(ANA)
     assert "cents: 8000" in mail.text
     assert "After:  8000" in mail.text
@@ -54,8 +56,8 @@ def test_a_cut_is_marked_links_to_the_whole_and_crowds_out_nothing(office, smtp)
     assert len(mail.html.encode()) < 100_000
 
 
-def test_what_a_link_cannot_approve_leads_only_to_the_ways_that_exist(office, smtp):
-    approval = office.ask(call("announce", to=["a@x.test", "b@x.test"], subject="Hi", body="Sale"))
+def test_what_a_link_cannot_approve_leads_only_to_the_ways_that_exist(system, smtp):
+    approval = system.ask(call("announce", to=["a@x.test", "b@x.test"], subject="Hi", body="Sale"))
     mail = smtp.to(ANA)[-1]
     assert "2 recipients" in mail.text
     assert "Mail alone cannot approve a critical call." in mail.text
@@ -63,8 +65,8 @@ def test_what_a_link_cannot_approve_leads_only_to_the_ways_that_exist(office, sm
     assert mail.links == [f"{SITE}/m/{token_in(mail)}?choice=reject"]
     assert "background:#c22731" in mail.html and 'class="main"' not in mail.html
 
-    office.restart(hitl_oidc_issuer="https://id.example.com")
-    approval = office.ask(call("announce", to=["a@x.test"], subject="Hi", body="Sale"))
+    system.restart(hitl_oidc_issuer="https://id.example.com")
+    approval = system.ask(call("announce", to=["a@x.test"], subject="Hi", body="Sale"))
     mail = smtp.to(ANA)[-1]
     assert mail.links == [
         f"{SITE}/approvals/{approval}",
@@ -72,25 +74,25 @@ def test_what_a_link_cannot_approve_leads_only_to_the_ways_that_exist(office, sm
     ]
 
     def advice(**settings):
-        with office.database.snapshot() as tx:
-            card = read_card(tx, office.engine, approval)
-            return ApprovalRoutes.of(tx, office.engine, Settings(**settings), card).advice
+        with system.database.snapshot() as tx:
+            card = read_card(tx, system.engine, approval)
+            return ApprovalRoutes.of(tx, system.engine, Settings(**settings), card).advice
 
     assert "Slack" not in advice(slack_bot_token="xoxb-1")
-    office.rewrite_policy("[groups.support]", '[groups.support]\nslack_channel = "C0123456789"')
+    system.edit_policy("[groups.support]", '[groups.support]\nslack_channel = "C0123456789"')
     assert "Slack" in advice(slack_bot_token="xoxb-1") and "Slack" not in advice()
-    office.rewrite_policy('slack_channel = "C0123456789"', "")
+    system.edit_policy('slack_channel = "C0123456789"', "")
 
-    office.restart()
-    office.rewrite_policy("[defaults]", '[defaults]\nsign_in_within = "5m"')
-    office.ask(refund(order_id="no such order"))
+    system.restart()
+    system.edit_policy("[defaults]", '[defaults]\nsign_in_within = "5m"')
+    system.ask(refund(order_id="no such order"))
     mail = smtp.to(ANA)[-1]
     assert "only in the inbox, after a sign-in within the last 5m" in mail.text
     assert "The preview failed" in mail.text
     assert "choice=approve" not in mail.html
     assert "Approve in the inbox" in mail.text and "hitl approvals" not in mail.text
 
-    office.rewrite_policy("[defaults]", "[defaults]\nrequire_mfa = true")
-    office.ask()
+    system.edit_policy("[defaults]", "[defaults]\nrequire_mfa = true")
+    system.ask()
     mail = smtp.to(ANA)[-1]
     assert "sets HITL_OIDC_ISSUER" in mail.text and "Approve in the inbox" not in mail.text

@@ -6,8 +6,9 @@ from hitl.alerts import notify
 from hitl.channels.cards.params import format_params, shorten_params
 from hitl.channels.slack.client import SlackApi, SlackRefused
 from hitl.testing import call, say
-from tests.channels.slack.conftest import refund, settings_for
 from tests.support.apps import slack_shop
+from tests.support.apps.slack_shop import refund
+from tests.support.slack import settings_for
 
 MARKUP = "<!channel> <@U123> <https://example.com|the docs> *bold* `code` :smile: &amp;"
 
@@ -20,12 +21,12 @@ def markup_in(value):
     return "".join(map(markup_in, children)) if isinstance(value, dict | list) else ""
 
 
-def test_the_card_has_all_that_a_reviewer_needs(office):
+def test_the_card_has_all_that_a_reviewer_needs(system):
     turn = [say("The parcel was lost."), refund(8000)]
-    workflow = office.ask(turn, request="Where is my order?", requested_by="sam@example.com")
-    approval = office.h.approval(workflow.pending_approvals[0])
+    workflow = system.run(turn, input="Where is my order?", requested_by="sam@example.com")
+    approval = system.approval(workflow.pending_approvals[0])
 
-    (card,) = office.cards()
+    (card,) = system.cards()
 
     assert card.text == 'Approval needed: refund (order_id: "A-100", cents: 8000, note: "")'
     for expected in (
@@ -43,112 +44,112 @@ def test_the_card_has_all_that_a_reviewer_needs(office):
         assert expected in card.shown
 
 
-def test_the_params_come_first_in_a_box_that_their_text_cannot_close(office):
-    office.ask(refund(8000, "``` *A*"))
-    (box,) = office.cards()[0].blocks[1]["elements"]
+def test_the_params_come_first_in_a_box_that_their_text_cannot_close(system):
+    system.run(refund(8000, "``` *A*"))
+    (box,) = system.cards()[0].blocks[1]["elements"]
     assert box == {
         "type": "rich_text_preformatted",
         "elements": [{"type": "text", "text": 'order_id: "``` *A*"\ncents: 8000\nnote: ""'}],
     }
 
 
-def test_the_card_shows_the_message_that_lifted_a_ban(office):
-    workflow = office.ask()
-    office.h.decide(
+def test_the_card_shows_the_message_that_lifted_a_ban(system):
+    workflow = system.run(refund(8000))
+    system.decide(
         workflow.pending_approvals[0], "REJECTED", approver="ana@example.com", do_not_retry=True
     )
-    office.h.send(workflow.workflow_id, "Why not?", replies=[say("They said no.")])
-    office.h.send(workflow.workflow_id, "Mia agreed, try again", replies=[refund(8000), say("Ok")])
-    office.work()
-    first, second = office.cards()
+    system.send(workflow.workflow_id, "Why not?", replies=[say("They said no.")])
+    system.send(workflow.workflow_id, "Mia agreed, try again", replies=[refund(8000), say("Ok")])
+    system.work()
+    first, second = system.cards()
 
     assert "latest message" not in first.shown
     assert "Refund A-100\n*The user's latest message*\nMia agreed, try again" in second.shown
     assert "Why not?" not in second.shown
 
 
-def test_a_message_that_came_after_the_call_is_not_shown_as_its_cause(office):
-    workflow = office.ask()
-    office.h.send(workflow.workflow_id, "And another", replies=[])
-    (card,) = office.cards()
-    office.press(card, "Approve", "ana")
+def test_a_message_that_came_after_the_call_is_not_shown_as_its_cause(system):
+    workflow = system.run(refund(8000))
+    system.send(workflow.workflow_id, "And another", replies=[])
+    (card,) = system.cards()
+    system.press(card, "Approve", "ana")
     assert "The call succeeded." in card.shown
     assert "And another" not in card.shown
 
 
-def test_a_quorum_that_cannot_be_reached_is_said_at_once(open_office):
-    office = open_office(slack_shop.POLICY.replace("quorum = 2", "quorum = 3"))
-    office.ask(refund(200_000), requested_by="fay@example.com")
-    assert "This cannot be approved as things stand" in office.cards("C0FINANCE")[0].shown
+def test_a_quorum_that_cannot_be_reached_is_said_at_once(open_slack_system):
+    system = open_slack_system(slack_shop.POLICY.replace("quorum = 2", "quorum = 3"))
+    system.run(refund(200_000), requested_by="fay@example.com")
+    assert "This cannot be approved as things stand" in system.cards("C0FINANCE")[0].shown
 
 
-def test_each_gated_call_of_a_turn_has_its_own_card(office):
-    office.ask([refund(5000, "A-1"), refund(6000, "A-2")])
-    first, second = office.cards()
+def test_each_gated_call_of_a_turn_has_its_own_card(system):
+    system.run([refund(5000, "A-1"), refund(6000, "A-2")])
+    first, second = system.cards()
     own = str(first.blocks[1])
     assert ("A-1" in own, "A-2" in own) == (True, False)
     assert ("A-1" in first.text, "A-2" in first.text) == (True, False)
 
-    office.press(second, "Approve", "ana")
-    assert office.effects == []
+    system.press(second, "Approve", "ana")
+    assert system.ran == []
     assert "the call starts once the rest of its turn is approved" in second.shown
-    office.press(first, "Approve", "ben")
+    system.press(first, "Approve", "ben")
 
-    assert office.effects == [("A-1", 5000), ("A-2", 6000)]
+    assert system.ran == [("A-1", 5000), ("A-2", 6000)]
 
 
-def test_two_groups_each_get_the_card_and_both_follow_the_votes(open_office):
+def test_two_groups_each_get_the_card_and_both_follow_the_votes(open_slack_system):
     also = '[[rules]]\nname = "any"\ntool = "refund"\nreviewers = "managers"\n'
-    office = open_office(slack_shop.POLICY + also)
-    office.ask()
-    (ours,), (theirs,) = office.cards(), office.cards("C0MANAGERS")
+    system = open_slack_system(slack_shop.POLICY + also)
+    system.ask()
+    (ours,), (theirs,) = system.cards(), system.cards("C0MANAGERS")
 
-    office.press(ours, "Approve", "ana")
+    system.press(ours, "Approve", "ana")
     assert "1 of 1 from support, and 0 of 1 from managers" in theirs.shown
-    office.press(theirs, "Approve", "mia")
+    system.press(theirs, "Approve", "mia")
 
     assert ours.shown == theirs.shown
     assert ours.buttons == {}
 
 
-def test_what_others_wrote_is_never_markup(office):
+def test_what_others_wrote_is_never_markup(system):
     asker = "*bold*@example.com"
-    office.ask([say(MARKUP), refund(8000, MARKUP)], request=MARKUP, requested_by=asker)
-    (card,) = office.cards()
-    office.press(card, "Approve", "ana", MARKUP)
+    system.run([say(MARKUP), refund(8000, MARKUP)], input=MARKUP, requested_by=asker)
+    (card,) = system.cards()
+    system.press(card, "Approve", "ana", MARKUP)
 
     assert card.shown.count(MARKUP) == 4
     for version in (*card.earlier, card):
         read_as_markup = markup_in(version.blocks) + version.text
         assert not [each for each in ("<!c", "<!h", "<@", "<http") if each in read_as_markup]
         assert "bold" not in markup_in(version.blocks)
-    (post,) = office.slack.calls_to("chat.postMessage")
+    (post,) = system.slack.calls_to("chat.postMessage")
     assert (post.params["unfurl_links"], post.params["unfurl_media"]) == (False, False)
 
 
 @pytest.mark.parametrize("filler", ["<>&", "😀", "\u202e\0"])
-def test_a_huge_param_is_cut_where_it_shows_and_can_be_read_whole(office, filler):
+def test_a_huge_param_is_cut_where_it_shows_and_can_be_read_whole(system, filler):
     essay = filler * (12_000 // len(filler))
-    office.ask([say(essay), refund(8000, essay, note="The end")], request=essay)
-    (card,) = office.cards()
+    system.run([say(essay), refund(8000, essay, note="The end")], input=essay)
+    (card,) = system.cards()
     assert 'more characters]\ncents: 8000\nnote: "The end"' in card.shown
     assert len(json.dumps(card.blocks, ensure_ascii=False)) < 8000
 
-    view = office.press(card, "Show all", "ana")
+    view = system.press(card, "Show all", "ana")
     read = "".join(block["text"]["text"] for block in view.blocks if "text" in block)
     while "submit" in view.json:
-        view = office.slack.turn(view, office.send(office.slack.submit(view)).json)
+        view = system.slack.turn(view, system.deliver(system.slack.submit(view)).json)
         read += "".join(block["text"]["text"] for block in view.blocks if "text" in block)
     assert format_params({"order_id": essay, "cents": 8000, "note": "The end"}) in read
 
-    office.press(card, "Approve", "ana", "&" * 3000)
+    system.press(card, "Approve", "ana", "&" * 3000)
     assert card.buttons == {}
-    assert office.effects == [(essay, 8000)]
+    assert system.ran == [(essay, 8000)]
 
 
-def test_a_call_with_no_params_says_so_and_offers_no_edit(office):
-    office.ask(call("close_shop"))
-    (card,) = office.cards()
+def test_a_call_with_no_params_says_so_and_offers_no_edit(system):
+    system.run(call("close_shop"))
+    (card,) = system.cards()
     assert "No params." in card.shown
     assert list(card.buttons) == ["Approve", "Reject"]
 
@@ -164,27 +165,27 @@ def test_params_that_find_no_room_are_counted():
 
 
 @pytest.mark.parametrize("filler", ["漢", "😀"])
-def test_a_card_of_wide_characters_fits_and_keeps_its_short_params(office, filler):
+def test_a_card_of_wide_characters_fits_and_keeps_its_short_params(system, filler):
     essay = filler * 3000
-    workflow = office.ask([say(essay), refund(8000, essay, note="The end")], request=essay)
+    workflow = system.run([say(essay), refund(8000, essay, note="The end")], input=essay)
     for _ in range(2):
-        office.h.send(workflow.workflow_id, essay, replies=[])
-    office.work()
-    (card,) = office.cards()
+        system.send(workflow.workflow_id, essay, replies=[])
+    system.work()
+    (card,) = system.cards()
 
     assert "The user has written" in card.shown
     assert 'more characters]\ncents: 8000\nnote: "The end"' in card.shown
     assert "Show all" in card.buttons
-    office.press(card, "Approve", "ana", essay)
+    system.press(card, "Approve", "ana", essay)
     assert card.buttons == {}
 
 
-def test_any_other_message_is_cut_to_fit_too(office):
-    with office.database.transaction() as tx:
+def test_any_other_message_is_cut_to_fit_too(system):
+    with system.database.transaction() as tx:
         detail = "\n".join(["漢" * 3000] * 4)
         notify(tx, "default", "Changed", detail, slack_channel="C0SUPPORT", recipients=[])
-    office.work()
-    (alert,) = office.cards()
+    system.work()
+    (alert,) = system.cards()
     assert alert.shown.count("漢") > 3000
     assert "more characters]" in alert.shown
 

@@ -11,212 +11,213 @@ from hitl.channels.fallback import finish_without_posting
 from hitl.channels.registry import ChannelDispatcher
 from hitl.store.tables import JobRow
 from hitl.testing import say
-from tests.channels.slack.conftest import refund, settings_for
 from tests.support.apps import slack_shop
+from tests.support.apps.slack_shop import refund
+from tests.support.slack import settings_for
 
 
-def delivery_error(office, workflow):
-    return office.h.approval(workflow.pending_approvals[0]).delivery_error
+def delivery_error(system, workflow):
+    return system.approval(workflow.pending_approvals[0]).delivery_error
 
 
-def test_posts_to_one_channel_are_a_second_apart_and_hold_up_no_other_channel(office):
+def test_posts_to_one_channel_are_a_second_apart_and_hold_up_no_other_channel(system):
     turn = [refund(500), refund(600), refund(700), refund(200_000)]
-    began = office.h.start("clerk", "Refund", replies=[turn, say("Done")]).created_at
-    assert len(office.cards("C0FINANCE")) == 1
+    began = system.start("clerk", "Refund", replies=[turn, say("Done")]).created_at
+    assert len(system.cards("C0FINANCE")) == 1
 
-    while len(office.cards()) < 3:
-        with office.database.transaction() as tx:
-            assert len(office.cards()) <= (tx.now - began).total_seconds() + 1
-        office.h.advance(timedelta(seconds=0.25))
+    while len(system.cards()) < 3:
+        with system.database.transaction() as tx:
+            assert len(system.cards()) <= (tx.now - began).total_seconds() + 1
+        system.advance(timedelta(seconds=0.25))
 
-    with office.database.transaction() as tx:
+    with system.database.transaction() as tx:
         assert tx.now - began >= timedelta(seconds=2)
 
 
-def test_after_a_429_the_whole_channel_waits_and_each_card_arrives_once(office):
-    office.slack.fail("chat.postMessage", 429, retry_after=120)
-    workflows = office.ask(), office.ask()
-    office.h.advance("1m")
-    assert len(office.slack.calls_to("chat.postMessage")) == 1
+def test_after_a_429_the_whole_channel_waits_and_each_card_arrives_once(system):
+    system.slack.fail("chat.postMessage", 429, retry_after=120)
+    workflows = system.run(refund(8000)), system.run(refund(8000))
+    system.advance("1m")
+    assert len(system.slack.calls_to("chat.postMessage")) == 1
 
-    office.h.advance("70s")
+    system.advance("70s")
 
-    assert len(office.cards()) == 2
-    assert "did not confirm" not in office.cards()[0].shown
-    assert delivery_error(office, workflows[0]) is None
+    assert len(system.cards()) == 2
+    assert "did not confirm" not in system.cards()[0].shown
+    assert delivery_error(system, workflows[0]) is None
 
 
-def test_a_throttled_update_waits_and_does_not_hold_up_the_call(office):
-    office.ask()
-    (card,) = office.cards()
-    office.slack.fail("chat.update", 429, retry_after=120)
+def test_a_throttled_update_waits_and_does_not_hold_up_the_call(system):
+    system.ask()
+    (card,) = system.cards()
+    system.slack.fail("chat.update", 429, retry_after=120)
 
-    office.press(card, "Approve", "ana")
-    assert (len(office.effects), len(office.slack.calls_to("chat.update"))) == (1, 1)
+    system.press(card, "Approve", "ana")
+    assert (len(system.ran), len(system.slack.calls_to("chat.update"))) == (1, 1)
 
-    office.h.advance("130s")
+    system.advance("130s")
     assert "The call succeeded." in card.shown
 
 
-def test_a_request_decided_before_its_turn_is_never_posted(office):
-    office.slack.fail("chat.postMessage", 429, retry_after=120)
-    office.h.cancel(office.ask().workflow_id)
-    office.h.advance("5m")
-    assert office.cards() == []
+def test_a_request_decided_before_its_turn_is_never_posted(system):
+    system.slack.fail("chat.postMessage", 429, retry_after=120)
+    system.cancel(system.run(refund(8000)).workflow_id)
+    system.advance("5m")
+    assert system.cards() == []
 
 
-def test_after_a_lost_reply_either_card_decides_once_and_pressing_the_twin_mends_it(office):
-    office.slack.drop_reply("chat.postMessage")
-    office.ask()
-    lost, repeat = office.cards()
+def test_after_a_lost_reply_either_card_decides_once_and_pressing_the_twin_mends_it(system):
+    system.slack.drop_reply("chat.postMessage")
+    system.ask()
+    lost, repeat = system.cards()
     assert "If you see two, this one is up to date." in repeat.shown
 
-    office.press(repeat, "Approve", "ana")
-    office.press(lost, "Reject", "ben")
+    system.press(repeat, "Approve", "ana")
+    system.press(lost, "Reject", "ben")
 
-    assert "already approved by ana@example.com" in office.told("ben")[0]
+    assert "already approved by ana@example.com" in system.told("ben")[0]
     assert lost.buttons == repeat.buttons == {}
     assert "The call succeeded." in lost.shown
-    assert len(office.effects) == 1
+    assert len(system.ran) == 1
 
 
-def test_a_twin_that_has_come_to_differ_approves_nothing_until_it_agrees_again(office):
-    office.slack.drop_reply("chat.postMessage")
-    office.ask(refund(200_000))
-    lost, repeat = office.cards("C0FINANCE")
-    office.press(repeat, "Approve", "fay")
+def test_a_twin_that_has_come_to_differ_approves_nothing_until_it_agrees_again(system):
+    system.slack.drop_reply("chat.postMessage")
+    system.run(refund(200_000))
+    lost, repeat = system.cards("C0FINANCE")
+    system.press(repeat, "Approve", "fay")
     assert "0 of 2" in lost.shown
 
-    office.press(lost, "Approve", "gus")
+    system.press(lost, "Approve", "gus")
 
-    assert "out of date" in office.told("gus")[0]
-    assert office.effects == []
+    assert "out of date" in system.told("gus")[0]
+    assert system.ran == []
     assert ["1 of 2" in each.shown for each in (lost, repeat)] == [True, True]
-    office.press(lost, "Approve", "gus")
-    assert len(office.effects) == 1
+    system.press(lost, "Approve", "gus")
+    assert len(system.ran) == 1
 
 
-def test_a_decision_on_the_card_whose_reply_was_lost_updates_both(office):
-    office.slack.drop_reply("chat.postMessage")
-    office.ask()
-    office.press(office.cards()[0], "Approve", "ana")
-    assert ["The call succeeded." in each.shown for each in office.cards()] == [True, True]
+def test_a_decision_on_the_card_whose_reply_was_lost_updates_both(system):
+    system.slack.drop_reply("chat.postMessage")
+    system.ask()
+    system.press(system.cards()[0], "Approve", "ana")
+    assert ["The call succeeded." in each.shown for each in system.cards()] == [True, True]
 
 
-def test_an_app_that_may_read_the_channel_finds_its_lost_post_and_makes_no_twin(office):
-    office.slack.scopes.append("channels:history")
-    office.ask(refund(500))
-    office.slack.drop_reply("chat.postMessage")
-    workflow = office.ask(refund(600))
+def test_an_app_that_may_read_the_channel_finds_its_lost_post_and_makes_no_twin(system):
+    system.slack.scopes.append("channels:history")
+    system.run(refund(500))
+    system.slack.drop_reply("chat.postMessage")
+    workflow = system.run(refund(600))
 
-    office.h.decide(workflow.pending_approvals[0], "APPROVED", approver="ana@example.com")
+    system.decide(workflow.pending_approvals[0], "APPROVED", approver="ana@example.com")
 
-    other, found = office.cards()
+    other, found = system.cards()
     assert "Approve" in other.buttons
     assert "The call succeeded." in found.shown
 
 
-def test_a_deleted_card_is_posted_again_when_it_next_changes(office):
-    workflow = office.ask(refund(200_000))
-    office.slack.posted.clear()
-    office.h.decide(workflow.pending_approvals[0], "APPROVED", approver="fay@example.com")
-    office.work()
-    assert "1 of 2 from finance" in office.cards("C0FINANCE")[0].shown
+def test_a_deleted_card_is_posted_again_when_it_next_changes(system):
+    workflow = system.run(refund(200_000))
+    system.slack.posted.clear()
+    system.decide(workflow.pending_approvals[0], "APPROVED", approver="fay@example.com")
+    system.work()
+    assert "1 of 2 from finance" in system.cards("C0FINANCE")[0].shown
 
 
-def test_a_channel_given_by_name_gets_one_card_that_is_kept_up_to_date(open_office):
-    office = open_office(slack_shop.POLICY.replace("C0SUPPORT", "#c0support"))
-    office.ask()
-    office.press(office.cards()[0], "Approve", "ana")
-    assert ["The call succeeded." in each.shown for each in office.cards()] == [True]
+def test_a_channel_given_by_name_gets_one_card_that_is_kept_up_to_date(open_slack_system):
+    system = open_slack_system(slack_shop.POLICY.replace("C0SUPPORT", "#c0support"))
+    system.ask()
+    system.press(system.cards()[0], "Approve", "ana")
+    assert ["The call succeeded." in each.shown for each in system.cards()] == [True]
 
 
-def test_a_card_that_is_refused_says_why_and_arrives_once_the_app_is_invited(office):
-    office.slack.channels["C0FINANCE"].member = False
-    workflow = office.ask(refund(200_000))
-    assert "C0FINANCE. Slack answered `not_in_channel`. Invite" in delivery_error(office, workflow)
-    office.h.advance("1m")
-    assert [each.text for each in office.cards()] == ["Cards cannot be delivered to C0FINANCE"]
+def test_a_card_that_is_refused_says_why_and_arrives_once_the_app_is_invited(system):
+    system.slack.channels["C0FINANCE"].member = False
+    workflow = system.run(refund(200_000))
+    assert "C0FINANCE. Slack answered `not_in_channel`. Invite" in delivery_error(system, workflow)
+    system.advance("1m")
+    assert [each.text for each in system.cards()] == ["Cards cannot be delivered to C0FINANCE"]
 
-    office.slack.channels["C0FINANCE"].member = True
-    office.h.advance("5m")
+    system.slack.channels["C0FINANCE"].member = True
+    system.advance("5m")
 
-    assert len(office.cards("C0FINANCE")) == 1
-    assert delivery_error(office, workflow) is None
+    assert len(system.cards("C0FINANCE")) == 1
+    assert delivery_error(system, workflow) is None
 
 
-def test_with_a_revoked_token_the_timers_still_run_and_no_job_is_left(open_office):
+def test_with_a_revoked_token_the_timers_still_run_and_no_job_is_left(open_slack_system):
     timers = 'remind_after = "1m"\nescalate_after = "2m"\nexpire_after = "3m"'
-    office = open_office(slack_shop.POLICY.replace("[defaults]", f"[defaults]\n{timers}"))
-    office.slack.token_revoked = True
-    workflow = office.ask()
-    assert "token_revoked" in delivery_error(office, workflow)
+    system = open_slack_system(slack_shop.POLICY.replace("[defaults]", f"[defaults]\n{timers}"))
+    system.slack.token_revoked = True
+    workflow = system.run(refund(8000))
+    assert "token_revoked" in delivery_error(system, workflow)
 
-    office.h.advance("1h")
+    system.advance("1h")
 
-    assert office.h.approval(workflow.pending_approvals[0]).status == "EXPIRED"
-    assert "token_revoked" in delivery_error(office, workflow)
-    assert len(office.events("approval.escalated")) == 1
-    with office.database.transaction() as tx:
+    assert system.approval(workflow.pending_approvals[0]).status == "EXPIRED"
+    assert "token_revoked" in delivery_error(system, workflow)
+    assert len(system.events("approval.escalated")) == 1
+    with system.database.transaction() as tx:
         assert tx.all(sa.select(JobRow)) == []
 
 
-def test_a_group_with_no_channel_is_noted_and_gets_its_card_once_it_has_one(open_office):
-    office = open_office(slack_shop.POLICY.replace('slack_channel = "C0SUPPORT"', ""))
-    workflow = office.ask()
-    assert "support has no `slack_channel`" in delivery_error(office, workflow)
+def test_a_group_with_no_channel_is_noted_and_gets_its_card_once_it_has_one(open_slack_system):
+    system = open_slack_system(slack_shop.POLICY.replace('slack_channel = "C0SUPPORT"', ""))
+    workflow = system.run(refund(8000))
+    assert "support has no `slack_channel`" in delivery_error(system, workflow)
 
-    (office.policy_path / "default.toml").write_text(slack_shop.POLICY)
-    office.engine.policies.refresh()
-    office.h.advance("16m")
+    (system.policy_path / "default.toml").write_text(slack_shop.POLICY)
+    system.engine.policies.refresh()
+    system.advance("16m")
 
-    assert (len(office.cards()), delivery_error(office, workflow)) == (1, None)
+    assert (len(system.cards()), delivery_error(system, workflow)) == (1, None)
 
 
 @pytest.fixture
-def claim_card(office):
+def claim_card(system):
     """Pauses a workflow, and claims its card's job as a worker would."""
 
     def claim(cents):
-        skip = partial(finish_without_posting, office.database)
+        skip = partial(finish_without_posting, system.database)
         with patch("hitl.channels.slack.channel.SlackChannel.handle", staticmethod(skip)):
-            (approval_id,) = office.ask(refund(cents)).pending_approvals
-        with office.database.transaction() as tx:
+            (approval_id,) = system.run(refund(cents)).pending_approvals
+        with system.database.transaction() as tx:
             jobs.enqueue(tx, jobs.Kind.CARD, approval_id)
             return jobs.claim(tx, tx.to_publish[0][0], timedelta(minutes=10))
 
     return claim
 
 
-def test_a_hanging_slack_takes_only_half_of_the_slots(office, claim_card):
-    channel = ChannelDispatcher(office.engine, settings_for(office.slack), slots=2)
+def test_a_hanging_slack_takes_only_half_of_the_slots(system, claim_card):
+    channel = ChannelDispatcher(system.engine, settings_for(system.slack), slots=2)
     first, second = claim_card(500), claim_card(200_000)
-    hold = office.slack.hold("chat.postMessage")
+    hold = system.slack.hold("chat.postMessage")
 
     with ThreadPoolExecutor() as threads:
         stuck = threads.submit(channel, first)
         hold.wait_for_request()
         channel(second)
-        assert office.slack.posted == []
+        assert system.slack.posted == []
         hold.release()
         stuck.result()
 
-    office.h.advance("10s")
-    assert len(office.slack.posted) == 2
+    system.advance("10s")
+    assert len(system.slack.posted) == 2
 
 
-def test_a_post_that_lands_after_its_lease_was_lost_is_still_kept_up_to_date(office, claim_card):
+def test_a_post_that_lands_after_its_lease_was_lost_is_still_kept_up_to_date(system, claim_card):
     job = claim_card(500)
-    hold = office.slack.hold("chat.postMessage")
+    hold = system.slack.hold("chat.postMessage")
 
     with ThreadPoolExecutor() as threads:
-        late = threads.submit(office.channel, job)
+        late = threads.submit(system.channel, job)
         hold.wait_for_request()
-        office.h.advance("11m")
-        office.h.decide(job.key, "REJECTED", approver="ana@example.com", reason="No")
+        system.advance("11m")
+        system.decide(job.key, "REJECTED", approver="ana@example.com", reason="No")
         hold.release()
         with pytest.raises(jobs.LeaseLost):
             late.result()
 
-    office.work()
-    assert ["Rejected by" in each.shown for each in office.cards()] == [True, True]
+    system.work()
+    assert ["Rejected by" in each.shown for each in system.cards()] == [True, True]

@@ -20,9 +20,9 @@ from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, ClickRow
 from hitl.testing import call
 from hitl.views.approval_history import EarlierApproval
-from tests.channels.slack.conftest import refund
 from tests.channels.slack.test_card import MARKUP, markup_in
 from tests.support.apps import slack_shop
+from tests.support.apps.slack_shop import SLACK_SHOP, refund
 from tests.support.fakes.slack_blocks import MessageBlocks, Modal, problems
 
 POLICY = """
@@ -46,7 +46,7 @@ def account():
 
 
 @pytest.fixture
-def open_bank(open_office, account, slack, monkeypatch):
+def open_bank(open_slack_system, account):
     def build(effects):
         app = App()
 
@@ -72,8 +72,8 @@ def open_bank(open_office, account, slack, monkeypatch):
         app.agent("clerk", tools=[pay, run, send])
         return app
 
-    monkeypatch.setattr(slack_shop, "build", build)
-    return lambda more="": open_office(POLICY + more, hitl_public_url=INBOX)
+    example = replace(SLACK_SHOP, build=build)
+    return lambda more="": open_slack_system(POLICY + more, example, hitl_public_url=INBOX)
 
 
 def in_order(text, *parts):
@@ -82,9 +82,9 @@ def in_order(text, *parts):
 
 
 def test_a_card_shows_the_preview_and_the_next_shows_first_what_has_moved(open_bank, account):
-    office = open_bank()
-    (approval_id,) = office.ask(call("pay", cents=500)).pending_approvals
-    (first,) = office.cards()
+    system = open_bank()
+    (approval_id,) = system.run(call("pay", cents=500)).pending_approvals
+    (first,) = system.cards()
     assert in_order(
         first.shown,
         "Pay 500 cents",
@@ -94,22 +94,22 @@ def test_a_card_shows_the_preview_and_the_next_shows_first_what_has_moved(open_b
     )
 
     account["iban"] = "GB2"
-    office.press(first, "Approve", "ana")
-    second = office.cards()[1]
+    system.press(first, "Approve", "ana")
+    second = system.cards()[1]
     assert in_order(second.shown, "has changed since", 'iban: "DE1" → "GB2"', "Pay 500 cents")
     assert "Open in the inbox" in first.shown
 
     del account["balance"]
-    office.ask(call("pay", cents=7))
-    assert in_order(office.cards()[2].shown, "The preview failed", "KeyError", "cents: 7")
+    system.run(call("pay", cents=7))
+    assert in_order(system.cards()[2].shown, "The preview failed", "KeyError", "cents: 7")
 
 
 def test_sql_and_mail_are_shown_as_such_and_a_cut_leads_to_the_whole(open_bank):
-    office = open_bank()
+    system = open_bank()
     inserts = "".join(f" insert into t values ({n});" for n in range(20))
-    (approval_id,) = office.ask(call("run", sql=f"update t set a=1;{inserts}")).pending_approvals
-    office.ask(call("send", to=["a@example.com", MARKUP], subject="Hi\nTo: b", body=MARKUP))
-    sql, mail = office.cards()
+    (approval_id,) = system.run(call("run", sql=f"update t set a=1;{inserts}")).pending_approvals
+    system.run(call("send", to=["a@example.com", MARKUP], subject="Hi\nTo: b", body=MARKUP))
+    sql, mail = system.cards()
 
     assert sql.text.startswith("⚠️")
     assert in_order(sql.shown, "⚠️ UPDATE with no WHERE", "21 SQL statements", "update t\nset a=1;")
@@ -118,28 +118,28 @@ def test_sql_and_mail_are_shown_as_such_and_a_cut_leads_to_the_whole(open_bank):
     assert "<!channel" not in markup_in(mail.blocks) + mail.text
     assert "is cut" not in mail.shown
 
-    whole = office.press(sql, "Show all", "ana").shown
+    whole = system.press(sql, "Show all", "ana").shown
     for part in ("21. Inserts 1 row into t.", "insert into t\nvalues (19);"):
         assert (part in sql.shown, part in whole) == (False, True)
-    office.press(sql, "Reject", "ana")
-    office.submit(office.slack.views[-1], {"In your own words": "No"})
+    system.press(sql, "Reject", "ana")
+    system.submit(system.slack.views[-1], {"In your own words": "No"})
     assert sql.buttons == {}
     assert f"*Some of this is cut.* <{INBOX}/approvals/{approval_id}|" in sql.shown
 
 
 def test_a_card_whose_preview_cannot_be_made_is_posted_with_its_params(open_bank, monkeypatch):
     monkeypatch.setattr("hitl.previews.render.find_statements", lambda params: 1 / 0)
-    office = open_bank()
-    office.ask(call("run", sql="drop table t"))
-    (card,) = office.cards()
+    system = open_bank()
+    system.run(call("run", sql="drop table t"))
+    (card,) = system.cards()
     assert in_order(card.shown, PREVIEW_FAILED, "drop table t")
     assert "Approve" in card.buttons
 
 
-def test_a_card_with_too_much_of_everything_is_within_slacks_limits(office):
-    (approval_id,) = office.ask().pending_approvals
-    with office.database.snapshot() as tx:
-        plain = read_card(tx, office.engine, approval_id)
+def test_a_card_with_too_much_of_everything_is_within_slacks_limits(system):
+    (approval_id,) = system.run(refund(8000)).pending_approvals
+    with system.database.snapshot() as tx:
+        plain = read_card(tx, system.engine, approval_id)
     for filler in ("<&>", "\u202e\n", "👩\u200d👧", " "):
         text = filler * 1000
         card = replace(
@@ -164,68 +164,68 @@ def test_a_card_with_too_much_of_everything_is_within_slacks_limits(office):
 
 
 def test_a_rule_that_demands_a_sign_in_leaves_reject_and_the_way_to_the_inbox(open_bank):
-    office = open_bank('sign_in_within = "5m"')
-    (approval_id,) = office.ask(call("pay", cents=500)).pending_approvals
-    (card,) = office.cards()
+    system = open_bank('sign_in_within = "5m"')
+    (approval_id,) = system.run(call("pay", cents=500)).pending_approvals
+    (card,) = system.cards()
     assert list(card.buttons) == ["Reject"]
     assert f"the last 5m. *<{INBOX}/approvals/{approval_id}|Approve it there>*" in card.shown
 
 
 def test_an_edit_that_runs_before_its_preview_is_made_still_gets_its_card(open_bank):
-    office = open_bank()
-    office.ask(call("pay", cents=8000))
+    system = open_bank()
+    system.run(call("pay", cents=8000))
 
-    office.submit(office.press(office.cards()[0], "Edit", "ana"), {"cents": "200"})
+    system.submit(system.press(system.cards()[0], "Edit", "ana"), {"cents": "200"})
 
-    old, new = office.cards()
+    old, new = system.cards()
     assert "Edited by ana@example.com" in old.shown
     assert in_order(new.shown, "8000 → 200", "The call succeeded.")
 
 
 def test_nobody_is_nudged_until_the_preview_is_there(open_bank):
-    office = open_bank('escalate_to = "managers"\nremind_after = "10s"\nescalate_after = "20s"')
-    office.ask(call("pay", cents=500))
-    with office.database.transaction() as tx:
+    system = open_bank('escalate_to = "managers"\nremind_after = "10s"\nescalate_after = "20s"')
+    system.run(call("pay", cents=500))
+    with system.database.transaction() as tx:
         tx.execute(sa.update(ApprovalRow).values(preview_by=tx.now + timedelta(seconds=40)))
 
-    office.h.advance("12s")
-    assert len(office.slack.posted) == 1
-    office.h.advance("12s")
-    assert len(office.slack.posted) == 1
-    office.h.advance("40s")
-    assert len(office.cards("C0MANAGERS")) == 1
+    system.advance("12s")
+    assert len(system.slack.posted) == 1
+    system.advance("12s")
+    assert len(system.slack.posted) == 1
+    system.advance("40s")
+    assert len(system.cards("C0MANAGERS")) == 1
 
 
 def test_a_sensitive_field_starts_empty_is_kept_if_left_so_and_leaves_no_trace(open_bank, caplog):
     caplog.set_level(logging.INFO)
-    office = open_bank()
+    system = open_bank()
     for typed, pin in (({"cents": "200"}, "first-secret"), ({"pin": "next-secret"}, "next-secret")):
-        office.ask(call("pay", cents=500, pin="first-secret"))
-        dialog = office.press(office.cards()[-1], "Edit", "ana")
+        system.run(call("pay", cents=500, pin="first-secret"))
+        dialog = system.press(system.cards()[-1], "Edit", "ana")
         assert "initial_value" not in dialog.inputs["pin"]["element"]
-        assert "This is a mask" in office.submit(dialog, {"pin": MASK})["pin"]
-        assert office.submit(dialog, typed) == {}
-        assert office.effects[-1][1] == pin
+        assert "This is a mask" in system.submit(dialog, {"pin": MASK})["pin"]
+        assert system.submit(dialog, typed) == {}
+        assert system.ran[-1][1] == pin
 
-    with office.database.transaction() as tx:
+    with system.database.transaction() as tx:
         stored = [each.payload for each in tx.all(sa.select(ClickRow))]
     assert len(stored) == 2
-    assert "-secret" not in f"{stored} {office.slack.calls} {[vars(r) for r in caplog.records]}"
+    assert "-secret" not in f"{stored} {system.slack.calls} {[vars(r) for r in caplog.records]}"
 
 
-def test_a_decision_in_the_inbox_or_by_mail_updates_every_card(open_office):
+def test_a_decision_in_the_inbox_or_by_mail_updates_every_card(open_slack_system):
     rule = '[[rules]]\nname = "{0}"\ntool = "refund"\nreviewers = "{0}"\n'
     by_mail = '[groups.legal]\nmembers = ["eve@example.com"]\nemail = true\n'
-    office = open_office(
+    system = open_slack_system(
         slack_shop.POLICY + rule.format("managers") + rule.format("legal") + by_mail
     )
-    (approval_id,) = office.ask(refund(8000)).pending_approvals
-    cards = [each for each in office.slack.posted if each.buttons]
-    assert "slack_channel" not in (office.h.approval(approval_id).delivery_error or "")
+    (approval_id,) = system.run(refund(8000)).pending_approvals
+    cards = [each for each in system.slack.posted if each.buttons]
+    assert "slack_channel" not in (system.approval(approval_id).delivery_error or "")
 
     for who, via in (("ana", Via.WEB), ("mia", Via.EMAIL), ("eve", Via.EMAIL)):
         voter, vote = Actor(f"{who}@example.com", via), DecisionRequest(decision="APPROVED")
-        decide(office.engine, "default", approval_id, voter, vote)
-        office.work()
+        decide(system.engine, "default", approval_id, voter, vote)
+        system.work()
         assert [f"Approved by {who}@" in card.shown for card in cards] == [True, True]
     assert [card.buttons for card in cards] == [{}, {}]

@@ -4,9 +4,9 @@ import yaml
 from hitl.channels.slack import client
 from hitl.channels.slack.setup_check import check_setup
 from hitl.testing import call
-from tests.channels.slack.conftest import settings_for
 from tests.docs import pages
 from tests.support.fakes.slack import LEAST_SCOPES
+from tests.support.slack import settings_for
 
 
 def test_a_sound_workspace_has_no_problems_and_nobody_sees_the_check(slack):
@@ -64,7 +64,7 @@ def test_a_slack_that_does_not_answer_is_a_problem_not_a_crash(slack):
     assert "Slack did not answer" in problem
 
 
-def test_the_manifest_asks_for_exactly_the_scopes_that_the_tests_run_with(office):
+def test_the_manifest_asks_for_exactly_the_scopes_that_the_tests_run_with(system):
     (text,) = pages.blocks("docs/guides/channels.md#slack", "yaml")
     assert text == pages.read("docs/guides/slack-manifest.yaml")
     manifest = yaml.safe_load(text)
@@ -73,13 +73,13 @@ def test_the_manifest_asks_for_exactly_the_scopes_that_the_tests_run_with(office
     assert client.SCOPES == LEAST_SCOPES
     interactivity = manifest["settings"]["interactivity"]
     assert interactivity["is_enabled"]
-    answer = office.web.post(interactivity["request_url"], data={"ssl_check": "1"})
+    answer = system.web.post(interactivity["request_url"], data={"ssl_check": "1"})
     assert answer.status_code == 200
 
 
-def test_the_policy_in_the_docs_sends_a_card_to_its_channel(open_office):
+def test_the_policy_in_the_docs_sends_a_card_to_its_channel(open_slack_system):
     (policy,) = pages.blocks("docs/guides/channels.md#slack", "toml")
-    office = open_office(policy)
-    office.slack.add_channel("C0123456789")
-    office.ask(call("close_shop"))
-    assert len(office.cards("C0123456789")) == 1
+    system = open_slack_system(policy)
+    system.slack.add_channel("C0123456789")
+    system.run(call("close_shop"))
+    assert len(system.cards("C0123456789")) == 1

@@ -8,25 +8,26 @@ from hitl.channels.slack.socket_mode import SocketMode
 from hitl.errors import DatabaseUnavailable
 from hitl.records import clicks
 from hitl.store.tables import ClickRow
-from tests.channels.slack.conftest import refund, settings_for
+from tests.support.apps.slack_shop import refund
 from tests.support.fakes.anthropic import reply, tool_use
 from tests.support.fakes.faults import Hold
+from tests.support.slack import settings_for
 from tests.support.waiting import wait_until
 
 
 @pytest.fixture
-def serving(office, slack, monkeypatch):
+def serving(system, slack, monkeypatch):
     monkeypatch.setattr(socket_mode, "LOOK_SECONDS", 0.01)
     settings = settings_for(slack, slack_app_token=slack.app_token, slack_signing_secret=None)
     assert slack.sockets.opened == []
-    return SocketMode(settings, SlackReceiver(office.engine, settings)).serving
+    return SocketMode(settings, SlackReceiver(system.engine, settings)).serving
 
 
 def test_a_click_is_acknowledged_only_once_committed_and_dialogs_get_their_answers(
-    office, slack, serving, monkeypatch
+    system, slack, serving, monkeypatch
 ):
-    office.ask(refund(8000, note="😀" * 30_000))
-    (card,), sockets, ana = office.cards(), slack.sockets, office.users.ana
+    system.run(refund(8000, note="😀" * 30_000))
+    (card,), sockets, ana = system.cards(), slack.sockets, system.users.ana
     receive, hold = clicks.receive, Hold()
 
     def failing(*arguments):
@@ -49,7 +50,7 @@ def test_a_click_is_acknowledged_only_once_committed_and_dialogs_get_their_answe
 
         monkeypatch.setattr(clicks, "receive", failing)
         lost = sockets.send(slack.click_payload(card, "Approve", ana))
-        assert "not recorded" in office.wait_to_be_told("ana")[0]
+        assert "not recorded" in system.wait_to_be_told("ana")[0]
 
         monkeypatch.setattr(clicks, "receive", held)
         slow = sockets.send(slack.click_payload(card, "Approve", ana))
@@ -58,11 +59,11 @@ def test_a_click_is_acknowledged_only_once_committed_and_dialogs_get_their_answe
         assert not {lost, slow} & sockets.acknowledged.keys()
         hold.release()
         wait_until(lambda: slow in sockets.acknowledged)
-        with office.database.transaction() as tx:
+        with system.database.transaction() as tx:
             assert len(tx.all(sa.select(ClickRow))) == 1
 
-    office.work()
-    assert office.effects == [("A-100", 8000)]
+    system.work()
+    assert system.ran == [("A-100", 8000)]
     wait_until(lambda: not sockets.open, what="the connection to close")
 
 

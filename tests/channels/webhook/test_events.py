@@ -13,15 +13,17 @@ from hitl.records import workflows
 from hitl.store.tables import AlertRow, JobRow, WebhookDeliveryRow
 from hitl.testing import call
 from hitl.testing.harness import Harness
+from tests.channels.webhook.support import add_webhook, chat
 from tests.docs.pages import read
-from tests.support.apps.mail_shop import ANA, refund
+from tests.support.apps.mail_shop import refund
+from tests.support.people import ANA
 from tests.support.statements import overheard, statements
 
 
-def test_an_approved_call_is_told_from_request_to_end_as_the_api_gives_it(sender, receiver):
-    approval_id = sender.ask(refund(card="4242424242424242", note="Grüße \0 \u2028"))
-    pending = sender.h.approval(approval_id)
-    sender.h.decide(approval_id, "APPROVED", approver=ANA)
+def test_an_approved_call_is_told_from_request_to_end_as_the_api_gives_it(system, receiver):
+    approval_id = system.ask(refund(card="4242424242424242", note="Grüße \0 \u2028"))
+    pending = system.approval(approval_id)
+    system.decide(approval_id, "APPROVED", approver=ANA)
 
     assert receiver.types() == [
         "approval.requested",
@@ -33,9 +35,9 @@ def test_an_approved_call_is_told_from_request_to_end_as_the_api_gives_it(sender
     assert pending.preview
     for type, resource in {
         "approval.requested": pending,
-        "approval.approved": sender.h.approval(approval_id),
-        "call.succeeded": sender.h.call(pending.call_id),
-        "workflow.completed": sender.h.workflow(pending.workflow_id),
+        "approval.approved": system.approval(approval_id),
+        "call.succeeded": system.call(pending.call_id),
+        "workflow.completed": system.workflow(pending.workflow_id),
     }.items():
         assert receiver.data(type) == [resource.model_dump(mode="json")]
     first = receiver.taken[0]
@@ -44,50 +46,50 @@ def test_an_approved_call_is_told_from_request_to_end_as_the_api_gives_it(sender
     assert first.headers["content-type"] == "application/json"
     assert len({post.headers["webhook-id"] for post in receiver.taken}) == 5
     assert not any(b"42424242" in post.body for post in receiver.taken)
-    assert sender.rows(WebhookDeliveryRow) == []
+    assert system.rows(WebhookDeliveryRow) == []
 
 
-def test_a_rejection_says_why(sender, receiver):
-    sender.h.decide(sender.ask(), "REJECTED", approver=ANA, reason="Wrong order")
+def test_a_rejection_says_why(system, receiver):
+    system.decide(system.ask(), "REJECTED", approver=ANA, reason="Wrong order")
 
     assert receiver.data("approval.rejected")[0]["decisions"][0]["reason"] == "Wrong order"
     assert receiver.data("call.skipped")[0]["reason_code"] == "REJECTED"
 
 
-def test_an_edit_is_told_as_one_new_request(sender, receiver):
-    old = sender.ask()
-    sender.h.decide(old, "EDITED", approver=ANA, params={"cents": 6000})
+def test_an_edit_is_told_as_one_new_request(system, receiver):
+    old = system.ask()
+    system.decide(old, "EDITED", approver=ANA, params={"cents": 6000})
 
     assert [each["approval_id"] for each in receiver.data("approval.superseded")] == [old]
     asked = receiver.data("approval.requested")
     assert [each["params"]["cents"] for each in asked] == [8000, 6000]
 
 
-def test_an_unknown_outcome_and_its_resolution_are_told(sender, receiver):
-    sender.h.decide(sender.ask(refund(order_id="flaky")), "APPROVED", approver=ANA)
+def test_an_unknown_outcome_and_its_resolution_are_told(system, receiver):
+    system.decide(system.ask(refund(order_id="flaky")), "APPROVED", approver=ANA)
     (unknown,) = receiver.data("call.unknown")
     assert (unknown["status"], unknown["resolution"]["attempt"]) == ("UNKNOWN", 1)
 
-    sender.h.resolve(unknown["call_id"], "FAILED", approver=ANA, reason="Not at the bank")
-    sender.h.advance("5m")
+    system.resolve(unknown["call_id"], "FAILED", approver=ANA, reason="Not at the bank")
+    system.advance("5m")
 
     assert receiver.types()[-3:] == ["resolution.answered", "call.failed", "workflow.completed"]
 
 
-def test_failed_and_cancelled_workflows_are_told(sender, receiver):
-    with sender.engine.lock(workflows.by_id("default", sender.chat().workflow_id)) as locked:
+def test_failed_and_cancelled_workflows_are_told(system, receiver):
+    with system.engine.lock(workflows.by_id("default", chat(system).workflow_id)) as locked:
         lifecycle.fail(locked, "It broke", "Badly")
-    sender.h.cancel(sender.h.approval(sender.ask()).workflow_id)
+    system.cancel(system.approval(system.ask()).workflow_id)
 
     assert receiver.data("workflow.failed")[0]["error"] == "It broke. Badly"
     assert {"workflow.cancelled", "approval.cancelled", "call.skipped"} <= set(receiver.types())
 
 
-def test_a_group_hears_only_of_approvals_put_or_escalated_to_it(sender, receiver):
+def test_a_group_hears_only_of_approvals_put_or_escalated_to_it(system, receiver):
     for group in ("support", "managers", "finance"):
-        sender.add_webhook(group, f"/{group}")
-    sender.ask()
-    sender.h.advance("5h")
+        add_webhook(system, group, f"/{group}")
+    system.ask()
+    system.advance("5h")
 
     escalated = ["approval.escalated", "approval.expired", "call.skipped"]
     asked = ["approval.requested", "approval.reminded", *escalated]
@@ -97,33 +99,33 @@ def test_a_group_hears_only_of_approvals_put_or_escalated_to_it(sender, receiver
     assert receiver.types() == [*asked, "workflow.completed"]
 
 
-def test_an_address_named_twice_gets_one(sender, receiver):
-    sender.add_webhook("support", "/all")
-    sender.ask(call("run_sql", query="SELECT 1"))
+def test_an_address_named_twice_gets_one(system, receiver):
+    add_webhook(system, "support", "/all")
+    system.ask(call("run_sql", query="SELECT 1"))
 
     assert receiver.types() == ["approval.requested"]
 
 
-def test_a_change_that_is_rolled_back_is_not_told(sender):
-    which = workflows.by_id("default", sender.chat().workflow_id)
+def test_a_change_that_is_rolled_back_is_not_told(system):
+    which = workflows.by_id("default", chat(system).workflow_id)
 
     def fail_to_commit():
-        with sender.engine.lock(which) as locked:
+        with system.engine.lock(which) as locked:
             locked.record(Event.WORKFLOW_FAILED)
             locked.tx.before_commit.append(lambda: 1 / 0)
 
     with pytest.raises(ZeroDivisionError):
         fail_to_commit()
-    assert sender.rows(WebhookDeliveryRow) == sender.rows(JobRow) == []
+    assert system.rows(WebhookDeliveryRow) == system.rows(JobRow) == []
 
 
-def test_with_no_webhook_no_statement_is_spent(sender, monkeypatch):
-    sender.rewrite_policy("webhook =", "# webhook =")
-    sender.chat()
+def test_with_no_webhook_no_statement_is_spent(system, monkeypatch):
+    system.edit_policy("webhook =", "# webhook =")
+    chat(system)
 
     def spent():
-        with overheard(sender.database) as trips:
-            sender.h.decide(sender.ask(), "APPROVED", approver=ANA)
+        with overheard(system.database) as trips:
+            system.decide(system.ask(), "APPROVED", approver=ANA)
         return len(statements(trips))
 
     with_the_hook = spent()
@@ -131,11 +133,11 @@ def test_with_no_webhook_no_statement_is_spent(sender, monkeypatch):
     assert with_the_hook == spent() > 0
 
 
-def test_the_users_test_harness_sends_nothing(sender, receiver):
-    sender.h = Harness(sender.engine)
+def test_the_users_test_harness_sends_nothing(system, receiver):
+    harness = Harness(system.engine)
 
-    assert sender.chat().status == "COMPLETED"
-    assert receiver.tries == sender.rows(JobRow) == []
+    assert chat(harness).status == "COMPLETED"
+    assert receiver.tries == system.rows(JobRow) == []
 
 
 def test_the_page_lists_exactly_the_events():
@@ -145,14 +147,14 @@ def test_the_page_lists_exactly_the_events():
 
 
 @pytest.mark.parametrize("fault", [lambda tx: 1 / 0, lambda tx: tx.execute(sa.text("SELECT 1/0"))])
-def test_a_body_that_cannot_be_rendered_undoes_nothing(sender, receiver, monkeypatch, fault):
-    pending = sender.h.approval(sender.ask())
+def test_a_body_that_cannot_be_rendered_undoes_nothing(system, receiver, monkeypatch, fault):
+    pending = system.approval(system.ask())
     monkeypatch.setattr(events, "_subject", lambda locked, news: fault(locked.tx))
 
-    sender.h.decide(pending.approval_id, "APPROVED", approver=ANA)
+    system.decide(pending.approval_id, "APPROVED", approver=ANA)
 
-    assert sender.h.workflow(pending.workflow_id).status == "COMPLETED"
+    assert system.workflow(pending.workflow_id).status == "COMPLETED"
     ids = pending.model_dump(include={"workflow_id", "call_id", "approval_id"})
     assert receiver.data("approval.approved") == [ids]
     assert [each.event.get("partial") for each in receiver.taken] == [None, *[True] * 4]
-    assert [each.title for each in sender.rows(AlertRow)] == ["A webhook was sent without its data"]
+    assert [each.title for each in system.rows(AlertRow)] == ["A webhook was sent without its data"]

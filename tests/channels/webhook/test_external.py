@@ -7,39 +7,39 @@ from hitl.engine.execution import claim as claim_execution
 from hitl.runtime.sweep import sweep
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import ActionRequest, ClaimRequest, ResultRequest
-from tests.support.apps.mail_shop import ANA
+from tests.support.people import ANA
 
 CALLER = Actor("agent", Via.API)
 
 
-def request(sender, cents, **more):
+def request(system, cents, **more):
     params = {"cents": cents, "card": "4242424242424242"}
     body = {"workflow_id": "wf-1", "tool": "refund", "params": params, "sensitive": ["card"]}
     action = ActionRequest.parse(body | more)
-    return external.request_action(sender.engine, "default", CALLER, action, str)
+    return external.request_action(system.engine, "default", CALLER, action, str)
 
 
-def claim(sender, call_id):
-    return claim_execution.claim(sender.engine, "default", call_id, CALLER, ClaimRequest.parse({}))
+def claim(system, call_id):
+    return claim_execution.claim(system.engine, "default", call_id, CALLER, ClaimRequest.parse({}))
 
 
-def run(sender, call_id):
-    result = {"attempt": claim(sender, call_id).attempt, "outcome": "SUCCEEDED"}
-    claim_execution.report_result(sender.engine, "default", call_id, ResultRequest.parse(result))
-    sender.h.advance("1s")
+def run(system, call_id):
+    result = {"attempt": claim(system, call_id).attempt, "outcome": "SUCCEEDED"}
+    claim_execution.report_result(system.engine, "default", call_id, ResultRequest.parse(result))
+    system.advance("1s")
 
 
-def approve(sender, cents):
-    asked = request(sender, cents)
-    sender.h.decide(asked.approval_id, "APPROVED", approver=ANA)
+def approve(system, cents):
+    asked = request(system, cents)
+    system.decide(asked.approval_id, "APPROVED", approver=ANA)
     return asked.call_id
 
 
-def test_a_caller_claims_on_hearing_of_the_approval(sender, receiver):
+def test_a_caller_claims_on_hearing_of_the_approval(system, receiver):
     preview = {"summary": "Refund $80", "before": {"cents": 0}, "after": {"cents": 8000}}
-    asked = request(sender, 8000, state={"note": "parked"}, preview=preview)
-    sender.h.decide(asked.approval_id, "APPROVED", approver=ANA)
-    run(sender, receiver.data("approval.approved")[0]["call_id"])
+    asked = request(system, 8000, state={"note": "parked"}, preview=preview)
+    system.decide(asked.approval_id, "APPROVED", approver=ANA)
+    run(system, receiver.data("approval.approved")[0]["call_id"])
 
     assert receiver.types() == [
         "approval.requested",
@@ -51,22 +51,22 @@ def test_a_caller_claims_on_hearing_of_the_approval(sender, receiver):
     assert not any(b"42424242" in post.body or b"parked" in post.body for post in receiver.taken)
 
 
-def test_a_lapsed_call_and_a_claim_with_no_result_are_told(sender, receiver):
-    unclaimed, unreported = approve(sender, 8000), approve(sender, 9000)
-    claim(sender, unreported)
-    sender.h.advance("25h")
-    sweep(sender.engine, {})
-    sender.h.advance("1s")
+def test_a_lapsed_call_and_a_claim_with_no_result_are_told(system, receiver):
+    unclaimed, unreported = approve(system, 8000), approve(system, 9000)
+    claim(system, unreported)
+    system.advance("25h")
+    sweep(system.engine, {})
+    system.advance("1s")
 
     assert [call["call_id"] for call in receiver.data("call.skipped")] == [unclaimed]
     assert [call["call_id"] for call in receiver.data("call.unknown")] == [unreported]
 
 
-def test_each_completion_is_told_with_only_the_latest_calls(sender, receiver, monkeypatch):
+def test_each_completion_is_told_with_only_the_latest_calls(system, receiver, monkeypatch):
     monkeypatch.setattr(limits, "LATEST_EXTERNAL_CALLS", 2)
-    sender.rewrite_policy("[defaults]", '[tools]\nrefund = "low"\n[defaults]')
+    system.edit_policy("[defaults]", '[tools]\nrefund = "low"\n[defaults]')
     for cents in (1, 2, 3):
-        run(sender, request(sender, cents).call_id)
+        run(system, request(system, cents).call_id)
 
     told = receiver.data("workflow.completed")
     listed = [[call["params"]["cents"] for call in workflow["calls"]] for workflow in told]

@@ -10,10 +10,11 @@ from hitl.policy import parse_policy
 from hitl.runtime.startup import open_engine
 from hitl.settings import Settings
 from hitl.testing import call
+from tests.channels.webhook.support import chat
 from tests.docs.pages import blocks
-from tests.support.apps.mail_shop import ANA
 from tests.support.fakes.anthropic import reply, tool_use
 from tests.support.fakes.webhook_receiver import SECRET, status
+from tests.support.people import ANA
 from tests.support.waiting import wait_until
 
 PAGE = "docs/guides/channels.md#webhooks"
@@ -78,14 +79,14 @@ def test_a_malformed_address_is_refused_and_not_repeated(address):
     assert "hunter2" not in str(raised.value)
 
 
-def test_doctor_names_what_has_not_arrived_and_what_is_unencrypted(sender, receiver):
+def test_doctor_names_what_has_not_arrived_and_what_is_unencrypted(system, receiver):
     receiver.answers["/all"] = status(404)
-    sender.chat()
-    sender.rewrite_policy(receiver.url, "http://hunter2.example.com")  # Nothing is sent after this.
+    chat(system)
+    system.edit_policy(receiver.url, "http://hunter2.example.com")  # Nothing is sent after this.
     settings = Settings(hitl_webhook_secret=SECRET)
-    deployment = CheckContext(settings, None, sender.engine.policies, False)
+    deployment = CheckContext(settings, None, system.engine.policies, False)
 
-    with sender.database.snapshot() as tx:
+    with system.database.snapshot() as tx:
         found = [
             *service_checks.check_webhooks(deployment),
             *service_checks.check_unsent_events(deployment, tx),
@@ -96,10 +97,10 @@ def test_doctor_names_what_has_not_arrived_and_what_is_unencrypted(sender, recei
     assert "hunter2" not in str(found)
 
 
-def test_the_pages_receiver_takes_a_real_event_once(sender, receiver, load, tmp_path, capsys):
+def test_the_pages_receiver_takes_a_real_event_once(system, receiver, load, tmp_path, capsys):
     subprocess.run(["sh", "-ec", *blocks(PAGE, "sh")], check=True)
     secret = (tmp_path / ".env").read_text().strip().removeprefix("HITL_WEBHOOK_SECRET=")
-    sender.restart(*load(secret).webhook_secrets)
+    system.restart(hitl_webhook_secret=load(secret).hitl_webhook_secret)
     example = {"__name__": "receiver"}
     exec(*blocks(PAGE, "python"), example)
     client = example["app"].test_client()
@@ -111,10 +112,10 @@ def test_the_pages_receiver_takes_a_real_event_once(sender, receiver, load, tmp_
 
     receiver.answers["/hitl"] = relay_twice
     (policy,) = blocks(PAGE, "toml")
-    sender.rewrite_policy(sender.policy_path.read_text(), policy)
-    sender.rewrite_policy("https://example.com", receiver.url)
-    approval = sender.h.approval(sender.ask(call("run_sql", query="SELECT 1")))
-    sender.h.decide(approval.approval_id, "APPROVED", approver=ANA)
+    system.edit_policy(system.policy_path.read_text(), policy)
+    system.edit_policy("https://example.com", receiver.url)
+    approval = system.approval(system.ask(call("run_sql", query="SELECT 1")))
+    system.decide(approval.approval_id, "APPROVED", approver=ANA)
 
     assert capsys.readouterr().out == f"Ready to claim: {approval.call_id}\n"
     post = receiver.tries[0]

@@ -5,17 +5,11 @@ from pathlib import Path
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from hitl.channels.registry import ChannelDispatcher
-from hitl.policy import Policies
-from hitl.runtime.wiring import build_engine
-from hitl.settings import Settings
-from hitl.store.database import DEFAULT_LEASE
-from hitl.testing import say
-from hitl.testing.harness import Harness
-from tests.channels.webhook.conftest import POLICY
-from tests.cli.conftest import Cli
-from tests.support.apps.mail_shop import shop
+from tests.channels.webhook.support import POLICY, chat
+from tests.support.apps.mail_shop import MAIL_SHOP
+from tests.support.cli import Cli
 from tests.support.fakes.webhook_receiver import SECRET, status
+from tests.support.system import System
 
 TENANTS = ("default", "acme", "globex")
 NEW_SECRET = "whsec_" + "bmV3" * 8
@@ -36,11 +30,8 @@ def secret_of(cli, tenant, **env):
 
 
 def event_of(tenant, cli, database, receiver):
-    engine = build_engine(database, shop({}), Policies(Path(cli.env["HITL_POLICY"])), DEFAULT_LEASE)
-    channel = ChannelDispatcher(
-        engine, Settings(hitl_webhook_secret=cli.env["HITL_WEBHOOK_SECRET"])
-    )
-    Harness(engine, tenant, channel=channel).start("clerk", "Hello", replies=[say("Hello")])
+    path, secret = Path(cli.env["HITL_POLICY"]), cli.env["HITL_WEBHOOK_SECRET"]
+    chat(System(database, path, MAIL_SHOP, tenant, receiver=receiver, hitl_webhook_secret=secret))
     return receiver.tries.pop()
 
 

@@ -1,107 +1,114 @@
 """Rejections stick."""
 
 from hitl.testing import say
-from tests.support.system import ANA, BEN, LARGE, lookup, pay, refund
+from tests.support.apps.engine_shop import lookup, pay, refund
+from tests.support.people import ANA, BEN
+from tests.support.policies import LARGE
 
 
-def test_an_identical_repeat_gets_the_same_answer_and_pages_nobody(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500), [lookup(), refund("500")])
+def test_an_identical_repeat_gets_the_same_answer_and_pages_nobody(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500), [lookup(), refund("500")])
     h.reject(asked, reason="Already refunded")
-    workflow = h.of(asked)
-    assert h.fates(workflow) == ["REJECTED", "SIBLING", "REJECTED"]
-    first, _, again = h.told(workflow)
+    workflow = h.workflow_of(asked)
+    assert h.outcomes(workflow) == ["REJECTED", "SIBLING", "REJECTED"]
+    first, _, again = h.tool_results(workflow)
     assert again["is_error"] and again["content"].startswith(first["content"])
-    assert (h.carded(), h.ran) == ([asked], [])
+    assert (h.cards_posted(), h.ran) == ([asked], [])
 
 
-def test_a_model_that_never_stops_repeating_is_stopped_by_max_turns(desk):
-    h = desk()
-    asked = h.asked(*[pay(500)] * 20)
+def test_a_model_that_never_stops_repeating_is_stopped_by_max_turns(system_with):
+    h = system_with()
+    asked = h.ask(*[pay(500)] * 20)
     h.reject(asked)
-    workflow = h.of(asked)
+    workflow = h.workflow_of(asked)
     assert workflow.status == "FAILED" and "max_turns" in workflow.error
-    assert h.fates(workflow) == ["REJECTED"] * 8
+    assert h.outcomes(workflow) == ["REJECTED"] * 8
 
-    assert h.fates(h.retry(workflow.workflow_id)) == ["REJECTED"] * 16
-    assert h.carded() == [asked]
+    assert h.outcomes(h.retry(workflow.workflow_id)) == ["REJECTED"] * 16
+    assert h.cards_posted() == [asked]
 
 
-def test_every_rejection_since_the_last_message_stands(desk):
-    h = desk()
-    asked = h.asked(pay(500), pay(400), pay(500))
+def test_every_rejection_since_the_last_message_stands(system_with):
+    h = system_with()
+    asked = h.ask(pay(500), pay(400), pay(500))
     h.reject(asked, reason="First")
-    h.reject(h.of(asked).pending_approvals[0], BEN, reason="Second")
-    assert "First" in h.told(h.of(asked))[2]["content"]
+    h.reject(h.workflow_of(asked).pending_approvals[0], BEN, reason="Second")
+    assert "First" in h.tool_results(h.workflow_of(asked))[2]["content"]
 
 
-def test_a_call_that_was_edited_and_then_rejected_stands_rejected_in_both_forms(desk):
-    h = desk("quorum = 2")
-    asked = h.asked(refund(500), refund(500), refund(200))
+def test_a_call_that_was_edited_and_then_rejected_stands_rejected_in_both_forms(system_with):
+    h = system_with("quorum = 2")
+    asked = h.ask(refund(500), refund(500), refund(200))
     h.reject(h.edit(asked, ANA, cents=200).approval_id, BEN)
-    assert h.fates(h.of(asked)) == ["REJECTED"] * 3
+    assert h.outcomes(h.workflow_of(asked)) == ["REJECTED"] * 3
 
 
-def test_other_params_ask_again_on_a_card_that_follows_the_rejection(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500), [refund(400), pay(400)])
+def test_other_params_ask_again_on_a_card_that_follows_the_rejection(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500), [refund(400), pay(400)])
     h.reject(asked)
-    assert [h.row(each).follows for each in h.of(asked).pending_approvals] == [asked, None]
+    assert [h.approval_row(each).follows for each in h.workflow_of(asked).pending_approvals] == [
+        asked,
+        None,
+    ]
 
 
-def test_a_call_that_succeeds_may_have_mended_the_cause(desk):
-    h = desk()
-    asked = h.asked(pay(500), lookup(), pay(500))
+def test_a_call_that_succeeds_may_have_mended_the_cause(system_with):
+    h = system_with()
+    asked = h.ask(pay(500), lookup(), pay(500))
     h.reject(asked, reason="Check the order first")
-    (again,) = h.of(asked).pending_approvals
-    assert h.row(again).follows == asked
+    (again,) = h.workflow_of(asked).pending_approvals
+    assert h.approval_row(again).follows == asked
 
 
-def test_a_call_that_fails_or_came_before_mends_nothing(desk):
-    h = desk()
-    asked = h.asked(lookup(), pay(500), refund(1, "closed"), pay(500))
+def test_a_call_that_fails_or_came_before_mends_nothing(system_with):
+    h = system_with()
+    asked = h.ask(lookup(), pay(500), refund(1, "closed"), pay(500))
     h.reject(asked)
-    assert h.fates(h.of(asked)) == ["SUCCEEDED", "REJECTED", "FAILED", "REJECTED"]
+    assert h.outcomes(h.workflow_of(asked)) == ["SUCCEEDED", "REJECTED", "FAILED", "REJECTED"]
 
 
-def test_after_a_new_message_it_asks_again_and_shows_the_rejection_of_those_params(desk):
-    h = desk()
-    asked = h.asked(pay(500), pay(400))
+def test_after_a_new_message_it_asks_again_and_shows_the_rejection_of_those_params(system_with):
+    h = system_with()
+    asked = h.ask(pay(500), pay(400))
     h.reject(asked)
-    h.reject(h.of(asked).pending_approvals[0])
-    workflow = h.send(h.of(asked).workflow_id, "Try again", replies=[pay(500), say("Done")])
-    assert h.row(workflow.pending_approvals[0]).follows == asked
+    h.reject(h.workflow_of(asked).pending_approvals[0])
+    workflow = h.send(
+        h.workflow_of(asked).workflow_id, "Try again", replies=[pay(500), say("Done")]
+    )
+    assert h.approval_row(workflow.pending_approvals[0]).follows == asked
 
 
-def test_do_not_retry_refuses_the_tool_whatever_its_params_until_the_next_message(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500), refund(5), lookup(), refund(6))
+def test_do_not_retry_refuses_the_tool_whatever_its_params_until_the_next_message(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500), refund(5), lookup(), refund(6))
     h.reject(asked, do_not_retry=True)
-    workflow = h.of(asked)
-    assert h.fates(workflow) == ["REJECTED", "REJECTED", "SUCCEEDED", "REJECTED"]
-    assert "not be tried again" in h.told(workflow)[0]["content"]
-    assert h.carded() == [asked]
+    workflow = h.workflow_of(asked)
+    assert h.outcomes(workflow) == ["REJECTED", "REJECTED", "SUCCEEDED", "REJECTED"]
+    assert "not be tried again" in h.tool_results(workflow)[0]["content"]
+    assert h.cards_posted() == [asked]
 
     h.send(workflow.workflow_id, "Just the postage", replies=[refund(5), say("Done")])
     assert h.ran == ["lookup", "refund 5"]
 
 
-def test_a_message_sent_before_the_rejection_does_not_lift_it(desk):
-    h = desk(LARGE)
-    workflow = h.turns(refund(500), refund(5))
+def test_a_message_sent_before_the_rejection_does_not_lift_it(system_with):
+    h = system_with(LARGE)
+    workflow = h.run(refund(500), refund(5))
     h.send(workflow.workflow_id, "Any news?")
     h.reject(workflow.pending_approvals[0], do_not_retry=True)
-    assert (h.fates(workflow), h.ran) == (["REJECTED", "REJECTED"], [])
+    assert (h.outcomes(workflow), h.ran) == (["REJECTED", "REJECTED"], [])
 
 
-def test_a_rejection_binds_only_its_own_workflow(desk):
-    h = desk()
-    h.reject(h.asked(pay(500)), do_not_retry=True)
-    assert h.row(h.asked(pay(500))).follows is None
+def test_a_rejection_binds_only_its_own_workflow(system_with):
+    h = system_with()
+    h.reject(h.ask(pay(500)), do_not_retry=True)
+    assert h.approval_row(h.ask(pay(500))).follows is None
 
 
-def test_an_expired_or_skipped_call_may_be_asked_for_again(desk):
-    h = desk()
-    workflow = h.turns([pay(1), pay(2)], [pay(1), pay(2)])
+def test_an_expired_or_skipped_call_may_be_asked_for_again(system_with):
+    h = system_with()
+    workflow = h.run([pay(1), pay(2)], [pay(1), pay(2)])
     h.advance("241m")
-    assert h.fates(workflow) == ["EXPIRED", "SIBLING", "WAITING", "WAITING"]
+    assert h.outcomes(workflow) == ["EXPIRED", "SIBLING", "WAITING", "WAITING"]

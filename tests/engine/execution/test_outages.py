@@ -31,9 +31,9 @@ def clock(monkeypatch):
     return clock
 
 
-def test_a_result_is_held_for_as_long_as_the_outage_lasts(rig, bank, clock):
-    flow = rig.start(("pay", 1))
-    task = rig.after_effect()
+def test_a_result_is_held_for_as_long_as_the_outage_lasts(stepped, bank, clock):
+    flow = stepped.start(("pay", 1))
+    task = stepped.after_effect()
 
     for _ in range(3):
         clock.now += DAY
@@ -43,43 +43,45 @@ def test_a_result_is_held_for_as_long_as_the_outage_lasts(rig, bank, clock):
     assert (flow.call.status, bank.paid) == ("SUCCEEDED", [1])
 
 
-def refuse_results(rig):
-    rig.sql("ALTER TABLE hitl.calls ADD CONSTRAINT refuse CHECK (status <> 'SUCCEEDED')")
+def refuse_results(stepped):
+    stepped.sql("ALTER TABLE hitl.calls ADD CONSTRAINT refuse CHECK (status <> 'SUCCEEDED')")
 
 
-def test_a_result_that_the_database_refuses_for_a_while_is_recorded(rig, clock):
-    flow = rig.start(("pay", 1))
-    refuse_results(rig)
-    task = rig.after_effect().step().step()
+def test_a_result_that_the_database_refuses_for_a_while_is_recorded(stepped, clock):
+    flow = stepped.start(("pay", 1))
+    refuse_results(stepped)
+    task = stepped.after_effect().step().step()
 
-    rig.sql("ALTER TABLE hitl.calls DROP CONSTRAINT refuse")
+    stepped.sql("ALTER TABLE hitl.calls DROP CONSTRAINT refuse")
     task.finish()
 
     assert flow.call.status == "SUCCEEDED"
 
 
-def test_a_result_that_is_always_refused_frees_its_slot_and_goes_to_a_person(rig, clock, caplog):
-    flow = rig.start(("pay", 1))
-    refuse_results(rig)
+def test_a_result_that_is_always_refused_frees_its_slot_and_goes_to_a_person(
+    stepped, clock, caplog
+):
+    flow = stepped.start(("pay", 1))
+    refuse_results(stepped)
 
     with pytest.raises(sa.exc.IntegrityError):
-        rig.work()
+        stepped.work()
 
     assert "call.result_lost" in caplog.text
-    rig.advance(QUIET)
+    stepped.advance(QUIET)
     assert flow.call.status == "UNKNOWN"
 
 
-def test_after_an_outage_the_sweep_leaves_time_for_held_results(rig, clock, monkeypatch):
-    held, lost = rig.start(("pay", 1)), rig.start(("pay", 2))
-    task = rig.after_effect()
-    rig.after_effect().kill()
-    sweeper = sweep.Sweeper(rig.engine)
+def test_after_an_outage_the_sweep_leaves_time_for_held_results(stepped, clock, monkeypatch):
+    held, lost = stepped.start(("pay", 1)), stepped.start(("pay", 2))
+    task = stepped.after_effect()
+    stepped.after_effect().kill()
+    sweeper = sweep.Sweeper(stepped.engine)
     sweeper.sweep({})
     with monkeypatch.context() as patch, pytest.raises(DatabaseUnavailable):
-        patch.setattr(rig.database, "transaction", Mock(side_effect=DatabaseUnavailable))
+        patch.setattr(stepped.database, "transaction", Mock(side_effect=DatabaseUnavailable))
         sweeper.sweep({})
-    rig.pass_time(DAY)
+    stepped.pass_time(DAY)
 
     for seconds in (DAY, 9):
         clock.now += seconds
@@ -92,31 +94,31 @@ def test_after_an_outage_the_sweep_leaves_time_for_held_results(rig, clock, monk
     assert (held.call.status, lost.call.status) == ("SUCCEEDED", "UNKNOWN")
 
 
-def test_the_sweep_passes_over_a_locked_workflow_without_waiting(rig, caplog):
+def test_the_sweep_passes_over_a_locked_workflow_without_waiting(stepped, caplog):
     flows = []
     for cents in (1, 2):
-        flows.append(rig.start(("pay", cents)))
-        rig.after_effect().kill()
-        rig.pass_time(1)
-    rig.pass_time(QUIET)
+        flows.append(stepped.start(("pay", cents)))
+        stepped.after_effect().kill()
+        stepped.pass_time(1)
+    stepped.pass_time(QUIET)
 
-    with rig.engine.lock(by_call(flows[0].call.call_id)):
-        rig.sweep()
+    with stepped.engine.lock(by_call(flows[0].call.call_id)):
+        stepped.sweep()
     assert [flow.call.status for flow in flows] == ["STARTED", "UNKNOWN"]
     assert "call.not_abandoned" not in caplog.text
-    rig.sweep()
+    stepped.sweep()
     assert flows[0].call.status == "UNKNOWN"
 
 
-def test_the_sweep_goes_on_after_a_lock_that_was_taken_meanwhile(rig, monkeypatch):
-    flows = [rig.start(("pay", cents)) for cents in (1, 2)]
+def test_the_sweep_goes_on_after_a_lock_that_was_taken_meanwhile(stepped, monkeypatch):
+    flows = [stepped.start(("pay", cents)) for cents in (1, 2)]
     for _ in flows:
-        rig.after_effect().kill()
-    rig.pass_time(QUIET)
+        stepped.after_effect().kill()
+    stepped.pass_time(QUIET)
     end = Mock(wraps=finish.abandon_if_overdue, side_effect=[DatabaseUnavailable, DEFAULT])
     monkeypatch.setattr(sweep, "abandon_if_overdue", end)
 
-    rig.sweep()
+    stepped.sweep()
 
     assert {flow.call.status for flow in flows} == {"STARTED", "UNKNOWN"}
 

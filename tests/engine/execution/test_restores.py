@@ -19,10 +19,11 @@ from hitl.runtime.redis_commit_log import RedisCommitLog
 from hitl.store import schema
 from hitl.store.database import Database
 from hitl.store.tables import AuditEventRow, DatabaseIdentityRow, HoldRow
-from tests.cli.conftest import Cli
 from tests.support import backups
 from tests.support.apps.bank import LARGE, Bank
-from tests.support.stepped import LEASE, OPERATOR, QUIET, SWEEP, Flow, Rig
+from tests.support.cli import Cli
+from tests.support.people import OPERATOR
+from tests.support.stepped import LEASE, QUIET, SWEEP, Flow, SteppedSystem
 from tests.support.waiting import wait_until
 
 
@@ -34,46 +35,46 @@ class Deployment:
         self.postgres = server
         self.redis = stack.enter_context(run_redis())
         self.bank = Bank()
-        self.rig = None
+        self.stepped = None
         self.restart()
 
     def restart(self):
-        earlier = self.rig
-        rig = Rig(
+        earlier = self.stepped
+        stepped = SteppedSystem(
             self._url, self._folder, self.bank, shared_log=RedisCommitLog(Broker(self.redis.url))
         )
-        self.rig = self._stack.enter_context(closing(rig))
+        self.stepped = self._stack.enter_context(closing(stepped))
         if earlier:
-            rig.pass_time((earlier.now - rig.now).total_seconds())
+            stepped.pass_time((earlier.now - stepped.now).total_seconds())
 
     def flush_redis(self):
         with Redis.from_url(self.redis.url) as client:
             client.flushall()
 
     def approved_payment(self):
-        flow = self.rig.start(("pay", LARGE)).approve()
+        flow = self.stepped.start(("pay", LARGE)).approve()
         self.monitor()
         return flow
 
     def monitor(self):
-        restores.monitor(self.rig.database, timedelta(seconds=LEASE))
+        restores.monitor(self.stepped.database, timedelta(seconds=LEASE))
 
     def advance(self, *spans):
         for seconds in spans:
-            self.rig.pass_time(seconds)
+            self.stepped.pass_time(seconds)
             self.monitor()
-            self.rig.advance(0)
+            self.stepped.advance(0)
 
     def view(self, flow):
-        return Flow(self.rig, flow.tenant, flow.workflow_id)
+        return Flow(self.stepped, flow.tenant, flow.workflow_id)
 
     @property
     def hold(self):
-        return next(iter(self.rig.rows(HoldRow)), None)
+        return next(iter(self.stepped.rows(HoldRow)), None)
 
     @property
     def recoveries(self):
-        events = self.rig.rows(AuditEventRow, AuditEventRow.event.startswith("recovery."))
+        events = self.stepped.rows(AuditEventRow, AuditEventRow.event.startswith("recovery."))
         return [(each.event, each.data.get("outcome")) for each in sorted(events)]
 
 
@@ -84,7 +85,7 @@ def server():
 
 
 @pytest.fixture
-def site(server, tmp_path):
+def deployment(server, tmp_path):
     with closing(Database(server.url)) as database:
         with database.engine.begin() as connection:
             connection.exec_driver_sql("DROP SCHEMA IF EXISTS hitl CASCADE")
@@ -98,13 +99,13 @@ STANDBY = backups.snapshot, backups.promote_lagging_standby
 SNAPSHOT = backups.snapshot, backups.restore_snapshot
 
 
-def pay_and_forget(site, way):
+def pay_and_forget(deployment, way):
     back_up, restore = way
-    flow = site.approved_payment()
-    backup = back_up(site.postgres)
-    site.rig.work()
-    assert site.bank.paid == [LARGE]
-    restore(site.postgres, backup)
+    flow = deployment.approved_payment()
+    backup = back_up(deployment.postgres)
+    deployment.stepped.work()
+    assert deployment.bank.paid == [LARGE]
+    restore(deployment.postgres, backup)
     return flow
 
 
@@ -119,26 +120,30 @@ def pay_and_forget(site, way):
         pytest.param(SNAPSHOT, False, True, id="snapshot, which only Redis can tell"),
     ],
 )
-def test_a_forgotten_payment_is_held_until_a_person_recovers(site, way, flushed, restarted):
-    flow = pay_and_forget(site, way)
+def test_a_forgotten_payment_is_held_until_a_person_recovers(deployment, way, flushed, restarted):
+    flow = pay_and_forget(deployment, way)
     if flushed:
-        site.flush_redis()
+        deployment.flush_redis()
     if restarted:
-        site.restart()
+        deployment.restart()
 
-    site.rig.advance(LEASE)  # The worker notices by itself, before beat's periodic check.
-    assert "Held by hitl: The database" in site.view(flow).call.reason
-    site.advance(SWEEP, LEASE, LEASE)
-    (alert,) = site.rig.alerts()
+    deployment.stepped.advance(LEASE)  # The worker notices by itself, before beat's periodic check.
+    assert "Held by hitl: The database" in deployment.view(flow).call.reason
+    deployment.advance(SWEEP, LEASE, LEASE)
+    (alert,) = deployment.stepped.alerts()
     assert "hitl recover" in alert.detail
-    assert Kind.ALERT in site.rig.told
+    assert Kind.ALERT in deployment.stepped.told
     with pytest.raises(Conflict, match="hitl recover"):
-        site.rig.release()
+        deployment.stepped.release()
 
-    site.rig.recover()
-    site.advance(QUIET)
-    assert (site.hold, site.view(flow).statuses, site.bank.paid) == (None, ["UNKNOWN"], [LARGE])
-    assert site.recoveries == [("recovery.needed", None), ("recovery.finished", "recovered")]
+    deployment.stepped.recover()
+    deployment.advance(QUIET)
+    assert (deployment.hold, deployment.view(flow).statuses, deployment.bank.paid) == (
+        None,
+        ["UNKNOWN"],
+        [LARGE],
+    )
+    assert deployment.recoveries == [("recovery.needed", None), ("recovery.finished", "recovered")]
 
 
 def test_a_failover_is_noticed_on_a_server_that_refuses_to_tell_its_timeline(tmp_path):
@@ -151,242 +156,254 @@ def test_a_failover_is_noticed_on_a_server_that_refuses_to_tell_its_timeline(tmp
         url = sa.make_url(server.url).set(username="app", password="app").render_as_string(False)
         with closing(Database(url)) as database:
             schema.migrate(database)
-        site = Deployment(stack, server, tmp_path, url)
-        flow = pay_and_forget(site, STANDBY)
-        site.restart()
+        deployment = Deployment(stack, server, tmp_path, url)
+        flow = pay_and_forget(deployment, STANDBY)
+        deployment.restart()
 
-        site.advance(LEASE, LEASE)
+        deployment.advance(LEASE, LEASE)
 
-        assert [each.timeline for each in site.rig.rows(DatabaseIdentityRow)] == [None]
-        assert site.hold.reason == restores.Cause.LOST_COMMITS
-        assert (site.view(flow).statuses, site.bank.paid) == (["READY"], [LARGE])
-
-
-def test_the_same_backup_restored_again_after_recovering_is_noticed_again(site):
-    flow = site.approved_payment()
-    first, second = backups.snapshot(site.postgres), backups.snapshot(site.postgres)
-    site.rig.work()
-    backups.restore_snapshot(site.postgres, first)
-    site.rig.recover()
-    backups.restore_snapshot(site.postgres, second)
-    site.restart()
-
-    site.advance(LEASE)
-
-    assert (site.view(flow).statuses, site.bank.paid) == (["READY"], [LARGE])
+        assert [each.timeline for each in deployment.stepped.rows(DatabaseIdentityRow)] == [None]
+        assert deployment.hold.reason == restores.Cause.LOST_COMMITS
+        assert (deployment.view(flow).statuses, deployment.bank.paid) == (["READY"], [LARGE])
 
 
-def test_low_risk_calls_and_an_operators_own_hold_are_left_alone(site):
-    pay_and_forget(site, DUMP)
-    lookup = site.rig.start(("lookup", 0))
-    site.rig.work()
+def test_the_same_backup_restored_again_after_recovering_is_noticed_again(deployment):
+    flow = deployment.approved_payment()
+    first, second = backups.snapshot(deployment.postgres), backups.snapshot(deployment.postgres)
+    deployment.stepped.work()
+    backups.restore_snapshot(deployment.postgres, first)
+    deployment.stepped.recover()
+    backups.restore_snapshot(deployment.postgres, second)
+    deployment.restart()
+
+    deployment.advance(LEASE)
+
+    assert (deployment.view(flow).statuses, deployment.bank.paid) == (["READY"], [LARGE])
+
+
+def test_low_risk_calls_and_an_operators_own_hold_are_left_alone(deployment):
+    pay_and_forget(deployment, DUMP)
+    lookup = deployment.stepped.start(("lookup", 0))
+    deployment.stepped.work()
     assert lookup.status == "COMPLETED"
 
-    site.rig.hold()
-    site.rig.release()
-    assert site.hold.for_recovery
-    site.rig.hold()
-    site.rig.recover()
-    assert site.hold.placed_by == OPERATOR.name
+    deployment.stepped.hold()
+    deployment.stepped.release()
+    assert deployment.hold.for_recovery
+    deployment.stepped.hold()
+    deployment.stepped.recover()
+    assert deployment.hold.placed_by == OPERATOR.name
 
 
-def test_a_clean_switch_over_goes_on_by_itself_and_alerts_nobody(site):
-    flow = site.approved_payment()
-    worker = Heartbeat(site.rig.engine, "tools")
+def test_a_clean_switch_over_goes_on_by_itself_and_alerts_nobody(deployment):
+    flow = deployment.approved_payment()
+    worker = Heartbeat(deployment.stepped.engine, "tools")
     worker.beat()
-    backups.switch_over(site.postgres)
+    backups.switch_over(deployment.postgres)
 
-    site.advance(0, SWEEP)
-    assert (flow.statuses, site.bank.paid) == (["READY"], [])
+    deployment.advance(0, SWEEP)
+    assert (flow.statuses, deployment.bank.paid) == (["READY"], [])
     worker.beat()
-    site.advance(SWEEP)
+    deployment.advance(SWEEP)
 
-    assert (flow.status, site.bank.paid, site.rig.alerts()) == ("COMPLETED", [LARGE], [])
-    assert site.recoveries == [("recovery.needed", None), ("recovery.finished", "proven")]
+    assert (flow.status, deployment.bank.paid, deployment.stepped.alerts()) == (
+        "COMPLETED",
+        [LARGE],
+        [],
+    )
+    assert deployment.recoveries == [("recovery.needed", None), ("recovery.finished", "proven")]
 
 
-def flush(site):
-    site.flush_redis()
+def flush(deployment):
+    deployment.flush_redis()
 
 
-def lose_a_worker(site):
+def lose_a_worker(deployment):
     """It may have started a call that it could not tell Redis of."""
-    site.rig.sql("UPDATE hitl.last_sweep SET swept_at = hitl.now()")
-    Heartbeat(site.rig.engine, "tools").beat()
+    deployment.stepped.sql("UPDATE hitl.last_sweep SET swept_at = hitl.now()")
+    Heartbeat(deployment.stepped.engine, "tools").beat()
 
 
-def restart_redis_from_its_disk(site):
+def restart_redis_from_its_disk(deployment):
     """Its list then looks whole, though it may lack the newest commits."""
-    with Redis.from_url(site.redis.url) as client:
+    with Redis.from_url(deployment.redis.url) as client:
         saved = {key: client.dump(key) for key in client.scan_iter()}
-    site.redis.stop()
-    site.redis.start()
-    with Redis.from_url(site.redis.url) as client:
+    deployment.redis.stop()
+    deployment.redis.start()
+    with Redis.from_url(deployment.redis.url) as client:
         for key, value in saved.items():
             client.restore(key, 0, value)
 
 
 @pytest.mark.parametrize("doubt", [flush, lose_a_worker, restart_redis_from_its_disk])
-def test_without_a_proof_a_switch_over_waits_for_a_persons_word(site, doubt):
-    flow = site.approved_payment()
-    doubt(site)
-    backups.switch_over(site.postgres)
+def test_without_a_proof_a_switch_over_waits_for_a_persons_word(deployment, doubt):
+    flow = deployment.approved_payment()
+    doubt(deployment)
+    backups.switch_over(deployment.postgres)
 
-    site.advance(0, SWEEP, LEASE, SWEEP)
-    assert (site.bank.paid, len(site.rig.alerts())) == ([], 1)
+    deployment.advance(0, SWEEP, LEASE, SWEEP)
+    assert (deployment.bank.paid, len(deployment.stepped.alerts())) == ([], 1)
 
-    confirm_nothing_lost(site.rig.database, site.hold, OPERATOR)
-    site.advance(SWEEP, LEASE)
-    assert (flow.status, site.bank.paid, site.hold) == ("COMPLETED", [LARGE], None)
+    confirm_nothing_lost(deployment.stepped.database, deployment.hold, OPERATOR)
+    deployment.advance(SWEEP, LEASE)
+    assert (flow.status, deployment.bank.paid, deployment.hold) == ("COMPLETED", [LARGE], None)
 
 
-def test_a_failover_that_lost_only_a_cancel_is_no_clean_one(site):
-    flow = site.approved_payment()
-    standby = backups.snapshot(site.postgres)
+def test_a_failover_that_lost_only_a_cancel_is_no_clean_one(deployment):
+    flow = deployment.approved_payment()
+    standby = backups.snapshot(deployment.postgres)
     flow.cancel()
-    backups.promote_lagging_standby(site.postgres, standby)
-    site.restart()
+    backups.promote_lagging_standby(deployment.postgres, standby)
+    deployment.restart()
 
-    site.advance(SWEEP, SWEEP, LEASE)
+    deployment.advance(SWEEP, SWEEP, LEASE)
 
-    assert (site.bank.paid, site.hold.reason) == ([], restores.Cause.LOST_COMMITS)
+    assert (deployment.bank.paid, deployment.hold.reason) == ([], restores.Cause.LOST_COMMITS)
 
 
-def test_a_start_made_while_redis_was_away_reaches_it_afterwards(site):
-    site.approved_payment()
-    snapshot = backups.snapshot(site.postgres)
-    site.redis.stop()
-    site.rig.work()
-    site.redis.start()
-    with Redis.from_url(site.redis.url) as client:
+def test_a_start_made_while_redis_was_away_reaches_it_afterwards(deployment):
+    deployment.approved_payment()
+    snapshot = backups.snapshot(deployment.postgres)
+    deployment.redis.stop()
+    deployment.stepped.work()
+    deployment.redis.start()
+    with Redis.from_url(deployment.redis.url) as client:
         wait_until(lambda: client.keys("hitl:*:commits:*"), what="the commits to be sent")
-    backups.restore_snapshot(site.postgres, snapshot)
-    site.restart()
+    backups.restore_snapshot(deployment.postgres, snapshot)
+    deployment.restart()
 
-    site.advance(LEASE)
+    deployment.advance(LEASE)
 
-    assert site.bank.paid == [LARGE]
+    assert deployment.bank.paid == [LARGE]
 
 
 @contextmanager
-def redis_refusing(site):
+def redis_refusing(deployment):
     """It keeps its data meanwhile, as one that is slow or still starting does."""
-    with Redis.from_url(site.redis.url) as client:
+    with Redis.from_url(deployment.redis.url) as client:
         client.acl_setuser("default", enabled=True, commands=["-lrange"])
         yield
         client.acl_setuser("default", enabled=True, commands=["+lrange"])
 
 
-def test_nothing_starts_on_a_restored_snapshot_while_redis_cannot_be_asked(site):
-    pay_and_forget(site, SNAPSHOT)
-    with redis_refusing(site):
-        site.restart()
-        site.advance(LEASE, LEASE)
-        assert (site.bank.paid, site.hold.reason) == ([LARGE], restores.Cause.UNCHECKED)
+def test_nothing_starts_on_a_restored_snapshot_while_redis_cannot_be_asked(deployment):
+    pay_and_forget(deployment, SNAPSHOT)
+    with redis_refusing(deployment):
+        deployment.restart()
+        deployment.advance(LEASE, LEASE)
+        assert (deployment.bank.paid, deployment.hold.reason) == ([LARGE], restores.Cause.UNCHECKED)
 
-    site.advance(SWEEP, LEASE)
+    deployment.advance(SWEEP, LEASE)
 
-    assert (site.bank.paid, site.hold.reason) == ([LARGE], restores.Cause.LOST_COMMITS)
-    assert "--nothing-lost" not in site.rig.alerts()[0].detail
-
-
-def test_after_a_mere_restart_calls_go_on_once_redis_answers(site):
-    site.approved_payment()
-    site.postgres.stop()
-    site.postgres.start()
-    with redis_refusing(site):
-        site.advance(LEASE)
-        assert site.bank.paid == []
-
-    site.advance(SWEEP)
-
-    assert (site.bank.paid, site.hold, site.rig.alerts()) == ([LARGE], None, [])
+    assert (deployment.bank.paid, deployment.hold.reason) == ([LARGE], restores.Cause.LOST_COMMITS)
+    assert "--nothing-lost" not in deployment.stepped.alerts()[0].detail
 
 
-def test_an_outage_of_redis_alone_holds_nothing(site):
-    site.approved_payment()
-    with redis_refusing(site):
-        site.restart()
-        site.advance(LEASE)
-    assert (site.bank.paid, site.recoveries) == ([LARGE], [])
+def test_after_a_mere_restart_calls_go_on_once_redis_answers(deployment):
+    deployment.approved_payment()
+    deployment.postgres.stop()
+    deployment.postgres.start()
+    with redis_refusing(deployment):
+        deployment.advance(LEASE)
+        assert deployment.bank.paid == []
+
+    deployment.advance(SWEEP)
+
+    assert (deployment.bank.paid, deployment.hold, deployment.stepped.alerts()) == (
+        [LARGE],
+        None,
+        [],
+    )
 
 
-def test_a_script_cannot_say_that_nothing_was_lost_when_commits_are_missing(site):
-    pay_and_forget(site, SNAPSHOT)
-    cli = Cli({"DATABASE_URL": site.postgres.url, "REDIS_URL": site.redis.url})
+def test_an_outage_of_redis_alone_holds_nothing(deployment):
+    deployment.approved_payment()
+    with redis_refusing(deployment):
+        deployment.restart()
+        deployment.advance(LEASE)
+    assert (deployment.bank.paid, deployment.recoveries) == ([LARGE], [])
+
+
+def test_a_script_cannot_say_that_nothing_was_lost_when_commits_are_missing(deployment):
+    pay_and_forget(deployment, SNAPSHOT)
+    cli = Cli({"DATABASE_URL": deployment.postgres.url, "REDIS_URL": deployment.redis.url})
 
     assert "Commits are missing" in cli.refusal("recover", "--nothing-lost")
-    assert site.hold.reason == restores.Cause.LOST_COMMITS
+    assert deployment.hold.reason == restores.Cause.LOST_COMMITS
     cli.run("recover", "--nothing-lost", "--yes")
-    assert site.hold is None
+    assert deployment.hold is None
 
 
 @pytest.mark.parametrize("immediate", [False, True], ids=["restart", "crash"])
-def test_a_database_that_only_stopped_holds_nothing(site, immediate):
-    site.approved_payment()
-    site.rig.sql("VACUUM FULL hitl.audit_events")
-    site.postgres.stop(immediate)
-    site.postgres.start()
-    site.flush_redis()
-    site.restart()
+def test_a_database_that_only_stopped_holds_nothing(deployment, immediate):
+    deployment.approved_payment()
+    deployment.stepped.sql("VACUUM FULL hitl.audit_events")
+    deployment.postgres.stop(immediate)
+    deployment.postgres.start()
+    deployment.flush_redis()
+    deployment.restart()
 
-    site.advance(LEASE)
+    deployment.advance(LEASE)
 
-    assert (site.bank.paid, site.recoveries) == ([LARGE], [])
+    assert (deployment.bank.paid, deployment.recoveries) == ([LARGE], [])
 
 
-def test_a_second_failover_during_recovery_keeps_the_hold(site):
-    pay_and_forget(site, DUMP)
-    hold = restores.current_hold(site.rig.database)
-    site.rig.pass_time(1)
-    backups.switch_over(site.postgres)
+def test_a_second_failover_during_recovery_keeps_the_hold(deployment):
+    pay_and_forget(deployment, DUMP)
+    hold = restores.current_hold(deployment.stepped.database)
+    deployment.stepped.pass_time(1)
+    backups.switch_over(deployment.postgres)
 
     with pytest.raises(Conflict, match="again meanwhile"):
-        confirm_nothing_lost(site.rig.database, hold, OPERATOR)
-    site.advance(SWEEP, SWEEP, LEASE)
+        confirm_nothing_lost(deployment.stepped.database, hold, OPERATOR)
+    deployment.advance(SWEEP, SWEEP, LEASE)
 
-    assert site.bank.paid == [LARGE]
+    assert deployment.bank.paid == [LARGE]
 
 
-def test_a_worker_cannot_finish_the_new_job_that_was_given_its_old_jobs_id(site):
+def test_a_worker_cannot_finish_the_new_job_that_was_given_its_old_jobs_id(deployment):
     def start_and_claim():
-        site.rig.start(("lookup", 0))
-        (job,) = site.rig.jobs(Kind.ASK_MODEL)
-        with site.rig.database.transaction() as tx:
+        deployment.stepped.start(("lookup", 0))
+        (job,) = deployment.stepped.jobs(Kind.ASK_MODEL)
+        with deployment.stepped.database.transaction() as tx:
             return jobs.claim(tx, job.job_id, timedelta(seconds=LEASE))
 
-    backup = backups.dump(site.postgres)
+    backup = backups.dump(deployment.postgres)
     # After the restore, the alert's job will take this id.
-    site.rig.sql("SELECT nextval(pg_get_serial_sequence('hitl.jobs', 'job_id'))")
+    deployment.stepped.sql("SELECT nextval(pg_get_serial_sequence('hitl.jobs', 'job_id'))")
     old = start_and_claim()
-    backups.restore_dump(site.postgres, backup)
-    site.rig.pass_time(1)
+    backups.restore_dump(deployment.postgres, backup)
+    deployment.stepped.pass_time(1)
     new = start_and_claim()
 
     assert (new.job_id, new.fence) == (old.job_id, old.fence)
-    with pytest.raises(jobs.LeaseLost), site.rig.database.transaction() as tx:
+    with pytest.raises(jobs.LeaseLost), deployment.stepped.database.transaction() as tx:
         jobs.check(tx, old)
 
 
-def test_a_result_that_arrives_after_its_start_was_forgotten_is_kept(site):
-    flow = site.approved_payment()
-    backup = backups.dump(site.postgres)
-    running = site.rig.after_effect()
-    backups.restore_dump(site.postgres, backup)
+def test_a_result_that_arrives_after_its_start_was_forgotten_is_kept(deployment):
+    flow = deployment.approved_payment()
+    backup = backups.dump(deployment.postgres)
+    running = deployment.stepped.after_effect()
+    backups.restore_dump(deployment.postgres, backup)
 
     running.finish()
-    site.rig.recover()
-    site.advance(QUIET)
+    deployment.stepped.recover()
+    deployment.advance(QUIET)
 
-    assert (flow.statuses, flow.status, site.bank.paid) == (["SUCCEEDED"], "COMPLETED", [LARGE])
+    assert (flow.statuses, flow.status, deployment.bank.paid) == (
+        ["SUCCEEDED"],
+        "COMPLETED",
+        [LARGE],
+    )
 
 
-def test_a_run_whose_whole_call_was_forgotten_is_told_to_people(site):
-    backup = backups.dump(site.postgres)
-    call = site.approved_payment().call
-    running = site.rig.after_effect()
-    backups.restore_dump(site.postgres, backup)
+def test_a_run_whose_whole_call_was_forgotten_is_told_to_people(deployment):
+    backup = backups.dump(deployment.postgres)
+    call = deployment.approved_payment().call
+    running = deployment.stepped.after_effect()
+    backups.restore_dump(deployment.postgres, backup)
 
     running.finish()
 
-    assert sum(call.call_id in alert.detail for alert in site.rig.alerts()) == 1
+    assert sum(call.call_id in alert.detail for alert in deployment.stepped.alerts()) == 1

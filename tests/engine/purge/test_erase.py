@@ -18,11 +18,11 @@ from hitl.records import clicks
 from hitl.schemas.requests import ActionRequest, ClaimRequest, ResultRequest
 from hitl.testing import call, say
 from hitl.testing.harness import Clock
-from tests.support.apps.inbox_shop import ANA, BEN, CARD, POLICY, ZED, mail, refund
+from tests.support.apps.inbox_shop import CARD, INBOX_SHOP, POLICY, mail, refund
 from tests.support.fakes.smtp import SmtpServer
+from tests.support.people import ANA, BEN, ZED
 from tests.support.purges import everything, holding, purge, purger
-from tests.support.system import refused
-from tests.support.web import Office
+from tests.support.system import System, refused
 
 MARK = "Zq7marker"
 RULES = """
@@ -59,13 +59,13 @@ PLANTED = """
 """
 
 
-def plant_hosted(office):
-    @office.engine.app.tool(risk_tier="medium")
+def plant_hosted(system):
+    @system.engine.app.tool(risk_tier="medium")
     def crash(text: str) -> None:
         """Fail, quoting the params."""
         raise RuntimeError(text)
 
-    @office.engine.app.tool(risk_tier="high")
+    @system.engine.app.tool(risk_tier="high")
     def blind(text: str) -> str:
         """Its preview fails, quoting the params."""
         return text
@@ -74,7 +74,7 @@ def plant_hosted(office):
     def _(text):
         raise LookupError(text)
 
-    office.engine.app.agent("all", tools=office.engine.app.tools.values(), max_turns=40)
+    system.engine.app.agent("all", tools=system.engine.app.tools.values(), max_turns=40)
     replies = [
         [say(f"Because {MARK}"), call("lookup_order", order_id=MARK)],
         call("refund", card=f"{MARK}-card", **{MARK: MARK}),
@@ -86,36 +86,36 @@ def plant_hosted(office):
         call("crash", text=MARK),
         say(f"Done {MARK}"),
     ]
-    office.start("all", MARK, replies=[say("Yes?")], workflow_id="w", metadata={"who": MARK})
-    office.send("w", f"And {MARK}", replies=replies)
+    system.start("all", MARK, replies=[say("Yes?")], workflow_id="w", metadata={"who": MARK})
+    system.send("w", f"And {MARK}", replies=replies)
 
     def pending():
-        return office.workflow("w").pending_approvals[0]
+        return system.workflow("w").pending_approvals[0]
 
     with refused("not_a_reviewer"):
-        office.decide(pending(), "APPROVED", approver=ZED, reason=MARK)
+        system.decide(pending(), "APPROVED", approver=ZED, reason=MARK)
     with refused("invalid_params"):
-        office.decide(pending(), "EDITED", approver=ANA, params={MARK: 1})
+        system.decide(pending(), "EDITED", approver=ANA, params={MARK: 1})
     edit = {"order_id": f"{MARK} 2"}
-    office.decide(pending(), "EDITED", approver=ANA, params=edit, reason=f"To {MARK}-card")
-    with office.engine.database.transaction() as tx:
+    system.decide(pending(), "EDITED", approver=ANA, params=edit, reason=f"To {MARK}-card")
+    with system.engine.database.transaction() as tx:
         clicks.receive(tx, "click", pending(), {"typed": MARK})
         clicks.mark_handled(tx, clicks.find(tx, "click"))
         tx.execute(sa.text("DELETE FROM hitl.jobs WHERE kind = 'click'"))
-    office.decide(pending(), "REJECTED", approver=BEN, reason=f"Not {MARK}")
-    office.decide(pending(), "APPROVED", approver=BEN)
-    lost = office.workflow("w").calls[-1].call_id
-    office.resolve(lost, "SUCCEEDED", approver=ANA, reason=f"Saw {MARK}", result=MARK)
+    system.decide(pending(), "REJECTED", approver=BEN, reason=f"Not {MARK}")
+    system.decide(pending(), "APPROVED", approver=BEN)
+    lost = system.workflow("w").calls[-1].call_id
+    system.resolve(lost, "SUCCEEDED", approver=ANA, reason=f"Saw {MARK}", result=MARK)
 
-    fork = office.fork("w", 2, input=MARK, system=f"Be {MARK}", replies=[say(MARK)])
-    deeper = office.fork(fork.workflow_id, 1, input=f"Or {MARK}", replies=[say(MARK)])
-    office.start("all", "Hi", replies=[call("lookup_order", order_id=MARK)], workflow_id="failed")
-    office.send(office.begin(mail(), workflow_id="cancelled").workflow_id, MARK)
-    office.cancel("cancelled")
+    fork = system.fork("w", 2, input=MARK, system=f"Be {MARK}", replies=[say(MARK)])
+    deeper = system.fork(fork.workflow_id, 1, input=f"Or {MARK}", replies=[say(MARK)])
+    system.start("all", "Hi", replies=[call("lookup_order", order_id=MARK)], workflow_id="failed")
+    system.send(system.run(mail(), workflow_id="cancelled").workflow_id, MARK)
+    system.cancel("cancelled")
     return ["w", "failed", "cancelled", fork.workflow_id, deeper.workflow_id]
 
 
-def plant_external(office):
+def plant_external(system):
     def ask(before):
         request = ActionRequest.parse(
             {
@@ -129,29 +129,31 @@ def plant_external(office):
                 "preview": {"summary": MARK, "before": {MARK: before}, "after": MARK},
             }
         )
-        return request_action(office.engine, "default", SYSTEM, request, str)
+        return request_action(system.engine, "default", SYSTEM, request, str)
 
     for before in ("as it was", "since moved"):
         asked = ask(before)
-        office.decide(asked.approval_id, "APPROVED", approver=ANA)
-    claim(office.engine, "default", asked.call_id, SYSTEM, ClaimRequest())
+        system.decide(asked.approval_id, "APPROVED", approver=ANA)
+    claim(system.engine, "default", asked.call_id, SYSTEM, ClaimRequest())
     result = ResultRequest(attempt=1, outcome="FAILED", result=MARK)
-    report_result(office.engine, "default", asked.call_id, result)
+    report_result(system.engine, "default", asked.call_id, result)
     return ["theirs"]
 
 
 def test_no_column_of_any_table_keeps_the_contents_and_the_chain_verifies(
-    office, cli, database, dead
+    system, cli, database, dead
 ):
-    office.change_policy(f'webhook = "http://{dead}/"\n{POLICY}{RULES}')
+    system.change_policy(f'webhook = "http://{dead}/"\n{POLICY}{RULES}')
     with SmtpServer() as smtp:
         secret = "whsec_" + "a" * 32
-        office = Office(database, office.policy_path, smtp, hitl_webhook_secret=secret)
-        ids = plant_external(office) + plant_hosted(office)
-        office.begin(call("lookup_order", order_id="Bystander"), input="Bystander")
+        system = System(
+            database, system.policy_path, INBOX_SHOP, smtp=smtp, hitl_webhook_secret=secret
+        )
+        ids = plant_external(system) + plant_hosted(system)
+        system.run(call("lookup_order", order_id="Bystander"), input="Bystander")
     clock = Clock(database)
     clock.move_to(clock.now() + timedelta(hours=1))  # Past the totals, with no delivery retried.
-    sealer = Sealer(database, keys.load_signer(office.settings))
+    sealer = Sealer(database, keys.load_signer(system.settings))
     sealer.seal()
     before, bystander = everything(database), holding(database, "Bystander")
     assert holding(database, MARK) >= set(PLANTED.split())
@@ -166,79 +168,79 @@ def test_no_column_of_any_table_keeps_the_contents_and_the_chain_verifies(
 
     assert holding(database, MARK) == set()
     assert holding(database, "Bystander") == bystander
-    assert sorted(each.workflow_id for each in office.events("workflow.purged")) == sorted(ids)
+    assert sorted(each.workflow_id for each in system.events("workflow.purged")) == sorted(ids)
     sealer.seal()
     Path("trail.jsonl").write_text(cli("audit", "export"), "utf-8")
     for verified in (cli.json("audit", "verify"), cli.json("audit", "verify", "trail.jsonl")):
-        assert (verified["ok"], verified["sealed"]) == (True, len(office.audit()))
-        assert verified["erased"] == sum(each.erased for each in office.audit()) > 30
+        assert (verified["ok"], verified["sealed"]) == (True, len(system.audit()))
+        assert verified["erased"] == sum(each.erased for each in system.audit()) > 30
 
 
-def test_a_secret_that_a_reviewer_typed_before_it_was_known_goes_too(office, database):
+def test_a_secret_that_a_reviewer_typed_before_it_was_known_goes_too(system, database):
     other = "5555-0000-1111"
-    workflow = office.begin(refund(9000, card=MARK), refund(card=other))
+    workflow = system.run(refund(9000, card=MARK), refund(card=other))
     (first,) = workflow.pending_approvals
-    office.decide(first, "REJECTED", approver=ANA, reason=f"Pay it to {other}")
-    office.cancel(workflow.workflow_id)
+    system.decide(first, "REJECTED", approver=ANA, reason=f"Pay it to {other}")
+    system.cancel(workflow.workflow_id)
 
-    purge(office, workflow.workflow_id)
+    purge(system, workflow.workflow_id)
 
     assert holding(database, other) == holding(database, MARK) == set()
 
 
-def test_a_fork_that_is_still_open_is_named_and_goes_with_the_next_purge(office, cli, database):
-    parent = office.begin(input=MARK).workflow_id
-    fork = office.fork(parent, 1, input="More", replies=[mail()]).workflow_id
+def test_a_fork_that_is_still_open_is_named_and_goes_with_the_next_purge(system, cli, database):
+    parent = system.run(input=MARK).workflow_id
+    fork = system.fork(parent, 1, input="More", replies=[mail()]).workflow_id
 
     result = cli.run("purge", parent, "--yes")
 
     assert result.exit_code == 1
     assert fork in result.output.partition("their own copy")[2]
     assert cli.json("purge", "--older-than", "90d", "--yes")["purged"] == []
-    office.cancel(fork)
+    system.cancel(fork)
     assert "Purged 1 workflow." in cli("purge", "--older-than", "90d", "--yes")
     assert holding(database, MARK) == set()
 
 
-def test_a_purged_fork_takes_its_secrets_back_unless_its_parent_needs_them(office, database):
-    parent = office.begin(input="My code is Shared-code").workflow_id
+def test_a_purged_fork_takes_its_secrets_back_unless_its_parent_needs_them(system, database):
+    parent = system.run(input="My code is Shared-code").workflow_id
     replies = [[refund(card=MARK), refund(card="Shared-code")]]
-    fork = office.fork(parent, 1, input="More", replies=replies).workflow_id
-    office.cancel(fork)
+    fork = system.fork(parent, 1, input="More", replies=replies).workflow_id
+    system.cancel(fork)
 
-    purge(office, fork)
+    purge(system, fork)
 
     assert holding(database, MARK) == set()
-    assert office.checkpoint(parent, 1).messages[0]["content"][0]["text"] == f"My code is {MASK}"
+    assert system.checkpoint(parent, 1).messages[0]["content"][0]["text"] == f"My code is {MASK}"
 
 
 @pytest.mark.parametrize("step", ["transcripts", "audit_values", "workflows"])
 def test_a_purge_that_is_cut_short_is_closed_and_the_next_finishes_it(
-    office, cli, database, monkeypatch, step
+    system, cli, database, monkeypatch, step
 ):
     def lose_the_database(*_):
         raise DatabaseUnavailable("The database does not answer.")
 
-    workflow_id = office.begin(refund(1, MARK, card=CARD), input=f"{MARK} {CARD}").workflow_id
+    workflow_id = system.run(refund(1, MARK, card=CARD), input=f"{MARK} {CARD}").workflow_id
     with monkeypatch.context() as patch:
         patch.setattr(erase, f"_erase_{step}", lose_the_database)
         assert "Run the same command again" in cli.refusal("purge", "--yes", workflow_id)
     assert holding(database, MARK)
-    assert CARD not in f"{office.audit()} {office.workflow(workflow_id)}"
+    assert CARD not in f"{system.audit()} {system.workflow(workflow_id)}"
     with refused("purged"):
-        office.send(workflow_id, "More")
+        system.send(workflow_id, "More")
 
     cli("purge", "--yes", "--older-than", "90d")
 
     assert holding(database, MARK) == set()
-    assert len(office.events("workflow.purged")) == 1
+    assert len(system.events("workflow.purged")) == 1
 
 
-def test_no_statement_changes_more_than_a_batch(office, database, monkeypatch):
+def test_no_statement_changes_more_than_a_batch(system, database, monkeypatch):
     monkeypatch.setattr(purge_purge, "BATCH", 2)
     monkeypatch.setattr(erase, "ROWS", 3)
     for _ in range(5):
-        office.begin([call("lookup_order", order_id=MARK)] * 4)
+        system.run([call("lookup_order", order_id=MARK)] * 4)
     changed = {}
 
     @sa.event.listens_for(database.engine, "after_cursor_execute")
@@ -247,7 +249,7 @@ def test_no_statement_changes_more_than_a_batch(office, database, monkeypatch):
             table = statement.partition("hitl.")[2].split()[0]
             changed[table] = max(changed.get(table, 0), cursor.rowcount)
 
-    assert len(list(purger(office).older_than(timedelta(0)))) == 5
+    assert len(list(purger(system).older_than(timedelta(0)))) == 5
 
     assert [changed[name] for name in ("workflows", "calls", "audit_values")] == [2, 3, 3]
     assert holding(database, MARK) == set()

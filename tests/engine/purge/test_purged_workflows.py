@@ -4,29 +4,30 @@ from hitl.engine.execution.recover import recover
 from hitl.runtime.sweep import sweep
 from tests.channels.slack import conftest
 from tests.support.api import refused
-from tests.support.apps.inbox_shop import ANA, BEN, OLA, refund, wire
+from tests.support.apps.inbox_shop import INBOX_SHOP, refund, wire
 from tests.support.fakes.smtp import SmtpServer
-from tests.support.purges import OPERATOR, holding, purge
-from tests.support.web import Office
+from tests.support.people import ANA, BEN, OLA, OPERATOR
+from tests.support.purges import holding, purge
+from tests.support.system import System
 
 
-def a_full_life(office):
+def a_full_life(system):
     """An edit, a run, an unknown outcome and a failure, purged. Gives the reviews' ids."""
     replies = [refund(), wire()]
-    (first,) = office.start("support", "Hi", replies=replies, workflow_id="w").pending_approvals
-    office.decide(first, "EDITED", approver=ANA, params={"cents": 7000}, reason="Less")
-    paid, lost = office.workflow("w").calls
-    office.resolve(lost.call_id, "SUCCEEDED", approver=BEN, reason="On the statement")
-    assert office.workflow("w").status == "FAILED"
-    purge(office, "w")
-    return first, paid.approval_id, office.resolution_of(lost.call_id)
+    (first,) = system.start("support", "Hi", replies=replies, workflow_id="w").pending_approvals
+    system.decide(first, "EDITED", approver=ANA, params={"cents": 7000}, reason="Less")
+    paid, lost = system.workflow("w").calls
+    system.resolve(lost.call_id, "SUCCEEDED", approver=BEN, reason="On the statement")
+    assert system.workflow("w").status == "FAILED"
+    purge(system, "w")
+    return first, paid.approval_id, system.resolution_of(lost.call_id)
 
 
-def test_the_api_reads_it_and_refuses_to_run_it(office, caller, database):
-    first, second, _ = a_full_life(office)
-    agent = caller("agent", name="default")
-    admin, ben = caller("admin"), caller("reviewer", BEN)
-    ran = list(office.ran)
+def test_the_api_reads_it_and_refuses_to_run_it(system, database):
+    first, second, _ = a_full_life(system)
+    agent = system.caller("agent", name="default")
+    admin, ben = system.caller("admin"), system.caller("reviewer", email=BEN)
+    ran = list(system.ran)
 
     workflow = agent.read("/workflows/w")
     assert workflow["purged_at"]
@@ -48,28 +49,26 @@ def test_the_api_reads_it_and_refuses_to_run_it(office, caller, database):
     again = {"attempt": 1, "outcome": "RETRY", "reason": "Typed-later"}
     lost = workflow["calls"][1]["call_id"]
     refused(ben.post(f"/calls/{lost}/resolution", again), 409, "not_unknown")
-    assert list(recover(office.engine, OPERATOR)) == []
+    assert list(recover(system.engine, OPERATOR)) == []
     assert admin.post("/workflows/w/cancel").status_code < 300
 
-    office.advance("2d")
-    assert office.ran == ran
-    assert len(office.events("decision.refused")) == 2
+    system.advance("2d")
+    assert system.ran == ran
+    assert len(system.events("decision.refused")) == 2
     assert holding(database, "Typed-later") == set()
 
 
-def test_an_external_call_cannot_be_replayed_and_a_late_result_is_not_stored(
-    office, caller, database
-):
-    agent = caller("agent", name="default")
+def test_an_external_call_cannot_be_replayed_and_a_late_result_is_not_stored(system, database):
+    agent = system.caller("agent", name="default")
     action = {"workflow_id": "w", "tool": "migrate", "params": {"n": 1}, "tool_use_id": "one"}
     asked = agent.post("/action-request", action).json
     path = f"/calls/{asked['call_id']}"
-    office.decide(asked["approval_id"], "APPROVED", approver=ANA)
+    system.decide(asked["approval_id"], "APPROVED", approver=ANA)
     assert agent.post(f"{path}/claim", {}).status_code == 200
-    office.advance("5m")
-    sweep(office.engine, {})
-    office.resolve(asked["call_id"], "SUCCEEDED", approver=ANA, reason="I looked")
-    purge(office, "w")
+    system.advance("5m")
+    sweep(system.engine, {})
+    system.resolve(asked["call_id"], "SUCCEEDED", approver=ANA, reason="I looked")
+    purge(system, "w")
 
     for replay in (action, action | {"tool_use_id": None}):
         refused(agent.post("/action-request", replay), 409, "purged")
@@ -77,13 +76,13 @@ def test_an_external_call_cannot_be_replayed_and_a_late_result_is_not_stored(
     late = {"attempt": 1, "outcome": "SUCCEEDED", "result": "Came-later"}
     assert agent.post(f"{path}/result", late).status_code == 200
 
-    assert len(office.events("call.started")) == len(office.events("call.reported_late")) == 1
+    assert len(system.events("call.started")) == len(system.events("call.reported_late")) == 1
     assert holding(database, "Came-later") == set()
 
 
-def test_every_page_of_the_inbox_says_that_it_was_purged(office):
-    reviews = a_full_life(office)
-    ola, ana = office.person(OLA), office.person(ANA)
+def test_every_page_of_the_inbox_says_that_it_was_purged(system):
+    reviews = a_full_life(system)
+    ola, ana = system.person(OLA), system.person(ANA)
 
     for page in (*map(ana.open, reviews), ola.get("/workflows/default/w")):
         assert (page.status, page.buttons) == (200, [])
@@ -94,59 +93,59 @@ def test_every_page_of_the_inbox_says_that_it_was_purged(office):
     assert "was purged" in ola.get("/workflows/default/w/checkpoints/1")
 
 
-def test_a_form_that_was_open_during_the_purge_gets_an_answer(office):
-    workflow = office.begin(refund(), workflow_id="w")
-    forms = office.person(ANA).open(workflow.pending_approvals[0])
-    office.cancel("w")
-    purge(office, "w")
+def test_a_form_that_was_open_during_the_purge_gets_an_answer(system):
+    workflow = system.run(refund(), workflow_id="w")
+    forms = system.person(ANA).open(workflow.pending_approvals[0])
+    system.cancel("w")
+    purge(system, "w")
 
     for answer, typed in (("approve", {}), ("edit", {"params": {"cents": "1"}})):
         page = forms.send(answer, **typed)
         assert page.status < 500
         assert "cancelled" in page.alert.lower()
-    assert office.work() == []
+    assert system.work() == []
 
 
 def test_a_mailed_link_gets_an_answer(database, tmp_path):
     with SmtpServer() as smtp:
-        office = Office(database, tmp_path / "policy.toml", smtp)
-        office.begin(refund(order_id="Order-mark"), workflow_id="w")
-        link = office.link(ANA)
-        form = office.stranger().get(link)
-        office.cancel("w")
-    purge(office, "w")
+        system = System(database, tmp_path / "policy.toml", INBOX_SHOP, smtp=smtp)
+        system.run(refund(order_id="Order-mark"), workflow_id="w")
+        link = system.link(ANA)
+        form = system.stranger().get(link)
+        system.cancel("w")
+    purge(system, "w")
 
-    for page in (office.stranger().get(link), form.send("approve")):
+    for page in (system.stranger().get(link), form.send("approve")):
         assert (page.status < 500, page.buttons) == (True, [])
         assert "was withdrawn" in page and "Order-mark" not in page
-    assert office.ran == []
+    assert system.ran == []
 
 
-def test_a_stale_slack_card_and_its_dialogs_get_an_answer(open_office):
-    office = open_office()
-    workflow = office.ask(conftest.refund(8000, "Order-mark"))
-    (card,) = office.cards()
-    edit, reject = (office.press(card, label, "ben") for label in ("Edit", "Reject"))
-    clicks = [office.slack.click(card, label, office.users.ben) for label in ("Approve", "Edit")]
-    office.press(card, "Approve", "ana")
-    purge(office, workflow.workflow_id)
+def test_a_stale_slack_card_and_its_dialogs_get_an_answer(open_slack_system):
+    system = open_slack_system()
+    workflow = system.ask(conftest.refund(8000, "Order-mark"))
+    (card,) = system.cards()
+    edit, reject = (system.press(card, label, "ben") for label in ("Edit", "Reject"))
+    clicks = [system.slack.click(card, label, system.users.ben) for label in ("Approve", "Edit")]
+    system.press(card, "Approve", "ana")
+    purge(system, workflow.workflow_id)
 
     for click in clicks:
-        assert office.send(click).status_code == 200
-        office.work()
-    assert office.submit(reject, {"Reason": "Wrong amount"}) == {}
-    errors = office.submit(edit, {"cents": "1"})
+        assert system.send(click).status_code == 200
+        system.work()
+    assert system.submit(reject, {"Reason": "Wrong amount"}) == {}
+    errors = system.submit(edit, {"cents": "1"})
 
-    answers = [*office.told("ben"), *errors.values()]
+    answers = [*system.told("ben"), *errors.values()]
     assert len(answers) == 4
     assert all("already" in each.lower() for each in answers)
     assert "was purged" in card.shown and "Order-mark" not in card.shown
-    assert office.effects == [("Order-mark", 8000)]
+    assert system.effects == [("Order-mark", 8000)]
 
 
-def test_the_command_line_says_that_it_was_purged(cli, shop, dev):
-    approval = shop.approval(shop.pending())
-    shop.decide(approval.approval_id, "APPROVED", approver=ANA)
+def test_the_command_line_says_that_it_was_purged(cli, cli_system, dev):
+    approval = cli_system.approval(cli_system.ask())
+    cli_system.decide(approval.approval_id, "APPROVED", approver=ANA)
     name = approval.workflow_id
     assert "1 call" in cli("policy", "backtest", "policy.toml")
     cli("purge", "--yes", name)

@@ -16,10 +16,11 @@ from hitl.store import schema
 from hitl.store.database import Database
 from hitl.testing import say
 from tests.docs.pages import blocks
-from tests.support.apps.inbox_shop import ANA, refund, wire
+from tests.support.apps.inbox_shop import INBOX_SHOP, refund, wire
+from tests.support.people import ANA
 from tests.support.platforms import ADMINISTRATOR
 from tests.support.purges import holding
-from tests.support.web import Office
+from tests.support.system import System
 
 ROLES = ("owner", "service", "purger", "auditor")
 REWRITES = (
@@ -71,25 +72,25 @@ def test_each_role_does_its_work_and_no_more(cli, urls):
     Path("policy.toml").unlink()
     cli.env = {"HITL_SECRET_KEY": "k" * 64}
     with closing(Database(urls["service"])) as database:
-        office = Office(database, Path("policy.toml"))
-        (approval_id,) = office.begin(
+        system = System(database, Path("policy.toml"), INBOX_SHOP)
+        (approval_id,) = system.run(
             refund(order_id="Marked"), wire(), workflow_id="w"
         ).pending_approvals
-        office.person(ANA).open(approval_id).send("edit", params={"cents": "7000"})
-        assert len(office.work()) == 2
-        lost = office.workflow("w").calls[1].call_id
-        office.resolve(lost, "SUCCEEDED", approver=ANA, reason="I looked")
-        fork = office.fork("w", 1, system="Be brief", replies=[say("Done")]).workflow_id
-        sweep(office.engine, {})
-        delete_expired_rows(office.engine)
-        schedule_periodic_jobs(office.engine)
+        system.person(ANA).open(approval_id).send("edit", params={"cents": "7000"})
+        assert len(system.work()) == 2
+        lost = system.workflow("w").calls[1].call_id
+        system.resolve(lost, "SUCCEEDED", approver=ANA, reason="I looked")
+        fork = system.fork("w", 1, system="Be brief", replies=[say("Done")]).workflow_id
+        sweep(system.engine, {})
+        delete_expired_rows(system.engine)
+        schedule_periodic_jobs(system.engine)
 
         for role in ("service", "auditor"):
             assert "may not erase" in cli.refusal("purge", "--yes", "w", DATABASE_URL=urls[role])
-        assert not office.workflow("w").purged_at
+        assert not system.workflow("w").purged_at
         cli("purge", "--yes", "w", fork, DATABASE_URL=urls["purger"])
         assert holding(database, "Marked") == set()
-        sealed = Sealer(database, keys.load_signer(office.settings)).seal()
+        sealed = Sealer(database, keys.load_signer(system.settings)).seal()
 
     assert cli.json("audit", "verify", DATABASE_URL=urls["auditor"])["sealed"] == sealed > 0
     for role, statements in {

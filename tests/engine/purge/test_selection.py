@@ -13,7 +13,8 @@ from hitl.maintenance.heartbeats import Heartbeat
 from hitl.schemas.requests import ClaimRequest
 from hitl.testing import Harness, say
 from tests.docs.pages import blocks
-from tests.support.apps.inbox_shop import ANA, POLICY, mail, refund, wire
+from tests.support.apps.inbox_shop import POLICY, mail, refund, wire
+from tests.support.people import ANA
 from tests.support.purges import holding, purger
 from tests.support.system import together
 
@@ -29,12 +30,12 @@ def ids(listed):
     return [each["workflow_id"] for each in listed]
 
 
-def test_the_pages_commands_purge_by_the_last_event_and_then_by_id(office, cli):
+def test_the_pages_commands_purge_by_the_last_event_and_then_by_id(system, cli):
     for name in ("old", "order-1042"):
-        office.begin(workflow_id=name)
-    office.lose(wire(), workflow_id="open")
-    office.advance("91d")
-    office.send("order-1042", "More", replies=[say("Done")])
+        system.run(workflow_id=name)
+    system.unknown_outcome(wire(), workflow_id="open")
+    system.advance("91d")
+    system.send("order-1042", "More", replies=[say("Done")])
     lines = blocks("docs/guides/audit.md#erase-old-workflows", "sh")[0].splitlines()
 
     dry, by_age, by_id = (cli(*shlex.split(line)[1:]).split() for line in lines)
@@ -43,35 +44,35 @@ def test_the_pages_commands_purge_by_the_last_event_and_then_by_id(office, cli):
     assert dry[8:] == ["Would", "purge", "1", "workflow.", "WORKFLOW", "TENANT", "old", "default"]
     assert (by_age[8:10], by_age[-2], by_id[-2]) == (["Purged", "1"], "old", "order-1042")
     assert cli("purge", "--older-than", "90d", "--yes").endswith("UTC.\nPurged 0 workflows.\n")
-    assert not office.workflow("open").purged_at
+    assert not system.workflow("open").purged_at
 
 
-def test_tenants_with_the_same_id_are_kept_apart(office, cli, database):
-    theirs = Harness(office.engine, "acme")
+def test_tenants_with_the_same_id_are_kept_apart(system, cli, database):
+    theirs = Harness(system.engine, "acme")
     theirs.start("support", "Theirs", replies=[say("Done")], workflow_id="same")
     theirs.send("same", "More", replies=[refund(1, "Theirs"), say("Done")])
-    office.begin(refund(1, "Ours-only"), workflow_id="same")
+    system.run(refund(1, "Ours-only"), workflow_id="same")
     kept = holding(database, "Theirs")
 
     cli("purge", "--yes", "same")
 
     assert (holding(database, "Ours-only"), holding(database, "Theirs")) == (set(), kept)
-    office.advance("2d")
+    system.advance("2d")
     assert cli.json("purge", "--yes", "--older-than", "1d", "--tenant", "other")["purged"] == []
     assert cli.json("purge", "--yes", "--older-than", "1d")["purged"] == [
         {"tenant": "acme", "workflow_id": "same"}
     ]
 
 
-def test_what_is_not_finished_is_kept_and_says_why(office, cli):
-    office.begin(workflow_id="done")
-    office.begin(mail(), workflow_id="paused")
-    office.lose(wire(), workflow_id="unknown")
-    approval_id = office.ask_from_outside(tool="migrate", params={}, workflow_id="started")
-    office.decide(approval_id, "APPROVED", approver=ANA)
-    claim(office.engine, "default", office.approval(approval_id).call_id, SYSTEM, ClaimRequest())
+def test_what_is_not_finished_is_kept_and_says_why(system, cli):
+    system.run(workflow_id="done")
+    system.run(mail(), workflow_id="paused")
+    system.unknown_outcome(wire(), workflow_id="unknown")
+    approval_id = system.ask_from_outside(tool="migrate", params={}, workflow_id="started")
+    system.decide(approval_id, "APPROVED", approver=ANA)
+    claim(system.engine, "default", system.approval(approval_id).call_id, SYSTEM, ClaimRequest())
     for name in ("unknown", "started"):
-        office.cancel(name)
+        system.cancel(name)
 
     result = cli.run("purge", "--yes", "done", "paused", "unknown", "started")
 
@@ -81,36 +82,36 @@ def test_what_is_not_finished_is_kept_and_says_why(office, cli):
         ["unknown", "The outcome of a call of `wire` is unknown. Resolve it first."],
         ["started", "A call of `migrate` is running. Wait for its result."],
     ]
-    assert [each.workflow_id for each in office.events("workflow.purged")] == ["done"]
+    assert [each.workflow_id for each in system.events("workflow.purged")] == ["done"]
 
 
-def test_a_total_counts_the_same_after_a_purge(office, cli):
-    office.change_policy(POLICY + DAILY)
-    office.begin(refund(60), workflow_id="spent")
-    office.advance("23h")
+def test_a_total_counts_the_same_after_a_purge(system, cli):
+    system.change_policy(POLICY + DAILY)
+    system.run(refund(60), workflow_id="spent")
+    system.advance("23h")
 
     (kept,) = cli.json("purge", "--yes", "--older-than", "1h")["kept"]
 
     assert kept["reason"].startswith("Rule `daily` counts its calls until ")
-    over = office.begin(refund(60))
+    over = system.run(refund(60))
     assert over.status == "PAUSED_FOR_APPROVAL"
-    office.cancel(over.workflow_id)
-    office.advance("2h")
+    system.cancel(over.workflow_id)
+    system.advance("2h")
     assert ids(cli.json("purge", "--yes", "spent")["purged"]) == ["spent"]
     # A longer window reaches the purged call, which must not stop the sum from being read.
-    office.change_policy(POLICY + DAILY.replace("24h", "7d"))
-    assert [office.begin(refund(60)).status for _ in "12"] == ["COMPLETED", "PAUSED_FOR_APPROVAL"]
+    system.change_policy(POLICY + DAILY.replace("24h", "7d"))
+    assert [system.run(refund(60)).status for _ in "12"] == ["COMPLETED", "PAUSED_FOR_APPROVAL"]
 
 
-def test_it_refuses_a_policy_that_is_not_the_one_in_force(office, cli):
-    office.change_policy(POLICY + DAILY)
-    office.begin(refund(60), workflow_id="spent")
-    Heartbeat(office.engine, "control").beat()
+def test_it_refuses_a_policy_that_is_not_the_one_in_force(system, cli):
+    system.change_policy(POLICY + DAILY)
+    system.run(refund(60), workflow_id="spent")
+    Heartbeat(system.engine, "control").beat()
     Path("stale.toml").write_text(POLICY)
 
     assert "another policy" in cli.refusal("purge", "--yes", "spent", HITL_POLICY="stale.toml")
     assert "Rule `daily`" in cli.run("purge", "--yes", "spent").output
-    assert not office.workflow("spent").purged_at
+    assert not system.workflow("spent").purged_at
 
 
 @pytest.mark.parametrize(
@@ -125,36 +126,36 @@ def test_it_refuses_a_policy_that_is_not_the_one_in_force(office, cli):
         ("done missing", "has no workflow missing. Nothing was purged."),
     ],
 )
-def test_a_slip_purges_nothing(office, cli, arguments, said):
-    office.begin(workflow_id="done")
+def test_a_slip_purges_nothing(system, cli, arguments, said):
+    system.run(workflow_id="done")
 
     assert said in cli.refusal("purge", "--yes", *arguments.split())
-    assert not office.workflow("done").purged_at
+    assert not system.workflow("done").purged_at
 
 
 @pytest.mark.parametrize("arguments", ["done", "--older-than 1d", "done --json"])
-def test_off_a_terminal_it_erases_nothing_without_yes(office, cli, arguments):
-    office.begin(workflow_id="done")
-    office.advance("2d")
+def test_off_a_terminal_it_erases_nothing_without_yes(system, cli, arguments):
+    system.run(workflow_id="done")
+    system.advance("2d")
 
     assert "Add --yes" in cli.refusal("purge", *arguments.split(), input="y\n")
-    assert not office.workflow("done").purged_at
+    assert not system.workflow("done").purged_at
 
 
-def test_two_purges_and_a_message_at_once_leave_it_whole_or_wholly_erased(office, database):
+def test_two_purges_and_a_message_at_once_leave_it_whole_or_wholly_erased(system, database):
     for number in range(5):
-        name = office.begin(input=f"Race-{number}").workflow_id
+        name = system.run(input=f"Race-{number}").workflow_id
 
         def purging(name=name):
-            return list(purger(office).named("default", [name]))
+            return list(purger(system).named("default", [name]))
 
         def sending(name=name, number=number):
-            return lifecycle.send_message(office.engine, "default", name, SYSTEM, f"Race-{number}")
+            return lifecycle.send_message(system.engine, "default", name, SYSTEM, f"Race-{number}")
 
         *fates, sent = together(purging, purging, sending)
 
         purged = isinstance(sent, Conflict)
         assert [not each.kept_because for (each,) in fates] == [purged, purged]
         assert bool(holding(database, f"Race-{number}")) != purged
-        assert [each.event for each in office.audit(name)].count("workflow.purged") == purged
-        office.script(name, say("Done"))
+        assert [each.event for each in system.audit(name)].count("workflow.purged") == purged
+        system.script(name, say("Done"))

@@ -11,7 +11,10 @@ from hitl.engine.reviews.resolve import resolve
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest
 from hitl.testing import call
-from tests.support.system import ANA, LARGE, policy, refund, refused
+from tests.support.apps.engine_shop import refund
+from tests.support.people import ANA
+from tests.support.policies import LARGE, policy
+from tests.support.system import refused
 
 RECENT, MFA = 'sign_in_within = "15m"', "require_mfa = true"
 PROVIDER, AGAIN = "provider_sign_in_required", "sign_in_required"
@@ -20,7 +23,7 @@ PROVIDER, AGAIN = "provider_sign_in_required", "sign_in_required"
 def ana(h, via, minutes_ago=None, **how):
     if minutes_ago is None:
         return Actor(ANA, via)
-    return Actor(ANA, via, sign_in=SignIn(h._clock.now() - timedelta(minutes=minutes_ago), **how))
+    return Actor(ANA, via, sign_in=SignIn(h.now - timedelta(minutes=minutes_ago), **how))
 
 
 def vote(h, asked, voter, decision="APPROVED", **body):
@@ -36,8 +39,10 @@ def vote(h, asked, voter, decision="APPROVED", **body):
         (MFA, refund(5), [PROVIDER, PROVIDER, PROVIDER, PROVIDER, PROVIDER, None, None]),
     ],
 )
-def test_each_way_in_approves_only_what_it_may_and_rejects_anything(desk, rule, asking, ways):
-    h = desk(rule)
+def test_each_way_in_approves_only_what_it_may_and_rejects_anything(
+    system_with, rule, asking, ways
+):
+    h = system_with(rule)
     voters = [
         ana(h, Via.API),
         ana(h, Via.SLACK),
@@ -48,7 +53,7 @@ def test_each_way_in_approves_only_what_it_may_and_rejects_anything(desk, rule, 
         ana(h, Via.WEB, 1, by_provider=True, multi_factor=True),
     ]
     for voter, code in zip(voters, ways, strict=True):
-        asked = h.asked(asking)
+        asked = h.ask(asking)
         with refused(code) if code else nullcontext():
             vote(h, asked, voter)
         if code:
@@ -57,27 +62,27 @@ def test_each_way_in_approves_only_what_it_may_and_rejects_anything(desk, rule, 
     assert h.events("approval.approved")[-1].data["sign_in"]["multi_factor"] is True
 
 
-def test_an_edit_into_such_a_rule_needs_the_sign_in_too(desk):
-    h = desk(LARGE, f'when = "params.cents > 1000"\n{RECENT}')
-    asked = h.asked(refund(500))
+def test_an_edit_into_such_a_rule_needs_the_sign_in_too(system_with):
+    h = system_with(LARGE, f'when = "params.cents > 1000"\n{RECENT}')
+    asked = h.ask(refund(500))
     with refused(AGAIN, "within the last 15m"):
         vote(h, asked, ana(h, Via.EMAIL), "EDITED", params={"cents": 2000})
     assert h.approval(asked).status == "PENDING"
 
 
-def test_such_a_rule_added_after_the_approval_asks_again(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500))
+def test_such_a_rule_added_after_the_approval_asks_again(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500))
     h.change_policy(policy(f"{LARGE}\n{MFA}"))
     h.approve(asked)
-    assert (h.ran, h.of(asked).status) == ([], "PAUSED_FOR_APPROVAL")
+    assert (h.ran, h.workflow_of(asked).status) == ([], "PAUSED_FOR_APPROVAL")
 
 
-def test_running_it_again_needs_the_sign_in_and_saying_what_happened_does_not(desk):
-    h = desk(RECENT)
-    asked = h.asked(refund(5, "flaky"))
+def test_running_it_again_needs_the_sign_in_and_saying_what_happened_does_not(system_with):
+    h = system_with(RECENT)
+    asked = h.ask(refund(5, "flaky"))
     vote(h, asked, ana(h, Via.WEB, 1))
-    h.catch_up()
+    h.work()
 
     def answer(outcome):
         request = ResolutionRequest(attempt=1, outcome=outcome, reason="Checked")
@@ -86,16 +91,16 @@ def test_running_it_again_needs_the_sign_in_and_saying_what_happened_does_not(de
     with refused(AGAIN):
         answer("RETRY")
     answer("SUCCEEDED")
-    assert h.of(asked).calls[0].status == "SUCCEEDED"
+    assert h.workflow_of(asked).calls[0].status == "SUCCEEDED"
 
 
-def test_a_call_made_critical_during_the_pause_does_not_run_on_a_vote_by_mail(desk):
-    h = desk(defaults="require_reason = true")
-    asked = h.asked(call("pay", cents=5))
+def test_a_call_made_critical_during_the_pause_does_not_run_on_a_vote_by_mail(system_with):
+    h = system_with(defaults="require_reason = true")
+    asked = h.ask(call("pay", cents=5))
     h.change_policy(policy(defaults="require_reason = true", top='[tools]\npay = "critical"'))
 
     vote(h, asked, ana(h, Via.EMAIL))
-    h.catch_up()
+    h.work()
 
-    (again,) = h.of(asked).pending_approvals
+    (again,) = h.workflow_of(asked).pending_approvals
     assert (h.ran, h.approval(again).risk_tier) == ([], "CRITICAL")

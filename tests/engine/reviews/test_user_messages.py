@@ -7,20 +7,10 @@ from hitl.engine.execution import holds
 from hitl.engine.workflows import lifecycle
 from hitl.errors import PolicyError
 from hitl.testing import say
-from tests.support.system import (
-    ANA,
-    BEN,
-    DENY,
-    FAY,
-    GUS,
-    HUGE,
-    LARGE,
-    pay,
-    policy,
-    refund,
-    refused,
-    together,
-)
+from tests.support.apps.engine_shop import pay, refund
+from tests.support.people import ANA, BEN, FAY, GUS
+from tests.support.policies import DENY, HUGE, LARGE, policy
+from tests.support.system import refused, together
 
 STOP = "STOP, do not refund"
 
@@ -29,9 +19,9 @@ def stop(h, approval_id, text=STOP):
     return h.send(h.approval(approval_id).workflow_id, text)
 
 
-def test_an_answer_in_favour_counts_only_if_it_saw_every_message(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500))
+def test_an_answer_in_favour_counts_only_if_it_saw_every_message(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500))
     stop(h, asked, "Hurry")
     stop(h, asked)
 
@@ -44,12 +34,12 @@ def test_an_answer_in_favour_counts_only_if_it_saw_every_message(desk):
 
     h.approve(asked, messages_seen=2)
     assert h.ran == ["refund 500"]
-    assert h.approval(asked).waiting_messages == h.of(asked).waiting_messages == []
+    assert h.approval(asked).waiting_messages == h.workflow_of(asked).waiting_messages == []
 
 
-def test_an_old_approval_does_not_show_the_messages_of_a_later_turn(desk):
-    h = desk(LARGE)
-    first = h.asked(refund(500), refund(600))
+def test_an_old_approval_does_not_show_the_messages_of_a_later_turn(system_with):
+    h = system_with(LARGE)
+    first = h.ask(refund(500), refund(600))
     h.approve(first)
 
     (second,) = stop(h, first).pending_approvals
@@ -57,9 +47,9 @@ def test_an_old_approval_does_not_show_the_messages_of_a_later_turn(desk):
     assert [h.approval(each).waiting_messages for each in (first, second)] == [[], [STOP]]
 
 
-def test_votes_toward_a_quorum_are_dropped_and_their_voters_may_answer_again(desk):
-    h = desk(HUGE)
-    asked = h.asked(refund(5000))
+def test_votes_toward_a_quorum_are_dropped_and_their_voters_may_answer_again(system_with):
+    h = system_with(HUGE)
+    asked = h.ask(refund(5000))
     h.approve(asked, FAY)
 
     stop(h, asked)
@@ -71,9 +61,9 @@ def test_votes_toward_a_quorum_are_dropped_and_their_voters_may_answer_again(des
     assert h.approval(asked).status == "REJECTED"
 
 
-def test_an_edit_stands_and_keeps_its_editor_though_their_vote_is_dropped(desk):
-    h = desk(HUGE)
-    asked = h.asked(refund(5000))
+def test_an_edit_stands_and_keeps_its_editor_though_their_vote_is_dropped(system_with):
+    h = system_with(HUGE)
+    asked = h.ask(refund(5000))
     edited = h.edit(asked, FAY, cents=4000).approval_id
 
     stop(h, asked)
@@ -83,9 +73,9 @@ def test_an_edit_stands_and_keeps_its_editor_though_their_vote_is_dropped(desk):
         h.approve(asked, GUS)
 
 
-def test_a_call_that_waits_for_the_rest_of_its_turn_is_asked_about_again(desk):
-    h = desk(LARGE)
-    first, second = h.turns([refund(500), pay(7)]).pending_approvals
+def test_a_call_that_waits_for_the_rest_of_its_turn_is_asked_about_again(system_with):
+    h = system_with(LARGE)
+    first, second = h.run([refund(500), pay(7)]).pending_approvals
     h.approve(first)
 
     again, _ = stop(h, first).pending_approvals
@@ -97,15 +87,15 @@ def test_a_call_that_waits_for_the_rest_of_its_turn_is_asked_about_again(desk):
     assert h.ran == ["refund 500", "pay 7"]
 
 
-def test_a_held_call_is_asked_about_again_and_a_release_does_not_start_it(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500))
+def test_a_held_call_is_asked_about_again_and_a_release_does_not_start_it(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500))
     holds.hold(h.engine.database, SYSTEM, tenant=None, tool=None, reason="Audit")
     h.approve(asked)
 
     paused = stop(h, asked)
     holds.release(h.engine.database, SYSTEM, tenant=None, tool=None)
-    h.catch_up()
+    h.work()
 
     assert (paused.status, h.ran) == ("PAUSED_FOR_APPROVAL", [])
     h.approve(*paused.pending_approvals)
@@ -113,11 +103,11 @@ def test_a_held_call_is_asked_about_again_and_a_release_does_not_start_it(desk):
 
 
 @pytest.mark.parametrize("change", ["denied", "no policy"])
-def test_an_approved_call_that_cannot_be_asked_about_again_is_skipped(desk, change):
-    h = desk(LARGE)
-    asked = h.asked(refund(500))
+def test_an_approved_call_that_cannot_be_asked_about_again_is_skipped(system_with, change):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500))
     h.vote(asked)
-    workflow = h.of(asked)
+    workflow = h.workflow_of(asked)
     if change == "denied":
         h.change_policy(policy(DENY))
     else:
@@ -125,18 +115,18 @@ def test_an_approved_call_that_cannot_be_asked_about_again_is_skipped(desk, chan
 
     lifecycle.send_message(h.engine, "default", workflow.workflow_id, SYSTEM, STOP)
 
-    assert h.fates(workflow) == ["DENIED" if change == "denied" else "REVOKED"]
+    assert h.outcomes(workflow) == ["DENIED" if change == "denied" else "REVOKED"]
 
 
 def _no_policy(tenant):
     raise PolicyError
 
 
-def test_a_request_to_run_again_that_has_not_taken_effect_is_dropped(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500, "flaky"))
+def test_a_request_to_run_again_that_has_not_taken_effect_is_dropped(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500, "flaky"))
     h.approve(asked)
-    (lost,) = h.of(asked).calls
+    (lost,) = h.workflow_of(asked).calls
     h.resolve(lost.call_id, "RETRY", approver=ANA, reason="Not on the statement")
 
     stop(h, asked)
@@ -149,9 +139,9 @@ def test_a_request_to_run_again_that_has_not_taken_effect_is_dropped(desk):
     assert h.call(lost.call_id).status == "SUCCEEDED"
 
 
-def test_a_held_rerun_of_a_call_that_needed_no_approval_goes_back_to_its_reviewers(desk):
-    h = desk(LARGE)
-    workflow = h.turns([refund(5, "flaky")])
+def test_a_held_rerun_of_a_call_that_needed_no_approval_goes_back_to_its_reviewers(system_with):
+    h = system_with(LARGE)
+    workflow = h.run([refund(5, "flaky")])
     (lost,) = workflow.calls
     holds.hold(h.engine.database, SYSTEM, tenant=None, tool=None, reason="Audit")
     h.resolve(lost.call_id, "RETRY", approver=ANA, reason="Not on the statement")
@@ -160,7 +150,7 @@ def test_a_held_rerun_of_a_call_that_needed_no_approval_goes_back_to_its_reviewe
 
     h.send(workflow.workflow_id, STOP)
     holds.release(h.engine.database, SYSTEM, tenant=None, tool=None)
-    h.catch_up()
+    h.work()
 
     assert (h.ran, h.call(lost.call_id).status) == (["refund 5"], "UNKNOWN")
     h.resolve(lost.call_id, "RETRY", approver=ANA, reason="Still owed", messages_seen=1)
@@ -168,23 +158,23 @@ def test_a_held_rerun_of_a_call_that_needed_no_approval_goes_back_to_its_reviewe
     assert h.ran == ["refund 5", "refund 5"]
 
 
-def test_whichever_of_a_vote_and_a_message_comes_first_the_call_waits(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500))
+def test_whichever_of_a_vote_and_a_message_comes_first_the_call_waits(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500))
     workflow_id = h.approval(asked).workflow_id
 
     together(
         lambda: h.vote(asked, messages_seen=0),
         lambda: lifecycle.send_message(h.engine, "default", workflow_id, SYSTEM, STOP),
     )
-    h.catch_up()
+    h.work()
 
     assert (h.workflow(workflow_id).status, h.ran) == ("PAUSED_FOR_APPROVAL", [])
 
 
-def test_a_cancel_keeps_the_message_in_the_workflow_and_the_audit_trail(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500), say("Never said"))
+def test_a_cancel_keeps_the_message_in_the_workflow_and_the_audit_trail(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500), say("Never said"))
 
     cancelled = h.cancel(stop(h, asked).workflow_id)
 

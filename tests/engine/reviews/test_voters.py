@@ -13,8 +13,11 @@ from hitl.identity import tokens
 from hitl.schemas.enums import Role, Via
 from hitl.schemas.requests import ActionRequest, ClaimRequest, DecisionRequest, ResolutionRequest
 from hitl.text import parse_duration
-from tests.engine.reviews.test_schedules import on_call_desk
-from tests.support.system import ANA, BEN, CAT, LARGE, ZED, pay, policy, refund, refused
+from tests.engine.reviews.test_schedules import on_call_system
+from tests.support.apps.engine_shop import pay, refund
+from tests.support.people import ANA, BEN, CAT, ZED
+from tests.support.policies import LARGE, policy
+from tests.support.system import refused
 
 TWO = "quorum = 2"
 AGENT = Actor("tok_agent", Via.API)
@@ -44,16 +47,16 @@ def revoke(h, voter):
 
 
 def remove(h, voter):
-    h.change_policy(h.path.read_text().replace(ANA, ZED))
+    h.change_policy(h.policy_path.read_text().replace(ANA, ZED))
     return f"{ANA} is no longer one of its reviewers."
 
 
 either_way = pytest.mark.parametrize("disqualify", [revoke, remove])
 
 
-def test_a_revoked_tokens_vote_completes_no_quorum_and_its_owner_can_vote_again(desk):
-    h = desk(TWO)
-    asked, leaked = h.asked(refund(1)), token(h)
+def test_a_revoked_tokens_vote_completes_no_quorum_and_its_owner_can_vote_again(system_with):
+    h = system_with(TWO)
+    asked, leaked = h.ask(refund(1)), token(h)
     vote(h, asked, leaked)
     revoke(h, leaked)
     assert h.approve(asked, BEN).status == "RECORDED"
@@ -63,19 +66,19 @@ def test_a_revoked_tokens_vote_completes_no_quorum_and_its_owner_can_vote_again(
     assert ANA in card(h, asked).awaited
 
     vote(h, asked, token(h))
-    h.catch_up()
+    h.work()
     assert h.ran == ["refund 1"]
 
 
 @either_way
-def test_an_approved_call_asks_again_and_says_why(desk, disqualify):
-    h = desk(TWO)
-    asked, ana = h.asked(refund(1)), token(h)
+def test_an_approved_call_asks_again_and_says_why(system_with, disqualify):
+    h = system_with(TWO)
+    asked, ana = h.ask(refund(1)), token(h)
     vote(h, asked, ana)
     h.vote(asked, BEN)
     why = disqualify(h, ana)
-    h.catch_up()
-    (again,), (event,) = h.of(asked).pending_approvals, h.events("approval.invalidated")
+    h.work()
+    (again,), (event,) = h.workflow_of(asked).pending_approvals, h.events("approval.invalidated")
     assert (h.ran, event.approval_id) == ([], asked)
     assert why in event.data["reason"]
     assert why in card(h, again).earlier.text
@@ -85,30 +88,30 @@ def test_an_approved_call_asks_again_and_says_why(desk, disqualify):
     assert h.ran == ["refund 1"]
 
 
-def test_someone_who_was_a_reviewer_only_for_their_own_vote_starts_nothing(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500))
+def test_someone_who_was_a_reviewer_only_for_their_own_vote_starts_nothing(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500))
     h.change_policy(policy(LARGE, support=[ZED]))
     h.vote(asked, ZED, "EDITED", params={"cents": 900})
     h.change_policy(policy(LARGE))
-    h.catch_up()
-    (again,) = h.of(asked).pending_approvals
+    h.work()
+    (again,) = h.workflow_of(asked).pending_approvals
     assert h.ran == []
     assert "They had also edited its params." in card(h, again).earlier.text
 
 
-def test_a_later_calls_voter_stops_the_turn_whole(desk):
-    h = desk()
-    first, second = h.turns([pay(1), pay(2)]).pending_approvals
+def test_a_later_calls_voter_stops_the_turn_whole(system_with):
+    h = system_with()
+    first, second = h.run([pay(1), pay(2)]).pending_approvals
     h.vote(second, ANA)
     remove(h, None)
     h.approve(first, BEN)
-    assert (h.fates(h.of(first)), h.ran) == (["READY", "WAITING"], [])
+    assert (h.outcomes(h.workflow_of(first)), h.ran) == (["READY", "WAITING"], [])
 
 
 @either_way
-def test_an_external_claim_waits_for_a_new_approval(desk, disqualify):
-    h = desk()
+def test_an_external_claim_waits_for_a_new_approval(system_with, disqualify):
+    h = system_with()
     request = ActionRequest.parse({"workflow_id": "outside", "tool": "deploy", "params": {}})
     paused, ana = external.request_action(h.engine, "default", AGENT, request, str), token(h)
     vote(h, paused.approval_id, ana)
@@ -127,10 +130,10 @@ def test_an_external_claim_waits_for_a_new_approval(desk, disqualify):
 @pytest.mark.parametrize("gated", [False, True])
 @pytest.mark.parametrize("in_effect", [False, True])
 def test_a_rerun_does_not_start_on_the_word_of_someone_disqualified(
-    desk, disqualify, gated, in_effect
+    system_with, disqualify, gated, in_effect
 ):
-    h = desk(LARGE)
-    workflow, ana = h.turns(refund(500 if gated else 1, "flaky")), token(h)
+    h = system_with(LARGE)
+    workflow, ana = h.run(refund(500 if gated else 1, "flaky")), token(h)
     for asked in workflow.pending_approvals:
         h.approve(asked, BEN)
     (call,) = h.workflow(workflow.workflow_id).calls
@@ -148,22 +151,22 @@ def test_a_rerun_does_not_start_on_the_word_of_someone_disqualified(
     assert any(why in str(each.data) for each in h.audit())
 
 
-def test_a_vote_outlasts_its_tokens_expiry_and_the_revocation_of_another(desk):
-    h = desk(LARGE)
-    asked = h.asked(refund(500))
+def test_a_vote_outlasts_its_tokens_expiry_and_the_revocation_of_another(system_with):
+    h = system_with(LARGE)
+    asked = h.ask(refund(500))
     vote(h, asked, token(h, lasts="1h"))
     revoke(h, token(h))
-    h.outage("2h")
-    h.catch_up()
+    h.jump("2h")
+    h.work()
     assert h.ran == ["refund 500"]
 
 
 @pytest.mark.parametrize("rotation_dropped", [False, True])
-def test_a_vote_outlasts_its_shift_but_not_its_rotation(desk, tmp_path, rotation_dropped):
-    h = on_call_desk(desk, tmp_path, (ANA, "0800", "0910"), (BEN, "0910", "1200"))
-    h.vote(h.asked(pay(1)), ANA)
-    h.outage("20m")
+def test_a_vote_outlasts_its_shift_but_not_its_rotation(system_with, tmp_path, rotation_dropped):
+    h = on_call_system(system_with, tmp_path, (ANA, "0800", "0910"), (BEN, "0910", "1200"))
+    h.vote(h.ask(pay(1)), ANA)
+    h.jump("20m")
     if rotation_dropped:
-        h.change_policy(h.path.read_text().replace("on_call", "# on_call"))
-    h.catch_up()
+        h.change_policy(h.policy_path.read_text().replace("on_call", "# on_call"))
+    h.work()
     assert h.ran == ([] if rotation_dropped else ["pay 1"])

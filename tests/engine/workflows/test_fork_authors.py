@@ -1,15 +1,16 @@
 """Who made a fork, and which words are theirs."""
 
 from hitl.testing import say
-from tests.support.system import LARGE, lookup, refund
+from tests.support.apps.engine_shop import lookup, refund
+from tests.support.policies import LARGE
 
 
 def history(approval):
     return [(each.admin, each.input) for each in approval.forks]
 
 
-def test_an_admins_input_is_never_the_users_latest_message(desk):
-    h = desk(LARGE)
+def test_an_admins_input_is_never_the_users_latest_message(system_with):
+    h = system_with(LARGE)
     parent = h.start("clerk", "Hi", replies=[say("Yes?")])
     h.send(parent.workflow_id, "A voucher, please", replies=[lookup(), say("Done")])
 
@@ -26,9 +27,9 @@ def test_an_admins_input_is_never_the_users_latest_message(desk):
     ]
 
 
-def test_what_the_user_sends_to_a_fork_is_the_users(desk):
-    h = desk(LARGE)
-    made = h.fork(h.turns(lookup()).workflow_id, 2, input="Refund", replies=[refund(500)])
+def test_what_the_user_sends_to_a_fork_is_the_users(system_with):
+    h = system_with(LARGE)
+    made = h.fork(h.run(lookup()).workflow_id, 2, input="Refund", replies=[refund(500)])
     (first,) = made.pending_approvals
 
     assert h.send(made.workflow_id, "Less", replies=[refund(200)]).waiting_messages == ["Less"]

@@ -10,8 +10,8 @@ from hitl.masks import MASK
 from hitl.runtime.wiring import build_purge
 from hitl.schemas.requests import ForkRequest
 from hitl.testing import say
-from tests.support.apps.engine_shop import CARD, PIN, transfer
-from tests.support.system import lookup, refund, refused
+from tests.support.apps.engine_shop import CARD, PIN, lookup, refund, transfer
+from tests.support.system import refused
 
 
 def purge(h, workflow):
@@ -25,9 +25,9 @@ def texts(messages):
     return [block.get("text", block["type"]) for each in messages for block in each["content"]]
 
 
-def test_a_fork_has_its_parents_checkpoints_and_spends_its_own_tokens(desk):
-    h = desk()
-    parent = h.turns(lookup(), refund(5))
+def test_a_fork_has_its_parents_checkpoints_and_spends_its_own_tokens(system_with):
+    h = system_with()
+    parent = h.run(lookup(), refund(5))
 
     made = h.fork(parent.workflow_id, 2, input="Stop", replies=[say("Stopped")])
 
@@ -43,21 +43,21 @@ def test_a_fork_has_its_parents_checkpoints_and_spends_its_own_tokens(desk):
     assert in_fork.data == in_parent.data | {"input": "Stop"}
 
 
-def test_a_cancelled_and_a_failed_workflow_can_be_forked(desk):
-    h = desk('when = "true"')
-    cancelled = h.cancel(h.turns(refund(5)).workflow_id)
+def test_a_cancelled_and_a_failed_workflow_can_be_forked(system_with):
+    h = system_with('when = "true"')
+    cancelled = h.cancel(h.run(refund(5)).workflow_id)
     failed = h.start("clerk", "Please help", replies=[lookup()])
 
     made = [h.fork(each.workflow_id, 1, replies=[say("Fine")]) for each in (cancelled, failed)]
 
     assert (failed.status, [each.output for each in made]) == ("FAILED", ["Fine"] * 2)
-    assert "was not run" in h.told(made[0])[0]["content"]
-    assert h.told(made[1])[0]["content"] == "shipped"
+    assert "was not run" in h.tool_results(made[0])[0]["content"]
+    assert h.tool_results(made[1])[0]["content"] == "shipped"
 
 
-def test_a_message_that_the_parent_got_after_the_checkpoint_is_not_copied(desk):
-    h = desk('when = "true"')
-    parent = h.turns(refund(5))
+def test_a_message_that_the_parent_got_after_the_checkpoint_is_not_copied(system_with):
+    h = system_with('when = "true"')
+    parent = h.run(refund(5))
     h.send(parent.workflow_id, "Hurry")
     before = h.fork(parent.workflow_id, 1, replies=[say("Fine")])
     h.approve(*parent.pending_approvals)
@@ -67,9 +67,9 @@ def test_a_message_that_the_parent_got_after_the_checkpoint_is_not_copied(desk):
     assert had == [True, False, False]
 
 
-def test_they_diverge_where_they_first_differ_which_may_be_after_the_checkpoint(desk):
-    h = desk()
-    parent = h.turns(lookup(), lookup(), say("Refunded"))
+def test_they_diverge_where_they_first_differ_which_may_be_after_the_checkpoint(system_with):
+    h = system_with()
+    parent = h.run(lookup(), lookup(), say("Refunded"))
     same = h.fork(parent.workflow_id, 2, replies=[lookup(), say("Refunded")])
     other = h.fork(parent.workflow_id, 2, replies=[lookup(), say("Refused")])
 
@@ -85,9 +85,9 @@ def test_they_diverge_where_they_first_differ_which_may_be_after_the_checkpoint(
         h.divergence(parent.workflow_id)
 
 
-def test_an_open_fork_outlives_the_purge_of_its_parent_which_cannot_be_forked_again(desk):
-    h = desk()
-    parent = h.turns(lookup())
+def test_an_open_fork_outlives_the_purge_of_its_parent_which_cannot_be_forked_again(system_with):
+    h = system_with()
+    parent = h.run(lookup())
     made = h.fork(parent.workflow_id, 2, replies=[refund(5), say("Refunded")])
     said = h.messages(made.workflow_id)
 
@@ -102,9 +102,9 @@ def test_an_open_fork_outlives_the_purge_of_its_parent_which_cannot_be_forked_ag
         h.fork(parent.workflow_id, 2)
 
 
-def test_purging_a_fork_leaves_its_parent_and_a_sibling_with_the_same_prompt(desk):
-    h = desk()
-    parent = h.turns()
+def test_purging_a_fork_leaves_its_parent_and_a_sibling_with_the_same_prompt(system_with):
+    h = system_with()
+    parent = h.run()
     gone, kept = (h.fork(parent.workflow_id, 1, system="Be brief.") for _ in range(2))
 
     purge(h, gone)
@@ -146,10 +146,10 @@ def test_masks_hold_in_forks_of_forks_even_once_the_parent_is_purged(payments, d
 
 
 @pytest.mark.parametrize("exporting", [False, True])
-def test_a_fork_has_a_trace_of_its_own(desk, monkeypatch, exporting):
+def test_a_fork_has_a_trace_of_its_own(system_with, monkeypatch, exporting):
     monkeypatch.setattr(tracing, "_provider", TracerProvider() if exporting else None)
-    h = desk()
-    parent = h.turns(lookup())
+    h = system_with()
+    parent = h.run(lookup())
 
     with tracing.root_span("request"):
         made, _ = fork(

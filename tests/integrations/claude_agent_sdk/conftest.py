@@ -87,7 +87,7 @@ def reviewer(gateway):
 
     def answering(decision="APPROVED", **more):
         def answer():
-            gateway.decide(wait_until(gateway.pending)[0]["approval_id"], decision, **more)
+            gateway.api_decide(wait_until(gateway.pending)[0]["approval_id"], decision, **more)
 
         return answer
 

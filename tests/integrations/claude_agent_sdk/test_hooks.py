@@ -19,8 +19,8 @@ from hitl.client._transport import wait_while
 from hitl.errors import ConfigError
 from hitl.integrations.claude_agent_sdk import Gate, _gate, _tools
 from tests.docs.pages import blocks
+from tests.support.apps.gate_only import POLICY
 from tests.support.fakes.anthropic import reply, tool_use
-from tests.support.gateway import POLICY
 from tests.support.waiting import wait_until
 
 UNASKED = POLICY.replace("[tools]", '[tools]\nBash = "medium"\nAgent = "low"')
@@ -88,7 +88,7 @@ def test_a_repeat_hears_of_the_rejection_that_came_after_the_wait(agent, gateway
     def again():
         assert gateway.pending()[0]["approval_id"] in agent.heard
         reviewer("REJECTED", reason="Wrong folder")()
-        gateway.advance("2h")
+        gateway.advance_and_sweep("2h")
         return bash("touch a")
 
     agent.run(Gate(wait=0), bash("touch a"), bash("touch a"), again)
@@ -127,7 +127,7 @@ def test_a_hook_that_times_out_stops_the_call_and_withdraws_it(agent, gateway, m
 
 
 def test_a_command_that_exits_has_happened_and_one_that_is_killed_is_unknown(agent, gateway):
-    gateway.write_policy(UNASKED)
+    gateway.change_policy(UNASKED)
 
     agent.run(Gate(), bash("exit 3"), bash("exit 137"), bash("exit 137"))
 
@@ -137,7 +137,7 @@ def test_a_command_that_exits_has_happened_and_one_that_is_killed_is_unknown(age
 
 
 def test_an_interrupted_call_is_never_recorded_as_not_having_happened(agent, gateway):
-    gateway.write_policy(UNASKED)
+    gateway.change_policy(UNASKED)
     agent.replies.append(bash("touch a; tail -f /dev/null"))
 
     async def interrupt():
@@ -150,7 +150,7 @@ def test_an_interrupted_call_is_never_recorded_as_not_having_happened(agent, gat
             [each async for each in claude.receive_response()]
 
     anyio.run(interrupt)
-    gateway.advance("20m")
+    gateway.advance_and_sweep("20m")
 
     assert statuses(gateway) == ["UNKNOWN"]
 
@@ -158,7 +158,7 @@ def test_an_interrupted_call_is_never_recorded_as_not_having_happened(agent, gat
 @pytest.mark.filterwarnings("ignore::claude_agent_sdk.CanUseToolShadowedWarning")
 @pytest.mark.parametrize("by", ["callback", "hook"])
 def test_a_call_whose_params_are_changed_after_the_gate_does_not_run(agent, gateway, by):
-    gateway.write_policy(UNASKED)
+    gateway.change_policy(UNASKED)
     changed = {"command": "touch b"}
 
     async def callback(name, params, context):
@@ -178,7 +178,7 @@ def test_a_call_whose_params_are_changed_after_the_gate_does_not_run(agent, gate
 
 
 def test_an_approval_is_not_spent_in_another_folder(agent, gateway, reviewer):
-    gateway.write_policy(UNASKED + ASK_ABOUT_TOUCH)
+    gateway.change_policy(UNASKED + ASK_ABOUT_TOUCH)
     (agent.folder / "other").mkdir()
 
     def approve_and_move():
@@ -281,8 +281,10 @@ def test_an_in_process_tool_is_sent_with_its_schema_and_the_options(agent, gatew
         assert approval["risk_tier"] == "CRITICAL"
         assert (approval["workflow_id"], approval["requested_by"]) == ("t-7", "cy@example.com")
         with pytest.raises(AssertionError, match="invalid_params"):
-            gateway.decide(approval["approval_id"], "EDITED", params={"cents": 9001}, reason="Up")
-        gateway.decide(approval["approval_id"], "EDITED", params={"cents": 20}, reason="Down")
+            gateway.api_decide(
+                approval["approval_id"], "EDITED", params={"cents": 9001}, reason="Up"
+            )
+        gateway.api_decide(approval["approval_id"], "EDITED", params={"cents": 20}, reason="Down")
 
     name = "mcp__my_shop__refund"
     agent.run(
@@ -344,7 +346,7 @@ def test_a_new_prompt_withdraws_a_deferred_call_and_reviewers_read_it(agent, gat
 
 
 def test_a_result_with_half_an_emoji_is_recorded(agent, gateway):
-    gateway.write_policy(UNASKED)
+    gateway.change_policy(UNASKED)
     hooks = Gate().apply(agent.options()).hooks
     event = {"session_id": "s", "tool_use_id": "u", "cwd": "/", "tool_name": "Bash"}
     event |= {"tool_input": {"command": "ls"}, "tool_response": {"stdout": "a\ud83d"}}

@@ -21,9 +21,7 @@ reason = "Too much for an agent"
 
 
 @pytest.fixture
-def gate(gateway, monkeypatch):
+def gate(gate):
     """A gate that lets `lookup` run, denies huge refunds, and asks about the rest."""
-    gateway.write_policy(POLICY)
-    for name, value in gateway.env.items():
-        monkeypatch.setenv(name, value)
-    return gateway
+    gate.change_policy(POLICY)
+    return gate

@@ -47,7 +47,7 @@ def test_a_thread_that_moves_on_withdraws_its_call_and_no_other(gate, kind, rest
 def test_a_call_that_the_application_answers_itself_is_withdrawn(gate):
     shop = graph.Shop("node", [graph.call()])
     (paused,) = shop.start()
-    gate.decide(paused["approval_id"])
+    gate.api_decide(paused["approval_id"])
     answer = ToolMessage("Done by hand.", tool_call_id="call_0")
     shop.graph.update_state(shop.thread, {"messages": [answer]}, as_node="tools")
 
@@ -98,7 +98,7 @@ def test_pydantic_ai_tells_reviewers_and_withdraws_what_the_application_denies(g
 
 @pytest.mark.parametrize("kind", ["agent", "node-async", "pydantic-ai"])
 def test_a_result_with_half_an_emoji_is_recorded_and_passed_on(gate, kind):
-    gate.write_policy(POLICY.replace("[tools]", '[tools]\npeek = "medium"'))
+    gate.change_policy(POLICY.replace("[tools]", '[tools]\npeek = "medium"'))
 
     def peek(order: str) -> str:
         """Look."""
@@ -132,7 +132,7 @@ def test_a_message_from_before_the_pause_withdraws_nothing(gate, restarts):
 
     app = build()
     app.invoke({"messages": [("user", "Help.")]}, thread)
-    gate.decide(gate.pending()[0]["approval_id"])
+    gate.api_decide(gate.pending()[0]["approval_id"])
     if restarts:
         del app
         gc.collect()

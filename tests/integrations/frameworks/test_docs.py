@@ -16,7 +16,7 @@ SECRET = "whsec_" + "A" * 32
 def approve_the_printed_request(gate, capsys):
     [asked] = gate.pending()
     assert f"/approvals/{asked['approval_id']}\n" in capsys.readouterr().out
-    gate.decide(asked["approval_id"])
+    gate.api_decide(asked["approval_id"])
     return asked
 
 

@@ -33,11 +33,11 @@ def test_parallel_calls_each_get_their_own_outcome(gate, kind):
     assert {each["workflow_id"] for each in gate.calls()} == {"ticket-7"}
     assert shop.ran == ["A1"]
 
-    gate.decide(asked[2])
-    gate.decide(asked[4], "EDITED", params={"cents": 40})
-    gate.decide(asked[6], "REJECTED", reason="Ask the customer first")
+    gate.api_decide(asked[2])
+    gate.api_decide(asked[4], "EDITED", params={"cents": 40})
+    gate.api_decide(asked[6], "REJECTED", reason="Ask the customer first")
     assert [each["approval_id"] for each in shop.run()] == [asked[8]]
-    gate.advance("2h")
+    gate.advance_and_sweep("2h")
     approved, edited, rejected, expired, denied, allowed = shop.run().split("|")
 
     assert sorted(map(str, shop.ran)) == ["2", "40", "A1"]
@@ -58,7 +58,7 @@ def test_a_resume_value_grants_nothing(gate, kind):
         assert shop.run(Command(resume=value)) == waiting
     assert shop.ran == []
 
-    gate.decide(waiting[0]["approval_id"])
+    gate.api_decide(waiting[0]["approval_id"])
     assert shop.run(Command(resume=False)) == "Refunded 900."
 
 
@@ -78,14 +78,14 @@ def test_an_unreachable_gate_stops_the_graph_where_it_can_go_on(gate, kind):
 def test_after_a_tool_raises_the_graph_waits_for_the_outcome_to_be_settled(gate, kind):
     shop = Shop(kind, [call()])
     shop.during = lambda: 1 / 0
-    gate.decide(shop.start()[0]["approval_id"])
+    gate.api_decide(shop.start()[0]["approval_id"])
 
     with pytest.raises(ZeroDivisionError):
         shop.run()
     [unknown] = shop.run()
     assert unknown["status"] == "UNKNOWN"
 
-    gate.resolve(unknown["call_id"], "SUCCEEDED", result="The bank has it.")
+    gate.api_resolve(unknown["call_id"], "SUCCEEDED", result="The bank has it.")
     assert shop.run().endswith("The bank has it.")
     assert shop.ran == [900]
 
@@ -110,7 +110,7 @@ def test_errors_that_the_node_handles_are_still_reported_truthfully(gate, kind):
 @two_kinds
 def test_an_edit_that_the_tools_validator_refuses_did_not_happen(gate, kind):
     shop = Shop(kind, [call()])
-    gate.decide(shop.start()[0]["approval_id"], "EDITED", params={"cents": 3})
+    gate.api_decide(shop.start()[0]["approval_id"], "EDITED", params={"cents": 3})
 
     told = shop.run()
 
@@ -154,7 +154,7 @@ def test_injected_and_made_up_arguments_are_not_sent_to_the_gate(gate):
         )
 
     shop = Shop("agent", [call("note", text="Hi", state={}, dry_run=True)], tools=[note])
-    gate.decide(shop.start()[0]["approval_id"], "EDITED", params={"text": "Bye"})
+    gate.api_decide(shop.start()[0]["approval_id"], "EDITED", params={"text": "Bye"})
 
     told = shop.run()
 
@@ -172,7 +172,7 @@ def test_tools_with_a_plain_json_schema_or_none_are_gated(gate):
     shop = Shop("node", calls, tools=tools)
 
     for each in shop.start():
-        gate.decide(each["approval_id"])
+        gate.api_decide(each["approval_id"])
 
     assert shop.run() == "HI|3"
 

@@ -15,7 +15,7 @@ RECORDED = "This call has already run, and was not run again.\nRefunded 900."
 
 def approved(gate, shop):
     """The config of the checkpoint at which the shop paused."""
-    gate.decide(shop.start()[0]["approval_id"])
+    gate.api_decide(shop.start()[0]["approval_id"])
     return shop.graph.get_state(shop.thread).config
 
 
@@ -78,7 +78,7 @@ def test_an_id_that_the_model_uses_again_is_a_new_call(gate, kind):
     [again] = shop.run()
     assert shop.ran == [900]
 
-    gate.decide(again["approval_id"])
+    gate.api_decide(again["approval_id"])
     assert shop.run() == "Refunded 900.|Refunded 900."
 
 

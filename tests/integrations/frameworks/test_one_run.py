@@ -29,7 +29,7 @@ def statuses(gate):
 
 def approve(gate, waiting):
     (call,) = waiting
-    gate.decide(call["approval_id"])
+    gate.api_decide(call["approval_id"])
 
 
 @pytest.mark.parametrize("kind", ["agent", "agent async"])

@@ -36,11 +36,11 @@ def test_parallel_calls_each_get_their_own_outcome(gate):
     assert {each["workflow_id"] for each in gate.calls()} == {"ticket-7"}
     assert shop.ran == ["A1"]
 
-    gate.decide(asked[2])
-    gate.decide(asked[4], "EDITED", params={"cents": 40})
-    gate.decide(asked[6], "REJECTED", reason="Ask the customer first")
+    gate.api_decide(asked[2])
+    gate.api_decide(asked[4], "EDITED", params={"cents": 40})
+    gate.api_decide(asked[6], "REJECTED", reason="Ask the customer first")
     assert [each["approval_id"] for each in shop.resume()] == [asked[8]]
-    gate.advance("2h")
+    gate.advance_and_sweep("2h")
     told = shop.resume().split("|")
 
     assert sorted(map(str, shop.ran)) == ["2", "40", "A1"]
@@ -61,7 +61,7 @@ def test_a_local_approval_grants_nothing(gate):
 
 def test_overridden_arguments_are_not_covered_by_the_approval(gate):
     shop = Shop([call()])
-    gate.decide(shop.start()[0]["approval_id"])
+    gate.api_decide(shop.start()[0]["approval_id"])
     override = ToolApproved(override_args={"cents": 9000})
 
     with pytest.raises(errors.IdInUse):
@@ -85,7 +85,7 @@ def test_a_tool_approved_locally_still_meets_the_gate_with_its_final_arguments(g
 
 def test_another_process_goes_on_and_a_repeat_gets_its_result(gate):
     shop = Shop([call()])
-    gate.decide(shop.start()[0]["approval_id"])
+    gate.api_decide(shop.start()[0]["approval_id"])
 
     program = [sys.executable, "-m", "tests.integrations.frameworks.agent"]
     printed = subprocess.check_output(program, input=shop.saved, cwd=ROOT)
@@ -96,7 +96,7 @@ def test_another_process_goes_on_and_a_repeat_gets_its_result(gate):
 
 def test_a_resume_that_overlaps_another_is_deferred(gate):
     shop, second = Shop([call()]), []
-    gate.decide(shop.start()[0]["approval_id"])
+    gate.api_decide(shop.start()[0]["approval_id"])
 
     with ThreadPoolExecutor() as other:
         shop.during = lambda: second.extend(other.submit(shop.resume).result())
@@ -108,18 +108,18 @@ def test_a_resume_that_overlaps_another_is_deferred(gate):
 
 def test_an_id_that_the_model_uses_again_is_a_new_call(gate):
     shop = Shop([call()], [call()])
-    gate.decide(shop.start()[0]["approval_id"])
+    gate.api_decide(shop.start()[0]["approval_id"])
 
     [again] = shop.resume()
     assert shop.ran == [900]
 
-    gate.decide(again["approval_id"])
+    gate.api_decide(again["approval_id"])
     assert shop.resume() == "Refunded 900.|Refunded 900."
 
 
 def test_edited_params_are_given_the_tools_types(gate):
     shop = Shop([call("book", day="2030-01-01")])
-    gate.decide(shop.start()[0]["approval_id"], "EDITED", params={"day": "2030-01-04"})
+    gate.api_decide(shop.start()[0]["approval_id"], "EDITED", params={"day": "2030-01-04"})
 
     notice, result = json.loads(shop.resume())
 
@@ -129,7 +129,7 @@ def test_edited_params_are_given_the_tools_types(gate):
 
 def test_an_edit_that_the_tools_validator_refuses_did_not_happen(gate):
     shop = Shop([call()])
-    gate.decide(shop.start()[0]["approval_id"], "EDITED", params={"cents": 3})
+    gate.api_decide(shop.start()[0]["approval_id"], "EDITED", params={"cents": 3})
 
     told = shop.resume()
 
@@ -159,7 +159,7 @@ def test_an_error_for_the_model_is_unknown_unless_it_says_otherwise(gate, kind, 
 
     shop = Shop([call()])
     shop.during = fail
-    gate.decide(shop.start()[0]["approval_id"], "EDITED", params={"cents": 2})
+    gate.api_decide(shop.start()[0]["approval_id"], "EDITED", params={"cents": 2})
 
     told = shop.resume()
 
@@ -170,14 +170,14 @@ def test_an_error_for_the_model_is_unknown_unless_it_says_otherwise(gate, kind, 
 def test_after_a_tool_raises_the_run_waits_for_the_outcome_to_be_settled(gate):
     shop = Shop([call()])
     shop.during = lambda: 1 / 0
-    gate.decide(shop.start()[0]["approval_id"])
+    gate.api_decide(shop.start()[0]["approval_id"])
 
     with pytest.raises(ZeroDivisionError):
         shop.resume()
     [unknown] = shop.resume()
     assert unknown["status"] == "UNKNOWN"
 
-    gate.resolve(unknown["call_id"], "SUCCEEDED", result="The bank has it.")
+    gate.api_resolve(unknown["call_id"], "SUCCEEDED", result="The bank has it.")
     assert shop.resume().endswith("The bank has it.")
     assert shop.ran == [900]
 
@@ -196,7 +196,7 @@ def test_a_runs_own_toolsets_are_gated_and_their_metadata_is_not_recorded(gate):
     def lookup_card():
         return ToolReturn("Found.", metadata="private")
 
-    gate.write_policy('[tools]\n"*" = "low"\n[groups.support]\nmembers = ["ana@example.com"]')
+    gate.change_policy('[tools]\n"*" = "low"\n[groups.support]\nmembers = ["ana@example.com"]')
     shop = Shop([("lookup_card", None, "call_0")])
 
     assert shop.start(toolsets=[FunctionToolset([lookup_card])]) == "Found."
@@ -225,7 +225,7 @@ def test_the_options_reach_the_gate(gate):
 def test_asking_again_leaves_the_applications_own_approvals_open(gate):
     shop = Shop([call(), call("wipe", id="c1", table="a")], ungated=["wipe"])
     shop.agent.tool_plain(name="wipe", requires_approval=True)(lambda table: shop.ran.append(table))
-    gate.decide(shop.start()[0]["approval_id"])
+    gate.api_decide(shop.start()[0]["approval_id"])
     history, requests = Paused.validate_json(shop.saved)
 
     results = ask_again(requests)
@@ -262,6 +262,6 @@ def test_a_default_that_differs_each_time_is_no_change(gate):
 
     shop = Shop([call("reserve", day="Monday")])
     shop.agent.tool_plain(name="reserve")(book)
-    gate.decide(shop.start()[0]["approval_id"])
+    gate.api_decide(shop.start()[0]["approval_id"])
 
     assert shop.resume() == "Booked Monday."

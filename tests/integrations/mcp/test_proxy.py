@@ -17,7 +17,7 @@ from hitl.cli import main
 from hitl.embedded.ports import LOOPBACK, free_port
 from tests.docs.pages import blocks
 from tests.integrations.mcp.conftest import PROXY, SHOP
-from tests.support.gateway import POLICY
+from tests.support.apps.gate_only import POLICY
 from tests.support.programs import from_pypi, require
 from tests.support.waiting import wait_until
 
@@ -43,7 +43,7 @@ async def five_cents(context, params):
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_all_but_calls_pass_through_and_an_edited_call_runs(connect, gateway, runs, mode):
-    gateway.write_policy(UNASKED)
+    gateway.change_policy(UNASKED)
     progress = []
 
     async def review(count, total, message):
@@ -52,7 +52,7 @@ async def test_all_but_calls_pass_through_and_an_edited_call_runs(connect, gatew
             (approval,) = gateway.pending()
             assert approval["approval_id"] in message
             assert (runs(), "4242424242" in str(approval)) == ([], False)
-            gateway.decide(approval["approval_id"], "EDITED", params={"cents": 20})
+            gateway.api_decide(approval["approval_id"], "EDITED", params={"cents": 20})
 
     options = "--sensitive", "refund=card"
     async with connect(*options, mode=mode, elicitation_callback=five_cents) as shop:
@@ -86,11 +86,11 @@ async def test_a_repeat_joins_its_request_even_after_a_restart(connect, gateway,
         first, second = (each["approval_id"] for each in gateway.pending())
         assert pending.is_error and f"/approvals/{second}" in text(pending)
 
-        gateway.decide(second, "REJECTED", reason="Already refunded")
-        gateway.advance("2h")
+        gateway.api_decide(second, "REJECTED", reason="Already refunded")
+        gateway.advance_and_sweep("2h")
         assert "Already refunded" in text(await shop.call_tool("refund", {"cents": 2}))
 
-    gateway.decide(first)
+    gateway.api_decide(first)
     async with connect(*options) as shop:
         assert not (await shop.call_tool("refund", {"cents": 1})).is_error
         assert statuses(gateway) == ["SUCCEEDED", "SKIPPED"]
@@ -115,7 +115,7 @@ async def test_an_approval_is_spent_only_in_the_environment_that_asked(connect, 
     await refund(DB="staging", SHLVL="1")
     (approval,) = gateway.pending()
     assert "shop.py with DB=staging" in approval["target"] and "k-1" not in str(approval)
-    gateway.decide(approval["approval_id"])
+    gateway.api_decide(approval["approval_id"])
 
     await refund(DB="production")
     assert (runs(), statuses(gateway)) == ([], ["READY", "WAITING"])
@@ -124,7 +124,7 @@ async def test_an_approval_is_spent_only_in_the_environment_that_asked(connect, 
 
 
 async def test_a_client_that_cancels_or_leaves_causes_no_run(connect, gateway, runs):
-    gateway.write_policy(UNASKED)
+    gateway.change_policy(UNASKED)
     async with connect() as shop:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(shop.call_tool, "refund", {"cents": 1})
@@ -133,14 +133,14 @@ async def test_a_client_that_cancels_or_leaves_causes_no_run(connect, gateway, r
             await until(runs)
             tasks.cancel_scope.cancel()
         await until(lambda: "UNKNOWN" in statuses(gateway))
-        gateway.decide(approval["approval_id"])
+        gateway.api_decide(approval["approval_id"])
         await shop.call_tool("lookup_setting", {"name": "x"})
 
     assert (runs(), statuses(gateway)[:2]) == ([["hang"]], ["READY", "UNKNOWN"])
 
 
 async def test_an_error_a_hang_and_a_death_are_unknown_and_not_run_again(connect, gateway, runs):
-    gateway.write_policy(UNASKED)
+    gateway.change_policy(UNASKED)
     async with connect("--timeout", "2") as shop:
         for how, told in [
             ("raise", "misbehave"),
@@ -176,7 +176,7 @@ def test_no_other_message_runs_a_tool_and_the_end_of_input_ends_a_wait(gateway, 
             print(json.dumps({"jsonrpc": "2.0"} | message), file=proxy.stdin, flush=True)
         (approval,) = wait_until(gateway.pending)
         output, _ = proxy.communicate(timeout=30)
-    gateway.decide(approval["approval_id"])
+    gateway.api_decide(approval["approval_id"])
 
     answers = {each["id"]: each for each in map(json.loads, output.splitlines())}
     assert (proxy.returncode, sorted(answers), runs()) == (0, [1, 2, 3], [])
@@ -212,7 +212,7 @@ async def test_an_http_server_gets_its_headers_in_both_protocols(connect, gatewa
         finally:
             server.kill()
 
-    events = gateway.site.admin.read("/audit", limit=200)["items"]
+    events = gateway.admin.read("/audit", limit=200)["items"]
     asked = next(each["data"] for each in events if each["event"] == "call.requested")
     assert (asked["agent"], asked["metadata"]) == ("auto", {"seats": 3})
 
@@ -221,7 +221,7 @@ async def test_the_pages_example_gates_the_reference_git_server(gateway, tmp_pat
     server = from_pypi("mcp-server-git", "mcp-server-git==2026.10.19", "mcp==2.4.1")
     section = "docs/guides/frameworks.md#mcp"
     (settings,), (tiers,) = (blocks(section, kind) for kind in ("json", "toml"))
-    gateway.write_policy(POLICY.replace("[tools]", tiers))
+    gateway.change_policy(POLICY.replace("[tools]", tiers))
     subprocess.run([require("git"), "init", "--quiet", tmp_path], check=True)
     (tmp_path / "a.txt").touch()
     path = os.pathsep.join([str(server.parent), os.path.dirname(PROXY[0]), os.environ["PATH"]])  # noqa: PTH120
@@ -233,7 +233,7 @@ async def test_the_pages_example_gates_the_reference_git_server(gateway, tmp_pat
             tasks.start_soon(git.call_tool, "git_add", here | {"files": ["a.txt"]})
             (approval,) = await until(gateway.pending)
             assert "new file" not in text(await git.call_tool("git_status", here))
-            gateway.decide(approval["approval_id"])
+            gateway.api_decide(approval["approval_id"])
         assert "new file" in text(await git.call_tool("git_status", here))
 
 

@@ -21,7 +21,7 @@ from hitl.integrations.mcp import _upstream
 from hitl.integrations.mcp._proxy import McpRelay
 from hitl.integrations.mcp._tool_calls import ProxyOptions, ToolCallHandler
 from tests.integrations.mcp.test_proxy import statuses, until
-from tests.support.gateway import POLICY
+from tests.support.apps.gate_only import POLICY
 
 pytestmark = pytest.mark.anyio
 SHADOW = f'mode = "shadow"\n{POLICY}'
@@ -117,7 +117,7 @@ async def proxy(gateway, server):
             return (await from_proxy.receive()).message.result
 
     options = ProxyOptions("w", named("Shop"), AdapterConfig(timeout=20), "", 30, 20)
-    client = AsyncClient(gateway.url, gateway.token)
+    client = AsyncClient(gateway.url, gateway.agent.token)
     async with client, server as upstream, anyio.create_task_group() as tasks:
         relay = McpRelay(
             upstream, ToolCallHandler(upstream, RepeatTracker(client), options), to_client
@@ -139,7 +139,7 @@ async def test_a_server_that_restarts_during_the_wait_runs_the_call_once(gateway
                 tasks.start_soon(lambda: ask(name="close", arguments={"number": 7}))
                 (approval,) = await until(gateway.pending)
                 server.sessions.clear()
-                gateway.decide(approval["approval_id"])
+                gateway.api_decide(approval["approval_id"])
             assert (server.runs, statuses(gateway)) == ([{"number": 7}], ["SUCCEEDED"])
             assert approval["agent"] == "Some-editor"
 
@@ -157,7 +157,7 @@ async def test_a_server_that_is_down_at_the_approval_is_waited_for(gateway, monk
             tasks.start_soon(lambda: ask(name="close", arguments={}))
             (approval,) = await until(gateway.pending)
             server.stop()
-            gateway.decide(approval["approval_id"])
+            gateway.api_decide(approval["approval_id"])
             await until(lambda: statuses(gateway) == ["STARTED" if returns else "FAILED"])
             with http_server(server.port) as again:
                 await until(lambda: statuses(gateway) != ["STARTED"])
@@ -168,7 +168,7 @@ async def test_a_server_that_is_down_at_the_approval_is_waited_for(gateway, monk
 
 
 async def test_a_call_that_did_arrive_is_not_sent_again(gateway):
-    gateway.write_policy(SHADOW)
+    gateway.change_policy(SHADOW)
     with http_server() as server:
         server.breaks = True
         async with proxy(gateway, server.connect()) as ask:
@@ -182,7 +182,7 @@ async def test_a_call_that_did_arrive_is_not_sent_again(gateway):
     [("Invalid session id", {}), ("WebDriverError: invalid session id", {"id": None})],
 )
 async def test_a_tools_own_error_is_not_taken_for_a_lost_session(gateway, words, more):
-    gateway.write_policy(SHADOW)
+    gateway.change_policy(SHADOW)
     with http_server() as server:
         server.error = {"error": {"code": -32603, "message": words}} | more
         async with proxy(gateway, server.connect()) as ask:
@@ -201,7 +201,7 @@ async def test_a_tool_that_needs_tasks_is_refused_before_anyone_is_asked(gateway
 
 
 async def test_shadow_mode_stops_neither_loose_params_nor_a_retry(gateway):
-    gateway.write_policy(SHADOW)
+    gateway.change_policy(SHADOW)
     with http_server() as server:
         async with proxy(gateway, server.connect()) as ask:
             for server.is_error in (True, False):
@@ -212,7 +212,7 @@ async def test_shadow_mode_stops_neither_loose_params_nor_a_retry(gateway):
 
 @pytest.mark.parametrize("over", ["stdio", "json", "events"])
 async def test_text_that_is_not_well_formed_is_recorded_and_passed_on(gateway, over):
-    gateway.write_policy(SHADOW)
+    gateway.change_policy(SHADOW)
     with http_server(text=BROKEN, events=over == "events") as server:
         command = [sys.executable, "-c", ON_STDIO]
         upstream = _upstream.connect_stdio(command) if over == "stdio" else server.connect()

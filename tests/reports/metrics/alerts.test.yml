@@ -1,5 +1,5 @@
 # For `promtool test rules`. Each alert has a case that fires and a near one that does not.
-rule_files: [../../monitoring/alerts.yml]
+rule_files: [../../../monitoring/alerts.yml]
 evaluation_interval: 1m
 tests:
   - name: One target of two is down, and then both

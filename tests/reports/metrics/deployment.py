@@ -5,7 +5,8 @@ import sqlalchemy as sa
 from hitl.reports.metrics.aggregator import count_new_events
 from hitl.store.tables import ApprovalRow, AuditEventRow, CallRow, JobRow, WorkflowRow
 from tests.reports.metrics.support import Reading
-from tests.support.api import Site
+from tests.support.apps.api_shop import API_SHOP
+from tests.support.system import System
 
 EVENTS_PER_PAUSED = 10
 
@@ -18,9 +19,9 @@ class Deployment:
 
     def __init__(self, database, policies, paused):
         self.database, self.copies = database, 0
-        self.site = Site(database, policies, hitl_requests_per_minute=100_000)
-        self.site.run("Refund 8000 cents", workflow_id="paused")
-        self.site.ana.decide(self.site.run("Refund 8000 cents", workflow_id="finished"))
+        self.site = System(database, policies, API_SHOP, hitl_requests_per_minute=100_000)
+        self.site.api_start("Refund 8000 cents", workflow_id="paused")
+        self.site.ana.decide(self.site.api_start("Refund 8000 cents", workflow_id="finished"))
         self.site.work()
         self.copy("paused", paused - 1)
         missing = paused * EVENTS_PER_PAUSED - self.events()
@@ -44,7 +45,7 @@ class Deployment:
 
     def scrape(self):
         headers = {"Authorization": f"Bearer {self.site.admin.token}"}
-        answer = self.site.app.test_client().get("/metrics", headers=headers)
+        answer = self.site.flask.test_client().get("/metrics", headers=headers)
         assert answer.status_code == 200, answer.text
         return answer.text
 

@@ -23,8 +23,8 @@ def dashboard_queries():
 
 
 @pytest.fixture
-def figures(site):
-    return scraped(site.engine)
+def figures(system):
+    return scraped(system.engine)
 
 
 def test_the_alerts_fire_when_they_should_and_only_then():

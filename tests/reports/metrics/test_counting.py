@@ -13,7 +13,9 @@ from hitl.reports.metrics.aggregator import count_new_events
 from hitl.runtime.wiring import build_purge
 from hitl.store.tables import UncountedRangeRow
 from tests.reports.metrics.support import counted, scraped
-from tests.support.system import LARGE, pay, refund, together
+from tests.support.apps.engine_shop import pay, refund
+from tests.support.policies import LARGE
+from tests.support.system import together
 
 
 def complete(tx, workflows=1):
@@ -31,8 +33,8 @@ def completed(figures):
     return figures["workflow_outcomes_total"].get("completed", 0)
 
 
-def test_a_slow_transaction_is_neither_skipped_nor_counted_twice(desk, database):
-    h = desk()
+def test_a_slow_transaction_is_neither_skipped_nor_counted_twice(system_with, database):
+    h = system_with()
     with database.transaction() as slowest:
         complete(slowest, 1)
         with database.transaction() as slow:
@@ -40,20 +42,20 @@ def test_a_slow_transaction_is_neither_skipped_nor_counted_twice(desk, database)
             commit(database, 4)
             assert [completed(counted(h.engine)) for _ in range(2)] == [4, 4]
         assert [completed(counted(h.engine)) for _ in range(2)] == [6, 6]
-    h.outage("3d")  # Beat was down for longer than a gap is kept.
+    h.jump("3d")  # Beat was down for longer than a gap is kept.
     commit(database, 8)
 
     assert [completed(counted(h.engine)) for _ in range(2)] == [15, 15]
 
 
-def test_what_was_rolled_back_is_never_counted_and_its_gap_is_forgotten(desk, database):
-    h = desk()
+def test_what_was_rolled_back_is_never_counted_and_its_gap_is_forgotten(system_with, database):
+    h = system_with()
     with suppress(ZeroDivisionError), database.transaction() as tx:
         complete(tx)
         raise ZeroDivisionError
 
     for wait, spans in (("1h", 2), ("1h", 2), ("1d", 1)):
-        h.outage(wait)
+        h.jump(wait)
         commit(database)
         count_new_events(h.engine)
         with database.snapshot() as tx:
@@ -61,9 +63,9 @@ def test_what_was_rolled_back_is_never_counted_and_its_gap_is_forgotten(desk, da
     assert completed(scraped(h.engine)) == 3
 
 
-def test_many_beats_among_writers_count_each_event_once(desk, database, monkeypatch):
+def test_many_beats_among_writers_count_each_event_once(system_with, database, monkeypatch):
     monkeypatch.setattr(aggregator, "BATCH", 7)
-    engine = desk().engine
+    engine = system_with().engine
     commit(database, 100)
 
     def write():
@@ -81,8 +83,8 @@ def test_many_beats_among_writers_count_each_event_once(desk, database, monkeypa
     assert all(seen == sorted(seen) for seen in (first, second, third))
 
 
-def test_a_beat_that_dies_halfway_has_counted_nothing(desk, database, monkeypatch):
-    engine = desk().engine
+def test_a_beat_that_dies_halfway_has_counted_nothing(system_with, database, monkeypatch):
+    engine = system_with().engine
     commit(database, 3)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(aggregator, "_strike_out", lambda *_: 1 / 0)
@@ -92,11 +94,13 @@ def test_a_beat_that_dies_halfway_has_counted_nothing(desk, database, monkeypatc
     assert completed(counted(engine)) == 3
 
 
-def test_a_backlog_is_counted_in_bounded_turns_and_shows_its_age(desk, database, monkeypatch):
+def test_a_backlog_is_counted_in_bounded_turns_and_shows_its_age(
+    system_with, database, monkeypatch
+):
     monkeypatch.setattr(aggregator, "BATCH", 2)
-    h = desk()
+    h = system_with()
     commit(database, 25)
-    h.outage("10m")
+    h.jump("10m")
 
     assert count_new_events(h.engine) == 20
     behind = scraped(h.engine).value("oldest_uncounted_event_age_seconds")
@@ -106,9 +110,9 @@ def test_a_backlog_is_counted_in_bounded_turns_and_shows_its_age(desk, database,
 
 
 @pytest.mark.parametrize("counted_first", [True, False])
-def test_a_purge_changes_no_total(desk, database, counted_first):
-    h = desk(LARGE, top='rejection_reasons = ["Too much"]')
-    workflow = h.turns(refund(200), refund(200), refund(300), pay(1))
+def test_a_purge_changes_no_total(system_with, database, counted_first):
+    h = system_with(LARGE, top='rejection_reasons = ["Too much"]')
+    workflow = h.run(refund(200), refund(200), refund(300), pay(1))
     for answer in (h.reject, h.approve, h.approve):
         answer(*h.workflow(workflow.workflow_id).pending_approvals)
     before = (counted if counted_first else scraped)(h.engine).totals()
@@ -125,10 +129,10 @@ def test_a_purge_changes_no_total(desk, database, counted_first):
     assert figures["time_to_decision_seconds_count"] == {"approved": 2, "rejected": 1}
 
 
-def test_an_event_shows_as_unsealed_until_it_is_sealed(desk, database):
-    h = desk()
+def test_an_event_shows_as_unsealed_until_it_is_sealed(system_with, database):
+    h = system_with()
     commit(database)
-    h.outage("10m")
+    h.jump("10m")
     unsealed = scraped(h.engine).value("oldest_unsealed_event_age_seconds")
 
     Sealer(database, Signer("a secret that is long enough to sign with")).seal()

@@ -4,60 +4,66 @@ from hitl.embedded.ports import free_port
 from hitl.reports.metrics.series import MOST_VALUES, OTHER
 from tests.docs.pages import read
 from tests.reports.metrics.support import Reading, counted, promtool, scraped
-from tests.support.api import Site, refused
+from tests.support.api import refused
+from tests.support.apps.api_shop import API_SHOP
 from tests.support.cluster_steps import paused, pay_then_finish
+from tests.support.system import System
 from tests.support.waiting import wait_until
 
 
-def get(site, token):
-    return site.app.test_client().get("/metrics", headers={"Authorization": f"Bearer {token}"})
+def get(system, token):
+    return system.flask.test_client().get("/metrics", headers={"Authorization": f"Bearer {token}"})
 
 
-def request(site, tool, agent=None, **more):
+def request(system, tool, agent=None, **more):
     body = {"workflow_id": "theirs", "tool": tool, "params": {"cents": 1}, **more}
-    answer = (agent or site.agent).post("/action-request", body)
+    answer = (agent or system.agent).post("/action-request", body)
     assert answer.status_code in (200, 202), answer.text
 
 
-def test_it_takes_an_admin_token_of_the_default_tenant(site):
-    refused(site.app.test_client().get("/metrics"), 401, "unauthenticated")
-    refused(get(site, "hitl_guess"), 401, "unauthenticated")
-    for caller in (site.agent, site.ana):
-        refused(get(site, caller.token), 403, "wrong_role")
-    elsewhere = site.caller("admin", tenant="acme")
-    assert "every tenant" in refused(get(site, elsewhere.token), 403, "wrong_role")
+def test_it_takes_an_admin_token_of_the_default_tenant(system):
+    refused(system.flask.test_client().get("/metrics"), 401, "unauthenticated")
+    refused(get(system, "hitl_guess"), 401, "unauthenticated")
+    for caller in (system.agent, system.ana):
+        refused(get(system, caller.token), 403, "wrong_role")
+    elsewhere = system.caller("admin", tenant="acme")
+    assert "every tenant" in refused(get(system, elsewhere.token), 403, "wrong_role")
 
-    answer = get(site, site.admin.token)
+    answer = get(system, system.admin.token)
 
     assert answer.status_code == 200
     assert answer.content_type == "text/plain; version=0.0.4; charset=utf-8"
     promtool("check", "metrics", given=answer.text)
 
 
-def test_the_metrics_token_reads_metrics_and_nothing_else(site, database):
+def test_the_metrics_token_reads_metrics_and_nothing_else(system, database):
     token = "0123456789abcdef" * 4
-    refused(get(site, token), 401, "unauthenticated")
-    site = Site(database, site.engine.policies, app=site.engine.app, hitl_metrics_token=token)
+    refused(get(system, token), 401, "unauthenticated")
+    system = System(
+        database, system.engine.policies, API_SHOP, app=system.engine.app, hitl_metrics_token=token
+    )
 
-    assert [get(site, each).status_code for each in (token, site.admin.token)] == [200, 200]
+    assert [get(system, each).status_code for each in (token, system.admin.token)] == [200, 200]
     for wrong in (token[:-1], "", "é"):
-        refused(get(site, wrong), 401, "unauthenticated")
+        refused(get(system, wrong), 401, "unauthenticated")
     headers = {"Authorization": f"Bearer {token}"}
-    refused(site.app.test_client().get("/v1/agent/audit", headers=headers), 401, "unauthenticated")
+    refused(
+        system.flask.test_client().get("/v1/agent/audit", headers=headers), 401, "unauthenticated"
+    )
 
 
-def test_it_covers_every_tenant_and_names_none(site):
-    request(site, "refund")
-    request(site, "refund", site.caller("agent", tenant="acme"))
+def test_it_covers_every_tenant_and_names_none(system):
+    request(system, "refund")
+    request(system, "refund", system.caller("agent", tenant="acme"))
 
-    figures = counted(site.engine)
+    figures = counted(system.engine)
 
     assert figures["calls_judged_total"] == {"refund ask": 2}
     assert "acme" not in figures.text
 
 
-def test_what_is_declared_starts_at_zero_so_that_its_first_event_is_an_increase(desk):
-    engine = desk(
+def test_what_is_declared_starts_at_zero_so_that_its_first_event_is_an_increase(system_with):
+    engine = system_with(
         top='rejection_reasons = ["Fraud"]\n[tools]\n"read_*" = "low"\nsync = "low"'
     ).engine
 
@@ -69,20 +75,20 @@ def test_what_is_declared_starts_at_zero_so_that_its_first_event_is_an_increase(
     assert set(figures.totals().values()) == {0}
 
 
-def test_a_flood_of_names_adds_no_series_and_crowds_out_no_declared_tool(site, monkeypatch):
+def test_a_flood_of_names_adds_no_series_and_crowds_out_no_declared_tool(system, monkeypatch):
     assert "the first {tool} tools and {model} models".format(**MOST_VALUES) in read(
         "docs/guides/monitoring.md"
     )
     monkeypatch.setitem(MOST_VALUES, "tool", 3)
     for number in range(5):
-        request(site, f"read_{number}")
-    before = counted(site.engine)
+        request(system, f"read_{number}")
+    before = counted(system.engine)
 
     for tool in ("read_5", "read_6", "read_0", "refund"):
-        request(site, tool, workflow_id="later")
-    request(site, "wipe", risk_tier="high")
+        request(system, tool, workflow_id="later")
+    request(system, "wipe", risk_tier="high")
 
-    figures = counted(site.engine)
+    figures = counted(system.engine)
     assert figures.totals().keys() == before.totals().keys()
     assert figures["calls_judged_total"] == {
         "read_0 allow": 2,
@@ -94,15 +100,15 @@ def test_a_flood_of_names_adds_no_series_and_crowds_out_no_declared_tool(site, m
     }
 
 
-def test_a_name_stays_text(site):
+def test_a_name_stays_text(system):
     names = {'a"} 9', "back\\slash\\n", "{x,y}", "退款", "😀" * 128, "NULL", "100%s"}
     for name in names:
-        request(site, name, risk_tier="high")
-    (approval, *_) = site.agent.read("/approvals")["items"]
+        request(system, name, risk_tier="high")
+    (approval, *_) = system.agent.read("/approvals")["items"]
     rejection = {"decision": "REJECTED", "reason": "nul\x00 and\nmore"}
-    site.ana.post(f"/approvals/{approval['approval_id']}/decision", rejection)
+    system.ana.post(f"/approvals/{approval['approval_id']}/decision", rejection)
 
-    figures = counted(site.engine)
+    figures = counted(system.engine)
 
     assert figures["approvals_requested_total"] == dict.fromkeys(names, 1)
     assert figures["rejections_total"] == {"(other) false": 1}

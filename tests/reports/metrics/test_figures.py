@@ -1,32 +1,32 @@
 """Histories whose answers are known."""
 
-from dataclasses import replace
-
 import pytest
 
 from hitl import jobs
 from hitl.jobs import Kind
-from hitl.loop import BatchesClient, ClaudeClient
+from hitl.loop import ClaudeClient
 from hitl.maintenance.heartbeats import SWEEP, WEB, Heartbeat
 from hitl.records import holds
 from hitl.runtime.sweep import sweep
-from hitl.testing import Harness, call
-from hitl.testing.harness import InlineJobs
+from hitl.testing import call
 from tests.reports.metrics.support import counted, scraped
+from tests.support.apps.engine_shop import ENGINE_SHOP, lookup, pay, refund
 from tests.support.fakes.anthropic import reply, tool_use
-from tests.support.system import ANA, DENY, LARGE, lookup, pay, policy, refund
+from tests.support.people import ANA
+from tests.support.policies import DENY, LARGE, policy
+from tests.support.system import System
 
 
-def test_verdicts_and_outcomes(desk):
-    h = desk(LARGE, f'when = "params.cents > 9000"\n{DENY}', defaults='expire_after = "1h"')
-    h.turns(lookup(), refund(1), refund(2, "closed"), refund(9999), call("made_up"))
-    h.approve(h.asked(refund(200)))
-    h.reject(h.asked(refund(300)))
-    h.cancel(h.turns(pay(1)).workflow_id)
-    h.asked(pay(2))
+def test_verdicts_and_outcomes(system_with):
+    h = system_with(LARGE, f'when = "params.cents > 9000"\n{DENY}', defaults='expire_after = "1h"')
+    h.run(lookup(), refund(1), refund(2, "closed"), refund(9999), call("made_up"))
+    h.approve(h.ask(refund(200)))
+    h.reject(h.ask(refund(300)))
+    h.cancel(h.run(pay(1)).workflow_id)
+    h.ask(pay(2))
     h.advance("2h")
-    h.asked(pay(3))
-    h.turns(*[lookup()] * 9)
+    h.ask(pay(3))
+    h.run(*[lookup()] * 9)
 
     figures = counted(h.engine)
 
@@ -60,18 +60,18 @@ def test_verdicts_and_outcomes(desk):
     assert figures["workflow_outcomes_total"] == {"completed": 4, "cancelled": 1, "failed": 1}
 
 
-def test_what_only_shadow_mode_let_through_is_told_apart(desk):
-    h = desk(LARGE, top='mode = "shadow"')
-    h.turns(refund(1), refund(200), call("wipe"))
+def test_what_only_shadow_mode_let_through_is_told_apart(system_with):
+    h = system_with(LARGE, top='mode = "shadow"')
+    h.run(refund(1), refund(200), call("wipe"))
 
     judged = counted(h.engine)["calls_judged_total"]
 
     assert judged == {"refund allow": 1, "refund shadow": 1, "wipe ask": 1}
 
 
-def test_time_to_decision_leaves_out_what_nobody_decided(desk):
-    h = desk(defaults='expire_after = "3h"')
-    quick, slow, refused, _ = (h.asked(pay(cents)) for cents in range(4))
+def test_time_to_decision_leaves_out_what_nobody_decided(system_with):
+    h = system_with(defaults='expire_after = "3h"')
+    quick, slow, refused, _ = (h.ask(pay(cents)) for cents in range(4))
     h.advance("6m")
     h.approve(quick)
     h.advance("34m")
@@ -91,8 +91,8 @@ def test_time_to_decision_leaves_out_what_nobody_decided(desk):
     )
 
 
-def test_a_rejection_is_filed_under_the_reason_picked_and_never_under_its_own_words(desk):
-    h = desk(top='rejection_reasons = ["Wrong amount", "Wrong amount. Far off", "Fraud."]')
+def test_a_rejection_is_filed_under_the_reason_picked_and_never_under_its_own_words(system_with):
+    h = system_with(top='rejection_reasons = ["Wrong amount", "Wrong amount. Far off", "Fraud."]')
     for reason in (
         "Wrong amount",
         "wrong  AMOUNT. It was 40",
@@ -100,8 +100,8 @@ def test_a_rejection_is_filed_under_the_reason_picked_and_never_under_its_own_wo
         "Wrong amounts happen to Mrs Okafor",
         None,
     ):
-        h.reject(h.asked(pay(1)), reason=reason)
-    h.reject(h.asked(pay(1)), reason="Fraud. Card 4242", do_not_retry=True)
+        h.reject(h.ask(pay(1)), reason=reason)
+    h.reject(h.ask(pay(1)), reason="Fraud. Card 4242", do_not_retry=True)
 
     figures = counted(h.engine)
 
@@ -114,22 +114,22 @@ def test_a_rejection_is_filed_under_the_reason_picked_and_never_under_its_own_wo
     assert "Okafor" not in figures.text
 
 
-def test_repeats_are_new_calls_of_a_tool_within_one_workflow(desk):
-    h = desk(LARGE)
-    workflow = h.turns(pay(1), refund(200), pay(2), pay(2), pay(3))
+def test_repeats_are_new_calls_of_a_tool_within_one_workflow(system_with):
+    h = system_with(LARGE)
+    workflow = h.run(pay(1), refund(200), pay(2), pay(2), pay(3))
     for answer in (h.approve, h.approve, h.reject):
         answer(*h.workflow(workflow.workflow_id).pending_approvals)
-    h.asked(pay(1))
+    h.ask(pay(1))
 
     repeats = counted(h.engine)["repeat_requests_total"]
 
     assert repeats == {"after_request pay": 1, "blocked pay": 1, "after_rejection pay": 1}
 
 
-def test_an_edit_or_a_stricter_policy_is_no_repeat(desk):
-    h = desk(LARGE)
-    h.edit(h.asked(refund(300)), cents=200)
-    approval_id = h.asked(refund(300))
+def test_an_edit_or_a_stricter_policy_is_no_repeat(system_with):
+    h = system_with(LARGE)
+    h.edit(h.ask(refund(300)), cents=200)
+    approval_id = h.ask(refund(300))
     h.change_policy(policy(f'{LARGE}\nreviewers = "finance"'))
     h.approve(approval_id)
 
@@ -141,9 +141,9 @@ def test_an_edit_or_a_stricter_policy_is_no_repeat(desk):
     assert figures["repeat_requests_total"] == {}
 
 
-def test_an_unknown_outcome_is_open_until_it_is_resolved_and_counted_for_good(desk):
-    h = desk()
-    first, _ = (h.turns(refund(1, "flaky")).calls[0] for _ in range(2))
+def test_an_unknown_outcome_is_open_until_it_is_resolved_and_counted_for_good(system_with):
+    h = system_with()
+    first, _ = (h.run(refund(1, "flaky")).calls[0] for _ in range(2))
     assert scraped(h.engine).value("unknown_outcomes_open") == 2
 
     h.resolve(first.call_id, "SUCCEEDED", approver=ANA, reason="It is on the statement")
@@ -154,17 +154,17 @@ def test_an_unknown_outcome_is_open_until_it_is_resolved_and_counted_for_good(de
     assert figures["call_outcomes_total"] == {"succeeded refund": 1}
 
 
-def test_tokens_and_cache_hits_are_those_that_claude_reported(desk, claude):
+def test_tokens_and_cache_hits_are_those_that_claude_reported(system_with, claude):
     def costing(fresh, written, read, output):
         cache = {"cache_creation_input_tokens": written, "cache_read_input_tokens": read}
         return {"input_tokens": fresh, "output_tokens": output, **cache}
 
-    engine = desk().engine
+    engine = system_with().engine
     engine.app.agent("direct", model="claude-opus-4-8", tools=[engine.app.tools["lookup"]])
     engine.app.agent("patient", model="claude-opus-4-8", batch=True)
     model = ClaudeClient(claude.client())
-    h = Harness(engine, model=model)
-    h._jobs = InlineJobs(replace(h._worker, batches=BatchesClient(model)), h._clock)
+    h = System(engine.database, engine.policies, ENGINE_SHOP, app=engine.app, model=model)
+    h.use_batches(model)
     claude.script(
         reply(tool_use("lookup", order="A"), usage=costing(10, 2000, 0, 30)),
         reply("Shipped", usage=costing(5, 40, 2000, 7)),
@@ -193,28 +193,28 @@ def test_tokens_and_cache_hits_are_those_that_claude_reported(desk, claude):
     }
 
 
-def test_a_queue_holds_only_what_one_more_worker_could_take(desk):
-    h = desk()
-    h.asked(pay(1))  # Its timer is not yet due.
+def test_a_queue_holds_only_what_one_more_worker_could_take(system_with):
+    h = system_with()
+    h.ask(pay(1))  # Its timer is not yet due.
     with h.engine.database.transaction() as tx:
         holds.place(tx, None, "refund", "An incident", ANA)
-    held = h.turns(refund(1))
-    assert h.waiting(Kind.RUN_CALL)
+    held = h.run(refund(1))
+    assert h.jobs(Kind.RUN_CALL)
     assert scraped(h.engine)["queue_depth"] == scraped(h.engine)["queue_oldest_age_seconds"] == {}
 
     h.cancel(held.workflow_id)
-    approval_id = h.asked(pay(2))
+    approval_id = h.ask(pay(2))
     h.queue()
-    h.outage("4m")
+    h.jump("4m")
     h.queue(), h.queue(), h.vote(approval_id), h.click(approval_id)
-    h.outage("4m")
+    h.jump("4m")
     figures = scraped(h.engine)
     assert figures["queue_depth"] == {"model": 3, "tools": 1, "control": 1}
     assert figures["queue_oldest_age_seconds"] == pytest.approx(
         {"model": 480, "tools": 240, "control": 240}, abs=60
     )
 
-    oldest, broken, _ = h.waiting(Kind.ASK_MODEL)
+    oldest, broken, _ = h.jobs(Kind.ASK_MODEL)
     with h.engine.database.transaction() as tx:
         jobs.claim(tx, oldest.job_id, h.engine.lease)
         jobs.mark_failed(tx, jobs.claim(tx, broken.job_id, h.engine.lease), "It raised")
@@ -223,19 +223,19 @@ def test_a_queue_holds_only_what_one_more_worker_could_take(desk):
     assert figures["queue_running"] == figures["failed_jobs"] == {"model": 1}
     assert figures["queue_oldest_age_seconds"]["model"] == pytest.approx(240, abs=60)
 
-    h.outage("1m")  # The worker that had the oldest has died.
+    h.jump("1m")  # The worker that had the oldest has died.
     figures = scraped(h.engine)
     assert (figures["queue_depth"]["model"], figures["queue_running"]) == (2, {})
     assert figures["queue_oldest_age_seconds"]["model"] == pytest.approx(300, abs=60)
 
 
-def test_the_last_sweep_grows_old_once_beat_has_gone(desk):
-    h = desk()
+def test_the_last_sweep_grows_old_once_beat_has_gone(system_with):
+    h = system_with()
     beat = Heartbeat(h.engine, SWEEP)
-    h.outage("1h")
+    h.jump("1h")
     beat.beat()
     beat.stop()
-    h.outage("10m")
+    h.jump("10m")
     Heartbeat(h.engine, WEB).beat()
 
     assert scraped(h.engine).value("last_sweep_age_seconds") == pytest.approx(600, abs=60)

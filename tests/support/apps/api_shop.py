@@ -5,6 +5,7 @@ from typing import Any
 from hitl import App
 from hitl.engine.workflows.model_turn import Usage
 from hitl.loop import ModelReply, PermanentModelError
+from tests.support.apps import Example
 from tests.support.fakes.anthropic import text, tool_use
 
 POLICY = """
@@ -75,3 +76,6 @@ def model(request):
         case ["fail"]:
             raise PermanentModelError("The model refused", "It was asked to.")
     return ModelReply([text(said or "Done")], "end_turn", usage)
+
+
+API_SHOP = Example(lambda ran: app, POLICY, model=model, has_callers=True)

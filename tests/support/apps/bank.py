@@ -1,11 +1,11 @@
-"""A provider that misbehaves on request. Its ledger, outside the database, says what happened."""
+"""The app of the stepped system: a bank that fails on request, and records what really happened."""
 
 from collections import deque
 from enum import Enum, auto
 
 from hitl import App, NotExecuted, ToolContext
+from tests.support.people import ANA, BEN, FAY, GUS, MIA
 
-ANA, BEN, FAY, GUS, MIA = (f"{name}@example.com" for name in ("ana", "ben", "fay", "gus", "mia"))
 SMALL, LARGE, HUGE = 100, 8_000, 80_000
 """Asks nobody; asks one of support; asks one of support and two of finance."""
 TIMEOUT = 20
@@ -39,7 +39,7 @@ quorum = 2
 
 
 def rule(tool, settings):
-    """To append to a policy."""
+    """Returns a rule to append to a policy."""
     return f'\n[[rules]]\nname = "added"\ntool = "{tool}"\n{settings}\n'
 
 
@@ -59,7 +59,7 @@ class Hook(Enum):
 class Bank:
     def __init__(self):
         self.moods = deque()
-        """For the next requests. With none left, it works."""
+        """How each of the next requests ends. With none left, requests succeed."""
         self.hook = Hook.KNOWS
         self.requests = []
         self.inquiries = []

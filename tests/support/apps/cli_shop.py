@@ -1,9 +1,8 @@
 """The app and the policy that the commands are tried on."""
 
 from hitl import App
-
-app = App()
-effects = []
+from hitl.testing import call
+from tests.support.apps import Example
 
 POLICY = """
 [groups.support]
@@ -29,26 +28,32 @@ quorum = 2
 """
 
 
-@app.tool(risk_tier="low")
-def lookup(order_id: str) -> str:
-    """Fetch an order."""
-    return f"Order {order_id}"
+def build(ran):
+    app = App()
+
+    @app.tool(risk_tier="low")
+    def lookup(order_id: str) -> str:
+        """Fetch an order."""
+        return f"Order {order_id}"
+
+    @app.tool(risk_tier="medium")
+    def refund(order_id: str, cents: int) -> dict:
+        """Refund an order."""
+        ran.append((order_id, cents))
+        if order_id.startswith("lost"):
+            raise ConnectionResetError(f"The provider hung up on {order_id}")
+        return {"refunded": cents}
+
+    @app.tool(risk_tier="critical", timeout=40)
+    def wire(cents: int) -> dict:
+        """Wire money."""
+        ran.append(("wire", cents))
+        return {"wired": cents}
+
+    app.agent("support", tools=[lookup, refund, wire])
+    return app
 
 
-@app.tool(risk_tier="medium")
-def refund(order_id: str, cents: int) -> dict:
-    """Refund an order."""
-    effects.append((order_id, cents))
-    if order_id.startswith("lost"):
-        raise ConnectionResetError(f"The provider hung up on {order_id}")
-    return {"refunded": cents}
-
-
-@app.tool(risk_tier="critical", timeout=40)
-def wire(cents: int) -> dict:
-    """Wire money."""
-    effects.append(("wire", cents))
-    return {"wired": cents}
-
-
-app.agent("support", tools=[lookup, refund, wire])
+app = build([])
+"""The one that commands load, through HITL_APP."""
+CLI_SHOP = Example(build, POLICY, "Help me", call("refund", order_id="A-100", cents=8000))

@@ -4,10 +4,9 @@ from typing import Literal
 
 from hitl import App, Preview
 from hitl.testing import call, say
+from tests.support.apps import Example
+from tests.support.people import ANA, BEN, FAY, GUS, MIA, OLA
 
-ANA, BEN, FAY, GUS, MIA, OLA, ZED = (
-    f"{name}@example.com" for name in ("ana", "ben", "fay", "gus", "mia", "ola", "zed")
-)
 CARD = "4242-4242-4242-4242"
 MARKUP = "</textarea></title></pre>\"'><img src=x id=injected onerror=alert(1)>{{7*7}}"
 
@@ -56,7 +55,7 @@ sign_in_within = "5m"
 """
 
 
-def shop(ran):
+def build(ran):
     """Each tool that changes something appends its params to `ran`."""
     app = App()
 
@@ -142,12 +141,16 @@ def wire(account="DE89 3704"):
     return call("wire", account=account, cents=120000)
 
 
-def a_busy_morning(office):
-    """One of each kind of request. Returns their ids, by name."""
+SETTINGS = {"hitl_secret_key": "k" * 64, "hitl_public_url": "http://localhost"}
+INBOX_SHOP = Example(build, POLICY, settings=SETTINGS)
+
+
+def a_busy_morning(system):
+    """Makes one request of each kind, and returns their ids by name."""
     page = "Returns\n\nYou may return any item within {} days.\nKeep the receipt.\n{}\nThank you."
     ids = {
-        "wire": office.lose(wire(), input="Pay Nordlicht GmbH's invoice 2291."),
-        "mail": office.ask(
+        "wire": system.unknown_outcome(wire(), input="Pay Nordlicht GmbH's invoice 2291."),
+        "mail": system.ask(
             call(
                 "send_email",
                 to=[f"customer{n}@example.com" for n in range(1, 15)],
@@ -157,7 +160,7 @@ def a_busy_morning(office):
             ),
             input="Tell everyone on the Leeds route about the delay.",
         ),
-        "refund": office.ask(
+        "refund": system.ask(
             call("lookup_order", order_id="A-1042"),
             [
                 say("The photos show a cracked water tank. A replacement part costs $80.00."),
@@ -166,12 +169,12 @@ def a_busy_morning(office):
             input="My espresso machine arrived with a cracked tank. Order A-1042.",
             requested_by="dana@example.com",
         ),
-        "sql": office.ask(
+        "sql": system.ask(
             call("run_sql", query="alter table orders drop column fax; delete from carts"),
             input="Tidy up the tables that we no longer use.",
             requested_by="lee@example.com",
         ),
-        "diff": office.ask(
+        "diff": system.ask(
             [
                 call(
                     "update_page",
@@ -183,8 +186,8 @@ def a_busy_morning(office):
             ],
             input="Bring the returns page up to date.",
         ),
-        "failed_preview": office.ask(refund(9900, "lost")),
-        "external": office.ask_from_outside(
+        "failed_preview": system.ask(refund(9900, "lost")),
+        "external": system.ask_from_outside(
             tool="execute_database_migration",
             params={"migration_sql": "ALTER TABLE users ADD COLUMN phone VARCHAR(20);"},
             reasoning="The new sign-up form asks for a phone number.",

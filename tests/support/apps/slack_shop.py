@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictInt
 
 from hitl import App, NotExecuted
+from hitl.testing import call
+from tests.support.apps import Example
 
 POLICY = """
 rejection_reasons = ["Wrong amount", "Wrong customer"]
@@ -47,8 +49,8 @@ reason = "Nobody spent that much"
 """
 
 
-def build(effects):
-    """Each tool that takes effect adds to `effects`."""
+def build(ran):
+    """Each tool that takes effect adds to `ran`."""
     app = App()
 
     @app.tool(risk_tier="medium")
@@ -56,7 +58,7 @@ def build(effects):
         """Refund part of an order."""
         if order_id == "closed":
             raise NotExecuted("The order is closed")
-        effects.append((order_id, cents))
+        ran.append((order_id, cents))
         if order_id == "flaky":
             raise ConnectionError("The bank hung up")
         return "Refunded"
@@ -75,14 +77,21 @@ def build(effects):
         Args:
             kilos: With the box.
         """
-        effects.append((carrier, kilos, insured, items, label, floor))
+        ran.append((carrier, kilos, insured, items, label, floor))
         return "Shipped"
 
     @app.tool(risk_tier="critical")
     def close_shop() -> str:
         """Close the shop for good."""
-        effects.append("closed")
+        ran.append("closed")
         return "Closed"
 
     app.agent("clerk", system="You work in a shop.", tools=[refund, ship, close_shop])
     return app
+
+
+def refund(cents, order_id="A-100", **more):
+    return call("refund", order_id=order_id, cents=cents, **more)
+
+
+SLACK_SHOP = Example(build, POLICY, "Refund A-100", refund(8000))

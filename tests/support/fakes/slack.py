@@ -76,6 +76,11 @@ class FakeSlack:
             "SLACK_SIGNING_SECRET": self.signing_secret,
         }
 
+    @property
+    def settings(self):
+        """The same, as arguments of `Settings`."""
+        return {name.lower(): value for name, value in self.env.items()}
+
     @cached_property
     def sockets(self):
         """Socket Mode, which an app has once SLACK_APP_TOKEN is `app_token`."""

@@ -10,7 +10,7 @@ from tests.support.fakes.slack_state import Message, View, new_id, with_ids
 TRIGGER_SECONDS = 3
 RESPONSE_URL_USES = 5
 RESPONSE_URL_SECONDS = 30 * 60
-BLOCKS_BYTES = 13_200  # Undocumented. Users report it in slackapi/bolt-js, issue 2509.
+BLOCKS_BYTES = 13_200  # Slack does not document this limit, but users of its SDKs report it.
 
 METHODS = {}
 

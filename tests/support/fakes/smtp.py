@@ -80,6 +80,14 @@ class SmtpServer:
         user = f"{':'.join(quote(each, safe='') for each in self.login)}@" if self.login else ""
         return f"{self.scheme}://{user}127.0.0.1:{self.port}"
 
+    @property
+    def settings(self):
+        """The arguments of `Settings` that send mail here."""
+        return {"smtp_url": self.url, "hitl_mail_from": "hitl@example.com"}
+
+    def recipients(self):
+        return sorted(each for mail in self.mails for each in mail.recipients)
+
     def to(self, address):
         return [mail for mail in self.mails if address in mail.recipients]
 

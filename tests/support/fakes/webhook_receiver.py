@@ -1,4 +1,4 @@
-"""A local receiver, which verifies with the real library."""
+"""A webhook receiver, which verifies signatures with the real library."""
 
 import json
 import threading
@@ -31,6 +31,7 @@ class Receiver(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}"
         self.secret = SECRET
+        self.settings = {"hitl_webhook_secret": SECRET}
         self.answers = {}
         self.tries, self.taken = [], []
         self.released = threading.Event()

@@ -16,7 +16,7 @@ def chromium():
 
 
 @pytest.fixture
-def office(database, tmp_path):
+def system(database, tmp_path):
     with serving(database, tmp_path) as served:
         yield served
 
@@ -31,8 +31,8 @@ def new_page(chromium):
     """The test fails if a page breaks the CSP, throws, opens a dialog or asks another host."""
     faults = []
 
-    def open_page(office, screen="desktop", **options):
-        context = stack.enter_context(new_context(chromium, office, screen, **options))
+    def open_page(system, screen="desktop", **options):
+        context = stack.enter_context(new_context(chromium, system, screen, **options))
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
@@ -40,8 +40,8 @@ def new_page(chromium):
         page.on(
             "request",
             lambda sent: (
-                page.url.startswith(office.url)
-                and not (sent.url.startswith(office.url) or sent.is_navigation_request())
+                page.url.startswith(system.url)
+                and not (sent.url.startswith(system.url) or sent.is_navigation_request())
                 and faults.append(sent.url)
             ),
         )

@@ -9,20 +9,21 @@ from hitl.embedded.servers import run_postgres
 from hitl.store import schema
 from hitl.store.database import Database
 from tests.docs.pages import ROOT
-from tests.support.apps.inbox_shop import ANA, a_busy_morning
+from tests.support.apps.inbox_shop import a_busy_morning
+from tests.support.people import ANA
 from tests.system.browser.support import SCREENS, new_context, running_chromium, serving, sign_in
 from tests.system.browser.tour import tour
 
 
-def for_the_readme(page, office):
-    sign_in(page, office, ANA)
+def for_the_readme(page, system):
+    sign_in(page, system, ANA)
     page.set_viewport_size({"width": 1120, "height": 800})
-    page.goto(f"/approvals/{a_busy_morning(office)['refund']}")
+    page.goto(f"/approvals/{a_busy_morning(system)['refund']}")
     page.screenshot(path=ROOT / "docs/images/inbox.png")
 
 
-def of_every_page(page, office, folder):
-    for name in tour(page, office):
+def of_every_page(page, system, folder):
+    for name in tour(page, system):
         for screen, size in SCREENS.items():
             page.set_viewport_size(size)
             for scheme in ("light", "dark"):
@@ -35,14 +36,14 @@ def main(folder=None):
         server = stack.enter_context(run_postgres(durable=False))
         database = stack.enter_context(closing(Database(server.url)))
         schema.migrate(database)
-        office = stack.enter_context(
+        system = stack.enter_context(
             serving(database, Path(stack.enter_context(TemporaryDirectory())))
         )
-        page = new_context(stack.enter_context(running_chromium()), office, "desktop").new_page()
+        page = new_context(stack.enter_context(running_chromium()), system, "desktop").new_page()
         if folder:
-            of_every_page(page, office, Path(folder))
+            of_every_page(page, system, Path(folder))
         else:
-            for_the_readme(page, office)
+            for_the_readme(page, system)
 
 
 if __name__ == "__main__":

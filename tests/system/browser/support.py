@@ -1,16 +1,13 @@
 """The inbox on a port of its own, and Chromium."""
 
-import logging
-import socket
-import threading
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
-from werkzeug.serving import make_server
 
+from tests.support.apps.inbox_shop import INBOX_SHOP
 from tests.support.fakes.smtp import SmtpServer
 from tests.support.programs import require
-from tests.support.web import Office
+from tests.support.system import System
 
 SCREENS = {"phone": {"width": 375, "height": 740}, "desktop": {"width": 1280, "height": 860}}
 
@@ -23,8 +20,6 @@ _OFFLINE = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
-logging.getLogger("werkzeug").setLevel(logging.ERROR)
-
 
 @contextmanager
 def running_chromium():
@@ -35,29 +30,22 @@ def running_chromium():
 
 @contextmanager
 def serving(database, folder, **settings):
-    """An office that sends real mail. Its address is `url`."""
-    with socket.create_server(("127.0.0.1", 0)) as listener, SmtpServer() as smtp:
-        host, port = listener.getsockname()
-        url = f"http://{host}:{port}"
-        office = Office(database, folder / "policy.toml", smtp, hitl_public_url=url, **settings)
-        office.url = url
-        server = make_server(host, port, office.app, threaded=True, fd=listener.fileno())
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        try:
-            yield office
-        finally:
-            server.shutdown()
-            server.server_close()
+    """Serves a system that sends real mail, with links to its own address."""
+    with SmtpServer() as smtp:
+        system = System(database, folder / "policy.toml", INBOX_SHOP, smtp=smtp)
+        with system.served():
+            system.restart(hitl_public_url=system.url, **settings)
+            yield system
 
 
-def new_context(browser, office, screen, **options):
+def new_context(browser, system, screen, **options):
     usual = {"locale": "en-GB", "timezone_id": "Europe/Berlin", "has_touch": screen == "phone"}
-    return browser.new_context(base_url=office.url, viewport=SCREENS[screen], **usual | options)
+    return browser.new_context(base_url=system.url, viewport=SCREENS[screen], **usual | options)
 
 
-def sign_in(page, office, email, **how):
-    name, value = office.session(email, **how)
-    page.context.add_cookies([{"name": name, "value": value, "url": office.url}])
+def sign_in(page, system, email, **how):
+    name, value = system.session(email, **how)
+    page.context.add_cookies([{"name": name, "value": value, "url": system.url}])
 
 
 def press(page, name):

@@ -2,15 +2,16 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from hitl.testing import call, say
-from tests.support.apps.inbox_shop import ANA, BEN, MARKUP, OLA, POLICY, refund, wire
+from tests.support.apps.inbox_shop import MARKUP, POLICY, refund, wire
+from tests.support.people import ANA, BEN, OLA
 from tests.system.browser.support import SCREENS, choose, press, sign_in, sticks_out
 from tests.system.browser.tour import tour
 
 
-def test_every_page_is_accessible_and_fits_its_screen_in_light_and_dark(office, new_page):
-    page, axe, faults = new_page(office), Axe(), {}
+def test_every_page_is_accessible_and_fits_its_screen_in_light_and_dark(system, new_page):
+    page, axe, faults = new_page(system), Axe(), {}
 
-    for name in tour(page, office):
+    for name in tour(page, system):
         page.evaluate(axe.axe_script)
         for screen, scheme in (("phone", "dark"), ("desktop", "light")):
             page.set_viewport_size(SCREENS[screen])
@@ -23,11 +24,11 @@ def test_every_page_is_accessible_and_fits_its_screen_in_light_and_dark(office, 
     assert len(faults) > 40
 
 
-def test_markup_in_any_field_stays_text(office, new_page):
+def test_markup_in_any_field_stays_text(system, new_page):
     text = MARKUP + "w" * 200
     quoted = f"'''{MARKUP} '''"
     policy = POLICY.replace('"Mail to customers is read first"', quoted)
-    office.change_policy(f"rejection_reasons = [{quoted}]\n{policy}")
+    system.change_policy(f"rejection_reasons = [{quoted}]\n{policy}")
     calls = [
         call("send_email", to=[f"{text}@example.com"], subject=text, body=f"{text}\n{text}"),
         call("update_page", path=text, old_text=f"a\n{text}", new_text=f"b\n{text}!"),
@@ -36,11 +37,11 @@ def test_markup_in_any_field_stays_text(office, new_page):
         refund(order_id=text, card=f"{MARKUP} 4242"),
     ]
     asking = {"input": text, "requested_by": "'{{7*7}}&lt@example.com", "workflow_id": "w"}
-    ids = office.begin(
+    ids = system.run(
         call("lookup_order", order_id=text), [say(text), *calls], **asking
     ).pending_approvals
-    link = office.link(BEN)
-    page = new_page(office, "phone")
+    link = system.link(BEN)
+    page = new_page(system, "phone")
 
     def check(path=None):
         if path:
@@ -49,7 +50,7 @@ def test_markup_in_any_field_stays_text(office, new_page):
         assert page.locator("#injected").count() == 0 and not sticks_out(page), page.url
 
     check(link)
-    sign_in(page, office, ANA)
+    sign_in(page, system, ANA)
     for path in ("/approvals", *(f"/approvals/{each}" for each in ids)):
         check(path)
     page.get_by_label("Comment").fill(text)
@@ -65,12 +66,12 @@ def test_markup_in_any_field_stays_text(office, new_page):
     choose(page, MARKUP)
     press(page, "Reject")
     check()
-    check(f"/approvals/{office.lose(wire(text))}")
+    check(f"/approvals/{system.unknown_outcome(wire(text))}")
     check("/history")
     page.get_by_role("searchbox").fill(MARKUP)
     press(page, "Search")
     check()
     expect(page.get_by_role("searchbox")).to_have_value(MARKUP)
-    sign_in(page, office, OLA)
+    sign_in(page, system, OLA)
     check("/workflows")
     check("/workflows/default/w")

@@ -2,7 +2,8 @@ from zoneinfo import ZoneInfo
 
 from playwright.sync_api import expect
 
-from tests.support.apps.inbox_shop import ANA, FAY, GUS, POLICY, mail, refund
+from tests.support.apps.inbox_shop import POLICY, mail, refund
+from tests.support.people import ANA, FAY, GUS
 from tests.support.waiting import wait_until
 from tests.system.browser.support import sign_in
 
@@ -12,14 +13,14 @@ def once_polled(page, locator):
     wait_until(lambda: page.clock.fast_forward(5000) or locator.is_visible(), what=locator)
 
 
-def test_the_list_updates_itself_but_not_while_it_is_in_use(office, new_page):
-    page = new_page(office)
+def test_the_list_updates_itself_but_not_while_it_is_in_use(system, new_page):
+    page = new_page(system)
     page.clock.install()
-    sign_in(page, office, ANA)
+    sign_in(page, system, ANA)
     page.goto("/approvals")
     page.get_by_role("searchbox").fill("half a wo")
 
-    office.ask(refund())
+    system.ask(refund())
     once_polled(page, page.get_by_text("1 waiting for you"))
     expect(page).to_have_title("(1) Inbox · hitl")
     expect(page.get_by_role("searchbox")).to_be_focused()
@@ -27,7 +28,7 @@ def test_the_list_updates_itself_but_not_while_it_is_in_use(office, new_page):
 
     row = page.get_by_role("link", name="Refund $80.00")
     row.focus()
-    office.ask(mail())
+    system.ask(mail())
     once_polled(page, page.get_by_text("There is an update"))
     expect(row).to_be_focused()
     expect(page.get_by_text("1 waiting for you")).to_be_visible()
@@ -38,14 +39,14 @@ def test_the_list_updates_itself_but_not_while_it_is_in_use(office, new_page):
     once_polled(page, page.get_by_text("You are signed out"))
 
 
-def test_votes_come_in_below_a_form_that_never_moves(office, new_page):
-    office.change_policy(POLICY.replace(f'"{GUS}"', f'"{GUS}", "{ANA}"'))
-    approval_id = office.ask(refund(200_000))
-    page = new_page(office, "phone")
+def test_votes_come_in_below_a_form_that_never_moves(system, new_page):
+    system.change_policy(POLICY.replace(f'"{GUS}"', f'"{GUS}", "{ANA}"'))
+    approval_id = system.ask(refund(200_000))
+    page = new_page(system, "phone")
     page.clock.install()
-    sign_in(page, office, ANA)
+    sign_in(page, system, ANA)
     page.goto(f"/approvals/{approval_id}")
-    expires = office.approval(approval_id).expires_at.astimezone(ZoneInfo("Europe/Berlin"))
+    expires = system.approval(approval_id).expires_at.astimezone(ZoneInfo("Europe/Berlin"))
     expect(page.get_by_text(f"{expires:%Y, %H:%M:%S}")).to_be_visible()
 
     reason, approve = (
@@ -54,9 +55,9 @@ def test_votes_come_in_below_a_form_that_never_moves(office, new_page):
     )
     reason.fill("Half a thought")
     place = approve.bounding_box()
-    office.decide(approval_id, "APPROVED", approver=FAY, reason="Fine by me")
+    system.decide(approval_id, "APPROVED", approver=FAY, reason="Fine by me")
     once_polled(page, page.get_by_text("Fine by me"))
-    office.decide(approval_id, "REJECTED", approver=GUS)
+    system.decide(approval_id, "REJECTED", approver=GUS)
     once_polled(page, page.get_by_text("This request has changed"))
 
     expect(reason).to_be_focused()

@@ -3,17 +3,18 @@
 from playwright.sync_api import expect
 
 from hitl.testing import say
-from tests.support.apps.inbox_shop import ANA, BEN, OLA, a_busy_morning
+from tests.support.apps.inbox_shop import a_busy_morning
+from tests.support.people import ANA, BEN, OLA
 from tests.support.purges import purge
 from tests.system.browser.support import choose, press, sign_in
 
 
-def tour(page, office):
+def tour(page, system):
     """Yields each page's name while `page` shows it."""
-    yield from _signing_in(page, office)
+    yield from _signing_in(page, system)
     yield "inbox-empty"
-    ids = a_busy_morning(office)
-    link = next(url for mail in office.smtp.to(BEN) for url in mail.links if "/m/" in url)
+    ids = a_busy_morning(system)
+    link = next(url for mail in system.smtp.to(BEN) for url in mail.links if "/m/" in url)
 
     page.goto("/approvals")
     yield "inbox"
@@ -22,47 +23,47 @@ def tour(page, office):
     for name, review_id in ids.items():
         page.goto(f"/approvals/{review_id}")
         yield f"review-{name}"
-    yield from _deciding(page, office, ids["refund"])
-    office.decide(ids["mail"], "REJECTED", approver=BEN, reason="The depot reopens tomorrow")
+    yield from _deciding(page, system, ids["refund"])
+    system.decide(ids["mail"], "REJECTED", approver=BEN, reason="The depot reopens tomorrow")
     page.goto("/history")
     yield "history"
     page.goto("/approvals/apr_missing")
     yield "not-found"
 
-    sign_in(page, office, OLA)
+    sign_in(page, system, OLA)
     page.goto("/workflows")
     yield "workflows"
     page.get_by_role("link", name="My espresso machine").click()
     page.wait_for_url("**/workflows/default/*")
     yield "workflow"
-    yield from _forking(page, office)
+    yield from _forking(page, system)
     page.goto("/workflows/default/wf-90124")
     yield "workflow-external"
     page.goto("/reports")
     yield "reports"
-    yield from _auditing(page, office, ids["refund"])
+    yield from _auditing(page, system, ids["refund"])
 
     page.context.clear_cookies()
     page.goto(link)
     yield "link"
-    office.advance("61m")
+    system.advance("61m")
     page.reload()
     yield "link-expired"
 
 
-def _signing_in(page, office):
+def _signing_in(page, system):
     page.goto("/")
     yield "sign-in"
     page.get_by_label("Email address").fill(ANA)
     press(page, "Email me a link")
     yield "sign-in-sent"
-    office.work()
-    page.goto(office.smtp.to(ANA)[-1].links[0])
+    system.work()
+    page.goto(system.smtp.to(ANA)[-1].links[0])
     yield "sign-in-confirm"
     press(page, "Sign in")
 
 
-def _forking(page, office):
+def _forking(page, system):
     page.get_by_role("link", name="See the checkpoints").click()
     page.wait_for_url("**/checkpoints")
     yield "checkpoints"
@@ -71,26 +72,26 @@ def _forking(page, office):
     yield "checkpoint"
     page.get_by_label("A message to add").fill("A voucher would do.")
     press(page, "Fork")
-    office.script(page.url.rpartition("/")[2], say("I will ask for a voucher instead."))
-    office.work()
+    system.script(page.url.rpartition("/")[2], say("I will ask for a voucher instead."))
+    system.work()
     page.reload()
     yield "fork"
 
 
-def _auditing(page, office, approval_id):
+def _auditing(page, system, approval_id):
     page.goto(f"/approvals/{approval_id}")
     page.get_by_role("link", name="The story of this call").click()
     page.wait_for_url("**/calls/*")
     yield "story"
-    workflow_id = office.approval(approval_id).workflow_id
-    purge(office, workflow_id)
+    workflow_id = system.approval(approval_id).workflow_id
+    purge(system, workflow_id)
     page.reload()
     yield "story-purged"
     page.goto(f"/workflows/default/{workflow_id}")
     yield "workflow-purged"
 
 
-def _deciding(page, office, approval_id):
+def _deciding(page, system, approval_id):
     page.goto(f"/approvals/{approval_id}?choice=reject")
     page.get_by_text("The conversation so far").click()
     yield "reject"
@@ -102,6 +103,6 @@ def _deciding(page, office, approval_id):
     yield "edit-refused"
     page.get_by_label("cents").fill("6000")
     press(page, "Save and approve")
-    office.work()
+    system.work()
     page.reload()
     yield "edited"

@@ -161,7 +161,7 @@ def _recover_if_asked_to(world, *options):
     since = time.time()
     while True:
         with suppress(DatabaseUnavailable):
-            ((hold, swept_at),) = world.cluster.query(_HOLD)
+            ((hold, swept_at),) = world.cluster.sql(_HOLD)
             if hold not in (Cause.CHECKING, Cause.UNCHECKED) and (hold or swept_at > since + SWEEP):
                 break
         yield

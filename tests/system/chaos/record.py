@@ -73,15 +73,15 @@ class Record:
 
     def read(self, world):
         self.ledger, self.told = world.cluster.ledger(), world.told
-        self.stored_votes = set(map(tuple, world.cluster.query(_VOTES)))
-        calls = world.cluster.query(
+        self.stored_votes = set(map(tuple, world.cluster.sql(_VOTES)))
+        calls = world.cluster.sql(
             "SELECT params ->> 'order', call_id, status, reason FROM hitl.calls"
         )
         self.calls = {order: tuple(rest) for order, *rest in calls}
-        approvals = world.cluster.query("SELECT review_id FROM hitl.approvals")
+        approvals = world.cluster.sql("SELECT review_id FROM hitl.approvals")
         self.stored_approvals, self.losses = {each for (each,) in approvals}, world.losses
         started = {}
-        for call_id, event, at, data in world.cluster.query(_EVENTS):
+        for call_id, event, at, data in world.cluster.sql(_EVENTS):
             if event == "workflow.recovered":
                 self.doubted.update(data["calls"])
                 started |= dict.fromkeys(data["calls"])

@@ -85,7 +85,7 @@ class _Run:
         self._start_more()
         with suppress(DatabaseUnavailable):
             self._watch_leases()
-            for row in self.world.cluster.query(_STATE, ids=list(self.open)):
+            for row in self.world.cluster.sql(_STATE, ids=list(self.open)):
                 self._attend_to(row)
         for workflow_id, since in list(self.open.items()):
             if time.monotonic() - since > STUCK_AFTER:
@@ -153,7 +153,7 @@ class _Run:
     def _watch_leases(self):
         """A lease that is no longer renewed keeps its `leased_until`, and so its key here."""
         before = time.time()
-        rows = self.world.cluster.query(_LEASES)
+        rows = self.world.cluster.sql(_LEASES)
         after = time.time()
         earlier, self.leases = self.leases, {}
         for job_id, fence, leased_until, rings, lapsed in rows:

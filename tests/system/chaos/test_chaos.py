@@ -9,7 +9,7 @@ def test_a_short_run_meets_every_kind_of_fault_and_is_clean():
     command = [sys.executable, "-m", "tests.system.chaos", "--workflows=80", "--seed=1"]
     done = subprocess.run(
         [*command, "--fault-every=1.5"],
-        cwd=Path(__file__).parents[2],
+        cwd=Path(__file__).parents[3],
         capture_output=True,
         text=True,
         timeout=400,

@@ -116,7 +116,7 @@ class Bank:
         """Lets the leases lapse, and answers truthfully whatever people are then asked."""
         started = "SELECT workflow_id FROM hitl.calls WHERE status = 'STARTED'"
         wait_until(
-            lambda: len(self.cluster.query(started)) <= cut_short, what="the survivors' results"
+            lambda: len(self.cluster.sql(started)) <= cut_short, what="the survivors' results"
         )
         clock = Clock(self.cluster.database)
         clock.move_to(clock.now() + LEASE + timedelta(minutes=3))
@@ -128,18 +128,18 @@ class Bank:
                 self.resolved[workflow_id] = outcome
                 resolve(self.cluster, call, outcome)
             unfinished = "SELECT 1 FROM hitl.workflows WHERE status <> 'COMPLETED'"
-            return not self.cluster.query(unfinished) and self._cards_are_current(self.approvals)
+            return not self.cluster.sql(unfinished) and self._cards_are_current(self.approvals)
 
         wait_until(tend, 90, what="every workflow to recover")
 
     def _is_over(self, workflow_id):
         status = "SELECT status FROM hitl.workflows WHERE workflow_id = :id"
-        is_completed = self.cluster.query(status, id=workflow_id) == [("COMPLETED",)]
+        is_completed = self.cluster.sql(status, id=workflow_id) == [("COMPLETED",)]
         return is_completed and self._cards_are_current([workflow_id])
 
     def _cards_are_current(self, workflow_ids):
         approvals = [self.approvals[each] for each in workflow_ids]
-        return self.cluster.query(_JOBS_DUE, approvals=approvals) == [(0,)]
+        return self.cluster.sql(_JOBS_DUE, approvals=approvals) == [(0,)]
 
 
 def _policy():

@@ -47,4 +47,4 @@ def test_a_result_or_a_reply_whose_commit_went_unheard_counts_once(cluster, clau
         assert proxy.marker is None
         assert (workflow["output"], workflow["checkpoint_id"]) == ('{"paid":8000}', 3)
         assert payments(cluster, workflow_id) == 1
-    assert cluster.query("SELECT * FROM hitl.alerts") == []
+    assert cluster.sql("SELECT * FROM hitl.alerts") == []

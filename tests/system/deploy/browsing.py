@@ -9,8 +9,8 @@ import httpx2
 
 @contextmanager
 def signed_in(printed):
-    site, link = re.findall(r"(http://[\d.:]+)(/sign-in/link/[\w-]+)", printed)[-1]
-    with httpx2.Client(base_url=site, trust_env=False, timeout=60) as browser:
+    system, link = re.findall(r"(http://[\d.:]+)(/sign-in/link/[\w-]+)", printed)[-1]
+    with httpx2.Client(base_url=system, trust_env=False, timeout=60) as browser:
         browser.landing = submit(browser, link).headers["Location"]
         yield browser
 

@@ -24,8 +24,9 @@ from hitl_workers import beat
 from hitl_workers.pool import _FINISH_SECONDS, _MOST_CONNECTIONS
 from tests.docs.pages import ROOT, blocks, read
 from tests.reports.metrics.support import promtool, scraped
-from tests.support.api import Site
+from tests.support.apps.gate_only import GATE_ONLY
 from tests.support.programs import from_pypi, require
+from tests.support.system import System
 
 PAGE = "docs/guides/deploying.md#kubernetes"
 BASE = ROOT / "deploy/kubernetes"
@@ -81,8 +82,8 @@ def overlay(tmp_path_factory):
 
 
 @pytest.fixture
-def site(database):
-    return Site(database, Policies(BASE / "policy.toml"), app=App())
+def system(database):
+    return System(database, Policies(BASE / "policy.toml"), GATE_ONLY)
 
 
 def test_the_schemas_take_every_object_and_refuse_a_misspelt_field(base, overlay):
@@ -149,7 +150,7 @@ def test_every_pod_is_the_images_user_and_can_write_only_to_tmp(base):
         assert writable == ["/tmp"], name
 
 
-def test_the_probes_and_the_service_reach_the_web(base, site):
+def test_the_probes_and_the_service_reach_the_web(base, system):
     web = base.containers["hitl-web"]
     (port,) = web["ports"]
     service, budget = base.all("Service")["hitl"], base.all("PodDisruptionBudget")["hitl-web"]
@@ -162,11 +163,11 @@ def test_the_probes_and_the_service_reach_the_web(base, site):
     for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
         request = web[probe]["httpGet"]
         assert request["port"] == port["name"]
-        assert site.app.test_client().get(request["path"]).json == {"status": "ok"}
+        assert system.flask.test_client().get(request["path"]).json == {"status": "ok"}
 
 
-def test_the_triggers_parse_and_each_reads_one_series_of_its_own_queue(base, site, tmp_path):
-    samples, rules = scraped(site.engine).samples, []
+def test_the_triggers_parse_and_each_reads_one_series_of_its_own_queue(base, system, tmp_path):
+    samples, rules = scraped(system.engine).samples, []
     for queue in Queue:
         triggers = base.scalers[f"hitl-{queue}"]["triggers"]
         types = {}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-MODEL = "tests/model/test_model.py"
+MODEL = "tests/system/model/test_model.py"
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Guard:
 
 GUARDS = {
     "state-check": Guard(
-        ["tests/outcomes/test_endings.py", MODEL],
+        ["tests/engine/execution/test_finish.py", MODEL],
         [
             ("hitl/engine/execution/start.py", "next_up.step is Step.RUN_CALL and ", ""),
             ("hitl/records/calls.py", "if status not in _NEXT.get(call.status, ()):", "if False:"),
@@ -32,12 +32,12 @@ GUARDS = {
         ],
     ),
     "fencing-token": Guard(
-        ["tests/outcomes/test_jobs.py", MODEL],
+        ["tests/jobs/test_queue.py", MODEL],
         [("hitl/jobs/leases.py", "JobRow.fence == fence,", "sa.cast(fence, sa.BigInteger) >= 0,")],
     ),
     # STARTED is written only with the result, as an engine that records finished steps does.
     "commit-before-run": Guard(
-        ["tests/outcomes/test_endings.py", MODEL],
+        ["tests/engine/execution/test_finish.py", MODEL],
         [
             ("hitl/engine/execution/start.py", "call = calls.start(tx, call, timeout)", "pass"),
             (
@@ -50,7 +50,7 @@ GUARDS = {
         ],
     ),
     "attempt-of-result": Guard(
-        ["tests/outcomes/test_rerun.py", MODEL],
+        ["tests/engine/execution/test_rerun.py", MODEL],
         [
             (
                 "hitl/engine/execution/finish.py",
@@ -65,7 +65,7 @@ GUARDS = {
         ],
     ),
     "attempt-of-answer": Guard(
-        ["tests/outcomes/test_rerun.py", MODEL],
+        ["tests/engine/execution/test_rerun.py", MODEL],
         [
             (
                 "hitl/engine/reviews/resolve.py",
@@ -75,11 +75,11 @@ GUARDS = {
         ],
     ),
     "grace": Guard(
-        ["tests/outcomes/test_resolution.py", "tests/outcomes/test_reconcile.py", MODEL],
+        ["tests/engine/reviews/test_resolve.py", "tests/engine/execution/test_reconcile.py", MODEL],
         [("hitl/engine/core.py", "return self.lease\n", "return timedelta(0)\n")],
     ),
     "hold": Guard(
-        ["tests/outcomes/test_last_check.py", MODEL],
+        ["tests/engine/execution/test_last_check.py", MODEL],
         [("hitl/engine/execution/start.py", "    if hold:\n", "    if False:\n")],
     ),
 }

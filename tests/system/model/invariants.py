@@ -24,13 +24,13 @@ class World:
     jobs: list = field(default_factory=list)
 
     @classmethod
-    def read(cls, rig):
+    def read(cls, stepped):
         return cls(
-            sorted(rig.rows(WorkflowRow), key=lambda row: row.key),
-            sorted(rig.rows(CallRow), key=lambda row: row.seq),
-            sorted(rig.rows(ApprovalRow), key=lambda row: row.seq),
-            rig.rows(ResolutionRow, ResolutionRow.closed_at.is_(None)),
-            sorted(rig.rows(JobRow), key=lambda row: row.job_id),
+            sorted(stepped.rows(WorkflowRow), key=lambda row: row.key),
+            sorted(stepped.rows(CallRow), key=lambda row: row.seq),
+            sorted(stepped.rows(ApprovalRow), key=lambda row: row.seq),
+            stepped.rows(ResolutionRow, ResolutionRow.closed_at.is_(None)),
+            sorted(stepped.rows(JobRow), key=lambda row: row.job_id),
         )
 
     @property
@@ -119,7 +119,7 @@ def _check_someone_has_it(call, world):
 
 
 def _check_against_the_ledger(call, witness):
-    effects = sum(key == call.idempotency_key for _, _, key in witness.rig.bank.effects)
+    effects = sum(key == call.idempotency_key for _, _, key in witness.stepped.bank.effects)
     answers = [word for (call_id, _), word in witness.answers.items() if call_id == call.call_id]
     assert effects <= 1 + answers.count("RETRY"), "It happened twice."
     if call.status == "SUCCEEDED":
@@ -139,7 +139,7 @@ def _check_change(was, call, witness):
         "An unknown call settled by itself."
     )
     if call.status != "SUCCEEDED":
-        assert witness.rig.now >= was.deadline + GRACE, "It was written off within the grace."
+        assert witness.stepped.now >= was.deadline + GRACE, "It was written off within the grace."
 
 
 def _check_transcript(messages, calls, *, cancelled):

@@ -10,21 +10,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.jobs import Kind
 from hitl.store.tables import AuditEventRow
-from tests.support.apps.bank import (
-    ANA,
-    BEN,
-    FAY,
-    GUS,
-    HUGE,
-    LARGE,
-    MIA,
-    POLICY,
-    SMALL,
-    TIMEOUT,
-    Hook,
-    Mood,
-)
-from tests.support.stepped import DAY, HOUR, LEASE, MINUTE, QUIET, SWEEP, Rig
+from tests.support.apps.bank import HUGE, LARGE, POLICY, SMALL, TIMEOUT, Hook, Mood
+from tests.support.people import ANA, BEN, FAY, GUS, MIA
+from tests.support.stepped import DAY, HOUR, LEASE, MINUTE, QUIET, SWEEP, SteppedSystem
 from tests.support.stepped_tasks import Fault, Point
 from tests.system.model.invariants import World, check_end, check_step, check_sweep
 from tests.system.model.witness import STRICT_POLICY, Witness
@@ -60,19 +48,19 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.stack, self.seen = ExitStack(), seen
         url = self.stack.enter_context(databases.fresh())
-        self.rig = self.stack.enter_context(closing(Rig(url, folder)))
-        self.witness = Witness(self.rig)
-        self.rig.on_start = self.witness.sees
+        self.stepped = self.stack.enter_context(closing(SteppedSystem(url, folder)))
+        self.witness = Witness(self.stepped)
+        self.stepped.on_start = self.witness.sees
         self.flows = {}
         self.world = World()
 
     @property
     def busy(self):
-        return [task for task in self.rig.tasks if task.at]
+        return [task for task in self.stepped.tasks if task.at]
 
     @invariant()
     def the_invariants_hold(self):
-        before, self.world = self.world, World.read(self.rig)
+        before, self.world = self.world, World.read(self.stepped)
         check_step(before, self.world, self.witness)
 
     # Agents and operators.
@@ -81,7 +69,7 @@ class Machine(RuleBasedStateMachine):
     def open_for_business(self, first, second):
         self.start(first, None)
         self.start(second, BEN)
-        self.rig.work(leave=Kind.RUN_CALL)
+        self.stepped.work(leave=Kind.RUN_CALL)
 
     @when(
         lambda self: (
@@ -91,7 +79,7 @@ class Machine(RuleBasedStateMachine):
         requester=st.sampled_from([None, BEN]),
     )
     def start(self, script, requester):
-        flow = self.rig.start(*script, requested_by=requester)
+        flow = self.stepped.start(*script, requested_by=requester)
         self.flows[flow.workflow_id] = flow
         self.witness.scripts[flow.workflow_id] = [call for turn in script for call in turn]
         self.witness.requesters[flow.workflow_id] = requester
@@ -107,15 +95,15 @@ class Machine(RuleBasedStateMachine):
     @rule(act=st.sampled_from(["policy", None, "pay", "policy", "wire", "recover"]))
     def operate(self, act):
         """Changes the policy, recovers, or holds or releases everything or one tool."""
-        rig, witness = self.rig, self.witness
+        stepped, witness = self.stepped, self.witness
         if act == "policy":
             witness.strict = not witness.strict
-            rig.set_policy(STRICT_POLICY if witness.strict else POLICY)
+            stepped.change_policy(STRICT_POLICY if witness.strict else POLICY)
         elif act == "recover":
             witness.recovered(self.world.calls)
-            rig.recover()
+            stepped.recover()
         else:
-            (rig.release if act in witness.holds else rig.hold)(tool=act)
+            (stepped.release if act in witness.holds else stepped.hold)(tool=act)
             witness.holds ^= {act}
 
     # Reviewers.
@@ -159,10 +147,10 @@ class Machine(RuleBasedStateMachine):
 
     # Workers.
 
-    @when(lambda self: self.rig.queue, moods=st.lists(moods, max_size=3))
+    @when(lambda self: self.stepped.queue, moods=st.lists(moods, max_size=3))
     def work(self, moods):
-        self.rig.bank.moods += moods
-        self.rig.work()
+        self.stepped.bank.moods += moods
+        self.stepped.work()
 
     @rule(
         stage=st.sampled_from(["after effect", "after STARTED", "before STARTED"]),
@@ -173,20 +161,20 @@ class Machine(RuleBasedStateMachine):
     )
     def interrupt_a_call(self, stage, mood, hook, dies, then):
         """A worker that does not die is frozen, and may report at any later time."""
-        rig = self.rig
-        rig.work(leave=Kind.RUN_CALL)
-        if not rig.queue and (pending := World.read(rig).pending):
+        stepped = self.stepped
+        stepped.work(leave=Kind.RUN_CALL)
+        if not stepped.queue and (pending := World.read(stepped).pending):
             for approval in pending:
                 self._approve(approval)
-            rig.work(leave=Kind.RUN_CALL)
-        if not rig.queue:
+            stepped.work(leave=Kind.RUN_CALL)
+        if not stepped.queue:
             return
-        rig.bank.hook = hook
-        task = rig.begin(rig.queue.pop(0))
+        stepped.bank.hook = hook
+        task = stepped.begin(stepped.queue.pop(0))
         if stage != "before STARTED":
             task.step()
         if stage == "after effect" and task.at is Point.TOOL:
-            rig.bank.moods.appendleft(mood)
+            stepped.bank.moods.appendleft(mood)
             task.step()
         if dies and task.at:
             task.step(Fault.DIE_BEFORE_COMMIT if stage == "before STARTED" else Fault.DIE)
@@ -194,22 +182,22 @@ class Machine(RuleBasedStateMachine):
 
     @when(lambda self: self.world.jobs_of(Kind.ASK_MODEL))
     def wake_a_worker_whose_job_was_taken_over(self):
-        rig = self.rig
+        stepped = self.stepped
         message = min((job.job_id, job.kind) for job in self.world.jobs_of(Kind.ASK_MODEL))
-        frozen = rig.begin(message).step()
-        rig.pass_time(LEASE)
-        rig.begin(message).step()
-        taken_over = World.read(rig)
+        frozen = stepped.begin(message).step()
+        stepped.pass_time(LEASE)
+        stepped.begin(message).step()
+        taken_over = World.read(stepped)
         frozen.finish()
-        assert World.read(rig) == taken_over, "A worker wrote after losing its lease."
+        assert World.read(stepped) == taken_over, "A worker wrote after losing its lease."
 
-    @when(lambda self: self.rig.queue, pick=picks, steps=st.integers(0, 3), twice=st.booleans())
+    @when(lambda self: self.stepped.queue, pick=picks, steps=st.integers(0, 3), twice=st.booleans())
     def take_a_job(self, pick, steps, twice):
         """Out of order, and perhaps leaving a copy of its message to arrive later."""
-        message = one_of(self.rig.queue, pick)
+        message = one_of(self.stepped.queue, pick)
         if not twice:
-            self.rig.queue.remove(message)
-        task = self.rig.begin(message)
+            self.stepped.queue.remove(message)
+        task = self.stepped.begin(message)
         while task.at and task.steps < steps:
             task.step()
 
@@ -227,14 +215,14 @@ class Machine(RuleBasedStateMachine):
     def upset_redis(self, flush):
         """Loses every message, or else repeats one for each job, whether or not it is due."""
         repeats = [(job.job_id, job.kind) for job in self.world.jobs]
-        self.rig.queue[:] = [] if flush else self.rig.queue + repeats
+        self.stepped.queue[:] = [] if flush else self.stepped.queue + repeats
 
     @rule(seconds=spans, sweeps=st.sampled_from([True, True, False]))
     def wait(self, seconds, sweeps):
-        self.rig.pass_time(seconds)
+        self.stepped.pass_time(seconds)
         if sweeps:
-            self.rig.sweep()
-            check_sweep(World.read(self.rig), self.rig.now)
+            self.stepped.sweep()
+            check_sweep(World.read(self.stepped), self.stepped.now)
 
     # The end: with the faults over and people answering, everything must finish.
 
@@ -243,22 +231,22 @@ class Machine(RuleBasedStateMachine):
             if self.flows and not sys.exception():
                 self._calm_down()
                 check_end(self.world, self.flows.values())
-                self.seen.update(row.event for row in self.rig.rows(AuditEventRow))
+                self.seen.update(row.event for row in self.stepped.rows(AuditEventRow))
 
     def _calm_down(self):
-        self.rig.bank.moods.clear()
+        self.stepped.bank.moods.clear()
         for tool in sorted(self.witness.holds, key=str):
             self.operate(tool)
         for task in self.busy:
             task.finish()
             self.the_invariants_hold()
         for _ in range(40):
-            self.rig.work()
+            self.stepped.work()
             self.the_invariants_hold()
             if not self.world.jobs and not self.world.unknown and not self._started():
                 return
             self._answer_everything()
-            self.rig.work()
+            self.stepped.work()
             self.the_invariants_hold()
             self.wait(16 * MINUTE, sweeps=True)
 
@@ -288,7 +276,7 @@ class Machine(RuleBasedStateMachine):
 
     def _resolve(self, call, person, rerun, behind):
         """A reviewer who does not ask for a rerun says what the ledger shows at this moment."""
-        found = "SUCCEEDED" if self.rig.bank.happened(call.idempotency_key) else "FAILED"
+        found = "SUCCEEDED" if self.stepped.bank.happened(call.idempotency_key) else "FAILED"
         outcome = "RETRY" if rerun else found
         with suppress(*REFUSALS):
             flow = self.flows[call.workflow_id]

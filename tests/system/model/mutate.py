@@ -12,7 +12,7 @@ import click
 
 from tests.system.model.guards import GUARDS
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @click.command()

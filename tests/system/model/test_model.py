@@ -1,6 +1,6 @@
 """The model-based test. For a longer run, with other seeds:
 
-HITL_MODEL_RUNS=1000 scripts/test tests/model --hypothesis-seed=7
+HITL_MODEL_RUNS=1000 scripts/test tests/system/model --hypothesis-seed=7
 """
 
 import os

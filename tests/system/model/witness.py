@@ -8,7 +8,8 @@ from datetime import timedelta
 
 from hitl.app import ToolPart
 from hitl.store.tables import CallRow
-from tests.support.apps.bank import ANA, BEN, FAY, GUS, MIA, POLICY, rule
+from tests.support.apps.bank import POLICY, rule
+from tests.support.people import ANA, BEN, FAY, GUS, MIA
 from tests.support.stepped import QUIET
 
 STRICT_POLICY = POLICY + rule("pay", 'reviewers = "managers"')
@@ -16,8 +17,8 @@ FINAL = {"SUCCEEDED", "FAILED", "SKIPPED"}
 
 
 class Witness:
-    def __init__(self, rig):
-        self.rig = rig
+    def __init__(self, stepped):
+        self.stepped = stepped
         self.strict = False
         self.holds = set()
         # By workflow.
@@ -41,7 +42,7 @@ class Witness:
     def decided(self, approval, person, decision, cents):
         assert person != self.requesters[approval.workflow_id], "The requester decided."
         assert approval.status == "PENDING", "A closed approval was decided."
-        assert self.rig.now < approval.expires_at, "An expired approval was decided."
+        assert self.stepped.now < approval.expires_at, "An expired approval was decided."
         call_id = approval.call_id
         if decision == "REJECTED":
             self.rejected.add(call_id)
@@ -67,7 +68,7 @@ class Witness:
         if run.part is ToolPart.RECONCILE:
             return
         call_id, workflow_id = run.context.call_id, run.context.workflow_id
-        rows = self.rig.rows(CallRow, CallRow.workflow_id == workflow_id)
+        rows = self.stepped.rows(CallRow, CallRow.workflow_id == workflow_id)
         calls = sorted(rows, key=lambda row: row.seq)
         place = [row.call_id for row in calls].index(call_id)
         call = calls[place]
@@ -101,7 +102,7 @@ class Witness:
                 assert other.status not in {"WAITING", "UNKNOWN"}, "Its turn has not stopped whole."
 
     def _check_attempt(self, run):
-        call_id, key, now = run.context.call_id, run.context.idempotency_key, self.rig.now
+        call_id, key, now = run.context.call_id, run.context.idempotency_key, self.stepped.now
         earlier = self.attempts[call_id]
         assert all(each < run.attempt for each in earlier), "One attempt ran twice."
         assert self.keys.setdefault(call_id, key) == key, "Its idempotency key has changed."

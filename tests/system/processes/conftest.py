@@ -1,17 +1,16 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import pytest
 
-from tests.support.cluster import running_cluster
-from tests.support.fakes.anthropic import FakeAnthropic
+from tests.support.platforms import self_sign
 
 
 @pytest.fixture(scope="module")
-def module_claude():
-    with FakeAnthropic() as fake:
-        yield fake
-
-
-@pytest.fixture(scope="module")
-def module_cluster(tmp_path_factory, _hitl_databases, module_claude):
-    folder = tmp_path_factory.mktemp("cluster")
-    with _hitl_databases.fresh() as url, running_cluster(folder, url, module_claude.env) as running:
-        yield running
+def folder():
+    """Holds `key` and a self-signed `certificate`, where PgBouncer's account can read them."""
+    with TemporaryDirectory() as name:
+        self_sign(name)
+        for path in (Path(name), *Path(name).iterdir()):
+            path.chmod(0o755)
+        yield Path(name)

@@ -1,12 +1,11 @@
-from pathlib import Path
-
+from tests.support.cluster import APPS
 from tests.support.cluster_steps import assert_paid_once, pay_then_finish
 from tests.support.fakes.anthropic import Held
 from tests.support.waiting import wait_until
 
 
 def test_a_worker_killed_while_submitting_loses_no_turn_and_applies_none_twice(cluster, claude):
-    bank = Path(__file__).with_name("bank.py").read_text()
+    bank = (APPS / "ledger.py").read_text()
     (cluster.folder / "app.py").write_text(bank.replace("pay])", "pay], batch=True)"))
     cluster.env["HITL_LEASE_SECONDS"] = "1"
     claude.respond = pay_then_finish

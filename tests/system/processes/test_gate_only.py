@@ -7,8 +7,8 @@ import urllib.request
 import pytest
 
 from tests.docs import pages
+from tests.support.apps.gate_only import POLICY
 from tests.support.cluster import running_cluster
-from tests.support.gateway import POLICY
 from tests.support.programs import require
 from tests.webhooks.api.gate.conftest import MIGRATION
 

@@ -9,7 +9,7 @@ def test_real_processes_record_a_change_once_and_refuse_a_cut_off_or_misspelt_fi
     cluster.start_all()
 
     def reported(column):
-        rows = cluster.query(f"SELECT {column} FROM hitl.heartbeats")
+        rows = cluster.sql(f"SELECT {column} FROM hitl.heartbeats")
         return [value for (value,) in rows] if len(rows) == 5 else []
 
     (first,) = set(wait_until(lambda: reported("policy_digest")))
@@ -25,5 +25,5 @@ def test_real_processes_record_a_change_once_and_refuse_a_cut_off_or_misspelt_fi
 
     path.write_text(whole.replace('tool = "pay"', 'tool = "Pay"'))
     wait_until(lambda: str(reported("policy_problems")).count("did you mean") == 5)
-    ((data,),) = cluster.query("SELECT data FROM hitl.audit_events WHERE event = 'policy.changed'")
+    ((data,),) = cluster.sql("SELECT data FROM hitl.audit_events WHERE event = 'policy.changed'")
     assert data["loosened"] == ["Adds eve@example.com to members in group `support`."]

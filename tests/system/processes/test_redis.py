@@ -34,7 +34,7 @@ def test_paused_workflows_hold_no_key_connection_or_process(cluster, redis):
         return {key for key in redis.scan_iter() if not re.search("commits:|audit-key", key)}
 
     def footprint():
-        wait_until(lambda: not cluster.query("SELECT 1 FROM hitl.jobs WHERE due_at <= hitl.now()"))
+        wait_until(lambda: not cluster.sql("SELECT 1 FROM hitl.jobs WHERE due_at <= hitl.now()"))
         wait_until(lambda: all("binding" in key for key in passing_keys()), what="empty queues")
         family = [each for node in cluster.nodes for each in node.container.family()]
         return passing_keys(), {each.pid for each in family}
@@ -49,9 +49,9 @@ def test_paused_workflows_hold_no_key_connection_or_process(cluster, redis):
     assert all(key.startswith("hitl") for key in redis.scan_iter())
     # What is left is the pools', which the slots bound.
     sessions = "SELECT state FROM pg_stat_activity WHERE datname = current_database()"
-    assert len(cluster.query(sessions)) < len(workflows) / 2
+    assert len(cluster.sql(sessions)) < len(workflows) / 2
     assert len(redis.client_list()) < len(workflows)
-    wait_until(lambda: ("idle in transaction",) not in cluster.query(sessions))
+    wait_until(lambda: ("idle in transaction",) not in cluster.sql(sessions))
 
 
 def test_a_flush_between_the_publish_and_the_worker_loses_nothing(cluster, redis):

@@ -15,9 +15,7 @@ from tests.support import backups
 from tests.support.cluster import running_cluster
 from tests.support.cluster_steps import assert_paid_once, paused, pay_then_finish
 from tests.support.waiting import wait_until
-from tests.system.processes.test_stores import (
-    pgbouncer,  # noqa: F401
-)
+from tests.system.processes.test_stores import pgbouncer
 
 
 @pytest.fixture
@@ -27,7 +25,7 @@ def server():
 
 
 @pytest.fixture
-def cluster(server, tmp_path, folder, claude):  # noqa: F811
+def cluster(server, tmp_path, folder, claude):
     with closing(Database(server.url)) as admin, admin.engine.connect() as connection:
         connection.execution_options(isolation_level="AUTOCOMMIT")
         connection.exec_driver_sql("CREATE ROLE app LOGIN PASSWORD 'app'")

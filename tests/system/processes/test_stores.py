@@ -3,8 +3,6 @@
 import os
 import subprocess
 from contextlib import closing, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
@@ -19,19 +17,8 @@ from hitl.store.database import Database
 from tests.store.outages import count, read_only, write
 from tests.support.cluster import running_cluster
 from tests.support.cluster_steps import assert_paid_once, paused, pay_then_finish
-from tests.support.platforms import self_sign
 from tests.support.programs import require
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture(scope="module")
-def folder():
-    """Holds `key` and a self-signed `certificate`, where PgBouncer's account can read them."""
-    with TemporaryDirectory() as name:
-        self_sign(name)
-        for path in (Path(name), *Path(name).iterdir()):
-            path.chmod(0o755)
-        yield Path(name)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ def test_two_beats_and_two_workers_fire_each_timer_once(cluster, claude):
     timers = {"approval.reminded": 20, "approval.escalated": 50, "approval.expired": 200}
 
     def fired(event):
-        rows = cluster.query("SELECT approval_id FROM hitl.audit_events WHERE event = :e", e=event)
+        rows = cluster.sql("SELECT approval_id FROM hitl.audit_events WHERE event = :e", e=event)
         return Counter(approval_id for (approval_id,) in rows)
 
     for event, minutes in timers.items():
@@ -43,7 +43,7 @@ def test_a_request_that_outlasts_its_lease_is_not_taken_from_a_living_worker(clu
     slow.wait_for_request()
 
     long_held = "SELECT fence FROM hitl.jobs WHERE hitl.now() > created_at + interval '5 s'"
-    assert wait_until(lambda: cluster.query(long_held)) == [(1,)]
+    assert wait_until(lambda: cluster.sql(long_held)) == [(1,)]
     slow.release()
     assert cluster.wait_for(workflow_id, "COMPLETED")["output"] == "Done"
 
@@ -74,7 +74,7 @@ def test_a_job_that_keeps_killing_its_worker_fails_visibly(cluster, claude):
         wait_until(lambda deaths=deaths: len(claude.requests) > deaths, 60)
         worker.kill()
         # With no worker alive, whose lease the moving clock would end too.
-        hurry(cluster, lambda: cluster.query("SELECT 1 FROM hitl.jobs WHERE rings > 0"))
+        hurry(cluster, lambda: cluster.sql("SELECT 1 FROM hitl.jobs WHERE rings > 0"))
         worker.restart()
 
     assert "worker died" in cluster.wait_for(workflow_id, "FAILED")["error"]

@@ -73,9 +73,7 @@ def test_one_trace_follows_a_workflow_through_every_process(collector, cluster, 
     assert cluster.ledger()[0]["params"]["span"] == named["execute_tool pay"].span_id.hex()
     assert named["await approval"].start_time_unix_nano < named[decision].start_time_unix_nano
     assert "approval.approved" in [event.name for event in named[decision].events]
-    audited = cluster.query(
-        "SELECT DISTINCT trace_id FROM hitl.audit_events WHERE workflow_id > ''"
-    )
+    audited = cluster.sql("SELECT DISTINCT trace_id FROM hitl.audit_events WHERE workflow_id > ''")
     assert audited == [(TRACE,)]
     assert "A-100" not in str(collector.spans)
     promised = set(re.findall(r"`((?:hitl|gen_ai)\.[\w.]+)`", pages.read(PAGE)))

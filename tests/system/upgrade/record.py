@@ -1,4 +1,7 @@
-"""Leaves work waiting in a new database, and saves it. `regenerate` runs this on the old code."""
+"""Leaves work waiting in a new database, and saves it.
+
+`regenerate` runs this file on version 0.1.0, so it imports that version's modules and fakes.
+"""
 
 import json
 import re
@@ -13,23 +16,64 @@ import sqlalchemy as sa
 
 import hitl
 from hitl.audit import Actor
-from hitl.audit.export import ExportFilters, json_lines
+from hitl.audit.export import Filters, json_lines
 from hitl.audit.keys import Signer
 from hitl.audit.seals import Sealer
-from hitl.embedded.servers import run_postgres
-from hitl.engine.execution.holds import hold
+from hitl.channels import open_channel
+from hitl.embedded.postgres import postgres
+from hitl.engine import Engine
+from hitl.engine.hold import hold
 from hitl.identity import tokens
+from hitl.policy import Policies
 from hitl.schemas.enums import Role, Via
+from hitl.settings import Settings
 from hitl.store import schema
-from hitl.store.database import Database
+from hitl.store.database import DEFAULT_LEASE, Database
 from hitl.testing import call, say
-from tests.support.fakes.slack import FakeSlack
-from tests.support.fakes.smtp import SmtpServer
-from tests.system.upgrade.shop import ANA, BEN, CARD, FAY, GUS, SECRET_KEY, Shop
+from hitl.testing.harness import Harness
+from hitl_webhooks.app import create_app
+from tests.fakes.slack import FakeSlack
+from tests.fakes.smtp import SmtpServer
+from tests.system.upgrade.shop import ANA, BEN, CARD, FAY, GUS, POLICY, SECRET_KEY, build
 
 # It is in the past, so that the test behaves the same on the day of recording as on any later one.
 START = datetime(2026, 3, 2, 9, tzinfo=UTC)
 OPERATOR = Actor("operator", Via.CLI)
+
+
+class Shop:
+    """The engine with its jobs inline, and the web application, on fake Slack and mail servers."""
+
+    def __init__(self, database, slack, smtp, policy_path, now):
+        self.effects = []
+        slack.add_channel("C0SUPPORT")
+        settings = Settings(
+            **{name.lower(): value for name, value in slack.env.items()},
+            smtp_url=smtp.url,
+            hitl_mail_from="hitl@example.com",
+            hitl_public_url="http://hitl.test",
+            hitl_secret_key=SECRET_KEY,
+        )
+        policy_path.write_text(POLICY)
+        engine = Engine(database, build(self.effects), Policies(policy_path), DEFAULT_LEASE)
+        self.h = Harness(engine, channel=open_channel(engine, settings))
+        self.model = self.h._script
+        self.h._clock.move_to(now)
+        self.web = create_app(settings, engine).test_client()
+
+    def work(self):
+        self.h.advance("3s")
+
+    def api(self, token, path, body=None):
+        """Sends a GET, or a POST if there is a body, and then runs the jobs that are due."""
+        answer = self.web.open(
+            f"/v1/agent/{path}",
+            method="GET" if body is None else "POST",
+            json=body,
+            headers={"Authorization": f"Bearer {token}"},
+        )
+        self.work()
+        return answer
 
 
 def leave_work_waiting(database, slack, smtp):
@@ -94,7 +138,7 @@ def dump(server):
 def main(folder):
     assert Path(hitl.__file__).is_relative_to(Path.cwd()), "This is not the old code."
     with (
-        run_postgres(durable=False) as server,
+        postgres(durable=False) as server,
         closing(Database(server.url)) as database,
         FakeSlack() as slack,
         SmtpServer() as smtp,
@@ -107,7 +151,7 @@ def main(folder):
             tx.execute(sa.text(real_clock))
         signer = Signer(SECRET_KEY)
         outside["sealed"] = Sealer(database, signer).seal()
-        (folder / "export.jsonl").write_text("".join(json_lines(database, ExportFilters(), signer)))
+        (folder / "export.jsonl").write_text("".join(json_lines(database, Filters(), signer)))
         (folder / "database.sql").write_text(dump(server))
         (folder / "outside.json").write_text(json.dumps(outside, indent=1) + "\n")
 

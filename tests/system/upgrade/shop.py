@@ -1,13 +1,6 @@
-"""The deployment that is upgraded. Both the first release and today's code import this file."""
+"""The app that is upgraded. Both the first release and today's code import this file."""
 
 from hitl import App
-from hitl.channels.registry import ChannelDispatcher
-from hitl.policy import Policies
-from hitl.runtime.wiring import build_engine
-from hitl.settings import Settings
-from hitl.store.database import DEFAULT_LEASE
-from hitl.testing.harness import Harness
-from hitl_webhooks.app import create_app
 
 SECRET_KEY = "the key of the upgrade test, and of nothing else"
 CARD = "4242424242424242"
@@ -78,38 +71,3 @@ def build(effects):
 
     app.agent("clerk", system="You work in a shop.", tools=[refund, pay, charge, ship])
     return app
-
-
-class Shop:
-    """The engine with its jobs inline, and the web application, on fake Slack and mail servers."""
-
-    def __init__(self, database, slack, smtp, policy_path, now):
-        self.effects = []
-        slack.add_channel("C0SUPPORT")
-        settings = Settings(
-            **{name.lower(): value for name, value in slack.env.items()},
-            smtp_url=smtp.url,
-            hitl_mail_from="hitl@example.com",
-            hitl_public_url="http://hitl.test",
-            hitl_secret_key=SECRET_KEY,
-        )
-        policy_path.write_text(POLICY)
-        engine = build_engine(database, build(self.effects), Policies(policy_path), DEFAULT_LEASE)
-        self.h = Harness(engine, channel=ChannelDispatcher(engine, settings))
-        self.model = self.h._script
-        self.h._clock.move_to(now)
-        self.web = create_app(settings, engine).test_client()
-
-    def work(self):
-        self.h.advance("3s")
-
-    def api(self, token, path, body=None):
-        """Sends a GET, or a POST if there is a body, and then runs the jobs that are due."""
-        answer = self.web.open(
-            f"/v1/agent/{path}",
-            method="GET" if body is None else "POST",
-            json=body,
-            headers={"Authorization": f"Bearer {token}"},
-        )
-        self.work()
-        return answer

@@ -6,19 +6,9 @@ from contextlib import closing
 import psycopg2
 import pytest
 
-from tests.cli.conftest import Cli
+from tests.support.cli import Cli
 from tests.system.upgrade.shop import ANA, SECRET_KEY
-from tests.system.upgrade.test_first_release import (
-    OLD,
-    RELEASE,
-    TOKENS,
-    approve,
-    database,
-    read,
-    shop,
-)
-
-__all__ = ["database", "shop"]
+from tests.system.upgrade.support import OLD, RELEASE, TOKENS, api, approve, read
 
 
 @pytest.fixture
@@ -36,17 +26,17 @@ def cli(_hitl_databases, tmp_path, monkeypatch):
         yield cli
 
 
-def test_old_work_is_the_default_callers_and_its_asker_cannot_approve_it(shop, cli):
+def test_old_work_is_the_default_callers_and_its_asker_cannot_approve_it(system, cli):
     for workflow_id in ("by-card", OLD["fork"]):
-        workflow = read(shop, workflow_id)
+        workflow = read(system, workflow_id)
         assert (workflow["caller"], workflow["requested_by"]) == ("default", ANA)
-        assert approve(shop, workflow_id, ANA).json["code"] == "own_request"
-    (external,) = read(shop, "external")["calls"]
-    approval = shop.api(TOKENS["agent"], f"approvals/{external['approval_id']}").json
+        assert approve(system, workflow_id, ANA).json["code"] == "own_request"
+    (external,) = read(system, "external")["calls"]
+    approval = api(system, TOKENS["agent"], f"approvals/{external['approval_id']}").json
     assert approval["requested_by"] == ANA
 
     def status(*options):
         token = cli("token", "create", "--role", "agent", *options).strip()
-        return shop.api(token, "workflows/by-card").status_code
+        return api(system, token, "workflows/by-card").status_code
 
     assert (status("--name", "default"), status()) == (200, 403)

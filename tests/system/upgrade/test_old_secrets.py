@@ -7,9 +7,9 @@ import psycopg2
 from hitl import views
 from hitl.masks import MASK
 from hitl.store.database import Database
-from tests.cli.conftest import Cli
+from tests.support.cli import Cli
 from tests.system.upgrade.shop import SECRET_KEY
-from tests.system.upgrade.test_first_release import RELEASE
+from tests.system.upgrade.support import RELEASE
 
 WITH_A_SHORT_VALUE = """
     UPDATE hitl.calls SET params = '{"card": "737", "cents": 900}' WHERE workflow_id = 'sensitive';

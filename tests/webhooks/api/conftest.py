@@ -1,8 +1,8 @@
 import pytest
 
 from hitl.policy import Policies
-from tests.support.api import Site
-from tests.support.apps.api_shop import POLICY
+from tests.support.apps.api_shop import API_SHOP, POLICY
+from tests.support.system import System
 
 
 @pytest.fixture(scope="package")
@@ -15,5 +15,5 @@ def policies(tmp_path_factory):
 
 
 @pytest.fixture
-def site(database, policies):
-    return Site(database, policies)
+def system(database, policies):
+    return System(database, policies, API_SHOP)

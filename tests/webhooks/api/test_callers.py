@@ -4,16 +4,17 @@ import pytest
 
 from hitl.errors import InvalidInput
 from hitl.policy import Policies
-from tests.support.api import BODIES, Site, refused
-from tests.support.apps.api_shop import POLICY
+from tests.support.api import BODIES, one_of_everything, refused
+from tests.support.apps.api_shop import API_SHOP, POLICY
+from tests.support.system import System
 
 ASK = {"workflow_id": "job", "tool": "migrate", "params": {"password": "hunter2-hunter2"}}
 START = {"agent": "support", "input": "Refund 8000 cents"}
 
 
 @pytest.fixture
-def billing(site):
-    return site.caller("agent", name="billing")
+def billing(system):
+    return system.caller("agent", name="billing")
 
 
 @pytest.fixture
@@ -22,100 +23,102 @@ def rewrite(database, tmp_path):
 
     def with_policy(text):
         (tmp_path / "policy.toml").write_text(text)
-        return Site(database, Policies(tmp_path / "policy.toml"))
+        return System(database, Policies(tmp_path / "policy.toml"), API_SHOP)
 
     return with_policy
 
 
-def lists(site):
-    return [path for _, method, path in site.routes() if method == "GET" and "{" not in path]
+def lists(system):
+    return [path for _, method, path in system.routes() if method == "GET" and "{" not in path]
 
 
-def test_every_route_refuses_another_callers_id_and_changes_nothing(site, billing):
-    ids = site.one_of_everything(billing)
-    trail = site.admin.read("/audit", limit=200)
+def test_every_route_refuses_another_callers_id_and_changes_nothing(system, billing):
+    ids = one_of_everything(system, billing)
+    trail = system.admin.read("/audit", limit=200)
 
-    for name, method, path in (route for route in site.routes() if "{" in route[2]):
-        answer = site.agent.request(method, path.format(**ids), BODIES.get(name))
+    for name, method, path in (route for route in system.routes() if "{" in route[2]):
+        answer = system.agent.request(method, path.format(**ids), BODIES.get(name))
         if answer.json.get("code") != "wrong_role":
             detail = refused(answer, 403, "wrong_caller")
             assert "`billing`" in detail
             assert "--name billing" in detail
 
-    refused(site.agent.get(f"/calls/{ids['call_id']}?wait=20"), 403, "wrong_caller")
-    site.work()
-    assert site.admin.read("/audit", limit=200) == trail
+    refused(system.agent.get(f"/calls/{ids['call_id']}?wait=20"), 403, "wrong_caller")
+    system.work()
+    assert system.admin.read("/audit", limit=200) == trail
 
 
-def test_every_list_holds_only_the_callers_own(site, billing):
-    theirs, ours = site.one_of_everything(billing), site.one_of_everything()
+def test_every_list_holds_only_the_callers_own(system, billing):
+    theirs, ours = one_of_everything(system, billing), one_of_everything(system)
     hidden = [each for each in theirs.values() if isinstance(each, str)]
 
-    for path in lists(site):
+    for path in lists(system):
         for query in [{}, *({name: theirs[name]} for name in theirs)]:
-            shown = site.agent.get(path, query_string=query).text
+            shown = system.agent.get(path, query_string=query).text
             assert not any(each in shown for each in hidden), (path, query)
     for path in ("/workflows", "/calls", "/approvals"):
-        assert ours["workflow_id"] in site.agent.get(path).text
-        assert theirs["workflow_id"] in site.admin.get(path).text
+        assert ours["workflow_id"] in system.agent.get(path).text
+        assert theirs["workflow_id"] in system.admin.get(path).text
     page = billing.read("/workflows", limit=1)
     assert billing.read("/workflows", limit=1, cursor=page["next"])["next"] is None
 
 
-def test_a_repeat_never_joins_another_callers_request(site, billing):
-    site.run("Refund 8000 cents", billing, workflow_id="ticket")
+def test_a_repeat_never_joins_another_callers_request(system, billing):
+    system.api_start("Refund 8000 cents", billing, workflow_id="ticket")
     for named in ({}, {"tool_use_id": "use-1"}):
         assert billing.post("/action-request", ASK | named).status_code == 202
-        refused(site.agent.post("/action-request", ASK | named), 403, "wrong_caller")
+        refused(system.agent.post("/action-request", ASK | named), 403, "wrong_caller")
 
     for taken in ("ticket", "job"):
-        refused(site.agent.post("/workflows", START | {"workflow_id": taken}), 403, "wrong_caller")
-    hosted = site.agent.post("/action-request", ASK | {"workflow_id": "ticket"})
+        refused(
+            system.agent.post("/workflows", START | {"workflow_id": taken}), 403, "wrong_caller"
+        )
+    hosted = system.agent.post("/action-request", ASK | {"workflow_id": "ticket"})
     refused(hosted, 403, "wrong_caller")
 
 
-def test_per_caller_gives_each_caller_its_own_workflow_under_one_id(site, billing):
+def test_per_caller_gives_each_caller_its_own_workflow_under_one_id(system, billing):
     body = ASK | {"per_caller": True}
-    callers = site.agent, billing, site.caller("agent"), site.caller("agent", name="billing")
+    callers = system.agent, billing, system.caller("agent"), system.caller("agent", name="billing")
 
     default, first, other, rotated = (each.post("/action-request", body).json for each in callers)
 
     assert len({default["call_id"], first["call_id"], other["call_id"]}) == 3
     assert rotated == first
-    assert site.agent.read(f"/calls/{default['call_id']}")["workflow_id"] == "job"
+    assert system.agent.read(f"/calls/{default['call_id']}")["workflow_id"] == "job"
 
 
-def test_tokens_with_one_name_are_one_caller_and_one_without_is_its_own(site, billing):
+def test_tokens_with_one_name_are_one_caller_and_one_without_is_its_own(system, billing):
     asked = billing.post("/action-request", ASK | {"sensitive": ["password"]}).json
-    site.ana.post(f"/approvals/{asked['approval_id']}/decision", {"decision": "APPROVED"})
-    one, two = site.caller("agent"), site.caller("agent")
-    ones = site.run("Hello", one)
+    system.ana.post(f"/approvals/{asked['approval_id']}/decision", {"decision": "APPROVED"})
+    one, two = system.caller("agent"), system.caller("agent")
+    ones = system.api_start("Hello", one)
 
     claim = f"/calls/{asked['call_id']}/claim"
     refused(one.post(claim, {}), 403, "wrong_caller")
-    assert site.caller("agent", name="billing").post(claim, {}).json["params"] == ASK["params"]
+    assert system.caller("agent", name="billing").post(claim, {}).json["params"] == ASK["params"]
     refused(two.get(f"/workflows/{ones['workflow_id']}"), 403, "wrong_caller")
-    assert site.now(ones, site.caller("agent", name=ones["caller"])) == ones
+    assert system.api_workflow(ones, system.caller("agent", name=ones["caller"])) == ones
 
 
-def test_a_fork_keeps_its_parents_caller_and_tools(site):
-    limited = site.caller("agent", name="billing", tools=["ref*"])
-    parent = site.run("Hello", limited)
+def test_a_fork_keeps_its_parents_caller_and_tools(system):
+    limited = system.caller("agent", name="billing", tools=["ref*"])
+    parent = system.api_start("Hello", limited)
     body = {"checkpoint_id": 1, "current_tools": True, "input": "Wire 10 cents"}
 
-    fork = site.admin.post(f"/workflows/{parent['workflow_id']}/fork", body).json
+    fork = system.admin.post(f"/workflows/{parent['workflow_id']}/fork", body).json
 
     assert fork["caller"] == "billing"
-    assert site.now(fork, limited)["calls"][0]["reason_code"] == "INVALID"
-    refused(site.agent.get(f"/workflows/{fork['workflow_id']}"), 403, "wrong_caller")
+    assert system.api_workflow(fork, limited)["calls"][0]["reason_code"] == "INVALID"
+    refused(system.agent.get(f"/workflows/{fork['workflow_id']}"), 403, "wrong_caller")
 
 
-def test_limits_bind_what_a_token_starts_requests_messages_and_claims(site, billing):
-    only_sales = site.caller("agent", name="billing", agents=["sales"])
-    only_refunds = site.caller("agent", name="billing", agents=["support"], tools=["ref*"])
-    unlimited = site.run("Hello", billing)
+def test_limits_bind_what_a_token_starts_requests_messages_and_claims(system, billing):
+    only_sales = system.caller("agent", name="billing", agents=["sales"])
+    only_refunds = system.caller("agent", name="billing", agents=["support"], tools=["ref*"])
+    unlimited = system.api_start("Hello", billing)
     asked = billing.post("/action-request", ASK).json
-    site.ana.post(f"/approvals/{asked['approval_id']}/decision", {"decision": "APPROVED"})
+    system.ana.post(f"/approvals/{asked['approval_id']}/decision", {"decision": "APPROVED"})
     messages = f"/workflows/{unlimited['workflow_id']}/messages"
 
     refused(only_sales.post("/workflows", START), 403, "agent_not_allowed")
@@ -126,14 +129,14 @@ def test_limits_bind_what_a_token_starts_requests_messages_and_claims(site, bill
     refund = ASK | {"tool": "refund", "params": {"cents": 8000}}
     assert only_refunds.post("/action-request", refund).status_code == 202
 
-    own = site.run("Refund 10 cents", only_refunds)
+    own = system.api_start("Refund 10 cents", only_refunds)
     only_refunds.post(f"/workflows/{own['workflow_id']}/messages", {"input": "Wire 10 cents"})
-    refund, wire = site.now(own, only_refunds)["calls"]
+    refund, wire = system.api_workflow(own, only_refunds)["calls"]
     assert (refund["status"], wire["status"]) == ("SUCCEEDED", "SKIPPED")
     assert "The tools are: refund." in wire["reason"]
 
 
-def test_limits_that_could_not_work_make_no_token(site):
+def test_limits_that_could_not_work_make_no_token(system):
     for role, options, fault in [
         ("agent", {"name": ""}, "cannot name a caller"),
         ("agent", {"tools": [""]}, "not a tool's name"),
@@ -143,11 +146,11 @@ def test_limits_that_could_not_work_make_no_token(site):
         ("admin", {"tools": ["refund"]}, "--role agent"),
     ]:
         with pytest.raises(InvalidInput, match=fault):
-            site.caller(role, **options)
+            system.caller(role, **options)
 
 
 def test_rules_and_totals_know_the_caller(rewrite):
-    site = rewrite(
+    system = rewrite(
         POLICY
         + """
         [[rules]]
@@ -164,32 +167,34 @@ def test_rules_and_totals_know_the_caller(rewrite):
     )
     names = "Interns", "billing", "sales", "billing"
 
-    started = [site.run("Refund 100 cents", site.caller("agent", name=name)) for name in names]
+    started = [
+        system.api_start("Refund 100 cents", system.caller("agent", name=name)) for name in names
+    ]
 
     statuses = [each["calls"][0]["status"] for each in started]
     assert statuses == ["SKIPPED", "SUCCEEDED", "SUCCEEDED", "WAITING"]
-    events = site.admin.read("/audit", workflow_id=started[1]["workflow_id"])["items"]
+    events = system.admin.read("/audit", workflow_id=started[1]["workflow_id"])["items"]
     assert events[0]["data"]["caller"] == "billing"
 
 
-def test_a_reviewer_reads_only_what_was_put_to_their_groups(site):
-    ids = site.one_of_everything()
-    fay, huge = site.reviewer("fay"), site.run("Wire 200000 cents")
-    unreviewed = site.run("Refund 10 cents")["calls"][0]["call_id"]
+def test_a_reviewer_reads_only_what_was_put_to_their_groups(system):
+    ids = one_of_everything(system)
+    fay, huge = system.reviewer("fay"), system.api_start("Wire 200000 cents")
+    unreviewed = system.api_start("Refund 10 cents")["calls"][0]["call_id"]
 
     assert [each["approval_id"] for each in fay.read("/approvals")["items"]] == [
         *huge["pending_approvals"]
     ]
     assert fay.read("/calls")["items"] == huge["calls"]
-    assert len(site.ana.read("/calls")["items"]) == 2
-    assert site.ana.read(f"/calls/{ids['call_id']}")["status"] == "UNKNOWN"
-    assert site.ana.read("/workflows")["items"] == []
+    assert len(system.ana.read("/calls")["items"]) == 2
+    assert system.ana.read(f"/calls/{ids['call_id']}")["status"] == "UNKNOWN"
+    assert system.ana.read("/workflows")["items"] == []
     for reviewer, path in [
         (fay, "/approvals/{approval_id}"),
         (fay, "/calls/{call_id}"),
-        (site.ana, f"/calls/{unreviewed}"),
-        (site.ana, "/workflows/{workflow_id}"),
-        (site.ana, "/workflows/{workflow_id}/checkpoints/1"),
+        (system.ana, f"/calls/{unreviewed}"),
+        (system.ana, "/workflows/{workflow_id}"),
+        (system.ana, "/workflows/{workflow_id}/checkpoints/1"),
     ]:
         refused(reviewer.get(path.format(**ids)), 404, "not_found")
     probe = fay.post(f"/calls/{unreviewed}/resolution", BODIES["resolve_call"])
@@ -197,13 +202,13 @@ def test_a_reviewer_reads_only_what_was_put_to_their_groups(site):
 
 
 def test_a_policy_admin_reads_workflows_and_their_events_until_they_leave(rewrite):
-    site = rewrite('admins = ["ana@example.com"]\n' + POLICY)
-    ids = site.one_of_everything()
-    site.ana.decide(site.run("Refund 9000 cents"))
-    reads = [path for name, method, path in site.routes() if method == "GET"]
+    system = rewrite('admins = ["ana@example.com"]\n' + POLICY)
+    ids = one_of_everything(system)
+    system.ana.decide(system.api_start("Refund 9000 cents"))
+    reads = [path for name, method, path in system.routes() if method == "GET"]
     for path in reads:
-        assert site.ana.get(path.format(**ids)).status_code in (200, 409), path
-    events = site.ana.read("/audit", limit=200)["items"]
+        assert system.ana.get(path.format(**ids)).status_code in (200, 409), path
+    events = system.ana.read("/audit", limit=200)["items"]
     assert events
     assert all(each["workflow_id"] for each in events)
 
@@ -216,9 +221,9 @@ def test_a_policy_admin_reads_workflows_and_their_events_until_they_leave(rewrit
 
 
 def test_a_reviewer_reads_a_tools_output_only_as_the_policys_admin(rewrite):
-    site = rewrite('admins = ["ben@example.com"]\n' + POLICY)
-    site.ana.decide(site.run("Refund 8000 cents"))
-    unknown = site.run("Wire 10 cents")["calls"][0]["call_id"]
+    system = rewrite('admins = ["ben@example.com"]\n' + POLICY)
+    system.ana.decide(system.api_start("Refund 8000 cents"))
+    unknown = system.api_start("Wire 10 cents")["calls"][0]["call_id"]
 
     def outputs(reader):
         listed = reader.read("/calls")["items"]
@@ -226,7 +231,7 @@ def test_a_reviewer_reads_a_tools_output_only_as_the_policys_admin(rewrite):
         return [(each["result"], bool(each["traceback"])) for each in listed]
 
     everything = [(None, True), ({"refunded": 8000}, False)]
-    assert outputs(site.agent) == outputs(site.reviewer("ben")) == everything
-    assert outputs(site.ana) == [(None, False), (None, False)]
+    assert outputs(system.agent) == outputs(system.reviewer("ben")) == everything
+    assert outputs(system.ana) == [(None, False), (None, False)]
     found = BODIES["resolve_call"] | {"result": "Paid"}
-    assert site.ana.post(f"/calls/{unknown}/resolution", found).json["result"] == "Paid"
+    assert system.ana.post(f"/calls/{unknown}/resolution", found).json["result"] == "Paid"

@@ -6,47 +6,47 @@ from tests.support.api import refused
 ASK = {"workflow_id": "job", "tool": "migrate", "params": {}}
 
 
-def test_a_caller_withdraws_one_external_call_and_the_others_go_on(site):
+def test_a_caller_withdraws_one_external_call_and_the_others_go_on(system):
     first, second = (
-        site.agent.post("/action-request", ASK | {"params": {"n": n}}).json for n in (1, 2)
+        system.agent.post("/action-request", ASK | {"params": {"n": n}}).json for n in (1, 2)
     )
     path = f"/calls/{first['call_id']}"
 
-    cancelled = site.agent.post(f"{path}/cancel").json
+    cancelled = system.agent.post(f"{path}/cancel").json
 
     assert (cancelled["status"], cancelled["reason_code"]) == ("SKIPPED", "CANCELLED")
-    assert site.admin.post(f"{path}/cancel").json == cancelled
-    assert site.agent.read(f"/approvals/{first['approval_id']}")["status"] == "CANCELLED"
-    assert site.agent.read("/workflows/job")["pending_approvals"] == [second["approval_id"]]
-    refused(site.agent.post(f"{path}/claim", {}), 409, "skipped")
-    events = site.admin.read("/audit", call_id=first["call_id"])["items"]
+    assert system.admin.post(f"{path}/cancel").json == cancelled
+    assert system.agent.read(f"/approvals/{first['approval_id']}")["status"] == "CANCELLED"
+    assert system.agent.read("/workflows/job")["pending_approvals"] == [second["approval_id"]]
+    refused(system.agent.post(f"{path}/claim", {}), 409, "skipped")
+    events = system.admin.read("/audit", call_id=first["call_id"])["items"]
     (skipped,) = (each for each in events if each["event"] == "call.skipped")
     assert skipped["actor"] == events[0]["actor"] != "hitl"
 
 
-def test_a_call_that_was_claimed_cannot_be_withdrawn(site):
-    asked = site.agent.post("/action-request", ASK).json
-    site.ana.post(f"/approvals/{asked['approval_id']}/decision", {"decision": "APPROVED"})
+def test_a_call_that_was_claimed_cannot_be_withdrawn(system):
+    asked = system.agent.post("/action-request", ASK).json
+    system.ana.post(f"/approvals/{asked['approval_id']}/decision", {"decision": "APPROVED"})
     path = f"/calls/{asked['call_id']}"
-    site.agent.post(f"{path}/claim", {})
+    system.agent.post(f"{path}/claim", {})
 
-    refused(site.agent.post(f"{path}/cancel"), 409, "already_started")
-    assert site.agent.read(path)["status"] == "STARTED"
+    refused(system.agent.post(f"{path}/cancel"), 409, "already_started")
+    assert system.agent.read(path)["status"] == "STARTED"
 
 
-def test_an_approved_hosted_call_is_withdrawn_before_a_worker_takes_it(site):
-    paused = site.run("Refund 8000 cents")
-    site.ana.decide(paused)
+def test_an_approved_hosted_call_is_withdrawn_before_a_worker_takes_it(system):
+    paused = system.api_start("Refund 8000 cents")
+    system.ana.decide(paused)
 
-    site.agent.post(f"/calls/{paused['calls'][0]['call_id']}/cancel")
+    system.agent.post(f"/calls/{paused['calls'][0]['call_id']}/cancel")
 
-    after = site.now(paused)
+    after = system.api_workflow(paused)
     assert (after["status"], after["output"]) == ("COMPLETED", "Done")
     assert (after["calls"][0]["status"], after["calls"][0]["attempt"]) == ("SKIPPED", 0)
 
 
-def test_withdrawing_a_hosted_call_stops_its_turn_and_tells_the_model(site):
-    hitl = Harness(site.engine)
+def test_withdrawing_a_hosted_call_stops_its_turn_and_tells_the_model(system):
+    hitl = Harness(system.engine)
     turn = [call("refund", order_id="A", cents=cents) for cents in (8000, 10)]
     paused = hitl.start("support", "Refund both", replies=[turn], caller="billing")
 
@@ -58,9 +58,9 @@ def test_withdrawing_a_hosted_call_stops_its_turn_and_tells_the_model(site):
     assert "cancelled this call" in str(hitl.messages(paused.workflow_id)[2])
 
 
-def test_a_caller_cancels_its_own_workflow(site):
-    paused = site.run("Refund 8000 cents")
+def test_a_caller_cancels_its_own_workflow(system):
+    paused = system.api_start("Refund 8000 cents")
 
-    cancelled = site.agent.post(f"/workflows/{paused['workflow_id']}/cancel").json
+    cancelled = system.agent.post(f"/workflows/{paused['workflow_id']}/cancel").json
 
     assert (cancelled["status"], cancelled["calls"][0]["status"]) == ("CANCELLED", "SKIPPED")

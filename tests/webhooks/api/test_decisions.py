@@ -4,22 +4,23 @@ from unittest.mock import ANY
 
 import pytest
 
-from hitl import App
 from hitl.channels.slack.post_card import set_delivery_error
-from tests.support.api import Site, refused
+from tests.support.api import refused
+from tests.support.apps.gate_only import GATE_ONLY
+from tests.support.system import System
 
 
 @pytest.fixture
-def paused(site):
-    return site.run("Refund 8000 cents", requested_by="ben@example.com")
+def paused(system):
+    return system.api_start("Refund 8000 cents", requested_by="ben@example.com")
 
 
-def approval_of(site, workflow):
-    return site.ana.read(f"/approvals/{workflow['pending_approvals'][0]}")
+def approval_of(system, workflow):
+    return system.ana.read(f"/approvals/{workflow['pending_approvals'][0]}")
 
 
-def test_an_approval_shows_all_that_a_reviewer_needs(site, paused):
-    approval = approval_of(site, paused)
+def test_an_approval_shows_all_that_a_reviewer_needs(system, paused):
+    approval = approval_of(system, paused)
 
     assert approval == {
         "approval_id": paused["calls"][0]["approval_id"],
@@ -49,7 +50,7 @@ def test_an_approval_shows_all_that_a_reviewer_needs(site, paused):
         "quorums": [{"group": "support", "quorum": 1, "votes": 0}],
         "reason_required": False,
         "decisions": [],
-        "policy_digest": site.engine.policies.for_tenant("default").digest,
+        "policy_digest": system.engine.policies.for_tenant("default").digest,
         "warning": None,
         "delivery_error": None,
         "created_at": ANY,
@@ -59,15 +60,15 @@ def test_an_approval_shows_all_that_a_reviewer_needs(site, paused):
     assert expires - created == timedelta(hours=4)
 
 
-def test_an_approval_shows_why_its_card_was_not_delivered(site, database, paused):
+def test_an_approval_shows_why_its_card_was_not_delivered(system, database, paused):
     with database.transaction() as tx:
         set_delivery_error(tx, paused["pending_approvals"][0], "channel_not_found")
 
-    assert approval_of(site, paused)["delivery_error"] == "channel_not_found"
+    assert approval_of(system, paused)["delivery_error"] == "channel_not_found"
 
 
-def test_approving_resumes_the_workflow_and_records_who_and_why(site, paused):
-    answer = site.ana.decide(paused, "approved", reason=" Owed ", approver="Ana@Example.com")
+def test_approving_resumes_the_workflow_and_records_who_and_why(system, paused):
+    answer = system.ana.decide(paused, "approved", reason=" Owed ", approver="Ana@Example.com")
 
     assert answer.status_code == 200
     assert answer.json == {
@@ -75,7 +76,7 @@ def test_approving_resumes_the_workflow_and_records_who_and_why(site, paused):
         "workflow_status": "RUNNING",
         "approval_id": paused["pending_approvals"][0],
     }
-    approval = approval_of(site, paused)
+    approval = approval_of(system, paused)
     assert (approval["status"], approval["votes_needed"]) == ("APPROVED", 0)
     assert approval["decisions"] == [
         {
@@ -86,85 +87,87 @@ def test_approving_resumes_the_workflow_and_records_who_and_why(site, paused):
             "decided_at": ANY,
         }
     ]
-    assert site.now(paused)["calls"][0]["result"] == {"refunded": 8000}
+    assert system.api_workflow(paused)["calls"][0]["result"] == {"refunded": 8000}
 
 
-def test_rejecting_skips_the_call_and_a_later_decision_is_told_who_did(site, paused):
-    answer = site.ana.decide(paused, "Rejected", reason="Not owed", do_not_retry=True)
+def test_rejecting_skips_the_call_and_a_later_decision_is_told_who_did(system, paused):
+    answer = system.ana.decide(paused, "Rejected", reason="Not owed", do_not_retry=True)
 
     assert answer.json["status"] == "RESUMED"
-    (call,) = site.now(paused)["calls"]
+    (call,) = system.api_workflow(paused)["calls"]
     assert (call["status"], call["reason_code"], call["attempt"]) == ("SKIPPED", "REJECTED", 0)
     assert "Not owed" in call["reason"]
-    assert "rejected by ana@example.com" in refused(site.ana.decide(paused), 409, "already_decided")
+    assert "rejected by ana@example.com" in refused(
+        system.ana.decide(paused), 409, "already_decided"
+    )
 
 
-def test_of_many_decisions_at_once_one_counts(site, paused):
+def test_of_many_decisions_at_once_one_counts(system, paused):
     with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(lambda _: site.ana.decide(paused), range(8)))
+        answers = list(pool.map(lambda _: system.ana.decide(paused), range(8)))
 
     assert sorted(answer.status_code for answer in answers) == [200] + [409] * 7
-    assert site.now(paused)["calls"][0]["attempt"] == 1
+    assert system.api_workflow(paused)["calls"][0]["attempt"] == 1
 
 
-def test_votes_are_recorded_until_every_quorum_is_met_and_each_counts_once(site):
-    paused = site.run("Refund 200000 cents")
+def test_votes_are_recorded_until_every_quorum_is_met_and_each_counts_once(system):
+    paused = system.api_start("Refund 200000 cents")
 
-    answer = site.ana.decide(paused).json
+    answer = system.ana.decide(paused).json
 
     assert (answer["status"], answer["workflow_status"]) == ("RECORDED", "PAUSED_FOR_APPROVAL")
-    assert approval_of(site, paused)["votes_needed"] == 2
-    refused(site.reviewer("ana").decide(paused), 409, "already_voted")
-    last = [site.reviewer(name).decide(paused).json["status"] for name in ("fay", "gus")]
+    assert approval_of(system, paused)["votes_needed"] == 2
+    refused(system.reviewer("ana").decide(paused), 409, "already_voted")
+    last = [system.reviewer(name).decide(paused).json["status"] for name in ("fay", "gus")]
     assert last == ["RECORDED", "RESUMED"]
 
 
-def test_only_a_member_who_did_not_ask_decides_and_only_as_themselves(site, paused):
-    refused(site.reviewer("ben").decide(paused), 403, "own_request")
-    refused(site.reviewer("fay").decide(paused), 403, "not_a_reviewer")
-    refused(site.ana.decide(paused, approver="ben@example.com"), 403, "wrong_approver")
+def test_only_a_member_who_did_not_ask_decides_and_only_as_themselves(system, paused):
+    refused(system.reviewer("ben").decide(paused), 403, "own_request")
+    refused(system.reviewer("fay").decide(paused), 403, "not_a_reviewer")
+    refused(system.ana.decide(paused, approver="ben@example.com"), 403, "wrong_approver")
 
-    assert approval_of(site, paused)["decisions"] == []
-
-
-def test_a_decision_after_the_expiry_changes_nothing(site, paused):
-    site.harness.advance("4h")
-
-    refused(site.ana.decide(paused), 409, "expired")
-    assert site.now(paused)["calls"][0]["reason_code"] == "EXPIRED"
+    assert approval_of(system, paused)["decisions"] == []
 
 
-def test_a_critical_call_needs_a_written_reason(site):
-    paused = site.run("Forgive 10 cents")
+def test_a_decision_after_the_expiry_changes_nothing(system, paused):
+    system.advance("4h")
 
-    assert approval_of(site, paused)["reason_required"]
-    refused(site.ana.decide(paused, reason="  "), 422, "reason_required")
-    assert site.ana.decide(paused, reason="Agreed").status_code == 200
+    refused(system.ana.decide(paused), 409, "expired")
+    assert system.api_workflow(paused)["calls"][0]["reason_code"] == "EXPIRED"
 
 
-def test_an_edit_answers_with_the_new_approval_and_runs_the_new_params(site, paused):
-    answer = site.ana.decide(paused, "edited", params={"cents": "6000"}).json
+def test_a_critical_call_needs_a_written_reason(system):
+    paused = system.api_start("Forgive 10 cents")
 
-    new = site.ana.read(f"/approvals/{answer['approval_id']}")
+    assert approval_of(system, paused)["reason_required"]
+    refused(system.ana.decide(paused, reason="  "), 422, "reason_required")
+    assert system.ana.decide(paused, reason="Agreed").status_code == 200
+
+
+def test_an_edit_answers_with_the_new_approval_and_runs_the_new_params(system, paused):
+    answer = system.ana.decide(paused, "edited", params={"cents": "6000"}).json
+
+    new = system.ana.read(f"/approvals/{answer['approval_id']}")
     assert (answer["status"], new["status"], new["params"]["cents"]) == (
         "RESUMED",
         "APPROVED",
         6000,
     )
-    assert approval_of(site, paused)["status"] == "SUPERSEDED"
-    assert site.now(paused)["calls"][0]["result"] == {"refunded": 6000}
+    assert approval_of(system, paused)["status"] == "SUPERSEDED"
+    assert system.api_workflow(paused)["calls"][0]["result"] == {"refunded": 6000}
 
 
-def test_an_edit_into_a_larger_quorum_waits_on_the_new_approval(site, paused):
-    answer = site.ana.decide(paused, "EDITED", params={"cents": 200_000}).json
+def test_an_edit_into_a_larger_quorum_waits_on_the_new_approval(system, paused):
+    answer = system.ana.decide(paused, "EDITED", params={"cents": 200_000}).json
 
     assert answer["status"] == "RECORDED"
-    assert site.now(paused)["pending_approvals"] == [answer["approval_id"]]
-    refused(site.ana.decide(paused), 409, "already_decided")
+    assert system.api_workflow(paused)["pending_approvals"] == [answer["approval_id"]]
+    refused(system.ana.decide(paused), 409, "already_decided")
 
 
-def test_a_bad_edit_leaves_the_approval_as_it_was(site, database, policies, paused):
-    before = approval_of(site, paused)
+def test_a_bad_edit_leaves_the_approval_as_it_was(system, database, policies, paused):
+    before = approval_of(system, paused)
 
     for params, code in [
         ({"cents": "many"}, "invalid_params"),
@@ -172,14 +175,14 @@ def test_a_bad_edit_leaves_the_approval_as_it_was(site, database, policies, paus
         ({"cents": 8000}, "no_change"),
         ({"cents": 10_000_000}, "denied"),
     ]:
-        refused(site.ana.decide(paused, "EDITED", params=params), 422, code)
-    toolless = Site(database, policies, app=App())
+        refused(system.ana.decide(paused, "EDITED", params=params), 422, code)
+    toolless = System(database, policies, GATE_ONLY)
     refused(toolless.ana.decide(paused, "EDITED", params={"cents": 1}), 409, "unknown_tool")
 
-    assert approval_of(site, paused) == before
+    assert approval_of(system, paused) == before
 
 
-def test_a_decision_whose_fields_do_not_go_together_is_refused(site, paused):
+def test_a_decision_whose_fields_do_not_go_together_is_refused(system, paused):
     for decision, more in [
         ("MAYBE", {}),
         ("EDITED", {}),
@@ -187,9 +190,9 @@ def test_a_decision_whose_fields_do_not_go_together_is_refused(site, paused):
         ("APPROVED", {"do_not_retry": True}),
         ("REJECTED", {"do_not_retry": "no"}),
     ]:
-        refused(site.ana.decide(paused, decision, **more), 422, "invalid")
+        refused(system.ana.decide(paused, decision, **more), 422, "invalid")
     twice = '{"decision": "REJECTED", "decision": "APPROVED"}'
-    answer = site.ana.post(f"/approvals/{paused['pending_approvals'][0]}/decision", data=twice)
+    answer = system.ana.post(f"/approvals/{paused['pending_approvals'][0]}/decision", data=twice)
 
     assert "same key twice" in refused(answer, 422, "invalid")
-    assert approval_of(site, paused)["status"] == "PENDING"
+    assert approval_of(system, paused)["status"] == "PENDING"

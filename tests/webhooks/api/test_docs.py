@@ -3,63 +3,47 @@ import enum
 import os
 import re
 import subprocess
-import threading
-from contextlib import contextmanager
-
-from werkzeug.serving import make_server
 
 from hitl import limits
-from hitl.embedded.ports import LOOPBACK
 from hitl.errors import Forbidden, InvalidParams, PolicyError
 from hitl.schemas import enums, requests, resources
 from hitl.settings import Settings
 from hitl_webhooks.error_handlers import STATUSES
 from tests.docs import pages
-from tests.support.api import MANUAL, PREFIX
+from tests.support.api import MANUAL
 from tests.support.programs import require
+from tests.support.web import PREFIX
 
 
 def section(title):
     return re.search(rf"(?ms)^#+ {re.escape(title)}\n(.*?)(?=^#+ |\Z)", MANUAL)[1]
 
 
-@contextmanager
-def served(site):
-    """Over a socket, with the work that each request causes done just after it."""
-    site.app.teardown_request(lambda error: site.work())
-    server = make_server(LOOPBACK, 0, site.app)
-    threading.Thread(target=server.serve_forever, args=[0.02]).start()
-    try:
-        yield f"http://{LOOPBACK}:{server.port}"
-    finally:
-        server.shutdown()
-
-
-def test_the_examples_print_what_their_comments_say(site):
+def test_the_examples_print_what_their_comments_say(system):
     for program in ("curl", "jq"):
         require(program)
     script = "\n".join(pages.blocks("docs/reference/api.md", "sh"))
-    tokens = {"AGENT_TOKEN": site.agent.token, "REVIEWER_TOKEN": site.ana.token}
+    tokens = {"AGENT_TOKEN": system.agent.token, "REVIEWER_TOKEN": system.ana.token}
 
-    with served(site) as url:
-        env = {"PATH": os.environ["PATH"], "HITL_URL": url, **tokens}
+    with system.served(run_jobs=True):
+        env = {"PATH": os.environ["PATH"], "HITL_URL": system.url, **tokens}
         printed = subprocess.check_output(["sh", "-ec", script], env=env, text=True, timeout=120)
 
     assert printed.splitlines() == re.findall(r"^# (.*)", script, re.MULTILINE)
 
 
-def test_the_manual_has_exactly_the_routes_of_the_application(site):
+def test_the_manual_has_exactly_the_routes_of_the_application(system):
     outside = {
         f"{method} {rule.rule}"
-        for rule in site.app.url_map.iter_rules()
+        for rule in system.flask.url_map.iter_rules()
         if not rule.rule.startswith(PREFIX)
-        and ".inbox." not in site.app.view_functions[rule.endpoint].__module__
+        and ".inbox." not in system.flask.view_functions[rule.endpoint].__module__
         for method in rule.methods - {"HEAD", "OPTIONS"}
     }
 
     documented = set(re.findall(r"^\| `([A-Z]+ /\S+)`", MANUAL, re.MULTILINE))
 
-    assert documented == outside | {f"{method} {path}" for _, method, path in site.routes()}
+    assert documented == outside | {f"{method} {path}" for _, method, path in system.routes()}
 
 
 def test_the_manual_has_every_problem_code_that_the_api_can_raise():

@@ -15,78 +15,78 @@ def ids(caller, path, **query):
     return [item["workflow_id"] for item in caller.read(path, **query)["items"]]
 
 
-def test_the_pages_of_every_list_add_up_to_the_whole(site):
+def test_the_pages_of_every_list_add_up_to_the_whole(system):
     for name in "abcd":
-        site.ana.decide(site.run("Refund 8000 cents", workflow_id=name))
-    site.work()
+        system.ana.decide(system.api_start("Refund 8000 cents", workflow_id=name))
+    system.work()
 
-    lists = [path for name, _, path in site.routes() if name.startswith("list_")]
+    lists = [path for name, _, path in system.routes() if name.startswith("list_")]
     assert len(lists) == 5
     for path in (each.format(workflow_id="a") for each in lists):
-        (whole,) = pages(site.admin, path, limit=200)
-        paged = list(pages(site.admin, path, limit=2))
+        (whole,) = pages(system.admin, path, limit=200)
+        paged = list(pages(system.admin, path, limit=2))
         assert len(paged) > 1
         assert all(paged)
         assert [item for page in paged for item in page] == whole
     for path in ("/workflows", "/calls", "/approvals"):
-        assert ids(site.agent, path) == list("dcba")
+        assert ids(system.agent, path) == list("dcba")
 
 
-def test_a_workflow_started_between_pages_repeats_nothing(site):
+def test_a_workflow_started_between_pages_repeats_nothing(system):
     for name in "abc":
-        site.run("Hello", workflow_id=name)
-    cursor = site.agent.read("/workflows", limit=2)["next"]
+        system.api_start("Hello", workflow_id=name)
+    cursor = system.agent.read("/workflows", limit=2)["next"]
 
-    site.run("Hello", workflow_id="d")
+    system.api_start("Hello", workflow_id="d")
 
-    assert ids(site.agent, "/workflows", cursor=cursor) == ["a"]
-
-
-def test_lists_take_a_status_in_any_case(site):
-    site.ana.decide(site.run("Refund 8000 cents", workflow_id="done"))
-    site.run("Refund 8000 cents", workflow_id="paused")
-
-    assert ids(site.agent, "/workflows", status="paused_for_approval") == ["paused"]
-    assert ids(site.agent, "/workflows", status="FAILED") == []
-    assert ids(site.agent, "/calls", status="Succeeded") == ["done"]
-    assert ids(site.agent, "/approvals", status="pending") == ["paused"]
-    assert ids(site.agent, "/workflows/done/checkpoints", status="completed") == ["done"]
+    assert ids(system.agent, "/workflows", cursor=cursor) == ["a"]
 
 
-def test_a_bad_query_names_what_is_allowed(site):
+def test_lists_take_a_status_in_any_case(system):
+    system.ana.decide(system.api_start("Refund 8000 cents", workflow_id="done"))
+    system.api_start("Refund 8000 cents", workflow_id="paused")
+
+    assert ids(system.agent, "/workflows", status="paused_for_approval") == ["paused"]
+    assert ids(system.agent, "/workflows", status="FAILED") == []
+    assert ids(system.agent, "/calls", status="Succeeded") == ["done"]
+    assert ids(system.agent, "/approvals", status="pending") == ["paused"]
+    assert ids(system.agent, "/workflows/done/checkpoints", status="completed") == ["done"]
+
+
+def test_a_bad_query_names_what_is_allowed(system):
     for query, fault in {
         "status=open": "status: Input should be 'RUNNING', 'PAUSED_FOR_APPROVAL'",
         "limit=0": "limit: Input should be greater than or equal to 1",
         "limit=201": "limit: Input should be less than or equal to 200",
         "cursor=abc": "cursor: ",
     }.items():
-        assert fault in refused(site.agent.get(f"/workflows?{query}"), 422, "invalid")
+        assert fault in refused(system.agent.get(f"/workflows?{query}"), 422, "invalid")
 
 
-def test_mine_is_what_this_reviewer_may_still_vote_on(site):
-    site.run("Refund 8000 cents", workflow_id="open")
-    site.run("Refund 8000 cents", workflow_id="asked", requested_by="Ana@example.com")
-    site.ana.decide(site.run("Refund 8000 cents", workflow_id="decided"))
-    site.ana.decide(site.run("Refund 200000 cents", workflow_id="voted"))
+def test_mine_is_what_this_reviewer_may_still_vote_on(system):
+    system.api_start("Refund 8000 cents", workflow_id="open")
+    system.api_start("Refund 8000 cents", workflow_id="asked", requested_by="Ana@example.com")
+    system.ana.decide(system.api_start("Refund 8000 cents", workflow_id="decided"))
+    system.ana.decide(system.api_start("Refund 200000 cents", workflow_id="voted"))
 
     def mine(name, **query):
-        return ids(site.reviewer(name), "/approvals", mine="true", **query)
+        return ids(system.reviewer(name), "/approvals", mine="true", **query)
 
     assert mine("ana") == ["open"]
     assert mine("ben") == ["voted", "asked", "open"]
     assert mine("fay") == ["voted"]
     assert mine("stranger") == []
     assert mine("ana", status="approved") == ["decided"]
-    refused(site.admin.get("/approvals?mine=true"), 403, "wrong_role")
+    refused(system.admin.get("/approvals?mine=true"), 403, "wrong_role")
 
 
-def test_the_audit_tells_a_workflows_story_oldest_first(site):
-    workflow = site.run("Refund 8000 cents", workflow_id="a")
-    site.ana.decide(workflow, reason="Owed")
-    site.run("Refund 8000 cents")
+def test_the_audit_tells_a_workflows_story_oldest_first(system):
+    workflow = system.api_start("Refund 8000 cents", workflow_id="a")
+    system.ana.decide(workflow, reason="Owed")
+    system.api_start("Refund 8000 cents")
 
-    story = site.admin.read("/audit", workflow_id="a")["items"]
-    of_approval = site.admin.read("/audit", approval_id=workflow["pending_approvals"][0])["items"]
+    story = system.admin.read("/audit", workflow_id="a")["items"]
+    of_approval = system.admin.read("/audit", approval_id=workflow["pending_approvals"][0])["items"]
 
     names = [event["event"] for event in story]
     assert (names[0], names[-1]) == ("workflow.started", "workflow.completed")

@@ -7,7 +7,8 @@ import schemathesis
 from schemathesis.specs.openapi import checks
 from schemathesis.specs.openapi.definitions import OPENAPI_31
 
-from tests.support.api import BODIES, PREFIX, ROLES
+from tests.support.api import BODIES, ROLES, one_of_everything
+from tests.support.web import PREFIX
 
 CHECKS = [
     schemathesis.checks.not_a_server_error,
@@ -17,19 +18,19 @@ CHECKS = [
 ]
 
 
-def test_the_document_is_valid_and_every_reference_in_it_is_defined(site):
-    answer = site.app.test_client().get("/openapi.json")
+def test_the_document_is_valid_and_every_reference_in_it_is_defined(system):
+    answer = system.flask.test_client().get("/openapi.json")
 
     jsonschema_rs.validate(OPENAPI_31, answer.json)
     used = set(re.findall(r'"#/components/schemas/([^"]+)"', answer.text))
     assert used == answer.json["components"]["schemas"].keys()
 
 
-def test_the_document_has_every_route_with_its_roles_its_body_and_its_answers(site):
-    paths = site.app.spec["paths"]
+def test_the_document_has_every_route_with_its_roles_its_body_and_its_answers(system):
+    paths = system.flask.spec["paths"]
 
-    assert paths.keys() == {"/healthz", "/readyz"} | {PREFIX + path for *_, path in site.routes()}
-    for name, method, path in site.routes():
+    assert paths.keys() == {"/healthz", "/readyz"} | {PREFIX + path for *_, path in system.routes()}
+    for name, method, path in system.routes():
         operation = paths[PREFIX + path][method.lower()]
         roles = ROLES[name].split() if name in ROLES else ["agent", "reviewer", "admin"]
         assert operation["operationId"] == name
@@ -42,9 +43,9 @@ def test_the_document_has_every_route_with_its_roles_its_body_and_its_answers(si
 
 
 @pytest.mark.parametrize("role", ["agent", "reviewer", "admin"])
-def test_generated_requests_get_only_the_answers_that_the_document_promises(site, role):
-    ids = site.one_of_everything()
-    caller = site.agent if role == "agent" else site.caller(role)
+def test_generated_requests_get_only_the_answers_that_the_document_promises(system, role):
+    ids = one_of_everything(system)
+    caller = system.agent if role == "agent" else system.caller(role)
     headers = {"Authorization": f"Bearer {caller.token}"}
     statuses = set()
 
@@ -66,8 +67,8 @@ def test_generated_requests_get_only_the_answers_that_the_document_promises(site
             case.query["while"] = "FAILED"  # So that it does not wait.
         statuses.add(case.call_and_validate(headers=headers, checks=CHECKS).status_code)
 
-    document = schemathesis.openapi.from_wsgi("/openapi.json", site.app)
-    for name, method, path in site.routes():
+    document = schemathesis.openapi.from_wsgi("/openapi.json", system.flask)
+    for name, method, path in system.routes():
         if role in ROLES.get(name, role).split():
             operation = document[PREFIX + path][method]
             fuzz(
@@ -78,6 +79,6 @@ def test_generated_requests_get_only_the_answers_that_the_document_promises(site
             )
 
     assert statuses >= {200, 404, 422}
-    site.work()
-    assert site.admin.read("/workflows", status="RUNNING")["items"] == []
-    assert site.admin.read("/workflows", status="FAILED")["items"] == []
+    system.work()
+    assert system.admin.read("/workflows", status="RUNNING")["items"] == []
+    assert system.admin.read("/workflows", status="FAILED")["items"] == []

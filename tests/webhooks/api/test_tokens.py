@@ -7,14 +7,15 @@ from hitl.audit import SYSTEM
 from hitl.errors import InvalidInput, NotFound
 from hitl.identity import tokens
 from hitl.store.tables import Row
-from tests.support.api import BODIES, PREFIX, ROLES, refused
+from tests.support.api import BODIES, ROLES, one_of_everything, refused
+from tests.support.web import PREFIX
 
 
-def test_every_route_needs_a_valid_token(site):
-    ids, token = site.one_of_everything(), site.admin.token
-    client = site.app.test_client()
+def test_every_route_needs_a_valid_token(system):
+    ids, token = one_of_everything(system), system.admin.token
+    client = system.flask.test_client()
 
-    for name, method, path in site.routes():
+    for name, method, path in system.routes():
         for header in (None, "Bearer", f"Bearer {token[:-1]}", f"Basic {token}", token):
             answer = client.open(
                 PREFIX + path.format(**ids),
@@ -26,11 +27,15 @@ def test_every_route_needs_a_valid_token(site):
             assert answer.headers["WWW-Authenticate"] == "Bearer"
 
 
-def test_every_route_takes_its_own_role_and_no_other(site):
-    ids = site.one_of_everything()
+def test_every_route_takes_its_own_role_and_no_other(system):
+    ids = one_of_everything(system)
 
-    for role, caller in {"agent": site.agent, "reviewer": site.ana, "admin": site.admin}.items():
-        for name, method, path in site.routes():
+    for role, caller in {
+        "agent": system.agent,
+        "reviewer": system.ana,
+        "admin": system.admin,
+    }.items():
+        for name, method, path in system.routes():
             answer = caller.request(method, path.format(**ids), BODIES.get(name))
 
             needed = (ROLES[name] if method != "GET" else ROLES.get(name, role)).split()
@@ -44,52 +49,52 @@ def test_every_route_takes_its_own_role_and_no_other(site):
                 assert f"--role {needed[0]}" in refused(answer, 403, "wrong_role")
 
 
-def test_the_scheme_may_be_in_any_case_and_spaces_are_forgiven(site):
-    header = {"Authorization": f"bearer  {site.agent.token} "}
+def test_the_scheme_may_be_in_any_case_and_spaces_are_forgiven(system):
+    header = {"Authorization": f"bearer  {system.agent.token} "}
 
-    assert site.agent.get("/workflows", headers=header).status_code == 200
+    assert system.agent.get("/workflows", headers=header).status_code == 200
 
 
-def test_no_table_holds_a_tokens_secret(site, database):
-    site.ana.decide(site.run("Refund 8000 cents"))
+def test_no_table_holds_a_tokens_secret(system, database):
+    system.ana.decide(system.api_start("Refund 8000 cents"))
 
     with database.transaction() as tx:
         dump = repr([tx.execute(sa.select(table)).all() for table in Row.metadata.tables.values()])
 
     assert "ana@example.com" in dump
-    for caller in (site.agent, site.ana, site.admin):
+    for caller in (system.agent, system.ana, system.admin):
         assert caller.token.removeprefix("hitl_")[:12] not in dump
 
 
-def test_a_token_expires_by_the_databases_clock(site):
-    caller = site.caller("agent", lifetime=timedelta(days=90))
+def test_a_token_expires_by_the_databases_clock(system):
+    caller = system.caller("agent", lifetime=timedelta(days=90))
 
-    site.harness.advance("89d")
+    system.advance("89d")
     caller.read("/workflows")
-    site.harness.advance("1d")
+    system.advance("1d")
 
     assert "expired" in refused(caller.get("/workflows"), 401, "unauthenticated")
-    site.agent.read("/workflows")
+    system.agent.read("/workflows")
 
 
-def test_a_token_is_revoked_at_once_by_its_id_or_its_secret(site, database):
-    site.agent.read("/workflows")
+def test_a_token_is_revoked_at_once_by_its_id_or_its_secret(system, database):
+    system.agent.read("/workflows")
 
     with database.transaction() as tx:
-        tokens.revoke(tx, SYSTEM, site.agent.token)
+        tokens.revoke(tx, SYSTEM, system.agent.token)
         tokens.revoke(
-            tx, SYSTEM, tokens.authenticate(site.engine.database, site.ana.token).token_id
+            tx, SYSTEM, tokens.authenticate(system.engine.database, system.ana.token).token_id
         )
         with pytest.raises(NotFound):
-            tokens.revoke(tx, SYSTEM, site.agent.token)
+            tokens.revoke(tx, SYSTEM, system.agent.token)
 
-    for caller in (site.agent, site.ana):
+    for caller in (system.agent, system.ana):
         assert "revoked" in refused(caller.get("/workflows"), 401, "unauthenticated")
-    names = [event["event"] for event in site.admin.read("/audit")["items"]]
+    names = [event["event"] for event in system.admin.read("/audit")["items"]]
     assert names == ["token.created"] * 3 + ["token.revoked"] * 2
 
 
-def test_a_token_that_could_not_work_is_not_made(site):
+def test_a_token_that_could_not_work_is_not_made(system):
     for options, fault in [
         ({"email": None}, "Add --email"),
         ({"email": "ana"}, "not an email address"),
@@ -98,4 +103,4 @@ def test_a_token_that_could_not_work_is_not_made(site):
         ({"lifetime": timedelta.max}, "100 years at most"),
     ]:
         with pytest.raises(InvalidInput, match=fault):
-            site.caller("reviewer", **options)
+            system.caller("reviewer", **options)

@@ -28,65 +28,65 @@ def pauses(monkeypatch):
     return clock
 
 
-def begin(site, message):
+def begin(system, message):
     body = BODIES["start_workflow"] | {"input": message, "workflow_id": "a"}
-    return site.agent.post("/workflows", body).json
+    return system.agent.post("/workflows", body).json
 
 
-def test_a_wait_on_a_running_workflow_ends_when_it_pauses(site, pauses):
-    begin(site, "Refund 8000 cents")
-    pauses.doing = [lambda: None, site.work]
+def test_a_wait_on_a_running_workflow_ends_when_it_pauses(system, pauses):
+    begin(system, "Refund 8000 cents")
+    pauses.doing = [lambda: None, system.work]
 
-    assert site.agent.read("/workflows/a", wait=20)["status"] == "PAUSED_FOR_APPROVAL"
+    assert system.agent.read("/workflows/a", wait=20)["status"] == "PAUSED_FOR_APPROVAL"
     assert pauses.now < 1
 
 
-def test_a_wait_on_a_paused_workflow_or_call_lasts_through_its_running(site, pauses):
+def test_a_wait_on_a_paused_workflow_or_call_lasts_through_its_running(system, pauses):
     for path, end in [("/workflows/{workflow_id}", "COMPLETED"), ("/calls/{call_id}", "SUCCEEDED")]:
-        paused = site.run("Refund 8000 cents")
-        pauses.doing = [partial(site.ana.decide, paused), site.work]
+        paused = system.api_start("Refund 8000 cents")
+        pauses.doing = [partial(system.ana.decide, paused), system.work]
 
-        assert site.agent.read(path.format(**paused["calls"][0]), wait=20)["status"] == end
+        assert system.agent.read(path.format(**paused["calls"][0]), wait=20)["status"] == end
     assert pauses.now < 1
 
 
-def test_a_new_pause_is_news_though_the_status_is_the_same(site, pauses):
+def test_a_new_pause_is_news_though_the_status_is_the_same(system, pauses):
     for path in ("/workflows/{workflow_id}", "/calls/{call_id}"):
-        paused = site.run("Refund 8000 cents")
-        pauses.doing = [partial(site.ana.decide, paused, "EDITED", params={"cents": 200_000})]
+        paused = system.api_start("Refund 8000 cents")
+        pauses.doing = [partial(system.ana.decide, paused, "EDITED", params={"cents": 200_000})]
 
-        answer = site.agent.read(path.format(**paused["calls"][0]), wait=20)
+        answer = system.agent.read(path.format(**paused["calls"][0]), wait=20)
 
         assert answer["status"] in ("PAUSED_FOR_APPROVAL", "WAITING")
         assert paused["pending_approvals"][0] not in repr(answer)
     assert pauses.now < 1
 
 
-def test_there_is_no_wait_for_what_has_ended_is_missing_or_has_left_its_while(site, pauses):
-    done = site.run("Refund 10 cents", workflow_id="done")
-    site.run("Refund 8000 cents", workflow_id="paused")
+def test_there_is_no_wait_for_what_has_ended_is_missing_or_has_left_its_while(system, pauses):
+    done = system.api_start("Refund 10 cents", workflow_id="done")
+    system.api_start("Refund 8000 cents", workflow_id="paused")
 
-    site.agent.read("/workflows/done?wait=20")
-    site.agent.read(f"/calls/{done['calls'][0]['call_id']}?wait=20")
-    site.agent.read("/workflows/paused?wait=20&while=running")
-    refused(site.agent.get("/workflows/missing?wait=20"), 404, "not_found")
+    system.agent.read("/workflows/done?wait=20")
+    system.agent.read(f"/calls/{done['calls'][0]['call_id']}?wait=20")
+    system.agent.read("/workflows/paused?wait=20&while=running")
+    refused(system.agent.get("/workflows/missing?wait=20"), 404, "not_found")
 
     assert pauses.now == 0
 
 
-def test_with_no_news_the_wait_lasts_as_asked_up_to_the_limit(site, pauses):
-    begin(site, "Hello")
+def test_with_no_news_the_wait_lasts_as_asked_up_to_the_limit(system, pauses):
+    begin(system, "Hello")
 
-    assert site.agent.read("/workflows/a", wait=1.5)["status"] == "RUNNING"
+    assert system.agent.read("/workflows/a", wait=1.5)["status"] == "RUNNING"
     assert pauses.now == pytest.approx(1.5)
-    site.agent.read("/workflows/a", wait=1e300)
+    system.agent.read("/workflows/a", wait=1e300)
     assert pauses.now == pytest.approx(1.5 + limits.WAIT_SECONDS)
     for bad in ("-1", "nan", "inf", "soon"):
-        refused(site.agent.get(f"/workflows/a?wait={bad}"), 422, "invalid")
+        refused(system.agent.get(f"/workflows/a?wait={bad}"), 422, "invalid")
 
 
-def test_waiters_hold_no_connection_and_only_so_many_may_wait(site, monkeypatch):
-    begin(site, "Hello")
+def test_waiters_hold_no_connection_and_only_so_many_may_wait(system, monkeypatch):
+    begin(system, "Hello")
     asleep, wake = [], threading.Event()
 
     def sleep(seconds):
@@ -95,14 +95,16 @@ def test_waiters_hold_no_connection_and_only_so_many_may_wait(site, monkeypatch)
 
     monkeypatch.setattr(query_params, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
     with ThreadPoolExecutor(2 * WAITERS) as pool:
-        reads = [pool.submit(site.agent.read, "/workflows/a", wait=20) for _ in range(2 * WAITERS)]
+        reads = [
+            pool.submit(system.agent.read, "/workflows/a", wait=20) for _ in range(2 * WAITERS)
+        ]
         try:
             wait_until(lambda: len(asleep) == sum(read.done() for read in reads) == WAITERS)
-            assert site.engine.database.engine.pool.checkedout() == 0
+            assert system.engine.database.engine.pool.checkedout() == 0
         finally:
-            site.work()
+            system.work()
             wake.set()
 
     statuses = sorted(read.result()["status"] for read in reads)
     assert statuses == ["COMPLETED"] * WAITERS + ["RUNNING"] * WAITERS
-    assert site.app.extensions["hitl"].waiters.acquire(blocking=False)
+    assert system.flask.extensions["hitl"].waiters.acquire(blocking=False)

@@ -1,22 +1,16 @@
 import pytest
 
-from tests.support.apps.inbox_shop import ANA
-from tests.support.fakes.smtp import SmtpServer
-from tests.support.web import Office
+from tests.support.apps.inbox_shop import INBOX_SHOP
+from tests.support.people import ANA
+from tests.support.system import System
 
 
 @pytest.fixture
-def office(database, tmp_path):
-    return Office(database, tmp_path / "policy.toml")
+def mailing(database, tmp_path, smtp):
+    """Like `system`, and it sends mail."""
+    return System(database, tmp_path / "policy.toml", INBOX_SHOP, smtp=smtp)
 
 
 @pytest.fixture
-def mailing(database, tmp_path):
-    """An office that sends mail."""
-    with SmtpServer() as smtp:
-        yield Office(database, tmp_path / "policy.toml", smtp)
-
-
-@pytest.fixture
-def ana(office):
-    return office.person(ANA)
+def ana(system):
+    return system.person(ANA)

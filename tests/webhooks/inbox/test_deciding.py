@@ -1,10 +1,11 @@
 from hitl.testing import call, say
-from tests.support.apps.inbox_shop import ANA, BEN, CARD, FAY, GUS, OLA, POLICY, mail, refund, wire
+from tests.support.apps.inbox_shop import CARD, POLICY, mail, refund, wire
+from tests.support.people import ANA, BEN, FAY, GUS, OLA
 
 
-def test_the_page_has_all_that_the_decision_rests_on_and_no_more(office, ana):
+def test_the_page_has_all_that_the_decision_rests_on_and_no_more(system, ana):
     long = "line\n" * 5000 + "the end"
-    approval_id = office.ask(
+    approval_id = system.ask(
         call("lookup_order", order_id="A-100"),
         [say("The tank is cracked."), refund(), mail("Pay \u202eevil", long)],
         input="Mend\u200b it",
@@ -21,24 +22,24 @@ def test_the_page_has_all_that_the_decision_rests_on_and_no_more(office, ana):
     assert page.html.count("line\n") >= 5000
     assert not {"\u202e", "\u200b"} & set(page.html + ana.get("/approvals").html)
 
-    workflow_id = office.approval(approval_id).workflow_id
+    workflow_id = system.approval(approval_id).workflow_id
     page.send("reject", reason="No")
-    office.send(workflow_id, "A later secret", replies=[say("Noted")])
+    system.send(workflow_id, "A later secret", replies=[say("Noted")])
     assert "A later secret" not in ana.open(approval_id)
-    assert "The order service did not answer" in ana.open(office.ask(refund(order_id="lost")))
+    assert "The order service did not answer" in ana.open(system.ask(refund(order_id="lost")))
 
 
-def test_a_long_conversation_starts_at_its_latest_and_leads_to_the_rest(office, ana):
+def test_a_long_conversation_starts_at_its_latest_and_leads_to_the_rest(system, ana):
     lookups = (call("lookup_order", order_id=f"B-{n:02}") for n in range(11))
-    approval_id = office.ask(*lookups, refund())
+    approval_id = system.ask(*lookups, refund())
 
     page = ana.open(approval_id)
     assert "Show the 4 before these" in page and "B-10" in page and "B-00" not in page
     assert "B-00" in ana.get(f"/approvals/{approval_id}", whole="")
 
 
-def test_approving_counts_once_and_a_rule_may_want_a_reason_and_a_second_vote(office):
-    approval_id, fay = office.ask(refund(200_000)), office.person(FAY)
+def test_approving_counts_once_and_a_rule_may_want_a_reason_and_a_second_vote(system):
+    approval_id, fay = system.ask(refund(200_000)), system.person(FAY)
     page = fay.open(approval_id)
 
     assert "This decision needs a written reason" in page.send("approve", reason=" ")
@@ -46,19 +47,19 @@ def test_approving_counts_once_and_a_rule_may_want_a_reason_and_a_second_vote(of
     assert (wordy.status, wordy.form["reason"]) == (422, "x" * 3001)
     assert "too long by 1 character" in wordy
     voted = page.send("approve", reason="Checked\nwith sales")
-    assert ("You approved this" in voted, voted.buttons, office.work()) == (True, [], [])
+    assert ("You approved this" in voted, voted.buttons, system.work()) == (True, [], [])
     twice = page.send("approve", reason="Again")
     assert "counts once" in twice.alert
     assert "verdict good" in voted.html and "verdict good" not in twice.html
 
-    office.person(GUS).open(approval_id).send("approve", reason="Agreed")
-    assert len(office.work()) == 1 and "The call succeeded" in fay.open(approval_id)
-    first = office.approval(approval_id).decisions[0]
+    system.person(GUS).open(approval_id).send("approve", reason="Agreed")
+    assert len(system.work()) == 1 and "The call succeeded" in fay.open(approval_id)
+    first = system.approval(approval_id).decisions[0]
     assert (first.approver, first.via, first.reason) == (FAY, "WEB", "Checked\nwith sales")
 
 
-def test_rejecting_takes_a_template_or_own_words(office, ana):
-    workflow = office.begin(refund())
+def test_rejecting_takes_a_template_or_own_words(system, ana):
+    workflow = system.run(refund())
     page = ana.open(workflow.pending_approvals[0])
 
     refused = page.send("reject", do_not_retry="on")
@@ -66,29 +67,29 @@ def test_rejecting_takes_a_template_or_own_words(office, ana):
     assert (refused.form["choice"], refused.form["do_not_retry"]) == ("reject", "on")
     done = refused.send("reject", template="This is against our policy", reason="Ask Mia")
 
-    assert "You rejected this" in done and office.work() == []
-    reason = office.call(workflow.calls[0].call_id).reason
+    assert "You rejected this" in done and system.work() == []
+    reason = system.call(workflow.calls[0].call_id).reason
     assert "This is against our policy. Ask Mia" in reason and "not be tried again" in reason
 
 
-def test_those_who_cannot_vote_are_told_why_and_refused(office, ana):
-    approval_id = office.ask(refund(card=CARD), requested_by=ANA)
-    seen = office.person(BEN).open(approval_id).form["fingerprint"]
+def test_those_who_cannot_vote_are_told_why_and_refused(system, ana):
+    approval_id = system.ask(refund(card=CARD), requested_by=ANA)
+    seen = system.person(BEN).open(approval_id).form["fingerprint"]
 
-    for person, why in ((ana, "You asked for this"), (office.person(OLA), "You can follow this")):
+    for person, why in ((ana, "You asked for this"), (system.person(OLA), "You can follow this")):
         page = person.open(approval_id)
         assert why in page and page.buttons == [] and "Reveal" not in page
         for refused in (page.send("approve", fingerprint=seen), page.send(reveal="card")):
             assert refused.status == 403 and CARD not in refused.html
-    assert office.work() == [] and len(office.events("decision.refused")) == 4
+    assert system.work() == [] and len(system.events("decision.refused")) == 4
 
 
-def test_a_stale_page_says_what_happened_and_gives_back_what_was_typed(office, ana):
-    decided, edited, expired = (ana.open(office.ask(refund())) for _ in range(3))
-    ben = office.person(BEN)
+def test_a_stale_page_says_what_happened_and_gives_back_what_was_typed(system, ana):
+    decided, edited, expired = (ana.open(system.ask(refund())) for _ in range(3))
+    ben = system.person(BEN)
     ben.get(decided.path).send("reject", reason="No")
     newer = ben.get(edited.path).send("edit", params={"cents": "7000"})
-    office.advance("5h")
+    system.advance("5h")
 
     for page, answer, words in (
         (decided, "approve", f"already rejected by {BEN}"),
@@ -99,48 +100,48 @@ def test_a_stale_page_says_what_happened_and_gives_back_what_was_typed(office, a
         late = page.send(answer, reason="My long thoughts")
         assert (late.status, words in late, "My long thoughts" in late) == (409, True, True), late
     assert f'href="{newer.path}"' in ana.get(edited.path).html
-    assert [each["cents"] for each in office.ran] == [7000]
+    assert [each["cents"] for each in system.ran] == [7000]
 
 
-def test_an_approval_does_not_count_if_the_calls_beside_it_changed_unseen(office, ana):
-    first, second = office.begin([refund(), mail()]).pending_approvals
+def test_an_approval_does_not_count_if_the_calls_beside_it_changed_unseen(system, ana):
+    first, second = system.run([refund(), mail()]).pending_approvals
     page = ana.open(first)
-    office.decide(second, "EDITED", approver=BEN, params={"subject": "Free money"})
+    system.decide(second, "EDITED", approver=BEN, params={"subject": "Free money"})
 
     again = page.send("approve", reason="Fine")
-    assert (again.status, office.work()) == (409, [])
+    assert (again.status, system.work()) == (409, [])
     assert "This changed after you opened it" in again.alert and "Free money" in again
     assert 'href="#answer"' in again.alert
-    assert "You approved this" in again.send("approve") and len(office.work()) == 2
+    assert "You approved this" in again.send("approve") and len(system.work()) == 2
 
 
-def test_a_rule_about_sign_ins_is_announced_before_anything_is_typed(office, ana):
+def test_a_rule_about_sign_ins_is_announced_before_anything_is_typed(system, ana):
     payee, critical = (
-        office.ask(call("change_payee", iban="DE89")),
-        office.ask(call("run_sql", query="x")),
+        system.ask(call("change_payee", iban="DE89")),
+        system.ask(call("run_sql", query="x")),
     )
     page = ana.open(payee)
     assert page.buttons == ["approve", "reject", "edit"]
-    office.advance("6m")
+    system.advance("6m")
 
     late = page.send("approve", reason="Rang them")
     assert (late.status, late.form["reason"], late.buttons) == (403, "Rang them", ["reject"])
     assert f'href="/sign-in?next=/approvals/{payee}&amp;fresh=1"' in ana.open(payee).html
-    assert "You approved this" in office.person(ANA).open(payee).send("approve")
+    assert "You approved this" in system.person(ANA).open(payee).send("approve")
 
     page = ana.open(critical)
     assert "Mail alone cannot approve" in page and f"hitl approvals approve {critical}" in page
     assert "Slack" not in page and "Reason (required)" not in page
     assert page.send("approve", reason="Read it").status == 403
-    vouched = office.person(ANA, by_provider=True).open(critical)
+    vouched = system.person(ANA, by_provider=True).open(critical)
     assert "You approved this" in vouched.send("approve", reason="Read it")
 
 
-def test_a_masked_value_is_shown_once_on_the_record(office, ana):
-    approval_id = office.ask([say(f"Back to {CARD}"), refund(card=CARD)], input=f"Card {CARD}")
+def test_a_masked_value_is_shown_once_on_the_record(system, ana):
+    approval_id = system.ask([say(f"Back to {CARD}"), refund(card=CARD)], input=f"Card {CARD}")
     page = ana.open(approval_id)
-    workflow = office.person(OLA).get(
-        f"/workflows/default/{office.approval(approval_id).workflow_id}"
+    workflow = system.person(OLA).get(
+        f"/workflows/default/{system.approval(approval_id).workflow_id}"
     )
     assert workflow.status == 200 and CARD not in page.html + workflow.html
     assert CARD not in ana.get(page.path, reveal="card").html
@@ -148,7 +149,7 @@ def test_a_masked_value_is_shown_once_on_the_record(office, ana):
     shown = page.send(reveal="card", reason="Half a thought", choice="reject")
     assert shown.html.count(CARD) == 1 and shown.response.headers["Cache-Control"] == "no-store"
     assert (shown.form["reason"], shown.form["choice"]) == ("Half a thought", "reject")
-    assert [(each.actor, each.data["name"]) for each in office.events("param.revealed")] == [
+    assert [(each.actor, each.data["name"]) for each in system.events("param.revealed")] == [
         (ANA, "card")
     ]
     assert page.send(reveal="cents").status == 404
@@ -156,44 +157,44 @@ def test_a_masked_value_is_shown_once_on_the_record(office, ana):
     assert CARD not in page.send(reveal="card").html
 
 
-def test_revealing_takes_the_sign_in_that_approving_does(office, ana):
+def test_revealing_takes_the_sign_in_that_approving_does(system, ana):
     rule = 'name = "large-refund"\n'
     demands = 'require_mfa = true\nsign_in_within = "5m"\n'
-    office.change_policy(office.policy_path.read_text().replace(rule, rule + demands))
-    approval_id = office.ask(refund(card=CARD))
-    vouched = office.person(ANA, by_provider=True, multi_factor=True)
+    system.change_policy(system.policy_path.read_text().replace(rule, rule + demands))
+    approval_id = system.ask(refund(card=CARD))
+    vouched = system.person(ANA, by_provider=True, multi_factor=True)
 
     refused = ana.open(approval_id).send(reveal="card")
     assert refused.status == 403 and "revealed only in the inbox, after a multi-factor" in refused
     assert CARD in vouched.open(approval_id).send(reveal="card").html
-    office.advance("6m")
+    system.advance("6m")
     late = vouched.open(approval_id).send(reveal="card")
     assert late.status == 403 and CARD not in late.html + refused.html
-    assert len(office.events("param.revealed")) == 1
+    assert len(system.events("param.revealed")) == 1
 
 
-def test_an_unknown_outcome_is_settled_for_the_attempt_that_was_shown(office, ana):
-    workflow = office.begin(wire())
+def test_an_unknown_outcome_is_settled_for_the_attempt_that_was_shown(system, ana):
+    workflow = system.run(wire())
     call_id = workflow.calls[0].call_id
-    first = ana.open(office.resolution_of(call_id))
+    first = ana.open(system.resolution_of(call_id))
     assert "What became of attempt 1?" in first and "choice" not in first.form
     assert "Say what you checked" in first.send("it_happened")
     assert first.send("approve", reason="Wrong form").status == 422
 
     assert "That takes effect at" in first.send("run_again", reason="Not on the statement")
-    office.advance("2m")
+    system.advance("2m")
     stale = first.send("it_happened", reason="Found it")
-    assert (stale.status, office.call(call_id).status) == (409, "UNKNOWN")
+    assert (stale.status, system.call(call_id).status) == (409, "UNKNOWN")
     assert "Attempt 1 has been settled" in stale and "Open the newer request" in stale
 
-    second = ana.open(office.resolution_of(call_id))
+    second = ana.open(system.resolution_of(call_id))
     assert "You said that it happened" in second.send("it_happened", reason="Seen", result="TX-9")
-    settled = office.call(call_id)
+    settled = system.call(call_id)
     assert (settled.status, settled.attempt, settled.result) == ("SUCCEEDED", 2, "TX-9")
 
 
-def test_the_policys_own_templates_are_offered(office, ana):
-    office.change_policy(f'rejection_reasons = ["Ask legal"]\n{POLICY}')
+def test_the_policys_own_templates_are_offered(system, ana):
+    system.change_policy(f'rejection_reasons = ["Ask legal"]\n{POLICY}')
 
-    page = ana.open(office.ask(refund()))
+    page = ana.open(system.ask(refund()))
     assert "Ask legal" in page and "This is against our policy" not in page

@@ -5,18 +5,18 @@ from hitl.testing import call
 from tests.support.apps.inbox_shop import CARD, mail, refund
 
 
-def test_an_edit_runs_with_the_changed_params_and_keeps_a_masked_one(office, ana):
-    page = ana.open(office.ask(refund(card=CARD)))
+def test_an_edit_runs_with_the_changed_params_and_keeps_a_masked_one(system, ana):
+    page = ana.open(system.ask(refund(card=CARD)))
     assert page.form["param.card"] == ""
 
     done = page.send("edit", params={"cents": "6000", "speed": "1"})
 
     assert done.path != page.path and "What the edit changed" in done
-    assert office.work() == [{"order_id": "A-100", "cents": 6000, "speed": "instant", "card": CARD}]
+    assert system.work() == [{"order_id": "A-100", "cents": 6000, "speed": "instant", "card": CARD}]
 
 
-def test_a_refused_edit_says_why_beside_its_field_and_keeps_what_was_typed(office, ana):
-    page = ana.open(office.ask(refund(card=CARD)))
+def test_a_refused_edit_says_why_beside_its_field_and_keeps_what_was_typed(system, ana):
+    page = ana.open(system.ask(refund(card=CARD)))
     assert "Nothing was changed" in page.send("edit")
     assert "This is a mask" in page.send("edit", params={"card": MASK})
     assert "needs a written reason" in page.send("edit", params={"cents": "200000"})
@@ -30,51 +30,51 @@ def test_a_refused_edit_says_why_beside_its_field_and_keeps_what_was_typed(offic
     assert kept == ["edit", "sixty", "B-7", "Typo"]
 
     refused.send("edit", params={"cents": "6000", "card": "5555-5555"})
-    assert [(each["order_id"], each["card"]) for each in office.work()] == [("B-7", "5555-5555")]
+    assert [(each["order_id"], each["card"]) for each in system.work()] == [("B-7", "5555-5555")]
 
-    nested = ana.open(office.ask(call("annotate", count=1, data={})))
+    nested = ana.open(system.ask(call("annotate", count=1, data={})))
     assert "Write this as JSON" in nested.send("edit", params={"data": "{oops"})
 
 
-def test_approve_does_not_silently_drop_an_edit(office, ana):
-    page = ana.open(office.ask(refund(card=CARD)))
+def test_approve_does_not_silently_drop_an_edit(system, ana):
+    page = ana.open(system.ask(refund(card=CARD)))
 
     for name, text in (("card", "5555-5555"), ("speed", "1"), ("cents", "6000")):
         refused = page.send("approve", params={name: text})
         assert "without your changes" in refused.alert and f"{name}: You changed" in refused.alert
         assert (refused.form["choice"], refused.form[f"param.{name}"]) == ("edit", text)
-    assert office.work() == [] and "discard_edit" not in page.html
+    assert system.work() == [] and "discard_edit" not in page.html
 
     assert 'name="discard_edit"' in refused.html
     refused.send("approve", discard_edit="on")
-    assert [each["cents"] for each in office.work()] == [8000]
+    assert [each["cents"] for each in system.work()] == [8000]
 
 
-def test_a_field_that_nobody_touched_changes_nothing(office, ana):
+def test_a_field_that_nobody_touched_changes_nothing(system, ana):
     bodies = ["\n one \n\ntwo\n", "a\r\nb\rc", "nul\0 \u202e \U000e0041 \x85", "Cafe\u0301", ""]
     data = {"big": 10**30, "small": 1e-7, "whole": 2.0, "text": "\u200b\n\U000e0041é", "none": None}
 
     for body in bodies:
-        page = ana.open(office.ask(mail(body=body)))
+        page = ana.open(system.ask(mail(body=body)))
         composed = unicodedata.normalize("NFC", page.form["param.body"])
         page.send("edit", params={"subject": "New", "body": composed})
-    ana.open(office.ask(call("annotate", count=1, data=data))).send("edit", params={"count": "2"})
+    ana.open(system.ask(call("annotate", count=1, data=data))).send("edit", params={"count": "2"})
 
-    *mails, annotated = office.work()
+    *mails, annotated = system.work()
     assert [(each["subject"], each["body"]) for each in mails] == [("New", each) for each in bodies]
     assert repr(annotated) == repr({"count": 2, "data": data})
 
 
-def test_a_changed_text_gains_no_carriage_returns(office, ana):
-    ana.open(office.ask(mail(body="one\ntwo"))).send("edit", params={"body": "one\n2"})
+def test_a_changed_text_gains_no_carriage_returns(system, ana):
+    ana.open(system.ask(mail(body="one\ntwo"))).send("edit", params={"body": "one\n2"})
 
-    assert office.work()[0]["body"] == "one\n2"
+    assert system.work()[0]["body"] == "one\n2"
 
 
-def test_an_optional_param_that_was_left_out_can_be_added(office, ana):
+def test_an_optional_param_that_was_left_out_can_be_added(system, ana):
     types = {"cents": "integer", "note": ["string", "null"], "rush": "boolean", "tags": "array"}
     schema = {"properties": {name: {"type": each} for name, each in types.items()}}
-    asked = office.ask_from_outside(
+    asked = system.ask_from_outside(
         tool="pay", risk_tier="high", params={"cents": 5}, schema=schema
     )
     page = ana.open(asked)
@@ -84,4 +84,4 @@ def test_an_optional_param_that_was_left_out_can_be_added(office, ana):
     done = page.send("edit", params={"tags": '["gift"]'})
 
     assert "What the edit changed" in done
-    assert office.approval(done.path.rpartition("/")[2]).params == {"cents": 5, "tags": ["gift"]}
+    assert system.approval(done.path.rpartition("/")[2]).params == {"cents": 5, "tags": ["gift"]}

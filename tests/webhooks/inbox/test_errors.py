@@ -8,13 +8,13 @@ from tests.docs.pages import blocks, read
 from tests.support.apps.inbox_shop import refund
 
 
-def test_every_page_wants_a_sign_in_and_every_form_its_token(office, ana):
-    approval_id, stranger = office.ask(refund(), workflow_id="w"), office.stranger()
+def test_every_page_wants_a_sign_in_and_every_form_its_token(system, ana):
+    approval_id, stranger = system.ask(refund(), workflow_id="w"), system.stranger()
     ids = {"review_id": approval_id, "tenant": "default", "workflow_id": "w", "action": "cancel"}
-    ids["call_id"] = office.approval(approval_id).call_id
+    ids["call_id"] = system.approval(approval_id).call_id
     rules = [
         (re.sub(r"<(?:[^>]*:)?(\w+)>", r"{\1}", rule.rule).format(**ids), rule.methods)
-        for rule in office.app.url_map.iter_rules()
+        for rule in system.flask.url_map.iter_rules()
         if rule.endpoint.startswith(("lists.", "reviews.", "admin.")) and rule.rule != "/"
     ]
 
@@ -31,11 +31,11 @@ def test_every_page_wants_a_sign_in_and_every_form_its_token(office, ana):
     late = tab.send("approve", reason="My words")
     assert "You are signed out" in late and "My words" in late
     assert f'href="/sign-in?next={tab.path}"' in late.html
-    assert office.approval(approval_id).status == "PENDING"
+    assert system.approval(approval_id).status == "PENDING"
 
 
-def test_people_get_a_page_for_each_error_and_programs_a_problem(office, ana, monkeypatch):
-    page = ana.open(office.ask(refund()))
+def test_people_get_a_page_for_each_error_and_programs_a_problem(system, ana, monkeypatch):
+    page = ana.open(system.ask(refund()))
 
     def check(failed, status, words):
         assert (failed.status, failed.response.mimetype) == (status, "text/html"), failed
@@ -74,12 +74,12 @@ def test_people_get_a_page_for_each_error_and_programs_a_problem(office, ana, mo
     assert {path for path in paths if not path.startswith("/v1/")} == {"/healthz", "/readyz"}
 
 
-def test_the_manuals_policy_loads_and_its_pages_exist(office):
+def test_the_manuals_policy_loads_and_its_pages_exist(system):
     (policy,) = blocks("docs/guides/reviewing.md#set-up-the-inbox", "toml")
-    office.change_policy(policy)
-    routes = {re.sub(r"<[^>]+>", "*", rule.rule) for rule in office.app.url_map.iter_rules()}
+    system.change_policy(policy)
+    routes = {re.sub(r"<[^>]+>", "*", rule.rule) for rule in system.flask.url_map.iter_rules()}
     named = re.findall(r"(?m)^\| `(/\S*)`", read("docs/guides/reviewing.md#set-up-the-inbox"))
 
-    assert office.engine.policies.problems() == []
-    assert office.person("mia@example.com").get("/workflows").status == 200
+    assert system.engine.policies.problems() == []
+    assert system.person("mia@example.com").get("/workflows").status == 200
     assert named and {re.sub(r"\{\w+\}", "*", path) for path in named} <= routes

@@ -4,15 +4,16 @@ import sqlalchemy as sa
 from hitl.previews.fallback import PREVIEW_FAILED
 from hitl.store.tables import ApprovalRow
 from hitl.testing import call
-from tests.support.apps.inbox_shop import ANA, refund
+from tests.support.apps.inbox_shop import refund
+from tests.support.people import ANA
 
 
-def assert_is_shown_everywhere(office, approval_id, param):
-    ana = office.person(ANA)
+def assert_is_shown_everywhere(system, approval_id, param):
+    ana = system.person(ANA)
     assert approval_id in ana.listed()
-    for page in (ana.open(approval_id), office.stranger().get(office.link(ANA))):
+    for page in (ana.open(approval_id), system.stranger().get(system.link(ANA))):
         assert PREVIEW_FAILED in page and param in page
-    assert PREVIEW_FAILED in str(office.approval(approval_id).preview)
+    assert PREVIEW_FAILED in str(system.approval(approval_id).preview)
 
 
 def test_a_request_whose_preview_fails_is_mailed_listed_and_shown(mailing, monkeypatch):

@@ -1,5 +1,6 @@
 from hitl.testing import call
-from tests.support.apps.inbox_shop import ANA, BEN, CARD, POLICY, ZED, refund, wire
+from tests.support.apps.inbox_shop import CARD, POLICY, refund, wire
+from tests.support.people import ANA, BEN, ZED
 from tests.support.system import together
 
 
@@ -42,7 +43,7 @@ def test_mail_alone_rejects_edits_and_resolves_but_approves_nothing_critical(mai
     assert mailing.work()[0]["cents"] == 6000
     assert "The call succeeded" in mailing.stranger().get(edited.path)
 
-    call_id = mailing.begin(wire()).calls[0].call_id
+    call_id = mailing.run(wire()).calls[0].call_id
     assert "You said that it happened" in page().send("it_happened", reason="On the statement")
     assert mailing.call(call_id).status == "SUCCEEDED"
 

@@ -1,66 +1,55 @@
 from hitl.testing import call
 from hitl.views import inbox
-from tests.support.apps.inbox_shop import (
-    ANA,
-    BEN,
-    CARD,
-    FAY,
-    GUS,
-    MIA,
-    OLA,
-    POLICY,
-    mail,
-    refund,
-    wire,
-)
-from tests.support.web import Office
+from tests.support.apps.inbox_shop import CARD, INBOX_SHOP, POLICY, mail, refund, wire
+from tests.support.people import ANA, BEN, FAY, GUS, MIA, OLA
+from tests.support.system import System
 
 
-def test_my_inbox_has_what_i_can_answer_with_the_most_urgent_first(office, ana):
+def test_my_inbox_has_what_i_can_answer_with_the_most_urgent_first(system, ana):
     assert "Nothing is waiting for you" in ana.get("/approvals")
-    later, my_own = office.ask(refund()), office.ask(refund(), requested_by=ANA)
-    sooner, unknown = office.ask(mail()), office.lose(wire())
-    for_finance = office.ask(refund(200_000))
+    later, my_own = system.ask(refund()), system.ask(refund(), requested_by=ANA)
+    sooner, unknown = system.ask(mail()), system.unknown_outcome(wire())
+    for_finance = system.ask(refund(200_000))
 
     assert ana.listed() == [unknown, sooner, later]
     assert ana.listed(who="all") == [unknown, sooner, later, my_own]
     assert ana.listed(kind="unknown") == [unknown]
     assert ana.listed(kind="approval", risk="medium") == [later]
-    assert office.person(OLA).listed() == [unknown, sooner, later, my_own, for_finance]
+    assert system.person(OLA).listed() == [unknown, sooner, later, my_own, for_finance]
     assert "3 waiting for you" in ana.get("/approvals")
     assert ana.get("/approvals/next").response.location == f"/approvals/{unknown}"
 
-    office.decide(for_finance, "APPROVED", approver=FAY, reason="Fine")
-    assert office.person(FAY).listed() == []
-    assert f"Approved so far by {FAY}" in office.person(GUS).get("/approvals")
+    system.decide(for_finance, "APPROVED", approver=FAY, reason="Fine")
+    assert system.person(FAY).listed() == []
+    assert f"Approved so far by {FAY}" in system.person(GUS).get("/approvals")
 
 
-def test_a_row_says_what_calls_for_a_closer_look(office, ana):
+def test_a_row_says_what_calls_for_a_closer_look(system, ana):
     marks = "Long: open to check", "Preview failed", "Asked again"
-    office.ask(call("run_sql", query="drop table carts"))
+    system.ask(call("run_sql", query="drop table carts"))
     page = ana.get("/approvals")
     assert "1 warning" in page and not any(each in page for each in marks)
 
-    office.ask(call("run_sql", query=f"drop table orders -- {'x' * 1000}"))
-    office.ask(refund(order_id="lost"))
-    office.decide(office.ask(refund(order_id="flaky")), "APPROVED", approver=BEN)
+    system.ask(call("run_sql", query=f"drop table orders -- {'x' * 1000}"))
+    system.ask(refund(order_id="lost"))
+    system.decide(system.ask(refund(order_id="flaky")), "APPROVED", approver=BEN)
     edit = {"params": {"cents": 300_000}, "reason": "More"}
-    office.decide(office.ask(refund(200_000)), "EDITED", approver=FAY, **edit)
-    everything = office.person(OLA).get("/approvals")
+    system.decide(system.ask(refund(200_000)), "EDITED", approver=FAY, **edit)
+    everything = system.person(OLA).get("/approvals")
     assert [everything.text.count(each) for each in marks] == [1, 1, 1]
     assert "Refund $80.00 on order flaky" in ana.get("/approvals", kind="unknown")
 
 
-def test_history_has_what_is_closed_with_the_latest_first(office, ana):
+def test_history_has_what_is_closed_with_the_latest_first(system, ana):
     assert "Nothing has been decided yet" in ana.get("/history")
-    rejected, approved, expired = office.ask(refund()), office.ask(refund()), office.ask(mail())
-    unknown, _still_open = office.lose(wire()), office.ask(refund())
-    office.decide(office.ask(refund(200_000)), "REJECTED", approver=FAY)
-    office.decide(approved, "APPROVED", approver=ANA)
-    office.decide(rejected, "REJECTED", approver=BEN)
+    rejected, approved, expired = system.ask(refund()), system.ask(refund()), system.ask(mail())
+    unknown, _still_open = system.unknown_outcome(wire()), system.ask(refund())
+    system.decide(system.ask(refund(200_000)), "REJECTED", approver=FAY)
+    system.decide(approved, "APPROVED", approver=ANA)
+    system.decide(rejected, "REJECTED", approver=BEN)
     ana.open(unknown).send("it_did_not_happen", reason="Not on the statement")
     assert unknown in ana.listed("/history") and unknown not in ana.listed()
-    office.advance("3h")
+    system.advance("3h")
 
     assert ana.listed("/history") == [expired, unknown, rejected, approved]
     assert ana.listed("/history", who="me") == [unknown, approved]
@@ -68,9 +57,9 @@ def test_history_has_what_is_closed_with_the_latest_first(office, ana):
     assert ana.listed("/history", q="wire") == [unknown]
 
 
-def test_pages_leave_nothing_out_and_keep_the_filters(office, ana, monkeypatch):
+def test_pages_leave_nothing_out_and_keep_the_filters(system, ana, monkeypatch):
     monkeypatch.setattr(inbox, "PAGE", 2)
-    asked = [office.ask(mail()) for _ in range(3)]
+    asked = [system.ask(mail()) for _ in range(3)]
 
     assert [ana.listed(page=page) for page in (1, 2)] == [asked[:2], asked[2:]]
     first = ana.get("/approvals", q="hello")
@@ -78,15 +67,15 @@ def test_pages_leave_nothing_out_and_keep_the_filters(office, ana, monkeypatch):
     assert 'rel="next"' not in ana.get("/approvals", page=2).html
 
     for each in asked:
-        office.decide(each, "APPROVED", approver=BEN)
+        system.decide(each, "APPROVED", approver=BEN)
     assert ana.get("/approvals", page=2).response.location == "/approvals"
     assert [ana.listed("/history", page=page) for page in (1, 2)] == [asked[:0:-1], asked[:1]]
 
 
-def test_a_long_list_is_not_counted_to_its_end_but_can_be_read_to_it(office, ana, monkeypatch):
+def test_a_long_list_is_not_counted_to_its_end_but_can_be_read_to_it(system, ana, monkeypatch):
     monkeypatch.setattr(inbox, "PAGE", 1)
     monkeypatch.setattr(inbox, "COUNTED", 2)
-    asked = [office.ask(mail()) for _ in range(4)]
+    asked = [system.ask(mail()) for _ in range(4)]
 
     first = ana.get("/approvals")
     assert "2+ waiting for you" in first and "Page 1 of" not in first
@@ -95,9 +84,9 @@ def test_a_long_list_is_not_counted_to_its_end_but_can_be_read_to_it(office, ana
     assert "Page 4 of 4" in ana.get("/approvals", page=4)
 
 
-def test_search_takes_words_literally_and_in_any_case(office, ana):
-    odd = office.ask(mail("Grüße, 100% off", 'Say "hi"\0 to C:\\temp'), requested_by="dana@x.org")
-    plain = office.ask(refund(), input="The parcel was late")
+def test_search_takes_words_literally_and_in_any_case(system, ana):
+    odd = system.ask(mail("Grüße, 100% off", 'Say "hi"\0 to C:\\temp'), requested_by="dana@x.org")
+    plain = system.ask(refund(), input="The parcel was late")
 
     for words in ("grüße OFF", "100%", '"hi"', "C:\\temp", "dana@x.org", "send_email", "\0", odd):
         assert ana.listed(q=words) == [odd], words
@@ -107,10 +96,10 @@ def test_search_takes_words_literally_and_in_any_case(office, ana):
         assert "Nothing matches" in ana.get("/approvals", q=words), words
 
 
-def test_search_cannot_spell_out_a_masked_value(office, ana):
-    guarded = office.ask(refund(card=CARD), input=f"Refund my card {CARD}")
-    short = office.ask(refund(card="zq9"))
-    ola = office.person(OLA)
+def test_search_cannot_spell_out_a_masked_value(system, ana):
+    guarded = system.ask(refund(card=CARD), input=f"Refund my card {CARD}")
+    short = system.ask(refund(card="zq9"))
+    ola = system.person(OLA)
 
     assert ana.listed(q="A-100") == [guarded, short]
     for guess in (CARD, "4242-", "zq9"):
@@ -119,28 +108,28 @@ def test_search_cannot_spell_out_a_masked_value(office, ana):
     assert CARD not in ana.get("/approvals").html + ola.get("/workflows").html
 
 
-def test_search_finds_the_words_beside_a_card_number_that_no_call_has_had(office, ana):
-    asked = office.ask(refund(), input="Kettle, paid with 5555 5555 5555 4444")
-    ola = office.person(OLA)
+def test_search_finds_the_words_beside_a_card_number_that_no_call_has_had(system, ana):
+    asked = system.ask(refund(), input="Kettle, paid with 5555 5555 5555 4444")
+    ola = system.person(OLA)
 
     assert (ana.listed(q="kettle"), ana.listed(q="5555 4444 kettle")) == ([asked], [])
     assert "Nothing matches" not in ola.get("/workflows", q="kettle")
     assert "Nothing matches" in ola.get("/workflows", q="5555 4444 kettle")
 
 
-def test_nobody_is_shown_a_request_whose_preview_is_still_being_made(office, ana):
-    approval_id = office.ask(mail())
-    ana.open(office.ask(refund())).send("edit", params={"cents": "200000"}, reason="More")
-    fay = office.person(FAY)
+def test_nobody_is_shown_a_request_whose_preview_is_still_being_made(system, ana):
+    approval_id = system.ask(mail())
+    ana.open(system.ask(refund())).send("edit", params={"cents": "200000"}, reason="More")
+    fay = system.person(FAY)
 
     assert (ana.listed(who="all"), fay.listed()) == ([approval_id], [])
-    office.work()
+    system.run_job()
     assert len(fay.listed()) == 1
 
 
-def test_a_request_is_seen_only_by_those_whom_it_concerns_today(office, ana):
-    approval_id, unknown = office.ask(refund()), office.lose(wire())
-    fay, mia, ben = (office.person(each) for each in (FAY, MIA, BEN))
+def test_a_request_is_seen_only_by_those_whom_it_concerns_today(system, ana):
+    approval_id, unknown = system.ask(refund()), system.unknown_outcome(wire())
+    fay, mia, ben = (system.person(each) for each in (FAY, MIA, BEN))
     missing = fay.open("apr_missing")
 
     for review_id in (approval_id, unknown):
@@ -148,40 +137,43 @@ def test_a_request_is_seen_only_by_those_whom_it_concerns_today(office, ana):
         assert missing.send("approve", to=f"/approvals/{review_id}").status == 404
         assert mia.open(review_id).status == 404
 
-    office.advance("61m")
+    system.advance("61m")
     assert (mia.listed(), mia.listed(who="all")) == ([], [unknown, approval_id])
     assert "You can follow this, but support decides it" in mia.open(approval_id)
 
-    office.decide(approval_id, "APPROVED", approver=ANA)
+    system.decide(approval_id, "APPROVED", approver=ANA)
     moved = POLICY.replace(f'"{ANA}", "{BEN}"', f'"{GUS}"')
-    office.change_policy(
+    system.change_policy(
         moved.replace(f'["{MIA}"]', f'["{MIA}"]\n[groups.x]\nmembers={[ANA, BEN]}')
     )
     assert [each.open(approval_id).status for each in (ana, ben)] == [200, 404]
     assert [each.listed("/history") for each in (ana, ben)] == [[approval_id], []]
 
 
-def test_a_stand_in_gets_it_once_it_escalates_and_the_default_group_gets_an_orphan(office):
-    office.change_policy(POLICY.replace("[defaults]", "[defaults]\nescalation_decides = true"))
-    approval_id, unknown = office.ask(call("change_payee", iban="DE89")), office.lose(wire())
-    mia = office.person(MIA)
+def test_a_stand_in_gets_it_once_it_escalates_and_the_default_group_gets_an_orphan(system):
+    system.change_policy(POLICY.replace("[defaults]", "[defaults]\nescalation_decides = true"))
+    approval_id, unknown = (
+        system.ask(call("change_payee", iban="DE89")),
+        system.unknown_outcome(wire()),
+    )
+    mia = system.person(MIA)
     assert mia.listed() == []
 
-    office.advance("61m")
+    system.advance("61m")
     assert mia.listed() == [unknown, approval_id]
 
-    office.change_policy(POLICY.replace("support", "desk"))
-    assert office.person(BEN).listed() == [unknown]
+    system.change_policy(POLICY.replace("support", "desk"))
+    assert system.person(BEN).listed() == [unknown]
 
 
 def test_each_tenants_policy_says_who_sees_its_requests(database, tmp_path):
     (tmp_path / "default.toml").write_text(POLICY)
     (tmp_path / "acme.toml").write_text(POLICY.replace(BEN, GUS).replace(OLA, MIA))
-    office = Office(database, tmp_path)
-    ours = office.ask(mail())
-    office._tenant = "acme"
-    theirs = office.ask(mail(), workflow_id="w")
-    ana, ben, ola = (office.person(each) for each in (ANA, BEN, OLA))
+    system = System(database, tmp_path, INBOX_SHOP)
+    ours = system.ask(mail())
+    system = system.for_tenant("acme")
+    theirs = system.ask(mail(), workflow_id="w")
+    ana, ben, ola = (system.person(each) for each in (ANA, BEN, OLA))
 
     assert (ana.listed(), ben.listed(), ola.listed()) == ([ours, theirs], [ours], [ours])
     assert ana.listed(q="acme") == [theirs]
@@ -190,10 +182,10 @@ def test_each_tenants_policy_says_who_sees_its_requests(database, tmp_path):
     assert "acme" not in ola.get("/workflows").html
     assert "You approved this" in ana.open(theirs).send("approve")
 
-    unknown = office.lose(wire())
+    unknown = system.unknown_outcome(wire())
     ana.open(unknown).send("it_happened", reason="Seen")
     assert ana.listed("/history", who="me") == [unknown, theirs]
     (tmp_path / "acme.toml").write_text(POLICY.replace(ANA, GUS))
-    office.engine.policies.refresh()
+    system.engine.policies.refresh()
     assert [ana.open(each).status for each in (ours, theirs, unknown)] == [200, 404, 404]
     assert ana.listed("/history") == ana.listed("/history", who="me") == []

@@ -3,7 +3,8 @@
 import pytest
 
 from hitl.masks import MASK
-from tests.support.apps.inbox_shop import ANA, BEN, CARD, MARKUP, OLA, POLICY, refund
+from tests.support.apps.inbox_shop import CARD, MARKUP, POLICY, refund
+from tests.support.people import ANA, BEN, OLA
 
 STOP = f"STOP, do not refund {CARD} {MARKUP}"
 SHOWN = f"STOP, do not refund {MASK}"
@@ -27,9 +28,9 @@ def test_a_page_from_before_the_message_does_not_approve_and_then_shows_it(maili
     assert "You approved this" in refusal.send("approve") and len(mailing.work()) == 1
 
 
-def test_an_older_page_cannot_edit_even_after_a_reveal_but_can_reject(office, ana):
-    before = ana.open(office.ask(refund(card=CARD), workflow_id="w"))
-    office.send("w", STOP)
+def test_an_older_page_cannot_edit_even_after_a_reveal_but_can_reject(system, ana):
+    before = ana.open(system.ask(refund(card=CARD), workflow_id="w"))
+    system.send("w", STOP)
 
     assert SHOWN in before.send("edit", params={"cents": "6000"}).alert
     assert SHOWN in before.send(reveal="card").send("approve").alert
@@ -51,19 +52,19 @@ def test_a_voter_whose_vote_was_dropped_is_mailed_the_message_and_a_new_link(mai
     assert "approve" in mailing.stranger().get(link).buttons
 
 
-def test_a_cancelled_workflows_page_still_has_the_message(office):
-    office.ask(refund(card=CARD), workflow_id="w")
-    office.send("w", STOP)
-    office.cancel("w")
+def test_a_cancelled_workflows_page_still_has_the_message(system):
+    system.ask(refund(card=CARD), workflow_id="w")
+    system.send("w", STOP)
+    system.cancel("w")
 
-    page = office.person(OLA).get("/workflows/default/w")
+    page = system.person(OLA).get("/workflows/default/w")
 
     assert f"the agent has not read {SHOWN}" in page and CARD not in page.html
 
 
-def test_the_list_marks_only_the_request_that_the_user_has_written_about(office, ana):
-    office.ask(refund(), workflow_id="quiet")
-    office.ask(refund(), workflow_id="w")
-    office.send("w", STOP)
+def test_the_list_marks_only_the_request_that_the_user_has_written_about(system, ana):
+    system.ask(refund(), workflow_id="quiet")
+    system.ask(refund(), workflow_id="w")
+    system.send("w", STOP)
 
     assert ana.get("/approvals").text.count("The user has written") == 1

@@ -1,11 +1,12 @@
 from hitl.engine.workflows import lifecycle
 from hitl.records.workflows import by_id
 from hitl_webhooks.inbox import workflows
-from tests.support.apps.inbox_shop import ANA, OLA, mail, refund, wire
+from tests.support.apps.inbox_shop import mail, refund, wire
+from tests.support.people import ANA, OLA
 
 
-def test_only_admins_get_the_workflows(office, ana):
-    office.begin(refund(), workflow_id="paused")
+def test_only_admins_get_the_workflows(system, ana):
+    system.run(refund(), workflow_id="paused")
 
     assert 'href="/workflows"' not in ana.get("/approvals").html
     assert [ana.get(path).status for path in ("/workflows", "/workflows/default/paused")] == [
@@ -13,14 +14,14 @@ def test_only_admins_get_the_workflows(office, ana):
         404,
     ]
     assert ana.get("/approvals").send(to="/workflows/default/paused/cancel").status == 404
-    assert office.workflow("paused").status == "PAUSED_FOR_APPROVAL"
+    assert system.workflow("paused").status == "PAUSED_FOR_APPROVAL"
 
 
-def test_an_admin_finds_a_workflow_and_reads_its_timeline(office, monkeypatch):
-    ola = office.person(OLA)
+def test_an_admin_finds_a_workflow_and_reads_its_timeline(system, monkeypatch):
+    ola = system.person(OLA)
     assert "No workflow has started yet" in ola.get("/workflows")
-    office.begin(mail(), input="Write to Dana")
-    unknown = office.lose(wire(), input="Pay the invoice", workflow_id="lost")
+    system.run(mail(), input="Write to Dana")
+    unknown = system.unknown_outcome(wire(), input="Pay the invoice", workflow_id="lost")
 
     for found in (
         ola.get("/workflows", status="paused_for_resolution"),
@@ -32,18 +33,18 @@ def test_an_admin_finds_a_workflow_and_reads_its_timeline(office, monkeypatch):
     assert "The bank did not answer" in page and f"/approvals/{unknown}" in page.html
     assert "Checkpoint saved" not in page and f"{page.path}?events=all#timeline" in page.html
     assert "Checkpoint saved" in ola.get(page.path, events="all")
-    office.person(ANA).open(unknown).send("it_happened", reason="Seen")
+    system.person(ANA).open(unknown).send("it_happened", reason="Seen")
     assert f"Outcome settled wire by {ANA}, via web" in ola.get(page.path)
 
     monkeypatch.setattr(workflows, "_EVENTS", 2)
     latest = ola.get(page.path)
     assert "Earlier events" in latest and "Workflow started" not in latest
-    assert "Workflow started" in ola.get(page.path, before=office.audit("lost")[1].seq)
+    assert "Workflow started" in ola.get(page.path, before=system.audit("lost")[1].seq)
 
 
-def test_an_admin_cancels_and_retries_on_the_record(office):
-    ola, approval_id = office.person(OLA), office.ask(refund(), workflow_id="w")
-    with office.engine.lock(by_id("default", "w")) as locked:
+def test_an_admin_cancels_and_retries_on_the_record(system):
+    ola, approval_id = system.person(OLA), system.ask(refund(), workflow_id="w")
+    with system.engine.lock(by_id("default", "w")) as locked:
         lifecycle.fail(locked, "The model refused", "It was busy.")
     failed = ola.get("/workflows/default/w")
     assert "The model refused" in failed
@@ -53,6 +54,6 @@ def test_an_admin_cancels_and_retries_on_the_record(office):
     assert again.status == 409 and "Only a FAILED workflow can be retried" in again
     assert "Cancel this workflow" not in failed.send(to=f"{failed.path}/cancel")
 
-    assert office.approval(approval_id).status == "CANCELLED"
-    acts = office.events("workflow.retried") + office.events("workflow.cancelled")
+    assert system.approval(approval_id).status == "CANCELLED"
+    acts = system.events("workflow.retried") + system.events("workflow.cancelled")
     assert [(each.actor, each.via) for each in acts] == [(OLA, "WEB")] * 2

@@ -23,7 +23,7 @@ class Outsider:
 
     def approved(self, **body):
         asked = self.suspended(**body)
-        self.gateway.decide(asked["approval_id"])
+        self.gateway.api_decide(asked["approval_id"])
         return asked
 
     def started(self, **body):
@@ -43,13 +43,13 @@ class Outsider:
 
     def edit(self, asked, **params):
         path = f"/approvals/{asked['approval_id']}/decision"
-        return self.gateway.site.ana.post(path, {"decision": "EDITED", "params": params})
+        return self.gateway.ana.post(path, {"decision": "EDITED", "params": params})
 
     def status(self):
         return self.api.read("/workflows/wf-90124")["status"]
 
     def events(self):
-        return self.gateway.site.admin.read("/audit", workflow_id="wf-90124", limit=200)["items"]
+        return self.gateway.admin.read("/audit", workflow_id="wf-90124", limit=200)["items"]
 
 
 @pytest.fixture

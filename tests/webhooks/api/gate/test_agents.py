@@ -9,9 +9,9 @@ from hitl.errors import PolicyError
 from hitl.masks import MASK
 from hitl.records import reviews
 from hitl.store.tables import ApprovalRow, CallRow
-from tests.cli.conftest import Cli
 from tests.support.api import refused
-from tests.support.gateway import POLICY
+from tests.support.apps.gate_only import POLICY
+from tests.support.cli import Cli
 from tests.support.purges import purge
 from tests.webhooks.api.gate.conftest import MIGRATION
 
@@ -26,7 +26,7 @@ INTEGER = {"schema": {"properties": {"number": {"type": "integer"}}}, "params": 
 
 
 def test_rules_go_by_each_calls_own_agent_and_metadata_or_else_the_first(gateway, outsider):
-    gateway.write_policy(POLICY + RULE)
+    gateway.change_policy(POLICY + RULE)
 
     def status(n, **body):
         return outsider.ask(tool="lookup_user", params={"n": n}, **body).json["status"]
@@ -39,11 +39,11 @@ def test_rules_go_by_each_calls_own_agent_and_metadata_or_else_the_first(gateway
 def test_a_call_is_judged_again_and_summed_by_its_own_agent(gateway, outsider):
     outsider.ask(tool="lookup_user", agent="sales")
     allowed = outsider.ask(tool="lookup_user", params={"n": 5}, **ABOUT).json
-    gateway.write_policy(POLICY + RULE)
+    gateway.change_policy(POLICY + RULE)
     refused(outsider.claim(allowed), 409, "not_ready")
 
     total = 'total = { of = "params.n", per = "agent", within = "1h", over = 8 }'
-    gateway.write_policy(f'{POLICY}[[rules]]\nname = "t"\ntool = "lookup_user"\n{total}')
+    gateway.change_policy(f'{POLICY}[[rules]]\nname = "t"\ntool = "lookup_user"\n{total}')
     assert outsider.ask(tool="lookup_user", params={"n": 4}, agent="crm").status_code == 202
     assert outsider.ask(tool="lookup_user", params={"n": 4}, agent="other").status_code == 200
 
@@ -86,15 +86,15 @@ def test_they_are_masked_and_purged(gateway, outsider):
         return str([card, gateway.agent.read("/approvals"), outsider.events()])
 
     assert "Tromso" in shown() and secret not in shown()
-    purge(gateway.site, MIGRATION["workflow_id"])
+    purge(gateway, MIGRATION["workflow_id"])
     assert "Tromso" not in shown()
     with gateway.engine.database.snapshot() as tx:
         assert tx.value(sa.select(CallRow.labels)) == {}
 
 
 def test_a_tokens_agents_hold_even_if_none_is_named(gateway, outsider):
-    one = gateway.site.caller("agent", name="billing", agents=["crm"])
-    two = gateway.site.caller("agent", name="billing", agents=["crm", "sales"])
+    one = gateway.caller("agent", name="billing", agents=["crm"])
+    two = gateway.caller("agent", name="billing", agents=["crm", "sales"])
     ask = MIGRATION | {"tool": "lookup_user"}
 
     refused(one.post("/action-request", ask | {"agent": "sales"}), 403, "agent_not_allowed")
@@ -126,7 +126,7 @@ def test_a_rule_may_name_an_outside_agent_beside_the_apps(hitl, tmp_path):
 
 def test_shadow_mode_only_records_params_that_do_not_fit(gateway, outsider):
     refused(outsider.ask(tool="lookup_user", **INTEGER), 422, "invalid_params")
-    gateway.write_policy(f'mode = "shadow"\n{POLICY}{RULE}mode = "enforce"')
+    gateway.change_policy(f'mode = "shadow"\n{POLICY}{RULE}mode = "enforce"')
 
     refused(outsider.ask(tool="lookup_user", **INTEGER), 422, "invalid_params")
     assert outsider.claim(outsider.ask(**INTEGER).json).json["params"] == {"number": "7"}
@@ -135,7 +135,7 @@ def test_shadow_mode_only_records_params_that_do_not_fit(gateway, outsider):
 
 
 def test_a_repeat_without_an_id_is_compared_by_the_workflows_defaults(gateway, outsider):
-    gateway.write_policy(POLICY + RULE)
+    gateway.change_policy(POLICY + RULE)
     outsider.suspended(tool="lookup_user", params={"n": 1}, **ABOUT)
 
     assert outsider.ask(tool="lookup_user", metadata={"plan": "gold"}).json["status"] == "ALLOWED"
@@ -144,7 +144,7 @@ def test_a_repeat_without_an_id_is_compared_by_the_workflows_defaults(gateway, o
 
 @pytest.mark.parametrize(("more", "status"), [("", "SUSPENDED"), ('action = "deny"', "DENIED")])
 def test_the_same_id_is_never_looser_than_any_of_its_requests(gateway, outsider, more, status):
-    gateway.write_policy(POLICY + RULE + more)
+    gateway.change_policy(POLICY + RULE + more)
     same = {"tool": "lookup_user", "tool_use_id": "x", "agent": "crm"}
     answers = [outsider.ask(**same, metadata={"plan": p}).json for p in ("gold", "free", "gold")]
 
@@ -154,14 +154,14 @@ def test_the_same_id_is_never_looser_than_any_of_its_requests(gateway, outsider,
 
 @pytest.mark.parametrize("is_approved", [False, True])
 def test_an_approval_stands_while_it_covers_the_new_metadata(gateway, outsider, is_approved):
-    gateway.write_policy(POLICY + RULE.replace("lookup_", "execute_") + "quorum = 2")
+    gateway.change_policy(POLICY + RULE.replace("lookup_", "execute_") + "quorum = 2")
 
     def ask(**metadata):
         return outsider.ask(tool_use_id="x", agent="crm", metadata=metadata).json
 
     first = ask(plan="gold", trace=1)
     if is_approved:
-        gateway.decide(first["approval_id"])
+        gateway.api_decide(first["approval_id"])
     ask(plan="gold", trace=2)
     call = outsider.call(first)
     assert call["approval_id"] == first["approval_id"]
@@ -169,14 +169,14 @@ def test_an_approval_stands_while_it_covers_the_new_metadata(gateway, outsider, 
 
     stricter = ask(plan="free")
     assert [each["metadata"] for each in gateway.pending()] == [{"plan": "free"}]
-    gateway.decide(stricter["approval_id"])
+    gateway.api_decide(stricter["approval_id"])
     refused(outsider.claim(first), 409, "not_ready")
-    gateway.decide(stricter["approval_id"], by="ben")
+    gateway.api_decide(stricter["approval_id"], by="ben")
     assert outsider.claim(first).status_code == 200
 
 
 def test_a_call_with_no_agent_is_adopted_and_judged_again(gateway, outsider):
-    gateway.write_policy(
+    gateway.change_policy(
         f"{POLICY}[[rules]]\nname = 'r'\ntool = 'lookup_*'\nwhen = 'agent == \"crm\"'"
     )
     old = outsider.approved()

@@ -1,19 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import sqlalchemy as sa
 
 from hitl.audit import SYSTEM
 from hitl.engine.execution.holds import hold, release
 from hitl.engine.execution.recover import recover
 from hitl.store.tables import AlertRow, CallAttachmentRow, JobRow
 from tests.support.api import refused
-from tests.support.gateway import POLICY
-
-
-def rows(gateway, table):
-    with gateway.engine.database.transaction() as tx:
-        return tx.all(sa.select(table))
+from tests.support.apps.gate_only import POLICY
 
 
 def test_of_concurrent_claims_one_wins(outsider):
@@ -37,18 +31,18 @@ def test_state_comes_back_as_it_was(outsider, state):
 def test_state_is_stored_compressed_and_a_ready_call_holds_no_job(gateway, outsider):
     state = [{"role": "user", "content": f"Message {n}"} for n in range(10_000)]
     asked = outsider.approved(state=state)
-    gateway.advance("1s")
-    assert len(rows(gateway, CallAttachmentRow)[0].packed_state) < len(str(state)) / 10
-    assert rows(gateway, JobRow) == []
+    gateway.advance_and_sweep("1s")
+    assert len(gateway.rows(CallAttachmentRow)[0].packed_state) < len(str(state)) / 10
+    assert gateway.rows(JobRow) == []
     assert outsider.claim(asked).json["state"] == state
 
 
 def test_a_claim_with_no_result_becomes_unknown(gateway, outsider):
     asked = outsider.approved()
     outsider.claim(asked, timeout=600)
-    gateway.advance("10m")
+    gateway.advance_and_sweep("10m")
     assert outsider.call(asked)["status"] == "STARTED"
-    gateway.advance("31s")
+    gateway.advance_and_sweep("31s")
     call = outsider.call(asked)
     assert (call["status"], outsider.status()) == ("UNKNOWN", "PAUSED_FOR_RESOLUTION")
     assert "Its caller" in call["reason"]
@@ -63,20 +57,20 @@ def test_an_unknown_outcome_outranks_a_wait_for_approval(gateway, outsider):
     outsider.approved(params={"n": 1})
     outsider.report(lost, "UNKNOWN")
     assert outsider.status() == "PAUSED_FOR_RESOLUTION"
-    gateway.resolve(lost["call_id"], "SUCCEEDED")
+    gateway.api_resolve(lost["call_id"], "SUCCEEDED")
     assert outsider.status() == "PAUSED_FOR_APPROVAL"
-    gateway.decide(waiting["approval_id"], "REJECTED")
+    gateway.api_decide(waiting["approval_id"], "REJECTED")
     assert outsider.status() == "RUNNING"
 
 
 def test_a_rerun_is_claimed_anew_and_an_old_result_only_alerts(gateway, outsider):
     asked = outsider.approved(state="kept")
     first = outsider.claim(asked).json
-    gateway.advance("1m")
-    gateway.resolve(asked["call_id"], "RETRY")
+    gateway.advance_and_sweep("1m")
+    gateway.api_resolve(asked["call_id"], "RETRY")
     assert outsider.claim(asked).json == first | {"attempt": 2}
     assert outsider.report(asked, attempt=1).json["status"] == "STARTED"
-    assert len(rows(gateway, AlertRow)) == 1
+    assert len(gateway.rows(AlertRow)) == 1
     assert outsider.report(asked, attempt=2).json["status"] == "SUCCEEDED"
 
 
@@ -105,7 +99,7 @@ def test_a_result_needs_a_claim(outsider, attempt):
 def test_a_low_call_with_no_result_pages_nobody(gateway, outsider):
     asked = outsider.ask(tool="lookup_order").json
     outsider.claim(asked)
-    gateway.advance("1m")
+    gateway.advance_and_sweep("1m")
     call = outsider.call(asked)
     assert (call["status"], call["resolution"]) == ("FAILED", None)
     assert "outcome is unknown" in call["reason"]
@@ -115,12 +109,12 @@ def test_a_low_call_with_no_result_pages_nobody(gateway, outsider):
 def test_unclaimed_calls_lapse(gateway, outsider, noticed_by):
     bodies = [{"tool_use_id": "approved"}, {"tool_use_id": "allowed", "tool": "lookup_order"}]
     asked = [outsider.approved(**bodies[0]), outsider.ask(**bodies[1]).json]
-    gateway.advance("23h")
+    gateway.advance_and_sweep("23h")
     assert [outsider.call(each)["status"] for each in asked] == ["READY", "READY"]
-    gateway.site.harness.advance("1h")
+    gateway.advance("1h")
     for each, body in zip(asked, bodies, strict=True):
         if noticed_by == "sweep":
-            gateway.advance("0s")
+            gateway.advance_and_sweep("0s")
         elif noticed_by == "claim":
             refused(outsider.claim(each), 409, "skipped")
         else:
@@ -130,14 +124,14 @@ def test_unclaimed_calls_lapse(gateway, outsider, noticed_by):
 
 
 def test_a_rerun_that_needs_no_approval_lapses_too(gateway, outsider):
-    gateway.write_policy(POLICY.replace('"low"', '"medium"'))
+    gateway.change_policy(POLICY.replace('"low"', '"medium"'))
     asked = outsider.ask(tool="lookup_order").json
     outsider.claim(asked)
-    gateway.advance("30h")
-    assert gateway.resolve(asked["call_id"], "RETRY")["status"] == "READY"
-    gateway.advance("23h")
+    gateway.advance_and_sweep("30h")
+    assert gateway.api_resolve(asked["call_id"], "RETRY")["status"] == "READY"
+    gateway.advance_and_sweep("23h")
     assert outsider.call(asked)["status"] == "READY"
-    gateway.advance("1h")
+    gateway.advance_and_sweep("1h")
     assert outsider.call(asked)["reason_code"] == "REVOKED"
 
 
@@ -160,14 +154,14 @@ def test_a_hold_stops_a_claim_until_it_is_released(gateway, outsider):
 )
 def test_a_claim_is_judged_by_todays_policy(gateway, outsider, policy, code, status):
     asked = outsider.ask(tool="lookup_order").json
-    gateway.write_policy(policy)
+    gateway.change_policy(policy)
     refused(outsider.claim(asked), 409, code)
     assert outsider.status() == status
 
 
 def test_a_raised_tier_that_still_allows_does_not_refuse_the_claim(gateway, outsider):
     asked = outsider.ask(tool="lookup_order").json
-    gateway.write_policy(POLICY.replace('"low"', '"medium"'))
+    gateway.change_policy(POLICY.replace('"low"', '"medium"'))
     assert outsider.claim(asked).status_code == 200
     assert outsider.call(asked)["risk_tier"] == "MEDIUM"
 

@@ -1,12 +1,12 @@
-from tests.cli.conftest import Cli
 from tests.support.api import refused
-from tests.support.gateway import POLICY
+from tests.support.apps.gate_only import POLICY
+from tests.support.cli import Cli
 
 
 def test_the_commands_know_that_the_agent_runs_elsewhere(gateway, outsider, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    gateway.write_policy(f'admins = ["ana@example.com"]\n{POLICY}')
-    hitl = Cli(gateway.env | {"HITL_TOKEN": gateway.site.ana.token})
+    gateway.change_policy(f'admins = ["ana@example.com"]\n{POLICY}')
+    hitl = Cli(gateway.env | {"HITL_TOKEN": gateway.ana.token})
 
     rejected = hitl("approvals", "reject", outsider.suspended(params={"n": 1})["approval_id"])
     assert "runs elsewhere, and has no call open" in rejected
@@ -20,5 +20,5 @@ def test_the_commands_know_that_the_agent_runs_elsewhere(gateway, outsider, tmp_
 
 
 def test_a_route_without_its_prefix_is_told_of_it(gateway):
-    answer = gateway.site.app.test_client().post("/action-request", json={})
+    answer = gateway.flask.test_client().post("/action-request", json={})
     assert "/v1/agent" in refused(answer, 404, "not_found")

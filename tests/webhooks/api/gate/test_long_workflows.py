@@ -4,7 +4,7 @@ from hitl import limits
 from hitl.audit import SYSTEM
 from hitl.engine.execution.recover import recover
 from tests.support.api import refused
-from tests.support.gateway import POLICY
+from tests.support.apps.gate_only import POLICY
 
 
 def look_up(outsider, number, **more):
@@ -38,28 +38,28 @@ def test_more_secrets_than_can_be_masked_are_refused(gateway, outsider):
 
 
 def test_a_ban_on_a_tool_ends_after_a_day(gateway, outsider):
-    gateway.decide(outsider.suspended()["approval_id"], "REJECTED", do_not_retry=True)
-    gateway.advance("23h")
+    gateway.api_decide(outsider.suspended()["approval_id"], "REJECTED", do_not_retry=True)
+    gateway.advance_and_sweep("23h")
     assert outsider.ask(params={}).json["status"] == "DENIED"
     outsider.suspended(workflow_id="another")
-    gateway.advance("1h")
+    gateway.advance_and_sweep("1h")
     assert outsider.ask(params={}).json["status"] == "SUSPENDED"
 
 
 def test_the_distrust_after_a_restore_ends_after_a_day(gateway, outsider):
-    gateway.write_policy(POLICY.replace('"low"', '"medium"'))
+    gateway.change_policy(POLICY.replace('"low"', '"medium"'))
     look_up(outsider, 0)
     recover(gateway.engine, SYSTEM)
-    gateway.advance("23h")
+    gateway.advance_and_sweep("23h")
     assert outsider.ask(tool="lookup_a").json["status"] == "SUSPENDED"
-    gateway.advance("1h")
+    gateway.advance_and_sweep("1h")
     assert outsider.ask(tool="lookup_b").json["status"] == "ALLOWED"
 
 
 def test_it_can_be_cancelled_between_two_calls(gateway, outsider):
     look_up(outsider, 0)
     assert outsider.status() == "COMPLETED"
-    assert gateway.site.admin.post("/workflows/wf-90124/cancel").json["status"] == "CANCELLED"
+    assert gateway.admin.post("/workflows/wf-90124/cancel").json["status"] == "CANCELLED"
     refused(outsider.ask(), 409, "cancelled")
 
 

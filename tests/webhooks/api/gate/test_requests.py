@@ -2,8 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.api import Site, refused
-from tests.support.gateway import POLICY
+from tests.support.api import refused
+from tests.support.apps.api_shop import API_SHOP
+from tests.support.apps.gate_only import POLICY
+from tests.support.system import System
 from tests.webhooks.api.gate.conftest import MIGRATION
 
 
@@ -15,9 +17,11 @@ def test_a_migration_is_suspended_approved_claimed_and_reported(gateway, outside
     assert outsider.status() == "PAUSED_FOR_APPROVAL"
     refused(outsider.claim(asked), 409, "not_ready")
 
-    receipt = gateway.decide(asked["approval_id"], approver="ana@example.com", reason="Reviewed")
+    receipt = gateway.api_decide(
+        asked["approval_id"], approver="ana@example.com", reason="Reviewed"
+    )
     assert (receipt["status"], receipt["workflow_status"]) == ("RESUMED", "RUNNING")
-    gateway.advance("1m")
+    gateway.advance_and_sweep("1m")
     claim = outsider.claim(asked).json
     assert (claim["attempt"], claim["state"]) == (1, {"step": 7})
     assert claim["params"] == MIGRATION["params"]
@@ -51,7 +55,7 @@ def test_the_caller_can_only_raise_a_tier(outsider, tool, declared, tier, answer
 
 def test_a_denial_names_its_rule_and_cannot_be_claimed(gateway, outsider):
     rule = '[[rules]]\nname = "frozen"\ntool = "*"\naction = "deny"\nreason = "It is a freeze"'
-    gateway.write_policy(POLICY + rule)
+    gateway.change_policy(POLICY + rule)
     answer = outsider.ask()
     assert (answer.status_code, answer.json["status"]) == (200, "DENIED")
     assert "It is a freeze" in answer.json["reason"]
@@ -60,7 +64,7 @@ def test_a_denial_names_its_rule_and_cannot_be_claimed(gateway, outsider):
 
 
 def test_shadow_mode_allows_and_records(gateway, outsider):
-    gateway.write_policy('mode = "shadow"\n' + POLICY)
+    gateway.change_policy('mode = "shadow"\n' + POLICY)
     assert outsider.ask().json["status"] == "ALLOWED"
     assert "call.shadowed" in [each["event"] for each in outsider.events()]
 
@@ -103,11 +107,11 @@ def test_a_repeat_joins_the_call_after_an_edit_and_keeps_the_first_state(outside
 
 def test_a_rejection_stands_for_an_hour(gateway, outsider):
     asked = outsider.suspended(tool_use_id="toolu_1")
-    gateway.decide(asked["approval_id"], "REJECTED", reason="Not on a Friday")
+    gateway.api_decide(asked["approval_id"], "REJECTED", reason="Not on a Friday")
     for again in outsider.ask(tool_use_id="toolu_1"), outsider.ask():
         assert again.json["status"] == "DENIED"
         assert "Not on a Friday" in again.json["reason"]
-    gateway.advance("1h")
+    gateway.advance_and_sweep("1h")
     assert outsider.ask(tool_use_id="toolu_1").json["status"] == "DENIED"
     approval = outsider.api.read(f"/approvals/{outsider.suspended()['approval_id']}")
     assert "Not on a Friday" in str(approval)
@@ -115,7 +119,7 @@ def test_a_rejection_stands_for_an_hour(gateway, outsider):
 
 def test_an_expired_call_is_denied(gateway, outsider):
     outsider.suspended(tool_use_id="toolu_1")
-    gateway.advance("5h")
+    gateway.advance_and_sweep("5h")
     assert "expired" in outsider.ask(tool_use_id="toolu_1").json["reason"]
     assert outsider.status() == "COMPLETED"
 
@@ -123,11 +127,11 @@ def test_an_expired_call_is_denied(gateway, outsider):
 def test_each_call_stands_alone(gateway, outsider):
     first, second, third = (outsider.suspended(params={"n": n}) for n in range(3))
     assert outsider.api.read(f"/approvals/{first['approval_id']}")["siblings"] == []
-    gateway.decide(first["approval_id"], "REJECTED")
-    receipt = gateway.decide(second["approval_id"])
+    gateway.api_decide(first["approval_id"], "REJECTED")
+    receipt = gateway.api_decide(second["approval_id"])
     assert (receipt["status"], receipt["workflow_status"]) == ("RESUMED", "PAUSED_FOR_APPROVAL")
     assert outsider.claim(second).status_code == 200
-    gateway.decide(third["approval_id"])
+    gateway.api_decide(third["approval_id"])
     assert outsider.claim(third).status_code == 200
     outsider.report(third)
     assert outsider.status() == "RUNNING"
@@ -141,14 +145,14 @@ def test_whoever_asked_for_a_call_cannot_approve_it(gateway, outsider):
     anas = outsider.suspended(requested_by="ana@example.com", params={"n": 3})
     for asked, requester in [(first, "ben"), (unnamed, "ben"), (anas, "ana")]:
         path = f"/approvals/{asked['approval_id']}/decision"
-        answer = gateway.site.reviewer(requester).post(path, {"decision": "APPROVED"})
+        answer = gateway.reviewer(requester).post(path, {"decision": "APPROVED"})
         refused(answer, 403, "own_request")
-    assert gateway.decide(anas["approval_id"], by="ben")["status"] == "RESUMED"
+    assert gateway.api_decide(anas["approval_id"], by="ben")["status"] == "RESUMED"
 
 
 def test_totals_count_the_window_and_not_the_whole_workflow(gateway, outsider):
     total = 'total = { of = "params.n", per = "requested_by", within = "1h", over = 10 }'
-    gateway.write_policy(f'{POLICY}[[rules]]\nname = "many"\ntool = "lookup_*"\n{total}')
+    gateway.change_policy(f'{POLICY}[[rules]]\nname = "many"\ntool = "lookup_*"\n{total}')
 
     def ask(requester):
         return outsider.ask(tool="lookup_order", params={"n": 6}, requested_by=requester).json
@@ -157,8 +161,8 @@ def test_totals_count_the_window_and_not_the_whole_workflow(gateway, outsider):
         asked = ask(requester)
         outsider.claim(asked)
         assert outsider.report(asked).json["status"] == "SUCCEEDED"
-    gateway.decide(ask("b@example.com")["approval_id"], "REJECTED")
-    gateway.advance("2h")
+    gateway.api_decide(ask("b@example.com")["approval_id"], "REJECTED")
+    gateway.advance_and_sweep("2h")
     assert ask("b@example.com")["status"] == "ALLOWED"
 
 
@@ -166,7 +170,7 @@ def test_cancelling_skips_what_has_not_started_and_takes_no_more(gateway, outsid
     started = outsider.started()
     ready = [outsider.approved(params={"ready": n}) for n in range(3)]
     waiting = [outsider.suspended(params={"waiting": n}) for n in range(3)]
-    gateway.site.admin.post("/workflows/wf-90124/cancel")
+    gateway.admin.post("/workflows/wf-90124/cancel")
     assert {outsider.call(each)["reason_code"] for each in ready + waiting} == {"CANCELLED"}
     assert gateway.pending() == []
     assert outsider.report(started).json["status"] == "SUCCEEDED"
@@ -175,8 +179,8 @@ def test_cancelling_skips_what_has_not_started_and_takes_no_more(gateway, outsid
 
 
 def test_hosted_and_external_workflows_do_not_mix(database, gateway, outsider):
-    hosted = Site(database, gateway.engine.policies)
-    call = hosted.run("Wire 10 cents", workflow_id="hosted")["calls"][0]
+    hosted = System(database, gateway.engine.policies, API_SHOP)
+    call = hosted.api_start("Wire 10 cents", workflow_id="hosted")["calls"][0]
     refused(outsider.ask(workflow_id="hosted"), 409, "id_in_use")
     refused(outsider.claim(call), 409, "not_external")
     refused(outsider.report(call), 409, "not_external")
@@ -250,7 +254,7 @@ def test_a_repeat_that_masks_more_is_not_the_same_call(outsider):
 
 @pytest.mark.parametrize(("mode", "joins"), [("shadow", False), ("enforce", True)])
 def test_only_shadow_mode_lets_an_unknown_call_be_made_again(gateway, outsider, mode, joins):
-    gateway.write_policy(f'mode = "{mode}"\n' + POLICY.replace('"low"', '"medium"'))
+    gateway.change_policy(f'mode = "{mode}"\n' + POLICY.replace('"low"', '"medium"'))
     first = outsider.ask(tool="lookup_order").json
     outsider.claim(first)
     assert outsider.report(first, "UNKNOWN").json["status"] == "UNKNOWN"

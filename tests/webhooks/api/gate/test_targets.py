@@ -5,11 +5,12 @@ import pytest
 from hitl.channels.cards.build import read_card
 from hitl.channels.email import render as render_email
 from hitl.channels.slack import render
-from tests.cli.conftest import Cli
 from tests.support.api import refused
-from tests.support.apps.inbox_shop import ANA
+from tests.support.apps.inbox_shop import INBOX_SHOP
+from tests.support.cli import Cli
+from tests.support.people import ANA
 from tests.support.purges import holding, purge
-from tests.support.web import Office
+from tests.support.system import System
 from tests.webhooks.api.gate.conftest import MIGRATION
 
 ONE, OTHER = "1f" * 32, "2e" * 32
@@ -50,7 +51,7 @@ def test_claiming_an_id_on_one_target_ends_its_other_requests(gateway, outsider,
 
 def test_a_rejected_id_is_not_asked_about_for_another_target(gateway, outsider):
     asked = outsider.suspended(tool_use_id="u-1", target="staging")
-    gateway.decide(asked["approval_id"], "REJECTED")
+    gateway.api_decide(asked["approval_id"], "REJECTED")
 
     assert outsider.ask(tool_use_id="u-1", target="production").json["status"] == "DENIED"
     refused(outsider.ask(tool_use_id="u-1", target="production", params={}), 409, "id_in_use")
@@ -63,7 +64,7 @@ def test_a_target_is_one_line_of_text(outsider, target):
 
 def test_the_api_the_trail_and_the_commands_show_it_masked(gateway, outsider):
     asked = outsider.suspended(target="Vault hunter2", params={"pin": "hunter2"}, sensitive=["pin"])
-    hitl = Cli(gateway.env | {"HITL_TOKEN": gateway.site.ana.token})
+    hitl = Cli(gateway.env | {"HITL_TOKEN": gateway.ana.token})
 
     for shown in (
         outsider.call(asked),
@@ -77,25 +78,25 @@ def test_the_api_the_trail_and_the_commands_show_it_masked(gateway, outsider):
 
 
 def test_cards_and_pages_show_it_until_a_purge(database, tmp_path):
-    office = Office(database, tmp_path / "policy.toml")
+    system = System(database, tmp_path / "policy.toml", INBOX_SHOP)
     approval_id, _ = (
-        office.ask_from_outside(
+        system.ask_from_outside(
             **MIGRATION, tool_use_id="u-1", target=f"<b>Shop</b> {each}", target_digest=ONE
         )
         for each in ("staging", "production")
     )
     with database.snapshot() as tx:
-        card = read_card(tx, office.engine, approval_id)
+        card = read_card(tx, system.engine, approval_id)
 
-    assert "Target <b>Shop</b> staging" in office.person(ANA).open(approval_id)
-    assert "On <b>Shop</b> production" in office.person(ANA).get("/approvals")
+    assert "Target <b>Shop</b> staging" in system.person(ANA).open(approval_id)
+    assert "On <b>Shop</b> production" in system.person(ANA).get("/approvals")
     assert "<b>Shop</b> staging" in str(render.card_message(card, None)["blocks"])
     assert "<b>Shop</b> staging" in str(list(render_email.main_sections(card)))
 
     assert ONE not in str(card) and len(holding(database, ONE)) == 1
 
-    office.cancel(MIGRATION["workflow_id"])
-    purge(office, MIGRATION["workflow_id"])
+    system.cancel(MIGRATION["workflow_id"])
+    purge(system, MIGRATION["workflow_id"])
     assert holding(database, "Shop</b>") == holding(database, ONE) == set()
 
 
@@ -140,7 +141,7 @@ def test_a_call_with_no_target_adopts_one_and_asks_again(gateway, outsider, was,
     (approval,) = gateway.pending()
     assert approval["target"] == "staging" and approval["approval_id"] != asked["approval_id"]
     assert (
-        gateway.site.ana.post(
+        gateway.ana.post(
             f"/approvals/{asked['approval_id']}/decision", {"decision": "REJECTED"}
         ).status_code
         == 409
@@ -153,7 +154,7 @@ def test_a_call_with_no_target_adopts_one_and_asks_again(gateway, outsider, was,
     assert (
         ("Approved before" in card) == ("not been shown its target" in card) == (was == "approved")
     )
-    gateway.decide(approval["approval_id"])
+    gateway.api_decide(approval["approval_id"])
     refused(outsider.claim(asked, target="production"), 409, "wrong_target")
     assert outsider.claim(asked, **target).json["state"] == {"step": 7}
 
@@ -194,6 +195,6 @@ def test_a_new_digest_does_not_get_past_a_call_that_may_have_run(outsider, statu
 
 
 def test_a_rejection_from_before_targets_stands_for_any(gateway, outsider):
-    gateway.decide(outsider.suspended()["approval_id"], "REJECTED")
+    gateway.api_decide(outsider.suspended()["approval_id"], "REJECTED")
 
     assert outsider.ask(target="staging").json["status"] == "DENIED"

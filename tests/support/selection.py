@@ -1,0 +1,52 @@
+"""Marks the slow tests, and picks the tests that `scripts/test --quick` runs."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parents[1]
+
+SLOW_FOLDERS = [TESTS / "system", *(TESTS / "integrations").glob("[!_]*/")]
+"""Their tests start processes or browsers, or import agent frameworks, which takes seconds."""
+SLOW_FIXTURES = {"cluster", "module_cluster", "runtime"}
+"""These start hitl's processes or a sandbox. Any other slow test needs `@pytest.mark.slow`."""
+QUICK_TESTS_PER_FILE = 2
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help="Leave out the slow tests. Of the tests that need a database, run the first "
+        f"{QUICK_TESTS_PER_FILE} in each file.",
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (config.option.quick and collection_path in SLOW_FOLDERS) or None
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        in_slow_folder = any(item.path.is_relative_to(folder) for folder in SLOW_FOLDERS)
+        if in_slow_folder or SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker("slow")
+    if config.option.quick:
+        quick = _pick_quick(items)
+        config.hook.pytest_deselected(items=list(set(items) - set(quick)))
+        items[:] = quick
+
+
+def _pick_quick(items):
+    picked, with_database = [], Counter()
+    for item in items:
+        if item.get_closest_marker("slow"):
+            continue
+        if "_hitl_databases" in item.fixturenames:
+            with_database[item.path] += 1
+            if with_database[item.path] > QUICK_TESTS_PER_FILE:
+                continue
+        picked.append(item)
+    return picked
