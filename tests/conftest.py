@@ -141,7 +141,7 @@ def mail_system(database, tmp_path, smtp):
 @pytest.fixture
 def patience(monkeypatch):
     """So that a slow machine loses no click. Tests of the real limit override this."""
-    monkeypatch.setattr(receiver, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(receiver, "TIMEOUT_SECONDS", 60)
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ from hitl.runtime.wiring import build_engine
 from hitl.runtime.worker import Worker
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest, StartRequest
+from hitl.views.workflows import workflow_row
 from tests.support.apps.bank import POLICY, SMALL, TIMEOUT, Bank, Mood
 from tests.support.database import DatabaseHelpers
 from tests.support.people import ANA, OPERATOR
@@ -221,7 +222,7 @@ class Flow:
     @property
     def messages(self):
         with self.stepped.database.snapshot() as tx:
-            key = views.workflow_row(tx, self.tenant, self.workflow_id).key
+            key = workflow_row(tx, self.tenant, self.workflow_id).key
             return Transcript.load(tx, key).messages
 
     @property

@@ -101,7 +101,9 @@ def test_the_inbox_tells_it_to_admins_and_keeps_text_as_text(system, refunded):
     page = page_of(system, refunded)
 
     trace_id = system.audit(refunded.workflow_id)[0].trace_id
-    told = " ".join(re.findall(r'(?s)<div class="told">.*?(?=<details id="event|</ol>)', page.html))
+    told = " ".join(
+        re.findall(r'(?s)<div class="event-body">.*?(?=<details id="event|</ol>)', page.html)
+    )
     for words in ("The tank is cracked", "huge-refund", "Trust me", "Less, to", "$1,500.00"):
         assert words in told
     assert all(words in page for words in (ZED, FAY, GUS, trace_id, "2 from finance"))
@@ -136,7 +138,7 @@ def test_an_expired_request_and_the_vote_that_came_too_late_stay(system, story):
 
 def test_a_slack_vote_names_the_slack_user(open_slack_system):
     system = open_slack_system()
-    (asked,) = system.ask().calls
+    (asked,) = system.run(system.example.call).calls
     system.press(system.cards()[0], "Approve", "ana", "Checked")
 
     (vote,) = system.events("decision.recorded")

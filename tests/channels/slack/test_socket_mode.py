@@ -17,7 +17,7 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture
 def serving(system, slack, monkeypatch):
-    monkeypatch.setattr(socket_mode, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(socket_mode, "POLL_SECONDS", 0.01)
     settings = settings_for(slack, slack_app_token=slack.app_token, slack_signing_secret=None)
     assert slack.sockets.opened == []
     return SocketMode(settings, SlackReceiver(system.engine, settings)).serving

@@ -2,8 +2,8 @@
 
 from hitl.engine.execution.recover import recover
 from hitl.runtime.sweep import sweep
-from tests.channels.slack import conftest
 from tests.support.api import refused
+from tests.support.apps import slack_shop
 from tests.support.apps.inbox_shop import INBOX_SHOP, refund, wire
 from tests.support.fakes.smtp import SmtpServer
 from tests.support.people import ANA, BEN, OLA, OPERATOR
@@ -123,7 +123,7 @@ def test_a_mailed_link_gets_an_answer(database, tmp_path):
 
 def test_a_stale_slack_card_and_its_dialogs_get_an_answer(open_slack_system):
     system = open_slack_system()
-    workflow = system.ask(conftest.refund(8000, "Order-mark"))
+    workflow = system.run(slack_shop.refund(8000, "Order-mark"))
     (card,) = system.cards()
     edit, reject = (system.press(card, label, "ben") for label in ("Edit", "Reject"))
     clicks = [system.slack.click(card, label, system.users.ben) for label in ("Approve", "Edit")]
@@ -131,7 +131,7 @@ def test_a_stale_slack_card_and_its_dialogs_get_an_answer(open_slack_system):
     purge(system, workflow.workflow_id)
 
     for click in clicks:
-        assert system.send(click).status_code == 200
+        assert system.deliver(click).status_code == 200
         system.work()
     assert system.submit(reject, {"Reason": "Wrong amount"}) == {}
     errors = system.submit(edit, {"cents": "1"})
@@ -140,7 +140,7 @@ def test_a_stale_slack_card_and_its_dialogs_get_an_answer(open_slack_system):
     assert len(answers) == 4
     assert all("already" in each.lower() for each in answers)
     assert "was purged" in card.shown and "Order-mark" not in card.shown
-    assert system.effects == [("Order-mark", 8000)]
+    assert system.ran == [("Order-mark", 8000)]
 
 
 def test_the_command_line_says_that_it_was_purged(cli, cli_system, dev):

@@ -64,7 +64,7 @@ def test_what_was_rolled_back_is_never_counted_and_its_gap_is_forgotten(system_w
 
 
 def test_many_beats_among_writers_count_each_event_once(system_with, database, monkeypatch):
-    monkeypatch.setattr(aggregator, "BATCH", 7)
+    monkeypatch.setattr(aggregator, "BATCH_SIZE", 7)
     engine = system_with().engine
     commit(database, 100)
 
@@ -87,7 +87,7 @@ def test_a_beat_that_dies_halfway_has_counted_nothing(system_with, database, mon
     engine = system_with().engine
     commit(database, 3)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(aggregator, "_strike_out", lambda *_: 1 / 0)
+        patch.setattr(aggregator, "_mark_counted", lambda *_: 1 / 0)
         count_new_events(engine)
 
     assert completed(scraped(engine)) == 0
@@ -97,7 +97,7 @@ def test_a_beat_that_dies_halfway_has_counted_nothing(system_with, database, mon
 def test_a_backlog_is_counted_in_bounded_turns_and_shows_its_age(
     system_with, database, monkeypatch
 ):
-    monkeypatch.setattr(aggregator, "BATCH", 2)
+    monkeypatch.setattr(aggregator, "BATCH_SIZE", 2)
     h = system_with()
     commit(database, 25)
     h.jump("10m")

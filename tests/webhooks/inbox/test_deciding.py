@@ -5,11 +5,11 @@ from tests.support.people import ANA, BEN, FAY, GUS, OLA
 
 def test_the_page_has_all_that_the_decision_rests_on_and_no_more(system, ana):
     long = "line\n" * 5000 + "the end"
-    approval_id = system.ask(
+    approval_id, _ = system.run(
         call("lookup_order", order_id="A-100"),
         [say("The tank is cracked."), refund(), mail("Pay \u202eevil", long)],
         input="Mend\u200b it",
-    )
+    ).pending_approvals
     page = ana.open(approval_id)
 
     for words in (
@@ -50,7 +50,7 @@ def test_approving_counts_once_and_a_rule_may_want_a_reason_and_a_second_vote(sy
     assert ("You approved this" in voted, voted.buttons, system.work()) == (True, [], [])
     twice = page.send("approve", reason="Again")
     assert "counts once" in twice.alert
-    assert "verdict good" in voted.html and "verdict good" not in twice.html
+    assert "outcome good" in voted.html and "outcome good" not in twice.html
 
     system.person(GUS).open(approval_id).send("approve", reason="Agreed")
     assert len(system.work()) == 1 and "The call succeeded" in fay.open(approval_id)

@@ -4,11 +4,11 @@ import pytest
 import sqlalchemy as sa
 
 from hitl import App
-from hitl.channels.cards.build import read_card
 from hitl.errors import PolicyError
 from hitl.masks import MASK
 from hitl.records import reviews
 from hitl.store.tables import ApprovalRow, CallRow
+from hitl.views import read_card
 from tests.support.api import refused
 from tests.support.apps.gate_only import POLICY
 from tests.support.cli import Cli
