@@ -60,20 +60,20 @@ class Traffic:
     """Refunds, of which the gate has stopped 40 in 100 on each of the last eight days."""
 
     def __init__(self, system):
-        self.office = system
+        self.system = system
         self.allowed, self.stopped = (system.run(refund(n)).calls[0] for n in (100, 2_000_000))
         system.jump(10 * DAY)
         for age in range(8):
             self.calls(40, ago=f"{age} days 1 hour")
 
     def calls(self, fired, ago="1 hour"):
-        repeat(self.office, self.stopped, fired, ago=ago)
-        repeat(self.office, self.allowed, 100 - fired, ago=ago)
+        repeat(self.system, self.stopped, fired, ago=ago)
+        repeat(self.system, self.allowed, 100 - fired, ago=ago)
 
     def day(self, fired):
-        self.office.jump(DAY)
+        self.system.jump(DAY)
         self.calls(fired)
-        self.office.beat()
+        self.system.beat()
 
 
 @pytest.fixture
