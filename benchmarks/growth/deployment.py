@@ -25,10 +25,10 @@ from hitl.identity import sessions
 from hitl.policy import Policies
 from hitl.reports.metrics.aggregator import uncounted_since
 from hitl.store import schema
-from tests.fakes.anthropic import FakeAnthropic
-from tests.fakes.slack import FakeSlack
-from tests.processes.cluster import Cluster
-from tests.waiting import wait_until
+from tests.support.cluster import Cluster
+from tests.support.fakes.anthropic import FakeAnthropic
+from tests.support.fakes.slack import FakeSlack
+from tests.support.waiting import wait_until
 
 API = "/v1/agent"
 PATIENCE_SECONDS = 1800
@@ -79,7 +79,7 @@ class Deployment:
         self._serials = count()
 
     def value(self, query, **bound):
-        return self.cluster.query(query, **bound)[0][0]
+        return self.cluster.sql(query, **bound)[0][0]
 
     def count(self, rows, **bound):
         return self.value(f"SELECT count(*) FROM {rows}", **bound)
@@ -113,7 +113,7 @@ class Deployment:
         """Waits until each has one."""
 
         def all_paused():
-            rows = self.cluster.query(
+            rows = self.cluster.sql(
                 "SELECT workflow_id, review_id, created_at FROM hitl.approvals"
                 " WHERE workflow_id = ANY(:ids)",
                 ids=workflow_ids,

@@ -8,7 +8,7 @@ from itertools import cycle
 
 from benchmarks.growth.figures import none_of
 from benchmarks.growth.script import Fate
-from tests.waiting import wait_until
+from tests.support.waiting import wait_until
 
 _TURNS = 2
 _REVIEW_SECONDS = 0.5
@@ -50,7 +50,7 @@ class Traffic:
 
     def _review(self):
         deployment = self._deployment
-        pending = deployment.cluster.query("""
+        pending = deployment.cluster.sql("""
             SELECT workflow_id, review_id, ts FROM hitl.approvals
             LEFT JOIN (SELECT review_id, ts FROM hitl.slack_posts) posts USING (review_id)
             WHERE tenant = 'default' AND status = 'PENDING'

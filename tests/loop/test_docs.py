@@ -9,8 +9,8 @@ from hitl.jobs import MAX_DELAYS
 from hitl.loop.turn import MAX_CONTINUATIONS, MAX_DISCARDS
 from hitl.policy import Policies
 from tests.docs import pages
-from tests.fakes.anthropic import reply, tool_use
 from tests.loop.support import approve, start
+from tests.support.fakes.anthropic import reply, tool_use
 
 PAGE = "docs/guides/agents.md"
 EXAMPLE = f"{PAGE}#a-complete-example"
@@ -30,9 +30,9 @@ def test_the_example_agent_pauses_and_refunds(deploy, claude):
     names = {}
     exec(example, names)
     claude.script(reply(tool_use("refund", order_id="A-100", cents=8000)), reply("Done"))
-    h = deploy(app=names["app"])
+    system = deploy(app=names["app"])
 
-    assert approve(h, start(h)).calls[0].result == {"refunded": 8000}
+    assert approve(system, start(system)).calls[0].result == {"refunded": 8000}
 
 
 def test_the_page_has_every_option_with_its_default_and_every_stop_reason():

@@ -16,10 +16,10 @@ from hitl.audit.seals import Sealer
 from hitl.records.transcripts import Transcript
 from hitl.store import schema
 from hitl.text import to_json
-from tests.fakes.anthropic import FakeAnthropic, reply
-from tests.fakes.slack import FakeSlack
-from tests.processes.cluster import Cluster
-from tests.waiting import wait_until
+from tests.support.cluster import Cluster
+from tests.support.fakes.anthropic import FakeAnthropic, reply
+from tests.support.fakes.slack import FakeSlack
+from tests.support.waiting import wait_until
 
 _REVIEWER = "ana@example.com"
 _CHANNEL = "C0SUPPORT"
@@ -94,7 +94,7 @@ class Hitl(Contender):
         ids = [self._cluster.start_workflow(text, "support") for text in openings]
 
         def all_paused():
-            rows = self._cluster.query(
+            rows = self._cluster.sql(
                 "SELECT workflow_id, call_id, review_id FROM hitl.approvals"
                 " WHERE workflow_id = ANY(:ids) ORDER BY workflow_key",
                 ids=ids,

@@ -1,0 +1,61 @@
+"""What the API's routes take, who may use them, and how they refuse."""
+
+from tests.docs import pages
+
+MANUAL = pages.read("docs/reference/api.md")
+
+BODIES = {
+    "start_workflow": {"agent": "support", "input": "Hello"},
+    "send_message": {"input": "Hello"},
+    "fork_workflow": {"checkpoint_id": 1},
+    "decide_approval": {"decision": "APPROVED"},
+    "resolve_call": {"attempt": 1, "outcome": "SUCCEEDED", "reason": "It is on the statement"},
+    "request_action": {"workflow_id": "theirs", "tool": "migrate", "params": {}},
+    "claim_call": {},
+    "report_result": {"attempt": 1, "outcome": "SUCCEEDED"},
+}
+# Every other route only reads.
+ROLES = {
+    "start_workflow": "agent",
+    "send_message": "agent",
+    "request_action": "agent",
+    "claim_call": "agent",
+    "report_result": "agent",
+    "decide_approval": "reviewer",
+    "resolve_call": "reviewer",
+    "cancel_workflow": "admin agent",
+    "cancel_call": "admin agent",
+    "retry_workflow": "admin",
+    "fork_workflow": "admin",
+    "list_audit_events": "admin reviewer",
+}
+
+
+def one_of_everything(system, agent=None):
+    """Returns ids on which every route of the API has something to show or to change."""
+    paused = system.api_start("Refund 8000 cents", agent)
+    unknown = system.api_start("Wire 10 cents", agent)
+    return {
+        "workflow_id": paused["workflow_id"],
+        "checkpoint_id": 1,
+        "approval_id": paused["pending_approvals"][0],
+        "call_id": unknown["calls"][0]["call_id"],
+    }
+
+
+def chunked(stream):
+    """Options for a request whose length is not announced, as gunicorn passes it on."""
+    environ = {"wsgi.input_terminated": True, "wsgi.input": stream}
+    return {"headers": {"Transfer-Encoding": "chunked"}, "environ_overrides": environ}
+
+
+def refused(answer, status, code):
+    """Checks a problem document, and that the manual has its code. Returns its detail."""
+    __tracebackhide__ = True
+    assert (answer.status_code, answer.content_type) == (status, "application/problem+json"), (
+        answer.text[:500]
+    )
+    assert answer.json.keys() == {"type", "title", "status", "detail", "code"}
+    assert (answer.json["status"], answer.json["code"]) == (status, code), answer.text
+    assert f"| {status} | `{code}` |" in MANUAL
+    return answer.json["detail"]

@@ -1,0 +1,62 @@
+"""The inbox on a port of its own, and Chromium."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from tests.support.apps.inbox_shop import INBOX_SHOP
+from tests.support.fakes.smtp import SmtpServer
+from tests.support.programs import require
+from tests.support.system import System
+
+SCREENS = {"phone": {"width": 375, "height": 740}, "desktop": {"width": 1280, "height": 860}}
+
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-pings",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextmanager
+def running_chromium():
+    program = require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+
+
+@contextmanager
+def serving(database, folder, **settings):
+    """Serves a system that sends real mail, with links to its own address."""
+    with SmtpServer() as smtp:
+        system = System(database, folder / "policy.toml", INBOX_SHOP, smtp=smtp)
+        with system.served():
+            system.restart(hitl_public_url=system.url, **settings)
+            yield system
+
+
+def new_context(browser, system, screen, **options):
+    usual = {"locale": "en-GB", "timezone_id": "Europe/Berlin", "has_touch": screen == "phone"}
+    return browser.new_context(base_url=system.url, viewport=SCREENS[screen], **usual | options)
+
+
+def sign_in(page, system, email, **how):
+    name, value = system.session(email, **how)
+    page.context.add_cookies([{"name": name, "value": value, "url": system.url}])
+
+
+def press(page, name):
+    """A button that leads to another page."""
+    with page.expect_navigation():
+        page.get_by_role("button", name=name, exact=True).click()
+
+
+def choose(page, name):
+    page.get_by_role("radio", name=name, exact=True).check()
+
+
+def sticks_out(page):
+    return page.evaluate("document.documentElement.scrollWidth > innerWidth")
