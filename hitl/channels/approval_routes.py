@@ -27,7 +27,7 @@ class ApprovalRoutes:
             each.require_mfa for each in requirements
         )
         inbox = bool(settings.hitl_oidc_issuer) or not needs_provider
-        if auth_level.demand(requirements):
+        if auth_level.describe_sign_in(requirements):
             return cls(inbox, slack=False, command=None)
         groups = engine.policies.for_tenant(card.tenant).groups
         has_channel = any(groups[name].slack_channel for name in card.deciders & groups.keys())

@@ -198,10 +198,10 @@ def _verify_database(verifier: Verifier) -> VerificationReport:
     """Verifies the database's trail, and fails after a restore, which may have removed seals."""
     database = connect()
     report = verify_database(database, verifier)
-    if report.ok and (concern := restores.concern(database)):
+    if report.ok and (concern := restores.why_recovery_is_needed(database)):
         message = (
             f"{concern} The events that it has are intact, but the newest may be missing. "
-            f"{restores.advice(concern)}"
+            f"{restores.recovery_advice(concern)}"
         )
         report.ok, report.problem = False, {"kind": "restored", "seq": None, "message": message}
     return report

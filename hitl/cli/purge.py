@@ -89,7 +89,7 @@ def purge(
         results = list(
             purger.older_than(age, tenant)
             if age
-            else purger.named(tenant or DEFAULT_TENANT, workflows)
+            else purger.by_ids(tenant or DEFAULT_TENANT, workflows)
         )
     except DatabaseUnavailable as error:
         raise click.ClickException(f"{error}\nRun the same command again to finish.") from error

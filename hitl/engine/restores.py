@@ -101,7 +101,7 @@ def check(tx: Tx, known: KnownCommits) -> bool:
     return True
 
 
-def advice(cause: str) -> str:
+def recovery_advice(cause: str) -> str:
     """Returns what an operator should do about a recovery hold with this cause."""
     if cause == Cause.UNCHECKED:
         return "Start Redis. The hold is then lifted, unless commits turn out to be missing."
@@ -123,7 +123,7 @@ def monitor(database: Database, lease: timedelta) -> None:
             _update(tx, log_id=known.log_id)
 
 
-def concern(database: Database) -> str | None:
+def why_recovery_is_needed(database: Database) -> str | None:
     """Returns why `hitl recover` is needed, even if no process has noticed. It only reads."""
     known = database.known_commits()
     with database.snapshot() as tx:
@@ -140,7 +140,7 @@ def current_hold(database: Database) -> HoldRow | None:
         return holds.for_recovery(tx)
 
 
-def declare(database: Database, actor: audit.Actor) -> HoldRow:
+def declare_restore(database: Database, actor: audit.Actor) -> HoldRow:
     """Places the recovery hold because an operator says that the database was restored."""
     with database.transaction_with_known_commits() as (tx, known):
         check(tx, known)
@@ -246,7 +246,7 @@ def _hold(tx: Tx, cause: str, actor: audit.Actor = audit.SYSTEM) -> HoldRow:
 
 
 def _alert(tx: Tx, cause: str) -> None:
-    remedy = advice(cause)
+    remedy = recovery_advice(cause)
     log.warning("recovery.needed", cause=str(cause), remedy=remedy)
     title = "Calls are held: the database was restored or has failed over"
     raise_alert(tx, DEFAULT_TENANT, title, f"{cause} No call above low risk starts. {remedy}")

@@ -47,7 +47,7 @@ _FATAL_STOPS = {
 
 def ask_model(engine: Engine, model: ModelClient, job: JobRow, *, can_batch: bool = False) -> None:
     """Runs the job that asks for a workflow's next reply, and stores the reply or the failure."""
-    question = model_turn.prepare(engine, job)
+    question = model_turn.prepare_request(engine, job)
     if question is None:
         return
     reply = None

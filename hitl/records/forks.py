@@ -9,7 +9,7 @@ from sqlalchemy.orm import aliased
 from hitl import tracing
 from hitl.app import Agent
 from hitl.records import workflows
-from hitl.records.transcripts import Message, Transcript, is_reviewers
+from hitl.records.transcripts import Message, Transcript, is_reviewer_block
 from hitl.schemas.enums import WorkflowStatus
 from hitl.store.ids import new_id
 from hitl.store.tables import CallRow, CheckpointRow, WorkflowRow
@@ -106,7 +106,7 @@ def copy_messages(
         for block in message["content"]
         if _is_input(message, block) and "admin" not in block
     ]
-    workflows.note_messages(tx, fork.key, user_texts)
+    workflows.store_latest_message(tx, fork.key, user_texts)
     transcript = Transcript(fork.key)
     for message in messages:
         kept = [b for b in message["content"] if with_thinking or b["type"] not in THINKING]
@@ -191,4 +191,4 @@ def _find_input(step: ForkHistoryEntry, messages: list[Message]) -> tuple[int, i
 
 
 def _is_input(message: Message, block: dict[str, Any]) -> bool:
-    return (message["role"], block["type"]) == ("user", "text") and not is_reviewers(block)
+    return (message["role"], block["type"]) == ("user", "text") and not is_reviewer_block(block)

@@ -60,14 +60,14 @@ def reviewer_block(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text, "reviewer": True}
 
 
-def is_reviewers(block: dict[str, Any]) -> bool:
+def is_reviewer_block(block: dict[str, Any]) -> bool:
     return "reviewer" in block and block["type"] == "text"
 
 
 def as_sent(message: Message) -> Message:
     """Returns the message without the marks of `reviewer_block`, which the API would refuse."""
     content = [
-        {"type": "text", "text": block["text"]} if is_reviewers(block) else block
+        {"type": "text", "text": block["text"]} if is_reviewer_block(block) else block
         for block in message["content"]
     ]
     return message | {"content": content}

@@ -170,7 +170,7 @@ def move(tx: Tx, workflow: WorkflowRow, status: WorkflowStatus) -> WorkflowRow:
     return tx.queue_update(workflow, _CHANGE, {"status": status}, **_as_read(workflow))
 
 
-def note_messages(tx: Tx, key: int, texts: list[str]) -> None:
+def store_latest_message(tx: Tx, key: int, texts: list[str]) -> None:
     """Stores the last of these new messages as `latest_message`, so no card reads a transcript.
 
     The workflow's first message is not stored, since it is already its `request`.

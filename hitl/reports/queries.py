@@ -16,7 +16,7 @@ from hitl.reports.model import Report
 from hitl.store.transaction import Tx
 from hitl.text import to_json
 
-LONGEST_PERIOD = timedelta(days=366)
+MAX_PERIOD = timedelta(days=366)
 _MAX_TOOLS = 100
 _MAX_REASONS = 10
 # A rule is a rubber stamp if nearly all of its many requests are approved quickly and unedited.
@@ -174,8 +174,8 @@ def build_report(
     """Reads a report from `tx`, a snapshot. `choices` are the policy's rejection reasons."""
     if since >= until:
         raise InvalidInput("The period must start before it ends.")
-    if until - since > LONGEST_PERIOD:
-        raise InvalidInput(f"A report covers at most {LONGEST_PERIOD.days} days. Ask for fewer.")
+    if until - since > MAX_PERIOD:
+        raise InvalidInput(f"A report covers at most {MAX_PERIOD.days} days. Ask for fewer.")
     period = {"tenant": tenant, "since": since, "until": until}
 
     def rows(query: str, **params: Any) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from structlog.contextvars import clear_contextvars
 from hitl import jobs
 from hitl.channels.registry import CHANNELS
 from hitl.engine import Engine
-from hitl.engine.execution.claim import revoke_if_lapsed
+from hitl.engine.execution.claim import revoke_unclaimed_call
 from hitl.engine.execution.finish import abandon_if_overdue
 from hitl.errors import DatabaseUnavailable
 from hitl.identity import rate_limits, review_links, sessions
@@ -101,7 +101,7 @@ def _end_overdue_calls(engine: Engine) -> None:
     with engine.database.transaction() as tx:
         overdue = [(abandon_if_overdue, call) for call in calls.overdue(tx, engine.grace, BATCH)]
         lapsed = [
-            (revoke_if_lapsed, call)
+            (revoke_unclaimed_call, call)
             for call in external_calls.past_start_deadline(tx, _MOST_LAPSED_CALLS)
         ]
         free = _not_locked(tx, {call.workflow_key for _, call in overdue + lapsed})

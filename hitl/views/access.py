@@ -52,37 +52,39 @@ class Viewer:
     """A person in the inbox. The methods that return a `Condition` filter rows for that person."""
 
     email: str
-    seats: Mapping[str | None, Membership]
+    memberships: Mapping[str | None, Membership]
     """The person's memberships by tenant. The key is None if one policy covers all tenants."""
 
     @property
     def is_admin(self) -> bool:
-        return any(member.is_admin for member in self.seats.values())
+        return any(member.is_admin for member in self.memberships.values())
 
     @property
     def is_reviewer(self) -> bool:
-        return any(member.groups for member in self.seats.values())
+        return any(member.groups for member in self.memberships.values())
 
     def is_admin_of(self, tenant: str) -> bool:
-        member = self.seats.get(None) or self.seats.get(tenant)
+        member = self.memberships.get(None) or self.memberships.get(tenant)
         return member is not None and member.is_admin
 
     def administers(self, table: ReviewTable | type[WorkflowRow]) -> Condition:
-        tenants = (tenant for tenant, member in self.seats.items() if member.is_admin)
+        tenants = (tenant for tenant, member in self.memberships.items() if member.is_admin)
         return sa.or_(sa.false(), *(_in_tenant(table, tenant) for tenant in tenants))
 
     def reviews(self, kind: ReviewKind) -> Condition:
         """Matches the reviews that one of the person's groups may decide."""
         decides = (
             _in_tenant(kind.table, tenant) & KINDS[kind].decided_by(member.groups, member.policy)
-            for tenant, member in self.seats.items()
+            for tenant, member in self.memberships.items()
             if member.groups
         )
         return sa.or_(sa.false(), *decides)
 
     def answered(self, kind: ReviewKind) -> Condition:
         """Matches the reviews that the person answered, in tenants that they still belong to."""
-        belongs = sa.or_(sa.false(), *(_in_tenant(kind.table, tenant) for tenant in self.seats))
+        belongs = sa.or_(
+            sa.false(), *(_in_tenant(kind.table, tenant) for tenant in self.memberships)
+        )
         return belongs & KINDS[kind].answered_by(self.email)
 
     def sees(self, kind: ReviewKind) -> Condition:
@@ -92,7 +94,7 @@ class Viewer:
             _in_tenant(table, tenant)
             & table.escalated
             & has_requirement(table, "escalate_to", member.groups)
-            for tenant, member in self.seats.items()
+            for tenant, member in self.memberships.items()
             if member.groups
         )
         return sa.or_(self.administers(table), self.reviews(kind), *escalated, self.answered(kind))

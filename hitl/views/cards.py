@@ -74,7 +74,7 @@ class Card(View):
     """The messages that the user has sent since the call was made."""
     forks: tuple[ForkStep, ...] = ()
     preview: Premasked[dict[str, Any] | None] = None
-    """What the tool's preview hook returned. Channels show `depiction` instead."""
+    """What the tool's preview hook returned. Channels show `rendered_preview` instead."""
     preview_error: str | None = None
     previewing: bool = False
     """Whether the preview hook is still running. Channels hold the card back until it ends."""
@@ -96,11 +96,11 @@ class Card(View):
     attempt: int | None = None
     """The attempt whose outcome a resolution asks about."""
     is_purged: bool = False
-    is_sequel: bool = False
+    follows_earlier_card: bool = False
     """Whether the call had an earlier card. If so, this card is posted even if it is closed."""
 
     @cached_property
-    def depiction(self) -> RenderedPreview:
+    def rendered_preview(self) -> RenderedPreview:
         return render_preview(self.params, self.preview)
 
     @property
@@ -142,7 +142,12 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
         fields["waiting_messages"] = tuple(waiting_messages_of(tx, [workflow])[workflow.key])
     if workflow.purged_at:
         status = (*fields["status"], _PURGED_NOTE)
-        fields |= {"status": status, "is_purged": True, "earlier": None, "is_sequel": False}
+        fields |= {
+            "status": status,
+            "is_purged": True,
+            "earlier": None,
+            "follows_earlier_card": False,
+        }
     requirements = reviews.requirements_of(review)
     escalated = requirements if review.escalated else ()
     groups = tuple(dict.fromkeys(each.group for each in requirements))

@@ -37,7 +37,7 @@ class DialogueLine(View):
 
 @dataclass(frozen=True)
 class Dialogue:
-    remarks: list[DialogueLine]
+    lines: list[DialogueLine]
     left_out: int = 0
     """How many earlier lines are not shown."""
 

@@ -37,7 +37,7 @@ _ID_KEYS = {"id", "tool_use_id"}
 class CheckpointView(View):
     checkpoint_id: int
     created_at: datetime
-    remarks: list[DialogueLine]
+    lines: list[DialogueLine]
     """The lines that were added since the previous checkpoint."""
     copied: bool
 
@@ -65,7 +65,7 @@ class ForkComparison:
 
 @dataclass(frozen=True)
 class Lineage:
-    parting: ForkComparison | None
+    comparison: ForkComparison | None
     forks: Page[Workflow]
 
 
@@ -118,7 +118,7 @@ def steps(tx: Tx, overview: Overview) -> list[CheckpointView]:
         Masker(workflow.secrets).build(
             CheckpointView,
             row,
-            remarks=_lines_between(workflow, messages, *span),
+            lines=_lines_between(workflow, messages, *span),
             copied=row.checkpoint_id <= (workflow.parent_checkpoint_id or 0),
         )
         for row, span in zip(rows, spans, strict=True)

@@ -51,13 +51,13 @@ class ReviewerRights(View):
     """The answer that this person gave."""
     is_reviewer: bool
     is_admin: bool
-    doubt: Verbatim[Forbidden | None]
+    sign_in_error: Verbatim[Forbidden | None]
     """Why the person's sign-in is too weak for an answer that runs the call."""
     sign_in_to_reveal: Verbatim[str | None]
     """The sign-in that a rule requires, if the person's is too weak to reveal a masked param."""
     drifted: bool
     """Whether reviewers were asked again because the call's preview changed before it ran."""
-    sequel: Verbatim[str | None]
+    newer_review_id: Verbatim[str | None]
     """The id of the call's newer review, if it has one."""
 
     @property
@@ -79,7 +79,7 @@ def reviewer_rights(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Rev
     requirements = reviews.requirements_of(review)
     sign_in_error = sign_in_to_reveal = None
     if auth_level.missing_sign_in(actor, requirements, tx.now):
-        sign_in_to_reveal = auth_level.demand(requirements, "revealed")
+        sign_in_to_reveal = auth_level.describe_sign_in(requirements, "revealed")
     try:
         auth_level.require(actor, call.risk_tier, requirements, tx.now)
     except Forbidden as error:
@@ -94,10 +94,10 @@ def reviewer_rights(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Rev
         answer=answer,
         is_reviewer=is_reviewer,
         is_admin=is_admin,
-        doubt=sign_in_error,
+        sign_in_error=sign_in_error,
         sign_in_to_reveal=sign_in_to_reveal,
         drifted=_drifted_since(tx, review, call),
-        sequel=None if latest_id == review_id else latest_id,
+        newer_review_id=None if latest_id == review_id else latest_id,
     )
 
 

@@ -137,7 +137,7 @@ def test_recover_sends_an_approved_call_to_a_person_instead_of_running_it(cli, s
 def test_recover_nothing_lost_only_lifts_the_hold_that_a_restore_placed(cli, system):
     assert "nothing to lift" in cli("recover", "--nothing-lost")
     approve_without_running(system)
-    restores.declare(system.engine.database, SYSTEM)
+    restores.declare_restore(system.engine.database, SYSTEM)
     system.work()
     assert system.ran == []
     assert "hitl recover" in cli("hold", "--list")

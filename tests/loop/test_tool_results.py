@@ -67,7 +67,7 @@ def test_a_reviewers_words_reach_the_model_in_a_fork_and_never_pass_for_the_user
     assert claude.requests[-1]["messages"][2]["content"] == first
     with database.snapshot() as tx:
         row = workflow_row(tx, "default", fork.workflow_id)
-        remarks = dialogue_of(tx, row, whole=True).remarks
+        remarks = dialogue_of(tx, row, whole=True).lines
     said = [(each.kind, each.content) for each in remarks if each.kind in ("user", "admin")]
     assert said == [("user", "Refund A-100"), ("admin", "Offer less")]
     assert "Not owed" not in (row.latest_message or "")

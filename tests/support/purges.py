@@ -19,7 +19,7 @@ def purger(system, **options):
 
 def purge(system, *workflow_ids):
     """Purges these workflows, and checks that none was kept."""
-    fates = list(purger(system).named("default", workflow_ids))
+    fates = list(purger(system).by_ids("default", workflow_ids))
     assert {each.kept_because for each in fates} == {None}
     assert {each.workflow_id for each in fates} >= set(workflow_ids)  # Their forks go too.
 

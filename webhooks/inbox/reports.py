@@ -24,7 +24,7 @@ blueprint = Blueprint("reports", __name__)
 
 
 class ReportQuery(ListQuery, frozen=True):
-    days: Annotated[int, Field(ge=1, le=queries.LONGEST_PERIOD.days)] = _PERIODS[0]
+    days: Annotated[int, Field(ge=1, le=queries.MAX_PERIOD.days)] = _PERIODS[0]
     tenant: Annotated[str, Field(pattern=ID_PATTERN)] | None = None
 
 
@@ -38,7 +38,7 @@ def show() -> ResponseReturnValue:
         since = datetime.combine(tx.now.date() - timedelta(days=query.days - 1), time(), UTC)
         tenants = _tenants(tx, viewer, since)
         tenant = query.tenant or (DEFAULT_TENANT if DEFAULT_TENANT in tenants else tenants[0])
-        seat = viewer.seats.get(None) or viewer.seats.get(tenant)
+        seat = viewer.memberships.get(None) or viewer.memberships.get(tenant)
         if not (seat and seat.is_admin):
             raise NotFound(f"You are not an admin of a tenant {tenant}.")
         report = queries.build_report(
@@ -55,6 +55,6 @@ def show() -> ResponseReturnValue:
 
 
 def _tenants(tx: Tx, viewer: Viewer, since: datetime) -> list[str]:
-    if None in viewer.seats:
+    if None in viewer.memberships:
         return queries.active_tenants(tx, since, tx.now) or [DEFAULT_TENANT]
-    return [tenant for tenant, seat in viewer.seats.items() if tenant and seat.is_admin]
+    return [tenant for tenant, seat in viewer.memberships.items() if tenant and seat.is_admin]

@@ -101,8 +101,8 @@ def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> ReviewPage:
     card = read_card(tx, engine, review_id)
     related = [other.approval_id for other in (card.earlier, *card.siblings) if other]
     reasons = engine.policies.for_tenant(card.tenant).rejection_reasons if card.is_open else ()
-    routes = ApprovalRoutes.of(tx, engine, settings, card) if rights.doubt else None
-    related_ids = list(filter(None, [rights.sequel, *related]))
+    routes = ApprovalRoutes.of(tx, engine, settings, card) if rights.sign_in_error else None
+    related_ids = list(filter(None, [rights.newer_review_id, *related]))
     return ReviewPage(
         card=card,
         rights=rights,

@@ -223,7 +223,7 @@ class MailRenderer:
 
 def main_sections(card: Card) -> Iterator[MailSection]:
     """Yields the sections of a card that stand above the buttons. Some may be empty."""
-    preview, details = card.depiction, kind_details(card)
+    preview, details = card.rendered_preview, kind_details(card)
     for notice in card.notices:
         texts = notice.shortened(_NOTICE_CHARS)
         lines = tuple(MailLine(text, "warning") for text in texts)

@@ -51,7 +51,7 @@ def post_or_update(slack: SlackClient, job: JobRow) -> None:
     steps: list[tuple[str, Callable[[], None]]] = [
         (post.address, partial(_update, slack, card, post)) for post in posts if post.ts
     ]
-    if card.is_open or card.is_sequel:
+    if card.is_open or card.follows_earlier_card:
         addresses = slack.addresses(card.tenant, card.groups + card.escalated_to * card.is_open)
         steps += [
             (address, partial(_post, slack, job, card, address, address in unconfirmed))

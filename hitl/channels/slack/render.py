@@ -176,7 +176,7 @@ def card_message(
         if _fits_in_message(block_dicts := [block.to_dict() for block in blocks]):
             break
     params = ", ".join(f"{name}: {to_json(value)}" for name, value in card.params.items())
-    icon = "⚠️ " * bool(card.is_open and card.depiction.warnings)
+    icon = "⚠️ " * bool(card.is_open and card.rendered_preview.warnings)
     summary = ellipsize(f"{icon}{card.title} ({params[:300] or 'no params'})", 300)
     return _cut_to_fit(" ".join(filter(None, [heading, escape_mrkdwn(summary)])), block_dicts)
 
@@ -314,7 +314,7 @@ def _target(card: Card) -> list[Block]:
 
 def _body(card: Card, url: str | None, scale: _TextScale) -> Iterator[Block]:
     preview = [replace(part, max_chars=int(part.max_chars * scale.call)) for part in _preview(card)]
-    preview_repeats_params = card.depiction.statements or card.depiction.mail
+    preview_repeats_params = card.rendered_preview.statements or card.rendered_preview.mail
     params_chars = _REPEATED_PARAMS_CHARS if preview_repeats_params else _PARAMS_CHARS
     params = shorten_params(card.params, int(params_chars * scale.call))
     siblings = _shorten_siblings(card.siblings, int(_SIBLING_CHARS * scale.call))
@@ -362,7 +362,7 @@ def _preview_sections(card: Card) -> Iterator[_PreviewSection]:
     if earlier := card.earlier:
         yield _PreviewSection(earlier.title, earlier.remark, "plain", 300)
         yield _PreviewSection(None, "\n".join(_change_lines(earlier.changes)), "code", 500)
-    preview = card.depiction
+    preview = card.rendered_preview
     yield _PreviewSection(None, "\n".join(f"⚠️ {text}" for text in preview.warnings), "bold", 600, 5)
     if card.preview_error:
         failure = f"⚠️ The preview failed, so judge this by its params. {card.preview_error}"

@@ -28,8 +28,8 @@ _EFFECT_OF_NO_WORKER = {
 
 
 def check_restore(database: Database) -> CheckResults:
-    if concern := restores.concern(database):
-        yield fail(f"{concern} No call above low risk starts.\n{restores.advice(concern)}")
+    if concern := restores.why_recovery_is_needed(database):
+        yield fail(f"{concern} No call above low risk starts.\n{restores.recovery_advice(concern)}")
     else:
         yield ok("No restore or failover needs attention.")
 

@@ -10,10 +10,11 @@ from hitl.engine.core import REFUSALS, Engine, WorkflowTx
 from hitl.engine.execution import last_check
 from hitl.engine.execution.finish import end_attempt, finish_late
 from hitl.engine.outcomes import ERROR_CHARS, DidNotHappen, NoResult, Outcome, Returned
-from hitl.engine.secrets import ResultKeys, scrub_error
+from hitl.engine.secrets import scrub_error
 from hitl.engine.settle import settle
 from hitl.engine.transitions import revoke_if_late, skip
 from hitl.errors import Conflict
+from hitl.masks import ResultKeys
 from hitl.records import calls, external_calls, holds
 from hitl.records.external_calls import Target, has_no_target, target_of
 from hitl.records.workflows import by_call
@@ -62,7 +63,7 @@ def report_result(engine: Engine, tenant: str, call_id: str, request: ResultRequ
             finish_late(locked, call, attempt, outcome)
 
 
-def revoke_if_lapsed(engine: Engine, call_id: str) -> None:
+def revoke_unclaimed_call(engine: Engine, call_id: str) -> None:
     with engine.lock(by_call(call_id)) as locked:
         if revoke_if_late(locked, calls.get(locked.tx, call_id)):
             settle(locked)

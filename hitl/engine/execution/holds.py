@@ -1,7 +1,7 @@
 """Places and releases holds, which stop calls from starting. Reviewers can still decide."""
 
 from hitl import audit
-from hitl.engine.restores import advice
+from hitl.engine.restores import recovery_advice
 from hitl.errors import Conflict, NotFound
 from hitl.records import holds
 from hitl.schemas.enums import DEFAULT_TENANT
@@ -28,7 +28,7 @@ def release(
         lifted = holds.lift(tx, tenant, tool)
         if lifted is None and not (tenant or tool) and (recovery := holds.for_recovery(tx)):
             why = recovery.reason
-            raise Conflict(f"{why} `hitl release` does not lift that hold. {advice(why)}")
+            raise Conflict(f"{why} `hitl release` does not lift that hold. {recovery_advice(why)}")
         if lifted is None:
             raise NotFound("There is no hold with that scope. `hitl hold --list` shows them.")
         scope = {"held_tenant": tenant or "*", "tool": tool or "*"}

@@ -40,7 +40,7 @@ def recover(engine: Engine, actor: Actor) -> list[Recovered]:
 
     Calls are held until the end, so it is safe to run twice, to interrupt, and beside workers.
     """
-    hold = restores.declare(engine.database, actor)
+    hold = restores.declare_restore(engine.database, actor)
     _distrust_every_workflow(engine)
     with engine.database.transaction() as tx:
         closed = [WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED]

@@ -73,7 +73,7 @@ class Purge:
                 "Set DATABASE_URL to that of a role that may. Nothing was purged."
             )
 
-    def named(self, tenant: str, workflow_ids: Sequence[str]) -> Iterator[PurgeResult]:
+    def by_ids(self, tenant: str, workflow_ids: Sequence[str]) -> Iterator[PurgeResult]:
         """Purges the workflows with these ids, or none if one of the ids does not exist."""
         keys = sorted({self._key_of(tenant, each) for each in workflow_ids})
         seen: set[int] = set()

@@ -21,7 +21,7 @@ def require(
             code="provider_sign_in_required",
         )
     if code := missing_sign_in(voter, requirements, now):
-        raise Forbidden(demand(requirements), code=code)
+        raise Forbidden(describe_sign_in(requirements), code=code)
 
 
 def missing_sign_in(
@@ -37,7 +37,7 @@ def missing_sign_in(
     return None
 
 
-def demand(requirements: Iterable[Requirement], action: str = "approved") -> str | None:
+def describe_sign_in(requirements: Iterable[Requirement], action: str = "approved") -> str | None:
     """Returns a sentence that says what sign-in the requirements need, or None if any will do."""
     requirements = tuple(requirements)
     within = min(filter(None, (each.sign_in_within for each in requirements)), default=None)

@@ -20,7 +20,7 @@ def reveal(engine: Engine, tenant: str, review_id: str, reviewer: Actor, name: s
             voters.require_not_requester(reviewer.name, call.requested_by, locked.workflow.forkers)
             requirements = reviews.requirements_of(review)
             if code := auth_level.missing_sign_in(reviewer, requirements, locked.tx.now):
-                raise Forbidden(auth_level.demand(requirements, "revealed"), code=code)
+                raise Forbidden(auth_level.describe_sign_in(requirements, "revealed"), code=code)
         if review.closed_at:
             raise Conflict("This is closed, so its values stay masked.", code="already_decided")
         if name not in call.sensitive or name not in call.params:

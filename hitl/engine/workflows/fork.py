@@ -17,7 +17,7 @@ from hitl.errors import Conflict, NotFound
 from hitl.identity.tokens import CallerScope
 from hitl.records import calls, forks, workflows
 from hitl.records.idempotency_keys import IdempotentRequest
-from hitl.records.transcripts import Message, Transcript, is_reviewers, save_checkpoint
+from hitl.records.transcripts import Message, Transcript, is_reviewer_block, save_checkpoint
 from hitl.schemas.enums import NOT_STARTED, CallStatus
 from hitl.schemas.requests import ForkRequest
 from hitl.store.tables import Awaits, CallRow, CheckpointRow, WorkflowRow
@@ -115,7 +115,7 @@ def _messages_to_copy(
         return copied, []
     if len(messages) > count:
         blocks = messages[-1]["content"]
-        return copied, [b for b in blocks if b["type"] == "tool_result" or is_reviewers(b)]
+        return copied, [b for b in blocks if b["type"] == "tool_result" or is_reviewer_block(b)]
     turn = calls.of_turn(tx, parent)
     return copied, [*map(_result_so_far, turn), *reviewer_notes(tx, turn)]
 

@@ -42,7 +42,7 @@ class Usage:
     cache_read: int = 0
 
 
-def prepare(engine: Engine, job: JobRow) -> ModelRequest | None:
+def prepare_request(engine: Engine, job: JobRow) -> ModelRequest | None:
     """Adds tool results and waiting messages, and returns the request, if one is to be sent."""
     with engine.lock(workflows.by_key(int(job.key))) as locked:
         tx = locked.tx
@@ -138,7 +138,7 @@ def _add_user_message(locked: WorkflowTx, transcript: Transcript, turn: list[Cal
     # A paused reply must be the last message when it is sent back.
     if workflow.queued_inputs and workflow.awaits is not Awaits.CONTINUATION:
         texts = take_inputs(tx, workflow.key)
-        workflows.note_messages(tx, workflow.key, forks.users_inputs(workflow, texts))
+        workflows.store_latest_message(tx, workflow.key, forks.users_inputs(workflow, texts))
         content += [{"type": "text", "text": text} for text in texts]
         changes |= {"queued_inputs": 0, "turns": 0, "input_checkpoint_id": workflow.checkpoint_id}
     if not content:

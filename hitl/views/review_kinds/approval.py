@@ -92,7 +92,7 @@ def card_parts(
         "preview_error": approval.preview_error,
         "previewing": bool(approval.preview_by),
         "earlier": earlier_approvals(tx, [approval], maskers).get(approval.review_id),
-        "is_sequel": earlier is not None and earlier.call_id == call.call_id,
+        "follows_earlier_card": earlier is not None and earlier.call_id == call.call_id,
     }
     if approval.status is not ApprovalStatus.PENDING:
         fields["title"] = f"{approval.status.title()}: {call.tool}"
@@ -114,7 +114,7 @@ def card_parts(
         "choices": (Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
         "needs_reason": needs_reason(approval),
         "awaited": tuple(sorted({person for _, awaited in counts for person in awaited})),
-        "sign_in_demand": auth_level.demand(reviews.requirements_of(approval)),
+        "sign_in_demand": auth_level.describe_sign_in(reviews.requirements_of(approval)),
         "warning": approval.warning,
         "expires_at": approval.expires_at,
     }

@@ -95,21 +95,22 @@ def test_it_tells_what_is_final_from_what_may_pass(smtp):
 
 
 def test_a_5xx_is_final_only_if_it_is_about_the_recipient_or_the_message(smtp):
+    misconfigured = MailMisconfigured
     at_rcpt = {
-        "553 5.7.1 <hitl@example.com>: Sender address rejected: not owned by user": MailMisconfigured,
-        "550 5.1.0 <hitl@example.com>: Sender address rejected: User unknown": MailMisconfigured,
-        "554 5.7.1 <spam@example.com>: Relay access denied": MailMisconfigured,
-        "554 5.7.1 <ana@example.com>: Recipient address rejected: Access denied": MailMisconfigured,
-        "550 5.7.1 Service unavailable; blocked using zen.spamhaus.org": MailMisconfigured,
-        "550 SMTP AUTH is required for message submission on port 587": MailMisconfigured,
+        "553 5.7.1 <hitl@example.com>: Sender address rejected: not owned by user": misconfigured,
+        "550 5.1.0 <hitl@example.com>: Sender address rejected: User unknown": misconfigured,
+        "554 5.7.1 <spam@example.com>: Relay access denied": misconfigured,
+        "554 5.7.1 <ana@example.com>: Recipient address rejected: Access denied": misconfigured,
+        "550 5.7.1 Service unavailable; blocked using zen.spamhaus.org": misconfigured,
+        "550 SMTP AUTH is required for message submission on port 587": misconfigured,
         "550 5.1.1 <sender@example.com>: User unknown in relay recipient table": MailRejected,
         "550 Requested action not taken: mailbox unavailable": MailRejected,
     }
     at_data = {
-        "554 Message rejected: Email address is not verified.": MailMisconfigured,
-        "554 5.2.252 SendAsDenied; a@example.com not allowed to send as b@x.test": MailMisconfigured,
-        "550 The from address does not match a verified Sender Identity.": MailMisconfigured,
-        "550 5.4.5 Daily user sending limit exceeded.": MailMisconfigured,
+        "554 Message rejected: Email address is not verified.": misconfigured,
+        "554 5.2.252 SendAsDenied; a@example.com not allowed to send as b@x.test": misconfigured,
+        "550 The from address does not match a verified Sender Identity.": misconfigured,
+        "550 5.4.5 Daily user sending limit exceeded.": misconfigured,
         "552 5.3.4 Message size exceeds fixed limit": MailRejected,
     }
     for reply, kind in (at_rcpt | at_data).items():

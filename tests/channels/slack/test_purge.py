@@ -46,7 +46,7 @@ def test_no_card_thread_or_alert_keeps_the_contents(open_slack_system, slack, da
     assert any(each.thread_ts for each in slack.posted)
     posted = len(slack.posted)
 
-    list(purger(system).named("default", ["w"]))
+    list(purger(system).by_ids("default", ["w"]))
     system.advance("1m")
 
     assert (showing(slack, MARK), showing(slack, "8,123"), showing(slack, "8123")) == ([], [], [])

@@ -10,9 +10,7 @@ import pytest
 
 from hitl import jobs
 from hitl.audit import SYSTEM
-from hitl.channels.webhook import events
-from hitl.channels.webhook import sender as sender_module
-from hitl.channels.webhook import sender as sender_webhook
+from hitl.channels.webhook import events, sender
 from hitl.runtime.lease_renewal import LeaseRenewer
 from hitl.runtime.registry import retry_job
 from hitl.runtime.worker import Worker
@@ -103,9 +101,9 @@ def test_retry_after_is_honoured_within_reason(system, receiver, asked, minutes)
 
 
 def test_a_receiver_that_drips_is_cut_off_and_then_left_alone(system, receiver, monkeypatch):
-    monkeypatch.setattr(sender_webhook, "TRY_SECONDS", 0.5)
-    monkeypatch.setattr(sender_webhook, "_SLOW_SECONDS", 0.4)
-    monkeypatch.setattr(sender_webhook, "_BACK_OFF_FACTOR", 100)
+    monkeypatch.setattr(sender, "TRY_SECONDS", 0.5)
+    monkeypatch.setattr(sender, "_SLOW_SECONDS", 0.4)
+    monkeypatch.setattr(sender, "_BACK_OFF_FACTOR", 100)
     receiver.answers["/all"] = drip
     chat(system)
     assert "did not answer within 0.5 seconds" in trouble(system)
@@ -189,9 +187,7 @@ def test_a_certificate_is_checked(system, receiver, monkeypatch, tmp_path):
         assert "certificate that cannot be trusted" in trouble(system)
 
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        monkeypatch.setattr(
-            sender_webhook, "_tls", sender_module._tls.__wrapped__
-        )  # As after a restart.
+        monkeypatch.setattr(sender, "_tls", sender._tls.__wrapped__)  # As after a restart.
         system.advance("1m")
 
     assert secure.types() == ["workflow.completed"]

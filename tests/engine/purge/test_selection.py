@@ -147,7 +147,7 @@ def test_two_purges_and_a_message_at_once_leave_it_whole_or_wholly_erased(system
         name = system.run(input=f"Race-{number}").workflow_id
 
         def purging(name=name):
-            return list(purger(system).named("default", [name]))
+            return list(purger(system).by_ids("default", [name]))
 
         def sending(name=name, number=number):
             return lifecycle.send_message(system.engine, "default", name, SYSTEM, f"Race-{number}")

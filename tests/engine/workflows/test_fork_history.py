@@ -16,7 +16,7 @@ from tests.support.system import refused
 
 def purge(h, workflow):
     purging = build_purge(h.engine.database, h.engine.policies, SYSTEM)
-    fate, *forks = purging.named("default", [workflow.workflow_id])
+    fate, *forks = purging.by_ids("default", [workflow.workflow_id])
     assert fate.kept_because is None
     return {each.workflow_id: each.kept_because for each in forks}
 

@@ -118,7 +118,7 @@ def test_a_purge_changes_no_total(system_with, database, counted_first):
     before = (counted if counted_first else scraped)(h.engine).totals()
 
     purge = build_purge(database, h.engine.policies, audit.SYSTEM)
-    (fate,) = purge.named("default", [workflow.workflow_id])
+    (fate,) = purge.by_ids("default", [workflow.workflow_id])
 
     figures = counted(h.engine)
     assert fate.kept_because is None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from hitl import App
 from hitl.testing.script import Block
-from tests.support.policies import policy
+from tests.support import policies
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Example:
 
     build: Callable[[list], App]
     """Makes the app. Its tools note their effects in the list, which becomes `System.ran`."""
-    policy: str = policy()
+    policy: str = policies.policy()
     input: str = "Please help"
     """The user's first message."""
     call: Block | None = None

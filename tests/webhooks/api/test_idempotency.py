@@ -75,7 +75,7 @@ def test_a_purge_erases_the_digest_that_would_confirm_a_guess_at_a_message(
     system.admin.post("/workflows/w/cancel")
     assert stored() == 1
 
-    list(build_purge(database, system.engine.policies, SYSTEM).named("default", ["w"]))
+    list(build_purge(database, system.engine.policies, SYSTEM).by_ids("default", ["w"]))
 
     assert stored() == 0 and system.agent.read("/workflows/w")["waiting_messages"] == []
     refused(

@@ -75,7 +75,7 @@ def test_the_pages_say_what_is_purged_or_external(system, ola):
     made_by(system, landed, refund(9000))  # It waits for approval, so no purge takes it.
     system.ask_from_outside(tool="drop", params={})
     list(
-        build_purge(system.engine.database, system.engine.policies, SYSTEM).named("default", ["w"])
+        build_purge(system.engine.database, system.engine.policies, SYSTEM).by_ids("default", ["w"])
     )
 
     assert "The parent was purged" in ola.get(landed.path)
