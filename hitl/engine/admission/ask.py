@@ -16,6 +16,7 @@ from hitl.records import calls, reviews, search_text
 from hitl.records.previews import StoredPreview, carried_over
 from hitl.schemas.enums import ApprovalStatus, CallStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow
+from hitl.text import digest_of
 
 
 def request_approval(
@@ -62,6 +63,8 @@ def request_approval(
         preview_by=preview_by,
         **preview._asdict(),
         rules=[match.model_dump(exclude_none=True) for match in verdict.matches],
+        caller=locked.workflow.caller,
+        similarity_key=_similarity_key(locked, call, verdict),
         policy_digest=policy.digest,
         escalated=escalated,
         deciders=deciders(requirements, escalated=escalated),
@@ -169,6 +172,11 @@ def deciders(requirements: tuple[Requirement, ...], *, escalated: bool) -> list[
 def set_approval_timer(locked: WorkflowTx, approval: ApprovalRow) -> None:
     times = approval.preview_by, approval.remind_at, approval.escalate_at, approval.expires_at
     set_timer(locked, approval.review_id, *times)
+
+
+def _similarity_key(locked: WorkflowTx, call: CallRow, verdict: Verdict) -> str:
+    rules = sorted(match.name for match in verdict.matches)
+    return digest_of([call.tenant, locked.workflow.caller, call.tool, rules])[:24]
 
 
 def _continue_schedule(old: ApprovalRow, fresh: Schedule) -> Schedule:

@@ -63,6 +63,8 @@ class ApprovalRow(ReviewRow):
             postgresql_with={"fastupdate": "off"},
             where="closed_at IS NULL",
         ),
+        partial_index("approvals_similar", "similarity_key", "seq", where="closed_at IS NULL"),
+        partial_index("approvals_of_caller", "tenant", "caller", where="closed_at IS NULL"),
         sa.Index(None, "call_id"),
         partial_index("approvals_one_pending", "call_id", unique=True, where="status = 'PENDING'"),
         sa.CheckConstraint("(status = 'PENDING') = (closed_at IS NULL)", "closed_at"),
@@ -89,6 +91,9 @@ class ApprovalRow(ReviewRow):
     risk_tier: Mapped[RiskTier]
     rules: Mapped[list[dict[str, Any]]]
     """The policy rules that asked for the approval, with their reasons."""
+    caller: Mapped[str] = mapped_column(server_default="")
+    similarity_key: Mapped[str] = mapped_column(server_default="")
+    """Is equal for the requests of one tenant, caller, tool and set of rules."""
     policy_digest: Mapped[str]
     deciders: Mapped[list[str]]
     """The groups that may vote now. An escalation can add to them."""

@@ -1,0 +1,8 @@
+"""Stub."""
+
+revision = "0031"
+down_revision = "0030"
+
+
+def upgrade() -> None:
+    pass

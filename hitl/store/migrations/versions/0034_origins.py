@@ -1,0 +1,8 @@
+"""Stub."""
+
+revision = "0034"
+down_revision = "0033"
+
+
+def upgrade() -> None:
+    pass
