@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any
@@ -87,6 +87,7 @@ class InboxFilter:
     status: ApprovalStatus | None = None
     tier: RiskTier | None = None
     search: str = ""
+    caller: str = ""
     page: int = 1
 
 
@@ -105,22 +106,28 @@ class InboxPage:
 
 def pending(tx: Tx, viewer: Viewer, filters: InboxFilter) -> InboxPage:
     """Returns a page of open reviews: the oldest unknown outcomes, then approvals by expiry."""
-    queries, limit = [], max(COUNTED, filters.page * PAGE)
-    for kind in filters.kinds:
-        views = KINDS[kind]
-        query = _select(kind, filters, views.DUE_AT.label("at"), sa.literal(views.RANK))
-        if filters.mine:
-            query = query.where(viewer.reviews(kind), views.awaits(viewer.email, tx.now))
-        else:
-            query = query.where(viewer.sees(kind))
-        query = query.where(views.IS_OPEN).order_by(views.DUE_AT, kind.table.review_id)
-        queries.append(query.limit(limit + 1))
+    limit = max(COUNTED, filters.page * PAGE)
+    queries = [_select_open(tx, viewer, filters, kind).limit(limit + 1) for kind in filters.kinds]
     review_id, due_at, rank = sa.union_all(*queries).subquery().c
     counted = sa.select(review_id, sa.func.count().over()).order_by(rank, due_at, review_id)
     rows = tx.execute(counted.offset((filters.page - 1) * PAGE).limit(PAGE)).all()
     total = rows[0][1] if rows else 0
     entries = _build_entries(tx, [row[0] for row in rows])
     return InboxPage(entries, total > filters.page * PAGE, min(total, limit), total > limit)
+
+
+def next_awaiting(tx: Tx, viewer: Viewer, filters: InboxFilter, after_id: str) -> str | None:
+    """Returns the id of the matching review that awaits the viewer next, in the list's order.
+
+    After the last review it starts again at the top, with those that the viewer passed over.
+    """
+    mine, kind = replace(filters, mine=True), ReviewKind.of(after_id)
+    due_at = tx.value(sa.select(KINDS[kind].DUE_AT).where(kind.table.review_id == after_id))
+    queries = (_select_open(tx, viewer, mine, each) for each in filters.kinds)
+    review_id, at, rank = sa.union_all(*(query.limit(COUNTED) for query in queries)).subquery().c
+    is_earlier = sa.tuple_(rank, at, review_id) < (KINDS[kind].RANK, due_at or tx.now, after_id)
+    others = sa.select(review_id).where(review_id != after_id)
+    return tx.value(others.order_by(is_earlier, rank, at, review_id).limit(1))
 
 
 def history(tx: Tx, viewer: Viewer, filters: InboxFilter) -> InboxPage:
@@ -148,8 +155,22 @@ def visible_among(tx: Tx, viewer: Viewer, review_ids: Collection[str]) -> set[st
     return set(tx.execute(sa.union_all(*queries)).scalars()) if review_ids else set()
 
 
+def _select_open(tx: Tx, viewer: Viewer, filters: InboxFilter, kind: ReviewKind) -> sa.Select[Any]:
+    """Returns a query for the id, due time and rank of the matching open reviews, soonest first."""
+    views = KINDS[kind]
+    query = _select(kind, filters, views.DUE_AT.label("at"), sa.literal(views.RANK))
+    if filters.mine:
+        query = query.where(viewer.reviews(kind), views.awaits(viewer.email, tx.now))
+    else:
+        query = query.where(viewer.sees(kind))
+    return query.where(views.IS_OPEN).order_by(views.DUE_AT, kind.table.review_id)
+
+
 def _select(kind: ReviewKind, filters: InboxFilter, *columns: Any) -> sa.Select[Any]:
     query = sa.select(kind.table.review_id, *columns).select_from(kind.table)
+    if filters.caller:
+        started = sa.select(WorkflowRow.key).where(WorkflowRow.caller == filters.caller)
+        query = query.where(kind.table.workflow_key.in_(started.correlate(None)))
     return KINDS[kind].narrow(query, filters.status, filters.tier, filters.search.strip())
 
 

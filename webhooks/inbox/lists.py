@@ -1,9 +1,14 @@
 """The lists of open and closed reviews."""
 
-from typing import Literal
+import re
+from contextlib import suppress
+from typing import Annotated, Literal
+from urllib.parse import urlencode
 
 from flask import Blueprint, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
+from pydantic import Field
+from werkzeug.exceptions import BadRequest
 
 from hitl.records.reviews import ReviewKind
 from hitl.schemas.enums import ApprovalStatus, RiskTier
@@ -14,15 +19,18 @@ from .signin import login_required
 
 blueprint = Blueprint("lists", __name__)
 
+_LIST_PATH = re.compile(r"/approvals|/history|/similar/[0-9a-f]+")
+
 
 class ReviewListQuery(ListQuery, frozen=True):
     who: Literal["me", "all"] | None = None
     kind: Literal["approval", "unknown"] | ApprovalStatus | None = None
     risk: RiskTier | None = None
+    caller: Annotated[str, Field(max_length=200)] = ""
 
     @property
     def is_filtered(self) -> bool:
-        return bool(self.q or self.kind or self.risk)
+        return bool(self.q or self.kind or self.risk or self.caller)
 
     def to_filter(self, *, mine_by_default: bool) -> inbox.InboxFilter:
         kind = ReviewKind.RESOLUTION if self.kind == "unknown" else ReviewKind.APPROVAL
@@ -32,8 +40,43 @@ class ReviewListQuery(ListQuery, frozen=True):
             status=self.kind if isinstance(self.kind, ApprovalStatus) else None,
             tier=self.risk,
             search=self.q,
+            caller=self.caller,
             page=self.page,
         )
+
+
+def list_url(from_path: str | None) -> str:
+    """Returns the address of the list that a `from` names, or of the inbox if it names no list.
+
+    Anyone can put a `from` in a link, so the address is rebuilt from its checked parts.
+    """
+    path, query = _parse_list_url(from_path)
+    return f"{path}?{urlencode(query.url_args())}".removesuffix("?")
+
+
+def next_url(from_path: str | None, after_review_id: str) -> str:
+    """Returns the address of the list's next request that awaits this person, or of the list."""
+    path, query = _parse_list_url(from_path)
+    origin, review_id = list_url(from_path), None
+    if path == url_for("lists.pending"):
+        filters = query.to_filter(mine_by_default=True)
+        with viewer_snapshot() as (tx, viewer):
+            review_id = inbox.next_awaiting(tx, viewer, filters, after_review_id)
+    return review_url(review_id, origin) if review_id else origin
+
+
+@blueprint.app_template_global()
+def review_url(review_id: str, from_path: str) -> str:
+    """Returns the address of a review's page, as opened from a list."""
+    return f"{url_for('reviews.show', review_id=review_id)}?{urlencode({'from': from_path})}"
+
+
+def _parse_list_url(from_path: str | None) -> tuple[str, ReviewListQuery]:
+    path, _, query_string = (from_path or "").partition("?")
+    if _LIST_PATH.fullmatch(path):
+        with suppress(BadRequest):
+            return path, ReviewListQuery.read(query_string)
+    return url_for("lists.pending"), ReviewListQuery()
 
 
 @blueprint.get("/")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Self
+from urllib.parse import parse_qsl
 
 from flask import g, request
 from pydantic import BaseModel, Field, ValidationError
@@ -52,9 +53,11 @@ class ListQuery(BaseModel, frozen=True):
     page: Annotated[int, Field(ge=1, le=100_000)] = 1
 
     @classmethod
-    def read(cls) -> Self:
+    def read(cls, query_string: str | None = None) -> Self:
+        """Reads the filters from a query string, which is the request's own by default."""
+        given = request.args.items() if query_string is None else parse_qsl(query_string)
         try:
-            return cls.model_validate({name: text for name, text in request.args.items() if text})
+            return cls.model_validate({name: text for name, text in given if text})
         except ValidationError as error:
             problem = error.errors()[0]
             raise BadRequest(
