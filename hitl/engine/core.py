@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from structlog.contextvars import bind_contextvars
 
-from hitl import audit, jobs, masks, tracing
+from hitl import audit, jobs, tracing
 from hitl.alerts import raise_alert
 from hitl.app import AnyTool, App, ToolPart
 from hitl.engine import restores, secrets
@@ -218,7 +218,7 @@ class WorkflowTx:
 
     def scrub(self, text: str) -> str:
         """Masks the workflow's secrets in text from a tool, the model or a person."""
-        return masks.scrub(text, self.workflow.secrets)
+        return secrets.scrub(text, self.workflow.secrets)
 
     def learn_secrets(self, found: list[str]) -> None:
         """Masks these texts in this workflow at once, and by a job in its relatives and cards."""

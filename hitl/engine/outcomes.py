@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from hitl import limits
 from hitl.app import AnyTool, ToolContext, ToolPart
-from hitl.masks import ResultKeys, secrets_in_result
+from hitl.engine.secrets import ResultKeys, secrets_in_result
 from hitl.store.tables import CallRow, WorkflowRow
 from hitl.text import is_too_deep, json_safe, replace_surrogates, to_json, truncate
 

@@ -6,7 +6,7 @@ Each function also writes the change's audit event, and enqueues the jobs that t
 from datetime import datetime
 from typing import Any
 
-from hitl import jobs, masks
+from hitl import jobs
 from hitl.app import ToolPart
 from hitl.audit import SYSTEM, Actor, Event
 from hitl.engine import notifications, secrets
@@ -39,9 +39,9 @@ def mark_succeeded(
 def learn_result_secrets(locked: WorkflowTx, call: CallRow, returned: Returned) -> None:
     found = returned.secrets
     if found is None:
-        found = masks.secrets_in_result(returned.result, call.sensitive_result)
+        found = secrets.secrets_in_result(returned.result, call.sensitive_result)
     found = secrets.within_limits(locked.workflow.secrets, found)
-    if masks.ALL_TEXT in found:
+    if secrets.ALL_TEXT in found:
         locked.alert(
             f"`{call.tool}` returned too many sensitive values to mask one by one",
             f"All free text of workflow {call.workflow_id} is now masked. Params are still "

@@ -10,11 +10,10 @@ from hitl.engine.core import REFUSALS, Engine, WorkflowTx
 from hitl.engine.execution import last_check
 from hitl.engine.execution.finish import end_attempt, finish_late
 from hitl.engine.outcomes import ERROR_CHARS, DidNotHappen, NoResult, Outcome, Returned
-from hitl.engine.secrets import scrub_error
+from hitl.engine.secrets import ResultKeys, scrub_error
 from hitl.engine.settle import settle
 from hitl.engine.transitions import revoke_if_late, skip
 from hitl.errors import Conflict
-from hitl.masks import ResultKeys
 from hitl.records import calls, external_calls, holds
 from hitl.records.external_calls import Target, has_no_target, target_of
 from hitl.records.workflows import by_call

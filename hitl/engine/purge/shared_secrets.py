@@ -2,8 +2,7 @@
 
 import sqlalchemy as sa
 
-from hitl.engine.secrets import without_markers
-from hitl.masks import secrets_found_in
+from hitl.engine.secrets import secrets_found_in, without_markers
 from hitl.records import forks, workflows
 from hitl.records.transcripts import Transcript
 from hitl.store.database import Database
