@@ -1,6 +1,7 @@
 """Validates an external call's params, and edits to them, against the caller's JSON Schema."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from itertools import islice
@@ -17,13 +18,23 @@ Schema = dict[str, Any]
 _JSON_TYPES = {
     type(None): "null",
     bool: "boolean",
-    int: "number",
+    int: "integer",
     float: "number",
     str: "string",
     list: "array",
     dict: "object",
 }
+_TYPE_NAMES = {
+    "null": "empty",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "string": "text",
+    "array": "a list",
+    "object": "an object",
+}
 _MAX_PROBLEMS = 20
+_MAX_ALTERNATIVES = 200
 # References can make a small schema take hours on one value, and validation cannot be stopped.
 _MAX_STEPS = 100_000
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
@@ -64,16 +75,17 @@ def apply_edit(
     for name in changed.keys() - described_properties(schema):
         if name not in params:
             raise InvalidParams({shorten(name, 200): "The call has no such param"})
-        if (kind := _JSON_TYPES[type(params[name])]) != _JSON_TYPES[type(changed[name])]:
-            raise InvalidParams({shorten(name, 200): f"Must stay a JSON {kind}"})
+        kind, new_kind = _JSON_TYPES[type(params[name])], _JSON_TYPES[type(changed[name])]
+        if new_kind != kind and (kind, new_kind) != ("number", "integer"):
+            raise InvalidParams({shorten(name, 200): f"Must stay {_TYPE_NAMES[kind]}"})
     if schema:
         validate_params(schema, params | changed, sensitive)
     return params | changed
 
 
 def schema_for_editing(schema: Schema, params: dict[str, Any]) -> Schema:
-    """Returns the schema with a type for each undescribed param, as `apply_edit` enforces it."""
-    current_types = {name: {"type": _JSON_TYPES[type(value)]} for name, value in params.items()}
+    """Returns the schema, with one inferred from its value for each undescribed param."""
+    current_types = {name: _infer_schema([value]) for name, value in params.items()}
     return schema | {"properties": current_types | described_properties(schema)}
 
 
@@ -83,6 +95,28 @@ def described_properties(schema: Schema) -> Schema:
     if not isinstance(properties, dict):
         return {}
     return {name: part for name, part in properties.items() if part not in (True, {})}
+
+
+def variants_of(root: Schema, part: Any) -> list[Schema]:
+    """Returns one subschema for each type that `part` allows. One that allows anything is {}."""
+    variants, to_visit = [], [part]
+    for _ in range(_MAX_ALTERNATIVES):  # References may form a cycle.
+        if not to_visit:
+            return variants
+        each = to_visit.pop(0)
+        if not isinstance(each, dict):
+            variants.append({})
+        elif "$ref" in each:
+            to_visit.append(resolve_pointer(root, str(each["$ref"])))
+        elif isinstance(types := each.get("type"), list):
+            variants += [each | {"type": one} for one in types]
+        elif not types and (alternatives := each.get("anyOf") or each.get("oneOf")):
+            to_visit += alternatives
+        elif not types and len(each.get("allOf", ())) == 1:
+            to_visit += each["allOf"]
+        else:
+            variants.append(each)
+    return [{}]
 
 
 def resolve_pointer(schema: Schema, reference: str) -> Any:
@@ -95,6 +129,21 @@ def resolve_pointer(schema: Schema, reference: str) -> Any:
         key = step.replace("~1", "/").replace("~0", "~")
         found = found.get(key) if isinstance(found, dict) else None
     return found
+
+
+def _infer_schema(values: list[Any]) -> Schema:
+    """Returns the schema that these values share, or {} if their types differ."""
+    types = {_JSON_TYPES[type(value)] for value in values}
+    if types == {"integer", "number"}:
+        return {"type": "number"}
+    if types == {"array"}:
+        return {"type": "array", "items": _infer_schema([item for each in values for item in each])}
+    if types == {"object"}:
+        by_key = defaultdict(list)
+        for key, item in (pair for each in values for pair in each.items()):
+            by_key[key].append(item)
+        return {"type": "object", "properties": {k: _infer_schema(v) for k, v in by_key.items()}}
+    return {"type": types.pop()} if len(types) == 1 else {}
 
 
 @lru_cache(maxsize=256)

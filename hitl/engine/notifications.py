@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.engine.core import Channels, WorkflowTx, shown_review_ids
-from hitl.records import calls
+from hitl.records import calls, reviews
 from hitl.schemas.enums import NOT_STARTED, CallStatus
 from hitl.store.tables import CallRow
 
@@ -17,7 +17,7 @@ def show_review(locked: WorkflowTx, review_id: str) -> None:
 
 
 def update_review(locked: WorkflowTx, review_id: str) -> None:
-    """Has the channels update a closed review's card, but only if it is, or is being, posted."""
+    """Has the channels update a review's card, but only if it is, or is being, posted."""
     is_shown = _is_shown(locked.engine.channels)  # type: ignore[arg-type]
     jobs.enqueue_if(locked.tx, jobs.Kind.CARD, review_id, is_shown, tenant=locked.workflow.tenant)
 
@@ -36,6 +36,12 @@ def update_call(locked: WorkflowTx, call: CallRow) -> None:
     # The rest of the turn is held up by this call, or has been until now.
     if call.status in (CallStatus.READY, CallStatus.UNKNOWN) or call.resolution_id:
         update_siblings(locked, call)
+
+
+def update_open_approvals(locked: WorkflowTx) -> None:
+    """Updates the posted cards of all the workflow's open approvals."""
+    for approval_id in reviews.open_approval_ids(locked.tx, locked.workflow.key):
+        update_review(locked, approval_id)
 
 
 def update_siblings(locked: WorkflowTx, call: CallRow) -> None:

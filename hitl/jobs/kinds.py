@@ -23,6 +23,7 @@ class Kind(StrEnum):
     SUBMIT_BATCH = auto()  # A constant, so that there is at most one such job.
     RECONCILE = auto()  # A call's id.
     PREVIEW = auto()  # An approval's id.
+    PREVIEW_EDIT = auto()  # The id of an edit's draft.
     CLICK = auto()  # A click's id.
     TIMER = auto()  # A review's id.
     CARD = auto()  # A review's id. The channels show the review's present state.

@@ -52,6 +52,7 @@ _REJECTED = (
     .filter_by(workflow_key=sa.bindparam("key"), status=ApprovalStatus.REJECTED)
     .order_by(ApprovalRow.seq.desc())
 )
+_BANNED = _REJECTED.join(DecisionRow).where(DecisionRow.do_not_retry)
 
 
 class Tally(NamedTuple):
@@ -125,6 +126,11 @@ def is_revoked(tx: Tx, token_id: str | None) -> bool:
 def rejected_in(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:
     """Returns a workflow's rejected approvals, newest first."""
     return tx.all(_REJECTED, key=workflow.key) if workflow.has_rejections else []
+
+
+def banned_in(tx: Tx, workflow: WorkflowRow) -> list[ApprovalRow]:
+    """Returns a workflow's approvals that were rejected with do-not-retry, newest first."""
+    return tx.all(_BANNED, key=workflow.key) if workflow.has_rejections else []
 
 
 def rejection_of(tx: Tx, approval: ApprovalRow) -> DecisionRow:

@@ -82,6 +82,13 @@ def of_same_call(tx: Tx, approval: ApprovalRow) -> list[ApprovalRow]:
     )
 
 
+def open_approval_ids(tx: Tx, workflow_key: int) -> list[str]:
+    still_open = sa.select(ApprovalRow.review_id).filter_by(
+        workflow_key=workflow_key, closed_at=None
+    )
+    return list(tx.execute(still_open).scalars())
+
+
 def rerun_request(tx: Tx, call: CallRow) -> ResolutionRow | None:
     """Returns the answer that asked for the call's next attempt, if a reviewer did."""
     about = sa.select(ResolutionRow).filter_by(call_id=call.call_id, attempt=call.attempt)

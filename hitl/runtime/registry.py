@@ -21,7 +21,7 @@ from hitl.engine.admission import previews
 from hitl.engine.execution import reconcile
 from hitl.engine.failed_jobs import FindOwner, Owner
 from hitl.engine.outcomes import Outcome, Returned, Run
-from hitl.engine.reviews import timers
+from hitl.engine.reviews import drafts, timers
 from hitl.engine.workflows import batches as batch_commits
 from hitl.engine.workflows.share_secrets import share_secrets
 from hitl.jobs import Kind, Lane, Queue
@@ -132,6 +132,11 @@ def _run_preview_hook(context: JobContext, job: JobRow) -> None:
         previews.finish_hook(context.engine, job, context.execute(run))
 
 
+def _preview_edit(context: JobContext, job: JobRow) -> None:
+    if run := drafts.start_hook(context.engine, job):
+        drafts.finish_hook(context.engine, job, context.execute(run))
+
+
 def _pass_to_channels(context: JobContext, job: JobRow) -> None:
     assert context.channel
     context.channel(job)
@@ -174,6 +179,9 @@ JOB_KINDS = [
         queue=Queue.TOOLS,
         priority=0,
         give_up=failed_jobs.ask_without_preview,
+    ),
+    JobKind(
+        Kind.PREVIEW_EDIT, _preview_edit, queue=Queue.TOOLS, priority=0, give_up=drafts.give_up
     ),
     JobKind(
         Kind.SPREAD_MASKS,

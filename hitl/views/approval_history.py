@@ -70,6 +70,10 @@ def earlier_approvals(
     return found
 
 
+def describe_rules(rules: list[dict[str, Any]]) -> tuple[str, ...]:
+    return tuple(f"{rule['name']}: {rule['reason']}" for rule in rules)
+
+
 def describe_vote(masker: Masker, vote: DecisionRow) -> str:
     no_retry = " and not to be retried" if vote.do_not_retry else ""
     reason = f": {single_line(masker.text(vote.reason))}" if vote.reason else "."
@@ -95,7 +99,7 @@ def _explain(
         edited = f"{edit.approver} edited the params, which may be why." if edit else ""
         why = _explain_drift(masker, approval, approval.drift["was"])
         return why._replace(remark="\n".join(filter(None, [may_have_run, why.remark, edited])))
-    changes = _changed_params(earlier, approval)
+    changes = changed_params(earlier, approval)
     if rejection := votes.get((earlier.review_id, Vote.REJECTED)):
         remark = describe_vote(masker, rejection) + "\nThe params have not changed." * (not changes)
         return _Explanation("Rejected before, and what has changed", remark, changes)
@@ -121,12 +125,15 @@ def _explain_drift(masker: Masker, approval: ApprovalRow, old_baseline: Any) -> 
     return _Explanation("Approved before, but this has changed since", remark, changes)
 
 
-def _changed_params(earlier: ApprovalRow, approval: ApprovalRow) -> tuple[FieldChange, ...]:
+def changed_params(
+    earlier: ApprovalRow, approval: ApprovalRow, retyped: Collection[str] = ()
+) -> tuple[FieldChange, ...]:
+    """Returns the masked changes. A sensitive param in `retyped` counts even if it is the same."""
     old, new, sensitive = earlier.params, approval.params, {*earlier.sensitive, *approval.sensitive}
     masked = (
         FieldChange(name, MASK, f"{MASK} (a new value)")
         for name in sorted(sensitive)
-        if not same_json(old.get(name), new.get(name))
+        if name in retyped or not same_json(old.get(name), new.get(name))
     )
     return (*_changed_fields(*(masks.mask_params(side, sensitive) for side in (old, new))), *masked)
 

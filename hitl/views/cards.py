@@ -1,6 +1,7 @@
 """Builds a review's card: what reviewers are shown, as plain text that any channel can lay out."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,9 @@ from hitl.records import calls, clicks, reviews, waiting_messages, workflows
 from hitl.records.reviews import ReviewKind
 from hitl.schemas.enums import RiskTier, WorkflowStatus
 from hitl.schemas.masking import Params, Premasked, Verbatim
-from hitl.schemas.resources import ForkStep, Sibling
+from hitl.schemas.resources import ForkStep, Sibling, ValueOrigin
 from hitl.store.transaction import Tx
-from hitl.text import clip, digest_of, escape_invisible, to_json
+from hitl.text import clip, digest_of, escape_invisible
 from hitl.views.approval_history import EarlierApproval
 from hitl.views.conversation import fork_steps, waiting_messages_of
 from hitl.views.masking import Masker, View
@@ -62,6 +63,20 @@ class Card(View):
     sensitive: Verbatim[frozenset[str]]
     """The names of the params that are masked."""
     risk_tier: RiskTier
+    defaults: Params = field(default_factory=dict)
+    """The schema's defaults for the params that the call leaves out."""
+    metadata: Premasked[dict[str, Any]] = field(default_factory=dict)
+    """What the caller sent with an external call. Channels show it as fields, like params."""
+    why: tuple[str, ...] = ()
+    """Why it needs approval: the name and reason of each rule that asked."""
+    votes: Verbatim[str] = ""
+    """A sentence with the votes that an open approval has and needs."""
+    on_silence: Verbatim[tuple[str | datetime, ...]] = ()
+    """What happens to an open review if nobody answers, as words and times to be joined."""
+    notes: tuple[str, ...] = ()
+    """Sentences to read before approving, such as a do-not-retry elsewhere in the workflow."""
+    reject_hint: Verbatim[str] = ""
+    """A sentence that says what "Do not retry" does in this workflow."""
     facts: tuple[Fact, ...]
     status: tuple[str, ...]
     """Sentences that say who has answered, and what became of the call."""
@@ -73,6 +88,8 @@ class Card(View):
     waiting_messages: tuple[str, ...] = ()
     """The messages that the user has sent since the call was made."""
     forks: tuple[ForkStep, ...] = ()
+    origins: tuple[ValueOrigin, ...] = ()
+    """Where each address, account, URL or id in the params first appeared."""
     preview: Premasked[dict[str, Any] | None] = None
     """What the tool's preview hook returned. Channels show `rendered_preview` instead."""
     preview_error: str | None = None
@@ -114,11 +131,16 @@ class Card(View):
     @property
     def edition(self) -> str:
         """A digest of all that can change on an open card, except for the waiting messages."""
-        return digest_of([self.status, self.siblings, self.warning])[:12]
+        return digest_of([self.status, self.votes, self.notes, self.siblings, self.warning])[:12]
 
     @property
     def is_open(self) -> bool:
         return bool(self.choices)
+
+    def describe_silence(self, format_time: Callable[[datetime], str]) -> str:
+        """Returns `on_silence` as one text, with each time as the channel writes it."""
+        parts = self.on_silence
+        return "".join(part if isinstance(part, str) else format_time(part) for part in parts)
 
 
 def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
@@ -133,7 +155,6 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
         "The request": workflow.request,
         "The user's latest message": call.latest_message or "",
         "The agent's reasoning": call.reasoning,
-        "Metadata": to_json(metadata) if metadata else "",
     }
     facts = fields.pop("facts") | {label: text for label, text in context.items() if text.strip()}
     # A cancelled workflow's card keeps the waiting messages, which may explain the cancellation.
@@ -162,6 +183,7 @@ def read_card(tx: Tx, engine: Engine, review_id: str) -> Card:
         tool=call.tool,
         params=subject.params,
         target=call.target,
+        metadata=metadata,
         sensitive=frozenset(call.sensitive),
         risk_tier=subject.risk_tier,
         preview=previewed and masker.preview(previewed),

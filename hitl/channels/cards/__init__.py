@@ -1,1 +1,1 @@
-"""Layout that all channels share for a card: its params as text, and its edit form's fields."""
+"""Layout that all channels share for a card: its values as text, and its forms' fields."""

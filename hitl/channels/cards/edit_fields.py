@@ -1,40 +1,69 @@
-"""Turns a call's params into the fields of an edit form, typed by the tool's schema."""
+"""Turns a call's params into the fields of an edit form, and a filled form into changed params.
+
+A form shows `build_edit_fields`, reads what was typed with `parse_edit`, and puts the problems
+of an `InvalidParams` beside their fields with `errors_by_field`. An object has a field for each
+of its properties, and a list of objects has those for each item. Only what the schema does not
+describe is edited as JSON.
+"""
 
 import json
-from collections.abc import Callable, Collection
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import islice, pairwise
 from typing import Any
 
-from hitl.app.external_schema import described_properties, resolve_pointer
-from hitl.errors import InvalidInput
-from hitl.text import MASK, escape_invisible, json_safe, same_json, to_json
+from hitl.app.edit_checks import NOT_A_NUMBER, NOT_WHOLE, WHOLE_NUMBER
+from hitl.app.external_schema import Schema, described_properties, variants_of
+from hitl.channels.cards.values import format_inline, format_value
+from hitl.errors import InvalidInput, InvalidParams
+from hitl.text import MASK, escape_invisible, json_safe, same_json, shorten, to_json, with_full_stop
+
+Path = tuple[str | int, ...]
 
 _MAX_OPTIONS = 100
+_MAX_FIELDS_PER_PARAM = 40
 # Browsers and Slack hold a number as a double, and Slack's number field accepts no exponent.
 _EXACT_NUMBERS = 2**53
 _ONE_LINE_CHARS = 60
-# A form sends a number as text, such as `.5` or `007`, which a strict param would refuse.
-_READERS: dict[str, Callable[[str], Any]] = {
-    "integer": int,
-    # Nothing coerces an external call's params, and its tool may tell 200 from 200.0.
-    "number": lambda text: int(text) if text.lstrip("-").isdecimal() else float(text),
-    "json": json.loads,
-}
+_DECIMAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_KEEP, _REMOVE = "Keep", "Remove"
+_HOW = {"json": "As JSON.", "lines": "One on each line."}
 
 
 @dataclass(frozen=True)
 class EditField:
-    name: str
+    path: Path
+    """The param's name, and then the keys and indexes that lead to the value inside it."""
     value: Any
-    """The param's value. It is None for a sensitive param, so that the field starts empty."""
+    """The present value. It is None for a sensitive param, so that the field starts empty."""
     kind: str
-    """`choice`, `string`, `integer`, `number`, or `json` for all the rest."""
-    options: tuple[Any, ...]
-    nullable: bool
-    description: str
+    """`choice`, `string`, `integer`, `number`, `decimal`, `lines`, or `json` for all the rest."""
+    options: tuple[Any, ...] = ()
+    nullable: bool = False
+    description: str = ""
     sensitive: bool = False
     left_out: bool = False
-    """Whether the param is in the schema but not in the call."""
+    """Whether the value is in the schema but not in the call."""
+    default: str | None = None
+    """The schema's default for a value that is left out, formatted for people."""
+    item_kind: str = "string"
+    """The kind of each line of a `lines` field."""
+    removes: bool = False
+    """Whether this is the choice to keep or remove the list item or optional object at `path`."""
+
+    @property
+    def name(self) -> str:
+        """The field's key in a form, such as `items.0.cents`. Validation errors use it too."""
+        return ".".join(map(str, self.path))
+
+    @property
+    def label(self) -> str:
+        """The field's name for people, such as `items[0].cents`, as previews write it."""
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path[1:])
+        return f"{self.path[0]}{''.join(steps)}"
 
     @property
     def initial(self) -> str:
@@ -42,21 +71,22 @@ class EditField:
             return ""
         if self.kind == "choice":
             return str([to_json(each) for each in self.options].index(to_json(self.value)))
-        return self.value if self.kind == "string" else to_json(self.value)
+        if self.kind == "lines":
+            return "\n".join(map(str, self.value))
+        return self.value if self.kind in ("string", "decimal") else to_json(self.value)
 
     @property
     def choices(self) -> dict[str, str]:
         """The label of each option, by the value that a form sends for that option."""
-        return {
-            str(place): each if isinstance(each, str) and each else to_json(each)
-            for place, each in enumerate(self.options)
-        }
+        return {str(place): format_value(each) for place, each in enumerate(self.options)}
 
     @property
     def hint(self) -> str:
-        how = "As JSON." * (self.kind == "json")
+        how = _HOW.get(self.kind, "")
         keep = "Masked. Leave it empty to keep it." * self.sensitive
-        if self.left_out:
+        if self.left_out and self.default:
+            keep = f"The call leaves this out, so it is {self.default}. Fill it in to change it."
+        elif self.left_out:
             keep = "The call leaves this out. Fill it in to add it."
         about = self.description.strip()
         stop = "." * (about[-1:].isalnum() and bool(how or keep))
@@ -64,11 +94,16 @@ class EditField:
 
     @property
     def is_optional(self) -> bool:
-        return self.nullable or self.kind == "string" or self.value is None
+        return self.nullable or self.kind in ("string", "lines") or self.value is None
+
+    @property
+    def is_multiline(self) -> bool:
+        """Whether the field must accept line breaks. Any text may gain one."""
+        return self.kind in ("string", "lines", "json")
 
     @property
     def is_long(self) -> bool:
-        return len(self.initial) > _ONE_LINE_CHARS or "\n" in self.initial
+        return self.kind == "lines" or len(self.initial) > _ONE_LINE_CHARS or "\n" in self.initial
 
     @property
     def is_legible(self) -> bool:
@@ -84,75 +119,205 @@ class EditField:
             raise InvalidInput("This is a mask. Type the whole new value, or leave it empty.")
         if not text and self.nullable:
             return None
-        if self.kind == "string":
-            return text
-        try:
-            if self.kind == "choice":
-                return self.options[int(text)]
-            return json_safe(_READERS[self.kind](text))
-        except (ValueError, IndexError, RecursionError):
-            if self.kind in ("integer", "number"):
-                return text  # The tool's own validation says what is wrong with it.
-            raise InvalidInput('Write this as JSON, like ["a", "b"] or {"a": 1}.') from None
+        if self.kind == "choice":
+            if text not in self.choices:
+                raise InvalidInput("Pick one of the options.")
+            return self.options[int(text)]
+        if self.kind == "lines":
+            lines = filter(None, map(str.strip, text.split("\n")))
+            return [_read(self.item_kind, line) for line in lines]
+        return _read(self.kind, text)
 
 
 def build_edit_fields(
-    schema: dict[str, Any], params: dict[str, Any], sensitive: Collection[str] = ()
+    schema: Schema, params: dict[str, Any], sensitive: Collection[str] = ()
 ) -> list[EditField]:
-    """Returns a field for each of the call's params, then for the schema's other params."""
-    given = [
-        _field(name, None if name in sensitive else value, schema, name in sensitive)
-        for name, value in params.items()
-    ]
-    return given + [
-        replace(_field(name, None, schema, name in sensitive), left_out=True)
-        for name, subschema in described_properties(schema).items()
-        if name not in params and subschema is not False
-    ]
+    """Returns the fields of each of the call's params, then of the schema's other params."""
+    parts = {name: part for name, part in described_properties(schema).items() if part is not False}
+    names, fields = list(params | parts), []
+    for name in names:
+        part, is_secret, left_out = parts.get(name), name in sensitive, name not in params
+        value = None if is_secret else params.get(name)
+        whole = _field(schema, part, (name,), value, left_out)
+        if is_secret:
+            fields.append(replace(whole, sensitive=True, default=None))
+            continue
+        nested = _fields(schema, part, (name,), value, left_out)
+        inner = list(islice(nested, _MAX_FIELDS_PER_PARAM + 1))
+        has_clash = any(other.startswith(f"{name}.") for other in names)
+        fields += [whole] if has_clash or len(inner) > _MAX_FIELDS_PER_PARAM else inner
+    return fields
 
 
-def _field(name: str, value: Any, schema: dict[str, Any], sensitive: bool) -> EditField:
-    subschema = _as_object(schema.get("properties", {}).get(name))
-    alternatives = subschema.get("anyOf", [subschema])
-    variants = [variant for each in alternatives for variant in _variants(schema, each)]
-    not_null = [variant for variant in variants if variant.get("type") != "null"]
-    variant = not_null[0] if len(not_null) == 1 else {}
+def parse_edit(
+    fields: Sequence[EditField], params: dict[str, Any], typed: Mapping[str, str]
+) -> dict[str, Any]:
+    """Returns the params that a form changes, given the card's params and texts by field name.
+
+    What was not changed keeps its exact value. Raises `InvalidParams` for unreadable texts.
+    """
+    values, problems = [], {}
+    for field in fields:
+        if field.name in typed and field.is_changed_by(typed[field.name]):
+            try:
+                values.append((field, field.parse(typed[field.name])))
+            except InvalidInput as error:
+                problems[field.name] = str(error)
+    if problems:
+        raise InvalidParams(problems)
+    changed = {str(field.path[0]): deepcopy(params.get(str(field.path[0]))) for field, _ in values}
+    # Removals come last, and from the end, since they renumber the items that follow.
+    for field, value in values:
+        if not field.removes:
+            _container(changed, field.path)[field.path[-1]] = value
+    for field in reversed([field for field, _ in values if field.removes]):
+        container, key = _container(changed, field.path), field.path[-1]
+        if isinstance(key, int):
+            del container[key]
+        else:
+            container[key] = None
+    return changed
+
+
+def errors_by_field(fields: Sequence[EditField], problems: Mapping[str, str]) -> dict[str, str]:
+    """Returns sentences by field name. The key "" holds those that belong to no one field."""
+    errors: dict[str, str] = {}
+    for path, problem in problems.items():
+        around = [each for each in fields if f"{path}.".startswith(f"{each.name}.")]
+        field = max(around, key=lambda each: len(each.name), default=None)
+        # For a single value, the rest of a path only names a member of a union.
+        is_exact = field and (
+            field.name == path or not (field.removes or field.kind in ("json", "lines"))
+        )
+        name, sentence = field.name if field else "", with_full_stop(problem)
+        sentence = sentence if is_exact else f"{path}: {sentence}"
+        if sentence not in errors.get(name, ""):
+            errors[name] = f"{errors.get(name, '')} {sentence}".strip()
+    return errors
+
+
+def _read(kind: str, text: str) -> Any:
+    if kind == "string":
+        return text
+    text = text.strip()
+    try:
+        if kind == "json":
+            return json_safe(json.loads(text))
+        # Nothing coerces an external call's params, and its tool may tell 200 from 200.0.
+        if kind != "decimal" and WHOLE_NUMBER.fullmatch(text):
+            return json_safe(int(text))
+        if kind != "integer" and _DECIMAL.fullmatch(text) and math.isfinite(float(text)):
+            return text if kind == "decimal" else float(text)  # A float would lose digits.
+    except (ValueError, RecursionError):
+        pass
+    if kind == "json":
+        raise InvalidInput('Write this as JSON, like ["a", "b"] or {"a": 1}.')
+    raise InvalidInput(f"{NOT_WHOLE if kind == 'integer' else NOT_A_NUMBER}.")
+
+
+def _container(changed: dict[str, Any], path: Path) -> Any:
+    """Returns the object or list that holds the value at `path`, and creates what is missing."""
+    container: Any = changed
+    for key, next_key in pairwise(path):
+        if isinstance(key, int) and key == len(container):
+            container.append({})
+        elif isinstance(key, str) and container.get(key) is None:
+            container[key] = [] if isinstance(next_key, int) else {}
+        container = container[key]
+    return container
+
+
+def _fields(root: Schema, part: Any, path: Path, value: Any, left_out: bool) -> Iterator[EditField]:
+    """Yields a field for each part of a value, or one field if the schema describes no parts."""
+    whole, variant = _field(root, part, path, value, left_out), _only_variant(root, part)
+    items = variant.get("items") if variant.get("type") == "array" else None
+    if _has_fields(variant, value):
+        if whole.nullable and value is not None:
+            yield _removal(path)
+        yield from _property_fields(root, variant, path, value)
+    elif isinstance(value, list) and "prefixItems" not in variant:
+        item = _only_variant(root, items)
+        if not all(_has_fields(item, each) for each in (*value, None)) or None in value:
+            yield whole
+            return
+        for index, each in enumerate(value):
+            yield _removal((*path, index))
+            yield from _property_fields(root, item, (*path, index), each)
+        yield from _property_fields(root, item, (*path, len(value)), None)
+    else:
+        yield whole
+
+
+def _property_fields(root: Schema, variant: Schema, path: Path, value: Any) -> Iterator[EditField]:
+    properties = variant["properties"]
+    for key in (value or {}) | properties:
+        part, inner = properties.get(key), (*path, key)
+        if value is None:  # A schema may refer to itself, so an absent object opens one level only.
+            yield _field(root, part, inner, None, True)
+        else:
+            yield from _fields(root, part, inner, value.get(key), key not in value)
+
+
+def _has_fields(variant: Schema, value: Any) -> bool:
+    """Returns whether a value is an object whose properties can each have a field."""
+    properties = variant.get("properties") if variant.get("type") == "object" else None
+    if not (properties and isinstance(properties, dict) and isinstance(value, dict | None)):
+        return False
+    return all(key and "." not in key for key in (value or {}) | properties)
+
+
+def _removal(path: Path) -> EditField:
+    return EditField(path, _KEEP, "choice", (_KEEP, _REMOVE), removes=True)
+
+
+def _field(root: Schema, part: Any, path: Path, value: Any, left_out: bool) -> EditField:
+    own, variant = part if isinstance(part, dict) else {}, _only_variant(root, part)
     options = (True, False) if variant.get("type") == "boolean" else tuple(variant.get("enum", ()))
+    kind, item_kind = _kind(root, part, options, value), "string"
+    if variant.get("type") == "array" and isinstance(value, list | None):
+        items = None if "prefixItems" in variant else variant.get("items")
+        kinds = {_kind(root, items, (), each) for each in (*(value or ()), None)}
+        if len(kinds) == 1 and kinds != {"json"} and all(map(_is_one_line, value or ())):
+            kind, item_kind = "lines", kinds.pop()
+    has_default = left_out and "default" in own
     return EditField(
-        name=name,
+        path=path,
         value=value,
-        kind=_kind(variant.get("type"), options, value),
+        kind=kind,
         options=options,
-        nullable=len(not_null) < len(variants),
-        description=subschema.get("description", ""),
-        sensitive=sensitive,
+        nullable=any(each.get("type") == "null" for each in variants_of(root, part)),
+        description=str(own.get("description", "")),
+        left_out=left_out,
+        default=shorten(format_inline(own["default"]), 100) if has_default else None,
+        item_kind=item_kind,
     )
 
 
-def _variants(schema: dict[str, Any], subschema: Any) -> list[dict[str, Any]]:
-    """Returns one subschema for each type that `subschema` allows."""
-    variant = _as_object(subschema)
-    if "$ref" in variant:
-        variant = _as_object(resolve_pointer(schema, variant["$ref"]))
-    types = variant.get("type")
-    return [variant | {"type": each} for each in types] if isinstance(types, list) else [variant]
+def _only_variant(root: Schema, part: Any) -> Schema:
+    """Returns the schema of the one type, other than null, that `part` allows, or else {}."""
+    variants = [each for each in variants_of(root, part) if each.get("type") != "null"]
+    return variants[0] if len(variants) == 1 else {}
 
 
-def _as_object(part: Any) -> dict[str, Any]:
-    """Returns a subschema as a dict. JSON Schema also allows `true` in its place."""
-    return part if isinstance(part, dict) else {}
+def _is_one_line(item: Any) -> bool:
+    text = str(item)
+    return item is not None and text.split("\n") == [text.strip()] and bool(text)
 
 
-def _kind(declared: Any, options: tuple[Any, ...], value: Any) -> str:
+def _kind(root: Schema, part: Any, options: tuple[Any, ...], value: Any) -> str:
     """Returns a kind of field that fits the schema and the value, which may predate the schema."""
     is_option = value is None or any(same_json(value, each) for each in options)
     if 0 < len(options) <= _MAX_OPTIONS and is_option:
         return "choice"
-    if declared == "string" and isinstance(value, str | None):
+    types = {each.get("type") for each in variants_of(root, part)} - {"null"}
+    if types == {"string"} and isinstance(value, str | None):
         return "string"
+    is_digits = value is None or (isinstance(value, str) and _DECIMAL.fullmatch(value))
+    if types == {"number", "string"} and is_digits:  # This is how pydantic describes a `Decimal`.
+        return "decimal"
     is_plain_number = type(value) in (int, float) and abs(value) < _EXACT_NUMBERS
-    if declared in ("integer", "number") and (
+    if types in ({"integer"}, {"number"}) and (
         value is None or (is_plain_number and "e" not in to_json(value))
     ):
-        return str(declared)
+        return str(types.pop())
     return "json"

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hitl.text import clip, escape_invisible, to_json
+from hitl.channels.cards.values import format_inline, format_name, format_value
+from hitl.text import clip
 
 _MAX_LINES = 30
 _MAX_INLINE = 8
@@ -20,10 +21,7 @@ def shorten_params(params: dict[str, Any], room: int) -> str:
 
 def format_call(tool: str, params: dict[str, Any], room: int | None = None) -> str:
     """Formats a call on one line, so that no value can be mistaken for another call."""
-    entries = [
-        escape_invisible(f"{name if name.isidentifier() else to_json(name)}: {to_json(value)}")
-        for name, value in params.items()
-    ]
+    entries = [f"{format_name(name)}: {format_inline(value)}" for name, value in params.items()]
     return f"{tool}({', '.join(_fit(entries, room, _MAX_INLINE) if room else entries)})"
 
 
@@ -43,7 +41,6 @@ def _fit(entries: list[str], room: int, max_entries: int) -> list[str]:
 
 def _entries(params: dict[str, Any]) -> Iterator[str]:
     for name, value in params.items():
-        if isinstance(value, str) and "\n" in value:
-            yield escape_invisible(f"{name}:\n│ " + value.replace("\n", "\n│ "))
-        else:
-            yield escape_invisible(f"{name}: {to_json(value)}")
+        text = format_value(value)
+        gap = "\n│ " if "\n" in text else " "
+        yield f"{format_name(name)}:{gap}" + text.replace("\n", gap)

@@ -1,10 +1,10 @@
 """Judges a new call, hosted or external, and stores it with its verdict."""
 
-from datetime import timedelta
 from typing import Any
 
 from hitl.audit import SYSTEM, Actor, Event
 from hitl.engine.admission.judge import denial_reason, judge
+from hitl.engine.admission.rejections import standing_vote
 from hitl.engine.core import WorkflowTx
 from hitl.engine.transitions import skip
 from hitl.policy import Action, ProposedCall, Verdict
@@ -13,10 +13,6 @@ from hitl.records.external_calls import NO_TARGET, Target, target_of
 from hitl.schemas.enums import CallStatus, ReasonCode
 from hitl.store.tables import ApprovalRow, CallRow
 from hitl.text import same_json
-
-# A user's next message lifts a rejection, but hitl does not see an external workflow's messages.
-_EXTERNAL_REJECTION_STANDS = timedelta(hours=1)
-_EXTERNAL_BAN_STANDS = timedelta(hours=24)
 
 NO_SUCH_TOOL = "There is no tool"
 """The start of the reason that a call gets if the model made up its tool's name."""
@@ -104,14 +100,9 @@ def _standing_rejection(
     """Returns the rejection that reviewers have already given this call, if it still stands."""
     tx, workflow = locked.tx, locked.workflow
     for approval in (each for each in rejected if each.tool == proposal.tool):
-        call = calls.get(tx, approval.call_id)
-        # Only a message from after the rejected turn lifts it: an earlier one predates the answer.
-        if call.checkpoint_id and call.checkpoint_id < workflow.input_checkpoint_id:
-            break
-        decision = decisions.rejection_of(tx, approval)
-        stands = _EXTERNAL_BAN_STANDS if decision.do_not_retry else _EXTERNAL_REJECTION_STANDS
-        if workflow.external and tx.now >= decision.decided_at + stands:
+        if not (decision := standing_vote(tx, workflow, approval)):
             continue
+        call = calls.get(tx, approval.call_id)
         if decision.do_not_retry or (
             # The digest counts too, since two customers' objects may show the same line.
             target_of(call) in (target, NO_TARGET)

@@ -18,7 +18,7 @@ from hitl.engine.core import Channels
 from hitl.engine.purge import shared_secrets
 from hitl.engine.purge.channels import erase_notifications
 from hitl.policy import Policies, RuleMatch
-from hitl.records import decisions
+from hitl.records import decisions, edit_drafts
 from hitl.schemas.enums import ReasonCode
 from hitl.store import tables
 from hitl.store.database import Database
@@ -107,7 +107,7 @@ def _erase_calls(tx: Tx, ids: Sequence[str]) -> None:
         sa.update(CallRow)
         .where(CallRow.call_id.in_(ids))
         .values(params={}, result=None, reason=_purged(CallRow.reason), traceback=None)
-        .values(reasoning="", latest_message=None, target=None, labels={})
+        .values(reasoning="", latest_message=None, user_messages=None, target=None, labels={})
         # A digest with no salt would confirm a guess at what it was made from.
         .values(request_digest=None, target_digest=None)
     )
@@ -122,7 +122,7 @@ def _erase_approvals(tx: Tx, ids: Sequence[str], policies: Policies, channels: C
     tx.execute(
         sa.update(table)
         .where(these)
-        .values(params={}, preview=None, preview_error=None, baseline=None)
+        .values(params={}, preview=None, preview_error=None, baseline=None, origins=None)
         .values(drift=sa.case((table.drift.is_not(None), sa.func.json_build_object("was", None))))
         .values(search_terms=sa.func.lower(sa.func.concat_ws(" ", *names)), search_prose="")
     )
@@ -130,6 +130,7 @@ def _erase_approvals(tx: Tx, ids: Sequence[str], policies: Policies, channels: C
         if (unquoted := [RuleMatch(**rule).for_audit() for rule in rules]) != rules:
             tx.execute(sa.update(table).filter_by(review_id=review_id).values(rules=unquoted))
     _erase_votes(tx, ids, policies)
+    edit_drafts.delete_of(tx, ids)
     _erase_clicks_and_messages(tx, ids, channels)
 
 

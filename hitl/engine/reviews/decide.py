@@ -1,9 +1,10 @@
 """Checks and applies a reviewer's decision to approve, reject or edit a call."""
 
+from collections.abc import Callable
 from datetime import datetime
 
 from hitl.audit import Actor
-from hitl.engine import secrets
+from hitl.engine import notifications, secrets
 from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.reviews import auth_level, user_messages, voters, votes
 from hitl.engine.reviews.edit import edit
@@ -19,15 +20,25 @@ from hitl.schemas.resources import Receipt
 from hitl.store.tables import ApprovalRow, DecisionRow
 from hitl.store.transaction import Tx
 
+ExtraCheck = Callable[[ApprovalRow], None]
+"""Raises to refuse a decision. It is called only if the person may answer the approval now."""
+
 
 def decide(
-    engine: Engine, tenant: str, approval_id: str, voter: Actor, request: DecisionRequest
+    engine: Engine,
+    tenant: str,
+    approval_id: str,
+    voter: Actor,
+    request: DecisionRequest,
+    extra_check: ExtraCheck | None = None,
 ) -> Receipt:
     missing = f"approval {approval_id}"
     if ReviewKind.of(approval_id) is not ReviewKind.APPROVAL:
         raise NotFound(f"There is no {missing}.")
     with engine.lock(by_review(approval_id, tenant), missing) as locked:
-        approval, step = apply_decision(locked, approval_id, voter, request, at=locked.tx.now)
+        approval, step = apply_decision(
+            locked, approval_id, voter, request, at=locked.tx.now, extra_check=extra_check
+        )
     status = locked.workflow.status
     resumed = status is WorkflowStatus.RUNNING and step is not Step.AWAIT_PREVIEW
     if locked.workflow.external:  # External calls do not wait for each other.
@@ -40,14 +51,20 @@ def decide(
 
 
 def apply_decision(
-    locked: WorkflowTx, approval_id: str, voter: Actor, request: DecisionRequest, *, at: datetime
+    locked: WorkflowTx,
+    approval_id: str,
+    voter: Actor,
+    request: DecisionRequest,
+    *,
+    at: datetime,
+    extra_check: ExtraCheck | None = None,
 ) -> tuple[ApprovalRow, Step]:
     """Applies a decision as of `at`. Returns the call's latest approval, and the next step."""
     approval = reviews.get(locked.tx, ApprovalRow, approval_id)
     earlier = decisions.of_approvals(locked.tx, [approval_id])
     reason = request.reason and secrets.scrub_edit(request.reason, request.params, approval)
     with locked.audit_refusals(approval, voter, decision=request.decision, reason=reason):
-        _check(locked, approval, earlier, voter, request, at)
+        check_decision(locked, approval, earlier, voter, request, at, extra_check)
         match request.decision:
             case Vote.APPROVED:
                 approval = votes.cast_vote(
@@ -60,14 +77,16 @@ def apply_decision(
     return approval, settle(locked)
 
 
-def _check(
+def check_decision(
     locked: WorkflowTx,
     approval: ApprovalRow,
     earlier: list[DecisionRow],
     voter: Actor,
     request: DecisionRequest,
     at: datetime,
+    extra_check: ExtraCheck | None = None,
 ) -> None:
+    """Raises unless this person may give this answer at this time."""
     if request.approver not in (None, voter.name):
         raise Forbidden(
             f"This token decides as {voter.name}, not as {request.approver}.", code="wrong_approver"
@@ -86,6 +105,8 @@ def _check(
             f"{voter.name} has already approved this (via {vote.via.lower()}), and counts once.",
             code="already_voted",
         )
+    if extra_check:
+        extra_check(approval)
     if request.decision is Vote.REJECTED:
         return
     user_messages.require_seen(locked, request.messages_seen)
@@ -124,6 +145,8 @@ def _reject(
         locked, approval, ApprovalStatus.REJECTED, actor=voter, reason=reason, do_not_retry=never
     )
     locked.change(has_rejections=True)
+    if never:
+        notifications.update_open_approvals(locked)
     call = calls.get(locked.tx, approval.call_id)
     skip(locked, call, ReasonCode.REJECTED, decisions.rejection_message(decision))
     return approval

@@ -4,7 +4,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from hitl.app import external_schema
+from hitl.app import ToolPart, external_schema
+from hitl.app.edit_checks import in_plain_words, require_whole_numbers
 from hitl.app.params import check_size
 from hitl.audit import Actor
 from hitl.engine import secrets
@@ -15,19 +16,24 @@ from hitl.engine.admission.judge import (
     judge,
     propose_again,
 )
+from hitl.engine.admission.previews import preview_from
 from hitl.engine.core import Engine, WorkflowTx
+from hitl.engine.outcomes import Returned
 from hitl.engine.reviews import auth_level, votes
 from hitl.engine.reviews.click_order import require_no_earlier_click
 from hitl.engine.transitions import close_approval
 from hitl.errors import Conflict, InvalidInput, InvalidParams
 from hitl.policy import Action, ProposedCall, Verdict
-from hitl.records import calls, external_calls, reviews
+from hitl.records import calls, edit_drafts, external_calls, reviews
+from hitl.records.previews import StoredPreview
 from hitl.records.workflows import by_review
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import same_json
+
+NO_CHANGE = "This edit changes nothing. Change a param, or approve it as it is."
 
 
 def edit(
@@ -36,13 +42,8 @@ def edit(
     """Replaces an approval with one of the edited params, which starts with the editor's vote."""
     require_no_earlier_click(locked, old.review_id, before=at, is_edit=True)
     call, reason = calls.get(locked.tx, old.call_id), request.reason
-    if call.attempt:
-        raise Conflict(
-            "This runs an earlier attempt again under the same idempotency key, so its params "
-            "cannot change. Approve it or reject it.",
-            code="already_attempted",
-        )
-    proposal, verdict = _check_edit(locked, old, request.params or {}, reason, dry_run=False)
+    require_editable(call)
+    proposal, verdict = check_edit(locked, old, request.params or {}, reason)
     auth_level.require(editor, proposal.risk_tier, verdict.requirements, at)
 
     params = proposal.params
@@ -56,6 +57,7 @@ def edit(
         verdict,
         follows=old.review_id,
         replacing=old,
+        preview=_confirmed_preview(locked, old, editor, params),
         params=params,
         risk_tier=proposal.risk_tier,
         edits=call.edits + 1,
@@ -72,7 +74,16 @@ def validate_edit(engine: Engine, approval_id: str, changed: dict[str, Any], rea
                 "This is already closed, and its workflow was purged.", code="purged"
             )
         approval = reviews.get(locked.tx, ApprovalRow, approval_id)
-        _check_edit(locked, approval, changed, reason, dry_run=True)
+        check_edit(locked, approval, changed, reason, dry_run=True, reads_totals=False)
+
+
+def require_editable(call: CallRow) -> None:
+    if call.attempt:
+        raise Conflict(
+            "This runs an earlier attempt again under the same idempotency key, so its params "
+            "cannot change. Approve it or reject it.",
+            code="already_attempted",
+        )
 
 
 def schema_for_editing(
@@ -86,23 +97,27 @@ def schema_for_editing(
     return tool.params.schema if tool else None
 
 
-def _check_edit(
+def check_edit(
     locked: WorkflowTx,
     old: ApprovalRow,
     changed: dict[str, Any],
     reason: str | None,
     *,
-    dry_run: bool,
+    dry_run: bool = False,
+    reads_totals: bool = True,
 ) -> tuple[ProposedCall, Verdict]:
-    """Returns the edited call and its verdict, or raises a refusal. A dry run reads no totals."""
+    """Returns the edited call and its verdict, or raises a refusal."""
     params = _edited_params(locked, old, changed)
-    # A dry run's author is not known yet, and must not learn that a guess at a secret is right.
-    may_be_a_guess = dry_run and not changed.keys().isdisjoint(old.sensitive)
+    # A dry run is not audited, so its author must not learn that a guess at a secret is right.
+    typed = secrets.drop_masked_params(changed, old.sensitive)
+    may_be_a_guess = dry_run and not typed.keys().isdisjoint(old.sensitive)
     if same_json(params, old.params) and not may_be_a_guess:
-        raise InvalidInput("This edit changes nothing. Approve it instead.", code="no_change")
+        raise InvalidInput(NO_CHANGE, code="no_change")
     proposal = replace(propose_again(locked, calls.get(locked.tx, old.call_id)), params=params)
     other_calls = CallRow.call_id != old.call_id
-    verdict = locked.policy.judge(proposal) if dry_run else judge(locked, proposal, other_calls)
+    verdict = (
+        judge(locked, proposal, other_calls) if reads_totals else locked.policy.judge(proposal)
+    )
     if verdict.action is Action.DENY:
         raise InvalidInput(denial_reason(verdict), code="denied")
     verdict = add_earlier_requirements(locked, old, _without_new_stand_ins(old, verdict))
@@ -115,21 +130,37 @@ def _check_edit(
 def _edited_params(locked: WorkflowTx, old: ApprovalRow, changed: dict[str, Any]) -> dict[str, Any]:
     changed = secrets.drop_masked_params(changed, old.sensitive)
     try:
+        check_size(old.params | changed)
         if locked.workflow.external:
-            check_size(old.params | changed)
             schema = external_calls.schema_of(locked.tx, old.call_id)
+            with_inferred = external_schema.schema_for_editing(schema, old.params)
+            require_whole_numbers(with_inferred, changed, old.sensitive)
             return external_schema.apply_edit(schema, old.params, changed, old.sensitive)
         if tool := locked.tool(old.tool):
+            require_whole_numbers(tool.params.schema, changed, old.sensitive)
             return tool.params.normalise(old.params | changed)
     except InvalidParams as error:  # The tool's own validator may quote the value that it refused.
         known, problems = locked.workflow.secrets, error.problems.items()
         scrubbed = {path: secrets.scrub_edit(why, changed, old, known) for path, why in problems}
-        raise InvalidParams(scrubbed) from None
+        raise InvalidParams({at: in_plain_words(why) for at, why in scrubbed.items()}) from None
     raise Conflict(
         f"This process has no tool `{old.tool}` to check the edit with. "
         "It was removed, or HITL_APP is not set here.",
         code="unknown_tool",
     )
+
+
+def _confirmed_preview(
+    locked: WorkflowTx, old: ApprovalRow, editor: Actor, params: dict[str, Any]
+) -> StoredPreview | None:
+    """Returns the preview that the editor confirmed for these params, if they saw one."""
+    if not locked.tool(old.tool, ToolPart.PREVIEW):
+        return None
+    own = {"approval_id": old.review_id, "editor": editor.name}
+    draft = edit_drafts.find(locked.tx, **own, confirmed=True)
+    if draft and draft.preview and same_json(old.params | draft.changed, params):
+        return preview_from(Returned(draft.preview))
+    return None
 
 
 def _without_new_stand_ins(old: ApprovalRow, verdict: Verdict) -> Verdict:

@@ -39,7 +39,14 @@ from hitl.store.tables.reports import (
     SummaryRow,
     UncountedRangeRow,
 )
-from hitl.store.tables.reviews import ApprovalRow, ClickRow, DecisionRow, ResolutionRow, ReviewRow
+from hitl.store.tables.reviews import (
+    ApprovalRow,
+    ClickRow,
+    DecisionRow,
+    EditDraftRow,
+    ResolutionRow,
+    ReviewRow,
+)
 from hitl.store.tables.workflows import (
     Awaits,
     BatchedTurnRow,

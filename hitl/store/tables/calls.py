@@ -58,6 +58,7 @@ class CallRow(Row):
             "request_digest",
             where="checkpoint_id IS NULL AND status IN ('WAITING', 'READY', 'STARTED', 'UNKNOWN')",
         ),
+        partial_index("calls_external_order", "workflow_key", "seq", where="checkpoint_id IS NULL"),
         partial_index(
             "calls_unclaimed", "start_by", where="checkpoint_id IS NULL AND status = 'READY'"
         ),
@@ -102,11 +103,17 @@ class CallRow(Row):
     risk_tier: Mapped[RiskTier]
     declared_tier: Mapped[str | None]
     idempotent: Mapped[Flag]
+    independent: Mapped[Flag]
+    """Whether the call neither waits for nor skips the other independent calls of its turn."""
     idempotency_key: Mapped[str]
     reasoning: Mapped[str]
     """The start of what the model wrote when it made the call."""
     latest_message: Mapped[str | None]
     """The workflow's `latest_message` at the time when the call was made."""
+    user_messages: Mapped[AnyJson]
+    """The `request` and `latest_message` that came with an external call, for `came_from`."""
+    per_caller: Mapped[Flag]
+    """Whether an external call said that other users may share its workflow."""
     policy_digest: Mapped[str]
     verdict: Mapped[str | None]
     """The policy's first verdict on the call. It is null if the policy never judged the call."""

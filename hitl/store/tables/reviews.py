@@ -84,6 +84,8 @@ class ApprovalRow(ReviewRow):
     """The preview's `before` as the voters saw it. It is checked again before the call starts."""
     drift: Mapped[dict[str, Any] | None]
     """Set if reviewers are asked again because `before` changed. Its `was` has the old value."""
+    origins: Mapped[AnyJson]
+    """Where each address, account, URL or id in the params first appeared."""
     search_terms: Mapped[str] = mapped_column(server_default="")
     """The ids, names and unmasked params that the inbox's search matches, in lower case."""
     search_prose: Mapped[str] = mapped_column(server_default="")
@@ -127,6 +129,29 @@ class DecisionRow(Row):
     reason: Mapped[str | None]
     do_not_retry: Mapped[Flag]
     decided_at: Mapped[datetime]
+
+
+class EditDraftRow(Row):
+    """An edit that a reviewer is previewing. It counts for nothing, and soon expires."""
+
+    __tablename__ = "edit_drafts"
+    __table_args__ = (sa.UniqueConstraint("approval_id", "editor"),)
+
+    draft_id: Mapped[str] = mapped_column(primary_key=True)
+    approval_id: Mapped[str] = mapped_column(sa.ForeignKey("approvals.review_id"))
+    editor: Mapped[str]
+    changed: Mapped[dict[str, Any]]
+    """The validated values of the params that the edit sets."""
+    reason: Mapped[str | None]
+    rules: Mapped[list[dict[str, Any]]]
+    requirements: Mapped[list[dict[str, Any]]]
+    preview: Mapped[dict[str, Any] | None]
+    preview_error: Mapped[str | None]
+    preview_by: Mapped[datetime | None]
+    """Until the preview hook has reported, the time at which the editor stops waiting for it."""
+    confirmed: Mapped[Flag]
+    """Whether the editor has seen the preview, and asked for the edit to be made."""
+    expires_at: Mapped[datetime]
 
 
 class ResolutionRow(ReviewRow):

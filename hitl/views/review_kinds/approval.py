@@ -9,6 +9,7 @@ from sqlalchemy.dialects.postgresql import array
 
 from hitl.app.external_schema import described_properties
 from hitl.engine import Engine
+from hitl.engine.admission import rejections
 from hitl.engine.reviews import auth_level
 from hitl.engine.reviews.edit import schema_for_editing
 from hitl.engine.reviews.voters import is_requester, vote_of
@@ -20,10 +21,19 @@ from hitl.schemas.enums import ApprovalStatus, CallStatus, RiskTier, Vote
 from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import single_line
-from hitl.views.approval_history import describe_vote, earlier_approvals
+from hitl.views.approval_history import describe_rules, describe_vote, earlier_approvals
 from hitl.views.approvals import asked_by, siblings_of, votes_by_approval
 from hitl.views.masking import Masker
-from hitl.views.review_kinds.base import Choice, Condition, KindParts, Obstacle, Participation, Time
+from hitl.views.origins import origins_of
+from hitl.views.review_kinds.base import (
+    Choice,
+    Condition,
+    KindParts,
+    Obstacle,
+    Participation,
+    Time,
+    describe_escalation,
+)
 from hitl.views.search import contains_words
 
 RANK = 1
@@ -84,11 +94,13 @@ def card_parts(
     votes = decisions.of_approvals(tx, [approval.review_id])
     status = [describe_vote(maskers[workflow.key], vote) for vote in votes]
     earlier = reviews.get(tx, ApprovalRow, approval.follows) if approval.follows else None
-    rules = "\n".join(f"{rule['name']}: {rule['reason']}" for rule in approval.rules)
     schema = schema_for_editing(tx, engine, workflow, call)
     fields: dict[str, Any] = {
-        "facts": {"Why it needs approval": rules},
+        "facts": {},
+        "why": describe_rules(approval.rules),
+        "defaults": _defaults(schema, approval.params) if workflow.external else {},
         "schema": schema,
+        "origins": tuple(origins_of(maskers[workflow.key], approval)),
         "preview_error": approval.preview_error,
         "previewing": bool(approval.preview_by),
         "earlier": earlier_approvals(tx, [approval], maskers).get(approval.review_id),
@@ -109,7 +121,11 @@ def card_parts(
     editable = schema and not call.attempt and (approval.params or described_properties(schema))
     fields |= {
         "title": f"Approval needed: {call.tool}",
-        "status": (*status, f"Approvals: {progress}."),
+        "status": tuple(status),
+        "votes": f"Approvals: {progress}.",
+        "on_silence": _describe_silence(approval, "nobody else" if votes else "nobody"),
+        "notes": tuple(_describe_bans(tx, workflow, approval)),
+        "reject_hint": rejections.describe_ban(workflow),
         "siblings": tuple(siblings_of(tx, [call], maskers)[call.call_id]),
         "choices": (Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
         "needs_reason": needs_reason(approval),
@@ -134,6 +150,29 @@ def participation(tx: Tx, approval: ApprovalRow, call: CallRow, email: str) -> P
     }
     obstacle = next(filter(applies.get, applies), None)
     return Participation(answer, obstacle, call.resolution_id or call.approval_id)
+
+
+def _defaults(schema: dict[str, Any] | None, params: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: part["default"]
+        for name, part in described_properties(schema or {}).items()
+        if name not in params and isinstance(part, dict) and "default" in part
+    }
+
+
+def _describe_silence(approval: ApprovalRow, nobody: str) -> tuple[str | datetime, ...]:
+    expiry = f"If {nobody} answers by ", approval.expires_at, ", it does not run."
+    return *describe_escalation(approval, nobody), *expiry
+
+
+def _describe_bans(tx: Tx, workflow: WorkflowRow, approval: ApprovalRow) -> Iterator[str]:
+    for tool, vote in rejections.standing_bans(tx, workflow).items():
+        which = "another" if tool == approval.tool else "a"
+        masked = Masker(workflow.secrets).text(vote.reason)
+        yield (
+            f"{vote.approver} rejected {which} call of {tool} in this workflow, and asked that "
+            f"it not be tried again{f': {single_line(masked)}' if masked else '.'}"
+        )
 
 
 def _describe_closed(tx: Tx, approval: ApprovalRow, call: CallRow) -> str:

@@ -10,7 +10,7 @@ from sqlalchemy.dialects.postgresql import JSONB, array
 
 from hitl.engine import Engine
 from hitl.policy import Policy
-from hitl.records.reviews import Review, ReviewKind, ReviewTable
+from hitl.records.reviews import Review, ReviewKind, ReviewTable, requirements_of
 from hitl.schemas.enums import ApprovalStatus, Finding, RiskTier, Vote
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
 from hitl.store.transaction import Tx
@@ -119,6 +119,19 @@ class KindViews(Protocol[R]):
     ) -> KindParts: ...
 
     def participation(self, tx: Tx, review: R, call: CallRow, email: str, /) -> Participation: ...
+
+
+def describe_escalation(review: Review, nobody: str) -> tuple[str | datetime, ...]:
+    """Returns the part of `Card.on_silence` about an escalation that is still to come."""
+    needs = [each for each in requirements_of(review) if each.escalate_to]
+    if not (review.escalate_at and needs):
+        return ()
+    deciding = {each.stand_in for each in needs}
+    effects = {
+        f"{group} {'may decide it too' if group in deciding else 'is told'}": None
+        for group in (each.escalate_to for each in needs)
+    }
+    return f"If {nobody} answers by ", review.escalate_at, f", {' and '.join(effects)}. "
 
 
 def has_requirement(

@@ -12,7 +12,7 @@ from hitl.engine.reviews.voters import reviewers
 from hitl.identity import roster
 from hitl.policy import Policy
 from hitl.records import reviews
-from hitl.schemas.enums import ApprovalStatus, Finding, RiskTier
+from hitl.schemas.enums import ApprovalStatus, Finding, RiskTier, WorkflowStatus
 from hitl.store.tables import ApprovalRow, AuditEventRow, CallRow, ResolutionRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.text import single_line
@@ -23,6 +23,7 @@ from hitl.views.review_kinds.base import (
     Obstacle,
     Participation,
     Time,
+    describe_escalation,
     has_requirement,
 )
 from hitl.views.search import contains_words, searchable_params, searchable_request
@@ -101,13 +102,18 @@ def card_parts(
 
     members = roster.read(tx, engine.policies.for_tenant(resolution.tenant))
     groups = dict.fromkeys(each.group for each in reviews.requirements_of(resolution))
+    silence = "Until someone answers, the workflow waits, and the call is not run again."
+    rerun = [Choice.RUN_AGAIN]
+    if workflow.status is WorkflowStatus.CANCELLED:
+        silence, rerun = "Until someone answers, its outcome stays unknown.", []
     fields |= {
         "title": f"Outcome unknown: {call.tool}, attempt {resolution.attempt}",
         "status": (
             f"Attempt {resolution.attempt} may or may not have taken effect. Someone in "
-            f"{' or '.join(groups)} must find out. Until then the workflow waits.",
+            f"{' or '.join(groups)} must find out.",
         ),
-        "choices": (Choice.IT_HAPPENED, Choice.IT_DID_NOT_HAPPEN, Choice.RUN_AGAIN),
+        "on_silence": (*describe_escalation(resolution, "nobody"), silence),
+        "choices": (Choice.IT_HAPPENED, Choice.IT_DID_NOT_HAPPEN, *rerun),
         "needs_reason": True,
         "awaited": tuple(sorted(reviewers(resolution, members))),
     }
