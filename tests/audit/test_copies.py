@@ -104,6 +104,7 @@ def test_s3_that_is_down_postpones_the_copy(trail, dead):
     assert "did not answer" in job.error
 
 
+@pytest.mark.slow
 def test_s3_with_object_lock(trail, cli, tmp_path):
     (home := tmp_path / "s3").mkdir()
     with seaweed(home, "locked") as s3:

@@ -138,7 +138,7 @@ def test_slack_is_checked_for_its_token_scopes_and_channels(doctor, slack):
 
 
 def test_a_broken_app_and_policy_do_not_stop_the_other_checks(doctor, system):
-    system.edit_policy("quorum", "qourum")
+    system.edit_policy("quorum", "qourum", valid=False)
     found = doctor(HITL_APP="missing:app")
     assert "no module 'missing'" in found["app"]
     assert "did you mean 'quorum'?" in found["policy"]

@@ -68,7 +68,7 @@ def test_a_hold_names_the_calls_that_it_came_too_late_for(cli, system):
 def test_a_misspelt_hold_is_refused(cli, system):
     system.token("agent", tenant="acme")
     system.run(call("Refund", order_id="A", cents=1))  # The model's own slip makes no tool known.
-    system.edit_policy("[groups", '[tools]\n"Ref*" = "medium"\n"*" = "low"\n[groups')
+    system.edit_policy("[defaults]", '[tools]\n"Ref*" = "medium"\n"*" = "low"\n[defaults]')
     for slip in ("refnud", "Refund"):
         assert "did you mean 'refund'?" in cli.refusal("hold", "--tool", slip)
     assert "--force" in cli.refusal("hold", "--tool", "payroll")
@@ -79,7 +79,7 @@ def test_a_misspelt_hold_is_refused(cli, system):
 def test_an_outside_tool_can_be_held_once_it_is_called_or_in_the_policy(cli, system):
     ask = ActionRequest.parse({"workflow_id": "outside", "tool": "deploy", "params": {}})
     external.request_action(system.engine, "default", Actor("tok_outside", Via.API), ask, str)
-    system.edit_policy("[groups", '[tools]\npage = "low"\n"crm_*" = "low"\n[groups')
+    system.edit_policy("[defaults]", '[tools]\npage = "low"\n"crm_*" = "low"\n[defaults]')
     assert "did you mean 'deploy'?" in cli.refusal("hold", "--tool", "Deploy", HITL_APP="gone:app")
     for tool in ("deploy", "page", "crm_merge"):
         cli("hold", "--tool", tool)

@@ -2,7 +2,11 @@
 
 import asyncio
 
+import pytest
+
 from tests.docs.pages import blocks
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_recipe_asks_edits_rejects_and_keeps_targets_apart(gate, monkeypatch):

@@ -15,6 +15,8 @@ from hitl.embedded.servers import run_postgres, run_redis
 from hitl.errors import ConfigError, Conflict
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def query(url, sql):
     with closing(psycopg2.connect(url)) as connection, connection, connection.cursor() as cursor:

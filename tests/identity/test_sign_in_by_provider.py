@@ -92,6 +92,7 @@ def test_everything_else_gets_a_page_that_says_why(system, browser, provider):
     refused(system.new_web_process().get("/sign-in/oidc"), 502, "not answering")
 
 
+@pytest.mark.slow
 def test_a_certified_provider_checks_pkce_and_asks_again_only_when_told_to(system):
     callback, earlier = f"{SITE}/sign-in/oidc/callback", int(time.time()) - 7200
     with certified_provider(callback) as issuer, httpx2.Client(trust_env=False) as theirs:

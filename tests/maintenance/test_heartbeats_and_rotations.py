@@ -64,7 +64,7 @@ def test_beating_outlives_an_error(cli_system, monkeypatch):
 
 def test_a_bad_policy_is_reported_once_and_cleared_when_mended(cli_system):
     heartbeat, digest = Heartbeat(cli_system.engine, "web"), cli_system.engine.policies.digest
-    cli_system.edit_policy("quorum", "qourum")
+    cli_system.edit_policy("quorum", "qourum", valid=False)
     heartbeat.beat()
     heartbeat.beat()
     (seen,), (alert,) = alive(cli_system), cli_system.rows(AlertRow)

@@ -115,6 +115,7 @@ def test_every_kind_that_is_stored_keeps_its_name_queue_and_priority():
     assert routes.keys() >= set(Kind)
 
 
+@pytest.mark.slow
 def test_publishing_a_job_loads_no_library_that_only_a_handler_needs():
     code = "import sys, hitl.runtime.startup as s; s.job_kinds(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

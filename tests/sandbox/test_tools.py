@@ -138,6 +138,7 @@ def test_an_interpreter_may_be_in_a_shared_folder():
     assert tool.name == "run_python"
 
 
+@pytest.mark.slow
 def test_the_doctor_tries_each_sandbox_of_the_app(tmp_path):
     (tmp_path / "locked").mkdir(mode=0)
     (tmp_path / "boxed.py").write_text(

@@ -12,6 +12,8 @@ from hitl.store.database import Database, psycopg2_url
 from tests.store.outages import JOBS, count, read_only, write
 from tests.system.crash.proxy import proxy_for
 
+pytestmark = pytest.mark.slow
+
 ONE = sa.select(sa.literal(1))
 
 

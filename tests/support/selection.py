@@ -1,6 +1,5 @@
 """Marks the slow tests, and picks the tests that `scripts/test --quick` runs."""
 
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,15 +10,13 @@ SLOW_FOLDERS = [TESTS / "system", *(TESTS / "integrations").glob("[!_]*/")]
 """Their tests start processes or browsers, or import agent frameworks, which takes seconds."""
 SLOW_FIXTURES = {"cluster", "module_cluster", "runtime"}
 """These start hitl's processes or a sandbox. Any other slow test needs `@pytest.mark.slow`."""
-QUICK_TESTS_PER_FILE = 2
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--quick",
         action="store_true",
-        help="Leave out the slow tests. Of the tests that need a database, run the first "
-        f"{QUICK_TESTS_PER_FILE} in each file.",
+        help="Leave out the slow tests. Of those that need a database, run each file's first.",
     )
 
 
@@ -40,13 +37,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _pick_quick(items):
-    picked, with_database = [], Counter()
+    picked, sampled_files = [], set()
     for item in items:
-        if item.get_closest_marker("slow"):
+        if item.get_closest_marker("slow") and not item.get_closest_marker("quick"):
             continue
         if "_hitl_databases" in item.fixturenames:
-            with_database[item.path] += 1
-            if with_database[item.path] > QUICK_TESTS_PER_FILE:
+            if item.path in sampled_files:
                 continue
+            sampled_files.add(item.path)
         picked.append(item)
     return picked

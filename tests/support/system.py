@@ -270,7 +270,7 @@ class System(Harness, DatabaseHelpers, WebHelpers):
 def refused(code, saying=""):
     """Expects the block to raise an error with this code, whose message contains `saying`."""
     with pytest.raises(HitlError) as raised:
-        yield
+        yield raised
     assert raised.value.code == code
     assert saying in str(raised.value)
 

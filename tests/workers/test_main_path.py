@@ -1,6 +1,9 @@
+import pytest
+
 from tests.support.fakes.anthropic import reply, tool_use
 
 
+@pytest.mark.quick
 def test_a_new_worker_finishes_what_was_approved_while_none_ran(cluster, claude):
     claude.script(reply("Paying.", tool_use("pay", account="A-100", cents=8000)), reply("Done"))
     _, worker, _ = cluster.start_all()

@@ -13,7 +13,7 @@ PARCEL = {"carrier": "post", "kilos": 1.5, "insured": False, "items": ["hat"], "
 
 
 def edit(system, *calls):
-    workflow = system.run(*calls)
+    workflow = system.run(*calls or [system.example.call])
     return workflow, system.press(system.cards()[0], "Edit", "ana")
 
 

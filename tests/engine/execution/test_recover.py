@@ -12,6 +12,8 @@ from tests.support.people import ANA, BEN, FAY, GUS
 from tests.support.stepped import DAY, LEASE, QUIET, Flow, SteppedSystem, unknown
 from tests.support.system import refused
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def back_up(stepped, database_url, _hitl_databases, tmp_path):

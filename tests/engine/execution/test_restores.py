@@ -26,6 +26,8 @@ from tests.support.people import OPERATOR
 from tests.support.stepped import LEASE, QUIET, SWEEP, Flow, SteppedSystem
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 class Deployment:
     """One process's engine on servers of its own. `restart` gives it a new process's memory."""

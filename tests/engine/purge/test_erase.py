@@ -140,6 +140,7 @@ def plant_external(system):
     return ["theirs"]
 
 
+@pytest.mark.slow
 def test_no_column_of_any_table_keeps_the_contents_and_the_chain_verifies(
     system, cli, database, dead
 ):

@@ -119,7 +119,7 @@ def test_a_reminder_that_was_not_delivered_in_time_is_dropped(system_with, wait,
 def test_a_click_after_the_expiry_changes_nothing_and_is_answered(system_with, swept):
     h = system_with()
     asked = h.ask(pay(1))
-    (h.advance if swept else h.outage)("241m")
+    (h.advance if swept else h.jump)("241m")
     with refused("expired"):
         h.vote(asked, BEN)
     click = h.click(asked)

@@ -27,6 +27,7 @@ def figures(system):
     return scraped(system.engine)
 
 
+@pytest.mark.slow
 def test_the_alerts_fire_when_they_should_and_only_then():
     tests = yaml.safe_load(CASES.read_text())["tests"]
     cases = [case for test in tests for case in test["alert_rule_test"]]

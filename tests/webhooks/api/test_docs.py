@@ -51,7 +51,8 @@ def test_the_manual_has_every_problem_code_that_the_api_can_raise():
         keyword.value.value
         for folder in ("hitl/app", "hitl/engine", "hitl/identity", "webhooks")
         for path in (pages.ROOT / folder).rglob("*.py")
-        if not {"inbox", "sessions.py", "provider.py"} & {*path.parts}  # Their refusals are pages.
+        # The refusals of these are pages.
+        if not {"inbox", "sessions.py", "oidc_provider.py"} & {*path.parts}
         for keyword in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(keyword, ast.keyword) and keyword.arg == "code"
         if isinstance(keyword.value, ast.Constant)

@@ -10,6 +10,8 @@ from schemathesis.specs.openapi.definitions import OPENAPI_31
 from tests.support.api import BODIES, ROLES, one_of_everything
 from tests.support.web import PREFIX
 
+pytestmark = pytest.mark.slow
+
 CHECKS = [
     schemathesis.checks.not_a_server_error,
     checks.status_code_conformance,
