@@ -9,6 +9,7 @@ CALLS_PER_TURN = 64
 # The Messages API takes 32 MB a request.
 TRANSCRIPT_BYTES = 16 * 1024 * 1024
 QUEUED_MESSAGES = 20
+OPEN_REQUESTS = 250_000  # This is for one caller, and is the default of a setting.
 ID_CHARS = 128
 TARGET_CHARS = 300
 REASON_CHARS = 3000
@@ -16,10 +17,16 @@ RESULT_CHARS = 100_000
 TOOL_SECONDS = 24 * 3600
 PREVIEW_SECONDS = 10
 LATEST_EXTERNAL_CALLS = 20
+# These two limit how much of an external workflow is searched for the origin of a value.
+SEARCHED_CALLS = 1000
+SEARCHED_MESSAGE_CHARS = 10_000
+ORIGINS = 100  # This many of a call's values are traced for its reviewers.
 # These two limit the sensitive values that one workflow can mask.
 SECRETS = 5000
 SECRET_CHARS = 2_000_000
 SANDBOX_FILES = 200
 SANDBOX_STREAM_BYTES = 1024 * 1024
 PAGE_ITEMS = 200
+DECISIONS = 200  # One request decides at most this many approvals.
+DECISIONS_SECONDS = 15  # After this long, it tries no more of them.
 WAIT_SECONDS = 25  # A long-polling request waits at most this long.

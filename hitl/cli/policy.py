@@ -177,7 +177,9 @@ def _run_example(example: Example, policy: Policy, app: App) -> ExampleResult:
     tiers = {name: tool.risk_tier for name, tool in app.tools.items()}
     (outcome,) = run_examples(policy, [example], tiers)
     failures = [outcome.failure] if outcome.failure else []
-    for issue in check_example_names(example.tool, example.params, policy, app):
+    calls = [(each.tool, each.params) for each in example.earlier_calls]
+    calls.append((example.tool, example.params))
+    for issue in (each for call in calls for each in check_example_names(*call, policy, app)):
         if issue.is_misspelling:
             failures.append(issue.problem)
         else:

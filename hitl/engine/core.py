@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from structlog.contextvars import bind_contextvars
 
-from hitl import audit, jobs, tracing
+from hitl import audit, jobs, limits, tracing
 from hitl.alerts import raise_alert
 from hitl.app import AnyTool, App, ToolPart
 from hitl.engine import restores, secrets
@@ -19,10 +19,11 @@ from hitl.errors import Conflict, Forbidden, HitlError, InvalidInput
 from hitl.identity import roster
 from hitl.logs import log
 from hitl.policy import Policies, Policy, Roster
-from hitl.records import forks, reviews, search_text, workflows
+from hitl.policy.history import History
+from hitl.records import forks, history, reviews, search_text, workflows
 from hitl.records.reviews import Review, ReviewKind
 from hitl.store.database import Database
-from hitl.store.tables import CallRow, JobRow, WorkflowRow
+from hitl.store.tables import BudgetRow, CallRow, JobRow, WorkflowRow
 from hitl.store.tables.base import SafeText
 from hitl.store.transaction import Tx
 
@@ -45,6 +46,12 @@ class ChannelHooks:
     @classmethod
     def before_commit(cls, locked: "WorkflowTx", recorded: Sequence["RecordedEvent"]) -> None:
         """Writes the rows that must be committed together with a transaction's audit events."""
+
+    @classmethod
+    def announce_budget(
+        cls, engine: "Engine", tx: Tx, budget: BudgetRow, event: audit.Event
+    ) -> None:
+        """Writes the rows that must be committed together with a budget's grant or revocation."""
 
     @classmethod
     def allow_another_reminder(cls, tx: Tx, review_id: str) -> None:
@@ -71,6 +78,7 @@ class Engine:
     policies: Policies
     lease: timedelta
     channels: Channels
+    max_open_requests: int = limits.OPEN_REQUESTS
 
     def __post_init__(self) -> None:
         self.database.restore_check = restores.check
@@ -145,6 +153,7 @@ class WorkflowTx:
         """Writes what must outlive the rollback if this transaction ends in a refusal."""
         self._events: list[RecordedEvent] = []
         self._waits: list[tuple[str, datetime, tracing.Attributes]] = []
+        self._histories: dict[int, history.HostedHistory] = {}
         tx.before_commit.append(self._call_channel_hooks)
         bind_contextvars(workflow_id=workflow.workflow_id, trace_id=workflow.trace_id)
         about = {"hitl.workflow_id": workflow.workflow_id, "hitl.tenant": workflow.tenant}
@@ -163,6 +172,14 @@ class WorkflowTx:
         """The time by which an external call that is allowed now must be claimed."""
         within = self.policy.default_timers.start_within
         return self.tx.now + within if self.workflow.external else None
+
+    def history_of(self, call: CallRow | None = None) -> History:
+        """Returns what came before a stored call, or else before the model's latest reply."""
+        if call and self.workflow.external:
+            return history.ExternalHistory.of(self.tx, self.workflow, call)
+        # The calls of one turn share their history, so that it is read only once.
+        at = (call and call.checkpoint_id) or self.workflow.checkpoint_id
+        return self._histories.setdefault(at, history.HostedHistory(self.tx, self.workflow, at))
 
     def change(self, **values: Any) -> None:
         self.workflow = workflows.change(self.tx, self.workflow, **values)

@@ -9,12 +9,19 @@ from typing import Any
 
 from hitl import masks
 from hitl.errors import HitlError, InvalidParams
-from hitl.masks import ALL_TEXT, ResultKeys, scrub, secrets_found_in, secrets_in_result
+from hitl.masks import ALL_TEXT, ResultKeys, mask_result, scrub, secrets_found_in, secrets_in_result
 from hitl.previews.fallback import PREVIEW_FAILED, build_or_fall_back
 from hitl.store.tables import ApprovalRow, WorkflowRow
 from hitl.text import MASK, same_json, to_json
 
-__all__ = ["ALL_TEXT", "ResultKeys", "scrub", "secrets_found_in", "secrets_in_result"]
+__all__ = [
+    "ALL_TEXT",
+    "ResultKeys",
+    "mask_result",
+    "scrub",
+    "secrets_found_in",
+    "secrets_in_result",
+]
 
 
 def secrets_in_params(sensitive: Collection[str], *params: Any) -> list[str]:

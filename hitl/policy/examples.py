@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
 from hitl.policy.field_types import Amount, Name, Text, Tier, as_list, one_of
+from hitl.policy.history import GivenHistory, Source, Sources, StartedTools
 from hitl.policy.policy import Policy
 from hitl.policy.toml_parser import TomlTable, parse_document, read_text
 from hitl.policy.verdicts import Action, ProposedCall, Verdict
@@ -16,16 +17,24 @@ from hitl.schemas.enums import DEFAULT_CALLER, DEFAULT_TENANT, RiskTier
 from hitl.text import suggest
 
 
-def _require_json(table: dict[str, Any]) -> dict[str, Any]:
+def _require_json(value: Any) -> Any:
     try:
-        json.dumps(table)
+        json.dumps(value)
     except TypeError:
         raise ValueError("put dates and times in quotes; a real call has them as text") from None
-    return table
+    return value
 
 
 _JsonObject = Annotated[dict[str, Any], AfterValidator(_require_json)]
 _Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
+
+
+class EarlierCall(TomlTable):
+    """A call that started before an example's call. Without a `result`, it returned nothing."""
+
+    tool: Text
+    params: _JsonObject = Field(default_factory=dict)
+    result: Annotated[Any, AfterValidator(_require_json)] = None
 
 
 class Example(TomlTable):
@@ -41,6 +50,9 @@ class Example(TomlTable):
     metadata: _JsonObject = Field(default_factory=dict)
     earlier: dict[Name, Amount] = Field(default_factory=dict)
     """This gives the sum before this call, by the name of each rule that has a total."""
+    user_messages: Annotated[tuple[Text, ...], BeforeValidator(as_list)] = ()
+    """This is what the user wrote before the call, for `came_from`."""
+    earlier_calls: tuple[EarlierCall, ...] = ()
 
     expect: Annotated[Action, one_of(*Action)]
     rules: _Names | None = None
@@ -88,6 +100,7 @@ def _run_example(policy: Policy, example: Example, declared: RiskTier | None) ->
         requested_by=example.requested_by,
         metadata=example.metadata,
         caller=example.caller,
+        history=_history_of(example),
     )
     verdict = policy.judge(proposal, example.earlier)
     lines = list(_differences(policy, example, verdict))
@@ -98,6 +111,14 @@ def _run_example(policy: Policy, example: Example, declared: RiskTier | None) ->
         if not verdict.matches:
             lines.append(_explain_no_match(policy, proposal))
     return ExampleResult(example, verdict, "\n".join(lines) or None)
+
+
+def _history_of(example: Example) -> GivenHistory:
+    results = [Source(call.result, call.tool, call.params) for call in example.earlier_calls]
+    return GivenHistory(
+        Sources([*map(Source, example.user_messages), *results]),
+        StartedTools({call.tool for call in example.earlier_calls}),
+    )
 
 
 def _differences(policy: Policy, example: Example, verdict: Verdict) -> Iterator[str]:

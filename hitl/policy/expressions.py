@@ -14,6 +14,7 @@ from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from hitl.people import person_key
+from hitl.policy import history
 from hitl.policy.amounts import (
     Threshold,
     find_thresholds,
@@ -86,15 +87,20 @@ class EvaluationContext:
     def __init__(self, proposal: ProposedCall, schema: ParamSchema | None = None) -> None:
         self._proposal, self._schema = proposal, schema
         self._comparator = _Comparator(vars(proposal), schema)
+        self._lookups = _HistoryLookups(proposal.history)
 
     def value(self, source: str, *, fail_on_negative: bool = False) -> Any:
         rewritten, comparisons = _rewrite_comparisons(source)
         self._comparator.begin(comparisons, fail_on_negative=fail_on_negative)
+        self._lookups.undecidable = None
         try:
             return _compile(rewritten).execute(self._context)
         except Exception as error:
-            mismatch = self._comparator.mismatch
-            raise EvaluationError(str(mismatch or _describe_error(error, source))) from error
+            cause = self._comparator.mismatch or self._lookups.undecidable
+            raise EvaluationError(str(cause or _describe_error(error, source))) from error
+        finally:
+            if self._lookups.failure:
+                raise self._lookups.failure
 
     def holds(self, condition: str | None) -> bool:
         """Returns whether a condition is true of the call. A missing condition is always true."""
@@ -130,7 +136,9 @@ class EvaluationContext:
             "caller": call.caller.casefold(),
             "requested_by": call.requested_by and person_key(call.requested_by),
         }
-        return cel.Context(variables, {**_functions(), _COMPARE: self._comparator})
+        own: dict[str, Callable[..., Any]] = {_COMPARE: self._comparator}
+        own |= {"came_from": self._lookups.came_from, "called": self._lookups.called}
+        return cel.Context(variables, _functions() | own)
 
 
 def check_expression(source: str) -> str:
@@ -149,7 +157,7 @@ def check_expression(source: str) -> str:
         raise ValueError("tiers would compare alphabetically; use risk_tier in ['high', ...]")
     types = _TYPES if "type" in program.functions() else ()
     variables = (*_VARIABLES, *types, *_LOOP_VARIABLE.findall(source))
-    functions = (*_BUILT_IN, *_functions())
+    functions = (*_BUILT_IN, *_functions(), *history.FUNCTIONS)
     problems = [
         f"unknown variable {name!r}; {suggest(name, variables)} (A tool's param is params.{name}.)"
         for name in program.variables()
@@ -166,6 +174,7 @@ def check_expression(source: str) -> str:
     except (RecursionError, ValueError):
         raise ValueError("is too deeply nested to be checked; simplify it") from None
     _check_sql_writes(parse(source))
+    history.tools_named(parse(source))
     return source
 
 
@@ -207,7 +216,8 @@ def _rewrite_comparisons(source: str) -> tuple[str, tuple[_CheckedComparison, ..
             rendered = render(child, signed | signed_by_siblings(node, child))
             parts += [source[position : child.start], rendered]
             position = child.end
-        return "".join([*parts, source[position : node.end]])
+        result = f".{_RESULT} " if node.calls(*history.FUNCTIONS) else ""
+        return "".join([*parts, source[position : node.end], result])
 
     return render(parse(source), set()), tuple(comparisons)
 
@@ -258,6 +268,33 @@ class _Comparator:
 
     def _lowest(self, path: ParamPath) -> float:
         return self._schema.lowest_expected(path) if self._schema and path[0] == "params" else 0
+
+
+class _HistoryLookups:
+    """Implements `came_from` and `called` for one tool call. They answer as `hitl_compare` does."""
+
+    def __init__(self, earlier: history.History | None) -> None:
+        self._earlier = earlier
+        self.undecidable: history.Undecidable | None = None
+        self.failure: Exception | None = None
+        """An error such as a lost database, which CEL would turn into a verdict."""
+
+    def came_from(self, value: Any, names: list[str]) -> dict[str, bool]:
+        return self._answer(history.came_from, value, names)
+
+    def called(self, pattern: str) -> dict[str, bool]:
+        return self._answer(history.called, pattern)
+
+    def _answer(self, function: Callable[..., bool], *arguments: Any) -> dict[str, bool]:
+        try:
+            if self._earlier is None:
+                raise history.Undecidable("the workflow's history is not known here")
+            return {_RESULT: function(self._earlier, *arguments)}
+        except history.Undecidable as error:
+            self.undecidable = error
+        except Exception as error:
+            self.failure = self.failure or error
+        return {}
 
 
 def _compare(comparison: _CheckedComparison, left: Any, right: Any) -> bool:

@@ -12,6 +12,7 @@ from hitl.policy.cel_parser import (
     parse,
     paths_read,
 )
+from hitl.policy.history import USER, tools_named
 from hitl.policy.param_schemas import ParamSchema
 from hitl.policy.spec import PolicySpec, RuleSpec
 from hitl.policy.spelling import looks_misspelt, typos_of
@@ -113,6 +114,10 @@ class _RuleNameChecker:
         for path in paths_read(tree):
             if path[0] == "params":
                 yield from self._check_param(path)
+        for name in tools_named(tree):
+            if problem := check_tool_name(name, self._policy, self._app):
+                means_user = name != USER and looks_misspelt(name, [USER])
+                yield f"{name!r} is no tool; did you mean {USER!r}?" if means_user else problem
         for subject, test, literal in compared_literals(tree):
             if test in _TEXT_TESTS and isinstance(text := literal.value, str):
                 recased = list(_check_letter_case(subject, text))

@@ -26,6 +26,7 @@ from hitl.policy.field_types import (
     distinct,
     one_of,
 )
+from hitl.policy.history import refuse_history
 from hitl.policy.schedule import Calendar, Weekday, Zone
 from hitl.policy.toml_parser import TomlTable
 from hitl.policy.verdicts import Action
@@ -82,6 +83,7 @@ _TimeOfDay = Annotated[
 
 _WebhookUrl = Annotated[Text, AfterValidator(_check_webhook_url)]
 _Expression = Annotated[str, AfterValidator(check_expression)]
+_TotalExpression = Annotated[_Expression, AfterValidator(refuse_history)]
 _RuleAction = Annotated[Action, one_of(Action.ASK, Action.DENY), choices(Action.ASK, Action.DENY)]
 
 
@@ -141,15 +143,31 @@ class Terms(TomlTable):
 class TotalSpec(TomlTable):
     """A total is a limit on a sum over recent calls."""
 
-    of: _Expression
+    of: _TotalExpression
     """A CEL expression for the amount that each call adds. Use `"1"` to count calls."""
-    per: _Expression | None = None
+    per: _TotalExpression | None = None
     """A CEL expression that groups the calls. Calls with the same value share a sum. By default,
     the tenant has a single sum."""
     within: Duration
     """How far back in time the sum reaches."""
     over: Amount
     """The rule matches when the sum, including the new call, is greater than this number."""
+
+
+class BudgetSpec(TomlTable):
+    """A budget lets reviewers approve further calls in advance. These are its upper limits."""
+
+    of: _Expression | None = None
+    """A CEL expression for the amount of a call. Without it, a budget only counts calls."""
+    per: _Expression | None = None
+    """A CEL expression, such as `agent`. A budget covers only the calls that have the same value
+    as the approved call. By default, it covers only calls of the same workflow."""
+    calls: Annotated[StrictInt, Field(ge=1, le=1_000_000_000)]
+    """The most calls that one budget may cover."""
+    total: Amount | None = None
+    """The most that the amounts of one budget's calls may add up to. It is required with `of`."""
+    within: Duration
+    """The longest that one budget may last."""
 
 
 class RuleSpec(Terms):
@@ -167,9 +185,15 @@ class RuleSpec(Terms):
     `[tools]`. `"*"` matches every tool."""
     when: _Expression | None = None
     """A CEL condition over `params`, `tool`, `risk_tier`, `agent`, `caller`, `tenant`,
-    `requested_by` and `metadata`. Without one, the rule matches every call of its tools."""
+    `requested_by` and `metadata`. `came_from(value, ["user", "a_tool"])` and `called("a_tool")`
+    test what came earlier in the workflow. Without a condition, the rule matches every call of its
+    tools."""
     total: TotalSpec | None = None
     """With a total, the rule matches only when a sum over recent calls passes a limit."""
+    # It is left out of dumps when unset, so that a policy without budgets keeps its digest.
+    budget: BudgetSpec | None = Field(None, exclude_if=lambda value: value is None)
+    """Lets the rule's reviewers grant a budget, which approves further calls like the one that
+    they approve. A `critical` call never has one."""
     action: _RuleAction = Action.ASK
     """`ask` sends a matching call to reviewers, and `deny` refuses it. The default is `ask`."""
     reason: Annotated[Text, Field(max_length=500)] | None = None
@@ -188,6 +212,8 @@ class RuleSpec(Terms):
         sources = {"when": self.when}
         if self.total:
             sources |= {"total.of": self.total.of, "total.per": self.total.per}
+        if self.budget:
+            sources |= {"budget.of": self.budget.of, "budget.per": self.budget.per}
         return {key: source for key, source in sources.items() if source}
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from hitl.policy.history import History
 from hitl.schemas.enums import DEFAULT_CALLER, DEFAULT_TENANT, CaseInsensitiveEnum, RiskTier
 from hitl.text import mask_sum
 
@@ -29,6 +30,8 @@ class ProposedCall:
     requested_by: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     caller: str = DEFAULT_CALLER
+    history: History | None = field(default=None, compare=False, repr=False)
+    """Without this, a rule that uses `came_from` or `called` cannot be evaluated."""
 
 
 class Action(CaseInsensitiveEnum):
@@ -89,3 +92,5 @@ class Verdict:
     timers: Timers
     shadowed: tuple[RuleMatch, ...]
     """These rules would have asked or denied, but are in shadow mode."""
+    unevaluated: tuple[str, ...] = ()
+    """These are the names of the matches that ask because their rule could not be evaluated."""

@@ -100,18 +100,22 @@ def copy_messages(
     tx: Tx, fork: WorkflowRow, messages: list[Message], *, with_thinking: bool
 ) -> Transcript:
     """Copies messages into a fork. One that ends up empty is kept, since checkpoints count it."""
-    user_texts = [
-        block["text"]
-        for message in mark_admin_inputs(fork, messages)
-        for block in message["content"]
-        if _is_input(message, block) and "admin" not in block
-    ]
-    workflows.store_latest_message(tx, fork.key, user_texts)
+    workflows.store_latest_message(tx, fork.key, [text for _, text in user_texts(fork, messages)])
     transcript = Transcript(fork.key)
     for message in messages:
         kept = [b for b in message["content"] if with_thinking or b["type"] not in THINKING]
         transcript.append(tx, message["role"], kept)
     return transcript
+
+
+def user_texts(workflow: WorkflowRow, messages: list[Message]) -> list[tuple[int, str]]:
+    """Returns what the user wrote, and no reviewer or admin, each with its message's position."""
+    return [
+        (position, block["text"])
+        for position, message in enumerate(mark_admin_inputs(workflow, messages))
+        for block in message["content"]
+        if _is_input(message, block) and "admin" not in block
+    ]
 
 
 def history_after(

@@ -10,6 +10,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, insert
 from hitl.policy import Contribution, Policy, ProposedCall, TotalRule
 from hitl.policy.totals import EXACT, UNREADABLE
 from hitl.records.calls import AGENT, METADATA
+from hitl.records.history import HistoryByCallId
 from hitl.schemas.enums import NOT_STARTED, CallStatus
 from hitl.store.tables import CallRow, ContributionRow, WorkflowRow
 from hitl.store.transaction import Tx, fetch_in_batches
@@ -135,6 +136,7 @@ def _measure_new_calls(
                 requested_by=call.requested_by,
                 metadata=call.labels,
                 caller=call.caller,
+                history=HistoryByCallId(tx, call.call_id),
             )
             share = total.contribution(proposal)
             if not (call.is_undecided and share and share.amount >= UNREADABLE):

@@ -43,6 +43,21 @@ class ApprovalStatus(CaseInsensitiveEnum):
     SUPERSEDED = auto()
 
 
+class OriginSource(CaseInsensitiveEnum):
+    USER = auto()
+    TOOL = auto()
+    NOWHERE = auto()
+    UNCHECKED = auto()
+    TOO_MANY = auto()
+
+
+class BudgetStatus(CaseInsensitiveEnum):
+    ACTIVE = auto()
+    SPENT = auto()
+    EXPIRED = auto()
+    REVOKED = auto()
+
+
 class CallStatus(CaseInsensitiveEnum):
     WAITING = auto()
     READY = auto()

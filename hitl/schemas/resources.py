@@ -7,8 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from hitl.schemas.enums import (
     ApprovalStatus,
+    BudgetStatus,
     CallStatus,
     Finding,
+    OriginSource,
     ReasonCode,
     RiskTier,
     Via,
@@ -160,6 +162,81 @@ class Workflow(Resource):
     created_at: datetime
 
 
+class GrantedTerms(Resource):
+    """The terms of the budget that one reviewer granted with their vote."""
+
+    rule: Verbatim[str]
+    calls: int
+    within: Verbatim[str]
+    total: int | float | None
+    each: int | float | None = Field(description="Null means the approved call's amount.")
+
+
+class BudgetOffer(Resource):
+    """The largest budget that may be granted with an approval."""
+
+    rule: Verbatim[str] = Field(description="The rule that permits the budget.")
+    group: Verbatim[str] = Field(description="The group whose members may grant it.")
+    calls: int
+    total: int | float | None = Field(description="It is null if the budget only counts calls.")
+    within: Verbatim[str]
+    amount_name: Verbatim[str | None] = Field(
+        description="What `total` and `each` measure, such as `params.cents`."
+    )
+    amount: int | float | None = Field(
+        description="This call's amount. It is null if it is masked, negative or unreadable."
+    )
+    per: Verbatim[str | None] = Field(
+        description="What further calls must share with this one. Null means the workflow."
+    )
+    proposed: GrantedTerms | None = Field(description="What the previous voter granted.")
+
+
+class CoveredRule(Resource):
+    """A rule that stopped a call, and the budget that answered for it in place of a person."""
+
+    rule: Verbatim[str]
+    budget_id: Verbatim[str]
+
+
+class Budget(Resource):
+    """Reviewers' approval of further calls under one rule, up to a number, a sum and a time."""
+
+    budget_id: Verbatim[str]
+    rule: Verbatim[str]
+    status: BudgetStatus = Field(
+        description="A `SPENT` budget is `ACTIVE` again if a call gives its share back."
+    )
+    granted_by: Verbatim[list[str]]
+    calls: int = Field(description="The most calls that it covers.")
+    calls_used: int
+    total: int | float | None = Field(
+        description="The most that the amounts may add up to. It is null if only calls count."
+    )
+    total_used: int | float | None = Field(description="It is null if the amounts are masked.")
+    each: int | float | None = Field(
+        description="The largest amount of one call. It is null if the amounts are masked."
+    )
+    expires_at: datetime = Field(description="After this, the budget covers no new call.")
+    amount_name: Verbatim[str | None] = Field(
+        description="What `total` and `each` measure, such as `params.cents`."
+    )
+    tenant: Verbatim[str]
+    caller: Verbatim[str]
+    tool: Verbatim[str]
+    per: Verbatim[str | None] = Field(
+        description="What a call must share with the approved one. Null means the workflow."
+    )
+    per_value: str | None = Field(description="The value of `per`, as text.")
+    target: str | None = Field(description="What the external calls that it covers act on.")
+    group: Verbatim[str] = Field(description="The rule's reviewers, who may revoke the budget.")
+    workflow_id: Verbatim[str] = Field(description="The workflow of the approved call.")
+    approval_id: Verbatim[str] = Field(description="The approval with which it was granted.")
+    revoked_by: Verbatim[str | None] = Field(description="A person, a token's id, or `hitl`.")
+    revoked_reason: Verbatim[str | None]
+    created_at: datetime
+
+
 class Decision(Resource):
     """One reviewer's vote on an approval."""
 
@@ -168,6 +245,7 @@ class Decision(Resource):
     via: Via
     reason: str | None
     decided_at: datetime
+    budget: GrantedTerms | None = Field(None, description="The budget that the vote granted.")
 
 
 class Rule(Resource):
@@ -230,6 +308,29 @@ class ForkStep(Resource):
         return f"Forked by {self.admin}{added}"
 
 
+class ValueOrigin(Resource):
+    """Where an address, account, URL or id in a call's params first appeared."""
+
+    path: Premasked[str] = Field(
+        description="The param that holds the value, such as `to` or `payees[0].iban`."
+    )
+    value: Premasked[str] = Field(
+        description="The param's value, or an address, IBAN or URL inside its text."
+    )
+    source: OriginSource = Field(
+        description="`UNCHECKED` means that the value was not found, but that the workflow is too "
+        "long to search whole. `TOO_MANY` means that it and any further values were not traced."
+    )
+    tool: Verbatim[str | None] = Field(description="The tool whose result had the value.")
+    nowhere: bool = Field(description="Whether `source` is `NOWHERE`.")
+    text: Premasked[str] = Field(description="A sentence for people, which starts with the value.")
+
+    @property
+    def param(self) -> str:
+        """The name of the top-level param that holds the value."""
+        return self.path.partition(".")[0].partition("[")[0]
+
+
 class Approval(Resource):
     """A request for people to review one call with exact params."""
 
@@ -261,6 +362,11 @@ class Approval(Resource):
         default_factory=list,
         description="In a fork, who made it and each fork that it descends from, oldest first.",
     )
+    origins: list[ValueOrigin] = Field(
+        default_factory=list,
+        description="Where each address, account, URL or id in the params first appeared. Masked "
+        "params have no entry.",
+    )
     history: History | None = Field(
         description="The rejected, edited or approved request that this approval follows."
     )
@@ -288,6 +394,16 @@ class Approval(Resource):
     )
     reason_required: bool = Field(description="Whether approving or editing needs a `reason`.")
     decisions: list[Decision]
+    budget_id: Verbatim[str | None] = Field(
+        None, description="This is set if a budget approved the call, and no person did."
+    )
+    covered_rules: list[CoveredRule] = Field(
+        default_factory=list,
+        description="The rules that budgets cover. Reviewers are asked only about the others.",
+    )
+    budget_offer: BudgetOffer | None = Field(
+        None, description="This is set while a budget may be granted with the decision."
+    )
     policy_digest: Verbatim[str] = Field(
         description="The digest of the policy that the call was checked against."
     )
@@ -311,6 +427,34 @@ class Receipt(Resource):
     workflow_status: WorkflowStatus = Field(description="The workflow's status after the decision.")
     approval_id: Verbatim[str] = Field(
         description="After an edit, this is the id of the new approval."
+    )
+    budget_id: Verbatim[str | None] = Field(
+        None, description="The budget, once the rule's whole quorum has granted one."
+    )
+
+
+class CountedDecision(Resource):
+    """One of many decisions, which counted."""
+
+    approval_id: Verbatim[str]
+    status: Literal["RESUMED", "RECORDED"] = Field(
+        description="The `status` of the receipt that this decision would get if it were sent alone."
+    )
+
+
+class RefusedDecision(Resource):
+    """One of many decisions, which did not count."""
+
+    approval_id: Verbatim[str]
+    code: Verbatim[str] = Field(description="A problem code, such as `already_decided`.")
+    detail: Premasked[str] = Field(description="Why the decision did not count.")
+
+
+class DecisionResults(Resource):
+    """The answer to many decisions."""
+
+    items: list[CountedDecision | RefusedDecision] = Field(
+        description="One item for each id, in the order of the request."
     )
 
 

@@ -11,23 +11,26 @@ from hitl import people
 from hitl.engine.reviews.votes import missing_votes, needs_reason, quorums
 from hitl.errors import PolicyError
 from hitl.identity import roster
-from hitl.policy import Policies, Roster
+from hitl.policy import Policies, Policy, Roster
 from hitl.previews import render_preview
 from hitl.records import decisions, reviews, waiting_messages
+from hitl.records.calls import tied_to
 from hitl.schemas.enums import NOT_STARTED, ApprovalStatus, RiskTier
 from hitl.schemas.resources import Approval, Decision, History, Page, Rule, Sibling
 from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.views.approval_history import earlier_approvals
+from hitl.views.budgets import covered_rules, granted_terms, offer_of
 from hitl.views.conversation import fork_steps, waiting_messages_of
 from hitl.views.masking import Masker
+from hitl.views.origins import origins_of
 from hitl.views.paging import PageRequest, matching, require
 
 
 def get_approval(tx: Tx, policies: Policies, tenant: str, approval_id: str) -> Approval:
     query = matching(ApprovalRow, tenant, review_id=approval_id)
     row = require(tx, query, f"approval {approval_id}")
-    return approvals_of(tx, _members(tx, policies, tenant), [row])[0]
+    return approvals_of(tx, *_policy_and_members(tx, policies, tenant), [row])[0]
 
 
 def list_approvals(
@@ -40,7 +43,7 @@ def list_approvals(
     reviewer: str | None = None,
 ) -> Page[Approval]:
     """Lists approvals. With a `reviewer`, lists those that the person may or could have decided."""
-    members = _members(tx, policies, tenant)
+    policy, members = _policy_and_members(tx, policies, tenant)
     if reviewer:
         status = status or ApprovalStatus.PENDING
     # An approval is hidden until its preview hook has finished.
@@ -55,10 +58,12 @@ def list_approvals(
         # The status implies `closed_at IS NULL`, but the partial index on deciders needs it said.
         query = query.where(ApprovalRow.closed_at.is_(None), ~decisions.voted(reviewer))
     rows, cursor = page.read(tx, query, ApprovalRow.seq, newest_first=True)
-    return Page(items=approvals_of(tx, members, rows), next=cursor)
+    return Page(items=approvals_of(tx, policy, members, rows), next=cursor)
 
 
-def approvals_of(tx: Tx, members: Roster, rows: list[ApprovalRow]) -> list[Approval]:
+def approvals_of(
+    tx: Tx, policy: Policy | None, members: Roster, rows: list[ApprovalRow]
+) -> list[Approval]:
     """Builds the resources for these rows, with a fixed number of queries."""
     votes_by_id = votes_by_approval(tx, rows)
     call_query = sa.select(CallRow).where(CallRow.call_id.in_({row.call_id for row in rows}))
@@ -90,6 +95,7 @@ def approvals_of(tx: Tx, members: Roster, rows: list[ApprovalRow]) -> list[Appro
             latest_message=call.latest_message,
             waiting_messages=waiting[workflow.key] if has_messages else [],
             forks=fork_steps(workflow),
+            origins=origins_of(masker, row),
             history=earlier and masker.build(History, earlier, text=earlier.text),
             siblings=[] if row.closed_at else siblings[row.call_id],
             reasoning=call.reasoning,
@@ -97,7 +103,9 @@ def approvals_of(tx: Tx, members: Roster, rows: list[ApprovalRow]) -> list[Appro
             votes_needed=missing_votes(row, members, votes) if is_pending else 0,
             quorums=[quorum for quorum, _ in quorums(row, members, votes)] if is_pending else [],
             reason_required=needs_reason(row),
-            decisions=[masker.build(Decision, vote) for vote in votes],
+            decisions=[masker.build(Decision, vote, budget=granted_terms(vote)) for vote in votes],
+            covered_rules=covered_rules(row),
+            budget_offer=policy and offer_of(policy, members, workflow, row, call, votes),
             delivery_error=delivery_errors(row),
         )
 
@@ -114,22 +122,26 @@ def votes_by_approval(tx: Tx, approvals: list[ApprovalRow]) -> dict[str, list[De
 def siblings_of(
     tx: Tx, calls: Collection[CallRow], maskers: Mapping[int, Masker]
 ) -> dict[str, list[Sibling]]:
-    """Returns, by call id, the other calls above LOW in the call's turn that have not started."""
+    """Returns, by call id, the other unstarted calls above LOW that the call is tied to."""
     if not calls:
         return {}
     turn_of = {call.call_id: (call.workflow_key, call.checkpoint_id) for call in calls}
-    turns = defaultdict(list)
+    turns, built = defaultdict(list), {}
     for row in tx.all(
         sa.select(CallRow)
         .where(sa.tuple_(CallRow.workflow_key, CallRow.checkpoint_id).in_(set(turn_of.values())))
         .where(CallRow.status.in_(NOT_STARTED), CallRow.risk_tier != RiskTier.LOW)
         .order_by(CallRow.position)
     ):
-        sibling = maskers[row.workflow_key].for_call(row).build(Sibling, row)
-        turns[row.workflow_key, row.checkpoint_id].append(sibling)
+        built[row.call_id] = maskers[row.workflow_key].for_call(row).build(Sibling, row)
+        turns[row.workflow_key, row.checkpoint_id].append(row)
     return {
-        call_id: [sibling for sibling in turns[turn] if sibling.call_id != call_id]
-        for call_id, turn in turn_of.items()
+        call.call_id: [
+            built[row.call_id]
+            for row in tied_to(call, turns[turn_of[call.call_id]])
+            if row.call_id != call.call_id
+        ]
+        for call in calls
     }
 
 
@@ -164,8 +176,9 @@ def _preview(masker: Masker, approval: ApprovalRow) -> dict[str, Any] | None:
     return (from_hook or {"summary": rendered.summary, "before": None, "after": None}) | warnings
 
 
-def _members(tx: Tx, policies: Policies, tenant: str) -> Roster:
+def _policy_and_members(tx: Tx, policies: Policies, tenant: str) -> tuple[Policy | None, Roster]:
     try:
-        return roster.read(tx, policies.for_tenant(tenant))
+        policy = policies.for_tenant(tenant)
     except PolicyError:
-        return {}  # A tenant with no policy has no reviewers, but may still read.
+        return None, {}  # A tenant with no policy has no reviewers, but may still read.
+    return policy, roster.read(tx, policy)

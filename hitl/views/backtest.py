@@ -11,6 +11,7 @@ from sqlalchemy.orm import aliased
 from hitl.policy import ProposedCall
 from hitl.policy.backtest import RecordedCall
 from hitl.records.calls import AGENT, METADATA
+from hitl.records.history import HistoryByCallId
 from hitl.records.totals import ADDS_TO_TOTALS
 from hitl.schemas.enums import ReasonCode, RiskTier
 from hitl.schemas.masking import Params
@@ -87,6 +88,7 @@ class RecordedCalls:
                 requested_by=row.requested_by,
                 metadata=row.labels,
                 caller=row.caller,
+                history=HistoryByCallId(self._tx, row.call_id),
             )
             yield RecordedCall(
                 row.call_id,

@@ -12,7 +12,7 @@ from hitl.records import calls, clicks, reviews, waiting_messages, workflows
 from hitl.records.reviews import ReviewKind
 from hitl.schemas.enums import RiskTier, WorkflowStatus
 from hitl.schemas.masking import Params, Premasked, Verbatim
-from hitl.schemas.resources import ForkStep, Sibling, ValueOrigin
+from hitl.schemas.resources import BudgetOffer, ForkStep, Sibling, ValueOrigin
 from hitl.store.transaction import Tx
 from hitl.text import clip, digest_of, escape_invisible
 from hitl.views.approval_history import EarlierApproval
@@ -104,6 +104,10 @@ class Card(View):
     schema: Verbatim[dict[str, Any] | None] = None
     """The JSON Schema of the params, for an edit form."""
     needs_reason: bool = False
+    budget_offer: BudgetOffer | None = None
+    """The largest budget that may be granted with an approval, if any may."""
+    budget_id: Verbatim[str | None] = None
+    """The budget that approved the call, if no person did."""
     awaited: Verbatim[tuple[str, ...]] = ()
     """The people whose answer is still needed."""
     processing: bool = False
@@ -127,6 +131,13 @@ class Card(View):
             Notice("An admin forked this workflow", tuple(fork.summary for fork in self.forks)),
         )
         return [notice for notice in notices if notice.texts]
+
+    @property
+    def main_facts(self) -> tuple[Fact, ...]:
+        """The first of `facts`, on which an answer rests. Channels show them above the buttons."""
+        labels = [fact.label for fact in self.facts]
+        is_resolution = self.kind is ReviewKind.RESOLUTION
+        return self.facts[: labels.index("Idempotency key") + 1] if is_resolution else ()
 
     @property
     def edition(self) -> str:

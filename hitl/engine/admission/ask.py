@@ -1,20 +1,28 @@
 """Asks reviewers to approve a call, for the first time or again."""
 
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from hitl import jobs
 from hitl.app import ToolPart
 from hitl.audit import Event
-from hitl.engine import notifications
-from hitl.engine.admission.judge import add_earlier_requirements, denial_reason
+from hitl.engine import budgets, notifications
+from hitl.engine.admission import cover
+from hitl.engine.admission.judge import (
+    add_earlier_requirements,
+    denial_reason,
+    judge_again,
+    propose_again,
+)
+from hitl.engine.admission.origins import find_origins
 from hitl.engine.core import WorkflowTx
 from hitl.engine.transitions import close_approval, set_timer, skip
-from hitl.policy import Action, Requirement, Schedule, Verdict, unreachable_requirements
+from hitl.policy import Action, Requirement, RuleMatch, Schedule, Verdict, unreachable_requirements
 from hitl.policy.quorum import roster_without
 from hitl.records import calls, reviews, search_text
 from hitl.records.previews import StoredPreview, carried_over
-from hitl.schemas.enums import ApprovalStatus, CallStatus, ReasonCode
+from hitl.schemas.enums import ApprovalStatus, CallStatus, ReasonCode, RiskTier
 from hitl.store.tables import ApprovalRow, CallRow
 from hitl.text import digest_of
 
@@ -36,6 +44,8 @@ def request_approval(
     the tool's hook is asked for one before the card is posted.
     """
     tx, policy, requirements = locked.tx, locked.policy, verdict.requirements
+    if not call.attempt:  # The new approval asks about every rule, covered before or not.
+        call = budgets.give_back(locked, call)
     escalates = any(each.escalate_to for each in requirements)
     schedule = policy.schedule(verdict.timers, tx.now, escalates=escalates)
     if replacing:
@@ -56,6 +66,10 @@ def request_approval(
         status=ApprovalStatus.PENDING,
         tool=call.tool,
         params=params,
+        origins=find_origins(
+            locked.history_of(call), params, call.sensitive, locked.workflow.secrets
+        ),
+        search_names=search_text.names(call, verdict.matches),
         search_terms=search_text.terms(call, params),
         search_prose=search_text.prose(locked.workflow, call, preview.preview),
         risk_tier=call_changes.get("risk_tier", call.risk_tier),
@@ -111,8 +125,12 @@ def request_approval(
         detail = f"{approval.review_id} in workflow {call.workflow_id}: {approval.warning}"
         locked.alert("An approval cannot reach its quorum", detail)
     record_preview(locked, approval)
+    if not call.approval_id and (approval := apply_budgets(locked, approval, verdict)).closed_at:
+        return approval
     first_job = jobs.Kind.PREVIEW if preview_by else jobs.Kind.CARD
-    jobs.enqueue(tx, first_job, approval.review_id, tenant=approval.tenant)
+    is_critical = approval.risk_tier is RiskTier.CRITICAL
+    share = jobs.caller_share(approval.tenant, approval.caller, critical=is_critical)
+    jobs.enqueue(tx, first_job, approval.review_id, tenant=share)
     # The cards of a new turn need no update, since none is drawn before all its calls exist.
     if call.approval_id or call.status is not CallStatus.WAITING:
         notifications.update_siblings(locked, call)
@@ -157,6 +175,36 @@ def deny_or_ask_again(
     )
 
 
+def apply_budgets(
+    locked: WorkflowTx, approval: ApprovalRow, verdict: Verdict | None = None
+) -> ApprovalRow:
+    """Takes the rules that budgets cover off an open approval, and approves it if none is left."""
+    tx, policy = locked.tx, locked.policy
+    if approval.preview_by or not any(r["name"] in policy.budget_rules for r in approval.rules):
+        return approval
+    call = calls.get(tx, approval.call_id)
+    proposal = propose_again(locked, call)
+    verdict = verdict or judge_again(locked, call, proposal)
+    if not (drawn := cover.draw(locked, approval, call, proposal, verdict)):
+        return approval
+    covered = (approval.covered or {}) | drawn
+    rest = policy.without_rules(verdict, covered)
+    earlier = (RuleMatch(**rule) for rule in approval.rules if rule["name"] not in covered)
+    if matches := tuple({match.name: match for match in (*earlier, *rest.matches)}.values()):
+        # What an earlier policy asked for still counts, as it does without a budget.
+        asked = reviews.requirements_of(approval)
+        met = [policy.budget_rules[name].requirement for name in drawn]
+        needs = (*(need for need in asked if need not in met), *rest.requirements)
+        rest = replace(rest, matches=matches, requirements=tuple(dict.fromkeys(needs)) or asked)
+        return _change_rules(locked, approval, call, rest, covered=covered)
+    budget_id = next(iter(covered.values()))
+    approval = _change_rules(locked, approval, call, verdict, covered=covered, budget_id=budget_id)
+    calls.move(tx, call, CallStatus.READY, start_by=tx.now + approval.start_within)
+    return close_approval(
+        locked, approval, ApprovalStatus.APPROVED, approvers=[], budget_id=budget_id
+    )
+
+
 def record_preview(locked: WorkflowTx, approval: ApprovalRow) -> None:
     preview, error = approval.preview, approval.preview_error
     if preview or error:
@@ -172,6 +220,20 @@ def deciders(requirements: tuple[Requirement, ...], *, escalated: bool) -> list[
 def set_approval_timer(locked: WorkflowTx, approval: ApprovalRow) -> None:
     times = approval.preview_by, approval.remind_at, approval.escalate_at, approval.expires_at
     set_timer(locked, approval.review_id, *times)
+
+
+def _change_rules(
+    locked: WorkflowTx, approval: ApprovalRow, call: CallRow, verdict: Verdict, **changes: Any
+) -> ApprovalRow:
+    return reviews.change_open(
+        locked.tx,
+        approval,
+        rules=[match.model_dump(exclude_none=True) for match in verdict.matches],
+        requirements=[need.model_dump(mode="json") for need in verdict.requirements],
+        deciders=deciders(verdict.requirements, escalated=approval.escalated),
+        similarity_key=_similarity_key(locked, call, verdict),
+        **changes,
+    )
 
 
 def _similarity_key(locked: WorkflowTx, call: CallRow, verdict: Verdict) -> str:

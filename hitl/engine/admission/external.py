@@ -13,9 +13,10 @@ from hitl import limits
 from hitl.app import external_schema
 from hitl.audit import Actor, Event
 from hitl.engine import notifications, secrets
-from hitl.engine.admission import ask
+from hitl.engine.admission import ask, cover
 from hitl.engine.admission.admit import admit, rejection_to_show
 from hitl.engine.admission.judge import judge_again, propose, propose_again
+from hitl.engine.admission.open_limit import why_too_many
 from hitl.engine.admission.previews import preview_from, stop_if_drifted
 from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.outcomes import Returned, as_result
@@ -24,9 +25,9 @@ from hitl.engine.transitions import revoke_if_late
 from hitl.errors import Conflict, InvalidInput, InvalidParams
 from hitl.identity.tokens import DEFAULT_SCOPE, CallerScope
 from hitl.people import is_among
-from hitl.policy import Action, Policy, RuleMatch, requirements_cover
+from hitl.policy import Policy, RuleMatch
 from hitl.policy.field_types import Mode
-from hitl.records import calls, decisions, external_calls, reviews, workflows
+from hitl.records import calls, decisions, external_calls, history, reviews, workflows
 from hitl.records.external_calls import NO_TARGET, Target, has_no_target, target_of
 from hitl.records.previews import StoredPreview
 from hitl.schemas.enums import DEFAULT_CALLER, NOT_STARTED, CallStatus, RiskTier, WorkflowStatus
@@ -201,14 +202,18 @@ def _admit(
     if any(getattr(workflow, name) != text for name, text in messages.items()):
         locked.change(**messages)
     proposal = propose(locked, request.tool, request.params, declared, requester)
+    said = history.user_messages_in(request)
+    earlier = history.ExternalHistory(tx, workflow, request.per_caller, requester, metadata, said)
     call, verdict = admit(
         locked,
-        replace(proposal, agent=agent, metadata=metadata),
+        replace(proposal, agent=agent, metadata=metadata, history=earlier),
         rejected,
         actor=caller,
         position=0,
         agent=agent,
         labels=metadata,
+        user_messages=said,
+        per_caller=request.per_caller,
         tool_use_id=request.tool_use_id,
         target=_target_in(request),
         shares_use_id=shares_use_id,
@@ -223,6 +228,8 @@ def _admit(
     if call.status is not CallStatus.SKIPPED:
         external_calls.store_state_and_schema(tx, call, request.state, request.params_schema)
     if verdict and call.status is CallStatus.WAITING:
+        if refusal := why_too_many(locked, 1):
+            raise Conflict(refusal, code="too_many_open_requests")
         follows = rejection_to_show(call, rejected)
         ask.request_approval(locked, call, verdict, follows=follows, preview=_preview_in(request))
         return calls.get(tx, call.call_id)
@@ -331,10 +338,10 @@ def _judge_in_new_context(locked: WorkflowTx, call: CallRow, request: ActionRequ
     if call.status not in NOT_STARTED or context.matches(call):
         return call
     details = context._asdict()
-    verdict = judge_again(locked, call, replace(propose_again(locked, call), **details))
+    proposal = replace(propose_again(locked, call), **details)
+    verdict = judge_again(locked, call, proposal)
     approval = reviews.get(tx, ApprovalRow, call.approval_id) if call.approval_id else None
-    required = reviews.requirements_of(approval) if approval else ()
-    if verdict.action is not Action.DENY and requirements_cover(required, verdict.requirements):
+    if cover.is_enough(locked, approval, call, proposal, verdict):
         if context.agent and call.agent is None:
             call = calls.change(tx, call, agent=context.agent)
             notifications.update_call(locked, call)

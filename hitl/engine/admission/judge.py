@@ -32,6 +32,7 @@ def propose(
         requested_by=requested_by,
         metadata=workflow.labels,
         caller=workflow.caller,
+        history=None if workflow.external else locked.history_of(),
     )
 
 
@@ -41,6 +42,7 @@ def propose_again(locked: WorkflowTx, call: CallRow) -> ProposedCall:
     tiers = [call.risk_tier, tool.risk_tier] if tool else [call.risk_tier]
     tier = max(tiers, key=lambda each: each.rank)
     proposal = propose(locked, call.tool, call.params, tier, call.requested_by)
+    proposal = replace(proposal, history=locked.history_of(call))
     if locked.workflow.external:
         return replace(proposal, agent=call.agent, metadata=call.labels)
     return proposal

@@ -14,6 +14,7 @@ from sqlalchemy.dialects.postgresql import insert
 from hitl import jobs
 from hitl.audit import PURGED
 from hitl.engine.admission.admit import NO_SUCH_TOOL
+from hitl.engine.budgets import update_card
 from hitl.engine.core import Channels
 from hitl.engine.purge import shared_secrets
 from hitl.engine.purge.channels import erase_notifications
@@ -25,6 +26,7 @@ from hitl.store.database import Database
 from hitl.store.tables import (
     ApprovalRow,
     AuditEventRow,
+    BudgetRow,
     CallRow,
     ClickRow,
     DecisionRow,
@@ -75,6 +77,9 @@ def erase(
         .where(AuditEventRow.values_digest.is_not(None)),
         _erase_audit_values,
     )
+    erase_rows(
+        sa.select(BudgetRow.budget_id).where(BudgetRow.workflow_key.in_(keys)), _erase_budgets
+    )
     forks = [each for each in workflows if each.parent_id]
     in_steps([each.key for each in forks], _erase_prompts, _TRANSCRIPTS)
     in_steps(forks, _erase_fork_requests, ROWS)
@@ -111,20 +116,19 @@ def _erase_calls(tx: Tx, ids: Sequence[str]) -> None:
         # A digest with no salt would confirm a guess at what it was made from.
         .values(request_digest=None, target_digest=None)
     )
-    for table in (tables.CallAttachmentRow, tables.ContributionRow):
+    for table in (tables.CallAttachmentRow, tables.ContributionRow, tables.BudgetDrawRow):
         tx.execute(sa.delete(table).where(table.call_id.in_(ids)))
     jobs.drop_all(tx, ids, jobs.Kind.RECONCILE)
 
 
 def _erase_approvals(tx: Tx, ids: Sequence[str], policies: Policies, channels: Channels) -> None:
     table, these = ApprovalRow, ApprovalRow.review_id.in_(ids)
-    names = table.call_id, table.workflow_id, table.tenant, table.tool, table.requested_by
     tx.execute(
         sa.update(table)
         .where(these)
         .values(params={}, preview=None, preview_error=None, baseline=None, origins=None)
         .values(drift=sa.case((table.drift.is_not(None), sa.func.json_build_object("was", None))))
-        .values(search_terms=sa.func.lower(sa.func.concat_ws(" ", *names)), search_prose="")
+        .values(search_terms="", search_prose="")
     )
     for review_id, rules in tx.execute(sa.select(table.review_id, table.rules).where(these)):
         if (unquoted := [RuleMatch(**rule).for_audit() for rule in rules]) != rules:
@@ -147,6 +151,18 @@ def _erase_votes(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
     for reason, names in left.items():
         these = sa.tuple_(DecisionRow.approval_id, DecisionRow.approver).in_(names)
         tx.execute(sa.update(DecisionRow).where(these).values(reason=reason))
+
+
+def _erase_budgets(tx: Tx, ids: Sequence[str]) -> None:
+    """Erases what budgets took from the approved call. They can then cover no call, so expire."""
+    erased = (
+        sa.update(BudgetRow)
+        .where(BudgetRow.budget_id.in_(ids))
+        .values(per_value=None, target=None, scope_digest=None, each=None, masks_amounts=True)
+        .values(expires_at=sa.func.least(BudgetRow.expires_at, tx.now))
+    )
+    for budget in tx.all(erased.returning(BudgetRow)):
+        update_card(tx, budget)
 
 
 def _erase_resolutions(tx: Tx, ids: Sequence[str], channels: Channels) -> None:

@@ -62,6 +62,9 @@ class CallRow(Row):
         partial_index(
             "calls_unclaimed", "start_by", where="checkpoint_id IS NULL AND status = 'READY'"
         ),
+        partial_index(
+            "calls_with_draws", "seq", where="has_draws AND status IN ('WAITING', 'READY')"
+        ),
         sa.CheckConstraint("(status = 'SKIPPED') = (reason_code IS NOT NULL)", "reason_code"),
         sa.CheckConstraint(
             "status IN ('WAITING', 'READY', 'SKIPPED') OR (attempt > 0 AND deadline IS NOT NULL)",
@@ -130,6 +133,8 @@ class CallRow(Row):
     """Whether the call waits for its preview hook. Reviewers are asked only afterwards."""
     drifts: Mapped[Counter]
     """The number of times that reviewers were asked again because the preview had changed."""
+    has_draws: Mapped[Flag]
+    """Whether the call holds a share of a budget. If not, no budget is read for it."""
     start_by: Mapped[datetime | None]
     attempt: Mapped[Counter]
     """The number of the latest attempt. It is 0 until the call first starts."""

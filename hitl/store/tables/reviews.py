@@ -86,10 +86,12 @@ class ApprovalRow(ReviewRow):
     """Set if reviewers are asked again because `before` changed. Its `was` has the old value."""
     origins: Mapped[AnyJson]
     """Where each address, account, URL or id in the params first appeared."""
+    search_names: Mapped[str] = mapped_column(server_default="")
+    """The names and rules that the inbox's search matches, in lower case. A purge keeps them."""
     search_terms: Mapped[str] = mapped_column(server_default="")
-    """The ids, names and unmasked params that the inbox's search matches, in lower case."""
+    """The agent, the unmasked params and their summary, which the search matches too."""
     search_prose: Mapped[str] = mapped_column(server_default="")
-    """The free text that the search matches. It is empty if the text might contain a secret."""
+    """The free text that the search matches. It is emptied when a new secret is found."""
     risk_tier: Mapped[RiskTier]
     rules: Mapped[list[dict[str, Any]]]
     """The policy rules that asked for the approval, with their reasons."""
@@ -109,6 +111,8 @@ class ApprovalRow(ReviewRow):
     warning: Mapped[str | None]
     """Explains that too few people may vote for the quorum to be reached."""
     expires_at: Mapped[datetime]
+    expired_unposted: Mapped[Flag]
+    """Whether it expired before its card, its mail or a digest had reached anybody."""
     start_within: Mapped[timedelta]
     """How soon after the last vote the approved call must start."""
     clicks_awaited_since: Mapped[datetime | None]
@@ -128,6 +132,8 @@ class DecisionRow(Row):
     """The token that authenticated the vote, if it came through the API."""
     reason: Mapped[str | None]
     do_not_retry: Mapped[Flag]
+    budget: Mapped[dict[str, Any] | None]
+    """The terms of the budget that the vote grants, with their rule's name and digest."""
     decided_at: Mapped[datetime]
 
 

@@ -15,7 +15,7 @@ from hitl.engine.reviews.edit import schema_for_editing
 from hitl.engine.reviews.voters import is_requester, vote_of
 from hitl.engine.reviews.votes import needs_reason, quorums
 from hitl.identity import roster
-from hitl.policy import Policy
+from hitl.policy import Policy, RuleMatch
 from hitl.records import calls, decisions, reviews, waiting_messages
 from hitl.schemas.enums import ApprovalStatus, CallStatus, RiskTier, Vote
 from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
@@ -23,6 +23,7 @@ from hitl.store.transaction import Tx
 from hitl.text import single_line
 from hitl.views.approval_history import describe_rules, describe_vote, earlier_approvals
 from hitl.views.approvals import asked_by, siblings_of, votes_by_approval
+from hitl.views.budgets import describe_cover, offer_of
 from hitl.views.masking import Masker
 from hitl.views.origins import origins_of
 from hitl.views.review_kinds.base import (
@@ -34,12 +35,15 @@ from hitl.views.review_kinds.base import (
     Time,
     describe_escalation,
 )
-from hitl.views.search import contains_words
+from hitl.views.search import approval_has, words_of
 
 RANK = 1
 DUE_AT: Time = ApprovalRow.expires_at
 CLOSED_AT: Time = ApprovalRow.closed_at
 IS_OPEN: Condition = ApprovalRow.closed_at.is_(None) & ApprovalRow.preview_by.is_(None)
+SIMILARITY_KEY: sa.ColumnElement[str] = sa.case(
+    (ApprovalRow.risk_tier == RiskTier.CRITICAL, ""), else_=ApprovalRow.similarity_key
+)
 
 _OUTCOMES = {
     CallStatus.SUCCEEDED: "The call succeeded.",
@@ -51,6 +55,10 @@ _OUTCOMES = {
 
 def decided_by(groups: Collection[str], policy: Policy) -> Condition:
     return ApprovalRow.deciders.bool_op("&&")(array(groups, type_=sa.Text))
+
+
+def is_similar(key: str) -> Condition:
+    return ApprovalRow.similarity_key == key
 
 
 def answered_by(email: str) -> Condition:
@@ -68,19 +76,26 @@ def narrow(
 ) -> sa.Select[Any]:
     if status:
         query = query.where(ApprovalRow.status == status)
+    else:  # An edited call is listed once, as the approval that replaced this one.
+        query = query.where(ApprovalRow.status != ApprovalStatus.SUPERSEDED)
     if tier:
         query = query.where(ApprovalRow.risk_tier == tier)
-    stored = ApprovalRow.review_id, ApprovalRow.search_terms, ApprovalRow.search_prose
-    return query.where(contains_words(text, *stored, lowered=True)) if text else query
+    return query.where(*map(approval_has, words_of(text)))
 
 
 def entry_parts(tx: Tx, approvals: list[ApprovalRow]) -> Iterator[KindParts]:
     votes = votes_by_approval(tx, approvals)
     for approval in approvals:
-        voters = [vote.approver for vote in votes[approval.review_id]]
+        answers = votes[approval.review_id]
+        if approval.status is ApprovalStatus.REJECTED:  # The earlier voters did not reject it.
+            answers = [vote for vote in answers if vote.decision is Vote.REJECTED]
         fields = {
-            # Only the last voter on a rejected approval has rejected it.
-            "answered_by": voters[-1:] if approval.status is ApprovalStatus.REJECTED else voters,
+            "answered_by": [vote.approver for vote in answers],
+            "answer_reasons": tuple(vote.reason for vote in answers if vote.reason),
+            "rule_names": [rule["name"] for rule in approval.rules],
+            "rule_reasons": tuple(
+                RuleMatch(**rule).for_audit()["reason"] for rule in approval.rules
+            ),
             "preview_failed": bool(approval.preview_error),
             "asked_again": bool(approval.follows),
         }
@@ -93,6 +108,7 @@ def card_parts(
     maskers = {workflow.key: Masker(workflow.secrets)}
     votes = decisions.of_approvals(tx, [approval.review_id])
     status = [describe_vote(maskers[workflow.key], vote) for vote in votes]
+    status += describe_cover(approval)
     earlier = reviews.get(tx, ApprovalRow, approval.follows) if approval.follows else None
     schema = schema_for_editing(tx, engine, workflow, call)
     fields: dict[str, Any] = {
@@ -101,6 +117,7 @@ def card_parts(
         "defaults": _defaults(schema, approval.params) if workflow.external else {},
         "schema": schema,
         "origins": tuple(origins_of(maskers[workflow.key], approval)),
+        "budget_id": approval.budget_id,
         "preview_error": approval.preview_error,
         "previewing": bool(approval.preview_by),
         "earlier": earlier_approvals(tx, [approval], maskers).get(approval.review_id),
@@ -111,7 +128,8 @@ def card_parts(
         fields["status"] = (*status, _describe_closed(tx, approval, call))
         return KindParts(approval, approval, approval, fields)
 
-    members = roster.read(tx, engine.policies.for_tenant(approval.tenant))
+    policy = engine.policies.for_tenant(approval.tenant)
+    members = roster.read(tx, policy)
     counts = list(quorums(approval, members, votes))
     if waiting_messages.count_for_call(tx, workflow, call):
         status += _describe_dropped_votes(tx, approval, votes)
@@ -129,6 +147,7 @@ def card_parts(
         "siblings": tuple(siblings_of(tx, [call], maskers)[call.call_id]),
         "choices": (Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
         "needs_reason": needs_reason(approval),
+        "budget_offer": offer_of(policy, members, workflow, approval, call, votes),
         "awaited": tuple(sorted({person for _, awaited in counts for person in awaited})),
         "sign_in_demand": auth_level.describe_sign_in(reviews.requirements_of(approval)),
         "warning": approval.warning,
@@ -201,7 +220,8 @@ def _describe_closed(tx: Tx, approval: ApprovalRow, call: CallRow) -> str:
 def _describe_delay(call: CallRow, others: list[CallRow]) -> str | None:
     """Returns what keeps an approved call from starting, if anything does."""
     if any(other.status is CallStatus.WAITING for other in others):
-        return "Waiting: the call starts once the rest of its turn is approved."
+        rest = "the calls that it runs with are" if call.independent else "the rest of its turn is"
+        return f"Waiting: the call starts once {rest} approved."
     if any(other.status is CallStatus.UNKNOWN for other in others):
         return "Waiting: the call starts once the outcome of another in its turn is known."
     for held in (call, *others):
@@ -209,6 +229,11 @@ def _describe_delay(call: CallRow, others: list[CallRow]) -> str | None:
         if held.status is CallStatus.READY and held.reason and not held.retries:
             hold = "the hold" if held is call else f"the hold on {held.tool}, earlier in its turn,"
             return f"On hold: the call starts once {hold} is released. {single_line(held.reason)}"
+    ahead = (each for each in others if each.position < call.position)
+    if call.independent and (
+        first := next((e for e in ahead if e.status is CallStatus.READY), None)
+    ):
+        return f"Waiting: the call starts after {first.tool}, earlier in its turn."
     return None
 
 

@@ -1,8 +1,21 @@
-"""Stub."""
+"""Stores where an approval's values came from, and the user's words sent with an external call."""
+
+import sqlalchemy as sa
+from alembic import op
 
 revision = "0034"
 down_revision = "0033"
 
 
 def upgrade() -> None:
-    pass
+    op.add_column("approvals", sa.Column("origins", sa.JSON()), schema="hitl")
+    op.add_column("calls", sa.Column("user_messages", sa.JSON()), schema="hitl")
+    per_caller = sa.Column("per_caller", sa.Boolean(), server_default=sa.false(), nullable=False)
+    op.add_column("calls", per_caller, schema="hitl")
+    op.create_index(
+        "calls_external_order",
+        "calls",
+        ["workflow_key", "seq"],
+        schema="hitl",
+        postgresql_where=sa.text("checkpoint_id IS NULL"),
+    )

@@ -1,0 +1,86 @@
+"""Finds where each address, account, URL or id in a call's params first appeared."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from hitl import limits
+from hitl.engine.secrets import mask_result, scrub
+from hitl.policy.history import History, Source
+from hitl.policy.words import as_word
+from hitl.schemas.enums import OriginSource
+
+_LONGEST_ID = 300
+_NAME = re.compile(
+    r"(?:^|_)(?:id|uuid|arn|account|iban|wallet|address|e?mail|phone|url|uri|link|host|hostname"
+    r"|domain|ip|endpoint|webhook|bucket|repo|channel|to|cc|bcc|recipient|destination|participant"
+    r"|attendee|payee|beneficiary|user|username|customer|vendor|order|invoice|ticket)"
+    r"(?:e?s)?(?:_(?:number|no))?$"
+)
+_WORD_IN_NAME = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[- ]")
+_ID = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[a-z]{1,10}[-_](?=\w*\d{3})\w+", re.I
+)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
+_TOKEN = re.compile(r"""[^\s"`()\[\]{}<>|;,]+""")
+_DESTINATION = re.compile(
+    r"[^@]+@[^@.]+\.[^@]+|(?i:[a-z][a-z0-9+]*://|www\.).+|[A-Z]{2}\d\d[A-Z0-9]{11,30}"
+)
+
+
+def find_origins(
+    history: History, params: dict[str, Any], sensitive: Collection[str], secrets: Collection[str]
+) -> list[dict[str, Any]]:
+    """Returns the origins to store with an approval. With nothing to trace, it reads nothing.
+
+    Masked text is not searched, since an origin would otherwise confirm a guess at it.
+    """
+    shown = {name: value for name, value in params.items() if name not in sensitive}
+    found = [each for name, value in shown.items() for each in _values(name, name, value)]
+    # A text with many links must not use up the limit before the recipient is reached.
+    found = sorted(dict.fromkeys(found), key=lambda each: each[2])
+
+    @cache
+    def masked(index: int) -> Source:
+        source = history.sources.oldest_first[index]
+        content = mask_result(source.content, source.sensitive_result)
+        return replace(source, content=scrub(content, secrets))
+
+    def trace(word: str) -> tuple[OriginSource, str | None]:
+        for index, source in enumerate(history.sources.oldest_first):
+            has_masks = secrets or source.sensitive_result
+            if source.vouches_for(word) and (not has_masks or masked(index).vouches_for(word)):
+                return OriginSource.TOOL if source.tool else OriginSource.USER, source.tool
+        return OriginSource.NOWHERE if history.sources.is_complete else OriginSource.UNCHECKED, None
+
+    origins = [(path, word, *trace(word)) for path, word, _ in found[: limits.ORIGINS]]
+    for path, word, _ in found[limits.ORIGINS : limits.ORIGINS + 1]:
+        origins.append((path, word, OriginSource.TOO_MANY, None))
+    return [dict(zip(("path", "value", "source", "tool"), each, strict=True)) for each in origins]
+
+
+def _values(path: str, name: str, value: Any) -> Iterator[tuple[str, str, bool]]:
+    """Yields each value to trace, with its path and whether it is part of a longer text."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _values(f"{path}.{key}", key, item)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _values(f"{path}[{index}]", name, item)
+    elif (word := as_word(value)) and word.strip():
+        tokens = (token.strip("'*").rstrip(".:!?") for token in _TOKEN.findall(word))
+        inner = list(filter(_DESTINATION.fullmatch, tokens))
+        is_list = len(inner) > 1 and len(inner) == len(_TOKEN.findall(word))
+        # The whole value is traced where it can be, since one known part of it proves little.
+        if not is_list and (_is_identifier(name, word) or (inner and len(word.split()) == 1)):
+            yield path, word, False
+        else:
+            yield from ((path, each, True) for each in inner)
+
+
+def _is_identifier(name: str, word: str) -> bool:
+    if len(word) > _LONGEST_ID or _DATE.fullmatch(word):
+        return False
+    return bool(_NAME.search(_WORD_IN_NAME.sub("_", name).lower()) or _ID.fullmatch(word))

@@ -1,0 +1,217 @@
+"""Reads what came before a call in its workflow: the user's messages and the earlier calls.
+
+A call's history is fixed when the call is made, so that judging it again gives the same answer.
+The audit trail says what had happened by then, since a workflow's events are written in order.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import sqlalchemy as sa
+
+from hitl import limits
+from hitl.audit import Event
+from hitl.policy.history import Source, Sources, StartedTools
+from hitl.records import forks, workflows
+from hitl.records.transcripts import Transcript
+from hitl.schemas.enums import CallStatus, Finding
+from hitl.schemas.requests import ActionRequest
+from hitl.store.tables import AuditEventRow, CallRow, CheckpointRow, ResolutionRow, WorkflowRow
+from hitl.store.transaction import Tx
+from hitl.text import same_json, truncate
+
+Condition = sa.ColumnElement[bool]
+
+_TYPED_BY_A_REVIEWER = sa.exists().where(
+    ResolutionRow.review_id == CallRow.resolution_id,
+    ResolutionRow.outcome == Finding.SUCCEEDED,
+    ResolutionRow.overtaken_by.is_(None),
+)
+_RESULT = CallRow.result, CallRow.tool, CallRow.params, CallRow.sensitive_result
+_USER = CallRow.per_caller, CallRow.requested_by, CallRow.labels, CallRow.user_messages
+
+
+@dataclass(frozen=True)
+class HostedHistory:
+    """What came before the model's reply at a checkpoint, here and in a fork's ancestors."""
+
+    tx: Tx
+    workflow: WorkflowRow
+    checkpoint_id: int
+
+    @cached_property
+    def sources(self) -> Sources:
+        counts = {}
+        if self.checkpoint_id > 1:
+            query = sa.select(CheckpointRow.checkpoint_id, CheckpointRow.message_count)
+            rows = self.tx.execute(query.filter_by(workflow_key=self.workflow.key))
+            counts = {row.checkpoint_id: row.message_count for row in rows}
+        placed = [
+            (counts[row.checkpoint_id], Source(*row[1:]))
+            for calls, before in self._earlier_calls
+            for row in self.tx.execute(
+                sa.select(CallRow.checkpoint_id, *_RESULT)
+                .where(calls, _had_returned(before))
+                .order_by(CallRow.seq)
+            )
+        ]
+        # A reply is judged before its checkpoint is saved, and is then the end of the transcript.
+        count = counts.get(self.checkpoint_id) if self.checkpoint_id > 1 else 1
+        messages = Transcript.load(self.tx, self.workflow.key, count).messages
+        placed += [(at, Source(text)) for at, text in forks.user_texts(self.workflow, messages)]
+        return Sources([source for _, source in sorted(placed, key=lambda pair: pair[0])])
+
+    @cached_property
+    def started(self) -> StartedTools:
+        tools = sa.select(CallRow.tool).distinct()
+        queries = (tools.where(calls, _had_started(at)) for calls, at in self._earlier_calls)
+        return StartedTools({row.tool for query in queries for row in self.tx.execute(query)})
+
+    @cached_property
+    def _earlier_calls(self) -> list[tuple[Condition, int | None]]:
+        """Returns a condition for each ancestor's calls, and the event at which it was forked."""
+        found: list[tuple[Condition, int | None]] = []
+        workflow: WorkflowRow | None = self.workflow
+        last, forked_at = self.checkpoint_id - 1, None
+        while workflow and last > 0:
+            calls = (CallRow.workflow_key == workflow.key) & (CallRow.checkpoint_id <= last)
+            found.append((calls, forked_at))
+            if not workflow.parent_id:
+                break
+            last = min(last, workflow.parent_checkpoint_id or 0)
+            forked_at = _first_event(
+                self.tx, tenant=workflow.tenant, workflow_id=workflow.workflow_id
+            )
+            workflow = workflows.find(self.tx, workflows.by_id(workflow.tenant, workflow.parent_id))
+        return found
+
+
+@dataclass(frozen=True)
+class ExternalHistory:
+    """What an outside agent had sent and reported when it asked for a call."""
+
+    tx: Tx
+    workflow: WorkflowRow
+    per_caller: bool
+    requested_by: str | None
+    labels: dict[str, Any]
+    user_messages: list[str]
+    call: CallRow | None = None
+    """This is None while the call is being admitted, when every stored call is an earlier one."""
+
+    @classmethod
+    def of(cls, tx: Tx, workflow: WorkflowRow, call: CallRow) -> Self:
+        per_caller, messages = call.per_caller, call.user_messages
+        if messages is None:  # An older version stored the call, and kept less of its request.
+            per_caller = not workflow.request
+            messages = list(filter(None, [workflow.request, call.latest_message]))
+        return cls(tx, workflow, per_caller, call.requested_by, call.labels, messages, call)
+
+    @cached_property
+    def sources(self) -> Sources:
+        has_result = _had_returned(self._requested_at).label("has_result")
+        query = sa.select(*_RESULT, *_USER, has_result).where(self._earlier_calls)
+        query = query.order_by(CallRow.seq.desc()).limit(limits.SEARCHED_CALLS + 1)
+        rows = self.tx.execute(query).all()
+        # A source is keyed by its text or its place, so that a message counts where it first came.
+        found: dict[str | int, Source] = {}
+        for place, row in enumerate(reversed(rows[: limits.SEARCHED_CALLS])):
+            if self._is_own(row):
+                for text in self._messages_of(row):
+                    found.setdefault(text, Source(text))
+                if row.has_result:
+                    found[place] = Source(*row[: len(_RESULT)])
+        for text in self.user_messages:
+            found.setdefault(text, Source(text))
+        # The older calls of a shared workflow are taken to be other users'.
+        return Sources(list(found.values()), self.per_caller or len(rows) <= limits.SEARCHED_CALLS)
+
+    @cached_property
+    def started(self) -> StartedTools:
+        started = self._earlier_calls, _had_started(self._requested_at)
+        query = sa.select(CallRow.tool).where(*started)
+        tools = set(self.tx.execute(query.add_columns(CallRow.per_caller).distinct()))
+        own = {tool for tool, per_caller in tools if not (per_caller or self.per_caller)}
+        if self.per_caller:
+            latest = query.add_columns(*_USER).order_by(CallRow.seq.desc())
+            rows = self.tx.execute(latest.limit(limits.SEARCHED_CALLS))
+            own = {row.tool for row in rows if self._is_own(row)}
+        return StartedTools(own, {tool for tool, _ in tools} - own)
+
+    @property
+    def _earlier_calls(self) -> Condition:
+        calls = (CallRow.workflow_key == self.workflow.key) & CallRow.checkpoint_id.is_(None)
+        return calls & (CallRow.seq < self.call.seq) if self.call else calls
+
+    @cached_property
+    def _requested_at(self) -> int | None:
+        return _first_event(self.tx, call_id=self.call.call_id) if self.call else None
+
+    def _is_own(self, row: Any) -> bool:
+        """Returns whether nothing suggests that an earlier call was made for another user."""
+        if not (self.per_caller or row.per_caller):
+            return True
+        own = self.per_caller, self.requested_by, self.labels, self.user_messages
+        return same_json(own, (row.per_caller, row.requested_by, row.labels, row.user_messages))
+
+    def _messages_of(self, row: Any) -> list[str]:
+        return [self.workflow.request] if row.user_messages is None else row.user_messages
+
+
+@dataclass(frozen=True)
+class HistoryByCallId:
+    """The history of a stored call, whose rows are read only if a rule asks about it."""
+
+    tx: Tx
+    call_id: str
+
+    @property
+    def sources(self) -> Sources:
+        return self._history.sources
+
+    @property
+    def started(self) -> StartedTools:
+        return self._history.started
+
+    @cached_property
+    def _history(self) -> HostedHistory | ExternalHistory:
+        call = self.tx.one(sa.select(CallRow).filter_by(call_id=self.call_id))
+        return before(self.tx, workflows.get(self.tx, call.workflow_key), call)
+
+
+def before(tx: Tx, workflow: WorkflowRow, call: CallRow) -> HostedHistory | ExternalHistory:
+    if call.checkpoint_id is None:
+        return ExternalHistory.of(tx, workflow, call)
+    return HostedHistory(tx, workflow, call.checkpoint_id)
+
+
+def user_messages_in(request: ActionRequest) -> list[str]:
+    given = filter(None, (request.request, request.latest_message))
+    return [truncate(text, limits.SEARCHED_MESSAGE_CHARS) for text in dict.fromkeys(given)]
+
+
+def _first_event(tx: Tx, **columns: str) -> int | None:
+    return tx.value(sa.select(sa.func.min(AuditEventRow.seq)).filter_by(**columns))
+
+
+def _had_started(before_event: int | None) -> Condition:
+    # A restored database may have lost the start, and know only how the attempt ended.
+    events = Event.CALL_STARTED, Event.CALL_UNKNOWN, Event.CALL_SUCCEEDED
+    return (CallRow.attempt > 0) & _happened(before_event, *events)
+
+
+def _had_returned(before_event: int | None) -> Condition:
+    succeeded = (CallRow.status == CallStatus.SUCCEEDED) & ~_TYPED_BY_A_REVIEWER
+    return succeeded & _happened(before_event, Event.CALL_SUCCEEDED)
+
+
+def _happened(before_event: int | None, *events: Event) -> Condition:
+    """Matches the calls that had one of `events` before another event, or all if that is None."""
+    if before_event is None:
+        return sa.true()
+    return sa.exists().where(
+        AuditEventRow.call_id == CallRow.call_id,
+        AuditEventRow.event.in_([event.value for event in events]),
+        AuditEventRow.seq < before_event,
+    )
