@@ -55,6 +55,7 @@ class App:
         *,
         risk_tier: str | None = None,
         idempotent: bool = False,
+        independent: bool = False,
         timeout: float = 25,
         sensitive: Iterable[str] = (),
         sensitive_result: Iterable[str] | bool = False,
@@ -68,6 +69,8 @@ class App:
                 matches; "high" always needs approval; "critical" also needs a written reason.
             idempotent: True if running the tool twice with one `idempotency_key` is harmless.
                 An attempt that leaves no result may then be retried.
+            independent: True if a call neither waits for nor skips the other independent calls
+                of its turn. Rejecting one of ten such calls then lets the other nine run.
             timeout: The seconds after which the tool is killed, leaving its outcome unknown.
             sensitive: The names of the params to mask wherever people read them.
             sensitive_result: The keys of the result to mask, or True to mask the whole result.
@@ -83,6 +86,7 @@ class App:
                 function,
                 risk_tier=risk_tier,
                 idempotent=idempotent,
+                independent=independent,
                 timeout=timeout,
                 sensitive=sensitive,
                 sensitive_result=sensitive_result,

@@ -59,6 +59,7 @@ class Tool(Generic[P, R]):
         *,
         risk_tier: str | None,
         idempotent: bool,
+        independent: bool,
         timeout: float,
         sensitive: Iterable[str],
         sensitive_result: Iterable[str] | bool,
@@ -66,6 +67,7 @@ class Tool(Generic[P, R]):
         functools.update_wrapper(self, function)
         self.name: str = getattr(function, "__name__", repr(function))
         self.idempotent = idempotent
+        self.independent = independent
         self.timeout = timeout
         self._function = function
         try:
@@ -143,8 +145,9 @@ class Tool(Generic[P, R]):
     def _check_options(self) -> None:
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", self.name):
             raise DefinitionError("its name must be 1 to 64 ASCII letters, digits or underscores")
-        if not isinstance(self.idempotent, bool):
-            raise DefinitionError("`idempotent` must be True or False")
+        for option in ("idempotent", "independent"):
+            if not isinstance(getattr(self, option), bool):
+                raise DefinitionError(f"`{option}` must be True or False")
         check_timeout(self.timeout)
 
 

@@ -13,13 +13,13 @@ from hitl.store.tables import CallRow
 
 def show_review(locked: WorkflowTx, review_id: str) -> None:
     """Has the channels post a review's card, or update it if it is already posted."""
-    jobs.enqueue(locked.tx, jobs.Kind.CARD, review_id, tenant=locked.workflow.tenant)
+    jobs.enqueue(locked.tx, jobs.Kind.CARD, review_id, tenant=_share(locked))
 
 
 def update_review(locked: WorkflowTx, review_id: str) -> None:
     """Has the channels update a review's card, but only if it is, or is being, posted."""
     is_shown = _is_shown(locked.engine.channels)  # type: ignore[arg-type]
-    jobs.enqueue_if(locked.tx, jobs.Kind.CARD, review_id, is_shown, tenant=locked.workflow.tenant)
+    jobs.enqueue_if(locked.tx, jobs.Kind.CARD, review_id, is_shown, tenant=_share(locked))
 
 
 def remind_again(locked: WorkflowTx, review_id: str) -> None:
@@ -48,7 +48,13 @@ def update_siblings(locked: WorkflowTx, call: CallRow) -> None:
     """Updates the cards of the turn's other calls that have not started, which list this call."""
     for other in calls.others_in_turn(locked.tx, call):
         if other.approval_id and other.status in NOT_STARTED:
-            show_review(locked, other.approval_id)
+            # A call that a budget has approved may never have had a card.
+            is_covered = other.has_draws and other.status is CallStatus.READY
+            (update_review if is_covered else show_review)(locked, other.approval_id)
+
+
+def _share(locked: WorkflowTx) -> str:
+    return jobs.caller_share(locked.workflow.tenant, locked.workflow.caller)
 
 
 @cache

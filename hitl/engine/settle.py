@@ -76,9 +76,12 @@ def settle(
         if status is not locked.workflow.status:
             locked.workflow = workflows.move(locked.tx, locked.workflow, status)
             locked.record(event, status=status)
-    key, tenant = str(locked.workflow.key), locked.workflow.tenant
+    key = str(locked.workflow.key)
+    tenant = jobs.caller_share(locked.workflow.tenant, locked.workflow.caller)
     if kind := _JOBS.get(next_up.step):
-        jobs.ensure(locked.tx, kind, key, tenant=tenant, due_at=not_before)
+        # The job may be waiting out a hold on another independent call, and must then be woken.
+        add = jobs.enqueue if next_up.call and next_up.call.independent else jobs.ensure
+        add(locked.tx, kind, key, tenant=tenant, due_at=not_before)
     elif next_up.call and next_up.call.status is CallStatus.STARTED:
         # If the running worker's job was deleted, a new one must notice an overdue result.
         overdue_at = next_up.call.deadline and next_up.call.deadline + locked.engine.grace
@@ -94,23 +97,38 @@ def plan(workflow: WorkflowRow, turn: Sequence[CallRow]) -> Plan:
         return Plan(Step.NOTHING)
 
     first = {call.status: call for call in reversed(turn)}
+    started = first.get(CallStatus.STARTED)
+    if started and started.independent:
+        return Plan(Step.AWAIT_RESULT, started)
+    if not workflow.external and (ready := startable(turn)):
+        return Plan(Step.RUN_CALL, ready[0])
     if any(call.status is CallStatus.UNKNOWN and call.resolution_id for call in turn):
         return Plan(Step.AWAIT_RESOLUTION)
     if workflow.external:  # The caller runs the calls that are ready, so they need no job.
         busy_or_done = Step.AWAIT_RESULT if turn else Step.COMPLETE
         return Plan(Step.AWAIT_APPROVAL if CallStatus.WAITING in first else busy_or_done)
     # An unknown call that has no resolution is waiting for its reconcile hook.
-    if busy := first.get(CallStatus.STARTED) or first.get(CallStatus.UNKNOWN):
+    if busy := started or first.get(CallStatus.UNKNOWN):
         return Plan(Step.AWAIT_RESULT, busy)
     if any(call.status is CallStatus.WAITING and call.previewing for call in turn):
         return Plan(Step.AWAIT_PREVIEW)
     if CallStatus.WAITING in first:
         return Plan(Step.AWAIT_APPROVAL)
-    if ready := first.get(CallStatus.READY):
-        return Plan(Step.RUN_CALL, ready)
     if workflow.awaits is Awaits.INPUT and not workflow.queued_inputs:
         return Plan(Step.COMPLETE)
     return Plan(Step.ASK_MODEL)
+
+
+def startable(turn: Sequence[CallRow]) -> list[CallRow]:
+    """Returns the ready calls of a hosted turn that wait for no other call, in order."""
+    if any(call.status is CallStatus.STARTED for call in turn):  # One call runs at a time.
+        return []
+    return [
+        call
+        for call in turn
+        if call.status is CallStatus.READY
+        and not any(_waits_for(call, other) for other in calls.tied_to(call, turn))
+    ]
 
 
 def open_turn(locked: WorkflowTx) -> list[CallRow]:
@@ -128,17 +146,26 @@ def _read_and_plan(locked: WorkflowTx) -> Plan:
     return plan(workflow, open_turn(locked))
 
 
+def _waits_for(call: CallRow, other: CallRow) -> bool:
+    is_ahead = other.status is CallStatus.READY and other.position < call.position
+    return is_ahead or other.status in (CallStatus.WAITING, CallStatus.UNKNOWN)
+
+
 def _why_skip(workflow: WorkflowRow, turn: Sequence[CallRow], call: CallRow) -> Skip | None:
     if call.status not in NOT_STARTED:
         return None
     if workflow.status is WorkflowStatus.CANCELLED:
         return Skip(call, ReasonCode.CANCELLED, "The workflow was cancelled.")
-    for other in turn:
+    for other in calls.tied_to(call, turn):
         has_failed = other.status is CallStatus.FAILED or other.reason_code is ReasonCode.INVALID
+        may_rely_on_it = other.position < call.position and call.risk_tier != RiskTier.LOW
+        was_dropped = other.reason_code is ReasonCode.SIBLING and other.risk_tier != RiskTier.LOW
         if other.reason_code in _ENDS_THE_TURN:
             cause = _ENDS_THE_TURN[other.reason_code]
-        elif has_failed and other.position < call.position and call.risk_tier != RiskTier.LOW:
+        elif has_failed and may_rely_on_it:
             cause = "came before it and failed"
+        elif was_dropped and may_rely_on_it and call.independent:
+            cause = "came before it and was skipped"
         else:
             continue
         reason = f"It was skipped because `{other.tool}`, in the same turn, {cause}."

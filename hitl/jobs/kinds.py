@@ -29,6 +29,8 @@ class Kind(StrEnum):
     CARD = auto()  # A review's id. The channels show the review's present state.
     REMINDER = auto()  # A review's id.
     ESCALATION = auto()  # A review's id.
+    BUDGET_CARD = auto()  # A budget's id. The channels show the budget's present state.
+    BUDGET_CHECK = auto()  # A budget's id.
     ALERT = auto()  # An alert's id.
 
 

@@ -4,6 +4,7 @@ A transaction caches the last turn that it read, which cannot change under the w
 """
 
 import uuid
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -82,16 +83,32 @@ def of_turn(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
     return list(tx.cached_calls.values())
 
 
+def tied_to(call: CallRow, turn: Iterable[CallRow]) -> list[CallRow]:
+    """Returns the calls of a turn that wait and stop together with `call`, which is among them.
+
+    That is all of them, except that two independent calls are not tied to each other.
+    """
+    return [
+        each
+        for each in turn
+        if each.position == call.position or not (each.independent and call.independent)
+    ]
+
+
 def others_in_turn(tx: Tx, call: CallRow) -> list[CallRow]:
+    """Returns the other calls of its turn that a call is tied to."""
     get(tx, call.call_id)
-    return [each for each in tx.cached_calls.values() if each.call_id != call.call_id]
+    turn = tied_to(call, tx.cached_calls.values())
+    return [each for each in turn if each.call_id != call.call_id]
 
 
 def succeeded_since(tx: Tx, call: CallRow) -> bool:
-    """Returns whether a later call of the same workflow has succeeded."""
+    """Returns whether a later call of the same workflow, outside its turn, has succeeded."""
+    in_turn = CallRow.checkpoint_id == call.checkpoint_id if call.checkpoint_id else sa.false()
     later = sa.exists().where(
         CallRow.workflow_key == call.workflow_key,
         CallRow.seq > call.seq,
+        ~in_turn,
         CallRow.status == CallStatus.SUCCEEDED,
     )
     return bool(tx.value(sa.select(later)))

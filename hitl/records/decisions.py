@@ -75,6 +75,7 @@ def add(
     at: datetime,
     *,
     do_not_retry: bool = False,
+    budget: dict[str, Any] | None = None,
 ) -> DecisionRow:
     values = {
         "approval_id": approval.review_id,
@@ -84,6 +85,7 @@ def add(
         "token_id": token_of(voter),
         "reason": reason or None,
         "do_not_retry": do_not_retry,
+        "budget": budget,
         "decided_at": at,
     }
     tx.queue(_ADD, **values)

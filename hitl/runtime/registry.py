@@ -16,12 +16,12 @@ from hitl.audit.copies import CopyStorage
 from hitl.channels import summaries
 from hitl.channels.protocol import Channel
 from hitl.channels.registry import CHANNELS
-from hitl.engine import Engine, failed_jobs
+from hitl.engine import Engine, budgets, failed_jobs
 from hitl.engine.admission import previews
 from hitl.engine.execution import reconcile
 from hitl.engine.failed_jobs import FindOwner, Owner
 from hitl.engine.outcomes import Outcome, Returned, Run
-from hitl.engine.reviews import drafts, timers
+from hitl.engine.reviews import budget_check, drafts, timers
 from hitl.engine.workflows import batches as batch_commits
 from hitl.engine.workflows.share_secrets import share_secrets
 from hitl.jobs import Kind, Lane, Queue
@@ -151,6 +151,10 @@ def _review_owner(tx: Tx, job: JobRow) -> Owner:
     return failed_jobs.review_owner(tx, job.key)
 
 
+def _budget_owner(tx: Tx, job: JobRow) -> Owner:
+    return workflows.find(tx, workflows.by_budget(job.key))
+
+
 JOB_KINDS = [
     JobKind(
         Kind.ASK_MODEL, _ask_model, queue=Queue.MODEL, priority=0, give_up=failed_jobs.fail_workflow
@@ -196,6 +200,14 @@ JOB_KINDS = [
         find_owner=_review_owner,
     ),
     JobKind(Kind.CARD, _pass_to_channels, priority=2, find_owner=_review_owner),
+    JobKind(
+        Kind.BUDGET_CHECK,
+        lambda context, job: budget_check.check(context.engine, job, context.note_progress),
+        priority=1,
+        find_owner=_budget_owner,
+        schedule=budgets.schedule,
+    ),
+    JobKind(Kind.BUDGET_CARD, _pass_to_channels, priority=3, find_owner=_budget_owner),
     JobKind(Kind.ESCALATION, _pass_to_channels, priority=3, find_owner=_review_owner),
     JobKind(Kind.REMINDER, _pass_to_channels, find_owner=_review_owner),
     JobKind(

@@ -15,6 +15,7 @@ from hitl.schemas.masking import Premasked, Verbatim
 from hitl.store.tables import ApprovalRow, DecisionRow, ResolutionRow
 from hitl.store.transaction import Tx
 from hitl.text import MASK, same_json, shorten, single_line
+from hitl.views.budgets import describe_terms, granted_terms
 from hitl.views.masking import Masker, View
 
 _VALUE_CHARS = 120
@@ -77,7 +78,9 @@ def describe_rules(rules: list[dict[str, Any]]) -> tuple[str, ...]:
 def describe_vote(masker: Masker, vote: DecisionRow) -> str:
     no_retry = " and not to be retried" if vote.do_not_retry else ""
     reason = f": {single_line(masker.text(vote.reason))}" if vote.reason else "."
-    return f"{_VOTES[vote.decision]} by {vote.approver}{no_retry}{reason}"
+    terms = granted_terms(vote)
+    budget = f", with a budget of {describe_terms(terms)}" if terms else ""
+    return f"{_VOTES[vote.decision]} by {vote.approver}{no_retry}{budget}{reason}"
 
 
 def _explain(
@@ -107,6 +110,8 @@ def _explain(
         return _Explanation("What the edit changed", changes=changes)
     if approval.invalid_votes:
         remark = "\n".join(filter(None, [may_have_run, approval.invalid_votes]))
+        if earlier.covered:
+            return _Explanation("Covered by a budget before, but no longer approved", remark)
         return _Explanation("Approved before, but a vote no longer counts", remark)
     if may_have_run:
         return _Explanation("This runs it again", may_have_run)

@@ -23,9 +23,8 @@ is still pending, the page refreshes itself with the draft's id. A second POST d
 calls `decide`. Only that POST uses a mailed link up.
 
 Slack must answer a dialog within three seconds. It does steps 1 to 3 with what is left of that
-time, and answers with an updated dialog that has the draft's id in its metadata. If the preview is
-still pending, another thread waits for it and calls `views.update`; submitting a pending dialog
-repeats step 3, so nothing depends on that thread. Submitting a finished dialog does step 5, and
+time, and pushes a view that has the draft's id in its metadata. If the preview is still pending,
+another thread waits for it and calls `views.update`. Submitting the finished view does step 5, and
 stores the request as a click.
 """
 

@@ -21,6 +21,7 @@ def states(draw):
         call = SimpleNamespace(
             position=position,
             tool="pay",
+            independent=False,
             previewing=draw(st.booleans()),
             status=status,
             risk_tier=draw(st.sampled_from(RiskTier)),

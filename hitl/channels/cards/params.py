@@ -1,10 +1,11 @@
 """Formats params as text in which no value can hide another param or be mistaken for one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hitl.channels.cards.values import format_inline, format_name, format_value
-from hitl.text import clip
+from hitl.schemas.resources import ValueOrigin
+from hitl.text import clip, single_line
 
 _MAX_LINES = 30
 _MAX_INLINE = 8
@@ -23,6 +24,12 @@ def format_call(tool: str, params: dict[str, Any], room: int | None = None) -> s
     """Formats a call on one line, so that no value can be mistaken for another call."""
     entries = [f"{format_name(name)}: {format_inline(value)}" for name, value in params.items()]
     return f"{tool}({', '.join(_fit(entries, room, _MAX_INLINE) if room else entries)})"
+
+
+def format_origins(origins: Iterable[ValueOrigin]) -> list[tuple[str, bool]]:
+    """Returns a line for each origin, and whether it is "nowhere". Those come first."""
+    ordered = sorted(origins, key=lambda origin: not origin.nowhere)
+    return [(single_line(f"{each.path}: {each.text}"), each.nowhere) for each in ordered]
 
 
 def _fit(entries: list[str], room: int, max_entries: int) -> list[str]:

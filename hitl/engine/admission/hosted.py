@@ -11,12 +11,14 @@ from hitl.app.params import check_size
 from hitl.engine.admission import ask
 from hitl.engine.admission.admit import NO_SUCH_TOOL, admit, rejection_to_show
 from hitl.engine.admission.judge import propose
+from hitl.engine.admission.open_limit import why_too_many
 from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.secrets import secrets_in_params
 from hitl.engine.settle import plan
+from hitl.engine.transitions import skip
 from hitl.errors import InvalidParams
 from hitl.records import decisions, totals
-from hitl.schemas.enums import CallStatus, RiskTier
+from hitl.schemas.enums import CallStatus, ReasonCode, RiskTier
 from hitl.store.tables import WorkflowRow
 
 
@@ -70,14 +72,23 @@ def admit_turn(locked: WorkflowTx, uses: Sequence[ToolUse], reasoning: str) -> N
             sensitive=use.sensitive,
             sensitive_result=(use.tool and use.tool.sensitive_result) or None,
             idempotent=bool(use.tool and use.tool.idempotent),
+            independent=bool(use.tool and use.tool.independent),
             reasoning=reasoning,
         )
         for position, (use, proposal) in enumerate(zip(uses, proposals, strict=True))
     ]
     # Nobody is asked about a call that will be skipped because of another call in its turn.
-    skipped = {skip.call.call_id for skip in plan(locked.workflow, [c for c, _ in judged]).skips}
-    for call, verdict in judged:
-        if verdict and call.status is CallStatus.WAITING and call.call_id not in skipped:
+    skipped = {each.call.call_id for each in plan(locked.workflow, [c for c, _ in judged]).skips}
+    to_ask = [
+        (call, verdict)
+        for call, verdict in judged
+        if verdict and call.status is CallStatus.WAITING and call.call_id not in skipped
+    ]
+    refusal = why_too_many(locked, len(to_ask))
+    for call, verdict in to_ask:
+        if refusal:
+            skip(locked, call, ReasonCode.DENIED, refusal)
+        else:
             ask.request_approval(locked, call, verdict, follows=rejection_to_show(call, rejected))
 
 

@@ -60,7 +60,8 @@ def store_preview(locked: WorkflowTx, approval: ApprovalRow, outcome: Outcome) -
     )
     ask.record_preview(locked, approval)
     calls.change(tx, call, previewing=False)
-    notifications.show_review(locked, approval.review_id)
+    if not (approval := ask.apply_budgets(locked, approval)).closed_at:
+        notifications.show_review(locked, approval.review_id)
     settle(locked)
     return approval
 
@@ -80,7 +81,7 @@ def calls_to_recheck(
 ) -> Iterator[tuple[CallRow, ApprovalRow, AnyTool]]:
     """Yields the calls whose previews must not have drifted if `call` is to start, itself last.
 
-    A turn stops as a whole, so before its first call starts, every call in it is checked.
+    `turn` has the calls that stop together, so before the first of them starts, all are checked.
     """
     is_first = not any(other.attempt for other in turn)
     later = [other for other in turn if is_first and other.position > call.position]

@@ -17,12 +17,12 @@ from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.execution import last_check
 from hitl.engine.execution.finish import LOST_WORKER, end_attempt, is_overdue
 from hitl.engine.outcomes import NoResult, Outcome, Run
-from hitl.engine.settle import Step, open_turn, plan, settle
+from hitl.engine.settle import Step, open_turn, plan, settle, startable
 from hitl.engine.transitions import revoke_if_late, skip
 from hitl.errors import InvalidParams, NotFound
 from hitl.records import calls, holds, workflows
 from hitl.schemas.enums import CallStatus, ReasonCode
-from hitl.store.tables import CallRow, JobRow
+from hitl.store.tables import CallRow, HoldRow, JobRow
 from hitl.text import same_json
 
 _OWNS_JOB = workflows.key_equals(
@@ -72,23 +72,24 @@ def _start(
 ) -> Run | PreviewCheck | None:
     tx, turn = locked.tx, open_turn(locked)
     next_up = plan(locked.workflow, turn)
-    call = next_up.call
+    # Releasing a hold locks the holds and then the jobs, so the same order avoids a deadlock.
+    call, held = _choose(locked, turn) if next_up.step is Step.RUN_CALL else (next_up.call, [])
     tool = locked.tool(call.tool) if call else None
     timeout = timedelta(seconds=tool.timeout if tool else 0)
-    # Releasing a hold locks the holds and then the jobs, so the same order avoids a deadlock.
-    hold = holds.covering(tx, call) if call else None
     job = lease_job(timeout + locked.engine.grace)  # This covers the whole run, with no renewal.
     if job is None:
         return None
     if call and is_overdue(locked, call):
         end_attempt(locked, call, LOST_WORKER)
         return None
+    turn = calls.tied_to(call, turn) if call else turn
     if not (next_up.step is Step.RUN_CALL and call) or _stop_disallowed(locked, call, tool, turn):
         _finish_job(locked, job)
         return None
     assert tool  # A call whose tool is gone has just been skipped.
-    if hold:
-        last_check.note_hold(locked, call, hold)
+    if held:
+        for each, hold in held:
+            last_check.note_hold(locked, each, hold)
         start_by = _most_urgent(call, turn).start_by or tx.now + _RECHECK_HOLD
         jobs.release(tx, job, min(_RECHECK_HOLD, start_by - tx.now))
         return None
@@ -109,6 +110,19 @@ def _start(
     return run
 
 
+def _choose(
+    locked: WorkflowTx, turn: list[CallRow]
+) -> tuple[CallRow, list[tuple[CallRow, HoldRow]]]:
+    """Returns the first startable call that is not held, or else the most urgent and the holds."""
+    held = []
+    for call in startable(turn):
+        if not (hold := holds.covering(locked.tx, call)):
+            return call, []
+        held.append((call, hold))
+    timed = (call for call, _ in held if call.start_by)
+    return min(timed, key=attrgetter("start_by"), default=held[0][0]), held
+
+
 def _finish_job(locked: WorkflowTx, job: JobRow) -> None:
     jobs.finish(locked.tx, job)
     settle(locked)
@@ -127,7 +141,7 @@ def _stop_disallowed(
 
 
 def _calls_to_check(call: CallRow, turn: list[CallRow]) -> list[CallRow]:
-    """Returns the turn's ready calls, since a turn stops as a whole. A rerun is checked alone."""
+    """Returns the ready calls that stop together with `call`. A rerun is checked alone."""
     return [call] if call.attempt else [each for each in turn if each.status is CallStatus.READY]
 
 

@@ -6,12 +6,12 @@ from datetime import datetime
 from hitl.audit import Actor
 from hitl.engine import notifications, secrets
 from hitl.engine.core import Engine, WorkflowTx
-from hitl.engine.reviews import auth_level, user_messages, voters, votes
+from hitl.engine.reviews import auth_level, grant, user_messages, voters, votes
 from hitl.engine.reviews.edit import edit
 from hitl.engine.settle import Step, settle
 from hitl.engine.transitions import close_approval, skip
 from hitl.errors import Conflict, Forbidden, InvalidInput, NotFound
-from hitl.records import calls, decisions, reviews
+from hitl.records import budgets, calls, decisions, reviews
 from hitl.records.reviews import ReviewKind
 from hitl.records.workflows import by_review
 from hitl.schemas.enums import ApprovalStatus, ReasonCode, Vote, WorkflowStatus
@@ -39,14 +39,16 @@ def decide(
         approval, step = apply_decision(
             locked, approval_id, voter, request, at=locked.tx.now, extra_check=extra_check
         )
+        granted = budgets.granted_with(locked.tx, approval_id) if request.budget else []
     status = locked.workflow.status
-    resumed = status is WorkflowStatus.RUNNING and step is not Step.AWAIT_PREVIEW
-    if locked.workflow.external:  # External calls do not wait for each other.
-        resumed = approval.status is not ApprovalStatus.PENDING
+    resumed = approval.status is not ApprovalStatus.PENDING
+    if not locked.workflow.external:  # External calls do not wait for each other.
+        resumed &= status is WorkflowStatus.RUNNING and step is not Step.AWAIT_PREVIEW
     return Receipt(
         status="RESUMED" if resumed else "RECORDED",
         workflow_status=status,
         approval_id=approval.review_id,
+        budget_id=next((one.budget_id for one in granted if voter.name in one.granted_by), None),
     )
 
 
@@ -67,8 +69,9 @@ def apply_decision(
         check_decision(locked, approval, earlier, voter, request, at, extra_check)
         match request.decision:
             case Vote.APPROVED:
+                terms = grant.check_terms(locked, approval, voter, request, at)
                 approval = votes.cast_vote(
-                    locked, approval, voter, Vote.APPROVED, request.reason, at, earlier
+                    locked, approval, voter, Vote.APPROVED, request.reason, at, earlier, terms
                 )
             case Vote.REJECTED:
                 approval = _reject(locked, approval, voter, request, at)
@@ -120,6 +123,8 @@ def check_decision(
 
 def _how_it_ended(tx: Tx, approval: ApprovalRow, votes: list[DecisionRow]) -> str:
     match approval.status:
+        case ApprovalStatus.APPROVED if approval.budget_id:
+            return f"This was already approved by budget {approval.budget_id}."
         case ApprovalStatus.APPROVED:
             return f"This was already approved by {', '.join(vote.approver for vote in votes)}."
         case ApprovalStatus.REJECTED:

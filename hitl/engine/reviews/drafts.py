@@ -143,7 +143,7 @@ def _check(
     check_decision(locked, approval, votes, editor, request, now)
     edit.require_editable(calls.get(locked.tx, approval.call_id))
     proposal, verdict = edit.check_edit(
-        locked, approval, request.params or {}, request.reason, dry_run=True, reads_totals=True
+        locked, approval, request.params or {}, request.reason, dry_run=True
     )
     auth_level.require(editor, proposal.risk_tier, verdict.requirements, now)
     # A sensitive param stays even if it is the same, or its absence would confirm a guess.

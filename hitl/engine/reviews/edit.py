@@ -26,7 +26,6 @@ from hitl.errors import Conflict, InvalidInput, InvalidParams
 from hitl.policy import Action, ProposedCall, Verdict
 from hitl.records import calls, edit_drafts, external_calls, reviews
 from hitl.records.previews import StoredPreview
-from hitl.records.workflows import by_review
 from hitl.schemas.enums import ApprovalStatus, Vote
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
@@ -66,17 +65,6 @@ def edit(
     return votes.cast_vote(locked, new, editor, Vote.EDITED, reason, at)
 
 
-def validate_edit(engine: Engine, approval_id: str, changed: dict[str, Any], reason: str) -> None:
-    """Raises the refusal that an edit is sure to get, so that its form can show the refusal."""
-    with engine.lock(by_review(approval_id)) as locked:
-        if locked.workflow.purged_at:  # Its erased params would otherwise be reported as missing.
-            raise InvalidInput(
-                "This is already closed, and its workflow was purged.", code="purged"
-            )
-        approval = reviews.get(locked.tx, ApprovalRow, approval_id)
-        check_edit(locked, approval, changed, reason, dry_run=True, reads_totals=False)
-
-
 def require_editable(call: CallRow) -> None:
     if call.attempt:
         raise Conflict(
@@ -104,7 +92,6 @@ def check_edit(
     reason: str | None,
     *,
     dry_run: bool = False,
-    reads_totals: bool = True,
 ) -> tuple[ProposedCall, Verdict]:
     """Returns the edited call and its verdict, or raises a refusal."""
     params = _edited_params(locked, old, changed)
@@ -115,9 +102,7 @@ def check_edit(
         raise InvalidInput(NO_CHANGE, code="no_change")
     proposal = replace(propose_again(locked, calls.get(locked.tx, old.call_id)), params=params)
     other_calls = CallRow.call_id != old.call_id
-    verdict = (
-        judge(locked, proposal, other_calls) if reads_totals else locked.policy.judge(proposal)
-    )
+    verdict = judge(locked, proposal, other_calls)
     if verdict.action is Action.DENY:
         raise InvalidInput(denial_reason(verdict), code="denied")
     verdict = add_earlier_requirements(locked, old, _without_new_stand_ins(old, verdict))

@@ -6,16 +6,17 @@ from typing import Any
 from hitl import jobs, limits
 from hitl.app import Agent
 from hitl.audit import Actor, Event
+from hitl.engine import notifications
 from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.reviews import user_messages
 from hitl.engine.secrets import card_numbers_if
-from hitl.engine.settle import settle
+from hitl.engine.settle import open_turn, settle
 from hitl.errors import Conflict, Forbidden, InvalidInput, PolicyError
 from hitl.identity.tokens import DEFAULT_SCOPE, CallerScope
 from hitl.people import is_among
 from hitl.records import batched_turns, transcripts, workflows
 from hitl.records.idempotency_keys import IdempotentRequest
-from hitl.schemas.enums import WorkflowStatus
+from hitl.schemas.enums import CallStatus, WorkflowStatus
 from hitl.schemas.requests import StartRequest
 from hitl.store.transaction import Tx
 
@@ -96,6 +97,9 @@ def cancel(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:
             jobs.drop_advancing(locked.tx, locked.workflow.key)
             batched_turns.delete(locked.tx, locked.workflow.key)
             settle(locked)
+            for call in open_turn(locked):
+                if call.status is CallStatus.UNKNOWN and call.resolution_id:
+                    notifications.show_review(locked, call.resolution_id)  # It loses "Run again".
 
 
 def retry(engine: Engine, tenant: str, workflow_id: str, actor: Actor) -> None:

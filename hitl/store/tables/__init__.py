@@ -13,6 +13,7 @@ from hitl.store.tables.access import (
 )
 from hitl.store.tables.audit import AuditCopyRow, AuditEventRow, AuditSealRow, AuditValuesRow
 from hitl.store.tables.base import NOW, SCHEMA, Row
+from hitl.store.tables.budgets import BudgetDrawRow, BudgetRow
 from hitl.store.tables.calls import CallAttachmentRow, CallRow, ContributionRow, HoldRow
 from hitl.store.tables.channels import (
     ChannelMessageRow,
@@ -23,6 +24,7 @@ from hitl.store.tables.channels import (
     WebhookDeliveryRow,
     WebhookSaltRow,
 )
+from hitl.store.tables.floods import DigestRow, PlacementRow, RecentPostRow
 from hitl.store.tables.operations import (
     AlertRow,
     DatabaseIdentityRow,

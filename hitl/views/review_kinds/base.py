@@ -98,9 +98,14 @@ class KindViews(Protocol[R]):
     """The time that orders the open reviews of this kind."""
     CLOSED_AT: Time
     IS_OPEN: Condition
+    SIMILARITY_KEY: sa.ColumnElement[str]
+    """Is equal for reviews that can be decided together, and empty for one that cannot be."""
 
     def decided_by(self, groups: Collection[str], policy: Policy) -> Condition:
         """Matches the reviews that a member of these groups may decide."""
+
+    def is_similar(self, key: str) -> Condition:
+        """Matches the reviews of one group of similar requests, even those that are critical."""
 
     def answered_by(self, email: str) -> Condition: ...
 

@@ -26,12 +26,13 @@ from hitl.views.review_kinds.base import (
     describe_escalation,
     has_requirement,
 )
-from hitl.views.search import contains_words, searchable_params, searchable_request
+from hitl.views.search import resolution_has, words_of
 
 RANK = 0  # Unknown outcomes come first, since they never expire.
 DUE_AT: Time = ResolutionRow.created_at
 CLOSED_AT: Time = sa.func.coalesce(ResolutionRow.closed_at, ResolutionRow.takes_effect_at)
 IS_OPEN: Condition = ResolutionRow.closed_at.is_(None) & ResolutionRow.outcome.is_(None)
+SIMILARITY_KEY: sa.ColumnElement[str] = sa.literal("")
 
 _FINDINGS = {
     Finding.SUCCEEDED: "said that it happened",
@@ -47,6 +48,10 @@ def decided_by(groups: Collection[str], policy: Policy) -> Condition:
         # The default group takes over from groups that have been removed from the policy.
         return decides | ~has_requirement(ResolutionRow, "group", policy.groups.keys())
     return decides
+
+
+def is_similar(key: str) -> Condition:
+    return sa.false()
 
 
 def answered_by(email: str) -> Condition:
@@ -66,10 +71,8 @@ def narrow(
         query = query.where(CallRow.risk_tier == tier)
     if not text:
         return query
-    ids = table.review_id, table.call_id, table.workflow_id, table.tenant
-    texts = CallRow.tool, CallRow.requested_by, searchable_request(), searchable_params()
     query = query.join(WorkflowRow, WorkflowRow.key == table.workflow_key)
-    return query.where(contains_words(text, *ids, *texts))
+    return query.where(*map(resolution_has, words_of(text)))
 
 
 def entry_parts(tx: Tx, resolutions: list[ResolutionRow]) -> Iterator[KindParts]:
@@ -81,6 +84,7 @@ def entry_parts(tx: Tx, resolutions: list[ResolutionRow]) -> Iterator[KindParts]
         fields = {
             "closed_at": row.closed_at or row.takes_effect_at,
             "answered_by": [row.resolver] if row.resolver and not row.overtaken_by else [],
+            "answer_reasons": (row.reason,) if row.reason and not row.overtaken_by else (),
             "outcome": None if row.overtaken_by else row.outcome,
         }
         yield KindParts(row, calls[row.call_id], approvals.get(row.call_id), fields)

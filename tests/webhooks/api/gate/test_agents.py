@@ -56,9 +56,10 @@ def test_reviewers_see_and_search_them_as_in_a_hosted_workflow(gateway, outsider
     assert {name: approval[name] for name in ABOUT} == ABOUT
     assert approval["latest_message"] == "And an index"
     with gateway.engine.database.snapshot() as tx:
-        facts = [each.text for each in read_card(tx, gateway.engine, asked["approval_id"]).facts]
+        card = read_card(tx, gateway.engine, asked["approval_id"])
         row = reviews.get(tx, ApprovalRow, asked["approval_id"])
-    assert {"crm", '{"plan":"free"}', "Add a phone column", "And an index"} <= set(facts)
+    assert {"crm", "Add a phone column", "And an index"} <= {each.text for each in card.facts}
+    assert card.metadata == {"plan": "free"}
     assert all(w in row.search_terms + row.search_prose for w in ("crm", "free", "phone", "index"))
     assert "eu-west" in row.search_prose
     data = next(each["data"] for each in outsider.events() if each["event"] == "call.requested")
