@@ -19,10 +19,10 @@ class Deployment:
 
     def __init__(self, database, policies, paused):
         self.database, self.copies = database, 0
-        self.site = System(database, policies, API_SHOP, hitl_requests_per_minute=100_000)
-        self.site.api_start("Refund 8000 cents", workflow_id="paused")
-        self.site.ana.decide(self.site.api_start("Refund 8000 cents", workflow_id="finished"))
-        self.site.work()
+        self.system = System(database, policies, API_SHOP, hitl_requests_per_minute=100_000)
+        self.system.api_start("Refund 8000 cents", workflow_id="paused")
+        self.system.ana.decide(self.system.api_start("Refund 8000 cents", workflow_id="finished"))
+        self.system.work()
         self.copy("paused", paused - 1)
         missing = paused * EVENTS_PER_PAUSED - self.events()
         self.copy("finished", -(-missing // self.events(workflow_id="finished")))
@@ -44,13 +44,13 @@ class Deployment:
                     tx.execute(_copying(table), {"id": workflow_id, "a": first, "z": self.copies})
 
     def scrape(self):
-        headers = {"Authorization": f"Bearer {self.site.admin.token}"}
-        answer = self.site.flask.test_client().get("/metrics", headers=headers)
+        headers = {"Authorization": f"Bearer {self.system.admin.token}"}
+        answer = self.system.flask.test_client().get("/metrics", headers=headers)
         assert answer.status_code == 200, answer.text
         return answer.text
 
     def count(self):
-        return count_new_events(self.site.engine)
+        return count_new_events(self.system.engine)
 
 
 def _copying(table):
