@@ -48,6 +48,11 @@ class Event(StrEnum):
     DECISION_OUTDATED = "decision.outdated"
     PARAM_REVEALED = "param.revealed"
 
+    BUDGET_GRANTED = "budget.granted"
+    BUDGET_DRAWN = "budget.drawn"
+    BUDGET_RETURNED = "budget.returned"
+    BUDGET_REVOKED = "budget.revoked"
+
     RESOLUTION_REQUESTED = "resolution.requested"
     RESOLUTION_REMINDED = "resolution.reminded"
     RESOLUTION_ESCALATED = "resolution.escalated"

@@ -9,7 +9,7 @@ from typing import Any
 from hitl import jobs
 from hitl.app import ToolPart
 from hitl.audit import SYSTEM, Actor, Event
-from hitl.engine import notifications, secrets
+from hitl.engine import budgets, notifications, secrets
 from hitl.engine.core import WorkflowTx
 from hitl.engine.outcomes import Returned
 from hitl.policy import Requirement
@@ -51,9 +51,17 @@ def learn_result_secrets(locked: WorkflowTx, call: CallRow, returned: Returned) 
 
 
 def mark_failed(
-    locked: WorkflowTx, call: CallRow, reason: str, *, actor: Actor = SYSTEM, **changes: Any
+    locked: WorkflowTx,
+    call: CallRow,
+    reason: str,
+    *,
+    may_have_happened: bool = False,
+    actor: Actor = SYSTEM,
+    **changes: Any,
 ) -> None:
     call = calls.move(locked.tx, call, CallStatus.FAILED, reason=reason, **changes)
+    if not may_have_happened:
+        budgets.give_back(locked, call)
     locked.record(Event.CALL_FAILED, call, actor=actor, attempt=call.attempt, error=reason)
     notifications.update_call(locked, call)
 
@@ -84,6 +92,8 @@ def skip(
         return mark_unknown(locked, call, cause)
     call = calls.move(locked.tx, call, CallStatus.SKIPPED, reason_code=code, reason=reason)
     locked.record(Event.CALL_SKIPPED, call, actor=actor, reason_code=code, reason=reason)
+    if not call.attempt:
+        call = budgets.give_back(locked, call)
     notifications.update_call(locked, call)
     return call
 

@@ -7,6 +7,7 @@ it. An older one is recorded again only if it is loaded anew, or if no live proc
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -14,12 +15,14 @@ import sqlalchemy as sa
 
 from hitl import alerts, audit
 from hitl.channels.webhook.events import queue_policy_change
+from hitl.engine.budgets import enqueue_checks
 from hitl.identity import roster
 from hitl.logs import log
 from hitl.policy import Policies, Policy
 from hitl.policy.diff import PolicyDiff, diff_snapshots, policy_snapshot
+from hitl.records import budgets
 from hitl.schemas.enums import DEFAULT_TENANT
-from hitl.store.tables import PolicyVersionRow, RotationRow
+from hitl.store.tables import BudgetRow, PolicyVersionRow, RotationRow
 from hitl.store.transaction import Tx
 from hitl.text import digest_of, shorten
 
@@ -29,6 +32,8 @@ _LATEST = sa.select(PolicyVersionRow.tenant, PolicyVersionRow.seq, PolicyVersion
     PolicyVersionRow.seq.in_(_LATEST_SEQS.correlate(None))
 )
 _NOTICE_CHARS, _LINE_CHARS = 8000, 1000
+# By this time the workers have loaded a changed policy too.
+_RELOAD_TIME = timedelta(seconds=5)
 
 
 class LiveProcesses(NamedTuple):
@@ -134,6 +139,7 @@ def _record(tx: Tx, tenant: str, policy: Policy | None) -> int:
     audit.record(tx, audit.Event.POLICY_CHANGED, audit.SYSTEM, tenant, **data)
     log.info(audit.Event.POLICY_CHANGED.value, tenant=tenant, policy_digest=new.digest)
     _notify_groups(tx, old, new, differences)
+    enqueue_checks(tx, budgets.in_effect(tx, BudgetRow.tenant == tenant), tx.now + _RELOAD_TIME)
     if policy:
         queue_policy_change(tx, policy, tenant, data)
     return new.seq

@@ -41,6 +41,9 @@ _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     "start_within": _is_shorter,
     "total.over": lambda old, new: None not in (old, new) and Decimal(new) < Decimal(old),
     "total.within": lambda old, new: None not in (old, new) and _is_shorter(new, old),
+    "budget.calls": lambda old, new: None not in (old, new) and new < old,
+    "budget.total": lambda old, new: None not in (old, new) and Decimal(new) < Decimal(old),
+    "budget.within": lambda old, new: None not in (old, new) and _is_shorter(old, new),
 }
 
 
@@ -132,6 +135,8 @@ def _diff_keys(
         after = inherited[1].get(key) if own_after is None else own_after
         name, where = key.removeprefix("defaults."), f"{key}{place}"
         matters = name.partition(".")[0] not in _HARMLESS
+        if name.startswith("budget.") and "budget" not in new:  # No budget can be granted now.
+            matters = False
         if isinstance(before or after, list):
             before, after = before or [], after or []
             # More tools make a rule stricter. In any other list, it is an addition that loosens.

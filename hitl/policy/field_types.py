@@ -95,7 +95,7 @@ def _check_tool_pattern(value: str) -> str:
     return value
 
 
-def _read_duration(value: object) -> timedelta:
+def read_duration(value: object) -> timedelta:
     text = str(value).strip()
     if not re.fullmatch(f"(?:{_SPAN}){{1,4}}", text.lower()):
         raise ValueError(f"{value!r} is not a duration, such as '90s', '15m', '1h30m' or '2d'")
@@ -121,6 +121,6 @@ Amount = Annotated[
 ]
 Duration = Annotated[
     timedelta,
-    BeforeValidator(_read_duration),
+    BeforeValidator(read_duration),
     WithJsonSchema({"type": "string", "pattern": f"^(?:{_SPAN})+$", "examples": ["15m", "4h"]}),
 ]

@@ -95,6 +95,9 @@ def _tool_coverage(policy: Policy, tool: str, declared: RiskTier) -> ToolCoverag
         colour, why = Colour.YELLOW, f"sometimes {' or '.join(sorted(actions))}: {_names(enforced)}"
     else:
         colour, why = Colour.GREEN, "runs without asking"
+    budgeted = [rule for rule in enforced if rule.budget]
+    if budgeted and tier is not RiskTier.CRITICAL:
+        why += f" (a budget may cover: {_names(budgeted)})"
     shadowed = [rule.name for rule in rules if not rule.enforced]
     if tier in TIER_MATCHES and not policy.enforces(tier):
         shadowed.append(TIER_MATCHES[tier])
@@ -119,6 +122,9 @@ def _rule_warnings(policy: Policy, app: App) -> Iterator[str]:
             (*_unguarded_params(trees, schemas), *_type_mismatches(trees, schemas))
         ):
             yield f"rules[{rule.name!r}]: {problem}"
+        tiers = {policy.tier(name, app.tools[name].risk_tier) for name in schemas}
+        if rule.budget and tiers == {RiskTier.CRITICAL}:
+            yield f"rules[{rule.name!r}]: its budget cannot be granted for a critical tool"
 
 
 def _unguarded_params(trees: list[Node], schemas: dict[str, ParamSchema]) -> Iterator[str]:

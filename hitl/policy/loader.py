@@ -58,6 +58,7 @@ def _cross_check(document: _RawTable) -> Iterator[KeyProblem]:
     names: Counter[str] = Counter()
     for index, rule in enumerate(rules):
         yield from _check_terms(("rules", index), rule, defaults, groups)
+        yield from _check_budget(("rules", index, "budget"), rule)
         name = _as_name(rule.get("name")).casefold()
         names[name] += 1
         if name in TIER_MATCHES.values():
@@ -85,6 +86,18 @@ def _check_terms(
     if is_unreachable and own.keys() & {"reviewers", "quorum"}:
         size = "1 member" if len(people) == 1 else f"{len(people)} members"
         yield (*place, "quorum"), f"{quorum} cannot be reached: group {group!r} has {size}"
+
+
+def _check_budget(place: KeyPath, rule: _RawTable) -> Iterator[KeyProblem]:
+    budget = _as_table(rule.get("budget"))
+    if budget and _as_name(rule.get("action")).lower() == "deny":
+        yield place, "needs a rule that asks; nobody can approve what this rule denies"
+    if "of" in budget and "total" not in budget:
+        yield (*place, "total"), "is required with `of`"
+    if "total" in budget and "of" not in budget:
+        yield (*place, "of"), "is required with `total`, to say what is added up"
+    if budget.get("total") == 0:
+        yield (*place, "total"), "must be more than zero"
 
 
 def _check_summary(summary: _RawTable, groups: dict[str, _RawTable]) -> Iterator[KeyProblem]:

@@ -1,7 +1,7 @@
 """Judges a proposed call against a loaded policy: the call is allowed, asks, or is denied."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any
 
 from hitl.app import App
+from hitl.policy.budgets import BudgetRule
 from hitl.policy.expressions import EvaluationContext, EvaluationError, NegativeAmount
 from hitl.policy.field_types import Mode
 from hitl.policy.param_schemas import ParamSchema
@@ -18,6 +19,9 @@ from hitl.policy.schedule import Schedule, compute_schedule
 from hitl.policy.spec import Group, PolicySpec, RuleSpec, Terms, is_feed
 from hitl.policy.totals import TotalRule
 from hitl.policy.verdicts import (
+    FORKED,
+    NOT_CHECKED,
+    RECOVERED,
     TIER_MATCHES,
     Action,
     ProposedCall,
@@ -56,8 +60,12 @@ class PolicyRule:
         self.name = spec.name
         self.enforced = (spec.mode or policy.mode) is Mode.ENFORCE
         self.total = TotalRule(spec, spec.total) if spec.total else None
-        self._requirement, self._timers = _resolve_terms(policy, spec)
-        self._sources = tuple(spec.expressions.values())
+        self.requirement, self._timers = _resolve_terms(policy, spec)
+        self.budget = (
+            BudgetRule(spec, spec.budget, self.requirement, self._timers) if spec.budget else None
+        )
+        # A budget's expressions have no say in whether the rule matches.
+        self._sources = tuple(spec.model_copy(update={"budget": None}).expressions.values())
 
     def evaluate(self, context: EvaluationContext, earlier: Decimal) -> _RuleResult | None:
         """Returns why the rule stops the call, or None. A rule that fails to evaluate stops it."""
@@ -71,12 +79,12 @@ class PolicyRule:
             else:
                 error = str(cause)
             outcome = "the call is denied" if action is Action.DENY else "a person must decide"
-            reason = f"This rule could not be checked, so {outcome}: {cause}."
+            reason = f"{NOT_CHECKED}, so {outcome}: {cause}."
             match = RuleMatch(name=self.name, reason=reason)
         if match is None:
             return None
         return _RuleResult(
-            action, match, self._requirement, self._timers, self.enforced, is_certain, error
+            action, match, self.requirement, self._timers, self.enforced, is_certain, error
         )
 
     def _match(self, context: EvaluationContext, earlier: Decimal) -> RuleMatch | None:
@@ -143,6 +151,7 @@ class Policy:
             {name: _with_absolute_path(group, folder) for name, group in spec.groups.items()}
         )
         self.rules = tuple(PolicyRule(spec, rule) for rule in spec.rules)
+        self.budget_rules = {rule.name: rule.budget for rule in self.rules if rule.budget}
         self.default_requirement, self.default_timers = _resolve_terms(spec, spec.defaults)
         self.admins = frozenset(spec.admins)
         self.webhooks = WebhookUrls(spec)
@@ -194,6 +203,32 @@ class Policy:
             tuple(dict.fromkeys(requirements)),
             Timers.earliest(result.timers for result in enforced),
             shadowed,
+            tuple(result.match.name for result in enforced if not result.is_certain),
+        )
+
+    def coverable_rules(self, proposal: ProposedCall, verdict: Verdict) -> list[BudgetRule]:
+        """Returns those of a verdict's rules that a budget may cover for this call."""
+        names = [match.name for match in verdict.matches]
+        may_repeat = FORKED in names or RECOVERED in names
+        if (
+            verdict.action is not Action.ASK
+            or proposal.risk_tier is RiskTier.CRITICAL
+            or may_repeat
+        ):
+            return []
+        evaluated = (name for name in names if name not in verdict.unevaluated)
+        return [self.budget_rules[name] for name in evaluated if name in self.budget_rules]
+
+    def without_rules(self, verdict: Verdict, covered: Collection[str]) -> Verdict:
+        """Returns what a verdict still asks for once budgets cover these `coverable_rules`."""
+        if not covered:
+            return verdict
+        matches = tuple(match for match in verdict.matches if match.name not in covered)
+        by_rule = {rule.name: rule.requirement for rule in self.rules}
+        needs = (by_rule.get(match.name, self.default_requirement) for match in matches)
+        action = Action.ASK if matches else Action.ALLOW
+        return replace(
+            verdict, action=action, matches=matches, requirements=tuple(dict.fromkeys(needs))
         )
 
     def errors(self, proposal: ProposedCall) -> dict[str, str]:

@@ -84,7 +84,7 @@ class TotalRule:
         self, context: EvaluationContext, earlier: Decimal, *, quote_key: bool
     ) -> str | None:
         """Returns a sentence about the sum if this call takes it over the limit, or else None."""
-        total = EXACT.add(earlier, _strict_amount(context.value(self._spec.of)))
+        total = EXACT.add(earlier, strict_amount(context.value(self._spec.of)))
         key = self._key(context)
         if earlier >= UNREADABLE:
             within = format_duration(self.within)
@@ -97,7 +97,7 @@ class TotalRule:
         of, per = (" ".join((source or "").split()) for source in (self._spec.of, self._spec.per))
         what = "the number of calls" if of == "1" else f"the total of {of}"
         if self._spec.per and quote_key:
-            what += f" for {per} = {_format_key(key)}"
+            what += f" for {per} = {format_key(key)}"
         elif self._spec.per:
             what += f" for the same {per}"
         return (
@@ -108,9 +108,9 @@ class TotalRule:
     def masked(self, match: RuleMatch, sensitive: Collection[str]) -> RuleMatch:
         """Returns the match without its sum or key, where those come from a sensitive param."""
         reason, unquoted = match.reason, match.unquoted
-        if _may_read(self._spec.per, sensitive):
+        if may_read(self._spec.per, sensitive):
             reason, unquoted = unquoted or reason, None
-        if _may_read(self._spec.of, sensitive):
+        if may_read(self._spec.of, sensitive):
             reason, unquoted = mask_sum(reason), unquoted and mask_sum(unquoted)
         return match.model_copy(update={"reason": reason, "unquoted": unquoted})
 
@@ -125,7 +125,7 @@ class TotalRule:
         parsed = [] if numeric == given else [EvaluationContext(replace(proposal, **numeric))]
         for attempt in (*parsed, context):
             try:
-                return _strict_amount(attempt.value(self._spec.of))
+                return strict_amount(attempt.value(self._spec.of))
             except NegativeAmount:
                 return None
             except EvaluationError:
@@ -134,7 +134,7 @@ class TotalRule:
         return UNREADABLE if is_given else None
 
 
-def _strict_amount(value: Any) -> Decimal:
+def strict_amount(value: Any) -> Decimal:
     try:
         return to_amount(value)
     except ValueError as error:
@@ -143,13 +143,13 @@ def _strict_amount(value: Any) -> Decimal:
         raise EvaluationError(f"the amount {error}") from error
 
 
-def _may_read(source: str | None, names: Collection[str]) -> bool:
+def may_read(source: str | None, names: Collection[str]) -> bool:
     """Returns whether an expression may read any of these params. A bare `params` reads all."""
     read = {found[1] or found[2] for found in _PARAM.finditer(source or "")}
     return bool(names) and (None in read or not read.isdisjoint(names))
 
 
-def _format_key(key: Any) -> str:
+def format_key(key: Any) -> str:
     """Formats a total's key as one short line, since the model may have written the key."""
     text = json.dumps(_map_scalars(_whole_as_int, key), ensure_ascii=False, default=str)
     return shorten(escape_invisible(text), _KEY_CHARS)

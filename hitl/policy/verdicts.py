@@ -57,6 +57,10 @@ class Requirement(BaseModel, frozen=True):
         return self.escalate_to if self.escalation_decides else None
 
 
+NOT_CHECKED = "This rule could not be checked"
+"""The start of the reason of a rule that stopped a call because it could not be evaluated."""
+
+
 class RuleMatch(BaseModel, frozen=True):
     """Names a rule that matched a call, and gives the reason."""
 

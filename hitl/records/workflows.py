@@ -14,7 +14,7 @@ from hitl.records.reviews import ReviewKind
 from hitl.schemas.enums import WorkflowStatus
 from hitl.schemas.requests import ActionRequest, StartRequest
 from hitl.store.ids import new_id
-from hitl.store.tables import Awaits, CallRow, MessageRow, PinnedAgentRow, WorkflowRow
+from hitl.store.tables import Awaits, BudgetRow, CallRow, MessageRow, PinnedAgentRow, WorkflowRow
 from hitl.store.tables.base import SafeText
 from hitl.store.transaction import Tx
 from hitl.text import digest_of, truncate
@@ -58,6 +58,7 @@ def key_equals(key: sa.Select[int]) -> sa.ColumnElement[bool]:
 
 _ID = sa.bindparam("id", type_=SafeText)
 _OWNS_CALL = key_equals(sa.select(CallRow.workflow_key).where(CallRow.call_id == _ID))
+_OWNS_BUDGET = key_equals(sa.select(BudgetRow.workflow_key).where(BudgetRow.budget_id == _ID))
 _OWNS_REVIEW = {
     kind: key_equals(sa.select(kind.table.workflow_key).where(kind.table.review_id == _ID))
     for kind in ReviewKind
@@ -66,6 +67,10 @@ _OWNS_REVIEW = {
 
 def by_call(call_id: str, tenant: str | None = None) -> WorkflowKey:
     return WorkflowKey(_OWNS_CALL, call_id, tenant)
+
+
+def by_budget(budget_id: str, tenant: str | None = None) -> WorkflowKey:
+    return WorkflowKey(_OWNS_BUDGET, budget_id, tenant)
 
 
 def by_review(review_id: str, tenant: str | None = None) -> WorkflowKey:

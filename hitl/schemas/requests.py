@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StrictBool,
@@ -42,6 +43,10 @@ def _must(is_valid: Callable[[Any], object], message: str) -> AfterValidator:
 def _max_json_bytes(size: int) -> AfterValidator:
     message = f"Must be at most {size:,} bytes of JSON"
     return _must(lambda value: len(to_json(value).encode()) <= size, message)
+
+
+def _upper_case(value: Any) -> Any:
+    return value.upper() if isinstance(value, str) else value
 
 
 def _check_name(text: str) -> str:
@@ -169,6 +174,40 @@ class ForkRequest(Request):
     )
 
 
+def _check_amount(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, int | float) or value <= 0:
+        raise _invalid("Must be a number above 0")
+    return value
+
+
+_Amount = Annotated[int | float, BeforeValidator(_check_amount)]
+
+
+class BudgetTerms(Request):
+    """A budget that a reviewer grants for further calls, beyond the one that they approve."""
+
+    calls: Annotated[int, Field(ge=1, strict=True)] = Field(
+        description="The most further calls that the budget covers."
+    )
+    within: Annotated[str, Field(max_length=64)] = Field(
+        description="How long the budget lasts after the last vote, such as `30m` or `2h`."
+    )
+    total: _Amount | None = Field(
+        None,
+        description="The most that those calls' amounts may add up to. It is required if the "
+        "rule's budget has `of`, and is in the same unit.",
+    )
+    each: _Amount | None = Field(
+        None,
+        description="The largest amount of one call. The default is the approved call's amount.",
+    )
+    rule: Annotated[str, Field(max_length=100)] | None = Field(
+        None,
+        description="The rule that the budget is for. It is required only if several of the "
+        "approval's rules permit a budget.",
+    )
+
+
 class DecisionRequest(Request):
     decision: Vote = Field(description="The reviewer's answer.")
     reason: ReasonText | None = Field(
@@ -188,17 +227,37 @@ class DecisionRequest(Request):
     do_not_retry: StrictBool = Field(
         False,
         description="With `REJECTED`, true refuses further calls of this tool until the next user "
-        "message.",
+        "message, or in an external workflow for 24 hours.",
     )
     messages_seen: MessagesSeen = None
+    budget: BudgetTerms | None = Field(
+        None,
+        description="With `APPROVED`, also approves further calls like this one, within the "
+        "limits of the approval's `budget_offer`. The rule's whole quorum must grant a budget, "
+        "and the smallest of each term stands.",
+    )
 
     @model_validator(mode="after")
     def _check_fields_fit_decision(self) -> Self:
+        if self.budget and self.decision is not Vote.APPROVED:
+            raise _invalid("`budget` goes with the decision APPROVED only")
         if bool(self.params) != (self.decision is Vote.EDITED):
             raise _invalid("Send `params` with the decision EDITED, and with no other")
         if self.do_not_retry and self.decision is not Vote.REJECTED:
             raise _invalid("`do_not_retry` goes with the decision REJECTED only")
         return self
+
+
+class DecisionsRequest(Request):
+    approval_ids: list[Annotated[str, Field(max_length=limits.ID_CHARS)]] = Field(
+        min_length=1,
+        max_length=limits.DECISIONS,
+        description=f"The ids of up to {limits.DECISIONS} approvals, in the order to decide them.",
+    )
+    decision: Annotated[Literal["APPROVED", "REJECTED"], BeforeValidator(_upper_case)] = Field(
+        description="The reviewer's answer to each of them."
+    )
+    reason: ReasonText | None = Field(None, description="The reason for each of the decisions.")
 
 
 class ResolutionRequest(Request):
@@ -269,7 +328,7 @@ class ActionRequest(Request):
         "the workflow's first request.",
     )
     request: str | None = Field(
-        None, description="What the user asked for, in the user's own words."
+        None, description="What the user asked for, in the user's own words. `came_from` trusts it."
     )
     latest_message: str | None = Field(
         None, description="The user's last message before the call, if it differs from `request`."

@@ -325,11 +325,6 @@ class ValueOrigin(Resource):
     nowhere: bool = Field(description="Whether `source` is `NOWHERE`.")
     text: Premasked[str] = Field(description="A sentence for people, which starts with the value.")
 
-    @property
-    def param(self) -> str:
-        """The name of the top-level param that holds the value."""
-        return self.path.partition(".")[0].partition("[")[0]
-
 
 class Approval(Resource):
     """A request for people to review one call with exact params."""

@@ -14,11 +14,12 @@ from hitl import views
 from hitl.app import ToolPart
 from hitl.audit import Actor
 from hitl.channels.fallback import finish_without_posting
-from hitl.engine import Engine
+from hitl.engine import Engine, budgets
 from hitl.engine.admission import external
 from hitl.engine.execution.cancel import cancel_call
 from hitl.engine.outcomes import NoResult, Outcome, Run
 from hitl.engine.reviews.decide import decide
+from hitl.engine.reviews.decide_many import decide_many
 from hitl.engine.reviews.resolve import resolve
 from hitl.engine.workflows import lifecycle
 from hitl.engine.workflows.fork import fork
@@ -39,6 +40,7 @@ from hitl.schemas.enums import DEFAULT_CALLER, DEFAULT_TENANT, ReasonCode, Via
 from hitl.schemas.requests import (
     ActionRequest,
     DecisionRequest,
+    DecisionsRequest,
     ForkRequest,
     MessageRequest,
     ResolutionRequest,
@@ -49,6 +51,7 @@ from hitl.schemas.resources import (
     AuditEvent,
     Call,
     Checkpoint,
+    DecisionResults,
     Divergence,
     FullCheckpoint,
     Receipt,
@@ -114,6 +117,7 @@ class InlineJobs:
         engine = self._worker.engine
         with engine.database.transaction() as tx:
             rotations.schedule(tx, engine.policies)
+            budgets.schedule(tx, engine.policies)
         free_at = sa.func.greatest(JobRow.due_at, JobRow.leased_until)
         for _ in range(_MAX_JOBS):
             with engine.database.transaction() as tx:
@@ -310,6 +314,21 @@ class Harness:
         receipt = decide(self._engine, self._tenant, approval_id, voter, request)
         self._jobs.run_due()
         return receipt
+
+    def decide_many(
+        self,
+        approval_ids: Iterable[str],
+        decision: str,
+        *,
+        approver: str,
+        reason: str | None = None,
+    ) -> DecisionResults:
+        """Votes "APPROVED" or "REJECTED" on many approvals. A refusal is an item, not an error."""
+        body = {"approval_ids": approval_ids, "decision": decision, "reason": reason}
+        voter = Actor(normalize_address(approver), Via.API)
+        results = decide_many(self._engine, self._tenant, voter, DecisionsRequest.parse(body))
+        self._jobs.run_due()
+        return results
 
     def resolve(
         self,

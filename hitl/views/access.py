@@ -20,7 +20,7 @@ from hitl.records import workflows
 from hitl.records.reviews import ReviewKind, ReviewTable
 from hitl.schemas.enums import Finding, Role
 from hitl.schemas.resources import Call
-from hitl.store.tables import ApprovalRow, AuditEventRow, CallRow, WorkflowRow
+from hitl.store.tables import ApprovalRow, AuditEventRow, BudgetRow, CallRow, WorkflowRow
 from hitl.store.transaction import Tx
 from hitl.views.masking import without_fields
 from hitl.views.review_kinds import KINDS
@@ -30,11 +30,13 @@ _ID_COLUMNS = {
     "workflow": WorkflowRow.workflow_id,
     "call": CallRow.call_id,
     "approval": ApprovalRow.review_id,
+    "budget": BudgetRow.budget_id,
 }
 _WORKFLOW_OF = {
     "workflow": lambda workflow_id, tenant: workflows.by_id(tenant, workflow_id),
     "call": workflows.by_call,
     "approval": workflows.by_review,
+    "budget": workflows.by_budget,
 }
 
 
@@ -99,6 +101,16 @@ class Viewer:
         )
         return sa.or_(self.administers(table), self.reviews(kind), *escalated, self.answered(kind))
 
+    def sees_budgets(self) -> Condition:
+        """Matches the budgets of the person's groups, and those of approvals that they see."""
+        of_groups = (
+            _in_tenant(BudgetRow, tenant)
+            & BudgetRow.requirements[0]["group"].as_string().in_(member.groups)
+            for tenant, member in self.memberships.items()
+        )
+        granted_with = ApprovalRow.review_id == BudgetRow.approval_id
+        return sa.or_(sa.exists().where(granted_with, self.sees(ReviewKind.APPROVAL)), *of_groups)
+
 
 def viewer(tx: Tx, policies: Policies, email: str) -> Viewer:
     memberships = {}
@@ -119,6 +131,8 @@ def visible(policies: Policies, token: ApiToken, tx: Tx, table: Any) -> Conditio
     person = viewer(tx, policies, token.actor.name)
     if table is ApprovalRow:
         return person.sees(ReviewKind.APPROVAL)
+    if table is BudgetRow:
+        return person.sees_budgets()
     administered = _in_workflows(table, person.administers(WorkflowRow))
     if table is not CallRow:
         return administered
@@ -130,7 +144,7 @@ def visible(policies: Policies, token: ApiToken, tx: Tx, table: Any) -> Conditio
 
 
 def require_visible(engine: Engine, token: ApiToken, noun: str, resource_id: str) -> None:
-    """Raises unless the token may see the "workflow", "call" or "approval" that has this id."""
+    """Raises unless the token may see the workflow, call, approval or budget with this id."""
     if token.role is Role.AGENT:
         _require_owned(engine, token, noun, resource_id)
     elif token.role is not Role.ADMIN:
@@ -177,7 +191,7 @@ def _require_in_inbox(engine: Engine, token: ApiToken, noun: str, resource_id: s
         )
 
 
-def _in_tenant(table: ReviewTable | type[WorkflowRow], tenant: str | None) -> Condition:
+def _in_tenant(table: ReviewTable | type[WorkflowRow | BudgetRow], tenant: str | None) -> Condition:
     return sa.true() if tenant is None else table.tenant == tenant
 
 

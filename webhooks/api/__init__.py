@@ -1,5 +1,12 @@
 """The routes under `/v1/agent`."""
 
-from . import approvals, audit, calls, gate, workflows
+from . import approvals, audit, budgets, calls, gate, workflows
 
-BLUEPRINTS = (workflows.routes, calls.routes, gate.routes, approvals.routes, audit.routes)
+BLUEPRINTS = (
+    workflows.routes,
+    calls.routes,
+    gate.routes,
+    approvals.routes,
+    budgets.routes,
+    audit.routes,
+)

@@ -23,8 +23,8 @@ PREFIX = "/v1/agent"
 
 View = Callable[..., Any]
 
-# The engine checks who may answer, and records each refusal in the audit trail.
-_AUTHORIZED_BY_ENGINE = ("approvals.decide_approval", "calls.resolve_call")
+# The engine checks who may do these, and records each refused answer in the audit trail.
+_AUTHORIZED_BY_ENGINE = ("approvals.decide_approval", "calls.resolve_call", "budgets.revoke_budget")
 
 
 class _MaskedBlueprint(APIBlueprint):

@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel, Field
 
 from hitl import limits
-from hitl.schemas.enums import ApprovalStatus, CallStatus, WorkflowStatus
+from hitl.schemas.enums import ApprovalStatus, BudgetStatus, CallStatus, WorkflowStatus
 from hitl.store.transaction import Tx
 from hitl.views import PageRequest, access
 
@@ -62,6 +62,10 @@ class ApprovalFilter(Paged):
         "has not voted on. With another `status`, it lists those that the reviewer could have "
         "voted on.",
     )
+
+
+class BudgetFilter(Paged):
+    status: BudgetStatus | None = Field(None, description=_BY_STATUS)
 
 
 class AuditFilter(Paged):

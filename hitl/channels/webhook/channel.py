@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from hitl import jobs
+from hitl.audit import Event
 from hitl.channels.protocol import Channel, ChannelJobKind
 from hitl.channels.webhook import events
 from hitl.channels.webhook.signing import require_secret
@@ -13,7 +14,7 @@ from hitl.engine.failed_jobs import Owner
 from hitl.policy import Policies
 from hitl.records import workflows
 from hitl.settings import Settings
-from hitl.store.tables import JobRow, WebhookDeliveryRow, WorkflowRow
+from hitl.store.tables import BudgetRow, JobRow, WebhookDeliveryRow, WorkflowRow
 from hitl.store.transaction import Tx
 
 
@@ -37,6 +38,10 @@ class WebhookChannel(Channel):
     @classmethod
     def before_commit(cls, locked: WorkflowTx, recorded: Sequence[RecordedEvent]) -> None:
         events.queue_deliveries(locked, recorded)
+
+    @classmethod
+    def announce_budget(cls, engine: Engine, tx: Tx, budget: BudgetRow, event: Event) -> None:
+        events.queue_budget_event(tx, engine.policies, budget, event)
 
     @classmethod
     def erase_workflows(cls, tx: Tx, workflows: Sequence[WorkflowRow]) -> None:

@@ -15,13 +15,14 @@ from hitl.audit import Event
 from hitl.engine.core import RecordedEvent, WorkflowTx
 from hitl.errors import PolicyError
 from hitl.logs import log
-from hitl.policy import Policy
+from hitl.policy import Policies, Policy
 from hitl.records import reviews
 from hitl.schemas.resources import Resource
 from hitl.store.ids import new_id
-from hitl.store.tables import ApprovalRow, WebhookDeliveryRow
+from hitl.store.tables import ApprovalRow, BudgetRow, WebhookDeliveryRow
 from hitl.store.transaction import Tx
 from hitl.text import json_safe, to_json
+from hitl.views.budgets import budgets_of
 from hitl.views.masking import require_masked
 
 JOB_KIND = "webhook"
@@ -79,6 +80,19 @@ def queue_policy_change(tx: Tx, policy: Policy, tenant: str, data: dict[str, Any
         _add_delivery(tx, tenant, None, event, keys, body)
 
 
+def queue_budget_event(tx: Tx, policies: Policies, budget: BudgetRow, event: Event) -> None:
+    """Stores a delivery of a budget's grant or revocation for each address that wants it."""
+    try:
+        webhooks = policies.for_tenant(budget.tenant).webhooks
+    except PolicyError:
+        return
+    if audiences := webhooks.audiences(need["group"] for need in budget.requirements):
+        data = require_masked(budgets_of(tx, [budget])[0]).model_dump(mode="json")
+        body = to_json(json_safe(_envelope(tx, event) | {"data": data}))
+        for keys in audiences:
+            _add_delivery(tx, budget.tenant, budget.workflow_key, event, keys, body)
+
+
 def _add_delivery(
     tx: Tx, tenant: str, workflow_key: int | None, event: Event, policy_keys: list[str], body: str
 ) -> None:
@@ -109,7 +123,8 @@ def _events_to_send(
             event = Event.APPROVAL_REQUESTED
         if event in ANNOUNCED:
             approval = reviews.get(locked.tx, ApprovalRow, approval_id) if approval_id else None
-            if not (event is Event.APPROVAL_REQUESTED and approval and approval.preview_by):
+            asks_nobody = approval and (approval.preview_by or approval.budget_id)
+            if not (event is Event.APPROVAL_REQUESTED and asks_nobody):
                 yield _WebhookEvent(event, call_id, approval)
 
 
@@ -153,7 +168,7 @@ def _report_render_error(locked: WorkflowTx, event: _WebhookEvent, error: Except
 def _subject(locked: WorkflowTx, event: _WebhookEvent) -> Resource:
     tx, workflow = locked.tx, locked.workflow
     if event.approval and event.type in OF_APPROVALS:
-        return views.approvals_of(tx, locked.roster, [event.approval])[0]
+        return views.approvals_of(tx, locked.policy, locked.roster, [event.approval])[0]
     if event.call_id:
         return views.get_call(tx, workflow.tenant, event.call_id)
     return views.get_workflow(tx, workflow.tenant, workflow.workflow_id)

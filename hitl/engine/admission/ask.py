@@ -58,6 +58,7 @@ def request_approval(
             timeout = timedelta(seconds=tool.timeout_of(ToolPart.PREVIEW))
             preview_by = tx.now + timeout + locked.engine.lease
     params = call_changes.get("params", call.params)
+    origins = find_origins(locked.history_of(call), params, call.sensitive, locked.workflow.secrets)
     approval = reviews.create(
         tx,
         ApprovalRow,
@@ -66,9 +67,7 @@ def request_approval(
         status=ApprovalStatus.PENDING,
         tool=call.tool,
         params=params,
-        origins=find_origins(
-            locked.history_of(call), params, call.sensitive, locked.workflow.secrets
-        ),
+        origins=origins,
         search_names=search_text.names(call, verdict.matches),
         search_terms=search_text.terms(call, params),
         search_prose=search_text.prose(locked.workflow, call, preview.preview),
@@ -113,6 +112,7 @@ def request_approval(
         risk_tier=approval.risk_tier,
         request=locked.workflow.request or None,
         latest_message=call.latest_message,
+        origins=[{key: o[key] for key in ("path", "source", "tool")} for o in origins] or None,
         rules=[match.for_audit() for match in verdict.matches],
         totals=[m.reason for m in verdict.matches if m.reason != m.for_audit()["reason"]] or None,
         requirements=approval.requirements,

@@ -76,7 +76,8 @@ def end_attempt(locked: WorkflowTx, call: CallRow, outcome: Outcome, **changes: 
             mark_succeeded(locked, call, outcome, **changes)
         case DidNotHappen(reason) if not call.retries:
             caveat = "An earlier attempt left no result. " if call.attempt > 1 else ""
-            mark_failed(locked, call, f"{caveat}It was not executed: {reason}", **changes)
+            reason = f"{caveat}It was not executed: {reason}"
+            mark_failed(locked, call, reason, may_have_happened=call.attempt > 1, **changes)
         case DidNotHappen(reason):
             cause = f"An attempt left no result. The next one was not executed: {reason}"
             not_before = _retry_or_give_up(locked, call, cause, changes)
@@ -99,7 +100,7 @@ def _retry_or_give_up(
         return locked.tx.now + timedelta(seconds=2**call.retries)
     if call.risk_tier is RiskTier.LOW:
         caveat = "" if changes.get("traceback") else " Its outcome is unknown."
-        mark_failed(locked, call, cause + caveat, **changes)
+        mark_failed(locked, call, cause + caveat, may_have_happened=True, **changes)
     else:
         mark_unknown(locked, call, cause, **changes)
     return None

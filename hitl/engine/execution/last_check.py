@@ -2,6 +2,7 @@
 
 from hitl.audit import Event
 from hitl.engine import notifications
+from hitl.engine.admission import cover
 from hitl.engine.admission.ask import deny_or_ask_again
 from hitl.engine.admission.judge import judge_again, propose_again
 from hitl.engine.core import WorkflowTx
@@ -9,7 +10,7 @@ from hitl.engine.reviews import voters
 from hitl.engine.reviews.resolve import refuse_void_rerun
 from hitl.engine.reviews.votes import missing_votes
 from hitl.engine.transitions import mark_unknown
-from hitl.policy import Action, ProposedCall, Verdict, requirements_cover
+from hitl.policy import ProposedCall, Verdict
 from hitl.records import calls, decisions, holds, reviews, totals
 from hitl.schemas.enums import RiskTier, Vote
 from hitl.store.tables import CallRow, HoldRow
@@ -22,6 +23,8 @@ def stop_disallowed_call(locked: WorkflowTx, ready: list[CallRow]) -> bool:
     """
     if any(_reopen_void_rerun(locked, call) for call in ready):
         return True
+    if any(call.has_draws for call in ready):  # Totals are locked before budgets.
+        totals.lock(locked.tx, locked.policy, [propose_again(locked, call) for call in ready])
     stale = []
     for call in ready:
         invalid_votes, proposal = _why_votes_fall_short(locked, call), propose_again(locked, call)
@@ -61,10 +64,12 @@ def _reopen_void_rerun(locked: WorkflowTx, call: CallRow) -> bool:
 
 
 def _why_votes_fall_short(locked: WorkflowTx, call: CallRow) -> str | None:
-    """Returns why a call's approval no longer has its quorum, or None if it has or needed none."""
+    """Returns why a call's votes or budgets no longer approve it, or None if nothing is amiss."""
     if call.approval_id is None:
         return None
     approval, votes, revoked = decisions.tally(locked.tx, call.approval_id)
+    if (lost := cover.why_cover_is_lost(locked, approval)) or approval.budget_id:
+        return lost
     roster = voters.roster_for_past_answers(approval, locked.policy, locked.roster)
     if not missing_votes(approval, roster, votes):
         return None
@@ -84,13 +89,11 @@ def _is_satisfied(
     locked: WorkflowTx, call: CallRow, proposal: ProposedCall, verdict: Verdict
 ) -> bool:
     """Returns whether a new verdict asks for no more than the call has already been given."""
-    if verdict.action is Action.DENY:
+    approval = decisions.tally(locked.tx, call.approval_id).approval if call.approval_id else None
+    if not cover.is_enough(locked, approval, call, proposal, verdict):
         return False
-    if call.approval_id is None:
-        return not verdict.requirements
-    approval = decisions.tally(locked.tx, call.approval_id).approval
-    if not requirements_cover(reviews.requirements_of(approval), verdict.requirements):
-        return False
+    if approval is None:
+        return True
     if proposal.risk_tier is not RiskTier.CRITICAL or approval.risk_tier is RiskTier.CRITICAL:
         return True
     # The call has become critical, so only votes by a route that proves identity are enough.

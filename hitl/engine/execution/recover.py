@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.audit import Actor, Event
-from hitl.engine import restores
+from hitl.engine import budgets, restores
 from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.restores import RecoveryOutcome
 from hitl.engine.settle import open_turn, settle
@@ -22,6 +22,7 @@ _MAY_HAVE_RUN = (
     "The database was restored from a backup or a standby, so this call may have run already."
 )
 _DISTRUST = "The database was restored or failed over. The agent may have done this already."
+_FORGOTTEN_DRAWS = "The database was restored, and may have forgotten calls that used it."
 # An external workflow may be a service's only one, and never end.
 _EXTERNAL_DISTRUST = timedelta(hours=24)
 # With this many rows, one statement stays well inside its timeout.
@@ -42,6 +43,7 @@ def recover(engine: Engine, actor: Actor) -> list[Recovered]:
     """
     hold = restores.declare_restore(engine.database, actor)
     _distrust_every_workflow(engine)
+    budgets.revoke_all(engine, _FORGOTTEN_DRAWS, actor)
     with engine.database.transaction() as tx:
         closed = [WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED]
         still_open = sa.select(WorkflowRow.key).where(

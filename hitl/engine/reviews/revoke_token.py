@@ -4,8 +4,10 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.audit import Actor
+from hitl.engine.budgets import enqueue_checks
 from hitl.identity import tokens
-from hitl.store.tables import ApprovalRow, DecisionRow, TokenRow
+from hitl.records import budgets
+from hitl.store.tables import ApprovalRow, BudgetRow, DecisionRow, TokenRow
 from hitl.store.transaction import Tx
 
 
@@ -15,4 +17,5 @@ def revoke_token(tx: Tx, actor: Actor, id_or_secret: str) -> TokenRow:
     still_open = sa.select(ApprovalRow).filter_by(tenant=token.tenant, closed_at=None)
     for approval in tx.all(still_open.join(DecisionRow).filter_by(token_id=token.token_id)):
         jobs.enqueue(tx, jobs.Kind.CARD, approval.review_id, tenant=approval.tenant)
+    enqueue_checks(tx, budgets.in_effect(tx, sa.any_(BudgetRow.token_ids) == token.token_id))
     return token

@@ -9,6 +9,7 @@ from hitl.engine import notifications
 from hitl.engine.admission import ask
 from hitl.engine.core import WorkflowTx
 from hitl.engine.reviews.click_order import wait_for_earlier_clicks
+from hitl.engine.reviews.grant import grant_budgets
 from hitl.engine.reviews.voters import reviewers
 from hitl.engine.transitions import close_approval
 from hitl.identity.roster import members_by_rotation
@@ -29,9 +30,10 @@ def cast_vote(
     reason: str | None,
     at: datetime,
     earlier: Sequence[DecisionRow] = (),
+    budget: dict[str, Any] | None = None,
 ) -> ApprovalRow:
     """Adds a vote in favour to the `earlier` ones, and approves if that vote meets the quorum."""
-    decision = decisions.add(locked.tx, approval, voter, vote, reason, at)
+    decision = decisions.add(locked.tx, approval, voter, vote, reason, at, budget=budget)
     record_vote(locked, approval, voter, decision)
     approval = approve_if_quorum_met(locked, approval, [*earlier, decision], voter)
     if approval.status is ApprovalStatus.PENDING:
@@ -46,6 +48,7 @@ def record_vote(locked: WorkflowTx, approval: ApprovalRow, voter: Actor, vote: D
         actor=voter,
         decision=vote.decision,
         reason=vote.reason,
+        budget=vote.budget,
         clicked_at=vote.decided_at.isoformat() if vote.decided_at < locked.tx.now else None,
     )
 
@@ -66,14 +69,16 @@ def approve_if_quorum_met(
     approvers = [vote.approver for vote in votes if vote.approver in members]
     if on_call := members_by_rotation(locked.policy, locked.roster, approvers):
         approval = reviews.change_open(locked.tx, approval, on_call=on_call)
+    actor = actor or Actor(last.approver, last.via)
     approval = close_approval(
         locked,
         approval,
         ApprovalStatus.APPROVED,
-        actor=actor or Actor(last.approver, last.via),
+        actor=actor,
         reason=votes[-1].reason,
         approvers=approvers,
     )
+    grant_budgets(locked, approval, votes, actor)
     call = calls.get(locked.tx, approval.call_id)
     # The time to start runs from the vote, so that an outage does not make an old click fresh.
     calls.move(locked.tx, call, CallStatus.READY, start_by=last.decided_at + approval.start_within)

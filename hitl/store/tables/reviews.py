@@ -113,6 +113,10 @@ class ApprovalRow(ReviewRow):
     expires_at: Mapped[datetime]
     expired_unposted: Mapped[Flag]
     """Whether it expired before its card, its mail or a digest had reached anybody."""
+    budget_id: Mapped[str | None]
+    """The budget that approved the call, if no person had to."""
+    covered: Mapped[dict[str, Any] | None]
+    """The ids of the budgets that cover some or all of the call's rules, by rule."""
     start_within: Mapped[timedelta]
     """How soon after the last vote the approved call must start."""
     clicks_awaited_since: Mapped[datetime | None]

@@ -142,7 +142,7 @@ def card_parts(
         "status": tuple(status),
         "votes": f"Approvals: {progress}.",
         "on_silence": _describe_silence(approval, "nobody else" if votes else "nobody"),
-        "notes": tuple(_describe_bans(tx, workflow, approval)),
+        "notes": tuple(describe_bans(tx, workflow, approval)),
         "reject_hint": rejections.describe_ban(workflow),
         "siblings": tuple(siblings_of(tx, [call], maskers)[call.call_id]),
         "choices": (Choice.APPROVE, Choice.REJECT, *([Choice.EDIT] if editable else [])),
@@ -184,7 +184,8 @@ def _describe_silence(approval: ApprovalRow, nobody: str) -> tuple[str | datetim
     return *describe_escalation(approval, nobody), *expiry
 
 
-def _describe_bans(tx: Tx, workflow: WorkflowRow, approval: ApprovalRow) -> Iterator[str]:
+def describe_bans(tx: Tx, workflow: WorkflowRow, approval: ApprovalRow) -> Iterator[str]:
+    """Yields a masked sentence for each do-not-retry that stands in the approval's workflow."""
     for tool, vote in rejections.standing_bans(tx, workflow).items():
         which = "another" if tool == approval.tool else "a"
         masked = Masker(workflow.secrets).text(vote.reason)

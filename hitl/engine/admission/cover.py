@@ -1,0 +1,167 @@
+"""Draws on budgets for a call, and checks later that those budgets still cover the call."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from hitl.audit import Event
+from hitl.engine.admission.rejections import standing_bans
+from hitl.engine.budgets import revoke_if_void, shown_amount, update_card
+from hitl.engine.core import WorkflowTx
+from hitl.people import is_among
+from hitl.policy import Action, ProposedCall, Verdict, requirements_cover
+from hitl.policy.budgets import BudgetRule, Measure, reads_sensitive
+from hitl.previews import render_preview
+from hitl.records import budgets, calls, decisions, holds, reviews
+from hitl.store.tables import ApprovalRow, BudgetRow, CallRow
+from hitl.text import digest_of, same_json
+
+
+class _Need(NamedTuple):
+    """What a call needs of a budget under one rule."""
+
+    rule: BudgetRule
+    scope: str
+    amount: Decimal | None
+
+
+def draw(
+    locked: WorkflowTx,
+    approval: ApprovalRow,
+    call: CallRow,
+    proposal: ProposedCall,
+    verdict: Verdict,
+) -> dict[str, str]:
+    """Draws on a budget for each rule that one covers. Returns the budgets' ids by rule."""
+    tx, drawn = locked.tx, {}
+    needs = [
+        need
+        for need in _needs(locked, call, proposal, verdict)
+        if any(rule["name"] == need.rule.name for rule in approval.rules)
+        and budgets.active_in_scope(tx, approval, need.rule.name, need.scope)
+    ]
+    if not needs or _needs_a_person(locked, approval, call):
+        return {}
+    is_asked_again = len(reviews.of_same_call(tx, approval)) > 1
+    rejected = [one for one in decisions.rejected_in(tx, locked.workflow) if one.tool == call.tool]
+
+    def applies(budget: BudgetRow, amount: Decimal | None) -> bool:
+        return (
+            budgets.allowance_of(budget).covers(amount, budget.calls_used, budget.total_used)
+            and not any(
+                is_among(granter, [call.requested_by, *locked.workflow.forkers])
+                for granter in budget.granted_by
+            )
+            # Whatever sent a call back to its reviewers, an older budget does not answer it.
+            and not (is_asked_again and budget.created_at <= approval.created_at)
+            and not any(_objects(locked, rejection, budget, call) for rejection in rejected)
+            and not revoke_if_void(locked.engine, tx, budget, locked.policy).revoked_at
+        )
+
+    budgets.lock(tx, call.tenant, locked.workflow.caller)
+    for rule, scope, amount in needs:
+        active = budgets.active_in_scope(tx, approval, rule.name, scope)
+        if budget := next((each for each in active if applies(each, amount)), None):
+            is_masked = reads_sensitive(rule.spec.of, call.sensitive)
+            budget = budgets.add_draw(tx, budget, call.call_id, amount, is_masked=is_masked)
+            locked.record(
+                Event.BUDGET_DRAWN,
+                review=approval,
+                budget_id=budget.budget_id,
+                rule=rule.name,
+                amount=shown_amount(budget, amount),
+            )
+            update_card(tx, budget)
+            drawn[rule.name] = budget.budget_id
+    if drawn:
+        calls.change(tx, call, has_draws=True)
+    return drawn
+
+
+def why_cover_is_lost(locked: WorkflowTx, approval: ApprovalRow) -> str | None:
+    """Returns why a budget that an approval relies on is revoked, or None if none is.
+
+    The budgets stay locked, so a revocation waits until this transaction has started the call.
+    """
+    if not approval.covered:
+        return None
+    budgets.lock(locked.tx, approval.tenant, locked.workflow.caller)
+    for budget_id in approval.covered.values():
+        budget = budgets.get(locked.tx, budget_id)
+        budget = revoke_if_void(locked.engine, locked.tx, budget, locked.policy)
+        if budget.revoked_at:
+            return f"Budget {budget_id} covered this call, and was revoked. {budget.revoked_reason}"
+    return None
+
+
+def is_enough(
+    locked: WorkflowTx,
+    approval: ApprovalRow | None,
+    call: CallRow,
+    proposal: ProposedCall,
+    verdict: Verdict,
+) -> bool:
+    """Returns whether a call's approval and draws meet all that a new verdict asks for."""
+    if verdict.action is Action.DENY:
+        return False
+    if not (approval and approval.covered):
+        asked = reviews.requirements_of(approval) if approval else ()
+        return requirements_cover(asked, verdict.requirements)
+    amounts = {each.budget_id: each.amount for each in budgets.draws_of(locked.tx, call.call_id)}
+    still_covered = [
+        rule.name
+        for rule, scope, amount in _needs(locked, call, proposal, verdict)
+        if (budget_id := approval.covered.get(rule.name)) in amounts
+        and amounts[budget_id] == amount
+        and budgets.get(locked.tx, budget_id).scope_digest == scope
+    ]
+    rest = locked.policy.without_rules(verdict, still_covered)
+    if any(match.name in approval.covered for match in rest.matches):
+        return False
+    # A budget answers for its own rule alone, even if another rule asks the same people.
+    asked = () if approval.budget_id else reviews.requirements_of(approval)
+    return requirements_cover(asked, rest.requirements)
+
+
+def scope_of(rule: BudgetRule, measure: Measure, call: CallRow) -> str:
+    """Returns a digest that is equal for the calls which may share a budget under this rule."""
+    key = measure.key if rule.spec.per else call.workflow_key
+    return digest_of([key, call.target, call.target_digest])
+
+
+def _needs(
+    locked: WorkflowTx, call: CallRow, proposal: ProposedCall, verdict: Verdict
+) -> Iterator[_Need]:
+    for rule in locked.policy.coverable_rules(proposal, verdict):
+        if measure := rule.measure(proposal):
+            yield _Need(rule, scope_of(rule, measure, call), measure.amount)
+
+
+def _needs_a_person(locked: WorkflowTx, approval: ApprovalRow, call: CallRow) -> bool:
+    """Returns whether a request has a warning or a history that no budget's granter has seen."""
+    return bool(
+        call.attempt
+        or call.edits
+        or call.drifts
+        or approval.warning
+        or approval.preview_by
+        or approval.preview_error
+        or locked.workflow.queued_inputs
+        or standing_bans(locked.tx, locked.workflow)
+        or render_preview(approval.params, approval.preview).warnings
+        # A restored database may have forgotten draws, or a revocation.
+        or holds.for_recovery(locked.tx)
+    )
+
+
+def _objects(locked: WorkflowTx, rejection: ApprovalRow, budget: BudgetRow, call: CallRow) -> bool:
+    """Returns whether a rejection of the same tool in a call's workflow keeps a budget from it.
+
+    The call may be the rejected one in another form. Only a later grant in that same workflow
+    shows that reviewers want further calls all the same.
+    """
+    rejected_at = rejection.closed_at or locked.tx.now
+    if budget.workflow_key != call.workflow_key or budget.created_at < rejected_at:
+        return True
+    versions = reviews.of_same_call(locked.tx, rejection)
+    return any(same_json(version.params, call.params) for version in versions)

@@ -1,0 +1,181 @@
+"""Revokes budgets, and gives back the share of a call that did not happen.
+
+`reviews.grant` makes a budget, `admission.cover` draws on it, and `reviews.budget_check` brings the
+calls that wait into line with it.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+
+from hitl import audit, jobs
+from hitl.audit import SYSTEM, Actor, Event
+from hitl.engine.core import Engine, WorkflowTx
+from hitl.errors import Forbidden, NotFound, PolicyError
+from hitl.identity import roster
+from hitl.policy import Policies, Policy, Requirement, eligible_voters
+from hitl.records import budgets, calls, workflows
+from hitl.store.tables import BudgetRow, CallRow
+from hitl.store.transaction import Tx
+
+
+def revoke(
+    engine: Engine, tenant: str, budget_id: str, actor: Actor, *, is_admin: bool = False
+) -> None:
+    """Revokes a budget for a reviewer of its rule, a policy's admin or, with `is_admin`, a token.
+
+    No call starts on the budget once this has returned. Revoking it again changes nothing.
+    """
+    with engine.database.transaction() as tx:
+        if not (budget := budgets.find(tx, tenant, budget_id)):
+            raise NotFound(f"There is no budget {budget_id}.")
+        if not (is_admin or may_revoke(tx, engine.policies, budget, actor.name)):
+            raise Forbidden(
+                f"{actor.name} is not a reviewer of the rule `{budget.rule}`, or an admin.",
+                code="not_a_reviewer",
+            )
+        mark_revoked(engine, tx, budgets.get_locked(tx, budget), f"{actor.name} revoked it.", actor)
+
+
+def may_revoke(tx: Tx, policies: Policies, budget: BudgetRow, person: str) -> bool:
+    if not (policy := _policy_of(policies, budget)):
+        return False
+    needs, members = _requirements(budget), roster.read(tx, policy)
+    reviewers = eligible_voters(needs, members, requester=None, escalated=budget.escalated)
+    return person in policy.admins.union(reviewers, budget.granted_by)
+
+
+def revoke_all(engine: Engine, why: str, actor: Actor) -> None:
+    """Revokes every budget that may yet let a call start, in every tenant."""
+    with engine.database.transaction() as tx:
+        found = budgets.in_effect(tx)
+    for budget in found:
+        with engine.database.transaction() as tx:
+            mark_revoked(engine, tx, budgets.get_locked(tx, budget), why, actor)
+
+
+def revoke_if_void(engine: Engine, tx: Tx, budget: BudgetRow, policy: Policy | None) -> BudgetRow:
+    """Revokes a locked budget whose rule has changed or whose granter has left, and returns it."""
+    why = None if budget.revoked_at else _why_void(tx, budget, policy)
+    return mark_revoked(engine, tx, budget, why) if why else budget
+
+
+def check_now(engine: Engine, tx: Tx, budget_id: str) -> BudgetRow:
+    """Locks a budget, and returns it after `revoke_if_void`."""
+    budget = budgets.get_locked(tx, budgets.get(tx, budget_id))
+    return revoke_if_void(engine, tx, budget, _policy_of(engine.policies, budget))
+
+
+def mark_revoked(
+    engine: Engine, tx: Tx, budget: BudgetRow, why: str, actor: Actor = SYSTEM
+) -> BudgetRow:
+    """Revokes a locked budget. `why` is kept for ever, so it must quote nothing of a workflow."""
+    if budget.revoked_at:
+        return budget
+    budget = budgets.change(
+        tx, budget, revoked_at=tx.now, revoked_by=actor.name, revoked_reason=why
+    )
+    audit.record(
+        tx,
+        Event.BUDGET_REVOKED,
+        actor,
+        workflows.get(tx, budget.workflow_key),
+        approval_id=budget.approval_id,
+        budget_id=budget.budget_id,
+        rule=budget.rule,
+        cause=why,
+    )
+    announce(engine, tx, budget, Event.BUDGET_REVOKED)
+    return budget
+
+
+def give_back(locked: WorkflowTx, call: CallRow) -> CallRow:
+    """Returns to their budgets the shares of a call that certainly did not happen."""
+    if not call.has_draws:
+        return call
+    # This waits for the commit, so that the budgets are locked after any total that is read later.
+    locked.tx.before_commit.append(partial(_refund_draws, locked, call))
+    return calls.change(locked.tx, call, has_draws=False)
+
+
+def announce(engine: Engine, tx: Tx, budget: BudgetRow, event: Event) -> None:
+    """Tells the channels of a grant or a revocation, and has the calls that wait looked at."""
+    update_card(tx, budget)
+    enqueue_checks(tx, [budget])
+    for channel in engine.channels:
+        channel.announce_budget(engine, tx, budget, event)
+
+
+def update_card(tx: Tx, budget: BudgetRow) -> None:
+    jobs.enqueue(tx, jobs.Kind.BUDGET_CARD, budget.budget_id, tenant=budget.tenant)
+
+
+def enqueue_checks(tx: Tx, found: Iterable[BudgetRow], due_at: datetime | None = None) -> None:
+    for budget in found:
+        kind = jobs.Kind.BUDGET_CHECK
+        jobs.enqueue(tx, kind, budget.budget_id, tenant=budget.tenant, due_at=due_at)
+
+
+def schedule(tx: Tx, policies: Policies) -> None:
+    """Enqueues a check of each budget that a change of its rule or its granters has made void."""
+    void = (one for one in budgets.in_effect(tx) if _why_void(tx, one, _policy_of(policies, one)))
+    enqueue_checks(tx, void)
+
+
+def shown_amount(budget: BudgetRow, amount: Decimal | None) -> int | float | None:
+    """Returns an amount that comes from a call as a JSON number, or None if it is masked."""
+    return None if budget.masks_amounts else as_number(amount)
+
+
+def as_number(amount: Decimal | None) -> int | float | None:
+    if amount is None:
+        return None
+    return int(amount) if amount == amount.to_integral_value() else float(amount)
+
+
+def _refund_draws(locked: WorkflowTx, call: CallRow) -> None:
+    tx = locked.tx
+    budgets.lock(tx, call.tenant, locked.workflow.caller)
+    for draw in budgets.delete_draws(tx, call.call_id):
+        before = budgets.get(tx, draw.budget_id)
+        budget = budgets.refund(tx, before, draw)
+        locked.record(
+            Event.BUDGET_RETURNED,
+            call,
+            budget_id=budget.budget_id,
+            rule=budget.rule,
+            amount=shown_amount(budget, draw.amount),
+        )
+        update_card(tx, budget)
+        # Requests can be waiting for room only if the budget had too little for a full-size call.
+        if not budgets.allowance_of(before).covers(
+            before.each, before.calls_used, before.total_used
+        ):
+            enqueue_checks(tx, [budget])
+
+
+def _why_void(tx: Tx, budget: BudgetRow, policy: Policy | None) -> str | None:
+    rule = policy.budget_rules.get(budget.rule) if policy else None
+    if not (policy and rule and rule.digest == budget.rule_digest):
+        return f"The rule `{budget.rule}` was changed or removed."
+    if owner := budgets.revoked_token_owner(tx, budget):
+        return f"The token with which {owner} granted it was revoked."
+    members = roster.including_past_shifts(policy, roster.read(tx, policy), budget.on_call or {})
+    reviewers = eligible_voters(
+        [rule.requirement], members, requester=None, escalated=budget.escalated
+    )
+    if gone := [person for person in budget.granted_by if person not in reviewers]:
+        return f"{gone[0]}, who granted it, is no longer a reviewer of the rule."
+    return None
+
+
+def _policy_of(policies: Policies, budget: BudgetRow) -> Policy | None:
+    try:
+        return policies.for_tenant(budget.tenant)
+    except PolicyError:
+        return None
+
+
+def _requirements(budget: BudgetRow) -> list[Requirement]:
+    return [Requirement(**each) for each in budget.requirements]

@@ -1,0 +1,168 @@
+"""Stores budgets and their draws. Take `lock` before changing either, or before relying on one."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+
+from hitl.policy.budgets import Allowance
+from hitl.policy.totals import EXACT
+from hitl.schemas.enums import NOT_STARTED, BudgetStatus
+from hitl.store.ids import new_id
+from hitl.store.tables import NOW, ApprovalRow, BudgetDrawRow, BudgetRow, CallRow, TokenRow
+from hitl.store.transaction import Tx
+from hitl.text import digest_of
+
+STATUS = sa.case(
+    (BudgetRow.revoked_at.is_not(None), BudgetStatus.REVOKED.value),
+    (BudgetRow.calls_used >= BudgetRow.calls, BudgetStatus.SPENT.value),
+    (BudgetRow.total_used >= BudgetRow.total, BudgetStatus.SPENT.value),
+    (BudgetRow.expires_at <= NOW, BudgetStatus.EXPIRED.value),
+    else_=BudgetStatus.ACTIVE.value,
+)
+"""A budget's status in SQL. `status_of` gives the same for a row that has been read."""
+
+_LOCK = sa.select(sa.func.pg_advisory_xact_lock(sa.bindparam("number", type_=sa.BigInteger)))
+_NAMED = BudgetRow.budget_id == sa.bindparam("id")
+_GET = sa.select(BudgetRow).where(_NAMED)
+_CHANGE = sa.update(BudgetRow).where(_NAMED)
+_ACTIVE_IN_SCOPE = (
+    sa.select(BudgetRow)
+    .filter_by(**{name: sa.bindparam(name) for name in ("tenant", "caller", "tool", "rule")})
+    .where(BudgetRow.scope_digest == sa.bindparam("scope"), BudgetRow.expires_at > NOW)
+    .where(BudgetStatus.ACTIVE.value == STATUS)
+    .order_by(BudgetRow.expires_at, BudgetRow.seq)
+)
+_ADD_DRAW = sa.insert(BudgetDrawRow)
+_DRAWS = sa.select(BudgetDrawRow).filter_by(call_id=sa.bindparam("id"))
+_DELETE_DRAWS = (
+    sa.delete(BudgetDrawRow).filter_by(call_id=sa.bindparam("id")).returning(BudgetDrawRow)
+)
+_UNSTARTED = CallRow.has_draws, CallRow.status.in_(NOT_STARTED)
+
+
+def lock(tx: Tx, tenant: str, caller: str) -> None:
+    """Locks all of a caller's budgets. Take it after the workflow's lock and those of totals.
+
+    A workflow has one caller, so a turn that uses several budgets takes a single lock, and two
+    turns cannot deadlock over their order.
+    """
+    tx.queue(_LOCK, number=int(digest_of(["budgets", tenant, caller])[:15], 16))
+
+
+def create(tx: Tx, **values: Any) -> BudgetRow:
+    new = sa.insert(BudgetRow).values(budget_id=new_id("bud"), created_at=tx.now, **values)
+    return tx.one(new.returning(BudgetRow))
+
+
+def is_budget_id(text: str) -> bool:
+    return text.startswith("bud_")
+
+
+def get(tx: Tx, budget_id: str) -> BudgetRow:
+    return tx.one(_GET, id=budget_id)
+
+
+def find_by_id(tx: Tx, budget_id: str) -> BudgetRow | None:
+    return tx.first(_GET, id=budget_id)
+
+
+def find(tx: Tx, tenant: str, budget_id: str) -> BudgetRow | None:
+    budget = find_by_id(tx, budget_id)
+    return budget if budget and budget.tenant == tenant else None
+
+
+def get_locked(tx: Tx, budget: BudgetRow) -> BudgetRow:
+    """Takes `lock` for a budget, and reads the budget again."""
+    lock(tx, budget.tenant, budget.caller)
+    return get(tx, budget.budget_id)
+
+
+def change(tx: Tx, budget: BudgetRow, **values: Any) -> BudgetRow:
+    return tx.queue_update(budget, _CHANGE, values, id=budget.budget_id)
+
+
+def granted_with(tx: Tx, approval_id: str) -> list[BudgetRow]:
+    """Returns the budgets that an approval's voters granted. Each is for another rule."""
+    return tx.all(sa.select(BudgetRow).filter_by(approval_id=approval_id).order_by(BudgetRow.seq))
+
+
+def active_in_scope(tx: Tx, approval: ApprovalRow, rule: str, scope: str) -> list[BudgetRow]:
+    """Returns the active budgets that are for calls like this one, the first to expire first."""
+    names = {"tenant": approval.tenant, "caller": approval.caller, "tool": approval.tool}
+    return tx.all(_ACTIVE_IN_SCOPE, **names, rule=rule, scope=scope)
+
+
+def in_effect(tx: Tx, *conditions: sa.ColumnElement[bool]) -> list[BudgetRow]:
+    """Returns the budgets that may yet let a call start: the unexpired, and those with one due."""
+    drawn_on = sa.select(BudgetDrawRow.budget_id).join(CallRow).where(*_UNSTARTED)
+    matters = (BudgetRow.expires_at > NOW) | BudgetRow.budget_id.in_(drawn_on)
+    unrevoked = sa.select(BudgetRow).where(BudgetRow.revoked_at.is_(None), matters, *conditions)
+    return tx.all(unrevoked.order_by(BudgetRow.seq))
+
+
+def unstarted_call_ids(tx: Tx, budget: BudgetRow) -> list[str]:
+    """Returns the calls that have drawn on a budget and have not started, oldest first."""
+    drew = sa.select(CallRow.call_id).join(BudgetDrawRow).filter_by(budget_id=budget.budget_id)
+    return list(tx.execute(drew.where(*_UNSTARTED).order_by(CallRow.seq)).scalars())
+
+
+def waiting_approval_ids(tx: Tx, budget: BudgetRow) -> list[str]:
+    """Returns the open approvals that a budget might cover, oldest first."""
+    alike = sa.select(ApprovalRow.review_id).filter_by(
+        tenant=budget.tenant, caller=budget.caller, tool=budget.tool, closed_at=None
+    )
+    if not budget.per:
+        alike = alike.where(ApprovalRow.workflow_key == budget.workflow_key)
+    return list(tx.execute(alike.join(CallRow).order_by(CallRow.seq)).scalars())
+
+
+def draws_of(tx: Tx, call_id: str) -> list[BudgetDrawRow]:
+    return tx.all(_DRAWS, id=call_id)
+
+
+def add_draw(
+    tx: Tx, budget: BudgetRow, call_id: str, amount: Decimal | None, *, is_masked: bool
+) -> BudgetRow:
+    tx.queue(_ADD_DRAW, call_id=call_id, budget_id=budget.budget_id, amount=amount)
+    return _spend(tx, budget, 1, amount, masks_amounts=budget.masks_amounts or is_masked)
+
+
+def delete_draws(tx: Tx, call_id: str) -> list[BudgetDrawRow]:
+    """Deletes and returns a call's draws. Pass each to `refund`."""
+    return tx.all(_DELETE_DRAWS, id=call_id)
+
+
+def refund(tx: Tx, budget: BudgetRow, draw: BudgetDrawRow) -> BudgetRow:
+    return _spend(tx, budget, -1, draw.amount and draw.amount.copy_negate())
+
+
+def revoked_token_owner(tx: Tx, budget: BudgetRow) -> str | None:
+    """Returns a granter whose token has been revoked, if there is one."""
+    if not budget.token_ids:
+        return None
+    tokens = sa.select(TokenRow.email).where(TokenRow.token_id.in_(budget.token_ids))
+    return tx.value(tokens.where(TokenRow.revoked_at.is_not(None)))
+
+
+def allowance_of(budget: BudgetRow) -> Allowance:
+    within = budget.expires_at - budget.created_at
+    return Allowance(budget.calls, within, budget.total, budget.each)
+
+
+def status_of(budget: BudgetRow, now: datetime) -> BudgetStatus:
+    if budget.revoked_at:
+        return BudgetStatus.REVOKED
+    is_total_used = budget.total is not None and budget.total_used == budget.total
+    if budget.calls_used >= budget.calls or is_total_used:
+        return BudgetStatus.SPENT
+    return BudgetStatus.EXPIRED if budget.expires_at <= now else BudgetStatus.ACTIVE
+
+
+def _spend(
+    tx: Tx, budget: BudgetRow, calls: int, amount: Decimal | None, **values: Any
+) -> BudgetRow:
+    if budget.total_used is not None and amount is not None:
+        values["total_used"] = EXACT.add(budget.total_used, amount)
+    return change(tx, budget, calls_used=budget.calls_used + calls, **values)
