@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property, partialmethod
 from html import unescape
 from html.parser import HTMLParser
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from werkzeug.serving import WSGIRequestHandler, make_server
@@ -15,9 +16,15 @@ from hitl.embedded.ports import LOOPBACK
 from hitl.identity import sessions
 from hitl.schemas.enums import Role
 from hitl_webhooks.app import create_app
+from hitl_webhooks.inbox import edit_form
 from tests.support.people import ANA
 
 PREFIX = "/v1/agent"
+
+
+def no_wait_for_previews():
+    """Keeps a request from waiting for a preview hook, which runs only when the test says so."""
+    return patch.object(edit_form, "PREVIEW_WAIT_SECONDS", 0)
 
 
 class WebHelpers:
@@ -143,11 +150,11 @@ class WebHelpers:
         """Returns a browser in which this person has signed in."""
         client = self.flask.test_client()
         client.set_cookie(*self.session(email, **how))
-        return Browser(client)
+        return Browser(client, self)
 
     def stranger(self):
         """Returns a browser that keeps no cookies."""
-        return Browser(self.flask.test_client(use_cookies=False))
+        return Browser(self.flask.test_client(use_cookies=False), self)
 
     def link(self, email):
         """Returns the path of the link in their latest mail."""
@@ -188,8 +195,8 @@ class ApiClient:
 class Browser:
     """Opens the inbox's pages and posts their forms, with no JavaScript."""
 
-    def __init__(self, client):
-        self.client = client
+    def __init__(self, client, system):
+        self.client, self.system = client, system
 
     def get(self, path, **query):
         return Page(self, self.client.get(path, query_string=query or None))
@@ -203,7 +210,7 @@ class Browser:
     def listed(self, path="/approvals", **query):
         page = self.get(path, **query)
         assert page.status == 200, page.text
-        return re.findall(r'href="/approvals/((?:apr|res)_\w+)"', page.html)
+        return re.findall(r'href="/approvals/((?:apr|res)_\w+)["?]', page.html)
 
 
 class Page:
@@ -241,6 +248,20 @@ class Page:
         form = self.form | typed | ({"answer": answer} if answer else {})
         crlf = {name: re.sub(r"\r\n?|\n", "\r\n", text) for name, text in form.items()}
         return self.browser.post(to or self.path, crlf)
+
+    def edit(self, params, **typed):
+        """Types `params` into the edit form, and confirms the preview."""
+        return self.preview_edit(params, **typed).send("edit")
+
+    def preview_edit(self, params, **typed):
+        """Types `params` into the edit form, and returns the page with their finished preview."""
+        with no_wait_for_previews():
+            preview = self.send("edit", params=params, **typed)
+        assert "draft_id" in preview.form, preview
+        if "Check again" in preview:
+            self.browser.system.work()
+            return preview.send()
+        return preview
 
 
 class _Form(HTMLParser):

@@ -11,6 +11,7 @@ from hitl.views.masking import require_masked
 from ..error_handlers import wants_html
 from . import (
     assets,
+    budgets,
     forks,
     lists,
     mail_links,
@@ -19,6 +20,7 @@ from . import (
     reviews,
     security,
     signin,
+    similar,
     template_filters,
     workflows,
 )
@@ -39,7 +41,8 @@ def install(app: Flask, settings: Settings) -> None:
         has_provider=bool(settings.hitl_oidc_issuer),
         has_mail=bool(settings.smtp_url),
     )
-    for module in (signin, assets, lists, reports, reviews, workflows, forks, mail_links):
+    for_reviewers = lists, similar, reviews, budgets, mail_links
+    for module in (signin, assets, *for_reviewers, reports, workflows, forks):
         app.register_blueprint(module.blueprint)
 
 

@@ -38,7 +38,8 @@ def show(token: str) -> ResponseReturnValue:
     """Shows the review without using up the link, because mail scanners open links too."""
     if isinstance(opened := _open_link(token), _UnusableLink):
         return _render_unusable(opened)
-    return review_page.render(opened.page, link=opened.link)
+    link, page = opened
+    return review_page.render_edit_step(page, link) or review_page.render(page, link=link)
 
 
 @blueprint.post("/<token>")
@@ -46,6 +47,8 @@ def answer(token: str) -> ResponseReturnValue:
     if isinstance(opened := _open_link(token), _UnusableLink):
         return _render_unusable(opened)
     try:
+        if html := review_page.render_edit_step(opened.page, opened.link):
+            return html
         _submit_once(opened)
     except REFUSALS as refusal:
         errors = review_page.form_errors(refusal, opened.page)

@@ -1,69 +1,36 @@
 """Reads, renders and submits a review's page, both in the inbox and through a mailed link."""
 
-import json
-import re
-import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from flask import render_template, request
 
-from hitl import limits
 from hitl.audit import Actor
 from hitl.channels.approval_routes import ApprovalRoutes
-from hitl.channels.cards.edit_fields import EditField, build_edit_fields
+from hitl.channels.cards.edit_fields import errors_by_field
+from hitl.channels.cards.reasons import BadReason, join_reason
 from hitl.engine.reviews.decide import decide
 from hitl.engine.reviews.resolve import resolve
 from hitl.errors import Conflict, HitlError, InvalidInput, InvalidParams
 from hitl.identity.review_links import ReviewLink
 from hitl.records.reviews import ReviewKind
+from hitl.schemas.enums import Via
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest
 from hitl.store.transaction import Tx
-from hitl.text import digest_of, escape_invisible
-from hitl.views import Card, Choice, inbox, read_card
+from hitl.text import digest_of
+from hitl.views import Card, Choice, inbox, inbox_budgets, read_card
 from hitl.views.access import Viewer
 from hitl.views.conversation import Dialogue, leading_to
+from hitl.views.edits import confirm_edit
 from hitl.views.reviewer_rights import ReviewerRights, reviewer_rights
 
 from ..service import service
+from . import budget_form, edit_form
+from .budget_form import BadTerms, BudgetForm
+from .edit_form import UnsavedEdit, WebField
+from .lists import list_url
 from .request_context import normalize_newlines
-from .template_filters import format_json
-
-_NOT_ASCII = re.compile(r"[^\n -~]")
-
-
-class WebField(EditField):
-    """One param as a field of the HTML edit form."""
-
-    @property
-    def key(self) -> str:
-        return f"param.{self.name}"
-
-    @property
-    def initial(self) -> str:
-        if self.kind != "json" or self.value is None:
-            return super().initial
-        return _NOT_ASCII.sub(_json_escape_if_invisible, format_json(self.value))
-
-    def is_changed_by(self, text: str) -> bool:
-        # Some browsers compose accents when they post a form, which is not an edit.
-        return unicodedata.normalize("NFC", text) != unicodedata.normalize("NFC", self.initial)
-
-
-class UnsavedEdit(InvalidInput):
-    code = "unsaved_edit"
-
-    def __init__(self, changed: list[WebField]) -> None:
-        super().__init__(
-            "Approve would run the call without your changes. Press “Save and approve” to keep "
-            "them, or choose Approve and tick “Discard my changes”."
-        )
-        self.changed = changed
-
-
-class BadReason(InvalidInput):
-    code = "reason_required"
 
 
 @dataclass(frozen=True)
@@ -80,6 +47,10 @@ class ReviewPage:
     """The related reviews that this person may open."""
     approval_routes: ApprovalRoutes | None
     """Where else this person can approve. It is set only if their sign-in is too weak here."""
+    budget_form: BudgetForm | None
+    """It is set only if this person may grant a budget here."""
+    budget_ids: list[str]
+    """The budget that approved the call, or those that its voters granted."""
 
     @property
     def choices(self) -> tuple[Choice, ...]:
@@ -92,7 +63,7 @@ class ReviewPage:
         siblings = [(sibling.call_id, sibling.params) for sibling in card.siblings]
         fields = [(field.kind, field.options, field.nullable) for field in self.fields]
         seen = [card.preview, card.preview_error, card.previewing, siblings, fields]
-        return digest_of([*seen, *card.waiting_messages])[:16]
+        return digest_of([*seen, *card.notes, *card.waiting_messages])[:16]
 
 
 def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> ReviewPage:
@@ -108,10 +79,12 @@ def read(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> ReviewPage:
         rights=rights,
         actor=actor,
         dialogue=leading_to(tx, card.call_id, whole="whole" in request.args),
-        fields=_build_fields(card),
+        fields=edit_form.build_fields(card),
         rejection_reasons=reasons,
         visible_review_ids=inbox.visible_among(tx, viewer, related_ids),
         approval_routes=routes,
+        budget_form=None if rights.sign_in_error else _budget_form(card, viewer, actor),
+        budget_ids=[] if card.is_open else _budget_ids(tx, card),
     )
 
 
@@ -122,21 +95,27 @@ def render(
     revealed: dict[str, Any] | None = None,
     refusal: HitlError | None = None,
     errors: dict[str, str] | None = None,
+    unsent: Mapping[str, str] | None = None,
 ) -> str:
-    """Renders the page, and refills its form with any values that were posted."""
-    chosen = request.form.get("answer") or request.values.get("choice")
+    """Renders the page. Its form has what was posted, or an answer `unsent` before a sign-in."""
+    typed = unsent or request.form
+    chosen = typed.get("answer") or typed.get("choice") or request.args.get("choice")
     if has_unsaved_edit := isinstance(refusal, UnsavedEdit):
         chosen = Choice.EDIT  # The changed fields are visible only under this choice.
+    tabs = _tabs(page, has_typed_edit=bool(typed) and chosen == Choice.EDIT)
     # An unknown outcome has no default answer.
-    default = Choice.APPROVE if Choice.APPROVE in page.choices else None
+    default = Choice.APPROVE if Choice.APPROVE in tabs else None
     return render_template(
         "review/page.html",
         page=page,
         card=page.card,
         rights=page.rights,
         link=link,
-        chosen=chosen if chosen in page.choices else default,
-        typed=request.form,
+        from_path=from_path(),
+        tabs=tabs,
+        chosen=chosen if chosen in tabs else default,
+        typed=typed,
+        is_unsent=bool(unsent),
         # Revealing a param scrolls past the messages, so new ones do not count as seen.
         messages_seen=_messages_seen() if revealed else len(page.card.waiting_messages),
         has_unsaved_edit=has_unsaved_edit,
@@ -146,13 +125,31 @@ def render(
     )
 
 
+def render_edit_step(page: ReviewPage, link: ReviewLink | None = None) -> str | None:
+    """Renders the step before an edit is confirmed. Returns None if the request is no such step."""
+    form, card = _posted_form(), page.card
+    draft_id = request.values.get("draft_id")
+    if "change" in form:
+        return render(page, link=link)
+    if draft_id and "answer" not in form:
+        preview = edit_form.await_preview(card, draft_id, page.actor)
+    elif form.get("answer") == Choice.EDIT and not draft_id and page.fields and _may_count(page):
+        _require_current(page, form)
+        reason = join_reason(form.get("reason", ""))
+        preview = edit_form.start_preview(card, page.fields, page.actor, form, reason)
+    else:
+        return None
+    context = {"page": page, "card": card, "link": link, "edit": preview, "typed": form}
+    return render_template("review/confirm_edit.html", **context)
+
+
 def submit(page: ReviewPage) -> str:
     """Records the posted answer. Returns the review's id, which is a new one after an edit."""
-    form = {name: normalize_newlines(text) for name, text in request.form.items()}
-    card, engine = page.card, service().engine
-    if form.get("answer") not in {choice for choice in Choice if choice.kind is card.kind}:
+    form, card, engine = _posted_form(), page.card, service().engine
+    answer = Choice.APPROVE if form.get("answer") == budget_form.ANSWER else form.get("answer", "")
+    if answer not in {choice for choice in Choice if choice.kind is card.kind}:
         raise InvalidInput("Choose an answer, and press its button.")
-    choice, seen = Choice(form["answer"]), {"messages_seen": _messages_seen()}
+    choice, seen = Choice(answer), {"messages_seen": _messages_seen()}
     if card.kind is ReviewKind.APPROVAL:
         decision = DecisionRequest.parse(_parse_decision(page, choice, form) | seen)
         return decide(engine, card.tenant, card.review_id, page.actor, decision).approval_id
@@ -161,19 +158,48 @@ def submit(page: ReviewPage) -> str:
     return card.review_id
 
 
+def from_path() -> str | None:
+    """Returns the address of the list that the review was opened from, if there is one."""
+    given = request.values.get("from")
+    return list_url(given) if given else None
+
+
 def form_errors(refusal: HitlError, page: ReviewPage) -> dict[str, str]:
     """Returns error messages by form field. The key "" holds those of the form as a whole."""
     if isinstance(refusal, UnsavedEdit):
         return {"": str(refusal)} | {field.key: "You changed this." for field in refusal.changed}
+    if isinstance(refusal, BadTerms):
+        return {"": str(refusal)} | refusal.problems
     if not isinstance(refusal, InvalidParams):
         return {"reason" if refusal.code == BadReason.code else "": str(refusal)}
     keys = {field.name: field.key for field in page.fields}
-    errors: dict[str, str] = {}
-    for path, problem in refusal.problems.items():
-        key = keys.get(path.partition(".")[0], "")
-        sentence = f"{'' if path in keys else f'{path}: '}{problem.rstrip('.')}."
-        errors[key] = f"{errors.get(key, '')} {sentence}".strip()
-    return errors
+    errors = errors_by_field(page.fields, refusal.problems)
+    return {keys.get(name, ""): text for name, text in errors.items()}
+
+
+def _tabs(page: ReviewPage, *, has_typed_edit: bool) -> list[str]:
+    """Returns the views of the form. An edit that a weak sign-in would refuse is not offered."""
+    may_edit = has_typed_edit or not page.rights.sign_in_error
+    tabs: list[str] = [each for each in page.choices if each is not Choice.EDIT or may_edit]
+    return [*tabs, budget_form.ANSWER] if tabs and page.budget_form else tabs
+
+
+def _budget_form(card: Card, viewer: Viewer, actor: Actor) -> BudgetForm | None:
+    """Returns the form for those who decide the offer's rule. A mailed link decides one call."""
+    if not card.budget_offer or actor.via is not Via.WEB:
+        return None
+    member = viewer.memberships.get(None) or viewer.memberships.get(card.tenant)
+    is_in_group = member and card.budget_offer.group in member.groups
+    is_only_group = card.groups == (card.budget_offer.group,)
+    return BudgetForm(card.budget_offer) if is_in_group or is_only_group else None
+
+
+def _budget_ids(tx: Tx, card: Card) -> list[str]:
+    return [card.budget_id] if card.budget_id else inbox_budgets.granted_with(tx, card.review_id)
+
+
+def _posted_form() -> dict[str, str]:
+    return {name: normalize_newlines(text) for name, text in request.form.items()}
 
 
 def _messages_seen() -> int:
@@ -181,68 +207,40 @@ def _messages_seen() -> int:
     return request.form.get("messages_seen", 0, type=int)
 
 
-def _parse_decision(page: ReviewPage, choice: Choice, form: Mapping[str, str]) -> dict[str, Any]:
-    if choice is Choice.REJECT:
-        reason = _join_reason(form.get("template", ""), form.get("reason", ""))
-        if not reason and page.card.is_open:
-            raise BadReason("Pick a reason or write one. The agent is told it.")
-        return {"decision": choice.vote, "reason": reason, "do_not_retry": "do_not_retry" in form}
-    approval = {"decision": Choice.APPROVE.vote, "reason": _join_reason(form.get("reason", ""))}
-    if not page.card.is_open or _messages_seen() < len(page.card.waiting_messages):
-        return approval  # The engine refuses this vote, and records why in the audit trail.
+def _may_count(page: ReviewPage) -> bool:
+    return page.card.is_open and _messages_seen() >= len(page.card.waiting_messages)
+
+
+def _require_current(page: ReviewPage, form: Mapping[str, str]) -> None:
     if form.get("fingerprint") != page.fingerprint or page.card.previewing:
         raise Conflict("This changed after you opened it. Look again, then answer.")
+
+
+def _parse_decision(page: ReviewPage, choice: Choice, form: Mapping[str, str]) -> dict[str, Any]:
+    if choice is Choice.REJECT:
+        reason = join_reason(form.get("template", ""), form.get("reason", ""))
+        return {"decision": choice.vote, "reason": reason, "do_not_retry": "do_not_retry" in form}
+    approval = {"decision": Choice.APPROVE.vote, "reason": join_reason(form.get("reason", ""))}
+    if not _may_count(page):
+        return approval  # The engine refuses this vote, and records why in the audit trail.
+    _require_current(page, form)
     if choice is Choice.EDIT:
-        return approval | {"decision": choice.vote, "params": _parse_edit(page.fields, form)}
-    if "discard_edit" not in form and (changed := _changed_fields(page.fields, form)):
-        raise UnsavedEdit(changed)
-    return approval
+        draft_id = form.get("draft_id", "")
+        edit = confirm_edit(service().engine, page.card.review_id, draft_id, page.actor)
+        return {"decision": edit.decision, "reason": edit.reason, "params": edit.params}
+    if "discard_edit" not in form:
+        edit_form.require_unchanged(page.fields, form)
+    if form["answer"] != budget_form.ANSWER:
+        return approval
+    if not page.budget_form:
+        raise Conflict("You can no longer grant a budget with this request.")
+    return approval | {"budget": page.budget_form.parse(form)}
 
 
 def _parse_resolution(card: Card, choice: Choice, form: Mapping[str, str]) -> dict[str, Any]:
     if not card.is_open:
         raise Conflict(f"Attempt {card.attempt} has been settled already.")
-    if not (reason := _join_reason(form.get("reason", ""))):
+    if not (reason := join_reason(form.get("reason", ""))):
         raise BadReason("Say what you checked.")
     result = (form.get("result", "").strip() or None) if choice is Choice.IT_HAPPENED else None
     return {"attempt": card.attempt, "outcome": choice.finding, "reason": reason, "result": result}
-
-
-def _join_reason(*parts: str) -> str | None:
-    *leading, last = [part.strip() for part in parts if part.strip()] or [""]
-    reason = ". ".join([*(part.rstrip(".") for part in leading), last])
-    if (excess := len(reason) - limits.REASON_CHARS) > 0:
-        raise BadReason(f"This is too long by {excess:,} character{'s' * (excess > 1)}.")
-    return reason or None
-
-
-def _parse_edit(fields: list[WebField], form: Mapping[str, str]) -> dict[str, Any]:
-    """Returns only the params that the reviewer changed, so the others keep their exact values."""
-    params, problems = {}, {}
-    for field in _changed_fields(fields, form):
-        try:
-            params[field.name] = field.parse(form[field.key])
-        except InvalidInput as error:
-            problems[field.name] = str(error)
-    if problems:
-        raise InvalidParams(problems)
-    if not params:
-        raise InvalidInput("Nothing was changed. Change a param, or approve it as it is.")
-    return params
-
-
-def _changed_fields(fields: list[WebField], form: Mapping[str, str]) -> list[WebField]:
-    return [field for field in fields if field.key in form and field.is_changed_by(form[field.key])]
-
-
-def _build_fields(card: Card) -> list[WebField]:
-    if not card.schema or Choice.EDIT not in card.choices:
-        return []
-    generic = build_edit_fields(card.schema, card.params, card.sensitive)
-    fields = (WebField(**vars(field)) for field in generic)
-    # Text that a browser would hide or damage is edited as JSON, which has escapes.
-    return [field if field.is_legible else replace(field, kind="json") for field in fields]
-
-
-def _json_escape_if_invisible(char: re.Match[str]) -> str:
-    return char[0] if escape_invisible(char[0]) == char[0] else json.dumps(char[0])[1:-1]

@@ -1,16 +1,23 @@
 """The routes of one review's page, which an approval's `approval_url` points to."""
 
-from flask import Blueprint, redirect, request, url_for
+from contextlib import suppress
+
+from flask import Blueprint, g, redirect, request, url_for
+from flask import session as form_cookie
 from flask.typing import ResponseReturnValue
 
 from hitl.engine.core import REFUSALS
 from hitl.engine.reviews.reveal import reveal
+from hitl.errors import Conflict, NotFound
+from hitl.views import Card, inbox_budgets, read_card
+from hitl.views.reviewer_rights import ReviewerRights, reviewer_rights
 
 from ..error_handlers import status_of
 from ..service import service
-from . import review_page
-from .request_context import current_actor, viewer_snapshot
-from .signin import login_required
+from . import review_page, unsent_answers
+from .lists import next_url, review_url
+from .request_context import current_actor, snapshot, viewer_snapshot
+from .signin import current_user, login_required, refuse_expired
 
 blueprint = Blueprint("reviews", __name__)
 
@@ -18,23 +25,50 @@ blueprint = Blueprint("reviews", __name__)
 @blueprint.get("/approvals/<review_id>")
 @login_required
 def show(review_id: str) -> ResponseReturnValue:
-    return review_page.render(_read(review_id))
+    page = _read(review_id)
+    unsent = unsent_answers.take(review_id, page.actor.name)
+    return review_page.render_edit_step(page) or review_page.render(page, unsent=unsent)
 
 
 @blueprint.post("/approvals/<review_id>")
-@login_required
 def answer(review_id: str) -> ResponseReturnValue:
-    """Records an answer, or reveals a masked param. One form posts both, to keep typed text."""
+    """Records an answer, previews an edit or reveals a param. One form posts all, to keep text."""
+    from_path = review_page.from_path()
+    if not (user := current_user()):
+        here = review_url(review_id, from_path) if from_path else request.path
+        return refuse_expired(here, is_kept=unsent_answers.keep(review_id))
+    if request.form.get("person", user.email) != user.email:
+        raise Conflict(
+            f"That did not count, because {user.email} signed in after the page was opened."
+        )
     page = _read(review_id)
     try:
         if (name := request.form.get("reveal")) is not None:
             value = reveal(service().engine, page.card.tenant, review_id, page.actor, name)
             return review_page.render(page, revealed={name: value})
-        return redirect(url_for(".show", review_id=review_page.submit(page)), 303)
+        if html := review_page.render_edit_step(page):
+            return html
+        answered_id = review_page.submit(page)
     except REFUSALS as refusal:
         errors = review_page.form_errors(refusal, page)
         html = review_page.render(_read(review_id), refusal=refusal, errors=errors)
         return html, status_of(refusal)
+    if not from_path:
+        return redirect(url_for(".show", review_id=answered_id), 303)
+    form_cookie["just_answered"] = answered_id
+    return redirect(next_url(from_path, review_id), 303)
+
+
+@blueprint.app_template_global()
+def just_answered() -> tuple[Card, ReviewerRights, list[str]] | None:
+    """Returns the review whose answer led to this page, once, so that the page can name it."""
+    if "viewer" in g and (review_id := form_cookie.pop("just_answered", None)):
+        with suppress(NotFound), snapshot() as tx:
+            rights = reviewer_rights(tx, g.viewer, current_actor(), review_id)
+            if rights.answer:
+                card = read_card(tx, service().engine, review_id)
+                return card, rights, inbox_budgets.granted_with(tx, review_id)
+    return None
 
 
 def _read(review_id: str) -> review_page.ReviewPage:

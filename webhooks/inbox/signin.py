@@ -18,7 +18,7 @@ from hitl.identity.sessions import HOME_PATH, SignedInUser
 from hitl.text import escape_invisible, shorten
 
 from ..service import service
-from . import oidc, security
+from . import oidc, security, unsent_answers
 
 blueprint = Blueprint("signin", __name__)
 
@@ -43,9 +43,20 @@ def login_required(view: Callable[P, ResponseReturnValue]) -> Callable[P, Respon
     def guarded(*args: P.args, **kwargs: P.kwargs) -> ResponseReturnValue:
         if current_user():
             return view(*args, **kwargs)
-        return redirect(sign_in_url(_return_path()), 303)
+        if request.method == "POST":
+            return refuse_expired(_referring_path())
+        return redirect(sign_in_url(request.full_path.removesuffix("?")), 303)
 
     return guarded
+
+
+def refuse_expired(next: str, *, is_kept: bool = False) -> Response:
+    """Says that a form did not count, and offers a sign-in. Text that was not kept is shown."""
+    problem = "That did not count, because your sign-in had expired. Sign in, and " + (
+        "your answer comes back as you typed it, ready to send." if is_kept else "send it again."
+    )
+    typed = {} if is_kept else request.form
+    return _render(status=403, problem=problem, next=_safe_redirect_path(next), typed=typed)
 
 
 def sign_in_url(next: str, *, fresh: bool = False) -> str:
@@ -143,6 +154,7 @@ def _start_session(user: SignedInUser, destination: str, *, reused: bool = False
     except Forbidden as error:
         problem = shorten(escape_invisible(str(error)), 500)
         return _render(status=403, problem=problem, next=destination)
+    unsent_answers.discard_unless_by(user.email)
     # If the provider's reused sign-in is too old for a rule, the review's page says what to do.
     form_cookie["let_through"] = reused
     response = make_response(redirect(_safe_redirect_path(destination), 303))
@@ -172,11 +184,9 @@ def _safe_redirect_path(path: str) -> str:
     return path if _OWN_PATH.fullmatch(path) else HOME_PATH
 
 
-def _return_path() -> str:
-    """Returns the page to open after sign-in. For a POST, that is the page that held the form."""
-    if request.method in ("GET", "HEAD"):
-        return request.full_path.removesuffix("?")
+def _referring_path() -> str:
+    """Returns the path and query of the page that held the posted form."""
     try:
-        return urlsplit(request.referrer or "").path
+        return urlsplit(request.referrer or "")._replace(scheme="", netloc="").geturl()
     except ValueError:
         return HOME_PATH

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -9,12 +10,16 @@ from typing import Any
 from flask import Flask, g
 from markupsafe import Markup, escape
 
+from hitl.channels.cards.values import format_inline, format_name, format_side, format_value
 from hitl.previews import FieldChange, RenderedPreview, diff_values, render_preview
+from hitl.schemas.resources import ValueOrigin
 from hitl.text import MASK, escape_invisible, to_json
 
 # Only text that matches this goes through `escape_invisible`, which is too slow for a whole page.
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]+")
 _LINE = re.compile(r"(?=[\s\S])([ \t]*)([^\n]*\n?)")
+# In a formatted value, a backslash of the text itself is doubled.
+_ESCAPE = re.compile(r"\\\\|(\\u\{\w+\})")
 _MAX_NUMBERED_LINES = 5000
 _UNIT_SECONDS = (("d", 86400), ("h", 3600), ("min", 60))
 _SHORT_VALUE_CHARS = 48
@@ -26,6 +31,8 @@ def install(app: Flask) -> None:
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
     text_filters = (exact, numbered_lines, verbatim, format_json, summarize_params, humanize)
     for function in (*text_filters, field_changes, parse_preview, timestamp, ago, time_left):
+        app.add_template_filter(function)
+    for function in (deadline, readable, readable_side, is_nested, within):
         app.add_template_filter(function)
 
 
@@ -53,6 +60,26 @@ def verbatim(text: str) -> Markup:
     return escape(text)
 
 
+def readable(value: Any) -> Markup:
+    """Formats a value as people write it, and highlights the escapes of invisible characters."""
+    return _mark_escapes(format_value(value))
+
+
+def readable_side(json_text: str) -> Markup:
+    """Like `readable`, for the `before` or the `after` of a `FieldChange`."""
+    return _mark_escapes(format_side(json_text))
+
+
+def is_nested(value: Any) -> bool:
+    """Returns whether a list or an object is too long for one line."""
+    return isinstance(value, dict | list) and len(format_inline(value)) > _SHORT_VALUE_CHARS
+
+
+def within(origins: Iterable[ValueOrigin], path: str) -> list[ValueOrigin]:
+    """Returns the origins of the value at `path`, and of the values inside it."""
+    return [each for each in origins if f"{each.path}.".startswith((f"{path}.", f"{path}["))]
+
+
 def format_json(value: Any) -> str:
     """Formats a value as JSON, so that 5 and "5" look different. Long values are indented."""
     if isinstance(value, dict | list) and len(to_json(value)) > _SHORT_VALUE_CHARS:
@@ -63,7 +90,10 @@ def format_json(value: Any) -> str:
 def summarize_params(params: dict[str, Any]) -> str:
     """Returns a call's params as one shortened line, for a row of a list."""
     room = max(_SHORT_VALUE_CHARS, _LINE_CHARS // (len(params) or 1))
-    shown = (f"{name}: {_ellipsize(to_json(value), room)}" for name, value in params.items())
+    shown = (
+        f"{format_name(name)}: {_ellipsize(format_inline(value), room)}"
+        for name, value in params.items()
+    )
     return _ellipsize(", ".join(shown), 2 * _LINE_CHARS) or "No params"
 
 
@@ -90,6 +120,13 @@ def timestamp(at: datetime) -> Markup:
     return _time_tag(at, "timestamp", _in_utc(at))
 
 
+def deadline(at: datetime) -> Markup:
+    """Returns a time of day, with its date unless that is today."""
+    utc = at.astimezone(UTC)
+    day = "" if utc.date() == g.now.astimezone(UTC).date() else f"{utc.day} {utc:%b}, "
+    return _time_tag(at, "deadline", f"{day}{utc:%H:%M} UTC")
+
+
 def ago(at: datetime) -> Markup:
     seconds = (g.now - at).total_seconds()
     return _time_tag(at, "ago", "just now" if seconds < 60 else f"{_duration(seconds, 1)} ago")
@@ -110,6 +147,11 @@ def _escape_output(value: Any) -> Any:
 
 def _ellipsize(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def _mark_escapes(text: str) -> Markup:
+    marked = _ESCAPE.sub(lambda it: f"<mark>{it[1]}</mark>" if it[1] else it[0], str(exact(text)))
+    return Markup(marked)
 
 
 def _mark_if_invisible(char: str) -> str:

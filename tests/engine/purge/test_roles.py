@@ -76,7 +76,7 @@ def test_each_role_does_its_work_and_no_more(cli, urls):
         (approval_id,) = system.run(
             refund(order_id="Marked"), wire(), workflow_id="w"
         ).pending_approvals
-        system.person(ANA).open(approval_id).send("edit", params={"cents": "7000"})
+        system.person(ANA).open(approval_id).edit({"cents": "7000"})
         assert len(system.work()) == 2
         lost = system.workflow("w").calls[1].call_id
         system.resolve(lost, "SUCCEEDED", approver=ANA, reason="I looked")

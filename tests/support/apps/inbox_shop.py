@@ -53,6 +53,11 @@ tool = "change_payee"
 reason = "Bank details change only after a recent sign-in"
 sign_in_within = "5m"
 """
+BUDGET_POLICY = POLICY.replace(
+    'name = "large-refund"\n',
+    'name = "large-refund"\n'
+    'budget = {of = "params.cents", per = "agent", calls = 500, total = 2000000, within = "8h"}\n',
+)
 
 
 def build(ran):

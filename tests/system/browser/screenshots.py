@@ -17,7 +17,7 @@ from tests.system.browser.tour import tour
 
 def for_the_readme(page, system):
     sign_in(page, system, ANA)
-    page.set_viewport_size({"width": 1120, "height": 800})
+    page.set_viewport_size(SCREENS["phone"])
     page.goto(f"/approvals/{a_busy_morning(system)['refund']}")
     page.screenshot(path=ROOT / "docs/images/inbox.png")
 
@@ -39,7 +39,8 @@ def main(folder=None):
         system = stack.enter_context(
             serving(database, Path(stack.enter_context(TemporaryDirectory())))
         )
-        page = new_context(stack.enter_context(running_chromium()), system, "desktop").new_page()
+        browser, scale = stack.enter_context(running_chromium()), 1 if folder else 2
+        page = new_context(browser, system, "desktop", device_scale_factor=scale).new_page()
         if folder:
             of_every_page(page, system, Path(folder))
         else:

@@ -2,14 +2,15 @@
 
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.apps.inbox_shop import INBOX_SHOP
 from tests.support.fakes.smtp import SmtpServer
 from tests.support.programs import require
 from tests.support.system import System
+from tests.support.web import no_wait_for_previews
 
-SCREENS = {"phone": {"width": 375, "height": 740}, "desktop": {"width": 1280, "height": 860}}
+SCREENS = {"phone": {"width": 390, "height": 720}, "desktop": {"width": 1280, "height": 860}}
 
 _OFFLINE = [
     "--disable-background-networking",
@@ -31,7 +32,7 @@ def running_chromium():
 @contextmanager
 def serving(database, folder, **settings):
     """Serves a system that sends real mail, with links to its own address."""
-    with SmtpServer() as smtp:
+    with SmtpServer() as smtp, no_wait_for_previews():
         system = System(database, folder / "policy.toml", INBOX_SHOP, smtp=smtp)
         with system.served():
             system.restart(hitl_public_url=system.url, **settings)
@@ -52,6 +53,13 @@ def press(page, name):
     """A button that leads to another page."""
     with page.expect_navigation():
         page.get_by_role("button", name=name, exact=True).click()
+
+
+def preview_edit(page, system):
+    """Sends the edit form, and waits until the page's script has fetched the preview."""
+    press(page, "Preview the edit")
+    system.work()
+    expect(page.get_by_role("button", name="Confirm and approve")).to_be_enabled()
 
 
 def choose(page, name):

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from hitl.testing import call, say
 from tests.support.apps.inbox_shop import MARKUP, POLICY, refund, wire
 from tests.support.people import ANA, BEN, OLA
-from tests.system.browser.support import SCREENS, choose, press, sign_in, sticks_out
+from tests.system.browser.support import SCREENS, choose, press, preview_edit, sign_in, sticks_out
 from tests.system.browser.tour import tour
 
 
@@ -58,12 +58,17 @@ def test_markup_in_any_field_stays_text(system, new_page):
     check()
     choose(page, "Edit")
     page.get_by_label("cents").fill(text)
-    press(page, "Save and approve")
+    press(page, "Preview the edit")
     check()
     for label in ("cents", "order_id", "Comment"):
         expect(page.get_by_label(label)).to_have_value(text)
-    choose(page, "Reject")
-    choose(page, MARKUP)
+    page.get_by_label("cents").fill("6000")
+    page.get_by_label("order_id").fill(f"{text}!")
+    preview_edit(page, system)
+    check()
+    press(page, "Change it")
+    choose(page, "Reject with a reason")
+    page.get_by_label("Common reasons").select_option(index=1)
     press(page, "Reject")
     check()
     check(f"/approvals/{system.unknown_outcome(wire(text))}")

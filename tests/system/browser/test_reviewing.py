@@ -29,8 +29,6 @@ def test_a_reviewer_signs_in_by_mail_and_works_through_the_inbox(system, new_pag
     page.goto(system.smtp.to(ANA)[-1].links[0])
     press(page, "Sign in")
 
-    if screen == "phone":
-        page.get_by_role("link", name="Decide").tap()
     expect(page.get_by_role("button", name="Approve", exact=True)).to_be_in_viewport()
     page.get_by_label("Comment").fill("Seen the photos")
     press(page, "Reveal card")
@@ -46,22 +44,19 @@ def test_a_reviewer_signs_in_by_mail_and_works_through_the_inbox(system, new_pag
     press(page, "It happened")
     assert system.call(lost.call_id).status == "SUCCEEDED"
 
-    page.get_by_role("link", name="Next request").click()
     choose(page, "Edit")
-    page.get_by_label("to", exact=True).fill('["lee@example.com"]')
-    page.get_by_label("to", exact=True).press("Enter")  # It must not approve anything.
-    press(page, "Save and approve")
+    page.get_by_label("to", exact=True).fill("lee@example.com")
+    press(page, "Preview the edit")
+    press(page, "Confirm and approve")
     assert system.work()[-1] == {"to": ["lee@example.com"], "subject": subject, "body": body}
 
-    page.get_by_role("link", name="Next request").click()
-    page.get_by_role("radio", name="Approve").press("ArrowRight")
-    choose(page, "This is against our policy")
+    page.get_by_role("radio", name="Decide").press("ArrowRight")
+    page.get_by_label("Common reasons").select_option("This is against our policy")
     page.get_by_label("Do not retry").check()
     press(page, "Reject")
-    says(page, "You rejected this")
+    expect(page.get_by_text("You rejected: Refund $90.00")).to_be_visible()
     assert "not be tried again" in system.call(system.approval(rejected).call_id).reason
 
-    page.get_by_role("link", name="Next request").click()
     says(page, "Nothing is waiting for you")
     press(page, "Sign out")
     page.goto("/history")
@@ -100,7 +95,13 @@ def test_mailed_links_do_the_whole_job_with_no_script_and_no_cookie(system, new_
     follow("/m/")
     choose(page, "Edit")
     page.get_by_label("cents").fill("6000")
-    press(page, "Save and approve")
+    page.get_by_label("cents").press("Enter")  # It must not approve anything.
+    press(page, "Preview the edit")
+    expect(page.get_by_role("button", name="Confirm and approve")).to_be_disabled()
+    system.work()
+    press(page, "Check again")
+    expect(page.get_by_text("Refund $60.00")).to_be_in_viewport()
+    press(page, "Confirm and approve")
     assert [each["cents"] for each in system.work()] == [8000, 6000]
 
     system.unknown_outcome(wire())

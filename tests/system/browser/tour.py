@@ -3,10 +3,10 @@
 from playwright.sync_api import expect
 
 from hitl.testing import say
-from tests.support.apps.inbox_shop import a_busy_morning
+from tests.support.apps.inbox_shop import BUDGET_POLICY, a_busy_morning, refund
 from tests.support.people import ANA, BEN, OLA
 from tests.support.purges import purge
-from tests.system.browser.support import choose, press, sign_in
+from tests.system.browser.support import choose, press, preview_edit, sign_in
 
 
 def tour(page, system):
@@ -27,6 +27,7 @@ def tour(page, system):
     system.decide(ids["mail"], "REJECTED", approver=BEN, reason="The depot reopens tomorrow")
     page.goto("/history")
     yield "history"
+    yield from _budgeting(page, system)
     page.goto("/approvals/apr_missing")
     yield "not-found"
 
@@ -63,6 +64,23 @@ def _signing_in(page, system):
     press(page, "Sign in")
 
 
+def _budgeting(page, system):
+    system.change_policy(BUDGET_POLICY)
+    first, covered = system.ask(refund(9000, "B-7")), system.ask(refund(6500, "B-8"))
+    page.goto(f"/approvals/{first}?choice=budget")
+    yield "budget-form"
+    press(page, "Approve with a budget")
+    system.work()
+    page.goto(f"/approvals/{covered}")
+    yield "review-covered"
+    page.get_by_role("link", name="Open the budget").click()
+    page.wait_for_url("**/budgets/*")
+    yield "budget"
+    press(page, "Revoke")
+    page.goto("/budgets")
+    yield "budgets"
+
+
 def _forking(page, system):
     page.get_by_role("link", name="See the checkpoints").click()
     page.wait_for_url("**/checkpoints")
@@ -97,12 +115,14 @@ def _deciding(page, system, approval_id):
     yield "reject"
     choose(page, "Edit")
     page.get_by_label("cents").fill("sixty")
-    press(page, "Save and approve")
+    press(page, "Preview the edit")
     expect(page.get_by_role("alert")).to_be_focused()
     expect(page.get_by_role("alert")).to_be_in_viewport()
     yield "edit-refused"
     page.get_by_label("cents").fill("6000")
-    press(page, "Save and approve")
+    preview_edit(page, system)
+    yield "edit-preview"
+    press(page, "Confirm and approve")
     system.work()
     page.reload()
     yield "edited"

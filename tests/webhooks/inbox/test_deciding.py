@@ -62,8 +62,8 @@ def test_rejecting_takes_a_template_or_own_words(system, ana):
     workflow = system.run(refund())
     page = ana.open(workflow.pending_approvals[0])
 
-    refused = page.send("reject", do_not_retry="on")
-    assert '<a href="#reason">Pick a reason or write one' in refused.alert
+    refused = page.send("reject", do_not_retry="on", reason="x" * 3001)
+    assert '<a href="#reason">This is too long' in refused.alert
     assert (refused.form["choice"], refused.form["do_not_retry"]) == ("reject", "on")
     done = refused.send("reject", template="This is against our policy", reason="Ask Mia")
 
@@ -88,7 +88,7 @@ def test_a_stale_page_says_what_happened_and_gives_back_what_was_typed(system, a
     decided, edited, expired = (ana.open(system.ask(refund())) for _ in range(3))
     ben = system.person(BEN)
     ben.get(decided.path).send("reject", reason="No")
-    newer = ben.get(edited.path).send("edit", params={"cents": "7000"})
+    newer = ben.get(edited.path).edit({"cents": "7000"})
     system.advance("5h")
 
     for page, answer, words in (
@@ -121,7 +121,7 @@ def test_a_rule_about_sign_ins_is_announced_before_anything_is_typed(system, ana
         system.ask(call("run_sql", query="x")),
     )
     page = ana.open(payee)
-    assert page.buttons == ["approve", "reject", "edit"]
+    assert page.buttons == ["reject", "approve", "edit"]
     system.advance("6m")
 
     late = page.send("approve", reason="Rang them")
@@ -198,3 +198,25 @@ def test_the_policys_own_templates_are_offered(system, ana):
 
     page = ana.open(system.ask(refund()))
     assert "Ask legal" in page and "This is against our policy" not in page
+
+
+def test_each_address_says_where_it_first_appeared(system, ana):
+    to = ["dana@example.com", "eve@example.net"]
+    asked = call("send_email", to=to, subject="42", body="")
+    page = ana.open(system.ask(asked, input="Write to dana@example.com"))
+
+    summary, _, params = page.text.partition("Exact params")
+    assert "eve@example.net appears nowhere" in summary
+    assert (
+        "dana@example.com first appeared in the user's own words. eve@example.net" in params
+    )
+    assert "subject “42”" in params and "body (empty text)" in params
+
+
+def test_an_answer_leads_only_to_a_list_of_this_site(system, ana):
+    page = ana.get(f"/approvals/{system.ask(refund())}", **{"from": "//example.net/"})
+
+    done = page.send("reject", **{"from": "//example.net/"})
+
+    assert "example.net" not in page.html and done.path == "/approvals"
+    assert "You rejected: Refund $80.00" in done and "You rejected" not in ana.get("/approvals")

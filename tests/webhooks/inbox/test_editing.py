@@ -1,15 +1,18 @@
 import unicodedata
 
+from hitl.app.edit_checks import NOT_WHOLE
+from hitl.engine.reviews.edit import NO_CHANGE
 from hitl.testing import call
 from hitl.text import MASK
 from tests.support.apps.inbox_shop import CARD, mail, refund
+from tests.support.people import ANA
 
 
 def test_an_edit_runs_with_the_changed_params_and_keeps_a_masked_one(system, ana):
     page = ana.open(system.ask(refund(card=CARD)))
     assert page.form["param.card"] == ""
 
-    done = page.send("edit", params={"cents": "6000", "speed": "1"})
+    done = page.edit({"cents": "6000", "speed": "1"})
 
     assert done.path != page.path and "What the edit changed" in done
     assert system.work() == [{"order_id": "A-100", "cents": 6000, "speed": "instant", "card": CARD}]
@@ -17,19 +20,19 @@ def test_an_edit_runs_with_the_changed_params_and_keeps_a_masked_one(system, ana
 
 def test_a_refused_edit_says_why_beside_its_field_and_keeps_what_was_typed(system, ana):
     page = ana.open(system.ask(refund(card=CARD)))
-    assert "Nothing was changed" in page.send("edit")
+    assert NO_CHANGE in page.send("edit")
     assert "This is a mask" in page.send("edit", params={"card": MASK})
     assert "needs a written reason" in page.send("edit", params={"cents": "200000"})
 
     refused = page.send("edit", params={"cents": "sixty", "order_id": "B-7"}, reason="Typo")
-    assert refused.status == 422 and "cents Input should be a valid integer" in refused
-    assert '<a href="#param-2">cents: Input should be' in refused.alert
+    assert refused.status == 422 and f"cents {NOT_WHOLE}" in refused
+    assert '<a href="#param-2">cents: ' in refused.alert
     assert 'id="param-2" name="param.cents"' in refused.html
     assert refused.html.count('aria-invalid="true"') == 1
     kept = [refused.form[name] for name in ("choice", "param.cents", "param.order_id", "reason")]
     assert kept == ["edit", "sixty", "B-7", "Typo"]
 
-    refused.send("edit", params={"cents": "6000", "card": "5555-5555"})
+    refused.edit({"cents": "6000", "card": "5555-5555"})
     assert [(each["order_id"], each["card"]) for each in system.work()] == [("B-7", "5555-5555")]
 
     nested = ana.open(system.ask(call("annotate", count=1, data={})))
@@ -57,8 +60,8 @@ def test_a_field_that_nobody_touched_changes_nothing(system, ana):
     for body in bodies:
         page = ana.open(system.ask(mail(body=body)))
         composed = unicodedata.normalize("NFC", page.form["param.body"])
-        page.send("edit", params={"subject": "New", "body": composed})
-    ana.open(system.ask(call("annotate", count=1, data=data))).send("edit", params={"count": "2"})
+        page.edit({"subject": "New", "body": composed})
+    ana.open(system.ask(call("annotate", count=1, data=data))).edit({"count": "2"})
 
     *mails, annotated = system.work()
     assert [(each["subject"], each["body"]) for each in mails] == [("New", each) for each in bodies]
@@ -66,7 +69,7 @@ def test_a_field_that_nobody_touched_changes_nothing(system, ana):
 
 
 def test_a_changed_text_gains_no_carriage_returns(system, ana):
-    ana.open(system.ask(mail(body="one\ntwo"))).send("edit", params={"body": "one\n2"})
+    ana.open(system.ask(mail(body="one\ntwo"))).edit({"body": "one\n2"})
 
     assert system.work()[0]["body"] == "one\n2"
 
@@ -79,9 +82,29 @@ def test_an_optional_param_that_was_left_out_can_be_added(system, ana):
     )
     page = ana.open(asked)
     assert [page.form[f"param.{name}"] for name in types] == ["5", "", "", ""]
-    assert "Nothing was changed" in page.send("edit")
+    assert NO_CHANGE in page.send("edit")
 
-    done = page.send("edit", params={"tags": '["gift"]'})
+    done = page.edit({"tags": '["gift"]'})
 
     assert "What the edit changed" in done
     assert system.approval(done.path.rpartition("/")[2]).params == {"cents": 5, "tags": ["gift"]}
+
+
+def test_an_edit_counts_only_once_its_preview_is_confirmed(mailing):
+    approval_id = mailing.ask(refund(9000))
+    page = mailing.stranger().get(mailing.link(ANA))
+
+    slip = page.preview_edit({"cents": "60"}, reason="Half")
+    assert "Refund $0.60" in slip and "Before your edit: Refund $90.00" in slip
+    assert (mailing.approval(approval_id).status, mailing.work()) == ("PENDING", [])
+    again = slip.send(change="")
+    assert [again.form[key] for key in ("choice", "param.cents", "reason")] == [
+        "edit",
+        "60",
+        "Half",
+    ]
+
+    right = again.preview_edit({"cents": "6000"})
+    assert "a newer one has replaced it" in slip.send("edit").alert
+    assert "You edited and approved this" in right.send("edit", params={"cents": "9999"})
+    assert [each["cents"] for each in mailing.work()] == [6000]

@@ -14,7 +14,7 @@ def test_opening_a_link_decides_nothing_and_its_form_decides_once(mailing):
     assert "Set-Cookie" not in page.response.headers and CARD not in page.send(reveal="card").html
     assert page.response.headers["Referrer-Policy"] == "same-origin"
 
-    assert "Pick a reason" in page.send("reject").alert
+    assert "too long" in page.send("reject", reason="x" * 3001).alert
     answers = together(
         *[lambda: mailing.stranger().post(link, page.form | {"answer": "approve"})] * 4
     )
@@ -38,7 +38,7 @@ def test_mail_alone_rejects_edits_and_resolves_but_approves_nothing_critical(mai
         return mailing.stranger().get(mailing.link(ANA))
 
     mailing.ask(refund())
-    edited = page().send("edit", params={"cents": "6000"})
+    edited = page().edit({"cents": "6000"})
     assert "You edited and approved this" in edited and "The call succeeded" not in edited
     assert mailing.work()[0]["cents"] == 6000
     assert "The call succeeded" in mailing.stranger().get(edited.path)

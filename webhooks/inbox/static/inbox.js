@@ -20,12 +20,19 @@ function formatDuration(seconds, maxUnits) {
   return parts.slice(0, maxUnits).join(" ").trim();
 }
 
+function formatDeadline(at) {
+  const isToday = at.toDateString() === new Date(Date.now() + skew).toDateString();
+  const day = isToday ? {} : { weekday: "short", day: "numeric", month: "short" };
+  return at.toLocaleString(undefined, { ...day, hour: "2-digit", minute: "2-digit" });
+}
+
 function showTimes() {
   for (const time of document.querySelectorAll("time[data-as]")) {
     const at = new Date(time.dateTime);
     const ahead = (at - Date.now() - skew) / 1000;
     const text = {
       timestamp: local.format(at),
+      deadline: formatDeadline(at),
       ago: ahead > -60 ? "just now" : `${formatDuration(-ahead, 1)} ago`,
       left: ahead > 0 ? `${formatDuration(ahead, 2) || "under 1 min"} left` : "Time is up",
     }[time.dataset.as];
@@ -61,7 +68,7 @@ function keepDrafts(person, review) {
   });
 }
 
-// Live updates. Only the part marked `data-live` is replaced, and never while it is in use.
+// Live updates. Only the votes and the part marked `data-live` are replaced, and never while in use.
 
 const livePartOf = (page) => page.querySelector("[data-live]");
 const fingerprintOf = (page) => page.getElementById("review")?.dataset.fingerprint;
@@ -78,8 +85,7 @@ function showToast(text, label, action) {
 }
 
 function keepUpdated(part) {
-  const address = part.dataset.live;
-  const reopen = () => location.assign(address);
+  const reopen = () => location.assign(part.dataset.live);
   let shownHtml = stableHtmlOf(part);
   let touched = -Infinity;
   let delay = 1000;
@@ -93,6 +99,12 @@ function keepUpdated(part) {
     !getSelection().isCollapsed ||
     performance.now() - touched < 3000;
 
+  part.addEventListener("filtered", () => {
+    shownHtml = stableHtmlOf(part);
+    toast.replaceChildren();
+    showTimes();
+  });
+
   function replace(page) {
     const fresh = livePartOf(page);
     shownHtml = stableHtmlOf(fresh);
@@ -100,15 +112,18 @@ function keepUpdated(part) {
       page.getElementById(open.id)?.setAttribute("open", "");
     }
     part.replaceChildren(...fresh.childNodes);
+    document.getElementById("votes")?.replaceChildren(...page.getElementById("votes").childNodes);
     document.title = page.title;
     toast.replaceChildren();
     showTimes();
   }
 
   async function poll() {
+    const address = part.dataset.live;
     const response = await fetch(address, { signal: AbortSignal.timeout(MAX_POLL_MS) });
     if (response.status >= 500) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (address !== part.dataset.live) return; // A list's filters have changed meanwhile.
     if (!page.querySelector(".account")) return showToast("You are signed out.", "Sign in", reopen);
     if (messagesOn(page) > messagesOn(document)) return showToast("The user has sent a message.", "Show", reopen);
     // A form never appears, disappears or changes by itself, because the reviewer may be about to press it.
@@ -140,11 +155,10 @@ showTimes();
 setInterval(showTimes, MAX_POLL_MS);
 
 if (form) {
-  const jump = document.querySelector(".jump");
-  new IntersectionObserver((entries) => {
-    const { isIntersecting, boundingClientRect } = entries.at(-1);
-    jump.classList.toggle("arrived", isIntersecting || boundingClientRect.top < 0);
-  }).observe(form);
+  // On a phone, the longer forms open at the top of the page, which may be out of sight.
+  form.addEventListener("change", ({ target }) => {
+    if (target.name === "choice" && getComputedStyle(form).position !== "sticky") target.scrollIntoView({ block: "nearest" });
+  });
 
   // The second click of a double click is ignored, or the server would refuse it as a repeated answer.
   let sent = -Infinity;
@@ -153,6 +167,22 @@ if (form) {
     else sent = performance.now();
   });
 }
+
+// An edit's preview is fetched until the tool's hook has made it. This sends no form.
+
+async function awaitPreview(part) {
+  while (part.dataset.pending) {
+    await new Promise((resolve) => setTimeout(resolve, 300));
+    const response = await fetch(part.dataset.pending).catch(() => null);
+    const fresh = new DOMParser().parseFromString((await response?.text()) ?? "", "text/html").getElementById(part.id);
+    if (!fresh) return; // The "Check again" button says what went wrong.
+    if (fresh.dataset.pending) continue;
+    delete part.dataset.pending;
+    part.replaceChildren(...fresh.childNodes);
+  }
+}
+
+document.querySelectorAll("[data-pending]").forEach(awaitPreview);
 
 // Drafts are set up last, because a browser that refuses storage throws here.
 document.querySelector("form.account")?.addEventListener("submit", () => deleteDrafts());

@@ -1,0 +1,45 @@
+"""Keeps an answer that was sent after the sign-in expired, until its author has signed in again.
+
+The answer is in the signed form cookie, so this needs no JavaScript and no row for a stranger.
+"""
+
+from flask import current_app, request
+from flask import session as form_cookie
+from flask.sessions import SecureCookieSessionInterface
+
+_KEY = "unsent"
+# A cookie holds 4,096 bytes, and this one also holds the CSRF token and the provider's state.
+_MAX_BYTES = 2600
+# These describe the page that was sent, and the new page has its own.
+_NOT_TYPED = ("csrf_token", "fingerprint", "messages_seen", "draft_id", "person", "masked", "from")
+
+
+def keep(review_id: str) -> bool:
+    """Keeps the posted answer, but no masked param. Returns whether all of its text fitted."""
+    form = request.form
+    choice = form.get("answer") or form.get("choice", "")
+    left_out = {*_NOT_TYPED, *form.getlist("masked")}
+    typed = {name: text for name, text in form.items() if name not in left_out}
+    without_params = {name: text for name, text in typed.items() if not name.startswith("param.")}
+    whole = typed if choice == "edit" else without_params
+    serializer = SecureCookieSessionInterface().get_signing_serializer(current_app)
+    assert serializer, "The CSRF check has made sure of a secret key."
+    for fields in (whole, without_params, {"choice": choice}):
+        unsent = {"person": form.get("person"), "review_id": review_id, "fields": fields}
+        if len(serializer.dumps(unsent)) <= _MAX_BYTES:
+            form_cookie[_KEY] = unsent
+            return fields == whole
+    return False
+
+
+def take(review_id: str, person: str) -> dict[str, str] | None:
+    """Returns this person's unsent answer to this review, once."""
+    discard_unless_by(person)
+    if form_cookie.get(_KEY, {}).get("review_id") != review_id:
+        return None
+    return dict(form_cookie.pop(_KEY)["fields"])
+
+
+def discard_unless_by(person: str) -> None:
+    if _KEY in form_cookie and form_cookie[_KEY]["person"] != person:
+        del form_cookie[_KEY]
