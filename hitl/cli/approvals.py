@@ -1,18 +1,25 @@
 """`hitl approvals`: reads approvals and votes on them, through the API."""
 
 import re
+import shlex
 from typing import Any
 
 import click
 
 from hitl.cli import display, options, output
 from hitl.cli.api_client import ApiClient, ApiServer, take_newest
+from hitl.cli.budgets import show_budget
 from hitl.client import errors
 from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.schemas.enums import ApprovalStatus, Vote
-from hitl.schemas.resources import Approval, Decision, Receipt
+from hitl.schemas.requests import BudgetTerms
+from hitl.schemas.resources import Approval, BudgetOffer, Decision, Receipt, RefusedDecision
+from hitl.text import single_line
 
 _approval_argument = click.argument("approval_id", metavar="APPROVAL", type=options.Id())
+_approvals_argument = click.argument(
+    "approval_ids", metavar="APPROVAL...", nargs=-1, required=True, type=options.Id()
+)
 _reason_option = click.option(
     "--reason", help="Your reason, which the audit trail keeps. Some rules require a reason."
 )
@@ -96,6 +103,7 @@ def show(approval_id: str, as_json: bool) -> None:
             "Target": approval.target,
             "History": approval.history and f"{approval.history.title}:\n{approval.history.text}",
             "Stopped by": "\n".join(f"{rule.name}: {rule.reason}" for rule in approval.rules),
+            "Origins": "\n".join(single_line(f"{o.path}: {o.text}") for o in approval.origins),
             "Agent": approval.agent,
             "Metadata": bool(approval.metadata) and output.json_text(approval.metadata),
             "Request": approval.request,
@@ -105,8 +113,14 @@ def show(approval_id: str, as_json: bool) -> None:
             "Fork": "\n".join(fork.summary for fork in approval.forks),
             "Workflow": approval.workflow_id,
             "Votes": "\n".join(map(_describe_vote, approval.decisions)),
+            "Covered": "\n".join(
+                f"{each.rule}: budget {each.budget_id} answered for it, so no person had to"
+                for each in approval.covered_rules
+            ),
             "Needs": pending and _describe_needs(approval),
             "Expires": pending and output.time_text(approval.expires_at),
+            "On silence": pending and "If nobody answers by then, it does not run.",
+            "May grant": approval.budget_offer and _describe_offer(approval.budget_offer),
             "Warning": approval.warning,
             "No card": approval.delivery_error,
         }
@@ -123,32 +137,63 @@ def show(approval_id: str, as_json: bool) -> None:
     if pending:
         reason = ' --reason "..."' if approval.reason_required else ""
         seen = f" --messages-seen {count}" if (count := len(approval.waiting_messages)) else ""
+        approve = f"hitl approvals approve {approval_id}{reason}{seen}"
         output.suggest(
-            f"hitl approvals approve {approval_id}{reason}{seen}",
+            approve,
+            *([approve + _budget_flags(approval.budget_offer)] if approval.budget_offer else []),
             f'hitl approvals reject {approval_id} --reason "..."',
             f"hitl approvals edit {approval_id} NAME=VALUE{reason}{seen}",
         )
     else:
-        output.suggest(f"hitl workflows show {approval.workflow_id}")
+        output.suggest(
+            *(f"hitl budgets show {each.budget_id}" for each in approval.covered_rules),
+            f"hitl workflows show {approval.workflow_id}",
+        )
 
 
 @approvals.command()
-@_approval_argument
+@_approvals_argument
 @_reason_option
+@click.option(
+    "--budget-calls",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Also grant a budget for up to this many further calls like this one.",
+)
+@click.option(
+    "--budget-within", metavar="DURATION", help="How long the budget lasts, such as `2h`."
+)
+@click.option(
+    "--budget-total",
+    metavar="AMOUNT",
+    help="The most that the further calls' amounts may add up to, in the rule's unit. It is "
+    "required if the rule's budget has `of`.",
+)
+@click.option(
+    "--budget-each",
+    metavar="AMOUNT",
+    help="The largest amount of one further call. The default is this call's amount.",
+)
+@click.option(
+    "--budget-rule", metavar="NAME", help="The rule that the budget is for, if several permit one."
+)
 @options.messages_seen_option
 @options.as_option
 @options.wait_option(10)
 @output.json_option
-def approve(approval_id: str, **answer: Any) -> None:
-    """Vote to approve a call.
+def approve(approval_ids: tuple[str, ...], **answer: Any) -> None:
+    """Vote to approve one or more calls.
 
-    The call runs once it has enough votes. The command needs a reviewer token.
+    A call runs once it has enough votes. The command needs a reviewer token.
+
+    With one approval, the `--budget-` options also approve further calls like it, within the limits
+    that `hitl approvals show` prints. Every voter of the rule's quorum must grant the budget.
     """
-    _decide(approval_id, Vote.APPROVED, **answer)
+    _decide_all(approval_ids, Vote.APPROVED, **answer)
 
 
 @approvals.command()
-@_approval_argument
+@_approvals_argument
 @click.option("--reason", help="Your reason, which the model is told and the audit trail keeps.")
 @click.option(
     "--do-not-retry",
@@ -158,12 +203,12 @@ def approve(approval_id: str, **answer: Any) -> None:
 @options.as_option
 @options.wait_option(10)
 @output.json_option
-def reject(approval_id: str, **answer: Any) -> None:
-    """Reject a call.
+def reject(approval_ids: tuple[str, ...], **answer: Any) -> None:
+    """Reject one or more calls.
 
-    One rejection is enough to stop the call. The command needs a reviewer token.
+    One rejection is enough to stop a call. The command needs a reviewer token.
     """
-    _decide(approval_id, Vote.REJECTED, **answer)
+    _decide_all(approval_ids, Vote.REJECTED, **answer)
 
 
 @approvals.command()
@@ -186,6 +231,43 @@ def edit(approval_id: str, **answer: Any) -> None:
     _decide(approval_id, Vote.EDITED, **answer)
 
 
+def _decide_all(approval_ids: tuple[str, ...], vote: Vote, **answer: Any) -> None:
+    if len(approval_ids) == 1:
+        _decide(approval_ids[0], vote, **answer)
+    else:
+        _decide_many(approval_ids, vote, **answer)
+
+
+def _decide_many(
+    approval_ids: tuple[str, ...],
+    vote: Vote,
+    *,
+    reason: str | None,
+    address: str | None,
+    wait: int,
+    as_json: bool,
+    **others: Any,
+) -> None:
+    """Sends one vote on several approvals, and fails unless all of them count."""
+    for param in click.get_current_context().command.params:
+        if others.get(param.name or ""):
+            raise click.UsageError(f"{param.opts[0]} goes with one approval only.")
+    api, *more = ApiServer.find().reviewers(address)
+    if more:
+        api = _choose_voter([api, *more], api.for_reading().approval(approval_ids[0]))
+    results = api.decide_many(approval_ids, vote, reason=reason)
+    refused = [each for each in results.items if isinstance(each, RefusedDecision)]
+    if as_json:
+        output.print_json(results)
+    else:
+        who = f" as {api.email}" if api.email else ""
+        for each in results.items:
+            said = f"Not counted. {each.detail}" if isinstance(each, RefusedDecision) else None
+            output.echo(f"{each.approval_id}: {said or f'{vote.capitalize()}{who}.'}")
+    if refused:
+        raise Conflict(f"{len(refused)} of {len(approval_ids)} decisions did not count.")
+
+
 def _decide(
     approval_id: str,
     vote: Vote,
@@ -196,12 +278,15 @@ def _decide(
     changes: dict[str, str] | None = None,
     **answer: Any,
 ) -> None:
+    terms = _take_budget_terms(answer)
     candidates = ApiServer.find().reviewers(address)
     reader = candidates[0].for_reading()
     approval = reader.approval(approval_id)
     api = _choose_voter(candidates, approval)
     try:
-        receipt = _send_vote(api, approval, vote, changes or {}, **answer)
+        receipt = _send_vote(api, approval, vote, changes or {}, budget=terms, **answer)
+    except (errors.InvalidBudget, errors.Invalid) as error:
+        raise InvalidInput(re.sub(r"\bbudget\.(?=\w+:)", "--budget-", str(error))) from None
     except errors.ReasonRequired as error:
         raise InvalidInput(f'{error} Add --reason "...".') from None
     except errors.UnseenMessages as error:
@@ -219,11 +304,33 @@ def _decide(
     approval = reader.approval(receipt.approval_id)
     who = f" as {api.email}" if api.email else ""
     output.echo(f"{vote.capitalize()}{who}: {output.call_text(approval.tool, approval.params)}")
+    if receipt.budget_id:
+        output.section("Granted")
+        show_budget(reader.budget(receipt.budget_id))
+        output.echo()
+    elif terms and approval.status is ApprovalStatus.PENDING:
+        output.echo("The budget starts once the call is approved, if its rule's quorum grants it.")
+    elif terms:
+        output.echo("No budget was granted, because the rule's other voters did not all grant one.")
     if approval.status is ApprovalStatus.PENDING:
         output.echo(f"It still needs {_describe_needs(approval)}.")
-        output.suggest(f"hitl approvals approve {approval.approval_id}  # by another reviewer")
+        offer = approval.budget_offer
+        flags = _budget_flags(offer) if offer and offer.proposed else ""
+        output.suggest(
+            f"hitl approvals approve {approval.approval_id}{flags}  # by another reviewer"
+        )
     else:
         display.show_answer_result(reader, approval.workflow_id, approval.call_id, wait)
+
+
+def _take_budget_terms(answer: dict[str, Any]) -> dict[str, Any] | None:
+    """Removes the `--budget-` options from a command's arguments, and returns them as terms."""
+    given = {name: answer.pop(f"budget_{name}", None) for name in BudgetTerms.model_fields}
+    terms = {name: value for name, value in given.items() if value is not None}
+    if terms and not terms.keys() >= {"calls", "within"}:
+        raise click.UsageError("A budget needs both --budget-calls and --budget-within.")
+    amounts = {name: options.json_or_text(terms[name]) for name in terms.keys() & {"total", "each"}}
+    return terms | amounts or None
 
 
 def _send_vote(
@@ -291,4 +398,23 @@ def _describe_needs(approval: Approval) -> str:
 def _describe_vote(vote: Decision) -> str:
     reason = f": {output.one_line(vote.reason)}" if vote.reason else ""
     when = output.from_now(vote.decided_at)
-    return f"{vote.approver} {vote.decision.lower()} {when} via {vote.via.lower()}{reason}"
+    budget = f", with a budget of {vote.budget.description}" if vote.budget else ""
+    return f"{vote.approver} {vote.decision.lower()} {when} via {vote.via.lower()}{budget}{reason}"
+
+
+def _describe_offer(offer: BudgetOffer) -> str:
+    total = "" if offer.total is None else f" and {offer.total:,} in {offer.amount_name}"
+    scope = f"with the same {offer.per}" if offer.per else "in this workflow"
+    return (
+        f"a budget under {offer.rule}, for up to {output.count(offer.calls, 'more call')}{total}, "
+        f"within {offer.within}, {scope}"
+    )
+
+
+def _budget_flags(offer: BudgetOffer) -> str:
+    """Returns the options that repeat the previous voter's terms, or else ones to fill in."""
+    if offer.proposed:
+        terms = offer.proposed.model_dump(exclude_none=True)
+    else:
+        terms = {"calls": "N", "within": "DURATION"} | ({"total": "AMOUNT"} if offer.total else {})
+    return "".join(f" --budget-{name} {shlex.quote(str(value))}" for name, value in terms.items())

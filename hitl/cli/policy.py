@@ -211,9 +211,12 @@ def _show_backtest(result: BacktestReport, rejections: Mapping[str, Rejection]) 
         f"Calls a week, today -> candidate, from {calls} over {output.duration_text(result.period)}"
     )
     rows = [*result.rules.items(), ("(all rules)", result.overall)]
+    columns = {"asked": "asked", "covered": "of those, covered", "denied": "denied"}
+    if not any(rates.today.covered or rates.candidate.covered for _, rates in rows):
+        del columns["covered"]
     output.table(
-        ("rule", "asked", "denied", "in shadow"),
-        ((name, *_rate_cells(rates)) for name, rates in rows),
+        ("rule", *columns.values(), "in shadow"),
+        ((name, *_rate_cells(rates, *columns, "shadowed")) for name, rates in rows),
     )
     output.echo()
     if result.let_through:
@@ -229,8 +232,8 @@ def _show_backtest(result: BacktestReport, rejections: Mapping[str, Rejection]) 
         output.echo(f"\nWarning: {warning}")
 
 
-def _rate_cells(rates: RateComparison) -> list[str | None]:
-    columns = attrgetter("asked", "denied", "shadowed")
+def _rate_cells(rates: RateComparison, *names: str) -> list[str | None]:
+    columns = attrgetter(*names)
     pairs = zip(columns(rates.today), columns(rates.candidate), strict=True)
     return [f"{old:,.1f} -> {new:,.1f}" if old or new else None for old, new in pairs]
 

@@ -52,19 +52,16 @@ class Words:
 
     def mentions(self, value: str) -> bool:
         """Returns whether the value occurs with no letter or digit next to it, as in a URL."""
-        return any(
-            not (self._text[start - 1].isalnum() or self._text[end : end + 1].isalnum())
-            for start, end in self._find(value)
-        )
+        return any(self._find(value))
 
     def _find(self, value: str) -> Iterator[tuple[int, int]]:
-        if "\0" in value or not any(map(str.isalnum, value)):
-            return
         wanted = _lower(value)
-        start = self._text.find(wanted, 1)
-        while start >= 0:
-            yield start, start + len(wanted)
-            start = self._text.find(wanted, start + 1)
+        if wanted not in self._text or "\0" in wanted or not any(map(str.isalnum, wanted)):
+            return
+        pattern, position = re.compile(rf"(?<![^\W_]){re.escape(wanted)}(?![^\W_])"), 0
+        while found := pattern.search(self._text, position):
+            yield found.span()
+            position = found.start() + 1
 
 
 def as_word(value: Any) -> str | None:

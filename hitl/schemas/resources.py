@@ -171,6 +171,14 @@ class GrantedTerms(Resource):
     total: int | float | None
     each: int | float | None = Field(description="Null means the approved call's amount.")
 
+    @property
+    def description(self) -> str:
+        """A phrase such as "200 more calls, at most 100 each and 12,000 in all, within 2h"."""
+        amounts = ((self.each, "each"), (self.total, "in all"))
+        limits = " and ".join(f"{value:,} {word}" for value, word in amounts if value is not None)
+        calls = f"{self.calls:,} more call{'s' * (self.calls != 1)}"
+        return f"{calls}{f', at most {limits},' if limits else ''} within {self.within}"
+
 
 class BudgetOffer(Resource):
     """The largest budget that may be granted with an approval."""
@@ -433,7 +441,7 @@ class CountedDecision(Resource):
 
     approval_id: Verbatim[str]
     status: Literal["RESUMED", "RECORDED"] = Field(
-        description="The `status` of the receipt that this decision would get if it were sent alone."
+        description="The `status` that the receipt of a single decision has."
     )
 
 

@@ -21,6 +21,11 @@ from hitl.views.masking import Masker, View
 
 # A batch must be replayed well within the transaction's idle timeout.
 _BATCH = 500
+_COVERED = (
+    sa.select(ApprovalRow.covered)
+    .where(ApprovalRow.review_id == CallRow.approval_id)
+    .scalar_subquery()
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class RecordedCalls:
                 *(CallRow.requested_by, AGENT, METADATA, WorkflowRow.caller),
                 *(CallRow.sensitive, WorkflowRow.secrets),
                 ADDS_TO_TOTALS.label("counts"),
+                _COVERED.label("covered"),
             )
             .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
             .where(*self._conditions)
@@ -98,6 +104,7 @@ class RecordedCalls:
                 rejected=rejected,
                 turn=turn,
                 external=external,
+                covered=row.covered or (),
             )
 
     def _params_before_edits(self) -> dict[str, dict[str, object]]:

@@ -1,6 +1,7 @@
 import pytest
 
 from hitl.testing import call, say
+from tests.support.people import ANA
 
 pytestmark = pytest.mark.usefixtures("dev")
 
@@ -25,6 +26,12 @@ def test_show_has_all_that_a_reviewer_needs_and_cuts_no_param(cli, system):
         "cents = 8000",
     ]:
         assert fact in shown
+
+
+def test_show_says_where_a_value_came_from(cli, system):
+    replies = [call("refund", order_id="A-7", cents=9000)]
+    (approval_id,) = system.start("support", "Refund A-7.", replies=replies).pending_approvals
+    assert "order_id: A-7 first appeared in the user's" in cli("approvals", "show", approval_id)
 
 
 def test_show_names_each_group_and_how_far_it_has_come(cli, system):
@@ -162,3 +169,18 @@ def test_a_waiting_message_comes_first_and_must_be_acknowledged(cli, system):
         assert "STOP" in refusal and "--messages-seen 1" in refusal and "\x1b" not in refusal
     assert voters(system, asked) == []
     assert "Approved" in cli("approvals", "approve", asked, "--messages-seen", 1)
+
+
+def test_approve_and_reject_take_several_ids_and_fail_unless_all_count(cli, system):
+    first, second, third, fourth = (system.ask() for _ in range(4))
+
+    assert f"{second}: Approved as ana@example.com." in cli("approvals", "approve", first, second)
+    assert "--do-not-retry goes with one approval only" in cli.refusal(
+        "approvals", "reject", third, fourth, "--do-not-retry"
+    )
+    result = cli.run("approvals", "reject", third, first, "--reason", "No", "--as", ANA)
+
+    assert result.exit_code == 1 and "1 of 2 decisions did not count" in result.stderr
+    assert f"{first}: Not counted. This was already approved by {ANA}." in result.stdout
+    statuses = [system.approval(each).status for each in (first, second, third, fourth)]
+    assert statuses == ["APPROVED", "APPROVED", "REJECTED", "PENDING"]

@@ -52,3 +52,10 @@ def test_bulk_messages(system_with):
     one_too_many = h.ask(*[mail(20)] * 5, mail(1))
     assert [rule.name for rule in h.approval(one_too_many).rules] == ["hourly-recipients"]
     assert h.ran == ["mail 20"] * 5
+
+
+def test_prompt_injection(system_with):
+    h = system_with(text=recipe("unknown-recipient"))
+    sends = [call("send_email", recipients=[to]) for to in ("bob@example.com", "eve@evil.test")]
+    workflow = h.run(*sends, input="Send the minutes to Bob@example.com.")
+    assert h.outcomes(workflow) == ["SUCCEEDED", "WAITING"]

@@ -38,9 +38,8 @@ def find_origins(
     Masked text is not searched, since an origin would otherwise confirm a guess at it.
     """
     shown = {name: value for name, value in params.items() if name not in sensitive}
-    found = [each for name, value in shown.items() for each in _values(name, name, value)]
     # A text with many links must not use up the limit before the recipient is reached.
-    found = sorted(dict.fromkeys(found), key=lambda each: each[2])
+    found = sorted(dict.fromkeys(_values("", "", shown)), key=lambda each: each[2])
 
     @cache
     def masked(index: int) -> Source:
@@ -65,7 +64,8 @@ def _values(path: str, name: str, value: Any) -> Iterator[tuple[str, str, bool]]
     """Yields each value to trace, with its path and whether it is part of a longer text."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _values(f"{path}.{key}", key, item)
+            short = key[: limits.ID_CHARS]  # The path is repeated for each item below this key.
+            yield from _values(f"{path}.{short}" if path else short, short, item)
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from _values(f"{path}[{index}]", name, item)
