@@ -13,6 +13,7 @@ from hitl.previews.model import (
     StatementPreview,
 )
 from hitl.previews.render import render_preview
+from hitl.previews.short import preview_short_params, summarize_short_params
 
 __all__ = [
     "DiffLine",
@@ -22,5 +23,7 @@ __all__ = [
     "RenderedPreview",
     "StatementPreview",
     "diff_values",
+    "preview_short_params",
     "render_preview",
+    "summarize_short_params",
 ]

@@ -1,22 +1,21 @@
 """Lists the open and the closed reviews that one person may see, across that person's tenants."""
 
-import json
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from hitl.previews import RenderedPreview, render_preview
+from hitl.previews import RenderedPreview, preview_short_params
 from hitl.records import waiting_messages
 from hitl.records.reviews import Review, ReviewKind
-from hitl.schemas.enums import ApprovalStatus, Finding, RiskTier
+from hitl.schemas.enums import ApprovalStatus, CallStatus, Finding, RiskTier
 from hitl.schemas.masking import Params, Premasked, Verbatim
 from hitl.store.tables import CallRow, WorkflowRow
 from hitl.store.transaction import Tx
-from hitl.text import to_json
 from hitl.views.access import Viewer
 from hitl.views.masking import Masker, View
 from hitl.views.review_kinds import KINDS
@@ -25,9 +24,8 @@ from hitl.views.review_kinds.base import KindParts
 PAGE = 25
 COUNTED = 1000
 """Open reviews are counted up to this number. Counting more would take longer than the page."""
-
-# Parsing SQL is slow, so longer params are previewed only on the review's own page.
-_MAX_PREVIEWED_CHARS = 1000
+MAX_UNFOLDED = 5
+"""More similar requests than this become one entry of the list of open reviews."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +47,13 @@ class InboxEntry(View):
     preview_summary: Premasked[str]
     """The summary from the tool's preview hook."""
     has_waiting_messages: bool
+    call_status: CallStatus | None
+    """What has become of the call. It is None if the call has a newer approval."""
+    is_edited: bool
+    answer_reasons: tuple[str, ...]
+    rule_names: Verbatim[Sequence[str]] = ()
+    rule_reasons: tuple[str, ...] = ()
+    budget_id: Verbatim[str | None] = None
     preview_failed: bool = False
     asked_again: bool = False
     requested_by: Verbatim[str | None] = None
@@ -59,24 +64,20 @@ class InboxEntry(View):
 
     @property
     def summary(self) -> str:
-        return self.preview_summary or self._preview.summary
+        return self.preview_summary or (self._preview.summary if self._preview else "")
 
     @property
     def warnings(self) -> int:
-        return len(self._preview.warnings)
+        return len(self._preview.warnings) if self._preview else 0
 
     @property
     def is_unchecked(self) -> bool:
         """Whether the params are too long to preview here, so that `warnings` may be too low."""
-        return len(self._params_json) > _MAX_PREVIEWED_CHARS
-
-    @property
-    def _preview(self) -> RenderedPreview:
-        return RenderedPreview() if self.is_unchecked else _render_cached(self._params_json)
+        return self._preview is None
 
     @cached_property
-    def _params_json(self) -> str:
-        return to_json(self.params)
+    def _preview(self) -> RenderedPreview | None:
+        return preview_short_params(self.params)
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,23 @@ class InboxFilter:
     tier: RiskTier | None = None
     search: str = ""
     caller: str = ""
+    similarity_key: str = ""
+    """Keeps only these similar requests, and lists them one by one."""
     page: int = 1
+
+
+class SimilarGroup(NamedTuple):
+    """The open requests of a list that are similar to each other."""
+
+    key: str
+    size: int
+    is_cut: bool
+    """Whether counting stopped at `size`, so that there may be more."""
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether the group's most urgent request is listed in place of all of them."""
+        return self.size > MAX_UNFOLDED
 
 
 @dataclass(frozen=True)
@@ -98,22 +115,41 @@ class InboxPage:
     total: int | None = None
     is_cut: bool = False
     """Whether counting stopped at `total`, so that there are more."""
-
-    @property
-    def pages(self) -> int | None:
-        return None if self.is_cut else self.total and -(-self.total // PAGE)
+    pages: int | None = None
+    groups: Mapping[str, SimilarGroup] = field(default_factory=dict)
+    """The group of each entry that has similar requests, by review id."""
 
 
 def pending(tx: Tx, viewer: Viewer, filters: InboxFilter) -> InboxPage:
-    """Returns a page of open reviews: the oldest unknown outcomes, then approvals by expiry."""
-    limit = max(COUNTED, filters.page * PAGE)
-    queries = [_select_open(tx, viewer, filters, kind).limit(limit + 1) for kind in filters.kinds]
-    review_id, due_at, rank = sa.union_all(*queries).subquery().c
-    counted = sa.select(review_id, sa.func.count().over()).order_by(rank, due_at, review_id)
-    rows = tx.execute(counted.offset((filters.page - 1) * PAGE).limit(PAGE)).all()
-    total = rows[0][1] if rows else 0
-    entries = _build_entries(tx, [row[0] for row in rows])
-    return InboxPage(entries, total > filters.page * PAGE, min(total, limit), total > limit)
+    """Returns a page of open reviews: the oldest unknown outcomes, then approvals by expiry.
+
+    A large group of similar requests is one entry. If such groups use up the count, the list is
+    read again without them, so that a flood cannot hide the requests behind it.
+    """
+    end = filters.page * PAGE
+    limit, lines, total = max(COUNTED, end), [], 0
+    groups: dict[str, SimilarGroup] = {}
+    while True:
+        folded = [key for key, group in groups.items() if group.is_folded]
+        rows = _read_open(tx, viewer, filters, limit + 1, without=folded)
+        total, is_cut = total or len(rows), len(rows) > limit
+        sizes = Counter(row.key for row in rows[:limit] if row.key and not filters.similarity_key)
+        groups |= {key: SimilarGroup(key, size, is_cut) for key, size in sizes.items()}
+        firsts = {row.key: row for row in reversed(rows) if sizes[row.key] > MAX_UNFOLDED}
+        lines += firsts.values()
+        singles = [row for row in rows if row.key not in firsts]
+        if not is_cut or len(lines) + len(singles) > end:
+            break
+    lines = sorted(lines + singles, key=lambda row: (row.rank, row.at, row.review_id))
+    shown = lines[end - PAGE : end]
+    return InboxPage(
+        build_entries(tx, [row.review_id for row in shown]),
+        has_more=len(lines) > end,
+        total=min(total, limit),
+        is_cut=total > limit,
+        pages=None if is_cut else -(-len(lines) // PAGE),
+        groups={row.review_id: groups[row.key] for row in shown if row.key in groups},
+    )
 
 
 def next_awaiting(tx: Tx, viewer: Viewer, filters: InboxFilter, after_id: str) -> str | None:
@@ -123,8 +159,8 @@ def next_awaiting(tx: Tx, viewer: Viewer, filters: InboxFilter, after_id: str) -
     """
     mine, kind = replace(filters, mine=True), ReviewKind.of(after_id)
     due_at = tx.value(sa.select(KINDS[kind].DUE_AT).where(kind.table.review_id == after_id))
-    queries = (_select_open(tx, viewer, mine, each) for each in filters.kinds)
-    review_id, at, rank = sa.union_all(*(query.limit(COUNTED) for query in queries)).subquery().c
+    queries = (select_open(tx, viewer, mine, each).limit(COUNTED) for each in filters.kinds)
+    review_id, at, rank, _ = sa.union_all(*queries).subquery().c
     is_earlier = sa.tuple_(rank, at, review_id) < (KINDS[kind].RANK, due_at or tx.now, after_id)
     others = sa.select(review_id).where(review_id != after_id)
     return tx.value(others.order_by(is_earlier, rank, at, review_id).limit(1))
@@ -141,7 +177,7 @@ def history(tx: Tx, viewer: Viewer, filters: InboxFilter) -> InboxPage:
     review_id, closed_at = sa.union_all(*queries).subquery().c
     ordered = sa.select(review_id).order_by(closed_at.desc(), review_id)
     ids = tx.execute(ordered.offset(offset).limit(PAGE + 1)).scalars().all()
-    return InboxPage(_build_entries(tx, ids[:PAGE]), len(ids) > PAGE)
+    return InboxPage(build_entries(tx, ids[:PAGE]), len(ids) > PAGE)
 
 
 def visible_among(tx: Tx, viewer: Viewer, review_ids: Collection[str]) -> set[str]:
@@ -155,15 +191,33 @@ def visible_among(tx: Tx, viewer: Viewer, review_ids: Collection[str]) -> set[st
     return set(tx.execute(sa.union_all(*queries)).scalars()) if review_ids else set()
 
 
-def _select_open(tx: Tx, viewer: Viewer, filters: InboxFilter, kind: ReviewKind) -> sa.Select[Any]:
-    """Returns a query for the id, due time and rank of the matching open reviews, soonest first."""
+def select_open(tx: Tx, viewer: Viewer, filters: InboxFilter, kind: ReviewKind) -> sa.Select[Any]:
+    """Returns a query for each matching open review's id, due time, rank and similarity key."""
     views = KINDS[kind]
-    query = _select(kind, filters, views.DUE_AT.label("at"), sa.literal(views.RANK))
+    order = views.DUE_AT.label("at"), sa.literal(views.RANK).label("rank")
+    query = _select(kind, filters, *order, views.SIMILARITY_KEY.label("key"))
+    if filters.similarity_key:
+        query = query.where(views.is_similar(filters.similarity_key))
     if filters.mine:
         query = query.where(viewer.reviews(kind), views.awaits(viewer.email, tx.now))
     else:
         query = query.where(viewer.sees(kind))
     return query.where(views.IS_OPEN).order_by(views.DUE_AT, kind.table.review_id)
+
+
+def _read_open(
+    tx: Tx, viewer: Viewer, filters: InboxFilter, limit: int, *, without: Collection[str]
+) -> Sequence[sa.Row[Any]]:
+    """Returns the first rows of `select_open`, but for those with a similarity key in `without`."""
+    queries = []
+    for kind in filters.kinds:
+        query = select_open(tx, viewer, filters, kind).limit(limit)
+        queries.append(
+            query.where(KINDS[kind].SIMILARITY_KEY.not_in(without)) if without else query
+        )
+    rows = sa.union_all(*queries).subquery()
+    query = sa.select(rows).order_by(rows.c.rank, rows.c.at, rows.c.review_id)
+    return tx.execute(query.limit(limit)).all()
 
 
 def _select(kind: ReviewKind, filters: InboxFilter, *columns: Any) -> sa.Select[Any]:
@@ -174,14 +228,16 @@ def _select(kind: ReviewKind, filters: InboxFilter, *columns: Any) -> sa.Select[
     return KINDS[kind].narrow(query, filters.status, filters.tier, filters.search.strip())
 
 
-def _build_entries(tx: Tx, review_ids: Sequence[str]) -> list[InboxEntry]:
+def build_entries(tx: Tx, review_ids: Sequence[str]) -> list[InboxEntry]:
+    """Returns the entries of reviews that the viewer is already known to see."""
     parts: list[KindParts] = []
     for kind, views in KINDS.items():
         if ids := [review_id for review_id in review_ids if ReviewKind.of(review_id) is kind]:
             rows = tx.all(sa.select(kind.table).where(kind.table.review_id.in_(ids)))
             parts += views.entry_parts(tx, rows)
     query = (
-        sa.select(CallRow.call_id, CallRow.target, WorkflowRow.secrets)
+        sa.select(CallRow.call_id, CallRow.target, CallRow.status, CallRow.edits)
+        .add_columns(CallRow.approval_id, WorkflowRow.secrets)
         .join(WorkflowRow, WorkflowRow.key == CallRow.workflow_key)
         .where(CallRow.call_id.in_({part.review.call_id for part in parts}))
     )
@@ -189,15 +245,19 @@ def _build_entries(tx: Tx, review_ids: Sequence[str]) -> list[InboxEntry]:
     with_messages = _ids_with_waiting_messages(tx, [part.review for part in parts])
     entries = {}
     for review, subject, previewed, fields in parts:
-        masker = Masker(calls[review.call_id].secrets).for_call(subject)
+        call, kind = calls[review.call_id], ReviewKind.of(review.review_id)
+        masker = Masker(call.secrets).for_call(subject)
+        is_current = kind is not ReviewKind.APPROVAL or call.approval_id == review.review_id
         entries[review.review_id] = masker.build(
             InboxEntry,
             review,
-            kind=ReviewKind.of(review.review_id),
+            kind=kind,
             tool=subject.tool,
             params=subject.params,
             risk_tier=subject.risk_tier,
-            target=calls[review.call_id].target,
+            target=call.target,
+            call_status=call.status if is_current else None,
+            is_edited=is_current and call.edits > 0,
             preview_summary=masker.preview_summary(previewed) if previewed else "",
             has_waiting_messages=review.review_id in with_messages,
             **fields,
@@ -213,8 +273,3 @@ def _ids_with_waiting_messages(tx: Tx, reviews: list[Review]) -> set[str]:
     )
     waiting = waiting_messages.read_unmasked(tx, tx.all(queued) if keys else [])
     return {review_id for review_id, key in keys.items() if waiting[key]}
-
-
-@lru_cache(maxsize=1024)  # A list that is open in a browser reloads every few seconds.
-def _render_cached(params_json: str) -> RenderedPreview:
-    return render_preview(json.loads(params_json))

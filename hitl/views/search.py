@@ -6,40 +6,87 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB, array
 
 from hitl.masks import CARD_NUMBER_SQL_PATTERN, CARD_NUMBERS
-from hitl.store.tables import CallRow, WorkflowRow
+from hitl.records.reviews import ReviewTable
+from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, ResolutionRow, WorkflowRow
 from hitl.store.tables.base import SafeText
 from hitl.text import to_json
 
 _MAX_WORDS = 8
 
 
-def contains_words(search: str, *texts: Any, lowered: bool = False) -> sa.ColumnElement[bool]:
+def words_of(search: str) -> list[str]:
+    return search.lower().split()[:_MAX_WORDS]
+
+
+def contains_words(search: str, *texts: Any) -> sa.ColumnElement[bool]:
     """Matches rows whose `texts`, which are quoted as in JSON, contain every word in any case."""
-    words = (to_json(word)[1:-1] for word in search.lower().split()[:_MAX_WORDS])
-    patterns = [sa.literal(f"%{_escape_like(word)}%", SafeText) for word in words]
     joined: sa.ColumnElement[str] = sa.func.concat_ws(" ", *texts)
     if search.isascii():
         joined = joined.collate("C")  # This collation folds case several times faster.
     # With `LIKE ALL`, the texts are joined once and not once for each word.
-    return (joined if lowered else sa.func.lower(joined)).like(sa.all_(array(patterns)))
+    return sa.func.lower(joined).like(sa.all_(array([_pattern(w) for w in words_of(search)])))
 
 
-def searchable_params() -> sa.ColumnElement[Any]:
+def approval_has(word: str) -> sa.ColumnElement[bool]:
+    """Matches the approvals that have this word in their own text or in a vote."""
+    by_voter = sa.select(DecisionRow.approval_id).where(contains_words(word, DecisionRow.approver))
+    by_reason = (
+        sa.select(DecisionRow.approval_id)
+        .join(ApprovalRow)
+        .join(WorkflowRow)
+        .where(DecisionRow.reason != "")
+        # The second test implies the first, which spares most rows the join.
+        .where(contains_words(word, sa.func.to_json(DecisionRow.reason)))
+        .where(contains_words(word, _without_secrets(DecisionRow.reason)))
+    )
+    by_vote = sa.union_all(by_voter, by_reason.correlate(None))
+    return _has_id(ApprovalRow, word) | _stored_text_has(word) | ApprovalRow.review_id.in_(by_vote)
+
+
+def resolution_has(word: str) -> sa.ColumnElement[bool]:
+    """Matches the resolutions that have this word. The query must join their call and workflow."""
+    table = ResolutionRow
+    names = table.tenant, table.resolver, CallRow.tool, CallRow.requested_by
+    texts = searchable_request(), _without_secrets(table.reason), _searchable_params()
+    approved = sa.exists().where(
+        ApprovalRow.review_id == CallRow.approval_id, _stored_text_has(word)
+    )
+    return _has_id(table, word) | contains_words(word, *names, *texts) | approved
+
+
+def searchable_request() -> sa.ColumnElement[Any]:
+    """Returns SQL for a workflow's first message, which is null if it might quote a secret."""
+    return _without_secrets(WorkflowRow.request)
+
+
+def _has_id(table: ReviewTable, word: str) -> sa.ColumnElement[bool]:
+    """Matches whole ids only. A row does not show its ids, so a part would match by chance."""
+    workflow_id = sa.func.lower(table.workflow_id.collate("C"))
+    return sa.literal(word, SafeText).in_([table.review_id, table.call_id, workflow_id])
+
+
+def _stored_text_has(word: str) -> sa.ColumnElement[bool]:
+    stored = ApprovalRow.search_names, ApprovalRow.search_terms, ApprovalRow.search_prose
+    return sa.or_(*(text.like(_pattern(word)) for text in stored))
+
+
+def _searchable_params() -> sa.ColumnElement[Any]:
     """Returns SQL for a call's params as text, without the sensitive ones."""
     # Params are stored with all but ASCII escaped. `jsonb` undoes that, but refuses NUL.
     readable = sa.func.replace(sa.cast(CallRow.params, sa.Text), r"\u0000", r"\ufffd")
     return sa.cast(sa.cast(readable, JSONB).op("-")(CallRow.sensitive), sa.Text)
 
 
-def searchable_request() -> sa.ColumnElement[Any]:
-    """Returns SQL for a workflow's first message, which is null if it might quote a secret."""
+def _without_secrets(text: Any) -> sa.ColumnElement[Any]:
+    """Returns SQL for a workflow's free text as JSON, which is null if it might quote a secret."""
     secrets = sa.cast(WorkflowRow.secrets, sa.Text)
-    without_cards = sa.func.regexp_replace(WorkflowRow.request, CARD_NUMBER_SQL_PATTERN, " ", "g")
+    without_cards = sa.func.regexp_replace(text, CARD_NUMBER_SQL_PATTERN, " ", "g")
     return sa.case(
-        (secrets == "[]", sa.func.to_json(WorkflowRow.request)),
+        (secrets == "[]", sa.func.to_json(text)),
         (secrets == to_json([CARD_NUMBERS]), sa.func.to_json(without_cards)),
     )
 
 
-def _escape_like(word: str) -> str:
-    return word.replace("\\", "\\\\").replace("%", r"\%").replace("_", r"\_")
+def _pattern(word: str) -> sa.ColumnElement[str]:
+    escaped = to_json(word)[1:-1].replace("\\", "\\\\").replace("%", r"\%").replace("_", r"\_")
+    return sa.literal(f"%{escaped}%", SafeText)

@@ -27,10 +27,11 @@ class ReviewListQuery(ListQuery, frozen=True):
     kind: Literal["approval", "unknown"] | ApprovalStatus | None = None
     risk: RiskTier | None = None
     caller: Annotated[str, Field(max_length=200)] = ""
+    similar: Annotated[str, Field(max_length=200)] = ""
 
     @property
     def is_filtered(self) -> bool:
-        return bool(self.q or self.kind or self.risk or self.caller)
+        return bool(self.q or self.kind or self.risk or self.caller or self.similar)
 
     def to_filter(self, *, mine_by_default: bool) -> inbox.InboxFilter:
         kind = ReviewKind.RESOLUTION if self.kind == "unknown" else ReviewKind.APPROVAL
@@ -41,10 +42,12 @@ class ReviewListQuery(ListQuery, frozen=True):
             tier=self.risk,
             search=self.q,
             caller=self.caller,
+            similarity_key=self.similar,
             page=self.page,
         )
 
 
+@blueprint.app_template_global()
 def list_url(from_path: str | None) -> str:
     """Returns the address of the list that a `from` names, or of the inbox if it names no list.
 

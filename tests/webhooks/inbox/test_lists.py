@@ -1,7 +1,14 @@
+import re
+from html import unescape
+from urllib.parse import urlencode
+
+import pytest
+
 from hitl.testing import call
 from hitl.views import inbox
 from tests.support.apps.inbox_shop import CARD, INBOX_SHOP, POLICY, mail, refund, wire
 from tests.support.people import ANA, BEN, FAY, GUS, MIA, OLA
+from tests.support.purges import purge
 from tests.support.system import System
 
 
@@ -102,7 +109,11 @@ def test_search_cannot_spell_out_a_masked_value(system, ana):
     ola = system.person(OLA)
 
     assert ana.listed(q="A-100") == [guarded, short]
+    system.reject(guarded, by=BEN, reason=f"The card {CARD} is stolen")
+    assert ana.listed(q="$80.00") == [short] and ana.listed("/history", q="$80.00") == [guarded]
+    system.ask(refund(card=CARD), input=f"Refund my card {CARD}")
     for guess in (CARD, "4242-", "zq9"):
+        assert ana.listed("/history", q=guess) == []
         assert ana.listed(q=guess) == []
         assert "Nothing matches" in ola.get("/workflows", q=guess)
     assert CARD not in ana.get("/approvals").html + ola.get("/workflows").html
@@ -189,3 +200,91 @@ def test_each_tenants_policy_says_who_sees_its_requests(database, tmp_path):
     system.engine.policies.refresh()
     assert [ana.open(each).status for each in (ours, theirs, unknown)] == [200, 404, 404]
     assert ana.listed("/history") == ana.listed("/history", who="me") == []
+
+
+def rows(page):
+    """The text of each row of a list."""
+    found = re.findall(r"(?s)<li\b.*?</li>", page.html)
+    return [" ".join(unescape(re.sub(r"<[^>]*>", " ", each)).split()) for each in found]
+
+
+def test_an_answer_from_a_list_leads_to_the_next_request_of_the_same_search(system, ana):
+    first, second, _other, last = (system.ask(mail(each)) for each in ("Hi", "Hi", "Bye", "Hi"))
+    origin = urlencode({"from": "/approvals?q=hi+dana"})
+    assert f'href="/approvals/{second}?{origin}"' in ana.get("/approvals", q="hi dana").html
+
+    def approve(approval_id):
+        path = f"/approvals/{approval_id}?{origin}"
+        return ana.get(path).send("approve", to=path).response.request.full_path
+
+    assert approve(second) == f"/approvals/{last}?{origin}"
+    assert approve(last) == f"/approvals/{first}?{origin}"
+    assert approve(first) == "/approvals?q=hi+dana"
+
+
+@pytest.mark.parametrize("origin", ["//elsewhere.example", "/sign-out", "/approvals?page=x"])
+def test_an_answer_never_leads_anywhere_but_to_a_list(system, ana, origin):
+    path = f"/approvals/{system.ask(mail())}?{urlencode({'from': origin})}"
+
+    assert ana.get(path).send("approve", to=path).response.request.url.endswith("st/approvals")
+
+
+def test_history_says_what_became_of_each_call_and_lists_an_edited_one_once(system, ana):
+    system.approve(system.ask(refund(order_id="flaky")))
+    system.advance("1m")
+    system.edit(system.ask(refund(9000)), cents=6000, reason="Only the tank")
+    failed = system.approval(system.ask_from_outside(tool="drop", params={"n": "7"}))
+    system.approve(failed.approval_id)
+    assert "Not started yet" in rows(ana.get("/history"))[0]
+    agent = system.caller("agent", name="default")
+    agent.post(f"/calls/{failed.call_id}/claim", {})
+    agent.post(f"/calls/{failed.call_id}/result", {"attempt": 1, "outcome": "FAILED"})
+    skipped = system.ask_from_outside(tool="drop", params={"n": 7, "table": "carts"})
+    system.approve(skipped)
+    system.cancel_call(system.approval(skipped).call_id)
+
+    skipped, failed, edited, unknown = rows(ana.get("/history"))
+
+    assert "n: 7, table: carts" in skipped and "Skipped: did not run" in skipped
+    assert "n: “7”" in failed and "Failed" in failed
+    assert all(each in edited for each in ("Edited", "cents: 6000", "“Only the tank”", " Ran "))
+    assert "Outcome unknown" in unknown and f"Approved by {ANA}" in unknown
+    assert len(ana.listed("/history", kind="SUPERSEDED")) == 1
+
+
+def test_search_finds_what_rows_show_and_only_whole_ids(system, ana):
+    sql = system.ask(call("run_sql", query="delete from carts"), workflow_id="Job-4217")
+    rejected, flaky = system.ask(refund()), system.ask(refund(order_id="flaky"))
+    system.approve(flaky)
+    unknown = system.resolution_of(system.approval(flaky).call_id)
+    system.reject(rejected, by=BEN, reason="A duplicate claim")
+    (summary,) = re.findall(rf"{sql}[^>]*>([^<]*)", ana.get("/approvals").html)
+    call_id = system.approval(sql).call_id
+
+    for words in (unescape(summary), "critical-risk", sql, call_id, "job-4217"):
+        assert ana.listed(q=words) == [sql], words
+    for words in ("4217", sql[4:12], call_id[5:13], unknown[4:12], "apr_"):
+        assert ana.listed(q=words) == [], words
+    assert ana.listed(q=unknown) == ana.listed(q="$80.00 flaky") == [unknown]
+    for words in ("ben@", "DUPLICATE claim", "large-refund ben", "second look duplicate"):
+        assert ana.listed("/history", q=words) == [rejected], words
+
+    purge(system, system.approval(rejected).workflow_id)
+    assert ana.listed("/history", q="large-refund ben") == [rejected]
+    assert ana.listed("/history", q="duplicate") == ana.listed("/history", q="A-100") == []
+
+
+def test_a_flood_is_one_entry_and_hides_nothing_behind_it(system, ana, monkeypatch):
+    monkeypatch.setattr(inbox, "COUNTED", 7)
+    monkeypatch.setattr(inbox, "PAGE", 3)
+    flood = [system.action_request(f"w{n}", "drop", {"n": n}, caller="bot") for n in range(9)]
+    pair = [system.action_request(f"p{n}", "drop", {"n": n}).approval_id for n in range(2)]
+    key = system.approval_row(flood[0].approval_id).similarity_key
+
+    page = ana.get("/approvals")
+
+    assert rows(page)[0].startswith("7+ similar requests: drop") and f"/similar/{key}" in page.html
+    assert ana.listed() == pair and "Decide 2 similar together" in page
+    assert ana.listed(similar=key, page=2) == [each.approval_id for each in flood[3:6]]
+    assert ana.listed(caller="bot") == [] and len(rows(ana.get("/approvals", caller="bot"))) == 1
+    assert ana.listed(caller="default") == pair
