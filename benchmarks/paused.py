@@ -7,6 +7,7 @@ import argparse
 import statistics
 import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, redirect_stdout
 from io import StringIO
@@ -20,6 +21,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
+from hitl.channels.floods.rules import SIMILAR_CARDS
 from hitl.embedded.servers import run_postgres
 from hitl.store import schema
 from tests.support.cluster import running_cluster
@@ -101,7 +103,15 @@ class Bench:
 
     def measure(self, samples):
         """Returns each series of seconds by name, and then what is held while idle."""
-        size = WARM_UP + samples
+        size, series = WARM_UP + samples, defaultdict(list)
+        # A channel has only a few open cards of similar requests, and each click needs a card.
+        per_round = len(CHANNELS) * SIMILAR_CARDS // 2
+        for done in range(0, size, per_round):
+            for name, seconds in self._measure_round(min(per_round, size - done)).items():
+                series[name] += seconds
+        return {name: seconds[WARM_UP:] for name, seconds in series.items()}, self._footprint()
+
+    def _measure_round(self, size):
         accounts = [CHANNELS[number % len(CHANNELS)] for number in range(2 * size)]
         workflows = [self.cluster.workflow(each) for each in self.pause(accounts)]
         cards = {m.buttons["Approve"]["value"]: m for m in self.slack.posted if m.buttons}
@@ -119,13 +129,12 @@ class Bench:
         slack_answer, slack_tool = self._time(workflows[size:], by_slack)
         self.model_worker.container.kill("SIGCONT")
         self.settle()
-        series = {
+        return {
             "API answer": api_answer,
             "API decision to tool": api_tool,
             "Slack acknowledgement": slack_answer,
             "Slack click to tool": slack_tool,
         }
-        return series, self._footprint()
 
     def _time(self, workflows, prepare):
         sent_at, answered = {}, []
@@ -142,7 +151,7 @@ class Bench:
 
         ran_at = wait_until(all_ran, timeout=120)
         started = [ran_at[workflow_id] - at for workflow_id, at in sent_at.items()]
-        return answered[WARM_UP:], started[WARM_UP:]
+        return answered, started
 
     def _footprint(self):
         processes = [

@@ -19,6 +19,7 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from hitl import limits
 from hitl.errors import ConfigError
 
 MIN_KEY_CHARS = 32
@@ -124,6 +125,9 @@ class Settings(BaseSettings):
     and is at most 3600."""
     hitl_requests_per_minute: int = Field(12_000, gt=0)
     """The most API requests that one token may send to each web process in a minute."""
+    hitl_max_open_requests: int = Field(limits.OPEN_REQUESTS, gt=0)
+    """The most requests for approval that one caller may have waiting. A further call that needs
+    approval is refused. Give `hitl web` and the workers the same value."""
     hitl_url: BaseUrl | None = None
     """Where commands and the Python client find the API, such as `https://hitl.example.com`."""
     hitl_token: SecretStr | None = None
@@ -219,6 +223,10 @@ class Settings(BaseSettings):
     def review_url(self, review_id: str) -> str | None:
         """Returns the URL of a review's page in the inbox, or None without `HITL_PUBLIC_URL`."""
         return self.hitl_public_url and f"{self.hitl_public_url}/approvals/{review_id}"
+
+    def budget_url(self, budget_id: str) -> str | None:
+        """Returns the URL of a budget's page in the inbox, or None without `HITL_PUBLIC_URL`."""
+        return self.hitl_public_url and f"{self.hitl_public_url}/budgets/{budget_id}"
 
     def require_with(self, name: str, *others: str) -> None:
         """Raises `ConfigError` if the variable `name` is set but any of `others` is not."""

@@ -17,7 +17,7 @@ groups:
       - record: hitl:approval_outcomes:increase6h
         expr: >-
           sum by (job, outcome) (max by (job, tool, outcome) (
-            increase(hitl_approval_outcomes_total[6h])
+            increase(hitl_approval_outcomes_total{outcome!="covered"}[6h])
           ))
 
       - alert: HitlNotScraped
@@ -53,6 +53,22 @@ groups:
         annotations:
           summary: Work on the {{ $labels.queue }} queue has waited {{ $value | humanizeDuration }}.
           runbook: docs/guides/runbook.md#a-queue-is-behind
+
+      - alert: HitlCardsLate
+        expr: max by (job) (hitl_cards_late) > 0
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: "Requests that reviewers have not been told of: {{ $value }}."
+          runbook: docs/guides/runbook.md#a-card-is-late
+
+      - alert: HitlExpiredUnposted
+        expr: >-
+          sum by (job) (max by (job, tool) (increase(hitl_approvals_expired_unposted_total[1h]))) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Requests have expired before any reviewer was told of them.
+          runbook: docs/guides/runbook.md#a-card-is-late
 
       - alert: HitlJobsFailed
         expr: max by (job, queue) (hitl_failed_jobs) > 0

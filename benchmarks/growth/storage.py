@@ -5,7 +5,7 @@ from collections import Counter
 _GROUPS = {
     "Conversations": ("messages", "checkpoints", "inputs", "pins"),
     "Workflows and calls": ("workflows", "calls"),
-    "Approvals": ("approvals", "decisions", "resolutions", "clicks", "slack_posts"),
+    "Approvals": ("approvals", "decisions", "resolutions", "clicks", "slack_posts", "placements"),
     "Audit trail": ("audit_events", "audit_values", "audit_seals"),
 }
 _GROUP_OF = {table: group for group, tables in _GROUPS.items() for table in tables}

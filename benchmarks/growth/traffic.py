@@ -51,7 +51,8 @@ class Traffic:
     def _review(self):
         deployment = self._deployment
         pending = deployment.cluster.sql("""
-            SELECT workflow_id, review_id, ts FROM hitl.approvals
+            SELECT workflow_id, review_id, ts, digest_seq FROM hitl.approvals
+            LEFT JOIN (SELECT review_id, digest_seq FROM hitl.placements) placed USING (review_id)
             LEFT JOIN (SELECT review_id, ts FROM hitl.slack_posts) posts USING (review_id)
             WHERE tenant = 'default' AND status = 'PENDING'
         """)
@@ -64,6 +65,8 @@ class Traffic:
                 case Fate.CLICKED if approval.ts:
                     posted = reversed(deployment.slack.posted)
                     deployment.click(next(card for card in posted if card.ts == approval.ts))
+                case Fate.CLICKED if approval.digest_seq:  # It has no card to click.
+                    deployment.decide(approval, "APPROVED")
                 case _:
                     continue
             self._answered.add(approval.review_id)

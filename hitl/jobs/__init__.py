@@ -1,6 +1,6 @@
 """Stores the work that is due as rows in PostgreSQL. Redis only tells the workers of them."""
 
-from hitl.jobs.fairness import Lane, busy_tenants
+from hitl.jobs.fairness import Lane, busy_tenants, caller_share
 from hitl.jobs.kinds import ADVANCING, REVIEW_NOTIFICATIONS, Kind, Queue
 from hitl.jobs.leases import (
     MAX_DELAYS,
@@ -42,6 +42,7 @@ __all__ = [
     "Queue",
     "RetryLater",
     "busy_tenants",
+    "caller_share",
     "check",
     "claim",
     "drop",

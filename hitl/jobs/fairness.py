@@ -29,6 +29,14 @@ class Lane(NamedTuple):
     low_priority: bool = False
 
 
+def caller_share(tenant: str, caller: str, *, critical: bool = False) -> str:
+    """Returns what to pass as a job's `tenant` for its caller to count as busy on its own.
+
+    A caller's jobs for critical calls count apart, so that they do not wait behind its others.
+    """
+    return f"{tenant}/{caller}{'/critical' * critical}"
+
+
 def is_tenant_busy(
     tenant: sa.ColumnElement[str], kind: sa.ColumnElement[str], due_at: sa.ColumnElement[datetime]
 ) -> sa.Label[bool]:

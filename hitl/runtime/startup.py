@@ -59,7 +59,7 @@ def open_engine(
     policies = Policies(settings.hitl_policy, app if is_service else None)
     if is_service:
         policies.wait_until_stable()
-    engine = build_engine(database, app, policies, settings.lease)
+    engine = build_engine(database, app, policies, settings.lease, settings.hitl_max_open_requests)
     job_kinds()  # This refuses two kinds with one name.
     for channel in CHANNELS:
         channel.require_settings(settings, policies)

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from hitl import limits
 from hitl.app import App
 from hitl.audit import Actor
 from hitl.channels.registry import CHANNELS
@@ -11,8 +12,14 @@ from hitl.policy import Policies
 from hitl.store.database import Database
 
 
-def build_engine(database: Database, app: App, policies: Policies, lease: timedelta) -> Engine:
-    return Engine(database, app, policies, lease, tuple(CHANNELS))
+def build_engine(
+    database: Database,
+    app: App,
+    policies: Policies,
+    lease: timedelta,
+    max_open_requests: int = limits.OPEN_REQUESTS,
+) -> Engine:
+    return Engine(database, app, policies, lease, tuple(CHANNELS), max_open_requests)
 
 
 def build_purge(

@@ -7,6 +7,7 @@ import pytest
 import sqlalchemy as sa
 from redis import Redis
 
+from hitl import jobs
 from hitl.cli.doctor import run_checks
 from hitl.embedded.servers import run_redis
 from hitl.jobs import RetryLater
@@ -178,6 +179,19 @@ def test_undelivered_cards_failed_jobs_and_holds_are_reported(cli, doctor, syste
     assert "FAIL Given up: 1 run_call job." in found["jobs"]
     assert found["holds"].startswith("WARN Holding calls of wire")
     assert cli.refusal("doctor") == "2 checks failed: cards, jobs."
+
+
+def test_a_late_card_and_a_request_that_expired_unposted_are_reported(doctor, system):
+    approval_id = system.ask()
+    with system.database.transaction() as tx:  # No worker has run its card job.
+        jobs.enqueue(tx, jobs.Kind.CARD, approval_id)
+    system.jump("3m")
+    assert doctor()["late cards"].startswith("FAIL 1 open request had no card, mail or digest")
+
+    system.jump(system.approval(approval_id).expires_at - system.now)
+    system.run_job(*system.jobs(jobs.Kind.TIMER))
+
+    assert doctor()["late cards"].startswith("WARN 1 request expired unposted")
 
 
 def test_a_misspelt_variable_is_pointed_out(cli, doctor):

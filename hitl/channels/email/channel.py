@@ -6,7 +6,8 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.alerts import raise_alert
-from hitl.channels.email import outbox, plan_mail
+from hitl.audit import Event
+from hitl.channels.email import digests, outbox, plan_mail
 from hitl.channels.email.outbox import Purpose
 from hitl.channels.email.smtp import (
     MailMisconfigured,
@@ -15,13 +16,14 @@ from hitl.channels.email.smtp import (
     SmtpClient,
     is_email_address,
 )
+from hitl.channels.floods import store
 from hitl.channels.protocol import Channel, ChannelJobKind
 from hitl.channels.slots import SlotLimit
 from hitl.engine import Engine
 from hitl.engine.failed_jobs import Owner, review_owner
 from hitl.logs import log
 from hitl.settings import Settings
-from hitl.store.tables import JobRow, MailRow, WorkflowRow
+from hitl.store.tables import BudgetRow, JobRow, MailRow, WorkflowRow
 from hitl.store.transaction import Tx
 
 _ALERT_AFTER_DELAYS = 3
@@ -50,6 +52,10 @@ class EmailChannel(Channel):
         )
 
     @classmethod
+    def announce_budget(cls, engine: Engine, tx: Tx, budget: BudgetRow, event: Event) -> None:
+        plan_mail.plan_for_budget(engine, tx, budget, event)
+
+    @classmethod
     def erase_reviews(cls, tx: Tx, review_ids: Sequence[str]) -> None:
         """Deletes the jobs that would mail these reviews. The mails' rows hold no text."""
         is_for_one = sa.func.split_part(JobRow.key, ":", 1).in_(review_ids)
@@ -64,6 +70,7 @@ class EmailChannel(Channel):
     @classmethod
     def delete_expired_rows(cls, tx: Tx) -> None:
         outbox.delete_old(tx)
+        store.delete_old(tx, store.Medium.EMAIL)
 
     def plan(self, job: JobRow) -> None:
         plan_mail.plan_for_job(self.engine, job, can_send=self._server is not None)
@@ -93,6 +100,7 @@ class EmailChannel(Channel):
                     outbox.mark_sent(tx, mail)
                 elif mail.error and mail.review_id:
                     outbox.set_error(tx, mail, None)
+                digests.mark_delivered(tx, mail)
         with self._database.transaction() as tx:
             jobs.finish(tx, job)
 

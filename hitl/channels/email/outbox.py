@@ -27,10 +27,13 @@ class Purpose(StrEnum):
     REQUEST = auto()
     REMINDER = auto()
     ESCALATION = auto()
+    DIGEST = auto()
     FRESH_LINK = auto()
     SIGN_IN = auto()
     ALERT = auto()
     SUMMARY = auto()
+    BUDGET_GRANTED = auto()
+    BUDGET_REVOKED = auto()
 
 
 def add(
@@ -42,6 +45,7 @@ def add(
     dedup_key: object = None,
     review_id: str | None = None,
     thread: str | None = None,
+    due_at: datetime | None = None,
     **details: Any,
 ) -> None:
     """Stores and enqueues a mail for each recipient, once for each purpose and `dedup_key`."""
@@ -60,7 +64,7 @@ def add(
     if rows:
         add_new = insert(MailRow).values(rows).on_conflict_do_nothing().returning(MailRow)
         for mail in tx.all(add_new):
-            jobs.enqueue(tx, MAIL_JOB, mail.mail_id, tenant=tenant)
+            jobs.enqueue(tx, MAIL_JOB, mail.mail_id, tenant=tenant, due_at=due_at)
 
 
 def get(tx: Tx, mail_id: str) -> MailRow:

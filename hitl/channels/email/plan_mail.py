@@ -9,8 +9,9 @@ from typing import Self
 from zoneinfo import ZoneInfo
 
 from hitl import alerts, jobs
+from hitl.audit import Event
 from hitl.channels import summaries
-from hitl.channels.email import outbox
+from hitl.channels.email import digests, outbox
 from hitl.channels.email.outbox import Purpose
 from hitl.channels.email.review_kinds import barred_people, kind_details
 from hitl.engine import Engine
@@ -19,7 +20,7 @@ from hitl.identity import roster
 from hitl.jobs import REVIEW_NOTIFICATIONS, Kind
 from hitl.logs import log
 from hitl.records import reviews
-from hitl.store.tables import AlertRow, JobRow
+from hitl.store.tables import AlertRow, BudgetRow, JobRow
 from hitl.store.transaction import Tx
 from hitl.views import Card, read_card
 
@@ -86,6 +87,22 @@ def retry_plan(engine: Engine, job: JobRow) -> None:
         jobs.finish(tx, job)
 
 
+def plan_for_budget(engine: Engine, tx: Tx, budget: BudgetRow, event: Event) -> None:
+    """Plans the mails that tell a rule's reviewers of a budget's grant or revocation."""
+    purpose = Purpose.BUDGET_GRANTED if event is Event.BUDGET_GRANTED else Purpose.BUDGET_REVOKED
+    people = budget_recipients(tx, engine, budget.tenant, budget.requirements[0]["group"])
+    name = budget.budget_id
+    outbox.add(tx, purpose, people, budget.tenant, dedup_key=name, budget_id=name)
+
+
+def budget_recipients(tx: Tx, engine: Engine, tenant: str, group: str) -> frozenset[str]:
+    with suppress(PolicyError):  # A tenant with no policy has no groups to mail.
+        policy = engine.policies.for_tenant(tenant)
+        if group in policy.groups and policy.groups[group].email:
+            return roster.read(tx, policy)[group]
+    return frozenset()
+
+
 def _plan(engine: Engine, job: JobRow, can_send: bool) -> None:
     """Plans a job's mails. All but alerts are planned even without SMTP, to fail visibly."""
     if job.kind == Kind.ALERT:  # An alert may be for people whom no policy names any more.
@@ -110,10 +127,19 @@ def _plan_review(engine: Engine, review_id: str, kind: Kind, due_at: datetime) -
         recipients = ReviewRecipients.of(tx, engine, card)
         mailed_at = outbox.first_planned_times(tx, review_id)
     thread = kind_details(card).thread
+    if not (everyone := recipients.asked | recipients.escalated_to):
+        return
     with engine.database.transaction() as tx:
+        digested = digests.divert(tx, card, everyone - set(mailed_at), recipients.escalated_to)
+        for email, placement in digested.items():
+            if kind == Kind.ESCALATION and email in recipients.escalated_to:
+                digests.follow_up(tx, placement, Purpose.ESCALATION)
+            is_owed = email in recipients.asked and placement.created_at < due_at
+            if kind == Kind.REMINDER and is_owed:
+                digests.follow_up(tx, placement, Purpose.REMINDER)
         add = partial(outbox.add, tx, tenant=card.tenant, review_id=review_id, thread=thread)
-        add(Purpose.ESCALATION, recipients.escalated_to, dedup_key=review_id)
-        not_yet_mailed = recipients.asked - recipients.escalated_to - set(mailed_at)
+        add(Purpose.ESCALATION, recipients.escalated_to - set(digested), dedup_key=review_id)
+        not_yet_mailed = recipients.asked - recipients.escalated_to - {*mailed_at, *digested}
         add(Purpose.REQUEST, not_yet_mailed, dedup_key=review_id)
         if kind == Kind.REMINDER:
             # Someone who has only now been asked needs no reminder, however often this job runs.

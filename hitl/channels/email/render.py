@@ -3,23 +3,26 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 from email.headerregistry import Address
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import format_datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from hitl.channels import summaries
 from hitl.channels.approval_routes import ApprovalRoutes
-from hitl.channels.cards.params import format_call, format_params, shorten_params
+from hitl.channels.cards.params import format_call, format_origins, format_params, shorten_params
+from hitl.channels.cards.values import format_side
 from hitl.channels.email import outbox
 from hitl.channels.email.outbox import Purpose
-from hitl.channels.email.plan_mail import ReviewRecipients
+from hitl.channels.email.plan_mail import ReviewRecipients, budget_recipients
 from hitl.channels.email.review_kinds import kind_details
 from hitl.channels.email.send_link import SIGN_IN_LINK_LIFETIME_TEXT
+from hitl.channels.floods.store import find_digest
+from hitl.channels.floods.summary import summarize
 from hitl.engine import Engine
 from hitl.identity import review_links, sessions
 from hitl.previews import DiffMark, FieldChange, MailPreview, StatementPreview
@@ -28,6 +31,7 @@ from hitl.settings import Settings
 from hitl.store.tables import MailRow
 from hitl.text import clip, escape_invisible, shorten, single_line
 from hitl.views import Card, Choice, read_card
+from hitl.views.budgets import describe, get_budget
 
 # Gmail hides all that follows a mail's first 100 KB, and would not say what is missing.
 _SECTION_CHARS = 2400
@@ -129,6 +133,10 @@ class MailRenderer:
         match mail.purpose:
             case Purpose.SIGN_IN:
                 return self._sign_in(mail)
+            case Purpose.DIGEST:
+                return self._digest(mail)
+            case Purpose.BUDGET_GRANTED | Purpose.BUDGET_REVOKED:
+                return self._budget(mail)
             case Purpose.ALERT:
                 return _alert(mail)
             case Purpose.SUMMARY:
@@ -173,6 +181,54 @@ class MailRenderer:
             small_print=f"It works once, for {SIGN_IN_LINK_LIFETIME_TEXT}. "
             "Do not forward this mail.",
             footer="If you did not ask for it, there is nothing to do.",
+        )
+
+    def _digest(self, mail: MailRow) -> MailContent | None:
+        with self.engine.database.snapshot() as tx:
+            digest = find_digest(tx, mail.details["digest"])
+            summary = digest and summarize(tx, self.settings, digest)
+            is_member = mail.tenant in sessions.tenants_of(tx, self.engine.policies, mail.recipient)
+        if not (summary and is_member):
+            return None
+        lead = {
+            Purpose.REQUEST: "More may follow, and you will not get a mail for each.",
+            Purpose.REMINDER: "Reminder: these are still waiting for you.",
+            Purpose.ESCALATION: "Escalated to you: these are still waiting for their reviewers.",
+        }[mail.details["occasion"]]
+        if expiry := summary.first_expiry and summary.first_expiry.astimezone(UTC):
+            lead += f" The first expires on {expiry.day}\N{NBSP}{expiry:%b at %H:%M} UTC."
+        lines = [MailLine(summary.detail), MailLine(summary.command or "", "code")]
+        return MailContent(
+            subject=f"Many requests need approval [{str(mail.thread)[-6:]}]",
+            title=_title(summary.title),
+            lead=lead,
+            sections=(MailSection.of("What is waiting", lines),),
+            buttons=(MailButton(summary.link_text, summary.url, True),) if summary.url else (),
+            footer=f"Sent to {mail.recipient} by hitl. Replies are not read.",
+        )
+
+    def _budget(self, mail: MailRow) -> MailContent | None:
+        with self.engine.database.snapshot() as tx:
+            budget = get_budget(tx, mail.tenant, mail.details["budget_id"])
+            if mail.recipient not in budget_recipients(tx, self.engine, mail.tenant, budget.group):
+                return None
+        *terms, status = describe(budget)
+        if mail.purpose == Purpose.BUDGET_REVOKED:
+            title, lead, button = "Budget revoked", status, "See the budget"
+        else:
+            title, button = "Budget granted", "See or revoke the budget"
+            until = format_time(budget.expires_at)
+            lead = f"Calls within this budget run without asking, until {until}."
+            terms.append(status)
+        tool = f": {budget.tool}" if _PLAIN_NAME.fullmatch(budget.tool) else ""
+        page = self.settings.budget_url(budget.budget_id)
+        return MailContent(
+            subject=f"{title}{tool} [{budget.budget_id[-6:]}]",
+            title=_title(f"{title}: {budget.tool}"),
+            lead=escape_invisible(single_line(lead)),
+            sections=(MailSection.of("The budget", map(MailLine, map(single_line, terms))),),
+            buttons=(MailButton(button, page, is_primary=True),) if page else (),
+            footer=f"Sent to {mail.recipient} by hitl. Replies are not read.",
         )
 
     def _review(self, mail: MailRow) -> MailContent | None:
@@ -232,7 +288,7 @@ def main_sections(card: Card) -> Iterator[MailSection]:
     if earlier := card.earlier:
         yield MailSection.of(earlier.title, [MailLine(earlier.remark), *_changes(earlier.changes)])
     # Warnings have their own section, so that no long statement can crowd them out.
-    warnings = (*preview.warnings, card.warning or "")
+    warnings = (*preview.warnings, *card.notes, card.warning or "")
     yield MailSection.of("Take care", (MailLine(text, "warning") for text in warnings))
     if card.preview_error:
         failed = f"The preview failed, so go by the params. {card.preview_error}"
@@ -242,18 +298,40 @@ def main_sections(card: Card) -> Iterator[MailSection]:
     yield MailSection.of("The SQL", _statements(preview.statements))
     if preview.mail:
         yield MailSection.of("The message", _message(preview.mail))
-    params = shorten_params(card.params, _PARAMS_CHARS)
-    is_cut = params != format_params(card.params)
-    yield MailSection("Params", (MailLine(params, "code"),), is_cut)
+    yield _params(card)
+    yield _fields("Left at the default", card.defaults)
     yield _siblings(card)
-    for fact in card.facts[: details.main_facts]:
+    yield MailSection.of("Why it needs approval", map(MailLine, card.why))
+    for fact in card.main_facts:
         yield MailSection.of(fact.label, [MailLine(fact.text)])
-    yield MailSection.of("Where it stands", map(MailLine, card.status))
+    standing = *card.status, card.votes, card.describe_silence(format_time)
+    yield MailSection.of("Where it stands", map(MailLine, standing))
+
+
+def format_time(moment: datetime) -> str:
+    """Formats a time in UTC, since a mail cannot know its reader's time zone."""
+    moment = moment.astimezone(UTC)
+    return f"{moment:%H:%M} UTC on {moment.day} {moment:%b}"
+
+
+def _params(card: Card) -> MailSection:
+    """Returns the params, followed by where their addresses, accounts, URLs and ids came from."""
+    params = shorten_params(card.params, _PARAMS_CHARS)
+    traced = format_origins(card.origins)
+    lines = (MailLine(text, "warning" if is_nowhere else "quiet") for text, is_nowhere in traced)
+    origins = MailSection.of("", lines)
+    is_cut = params != format_params(card.params) or origins.is_cut
+    return MailSection("Params", (MailLine(params, "code"), *origins.lines), is_cut)
+
+
+def _fields(label: str, values: dict[str, Any]) -> MailSection:
+    return MailSection.of(label, [MailLine(format_params(values), "code")] if values else [])
 
 
 def _background_sections(card: Card) -> Iterator[MailSection]:
-    for fact in card.facts[kind_details(card).main_facts :]:
+    for fact in card.facts[len(card.main_facts) :]:
         yield MailSection.of(fact.label, [MailLine(fact.text)])
+    yield _fields("Metadata", card.metadata)
     yield MailSection.of("Requested by", [MailLine(card.requested_by or "")])
     yield MailSection.of("Workflow", [MailLine(card.workflow_id)])
 
@@ -263,7 +341,7 @@ def _changes(changes: Iterable[FieldChange]) -> Iterator[MailLine]:
     for change in sorted(changes, key=lambda change: change.is_same):
         name = change.field or "value"
         if change.is_same:
-            yield MailLine(f"{name} stays {change.before}", "quiet")
+            yield MailLine(f"{name} stays {format_side(change.before)}", "quiet")
             continue
         yield MailLine(name, "quiet")
         if change.lines:
@@ -272,9 +350,9 @@ def _changes(changes: Iterable[FieldChange]) -> Iterator[MailLine]:
             continue
         # The sides are named in words, since "+ 80" would read as eighty more.
         if change.before is not None:
-            yield MailLine("Before: " + change.before.replace("\n", "\n        "), "removed")
+            yield MailLine(f"Before: {format_side(change.before)}", "removed")
         if change.after is not None:
-            yield MailLine("After:  " + change.after.replace("\n", "\n        "), "added")
+            yield MailLine(f"After:  {format_side(change.after)}", "added")
 
 
 def _statements(statements: Iterable[StatementPreview]) -> Iterator[MailLine]:
@@ -310,15 +388,12 @@ def _title(text: str) -> str:
 def _lead(mail: MailRow, card: Card, may_answer: bool) -> str:
     asked = f"the {' and '.join(card.groups)} group{'s' * (len(card.groups) > 1)}"
     role = "You may decide too." if may_answer else "Only they can decide."
-    opening = {
+    return {
         Purpose.REQUEST: f"An agent is waiting for {asked}.",
         Purpose.REMINDER: "Reminder: this is still waiting for you.",
         Purpose.ESCALATION: f"Escalated to you: this is still waiting for {asked}. {role}",
         Purpose.FRESH_LINK: "Here is the fresh link that you asked for.",
     }[Purpose(mail.purpose)]
-    if expiry := card.expires_at and card.expires_at.astimezone(UTC):
-        return f"{opening} It expires on {expiry.day}\N{NBSP}{expiry:%b at %H:%M} UTC."
-    return opening
 
 
 def _answer_buttons(

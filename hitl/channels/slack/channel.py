@@ -4,20 +4,24 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from hitl import jobs
+from hitl.audit import Event
 from hitl.channels.fallback import finish_without_posting
+from hitl.channels.floods import store
 from hitl.channels.protocol import Channel, ChannelJobKind
 from hitl.channels.slack import purge
+from hitl.channels.slack.job_kinds import BUDGET_JOB, POST_JOB, UPDATE_DIGESTS_JOB
 from hitl.engine import Engine
 from hitl.engine.failed_jobs import Owner, review_owner
 from hitl.errors import ConfigError
 from hitl.jobs import Kind
 from hitl.settings import Settings
-from hitl.store.tables import ClickRow, JobRow, SlackPostRow, WorkflowRow
+from hitl.store.tables import BudgetRow, ClickRow, JobRow, PlacementRow, SlackPostRow, WorkflowRow
 from hitl.store.transaction import Tx
 
 
 class SlackChannel(Channel):
-    """Posts and updates cards, and applies clicks. It posts within the shared jobs themselves."""
+    """Posts and updates cards and digests, and applies clicks. It finishes the shared jobs."""
 
     def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
         super().__init__(engine, settings, slots)
@@ -32,12 +36,24 @@ class SlackChannel(Channel):
     def job_kinds(cls) -> Sequence[ChannelJobKind]:
         return (
             ChannelJobKind(Kind.CLICK, priority=0, find_owner=_click_owner),
+            ChannelJobKind(POST_JOB, priority=1),
+            ChannelJobKind(UPDATE_DIGESTS_JOB, priority=3),
+            ChannelJobKind(BUDGET_JOB, priority=2),
             ChannelJobKind(purge.ERASE_NOTICE_JOB, priority=4),
         )
 
     @classmethod
     def shown_review_ids(cls) -> sa.Select[str]:
-        return sa.select(SlackPostRow.review_id)
+        placed = sa.select(PlacementRow.review_id).filter_by(medium=store.Medium.SLACK)
+        return sa.select(sa.union_all(sa.select(SlackPostRow.review_id), placed).subquery().c[0])
+
+    @classmethod
+    def delete_expired_rows(cls, tx: Tx) -> None:
+        store.delete_old(tx, store.Medium.SLACK)
+
+    @classmethod
+    def announce_budget(cls, engine: Engine, tx: Tx, budget: BudgetRow, event: Event) -> None:
+        jobs.enqueue(tx, BUDGET_JOB, budget.budget_id, tenant=budget.tenant)
 
     @classmethod
     def allow_another_reminder(cls, tx: Tx, review_id: str) -> None:

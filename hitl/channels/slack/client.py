@@ -18,7 +18,7 @@ from slack_sdk.errors import SlackApiError
 from sqlalchemy.dialects.postgresql import insert
 
 from hitl.channels.slack import render
-from hitl.channels.slack.interactions import Click, ClickOrigin
+from hitl.channels.slack.interactions import ClickOrigin, Interaction, Press
 from hitl.channels.slack.render import Message, ellipsize, escape_mrkdwn, paragraphs
 from hitl.channels.slots import WaitForTurn
 from hitl.engine import Engine
@@ -141,7 +141,7 @@ class SlackUsers:
         organisation = grid_user.get("enterprise_id") or user.get("enterprise_id")
         return user if organisation and organisation == workspace.get("enterprise_id") else None
 
-    def email_of(self, click: Click) -> str:
+    def email_of(self, click: Press | Interaction) -> str:
         """Returns the email address of whoever clicked. Raises `Forbidden` if none is trusted."""
         try:
             # Whoever runs another workspace can give its users any email address.
@@ -235,6 +235,19 @@ class SlackClient:
             return False
         return True
 
+    def find_posts(self, address: str, block_id: str) -> list[PostedMessage]:
+        """Returns the app's recent messages that have this block, if it may read the channel."""
+        try:
+            recent = self.api.read("conversations.history", channel=address)["messages"]
+            bot_id = self.users.workspace["bot_id"]
+        except (SlackRefused, RetryLater):  # The scope to read a channel is optional.
+            return []
+        return [
+            PostedMessage(address, message["ts"])
+            for message in recent
+            if message.get("bot_id") == bot_id and render.is_card_for(message, block_id)
+        ]
+
     def send_ephemeral(self, origin: ClickOrigin, user_id: str, text: str) -> None:
         """Answers a click with a message that only its sender sees."""
         text = truncate(text, 500)
@@ -255,13 +268,18 @@ class SlackClient:
     def render_card(self, card: Card, address: str, *, repeated: bool = False) -> Message:
         """Returns a card's message for one channel, with a heading if it was escalated there."""
         url = self.settings.review_url(card.review_id)
-        groups = [
-            name for name in card.escalated_to if self.addresses(card.tenant, [name]) == [address]
-        ]
-        if not (groups and card.is_open) or address in self.addresses(card.tenant, card.groups):
+        if not (groups := self.groups_escalated_to(card, address)):
             return render.card_message(card, url, repeated=repeated)
         heading, buttons = self.escalation_text(card, groups), not card.deciders.isdisjoint(groups)
         return render.card_message(card, url, heading=heading, buttons=buttons, repeated=repeated)
+
+    def groups_escalated_to(self, card: Card, address: str) -> list[str]:
+        """Returns the groups whose escalation is the only reason for an open card to be here."""
+        if not card.is_open or address in self.addresses(card.tenant, card.groups):
+            return []
+        return [
+            name for name in card.escalated_to if self.addresses(card.tenant, [name]) == [address]
+        ]
 
     def escalation_text(self, card: Card, groups: list[str]) -> str:
         """Returns mrkdwn that tells the members of `groups` that a review is escalated to them."""

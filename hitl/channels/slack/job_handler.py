@@ -6,8 +6,18 @@ from functools import partial
 from hitl import jobs
 from hitl.channels import summaries
 from hitl.channels.fallback import deliver_alert
-from hitl.channels.slack import handle_click, notices, post_card, purge, reminders
+from hitl.channels.slack import (
+    budgets,
+    digests,
+    handle_click,
+    notices,
+    post_card,
+    post_queue,
+    purge,
+    reminders,
+)
 from hitl.channels.slack.client import SlackClient
+from hitl.channels.slack.job_kinds import BUDGET_JOB, POST_JOB, UPDATE_DIGESTS_JOB
 from hitl.channels.slots import SlotLimit
 from hitl.engine import Engine
 from hitl.jobs import Kind
@@ -16,7 +26,8 @@ from hitl.store.tables import JobRow
 
 _HANDLERS = {
     Kind.CLICK: handle_click.handle,
-    Kind.CARD: post_card.post_or_update,
+    Kind.CARD: post_card.update_or_queue,
+    Kind.BUDGET_CARD: budgets.schedule_update,
     Kind.REMINDER: reminders.send_reminder,
     Kind.ESCALATION: reminders.send_escalation,
     purge.ERASE_NOTICE_JOB: notices.erase_notice,
@@ -38,6 +49,12 @@ class SlackJobHandler:
                 deliver_alert(self._database, job, partial(notices.post_alert, self._slack))
             elif job.kind == summaries.JOB_KIND:
                 notices.post_summary(self._slack, job)
+            elif job.kind == POST_JOB:
+                post_queue.post_next(self._slack, job)
+            elif job.kind == UPDATE_DIGESTS_JOB:
+                digests.update_next(self._slack, job)
+            elif job.kind == BUDGET_JOB:
+                budgets.post_or_update(self._slack, job)
             else:
                 _HANDLERS[job.kind](self._slack, job)
                 with self._database.transaction() as tx:

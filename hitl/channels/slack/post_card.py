@@ -1,12 +1,11 @@
 """Posts a review's card in Slack, and keeps every message that shows it up to date.
 
-A post's row is committed before the message is sent, and gets its `ts` when Slack confirms it.
-A row without one therefore means that a message may exist whose reply was lost.
+`post_queue` chooses when a card is posted. A post's row is committed before the message is sent,
+and gets its `ts` when Slack confirms it. A row without one therefore means that a message may exist
+whose reply was lost.
 """
 
 import secrets
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,6 +13,9 @@ from sqlalchemy.dialects.postgresql import insert
 
 from hitl import jobs
 from hitl.alerts import raise_alert
+from hitl.channels.floods import store
+from hitl.channels.floods.rules import PostKind
+from hitl.channels.floods.store import Medium, Source
 from hitl.channels.slack.client import (
     PostedMessage,
     SlackClient,
@@ -22,60 +24,85 @@ from hitl.channels.slack.client import (
     SlackUnavailable,
 )
 from hitl.channels.slack.interactions import ClickOrigin
-from hitl.channels.slack.render import is_card_for
+from hitl.channels.slack.job_kinds import POST_JOB
 from hitl.channels.slots import WaitForTurn
 from hitl.errors import HitlError
 from hitl.records import clicks, reviews
-from hitl.store.tables import JobRow, SlackPostRow
+from hitl.store.tables import (
+    ApprovalRow,
+    DigestRow,
+    JobRow,
+    PlacementRow,
+    RecentPostRow,
+    SlackPostRow,
+)
 from hitl.store.transaction import Tx
 from hitl.text import digest_of
 from hitl.views import Card, read_card
 
 _LIST = sa.select(SlackPostRow).filter_by(review_id=sa.bindparam("id")).order_by(SlackPostRow.seq)
 _ADD = insert(SlackPostRow).on_conflict_do_nothing()
+_OF_CALL = (
+    sa.select(SlackPostRow.seq)
+    .join(ApprovalRow, ApprovalRow.review_id == SlackPostRow.review_id)
+    .where(ApprovalRow.call_id == sa.bindparam("id"))
+)
+_DIGEST_AT = (
+    sa.select(DigestRow.seq)
+    .filter_by(medium=Medium.SLACK, address=sa.bindparam("address"))
+    .limit(1)
+)
 
 
-def post_or_update(slack: SlackClient, job: JobRow) -> None:
-    """Does a card job: updates the review's messages, and posts in the channels that lack one."""
-    with slack.database.snapshot() as tx:
-        card = read_card(tx, slack.engine, job.key)
-        posts = list_posts(tx, job.key)
+def update_or_queue(slack: SlackClient, job: JobRow) -> None:
+    """Does a card job: updates the review's messages, and queues it in channels that lack one."""
+    card, posts, placements = _read(slack, job.key)
     if card.previewing:
         return
     if [post for post in posts if not post.ts and _confirm_from_history(slack, post)]:
-        with slack.database.transaction() as tx:
-            posts = list_posts(tx, job.key)
-    confirmed = {post.address for post in posts if post.ts}
-    unconfirmed = {post.address for post in posts if not post.ts}
+        card, posts, placements = _read(slack, job.key)
+    confirmed = [post for post in posts if post.ts]
+    post_errors = _update_placements(slack, card, {post.address for post in confirmed}, placements)
 
-    steps: list[tuple[str, Callable[[], None]]] = [
-        (post.address, partial(_update, slack, card, post)) for post in posts if post.ts
-    ]
-    if card.is_open or card.follows_earlier_card:
-        addresses = slack.addresses(card.tenant, card.groups + card.escalated_to * card.is_open)
-        steps += [
-            (address, partial(_post, slack, job, card, address, address in unconfirmed))
-            for address in addresses
-            if address not in confirmed
-        ]
     # An error in one channel must not keep the card from the other channels.
     waits, errors = [], dict[str, HitlError]()
-    for address, step in steps:
+    for each in confirmed:
         try:
-            step()
+            _update(slack, card, each)
         except WaitForTurn as wait:
             waits.append(wait)
         except (SlackRefused, SlackUnavailable) as error:
-            errors[address] = error
+            errors[each.address] = error
 
-    if errors or (not waits and (steps or card.is_open)):
-        _record_delivery_errors(slack, card, errors)
+    if errors or (not waits and (confirmed or card.is_open)):
+        _record_delivery_errors(slack, card, post_errors | errors)
     if waits:
         raise min(waits, key=lambda wait: wait.delay)
     # A refusal is retried while the review is open, so inviting the app is enough to fix it.
     for failure in errors.values():
         if card.is_open or isinstance(failure, SlackUnavailable):
             raise jobs.RetryLater(str(failure))
+
+
+def post_queued(slack: SlackClient, job: JobRow, placement: PlacementRow) -> None:
+    """Posts a card whose turn has come, unless the channel has it already or no longer needs it."""
+    card, posts, _ = _read(slack, placement.review_id)
+    here = [each for each in posts if each.address == placement.address]
+    is_wanted = placement.address in _addresses(slack, card, placement.follows_card)
+    if is_wanted and not any(each.ts or _confirm_from_history(slack, each) for each in here):
+        _post(slack, job, card, placement, repeated=bool(here))
+        return
+    with slack.database.transaction() as tx:
+        if is_wanted:
+            _mark_delivered(tx, placement)
+        else:
+            store.delete(tx, PlacementRow, placement.seq)
+        enqueue_card_job(tx, placement)
+
+
+def enqueue_card_job(tx: Tx, placement: PlacementRow) -> None:
+    share = jobs.caller_share(placement.tenant, placement.caller)
+    jobs.enqueue(tx, jobs.Kind.CARD, placement.review_id, tenant=share)
 
 
 def show_processing(slack: SlackClient, origin: ClickOrigin) -> None:
@@ -104,6 +131,11 @@ def list_posts(tx: Tx, review_id: str) -> list[SlackPostRow]:
     return tx.all(_LIST, id=review_id)
 
 
+def begin_post(tx: Tx, review_id: str, address: str) -> None:
+    """Stores a post that is about to be sent. `confirm_post` follows if Slack answers."""
+    tx.queue(_ADD, review_id=review_id, address=address, channel=address)
+
+
 def record_pressed_post(tx: Tx, origin: ClickOrigin) -> None:
     """Stores the message that was pressed, which is unknown if Slack never confirmed its post."""
     if (channel := origin.channel) and origin.ts:
@@ -125,26 +157,86 @@ def set_delivery_error(tx: Tx, review_id: str, error: str | None) -> None:
     tx.execute(sa.update(table).where(*changed).values(delivery_error=error))
 
 
-def _post(slack: SlackClient, job: JobRow, card: Card, address: str, repeated: bool) -> None:
+def _read(
+    slack: SlackClient, review_id: str
+) -> tuple[Card, list[SlackPostRow], dict[str, PlacementRow]]:
+    with slack.database.snapshot() as tx:
+        card = read_card(tx, slack.engine, review_id)
+        return card, list_posts(tx, review_id), store.placements_of(tx, Medium.SLACK, review_id)
+
+
+def _addresses(slack: SlackClient, card: Card, follows_card: bool) -> list[str]:
+    """Returns the channels that should be told of a review now."""
+    if card.is_open:
+        return slack.addresses(card.tenant, card.groups + card.escalated_to)
+    is_promised = follows_card and card.follows_earlier_card
+    return slack.addresses(card.tenant, card.groups) if is_promised else []
+
+
+def _update_placements(
+    slack: SlackClient, card: Card, confirmed: set[str], placements: dict[str, PlacementRow]
+) -> dict[str, str | HitlError]:
+    """Queues a review where it lacks a card, and takes it out of the queues that it has left.
+
+    Returns the last error of each post that is still to be made, by address.
+    """
+    if not (placements or card.is_open or card.follows_earlier_card):
+        return {}
+    errors: dict[str, str | HitlError] = {}
+    with slack.database.transaction() as tx:
+        follows_card = card.follows_earlier_card and bool(tx.value(_OF_CALL, id=card.call_id))
+        lacking = {*_addresses(slack, card, follows_card)} - confirmed
+        new = store.place(
+            tx, Medium.SLACK, card, lacking - placements.keys(), follows_card=follows_card
+        )
+        to_wake = {each.address for each in new}
+        for address, each in placements.items():
+            if address in lacking:
+                errors |= {address: each.error} if each.error else {}
+                if each.delivered:  # Someone has deleted the message.
+                    store.change(tx, PlacementRow, each.seq, delivered=False)
+                    to_wake.add(address)
+            elif not (card.is_open and address in confirmed):
+                store.delete(tx, PlacementRow, each.seq)
+                if tx.value(_DIGEST_AT, address=address):  # Its count or its cards may change.
+                    to_wake.add(address)
+            elif not each.delivered:
+                _mark_delivered(tx, each)
+        for address in sorted(to_wake):
+            jobs.enqueue(tx, POST_JOB, address)
+    return errors
+
+
+def _post(
+    slack: SlackClient, job: JobRow, card: Card, placement: PlacementRow, *, repeated: bool
+) -> None:
+    address = placement.address
     with slack.rate_limit(address):
         message = slack.render_card(card, address, repeated=repeated)
         with slack.database.transaction() as tx:
             jobs.check(tx, job)
-            tx.queue(_ADD, review_id=card.review_id, address=address, channel=address)
+            begin_post(tx, card.review_id, address)
+            counted = store.record_post(tx, Source.of(placement), PostKind.CARD)
         try:
             posted = slack.post(address, message)
         except (SlackRefused, SlackRateLimited):
-            if not repeated:
-                with slack.database.transaction() as tx:
+            with slack.database.transaction() as tx:
+                store.delete(tx, RecentPostRow, counted)
+                if not repeated:
                     _delete_unconfirmed(tx, card.review_id, address)
             raise
     # The post is recorded even if the lease is lost, since its message must be kept up to date.
     with slack.database.transaction() as tx:
-        _confirm(tx, card.review_id, address, posted, shown=digest_of(message), repeated=repeated)
-        try:
-            jobs.check(tx, job)
-        except jobs.LeaseLost:
-            jobs.enqueue(tx, jobs.Kind.CARD, card.review_id)
+        confirm_post(
+            tx, card.review_id, address, posted, shown=digest_of(message), repeated=repeated
+        )
+        _mark_delivered(tx, placement)
+        enqueue_card_job(tx, placement)  # The review may have changed during the post.
+
+
+def _mark_delivered(tx: Tx, placement: PlacementRow) -> None:
+    cleared = {"digest_seq": None, "failures": 0, "retry_at": None, "error": None}
+    store.change(tx, PlacementRow, placement.seq, delivered=True, **cleared)
 
 
 def _update(slack: SlackClient, card: Card, post: SlackPostRow) -> None:
@@ -170,20 +262,16 @@ def _update(slack: SlackClient, card: Card, post: SlackPostRow) -> None:
 
 def _confirm_from_history(slack: SlackClient, post: SlackPostRow) -> bool:
     """Looks for an unconfirmed post in its channel's history, and returns whether it is there."""
-    try:
-        recent = slack.api.read("conversations.history", channel=post.address)["messages"]
-        bot_id = slack.users.workspace["bot_id"]
-    except (SlackRefused, jobs.RetryLater):  # The scope to read a channel is optional.
-        return False
-    own_messages = (message for message in recent if message.get("bot_id") == bot_id)
-    cards = [message for message in own_messages if is_card_for(message, post.review_id)]
+    found = slack.find_posts(post.address, post.review_id)
     with slack.database.transaction() as tx:
-        for message in cards:
-            _confirm(tx, post.review_id, post.address, PostedMessage(post.address, message["ts"]))
-    return bool(cards)
+        for message in found:
+            confirm_post(tx, post.review_id, post.address, message)
+    return bool(found)
 
 
-def _confirm(tx: Tx, review_id: str, address: str, posted: PostedMessage, **values: Any) -> None:
+def confirm_post(
+    tx: Tx, review_id: str, address: str, posted: PostedMessage, **values: Any
+) -> None:
     _delete_unconfirmed(tx, review_id, address)
     values["address"] = address
     tx.execute(
@@ -207,7 +295,9 @@ def _enqueue_update(tx: Tx, post: SlackPostRow) -> None:
     jobs.enqueue(tx, jobs.Kind.CARD, post.review_id)
 
 
-def _record_delivery_errors(slack: SlackClient, card: Card, errors: dict[str, HitlError]) -> None:
+def _record_delivery_errors(
+    slack: SlackClient, card: Card, errors: dict[str, str | HitlError]
+) -> None:
     """Stores on the review why its card did not arrive, and raises an alert for a new refusal."""
     problems = [f"The card did not reach {address}. {error}" for address, error in errors.items()]
     if card.is_open:

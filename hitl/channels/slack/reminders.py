@@ -1,11 +1,17 @@
 """Posts reminders and escalations about reviews that are still open."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 import sqlalchemy as sa
 from slack_sdk.models.blocks import Block, SectionBlock
 
 from hitl import jobs, limits
+from hitl.channels.floods import rules, store
+from hitl.channels.floods.rules import PostKind
+from hitl.channels.floods.store import Medium, Source
+from hitl.channels.floods.summary import summarize
 from hitl.channels.slack import post_card
 from hitl.channels.slack.client import SlackClient, SlackRefused
 from hitl.channels.slack.render import ellipsize, escape_mrkdwn, message_body, mrkdwn, mrkdwn_time
@@ -13,57 +19,132 @@ from hitl.channels.slots import WaitForTurn
 from hitl.errors import HitlError
 from hitl.logs import log
 from hitl.records.reviews import ReviewKind
-from hitl.store.tables import JobRow, SlackPostRow
+from hitl.store.tables import JobRow, PlacementRow, RecentPostRow, SlackPostRow
 from hitl.store.transaction import Tx
 from hitl.views import Card, read_card
 
 # When this many reminders wait for one channel, they are sent as a single digest.
 _MIN_DIGEST_SIZE = 4
 _MAX_DIGEST_LINKS = 20
+_WAIT_FOR_CARD = timedelta(seconds=5)
 
 
 def send_reminder(slack: SlackClient, job: JobRow) -> None:
-    card, posts = _read_card_and_posts(slack, job)
-    if card.is_open and not posts:
+    card, posts, placements = _read(slack, job)
+    if not card.is_open:
+        return
+    if not posts and placements.keys().isdisjoint(slack.addresses(card.tenant, card.groups)):
         # Slack, or the group's channel, may have been set up since the review was opened.
         with slack.database.transaction() as tx:
-            jobs.ensure(tx, jobs.Kind.CARD, card.review_id)
+            jobs.ensure(tx, jobs.Kind.CARD, card.review_id, tenant=job.tenant)
     for post in posts:
-        if card.is_open and not post.reminded:
-            with slack.rate_limit(post.address, urgent=False):
+        if not post.reminded:
+            with _follow_up(slack, card, post.address, urgent=False):
                 _remind_channel(slack, card, post)
+    for placement in placements.values():
+        if placement.digest_seq:
+            _follow_up_digest(slack, card, placement, escalated_to=[])
 
 
 def send_escalation(slack: SlackClient, job: JobRow) -> None:
     """Posts the card to each new group's own channel, or else mentions it in the card's thread."""
-    card, posts = _read_card_and_posts(slack, job)
+    card, posts, placements = _read(slack, job)
     if not card.is_open:
         return
     with slack.database.transaction() as tx:
-        jobs.enqueue(tx, jobs.Kind.CARD, card.review_id)
+        jobs.enqueue(tx, jobs.Kind.CARD, card.review_id, tenant=job.tenant)
     asked_in = slack.addresses(card.tenant, card.groups)
     to_mention = [
         group
         for group in card.escalated_to
         if {*slack.addresses(card.tenant, [group])} <= {*asked_in}
     ]
-    if to_mention and asked_in:
-        address = (slack.addresses(card.tenant, to_mention) or asked_in)[0]
-        thread_ts = next((post.ts for post in posts if post.address == address), None)
+    if not (to_mention and asked_in):
+        return
+    address = (slack.addresses(card.tenant, to_mention) or asked_in)[0]
+    thread_ts = next((post.ts for post in posts if post.address == address), None)
+    placement = placements.get(address)
+    if placement and placement.digest_seq:
+        _follow_up_digest(slack, card, placement, to_mention)
+    elif thread_ts or (placement and placement.error):
         text = f"{slack.escalation_text(card, to_mention)} ({escape_mrkdwn(card.title)})"
-        options = {"thread_ts": thread_ts, "reply_broadcast": True} if thread_ts else {}
-        with slack.rate_limit(address):
-            _post_mrkdwn(slack, address, [text], **options)
+        with _follow_up(slack, card, address, urgent=True):
+            _post_mrkdwn(slack, address, [text], **_in_thread(thread_ts, broadcast=True))
+    else:
+        raise WaitForTurn("Its card waits to be posted.", _WAIT_FOR_CARD)
 
 
-def _read_card_and_posts(slack: SlackClient, job: JobRow) -> tuple[Card, list[SlackPostRow]]:
-    """Returns the job's card, and its first confirmed post in each channel."""
+def _read(
+    slack: SlackClient, job: JobRow
+) -> tuple[Card, list[SlackPostRow], dict[str, PlacementRow]]:
+    """Returns the job's card, its first confirmed post in each channel, and its placements."""
     with slack.database.snapshot() as tx:
         card = read_card(tx, slack.engine, job.key)
         confirmed = [post for post in post_card.list_posts(tx, job.key) if post.ts]
+        placements = store.placements_of(tx, Medium.SLACK, job.key)
     if card.previewing:
         raise WaitForTurn("Its preview is being made.", timedelta(seconds=limits.PREVIEW_SECONDS))
-    return card, list({post.channel: post for post in reversed(confirmed)}.values())
+    return card, list({post.channel: post for post in reversed(confirmed)}.values()), placements
+
+
+@contextmanager
+def _follow_up(
+    slack: SlackClient, card: Card, address: str, *, urgent: bool, subject: str | None = None
+) -> Iterator[None]:
+    """Wraps the post of a reminder or an escalation, and keeps it within its caller's limits."""
+    with slack.database.transaction() as tx:
+        source = Source(Medium.SLACK, address, card.tenant, store.caller_of(tx, card.review_id))
+        _require_room(tx, source, subject)  # A job that must wait should not take a turn.
+    with slack.rate_limit(address, urgent=urgent):
+        with slack.database.transaction() as tx:
+            store.lock_caller(tx, Medium.SLACK, source.tenant, source.caller)
+            _require_room(tx, source, subject)
+            counted = store.record_post(tx, source, PostKind.FOLLOW_UP, subject)
+        try:
+            yield
+        except HitlError:
+            with slack.database.transaction() as tx:
+                store.delete(tx, RecentPostRow, counted)
+            raise
+
+
+def _require_room(tx: Tx, source: Source, subject: str | None) -> None:
+    """Raises `WaitForTurn` unless the caller may have another reminder or escalation now."""
+    if subject and store.was_followed_up(tx, source, subject):
+        raise WaitForTurn("Another job has just sent this for the digest.", _WAIT_FOR_CARD)
+    recent = store.posts_since(tx, source, tx.now - rules.WINDOW)
+    follow_ups = [post for post in recent if post.kind == PostKind.FOLLOW_UP]
+    for posts, limit in (follow_ups, rules.MAX_FOLLOW_UPS), (recent, rules.MAX_POSTS):
+        if len(posts) >= limit:
+            free_at = min(post.created_at for post in posts) + rules.WINDOW
+            raise WaitForTurn("Its caller has had many posts this minute.", free_at - tx.now)
+
+
+def _follow_up_digest(
+    slack: SlackClient, card: Card, placement: PlacementRow, escalated_to: list[str]
+) -> None:
+    """Sends one reminder, or one escalation to these groups, for a review's whole digest."""
+    subject = ":".join([str(placement.digest_seq), *escalated_to])
+    with slack.database.snapshot() as tx:
+        if store.was_followed_up(tx, Source.of(placement), subject):
+            return
+        digest = store.find_digest(tx, placement.digest_seq)
+        summary = digest and summarize(tx, slack.settings, digest)
+    # A digest that is still to be posted needs no reminder.
+    if not (digest and summary and (digest.ts or escalated_to)):
+        return
+    if escalated_to:
+        opening = slack.escalation_text(card, escalated_to)
+    else:
+        opening = f"Reminder: these are still waiting for {_awaited(slack, [card])}."
+    text = f"{opening} ({escape_mrkdwn(ellipsize(summary.title, 150))})"
+    options = _in_thread(digest.ts, broadcast=bool(escalated_to))
+    with _follow_up(slack, card, digest.address, urgent=bool(escalated_to), subject=subject):
+        _post_mrkdwn(slack, digest.address, [text], **options)
+
+
+def _in_thread(ts: str | None, *, broadcast: bool) -> dict[str, object]:
+    return {"thread_ts": ts, "reply_broadcast": broadcast} if ts else {}
 
 
 def _remind_channel(slack: SlackClient, card: Card, post: SlackPostRow) -> None:

@@ -13,7 +13,7 @@ from hitl.cli.output import count, duration_text, from_now, list_briefly
 from hitl.engine import restores
 from hitl.identity import roster
 from hitl.maintenance import copy_audit, heartbeats, rotations
-from hitl.records import holds
+from hitl.records import holds, late_cards
 from hitl.settings import MIN_KEY_CHARS
 from hitl.store.database import Database
 from hitl.store.tables import ApprovalRow, JobRow, ResolutionRow
@@ -126,6 +126,25 @@ def check_cards(context: CheckContext, tx: Tx) -> CheckResults:
         )
     if not undelivered:
         yield ok("None is undelivered.")
+
+
+def check_late_cards(context: CheckContext, tx: Tx) -> CheckResults:
+    """Reports the reviews that wait too long for a card or a digest, or that expired unposted."""
+    late, oldest = late_cards.count_late(tx)
+    if oldest:
+        yield fail(
+            f"{count(late, 'open request')} had no card, mail or digest after "
+            f"{duration_text(late_cards.LATE_AFTER)}. The oldest has waited "
+            f"{duration_text(tx.now - oldest)}. Check the workers, Slack and mail. "
+            "`hitl approvals list` shows what is waiting."
+        )
+    if expired := late_cards.expired_unposted(tx, timedelta(days=1)):
+        yield warn(
+            f"{count(len(expired), 'request')} expired unposted in the last day, so nobody was "
+            f"told: {list_briefly(expired)}. Their agents must ask again."
+        )
+    if not (late or expired):
+        yield ok("None is late, and none expired unposted in the last day.")
 
 
 def check_jobs(context: CheckContext, tx: Tx) -> CheckResults:

@@ -31,6 +31,7 @@ _DATABASE_CHECKS = {
     "policy in force": database_checks.check_policy_in_force,
     "on call": database_checks.check_on_call,
     "cards": database_checks.check_cards,
+    "late cards": database_checks.check_late_cards,
     "unsent mail": service_checks.check_unsent_mail,
     "unsent events": service_checks.check_unsent_events,
     "audit seals": database_checks.check_audit_seals,

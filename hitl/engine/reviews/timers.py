@@ -12,7 +12,7 @@ from hitl.engine.reviews.click_order import wait_for_earlier_clicks
 from hitl.engine.reviews.resolve import take_effect
 from hitl.engine.settle import settle
 from hitl.engine.transitions import close_approval, set_timer, skip
-from hitl.records import calls, decisions, reviews
+from hitl.records import calls, decisions, late_cards, reviews
 from hitl.records.reviews import R, ReviewKind
 from hitl.records.workflows import by_review
 from hitl.schemas.enums import ApprovalStatus, ReasonCode
@@ -47,6 +47,8 @@ def advance_approval(locked: WorkflowTx, approval_id: str) -> None:
             # A stand-in's earlier vote for another group counts now, and may meet the quorum.
             advance_approval(locked, approval_id)
     elif not wait_for_earlier_clicks(locked, approval, before=approval.expires_at):
+        if late_cards.is_unposted(tx, approval_id):
+            approval = reviews.change_open(tx, approval, expired_unposted=True)
         close_approval(locked, approval, ApprovalStatus.EXPIRED)
         reason = (
             f"The request for approval expired at {approval.expires_at:%Y-%m-%d %H:%M} UTC, "

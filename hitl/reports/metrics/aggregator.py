@@ -69,6 +69,8 @@ _FACTS = (
         AuditEventRow.data,  # PostgreSQL cannot pick a field from JSON that contains a NUL.
         CallRow.tool,
         CallRow.shadowed,
+        ApprovalRow.expired_unposted,
+        ApprovalRow.budget_id,
         (ApprovalRow.closed_at - ApprovalRow.created_at).label("waited"),
         _IS_REPEAT.label("is_repeat"),
     )
@@ -177,6 +179,9 @@ def _increments(facts: sa.Row[*tuple[Any, ...]], reasons: Sequence[str]) -> Iter
     """Yields what one row of `_FACTS` adds to the totals, given its policy's rejection reasons."""
     event, tool, data = facts.event, facts.tool, facts.data
     outcome = event.partition(".")[2]
+    if event == Event.APPROVAL_APPROVED and facts.budget_id:  # Nobody decided it.
+        yield series.APPROVAL_OUTCOMES.add(tool, series.COVERED)
+        return
     match event:
         case Event.CALL_REQUESTED if verdict := data.get("verdict"):
             in_shadow = verdict == "ALLOW" and facts.shadowed
@@ -191,9 +196,11 @@ def _increments(facts: sa.Row[*tuple[Any, ...]], reasons: Sequence[str]) -> Iter
                 yield series.REPEATS.add(tool, "blocked")
         case Event.APPROVAL_REQUESTED:
             yield series.REQUESTED.add(tool)
-            if facts.is_repeat:
+            if facts.is_repeat and not facts.budget_id:
                 kind = "after_rejection" if data.get("follows") else "after_request"
                 yield series.REPEATS.add(tool, kind)
+        case Event.APPROVAL_EXPIRED if facts.expired_unposted:
+            yield series.EXPIRED_UNPOSTED.add(tool)
         case Event.APPROVAL_REJECTED:
             category = decisions.picked_rejection_reason(facts.rejection or "", reasons)
             yield series.REJECTIONS.add(category or OTHER, bool(data.get("do_not_retry")))

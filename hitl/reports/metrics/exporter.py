@@ -22,7 +22,7 @@ from prometheus_client.utils import floatToGoString
 from hitl.audit.seals import unsealed_since
 from hitl.engine import Engine
 from hitl.jobs import Queue
-from hitl.records import holds
+from hitl.records import holds, late_cards
 from hitl.reports.metrics import series
 from hitl.reports.metrics.aggregator import LabelLimiter, Totals, read_totals, uncounted_since
 from hitl.schemas.enums import CallStatus
@@ -55,6 +55,11 @@ def _gauges(tx: Tx, job_queues: Mapping[str, Queue]) -> Iterator[GaugeMetricFami
         "hitl_unknown_outcomes_open",
         "Calls whose outcome is unknown now.",
         tx.value(sa.select(sa.func.count()).where(CallRow.status == CallStatus.UNKNOWN)),
+    )
+    yield GaugeMetricFamily(
+        "hitl_cards_late",
+        "Open requests that have waited over two minutes for a card, a mail or a digest.",
+        late_cards.count_late(tx)[0],
     )
     yield GaugeMetricFamily(
         "hitl_recovery_needed",

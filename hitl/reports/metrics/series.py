@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hitl.schemas.enums import ApprovalStatus, ReasonCode
 
 OTHER = "(other)"
+COVERED = "covered"
 
 MAX_LABEL_VALUES = {"tool": 100, "model": 20, "category": 100}
 """Caps each label's undeclared values. Further values are counted under `OTHER`."""
@@ -15,6 +16,7 @@ MAX_LABEL_VALUES = {"tool": 100, "model": 20, "category": 100}
 BUCKETS = (5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 86400, inf)
 
 _BOOLEAN = ("false", "true")
+_CLOSED_STATUSES = [s.lower() for s in ApprovalStatus if s is not ApprovalStatus.PENDING]
 
 
 class Increment(NamedTuple):
@@ -57,12 +59,19 @@ UNKNOWN = CounterSpec(
     "hitl_unknown_outcomes_total", "Times that a call's outcome became unknown.", {"tool": ()}
 )
 REQUESTED = CounterSpec(
-    "hitl_approvals_requested_total", "Times that people were asked.", {"tool": ()}
+    "hitl_approvals_requested_total",
+    "Approvals that were opened, including those that a budget then covered.",
+    {"tool": ()},
 )
 APPROVAL_OUTCOMES = CounterSpec(
     "hitl_approval_outcomes_total",
-    "Approvals that closed.",
-    {"tool": (), "outcome": [s.lower() for s in ApprovalStatus if s is not ApprovalStatus.PENDING]},
+    "Approvals that closed. `approved` is by people, and `covered` is by a budget.",
+    {"tool": (), "outcome": (*_CLOSED_STATUSES, COVERED)},
+)
+EXPIRED_UNPOSTED = CounterSpec(
+    "hitl_approvals_expired_unposted_total",
+    "Approvals that expired before their card, their mail or a digest had reached anybody.",
+    {"tool": ()},
 )
 REJECTIONS = CounterSpec(
     "hitl_rejections_total",
@@ -96,6 +105,7 @@ COUNTERS = (
     UNKNOWN,
     REQUESTED,
     APPROVAL_OUTCOMES,
+    EXPIRED_UNPOSTED,
     REJECTIONS,
     REPEATS,
     WORKFLOW_OUTCOMES,

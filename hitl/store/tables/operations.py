@@ -35,7 +35,7 @@ class JobRow(Row):
     key: Mapped[str]
     """The id of what the job works on. Jobs with the same kind and key merge into one."""
     tenant: Mapped[str | None]
-    """Used to give a busy tenant's jobs a low priority. A job with no tenant never gets that."""
+    """A tenant, or a `caller_share` of one. The jobs of a busy one get a low priority."""
     due_at: Mapped[datetime]
     ring_at: Mapped[datetime]
     """When the sweep should next publish the job to Redis."""

@@ -1,6 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -9,7 +8,8 @@ import sqlalchemy as sa
 from hitl import jobs
 from hitl.channels.fallback import finish_without_posting
 from hitl.channels.registry import ChannelDispatcher
-from hitl.store.tables import JobRow
+from hitl.channels.slack.job_kinds import POST_JOB
+from hitl.store.tables import ApprovalRow, JobRow
 from hitl.testing import say
 from tests.support.apps import slack_shop
 from tests.support.apps.slack_shop import refund
@@ -176,14 +176,16 @@ def test_a_group_with_no_channel_is_noted_and_gets_its_card_once_it_has_one(open
 
 @pytest.fixture
 def claim_card(system):
-    """Pauses a workflow, and claims its card's job as a worker would."""
+    """Pauses a workflow, and claims the job that posts in its channel as a worker would."""
 
     def claim(cents):
-        skip = partial(finish_without_posting, system.database)
-        with patch("hitl.channels.slack.channel.SlackChannel.handle", staticmethod(skip)):
-            (approval_id,) = system.run(refund(cents)).pending_approvals
+        def skip(slack, job):
+            finish_without_posting(system.database, job)
+
+        with patch("hitl.channels.slack.post_queue.post_next", skip):
+            system.run(refund(cents))
         with system.database.transaction() as tx:
-            jobs.enqueue(tx, jobs.Kind.CARD, approval_id)
+            jobs.enqueue(tx, POST_JOB, "C0FINANCE" if cents > 100_000 else "C0SUPPORT")
             return jobs.claim(tx, tx.to_publish[0][0], timedelta(minutes=10))
 
     return claim
@@ -214,7 +216,8 @@ def test_a_post_that_lands_after_its_lease_was_lost_is_still_kept_up_to_date(sys
         late = threads.submit(system.channel, job)
         hold.wait_for_request()
         system.advance("11m")
-        system.decide(job.key, "REJECTED", approver="ana@example.com", reason="No")
+        (approval,) = system.rows(ApprovalRow)
+        system.decide(approval.review_id, "REJECTED", approver="ana@example.com", reason="No")
         hold.release()
         with pytest.raises(jobs.LeaseLost):
             late.result()

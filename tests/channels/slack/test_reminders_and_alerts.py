@@ -2,6 +2,7 @@ import sqlalchemy as sa
 
 from hitl import jobs
 from hitl.alerts import raise_alert
+from hitl.channels.floods import rules
 from hitl.store.tables import JobRow
 from hitl.testing.harness import Harness
 from tests.support.apps import slack_shop
@@ -71,7 +72,11 @@ def test_an_escalation_group_with_no_channel_is_called_to_the_thread(open_slack_
     assert mentioned(system, escalation) == ["mia"]
 
 
-def test_a_backlog_of_reminders_is_one_digest_a_tenant_and_goes_after_new_cards(open_slack_system):
+def test_a_backlog_of_reminders_is_one_digest_a_tenant_and_goes_after_new_cards(
+    open_slack_system, monkeypatch
+):
+    for limit in ("SIMILAR_CARDS", "MAX_CARDS", "MAX_POSTS"):  # Every request needs its own card.
+        monkeypatch.setattr(rules, limit, 100)
     system = open_slack_system(acme=slack_shop.POLICY)
     waiting = system.run([refund(500 + n) for n in range(22)]).pending_approvals
     waiting += system.for_tenant("acme").run(refund(8000)).pending_approvals

@@ -189,3 +189,26 @@ tests:
             exp_annotations:
               summary: The gate has stopped no call of refund for six hours, as it used to.
               runbook: docs/guides/runbook.md#the-gate-has-gone-quiet
+
+  - name: Cards are late for a while, and then a request expires unposted
+    interval: 1m
+    input_series:
+      - {series: 'hitl_cards_late{job="hitl"}', values: 0x4 8x10}
+      - {series: 'hitl_approvals_expired_unposted_total{job="hitl", tool="refund"}', values: 0x9 1x5}
+    alert_rule_test:
+      - {alertname: HitlCardsLate, eval_time: 6m}
+      - {alertname: HitlExpiredUnposted, eval_time: 9m}
+      - alertname: HitlCardsLate
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {job: hitl, severity: page}
+            exp_annotations:
+              summary: "Requests that reviewers have not been told of: 8."
+              runbook: docs/guides/runbook.md#a-card-is-late
+      - alertname: HitlExpiredUnposted
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: hitl, severity: ticket}
+            exp_annotations:
+              summary: Requests have expired before any reviewer was told of them.
+              runbook: docs/guides/runbook.md#a-card-is-late

@@ -3,11 +3,18 @@
 import threading
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import httpx2
 
-from tests.system.chaos.plan import CHANNELS, REVIEWERS
+from hitl.errors import DatabaseUnavailable
+from tests.system.chaos.plan import BUDGET, CHANNELS, REVIEWERS
+
+_DIGESTED = """
+SELECT review_id FROM hitl.placements p JOIN hitl.digests d ON d.seq = p.digest_seq
+WHERE d.delivered
+"""
 
 
 @dataclass
@@ -20,6 +27,10 @@ class Vote:
     sent_at: float
     acknowledged: bool = False
     answered_at: float = 0
+    grants_budget: bool = False
+    budget_id: str | None = None
+    revoked_at: float | None = None
+    """When a revocation of the budget that this vote granted was acknowledged."""
 
 
 class People:
@@ -32,13 +43,22 @@ class People:
         self._agent = world.cluster.api()
         self._reviewers = {email: world.cluster.api("reviewer", email) for email in REVIEWERS}
         self._cards, self._posts_read = defaultdict(list), 0
+        self._digested, self._digested_at = set(), 0
+        self._latest_grants = {}
 
     def start(self, workflow_id):
         body = {"agent": "clerk", "input": workflow_id, "workflow_id": workflow_id}
         self._post(self._agent, "/workflows", (200, 202), json=body)
+        order = self._world.orders[workflow_id][0]
+        if order.revokes_budget and (grant := self._latest_grants.pop(order.tool, None)):
+            time.sleep(order.cents % 500 / 1000)  # It lands before, at or after the call's start.
+            if self._post(
+                self._reviewers[REVIEWERS[1]], f"/budgets/{grant.budget_id}/revoke", (200,)
+            ):
+                grant.revoked_at = time.time()
 
     def can_review(self, order, approval_id):
-        """Those who use Slack need the card first."""
+        """Those who use Slack need the card first, or a digest, which sends them to the API."""
         posted = self._world.slack.posted[self._posts_read :]
         self._posts_read += len(posted)
         for message in posted:
@@ -47,12 +67,23 @@ class People:
             first = (message.earlier or [now])[0]
             if "Approve" in first.buttons:
                 self._cards[first.buttons["Approve"]["value"]].append(first)
-        return order.desk in ("api", "free") or approval_id in self._cards
+        if order.desk in ("api", "bulk", "free") or approval_id in self._cards:
+            return True
+        return approval_id in self._read_digested()
+
+    def _read_digested(self):
+        """Returns the requests that a posted digest stands for. It looks once a second."""
+        if time.monotonic() > self._digested_at + 1:
+            self._digested_at = time.monotonic()
+            with suppress(DatabaseUnavailable):
+                self._digested = {id for (id,) in self._world.cluster.sql(_DIGESTED)}
+        return self._digested
 
     def review(self, order, approval_id, is_rerun):
         """Whoever asks for a rerun has cast its first vote."""
+        is_rerun &= order.desk != "bulk"  # A revoked budget also sends a started call to reviewers.
         for approver in REVIEWERS[is_rerun : max(order.quorum, 1)]:
-            via = "SLACK" if order.desk in CHANNELS else "API"
+            via = "SLACK" if order.desk in CHANNELS and approval_id in self._cards else "API"
             vote = Vote(order.name, approval_id, approver, order.verdict, via, time.time())
             self.votes.append(vote)
             vote.acknowledged = self._click(vote) if via == "SLACK" else self._decide(vote, order)
@@ -69,7 +100,9 @@ class People:
         """Looks at the ledger, and tells the truth. Only what is wanted is run again."""
         may_run = order.is_wanted and call.cents == order.final_cents and order.cents % 3
         outcome = "SUCCEEDED" if self._has_happened(order) else "RETRY" if may_run else "FAILED"
-        if outcome == "RETRY" and call.is_doubted:  # This may be the call's first vote.
+        if outcome == "RETRY" and (
+            call.is_doubted or order.desk == "bulk"
+        ):  # Maybe its first vote.
             self.votes.append(Vote(order.name, "", REVIEWERS[0], "APPROVED", "API", time.time()))
         body = {"attempt": call.attempt, "outcome": outcome, "reason": "As the ledger shows"}
         path = f"/calls/{call.call_id}/resolution"
@@ -82,9 +115,16 @@ class People:
         body = {"decision": vote.decision, "reason": "Looked at it"}
         if vote.decision == "EDITED":
             body["params"] = {"cents": order.final_cents}
+        if order.grants_budget:
+            body["budget"], vote.grants_budget = BUDGET, True
         path = f"/approvals/{vote.approval_id}/decision"
         # A 409 follows a try that was committed, though its answer was lost.
-        return self._post(self._reviewers[vote.approver], path, (200, 409), json=body) == 200
+        answer = self._post(self._reviewers[vote.approver], path, (200, 409), json=body)
+        if not (answer and answer.status_code == 200):
+            return False
+        if budget_id := answer.json()["budget_id"]:
+            vote.budget_id, self._latest_grants[order.tool] = budget_id, vote
+        return True
 
     def _click(self, vote):
         world = self._world
@@ -92,7 +132,7 @@ class People:
         # A copy again, since the answer to a click may replace the message that it was made on.
         body, headers = world.slack.click(replace(card, earlier=[]), "Approve", user)
         url = f"{world.cluster.url}/slack/interactions"
-        return self._post(self._agent, url, (200,), content=body, headers=headers) == 200
+        return bool(self._post(self._agent, url, (200,), content=body, headers=headers))
 
     def _post(self, client, path, expected, **request):
         while not self.going_home.is_set():
@@ -102,7 +142,7 @@ class People:
                 pass
             else:
                 if answer.status_code in expected:
-                    return answer.status_code
+                    return answer
                 if answer.status_code == 404 and self._world.losses:
                     break  # A restored database has forgotten it.
                 if answer.status_code != 503:

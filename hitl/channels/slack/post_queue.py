@@ -1,0 +1,137 @@
+"""Makes a channel's next post, which is chosen only when the channel's turn comes.
+
+Each channel has one job, so one worker at a time decides which reviews get cards and which join a
+digest. The job makes at most one post, and then enqueues itself again.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+
+from hitl import jobs
+from hitl.alerts import raise_alert
+from hitl.channels.floods import rules, store
+from hitl.channels.floods.rules import PostKind
+from hitl.channels.floods.store import Medium, SourceState
+from hitl.channels.slack import digests, post_card
+from hitl.channels.slack.client import SlackClient, SlackRefused, SlackUnavailable
+from hitl.channels.slack.job_kinds import POST_JOB
+from hitl.channels.slots import WaitForTurn
+from hitl.errors import DatabaseUnavailable
+from hitl.logs import log
+from hitl.store.tables import DigestRow, JobRow, PlacementRow
+from hitl.store.transaction import Tx
+
+# A caller that has had this many recent posts goes after the other callers, whatever its tier.
+_BUSY_CALLER_POSTS = 3
+_LONGEST_BACK_OFF_SECONDS = 300
+
+
+class _Post(NamedTuple):
+    """A card that may be posted now, or else a digest together with its most urgent review."""
+
+    placement: PlacementRow
+    digest: DigestRow | None
+    recent_posts: int
+
+    @property
+    def order(self) -> tuple[object, ...]:
+        priority, *by_expiry = rules.urgency(self.placement)
+        is_busy = self.recent_posts >= _BUSY_CALLER_POSTS
+        return is_busy, priority, self.recent_posts, *by_expiry, self.digest is not None
+
+
+def post_next(slack: SlackClient, job: JobRow) -> None:
+    """Does and finishes a `POST_JOB`."""
+    posts: list[_Post] = []
+    wake_times: list[datetime] = []
+    with slack.database.transaction() as tx:
+        sources = store.read_sources(tx, Medium.SLACK, [job.key], rules.MAX_CARDS_IF_CRITICAL)
+        for state in sources.values():
+            posts += _plan(tx, state, wake_times)
+        digests.schedule_update(tx, job.key)
+        jobs.check(tx, job)  # Card jobs also lock a placement before this job's row.
+    if posts:
+        _send(slack, job, min(posts, key=lambda post: post.order))
+        wake_times.append(tx.now)
+    with slack.database.transaction() as tx:
+        jobs.finish(tx, job)
+        if wake_times:
+            jobs.enqueue(tx, POST_JOB, job.key, due_at=min(wake_times))
+
+
+def _plan(tx: Tx, state: SourceState, wake_times: list[datetime]) -> list[_Post]:
+    """Updates one caller's digests, and returns its possible posts. It adds to `wake_times`."""
+
+    def is_due(row: PlacementRow | DigestRow) -> bool:
+        if row.retry_at and row.retry_at > tx.now:
+            wake_times.append(row.retry_at)
+            return False
+        return True
+
+    waiting = [each for each in state.undigested if not each.delivered and is_due(each)]
+    waiting_seqs = {each.seq for each in waiting}
+    unposted = [each for each in state.digests if each.similarity_key and not each.delivered]
+    plan = rules.plan_caller(
+        [*waiting, *filter(is_due, state.digested)],
+        [each for each in state.undigested if each.seq not in waiting_seqs],
+        {digest.seq: digest.similarity_key for digest in state.digests},
+        state.post_counts[PostKind.CARD] + len(unposted),
+    )
+    for key, placements in plan.to_digest.items():
+        store.add_to_digest(tx, state, key, placements)
+    store.close_empty_digests(tx, state)
+
+    post = partial(_Post, recent_posts=len(state.posts))
+    posts = [post(placement, None) for placement in plan.cards]
+    staying = [each for each in state.digested if each not in plan.cards]
+    for digest in state.digests:
+        members = [each for each in staying if each.digest_seq == digest.seq]
+        if members and not digest.delivered and is_due(digest):
+            posts.append(post(min(members, key=rules.urgency), digest))
+    is_at_limit = len(state.posts) >= rules.MAX_POSTS
+    if state.posts and (plan.is_throttled or (posts and is_at_limit)):
+        wake_times.append(min(each.created_at for each in state.posts) + rules.WINDOW)
+    return [] if is_at_limit else posts
+
+
+def _send(slack: SlackClient, job: JobRow, post: _Post) -> None:
+    with _back_off_on_error(slack, post):
+        if post.digest:
+            digests.post(slack, job, post.digest)
+        else:
+            post_card.post_queued(slack, job, post.placement)
+
+
+@contextmanager
+def _back_off_on_error(slack: SlackClient, post: _Post) -> Iterator[None]:
+    """Puts off a post that fails, so that it keeps no other post from the channel."""
+    try:
+        yield
+    except (WaitForTurn, jobs.LeaseLost, DatabaseUnavailable):
+        raise
+    except (SlackRefused, SlackUnavailable) as error:
+        _record_failure(slack, post, str(error), is_refusal=isinstance(error, SlackRefused))
+    except Exception:
+        log.exception("slack.not_posted", review_id=post.placement.review_id)
+        _record_failure(slack, post, "See `slack.not_posted` in the log.", is_refusal=True)
+
+
+def _record_failure(slack: SlackClient, post: _Post, error: str, *, is_refusal: bool) -> None:
+    row = post.digest or post.placement
+    log.warning("slack.post_postponed", channel=row.address, error=error)
+    with slack.database.transaction() as tx:
+        seconds = min(2 ** min(row.failures, 9), _LONGEST_BACK_OFF_SECONDS)
+        retry = {"failures": row.failures + 1, "retry_at": tx.now + timedelta(seconds=seconds)}
+        if post.digest:
+            store.change(tx, DigestRow, row.seq, **retry)
+            is_new = not row.failures
+        else:
+            store.change(tx, PlacementRow, row.seq, error=error, **retry)
+            post_card.enqueue_card_job(tx, post.placement)  # It shows the error on the review.
+            is_new = error != post.placement.error
+        if is_refusal and is_new:
+            title = f"Cards cannot be delivered to {row.address}"
+            raise_alert(tx, row.tenant, title, f"{error} See `hitl doctor`.")
