@@ -21,6 +21,7 @@ _SECTIONS = {
         "start": "Start a workflow.",
         "workflows": "Read, continue, cancel, retry and fork workflows.",
         "approvals": "Read, approve, reject and edit calls that await approval.",
+        "budgets": "Read and revoke budgets, which approve calls in advance.",
         "calls": "Read and cancel tool calls, and resolve unknown outcomes.",
         "policy": "Check, test and backtest a policy.",
         "report": "Summarise stopped calls and reviewers' decisions.",

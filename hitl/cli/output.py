@@ -21,9 +21,9 @@ _MAX_NAMES = 3
 _COLOURS = {
     word: colour
     for colour, words in {
-        "green": "COMPLETED SUCCEEDED APPROVED GREEN OK",
+        "green": "COMPLETED SUCCEEDED APPROVED ACTIVE GREEN OK",
         "yellow": "PAUSED_FOR_APPROVAL PENDING WAITING YELLOW WARN",
-        "red": "PAUSED_FOR_RESOLUTION FAILED UNKNOWN REJECTED EXPIRED RED FAIL",
+        "red": "PAUSED_FOR_RESOLUTION FAILED UNKNOWN REJECTED EXPIRED REVOKED RED FAIL",
     }.items()
     for word in words.split()
 }

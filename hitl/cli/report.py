@@ -75,8 +75,9 @@ def _rejection_reasons(settings: Settings, tenant: str) -> Sequence[str]:
 def _show(report: Report) -> None:
     output.fields(formats.overview(report.totals))
     answers = ("approved", "rejected", "edited")
-    headers = ("tool", "calls", "fired", "asked", *answers, "expired", "p50", "p95")
-    _section("Tools", headers, [_tool_row(each) for each in report.tools])
+    shares = ("fired", "covered", "asked") if report.totals.covered else ("fired", "asked")
+    headers = ("tool", "calls", *shares, *answers, "expired", "p50", "p95")
+    _section("Tools", headers, [_tool_row(each, shares) for each in report.tools])
     if report.tools_left_out:
         output.echo(f"And {output.count(report.tools_left_out, 'more tool')}.")
     votes = [
@@ -100,12 +101,13 @@ def _section(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]
         output.table(headers, rows)
 
 
-def _tool_row(counts: ToolCounts) -> Sequence[object]:
+def _tool_row(counts: ToolCounts, shares: Sequence[str]) -> Sequence[object]:
+    """Returns a tool's cells. `shares` names the counts to show as shares of the judged calls."""
     answers = counts.approved, counts.rejected, counts.edited, counts.expired
     return (
         output.abbreviate(counts.tool),
         f"{counts.calls:,}",
-        *(formats.share(count, counts.judged) for count in (counts.fired, counts.asked)),
+        *(formats.share(getattr(counts, name), counts.judged) for name in shares),
         *(formats.share(count, counts.asked) for count in answers),
         *map(formats.duration, (counts.p50_seconds, counts.p95_seconds)),
     )

@@ -273,17 +273,45 @@ class ApiRoutes:
         params: Json | None = None,
         do_not_retry: bool = False,
         messages_seen: int | None = None,
+        budget: Json | None = None,
     ) -> resources.Receipt:
-        """Votes on an approval: APPROVED, REJECTED, or EDITED with the `params` to change."""
+        """Votes on an approval: APPROVED, REJECTED, or EDITED with the `params` to change.
+
+        With APPROVED, a `budget` such as `{"calls": 200, "within": "2h", "total": 12000}` also
+        approves further calls like this one.
+        """
         body = {
             "decision": decision,
             "reason": reason,
             "params": params,
             "do_not_retry": do_not_retry,
+            "budget": budget,
             "messages_seen": messages_seen,
         }
         path = _path("approvals", approval_id, "decision")
         return await self._transport.post(resources.Receipt, path, body)
+
+    async def decide_many(
+        self, approval_ids: Sequence[str], decision: str, *, reason: str | None = None
+    ) -> resources.DecisionResults:
+        """Votes APPROVED or REJECTED on up to 200 approvals. A refusal is an item, not an error."""
+        body = {"approval_ids": approval_ids, "decision": decision, "reason": reason}
+        return await self._transport.post(
+            resources.DecisionResults, "/decisions", body, extra_seconds=limits.DECISIONS_SECONDS
+        )
+
+    def budgets(self, *, status: str | None = None) -> AsyncIterator[resources.Budget]:
+        """Lists budgets, newest first."""
+        return self._transport.paginate(Page[resources.Budget], "/budgets", status=status)
+
+    async def budget(self, budget_id: str) -> resources.Budget:
+        """Returns a budget, with how much of it is used."""
+        return await self._transport.get(resources.Budget, _path("budgets", budget_id))
+
+    async def revoke_budget(self, budget_id: str) -> resources.Budget:
+        """Revokes a budget. Its calls that have not started then need approval."""
+        path = _path("budgets", budget_id, "revoke")
+        return await self._transport.post(resources.Budget, path, {}, repeatable=True)
 
     def audit(
         self, *, workflow_id: str | None = None, approval_id: str | None = None
@@ -387,6 +415,10 @@ class Client(_BaseClient):
     approvals = _sync_iterator(ApiRoutes.approvals)
     approval = _sync_method(ApiRoutes.approval)
     decide = _sync_method(ApiRoutes.decide)
+    decide_many = _sync_method(ApiRoutes.decide_many)
+    budgets = _sync_iterator(ApiRoutes.budgets)
+    budget = _sync_method(ApiRoutes.budget)
+    revoke_budget = _sync_method(ApiRoutes.revoke_budget)
     audit = _sync_iterator(ApiRoutes.audit)
 
 

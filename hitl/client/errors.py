@@ -230,6 +230,14 @@ class Denied(ApiError):
     """The policy denies the edited call."""
 
 
+class BudgetNotAllowed(ApiError):
+    """No budget may be granted with this approval."""
+
+
+class InvalidBudget(ApiError):
+    """The budget's terms are incomplete, or are over its rule's limits."""
+
+
 class InvalidSchema(ApiError):
     """The `schema` cannot be used."""
 

@@ -1,7 +1,7 @@
 """Replays recorded calls under today's policy and a candidate, and compares what each stops."""
 
 from collections import Counter, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -30,6 +30,8 @@ class RecordedCall:
     turn: Hashable = None
     """Calls of one model reply share this value, and add to each other's totals even if skipped."""
     external: bool = False
+    covered: Collection[str] = ()
+    """The names of the rules for which a budget covered the call."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Rates:
     asked: float
     denied: float
     shadowed: float
+    covered: float = 0
+    """The part of `asked` that budgets covered, under rules that permit a budget in this policy."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ def run_backtest(
     overall = compare(None)
     rules = {name: compare(name) for name in sorted(old.rule_names() | new.rule_names())}
     warnings = []
-    if (load := overall.candidate.asked) > _BUSY_WEEK:
+    if (load := overall.candidate.asked - overall.candidate.covered) > _BUSY_WEEK:
         warnings.append(
             f"The candidate asks {load:,.1f} times a week. Above {_BUSY_WEEK}, reviewers tend to "
             "approve without reading: raise a threshold or narrow a rule."
@@ -137,6 +141,7 @@ class _Replay:
         self._skipped_in_turn = _SlidingSums(_LONGEST_TURN)
         # Calls are counted by rule name, and under None for all rules together.
         self._asked: Counter[str | None] = Counter()
+        self._covered: Counter[str | None] = Counter()
         self._denied: Counter[str | None] = Counter()
         self._shadowed: Counter[str | None] = Counter()
 
@@ -161,13 +166,21 @@ class _Replay:
         for counts, matches in ((stopped, verdict.matches), (self._shadowed, verdict.shadowed)):
             if matches:
                 counts.update([None, *(match.name for match in matches)])
+        if call.covered:
+            self._count_cover(call, proposal, verdict)
         return verdict
+
+    def _count_cover(self, call: RecordedCall, proposal: ProposedCall, verdict: Verdict) -> None:
+        coverable = self._policy.coverable_rules(proposal, verdict)
+        names = [rule.name for rule in coverable if rule.name in call.covered]
+        self._covered.update(names)
+        if names and len(names) == len(verdict.matches):
+            self._covered[None] += 1
 
     def rule_names(self) -> set[str]:
         matched = {name for name in self._asked + self._denied + self._shadowed if name}
         return matched | {rule.name for rule in self._policy.rules}
 
     def rates(self, rule: str | None, weeks: float) -> Rates:
-        return Rates(
-            self._asked[rule] / weeks, self._denied[rule] / weeks, self._shadowed[rule] / weeks
-        )
+        counters = self._asked, self._denied, self._shadowed, self._covered
+        return Rates(*(counter[rule] / weeks for counter in counters))

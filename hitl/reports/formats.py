@@ -62,6 +62,7 @@ def overview(totals: CallCounts) -> dict[str, str]:
         "Gate fired": share(totals.fired, totals.judged),
         "Denied": f"{totals.denied:,}",
         "In shadow": f"{totals.shadowed:,}",
+        **({"Covered by budgets": share(totals.covered, totals.fired)} if totals.covered else {}),
         "Asked": _outcomes(totals),
         "Time to decision": _decision_times(totals),
     }
@@ -74,9 +75,10 @@ def summary(report: Report) -> dict[str, Any]:
         "In all": [f"{label}: {text}" for label, text in overview(totals).items()],
         "Tools": [
             f"{shorten(row.tool, 80)}: fired on {share(row.fired, row.judged)}; "
-            f"asked {_outcomes(row)}"
+            + (f"budgets covered {row.covered:,}; " if row.covered else "")
+            + f"asked {_outcomes(row)}"
             for row in report.tools
-            if row.fired or row.asked
+            if row.fired or row.asked or row.covered
         ],
         "Votes": [
             f"{row.approver}: {row.votes:,} ({percent(row.share)})" for row in report.approvers

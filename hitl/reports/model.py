@@ -17,8 +17,10 @@ class CallCounts(BaseModel, frozen=True):
     denied: int
     shadowed: int
     """Calls that were allowed although a rule in shadow mode matched."""
+    covered: int
+    """Calls that a budget approved, so that no person had to. They are not in `asked`."""
     asked: int
-    """Calls that were sent for approval. This is the sum of the next five fields."""
+    """Calls that were left to reviewers. This is the sum of the next five fields."""
     approved: int
     rejected: int
     expired: int

@@ -23,32 +23,35 @@ _MAX_REASONS = 10
 STAMP_REQUESTS, STAMP_PERCENT, STAMP_SECONDS = 20, 95, 30
 
 # Shadow matches do not count as firing, so a policy put in shadow by mistake shows as silent.
+# A call that a budget covers does count, so granting a budget does not change the firing rate.
 FIRED = "verdict <> 'ALLOW'"
 _SHADOWED = "(verdict = 'ALLOW' AND shadowed <> '{}')"
 
 # A request is an approval together with the edits that supersede it. A call can have several
-# requests, for example when its preview changes after it was approved.
+# requests, for example when its preview changes after it was approved. An approval that a budget
+# closed is no request, since nobody decided it.
 _PERIOD = """
 WITH made AS NOT MATERIALIZED (
     SELECT * FROM hitl.calls WHERE tenant = :tenant AND created_at >= :since AND created_at < :until
 ), asked AS (
     SELECT made.tool, made.rules, made.workflow_key, approval.*,
-        count(*) FILTER (WHERE approval.status <> 'SUPERSEDED') OVER (
+        count(*) FILTER (WHERE approval.status <> 'SUPERSEDED' AND budget_id IS NULL) OVER (
             PARTITION BY approval.call_id ORDER BY approval.seq
             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
         ) AS asked_before
     FROM made, LATERAL (
-        SELECT call_id, review_id, seq, status, created_at
+        SELECT call_id, review_id, seq, status, created_at, budget_id, covered
         FROM hitl.approvals WHERE call_id = made.call_id OFFSET 0
     ) approval
     WHERE made.approval_id IS NOT NULL
 ), requests AS (
     SELECT tool, rules, asked_before, count(*) > 1 AS edited,
         min(status) FILTER (WHERE status <> 'SUPERSEDED') AS ending,
+        (min(covered::text) FILTER (WHERE status <> 'SUPERSEDED'))::json AS covered,
         greatest(extract(epoch FROM max(
             (SELECT max(decided_at) FROM hitl.decisions WHERE approval_id = review_id)
         ) - min(created_at)), 0)::float AS seconds
-    FROM asked GROUP BY call_id, asked_before, tool, rules
+    FROM asked WHERE budget_id IS NULL GROUP BY call_id, asked_before, tool, rules
 ), votes AS (
     SELECT asked.workflow_key, vote.* FROM asked, LATERAL (
         SELECT approver, decision, reason FROM hitl.decisions WHERE approval_id = review_id OFFSET 0
@@ -60,15 +63,18 @@ WITH made AS NOT MATERIALIZED (
 # The row with no tool has the totals, and comes first.
 _CALL_COUNTS = f"""
 , endings AS MATERIALIZED (
-    SELECT tool, verdict, shadowed, reason_code, edits, CASE WHEN approval_id IS NOT NULL THEN
-        (SELECT status FROM hitl.approvals WHERE review_id = made.approval_id) END AS ending
+    SELECT tool, verdict, shadowed, reason_code, edits, CASE WHEN approval_id IS NOT NULL THEN (
+        SELECT CASE WHEN budget_id IS NULL THEN status ELSE 'COVERED' END
+        FROM hitl.approvals WHERE review_id = made.approval_id
+    ) END AS ending
     FROM made
 ), counts AS (
     SELECT tool, count(*) AS calls, count(verdict) AS judged,
         count(*) FILTER (WHERE {FIRED}) AS fired,
         count(*) FILTER (WHERE reason_code = 'DENIED') AS denied,
         count(*) FILTER (WHERE {_SHADOWED}) AS shadowed,
-        count(ending) AS asked,
+        count(*) FILTER (WHERE ending = 'COVERED') AS covered,
+        count(*) FILTER (WHERE ending <> 'COVERED') AS asked,
         count(*) FILTER (WHERE ending = 'APPROVED') AS approved,
         count(*) FILTER (WHERE ending = 'REJECTED') AS rejected,
         count(*) FILTER (WHERE ending = 'EXPIRED') AS expired,
@@ -142,7 +148,9 @@ SELECT * FROM (
     SELECT rule, count(*) AS requests,
         count(*) FILTER (WHERE ending = 'APPROVED' AND NOT edited AND seconds <= :quick) AS stamped
     FROM requests, unnest(rules) rule
-    WHERE asked_before = 0 AND ending IN ('APPROVED', 'REJECTED', 'EXPIRED') GROUP BY rule
+    WHERE asked_before = 0 AND ending IN ('APPROVED', 'REJECTED', 'EXPIRED')
+        AND covered ->> rule IS NULL
+    GROUP BY rule
 ) answered
 WHERE requests >= :least AND 100 * stamped >= :percent * requests ORDER BY requests DESC, rule
 """

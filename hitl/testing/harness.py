@@ -49,6 +49,7 @@ from hitl.schemas.requests import (
 from hitl.schemas.resources import (
     Approval,
     AuditEvent,
+    Budget,
     Call,
     Checkpoint,
     DecisionResults,
@@ -62,6 +63,7 @@ from hitl.store.ids import new_id
 from hitl.store.tables import JobRow
 from hitl.testing.script import Block, Scripted
 from hitl.text import json_safe, parse_duration, to_json
+from hitl.views.budgets import get_budget, list_budgets
 from hitl.views.masking import Masker
 from hitl.views.workflows import workflow_row
 
@@ -299,14 +301,19 @@ class Harness:
         params: dict[str, Any] | None = None,
         do_not_retry: bool = False,
         messages_seen: int | None = None,
+        budget: dict[str, Any] | None = None,
     ) -> Receipt:
-        """Casts a vote: "APPROVED", "REJECTED", or "EDITED" with the changed `params`."""
+        """Casts a vote: "APPROVED", "REJECTED", or "EDITED" with the changed `params`.
+
+        With "APPROVED", a `budget` such as `{"calls": 20, "within": "2h"}` covers further calls.
+        """
         request = DecisionRequest.parse(
             {
                 "decision": decision,
                 "reason": reason,
                 "params": params,
                 "do_not_retry": do_not_retry,
+                "budget": budget,
                 "messages_seen": messages_seen,
             }
         )
@@ -329,6 +336,13 @@ class Harness:
         results = decide_many(self._engine, self._tenant, voter, DecisionsRequest.parse(body))
         self._jobs.run_due()
         return results
+
+    def revoke_budget(self, budget_id: str, *, approver: str) -> Budget:
+        """Revokes a budget as a reviewer of its rule, or as one of the policy's `admins`."""
+        person = Actor(normalize_address(approver), Via.API)
+        budgets.revoke(self._engine, self._tenant, budget_id, person)
+        self._jobs.run_due()
+        return self.budget(budget_id)
 
     def resolve(
         self,
@@ -378,6 +392,15 @@ class Harness:
     def approval(self, approval_id: str) -> Approval:
         with self._engine.database.snapshot() as tx:
             return views.get_approval(tx, self._engine.policies, self._tenant, approval_id)
+
+    def budget(self, budget_id: str) -> Budget:
+        with self._engine.database.snapshot() as tx:
+            return get_budget(tx, self._tenant, budget_id)
+
+    def budgets(self) -> list[Budget]:
+        """Returns the tenant's budgets, newest first."""
+        with self._engine.database.snapshot() as tx:
+            return list_budgets(tx, self._tenant, _ALL).items
 
     def messages(self, workflow_id: str) -> list[dict[str, Any]]:
         """Returns the conversation so far, unmasked, in the Messages API's format."""

@@ -15,7 +15,7 @@ from hitl.schemas.masking import Premasked, Verbatim
 from hitl.store.tables import ApprovalRow, DecisionRow, ResolutionRow
 from hitl.store.transaction import Tx
 from hitl.text import MASK, same_json, shorten, single_line
-from hitl.views.budgets import describe_terms, granted_terms
+from hitl.views.budgets import granted_terms
 from hitl.views.masking import Masker, View
 
 _VALUE_CHARS = 120
@@ -79,7 +79,7 @@ def describe_vote(masker: Masker, vote: DecisionRow) -> str:
     no_retry = " and not to be retried" if vote.do_not_retry else ""
     reason = f": {single_line(masker.text(vote.reason))}" if vote.reason else "."
     terms = granted_terms(vote)
-    budget = f", with a budget of {describe_terms(terms)}" if terms else ""
+    budget = f", with a budget of {terms.description}" if terms else ""
     return f"{_VOTES[vote.decision]} by {vote.approver}{no_retry}{budget}{reason}"
 
 

@@ -83,14 +83,6 @@ def describe(budget: Budget) -> list[str]:
     ]
 
 
-def describe_terms(terms: GrantedTerms) -> str:
-    """Returns a phrase such as "200 more calls, at most 100 each and 12,000 in all, within 2h"."""
-    amounts = ((terms.each, "each"), (terms.total, "in all"))
-    limits = " and ".join(f"{value:,} {word}" for value, word in amounts if value is not None)
-    calls = f"{terms.calls:,} more call{'s' * (terms.calls != 1)}"
-    return f"{calls}{f', at most {limits},' if limits else ''} within {terms.within}"
-
-
 def describe_cover(approval: ApprovalRow) -> list[str]:
     """Returns a sentence for each rule of an approval that a budget covers."""
     return [

@@ -48,7 +48,8 @@ def test_every_route_of_the_api_has_a_method_that_works(style, hosted):
     asked = agent.request("ext", "drop", {"n": 1}, state=[7], preview=Preview("Drop it"))
     assert agent.wait("ext", timeout=0.05, while_="paused_for_approval").pending_approvals
     assert ana.approval(asked.approval_id).preview["summary"] == "Drop it"
-    ana.decide(asked.approval_id, "APPROVED")
+    counted, refused = ana.decide_many([asked.approval_id, "apr_missing"], "APPROVED").items
+    assert (counted.status, refused.code) == ("RESUMED", "not_found")
     assert agent.call(asked.call_id, wait=5, while_="WAITING").status == "READY"
     claim = agent.claim(asked.call_id, timeout=60)
     assert (claim.params, claim.state) == ({"n": 1}, [7])
@@ -56,6 +57,16 @@ def test_every_route_of_the_api_has_a_method_that_works(style, hosted):
     with pytest.raises(errors.AlreadyStarted):
         agent.cancel_call(asked.call_id)
     assert agent.cancel_call(agent.request("ext", "drop", {}).call_id).status == "SKIPPED"
+
+    limits = 'budget = { calls = 5, within = "1h" }'
+    hosted.edit_policy('name = "large-refund"', f'name = "large-refund"\n{limits}')
+    first = agent.request("many", "refund", {"cents": 6000}, risk_tier="medium").approval_id
+    with pytest.raises(errors.InvalidBudget):
+        ana.decide(first, "APPROVED", budget={"calls": 6, "within": "1h"})
+    budget_id = ana.decide(first, "APPROVED", budget={"calls": 2, "within": "1h"}).budget_id
+    assert agent.request("many", "refund", {"cents": 7000}, risk_tier="medium").status == "ALLOWED"
+    assert [each.calls_used for each in ana.budgets(status="ACTIVE")] == [1]
+    assert ana.revoke_budget(budget_id).status == admin.budget(budget_id).status == "REVOKED"
 
     assert {each.rpartition(".")[2] for each in used} == {name for name, _, _ in hosted.routes()}
 

@@ -90,3 +90,17 @@ def test_sliding_totals_agree_with_adding_up_each_window_afresh(calls):
     rule = 'total = { of = "params.cents", per = "params.order", within = "3h", over = 9 }'
     allowed = tuple(call for index, call in enumerate(calls) if total(index, call) <= 9)
     assert run_backtest(calls, policy(), policy(rule)).let_through == allowed
+
+
+def test_it_says_how_many_of_the_calls_that_would_ask_were_covered():
+    budgeted = over(100) + 'budget = { calls = 99, within = "1h" }'
+    calls = [recorded(hour, 150 + hour, covered=["r1"] * (hour > 0)) for hour in range(60)]
+
+    result = run_backtest(calls, policy(budgeted), policy(budgeted, over(199)), period=WEEK)
+
+    assert result.overall.today == Rates(asked=60, denied=0, shadowed=0, covered=59)
+    assert (result.overall.candidate.covered, result.warnings) == (49, ())
+    assert [rates.candidate.covered for rates in result.rules.values()] == [59, 0]
+    without = run_backtest(calls, policy(budgeted), policy(over(100)), period=WEEK)
+    assert without.overall.candidate.covered == 0
+    assert "60.0 times" in without.warnings[0]

@@ -162,6 +162,26 @@ def test_a_rule_is_a_rubber_stamp_from_19_quick_approvals_in_20(system, cli):
     assert stamps() == []
 
 
+def test_a_covered_call_fires_the_gate_but_is_no_reviewers_decision(system, cli):
+    limits = 'budget = { per = "agent", calls = 50, within = "8h" }'
+    system.edit_policy('name = "large-refund"', f'name = "large-refund"\n{limits}')
+    first, _ = system.ask(refund(6000)), system.ask(refund(6001))
+    decide_after(system, first, "10m", ANA, budget={"calls": 50, "within": "1h"})
+    system.run([refund(7000 + n) for n in range(19)])
+
+    report = cli.json("report")
+
+    totals = report["totals"]
+    assert [totals[name] for name in ("fired", "covered", "asked", "approved")] == [21, 20, 1, 1]
+    assert waits(totals) == (600, 600)
+    assert (report["rubber_stamps"], report["approvers"][0]["votes"]) == ([], 1)
+    assert re.search(r"COVERED +ASKED.*\nrefund +21 +21 \(100%\) +20 \(95%\) +1 ", cli("report"))
+    assert "Covered by budgets 20 (95%)" in system.person(OLA).get("/reports")
+    summary = formats.summary(model.Report(**report))["sections"]
+    assert "Covered by budgets: 20 (95%)" in summary["In all"]
+    assert "budgets covered 20; asked 1," in summary["Tools"][0]
+
+
 def test_peoples_and_models_text_stays_text(system, cli):
     ask_and_reject(system, f"{MARKUP} \x1b[2J\u202e")
     system.run(call("\x1b[2J<b>"))

@@ -106,3 +106,19 @@ def test_a_slip_in_a_scripted_call_is_in_the_log(hitl, caplog):
 
     assert "A call of `wire` was invalid" in caplog.text
     assert "cents" in caplog.text
+
+
+def test_a_test_can_grant_read_and_revoke_a_budget(hitl, tmp_path):
+    rule = '[[rules]]\nname = "wires"\ntool = "wire"\nbudget = { calls = 5, within = "1h" }\n'
+    (tmp_path / "policy.toml").write_text(POLICY + rule)
+    h = hitl(app)
+    first = h.action_request("payroll", "wire", {"cents": 1})
+
+    terms = {"calls": 2, "within": "1h"}
+    receipt = h.decide(first.approval_id, "APPROVED", approver="ana@example.com", budget=terms)
+    covered = h.action_request("payroll", "wire", {"cents": 2})
+
+    assert (covered.status, h.budget(receipt.budget_id).calls_used) == ("READY", 1)
+    assert h.budgets() == [h.budget(receipt.budget_id)]
+    assert h.revoke_budget(receipt.budget_id, approver="Ana@example.com").status == "REVOKED"
+    assert h.call(covered.call_id).status == "WAITING"

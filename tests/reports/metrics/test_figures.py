@@ -239,3 +239,17 @@ def test_the_last_sweep_grows_old_once_beat_has_gone(system_with):
     Heartbeat(h.engine, WEB).beat()
 
     assert scraped(h.engine).value("last_sweep_age_seconds") == pytest.approx(600, abs=60)
+
+
+def test_a_covered_call_is_no_approval_by_a_person_and_no_repeat(system_with):
+    h = system_with(LARGE + '\nbudget = { calls = 5, within = "1h" }')
+    first, _ = h.run([refund(200), refund(300)], refund(400)).pending_approvals
+    h.advance("6m")
+    h.approve(first, budget={"calls": 5, "within": "1h"})
+
+    figures = counted(h.engine)
+
+    assert figures["calls_judged_total"] == {"refund ask": 3}
+    assert figures["approval_outcomes_total"] == {"approved refund": 1, "covered refund": 2}
+    assert figures["time_to_decision_seconds_count"] == {"approved": 1}
+    assert not figures["repeat_requests_total"]
