@@ -126,7 +126,7 @@ def add_draw(
     tx: Tx, budget: BudgetRow, call_id: str, amount: Decimal | None, *, is_masked: bool
 ) -> BudgetRow:
     tx.queue(_ADD_DRAW, call_id=call_id, budget_id=budget.budget_id, amount=amount)
-    return _spend(tx, budget, 1, amount, masks_amounts=budget.masks_amounts or is_masked)
+    return _spend(tx, budget, 1, amount, **({"masks_amounts": True} if is_masked else {}))
 
 
 def delete_draws(tx: Tx, call_id: str) -> list[BudgetDrawRow]:

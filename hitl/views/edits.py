@@ -33,7 +33,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from hitl import masks
 from hitl.audit import Actor
 from hitl.engine import Engine
 from hitl.engine.admission.previews import TOO_LATE
@@ -79,7 +78,7 @@ class EditPreview(View):
     """Why there is no new preview, as a sentence. It is one of `warnings`."""
     earlier_summary: Premasked[str]
     """The summary that the request has without the edit. It may be empty."""
-    reason: str | None
+    reason: Premasked[str | None]
     why: tuple[str, ...]
     """The reasons of the rules that the edited call must satisfy."""
     votes_needed: int
@@ -131,7 +130,8 @@ def _build(tx: Tx, engine: Engine, draft: EditDraftRow) -> EditPreview:
     )
     # A workflow learns no secret from a draft, so the draft's own are added here.
     known = workflows.get(tx, old.workflow_key).secrets
-    masker = Masker([*known, *masks.secrets_in(draft.changed, old.sensitive)], old.sensitive)
+    own = Masker.for_params(draft.changed, old.sensitive)
+    masker = Masker([*known, *own.secrets], old.sensitive)
     is_pending = drafts.is_pending(tx, draft)
     votes_needed, outlook = _outlook(tx, engine, edited, draft.editor)
     return masker.build(
@@ -145,7 +145,7 @@ def _build(tx: Tx, engine: Engine, draft: EditDraftRow) -> EditPreview:
         preview=masker.preview(edited),
         preview_error=None if is_pending else _why_no_preview(old, draft),
         earlier_summary=render_preview(masker.params(old.params), masker.preview(old)).summary,
-        reason=draft.reason,
+        reason=own.text(draft.reason),  # Masking other secrets in it would confirm a guess.
         why=describe_rules(draft.rules),
         votes_needed=votes_needed,
         outlook=outlook,

@@ -65,6 +65,24 @@ class SlackSystem(System):
         errors = answer.json["errors"] if answer.data else {}
         return {labels[block_id]: why for block_id, why in errors.items()}
 
+    def preview(self, form, values=None):
+        """Submits the edit form, and returns the view on top of it once that has its preview."""
+        view = self.slack.turn(form, self.deliver(self.slack.submit(form, values)).json)
+        self.work()
+        wait_until(lambda: "submit" in view.json, what="the edit's preview")
+        return view
+
+    def confirm(self, preview):
+        """Confirms an edit's preview. Returns what the dialog then says, or None if it closed."""
+        answer = self.deliver(self.slack.submit(preview)).json
+        self.work()
+        is_closed = answer == {"response_action": "clear"}
+        return None if is_closed else self.slack.turn(preview, answer).shown
+
+    def submit_edit(self, form, values):
+        """Submits the edit form and confirms its preview."""
+        assert self.confirm(self.preview(form, values)) is None
+
     def told(self, who):
         """Returns the messages that only this person can see."""
         return [each.shown for each in self.slack.ephemerals if each.only_for == self._user(who).id]

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from hitl import App, NotExecuted, audit, views
 from hitl.audit import Actor
-from hitl.engine.reviews.edit import validate_edit
 from hitl.engine.reviews.reveal import reveal
 from hitl.errors import DefinitionError
 from hitl.schemas.enums import Via
@@ -23,6 +22,7 @@ from hitl.store.tables import (
 from hitl.testing import call, say
 from hitl.text import MASK
 from hitl.views import read_card
+from hitl.views.edits import preview_edit
 from tests.support.apps.engine_shop import CARD, PIN, lookup, transfer
 from tests.support.people import ANA, BEN, FAY
 from tests.support.policies import policy
@@ -177,9 +177,10 @@ def test_reads_of_the_audit_mask_a_value_that_only_later_proved_sensitive(paymen
 def test_checking_an_edit_form_does_not_confirm_a_guess_at_a_masked_value(payments):
     h, _ = payments()
     asked = h.ask(transfer())
-    assert validate_edit(h.engine, asked, {"pin": PIN}, "") is None
+    editor = Actor("ana@example.com", Via.WEB)
+    assert preview_edit(h.engine, asked, editor, {"pin": PIN}, "").draft_id
     with refused("no_change"):
-        validate_edit(h.engine, asked, {"cents": 500}, "")
+        preview_edit(h.engine, asked, editor, {"cents": 500}, "")
 
 
 def with_tools(h, **options):

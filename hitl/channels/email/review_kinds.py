@@ -17,8 +17,6 @@ class KindDetails(NamedTuple):
     changes_label: str
     thread: str
     """The id of the mail's thread. All the approvals of one call share a thread."""
-    main_facts: int
-    """How many of the card's first facts an answer rests on. They stand above the buttons."""
     sign_in_demand: str | None
     """Why a mailed link cannot approve the call, or None if it can."""
 
@@ -32,7 +30,6 @@ def kind_details(card: Card) -> KindDetails:
                 subject="Approval needed",
                 changes_label="What will change",
                 thread=card.call_id,
-                main_facts=1,
                 sign_in_demand=card.sign_in_demand or critical,
             )
         case ReviewKind.RESOLUTION:
@@ -40,7 +37,6 @@ def kind_details(card: Card) -> KindDetails:
                 subject="Outcome unknown",
                 changes_label="What was to change",
                 thread=card.review_id,
-                main_facts=[fact.label for fact in card.facts].index("Idempotency key") + 1,
                 sign_in_demand=card.sign_in_demand,
             )
 

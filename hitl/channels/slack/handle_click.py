@@ -4,11 +4,11 @@ from hitl import jobs
 from hitl.audit import Actor
 from hitl.channels.slack import post_card
 from hitl.channels.slack.client import SlackClient, SlackRefused
-from hitl.channels.slack.interactions import Click, ClickSender
-from hitl.engine.reviews.clicks import Answer, apply_click
+from hitl.channels.slack.interactions import Click, ClickSender, Press
+from hitl.engine.reviews.clicks import Answer, apply_click, apply_revocation
 from hitl.errors import DatabaseUnavailable, Forbidden
 from hitl.logs import log
-from hitl.records import clicks
+from hitl.records import budgets, clicks
 from hitl.schemas.enums import Via, Vote
 from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import ClickRow, JobRow
@@ -45,6 +45,9 @@ def _apply_earlier_click(slack: SlackClient, earlier: ClickRow) -> None:
 
 
 def _apply(slack: SlackClient, row: ClickRow) -> None:
+    if budgets.is_budget_id(row.review_id):
+        _revoke_budget(slack, row)
+        return
     click = Click.model_validate(row.payload)
     with slack.database.transaction() as tx:
         post_card.record_pressed_post(tx, click.origin)
@@ -59,6 +62,18 @@ def _apply(slack: SlackClient, row: ClickRow) -> None:
     except Forbidden as refusal:
         answer = refusal
     apply_click(slack.engine, row, Actor(name, Via.SLACK, account=click.user_id), answer)
+
+
+def _revoke_budget(slack: SlackClient, row: ClickRow) -> None:
+    press = Press.model_validate(row.payload)
+    with slack.database.transaction() as tx:
+        post_card.record_pressed_post(tx, press.origin)
+    name, objection = press.user_id, None
+    try:
+        name = slack.users.email_of(press)
+    except Forbidden as refusal:
+        objection = refusal
+    apply_revocation(slack.engine, row, Actor(name, Via.SLACK, account=press.user_id), objection)
 
 
 def _refuse_if_outdated(slack: SlackClient, click: Click) -> None:

@@ -8,23 +8,34 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-from hitl.channels.slack import interactions, post_card
+from hitl.channels.slack import budget_dialog, dialogs, edit_dialog, interactions, post_card
 from hitl.channels.slack.client import SlackClient, SlackRefused
-from hitl.channels.slack.interactions import Click, Dialog, FormErrors, Interaction
-from hitl.channels.slack.render import REASON_BLOCK_ID, SHOW_ALL, ellipsize
+from hitl.channels.slack.dialogs import Dialog
+from hitl.channels.slack.edit_dialog import CONFIRM_EDIT
+from hitl.channels.slack.interactions import Click, FormErrors, Interaction, Press
+from hitl.channels.slack.render import (
+    GRANT_BUDGET,
+    REASON_BLOCK_ID,
+    REVOKE_BUDGET,
+    SHOW_ALL,
+    ellipsize,
+)
 from hitl.channels.timer_thread import TimerThread
 from hitl.engine import Engine
-from hitl.errors import Conflict, HitlError, InvalidInput, NotFound
+from hitl.errors import Conflict, Forbidden, HitlError, InvalidInput, NotFound
 from hitl.jobs import RetryLater
 from hitl.logs import log
 from hitl.records import clicks
 from hitl.settings import Settings
+from hitl.views import Choice
 
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 2.0
 """The time that the receiver takes at most. Slack's third second is left for the network."""
 THREADS = 32
+
+_ACTIONS = frozenset({*Choice, SHOW_ALL, CONFIRM_EDIT, GRANT_BUDGET, REVOKE_BUDGET})
 
 # By this time a worker has usually shown the decision, which makes "processing" needless.
 _SHOW_PROCESSING_AFTER_SECONDS = 0.3
@@ -67,6 +78,7 @@ class SlackReceiver:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self._slack = SlackClient(engine, settings)
         self._engine = engine
+        self._edits = edit_dialog.EditDialog(self._slack)
         self._timer = TimerThread()
         # The pools are separate, so that work which hangs on one service delays no other work.
         self._work = ThreadPoolExecutor(THREADS, "slack-work")
@@ -76,18 +88,21 @@ class SlackReceiver:
     def receive(self, payload: Any) -> SlackReply:
         """Handles an interaction. The caller must have verified that Slack sent the payload."""
         sent = interactions.parse_interaction(payload)
-        if sent is None or sent.action not in interactions.ACTIONS:
+        if sent is None or sent.action not in _ACTIONS:
             return SlackReply()
         deadline = _Deadline(time.monotonic() + TIMEOUT_SECONDS)
         try:
             dialog = deadline.run(self._work, partial(self._route, sent, deadline))
             if dialog and sent.is_submission:
-                return SlackReply(body={"response_action": "update", "view": dialog})
+                action = "push" if sent.action == Choice.EDIT else "update"
+                return SlackReply(body={"response_action": action, "view": dialog})
+            if sent.action == CONFIRM_EDIT:  # This closes the form under the preview too.
+                return SlackReply(body={"response_action": "clear"})
             if dialog:
                 deadline.message = _NOT_OPENED
                 view = {"trigger_id": sent.trigger_id, "view": dialog}
                 deadline.run(self._dialogs, partial(self._slack.api.write, "views.open", **view))
-        except (InvalidInput, Conflict, NotFound) as error:
+        except (InvalidInput, Conflict, Forbidden, NotFound) as error:
             return self._refuse(sent, error, HTTPStatus.OK)
         except (TimeoutError, HitlError) as error:
             log.warning("slack.click_lost", error=str(error) or "Timed out.", user=sent.user_id)
@@ -96,18 +111,27 @@ class SlackReceiver:
 
     def _route(self, sent: Interaction, deadline: _Deadline) -> Dialog | None:
         """Stores the interaction's click, or returns the dialog that it should show instead."""
-        result = interactions.route_interaction(self._engine, sent)
+        result = self._press_or_dialog(sent, deadline)
         # A worker looks up a click's sender later, but a dialog must not open for an outsider.
-        needs_look_up = sent.may_be_outsider and not isinstance(result, Click)
+        needs_look_up = sent.may_be_outsider and not isinstance(result, Press)
         if needs_look_up and self._slack.users.find_colleague(sent.user_id) is None:
             from_outsider = sent.model_copy(update={"is_outsider": True})
-            result = interactions.route_interaction(self._engine, from_outsider)
-        if not isinstance(result, Click):
+            result = self._press_or_dialog(from_outsider, deadline)
+        if not isinstance(result, Press):
             return result
         self._store(result, deadline)
         return None
 
-    def _store(self, click: Click, deadline: _Deadline) -> None:
+    def _press_or_dialog(self, sent: Interaction, deadline: _Deadline) -> Press | Dialog:
+        if sent.action in (Choice.EDIT, CONFIRM_EDIT):
+            return self._edits.route(sent, deadline.at)
+        if sent.action == GRANT_BUDGET:
+            return budget_dialog.route(self._engine, sent)
+        if sent.action == REVOKE_BUDGET:
+            return sent.to_press()
+        return dialogs.route(self._engine, sent)
+
+    def _store(self, click: Press, deadline: _Deadline) -> None:
         payload = click.model_dump(mode="json")
         with self._engine.database.transaction() as tx:
             is_new = clicks.receive(tx, click.click_id, click.origin.review_id, payload)
@@ -119,12 +143,15 @@ class SlackReceiver:
             messages, tx.to_publish = tx.to_publish, []
         if is_new:
             self._work.submit(self._engine.database.publish, messages)
-        if is_new and self._timer.pending < _MAX_PENDING_PROCESSING:
+        if is_new and isinstance(click, Click) and self._timer.pending < _MAX_PENDING_PROCESSING:
             show = partial(post_card.show_processing, self._slack, click.origin)
             self._timer.set(_SHOW_PROCESSING_AFTER_SECONDS, show)
 
     def _refuse(self, sent: Interaction, error: HitlError, status: HTTPStatus) -> SlackReply:
         """Shows an error in the sender's dialog, which stays open, or in an ephemeral message."""
+        if sent.action == CONFIRM_EDIT:  # A preview has no input beside which to show an error.
+            view = edit_dialog.refusal_view(sent.origin, str(error))
+            return SlackReply(body={"response_action": "update", "view": view})
         if sent.is_submission and sent.action != SHOW_ALL:
             at_reason = {REASON_BLOCK_ID: ellipsize(str(error), 300)}
             errors = error.errors if isinstance(error, FormErrors) else at_reason

@@ -7,9 +7,10 @@ mention, link or formatting. Only hitl's own words, and escaped text, go in as m
 import html
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from slack_sdk.models.blocks import (
@@ -32,28 +33,33 @@ from slack_sdk.models.blocks import (
     TextObject,
 )
 
-from hitl.channels.cards.params import format_call, format_params, shorten_params
-from hitl.previews import FieldChange, MailPreview
+from hitl.channels.cards.params import format_call, format_origins, format_params, shorten_params
+from hitl.channels.cards.values import format_side
+from hitl.previews import FieldChange, MailPreview, RenderedPreview
 from hitl.records.reviews import ReviewKind
 from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.schemas.resources import Sibling
 from hitl.text import clip, escape_invisible, single_line, to_json
 from hitl.views import Card, Choice
+from hitl.views.edits import EditPreview
 
 Message = dict[str, Any]
 """The arguments of `chat.postMessage` and `chat.update` that hold a message's content."""
-_Style = Literal["plain", "bold", "code", "quote"]
+_Style = Literal["plain", "small", "bold", "code", "quote"]
 
 TEXT_CHARS = 3000
 INPUT_ACTION_ID = "value"
 """The action id of every input. Inputs are told apart by their block ids."""
 REASON_BLOCK_ID = "reason"
 SHOW_ALL = "show_all"
+GRANT_BUDGET = "grant_budget"
+REVOKE_BUDGET = "revoke_budget"
 NEEDS_REASON = ":reasoned"
 """A suffix of a button's action id, so that the receiver need not ask the database."""
 
 # Slack refuses blocks from about 13,200 bytes, an undocumented limit that counts the ids it adds.
 _MAX_BYTES = 12_000
+_MAX_BLOCKS = 50
 _MIN_CUT_CHARS = 40
 # These lengths keep a card to about two screens of a phone.
 _PARAMS_CHARS = 1500
@@ -116,8 +122,8 @@ class KindTexts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _PreviewSection:
-    """A part of a call's preview, which the card may shorten and "Show all" gives in full."""
+class _Section:
+    """A labelled text, which the card may shorten and "Show all" gives in full."""
 
     label: str | None
     text: str
@@ -125,7 +131,7 @@ class _PreviewSection:
     max_chars: int
     max_lines: int = 12
 
-    @property
+    @cached_property
     def short_text(self) -> str:
         """The text within its limits, cut line by line so that a long line hides no others."""
         lines, kept, chars_left = escape_invisible(self.text).split("\n"), [], self.max_chars
@@ -138,7 +144,15 @@ class _PreviewSection:
             kept.append(f"[cut: {left_out:,} more line{'s' * (left_out > 1)}]")
         return "\n".join(kept)
 
+    @property
+    def is_cut(self) -> bool:
+        return self.short_text != escape_invisible(self.text)
+
     def short_blocks(self) -> Iterator[Block]:
+        if self.style == "small":
+            heading = [mrkdwn(f"*{self.label}*")] if self.label else []
+            yield ContextBlock(elements=[*heading, *map(plain_text, split_text(self.short_text))])
+            return
         if self.label:
             yield label(self.label)
         if self.text:
@@ -163,21 +177,22 @@ def card_message(
     repeated: bool = False,
 ) -> Message:
     """Renders a card as a message. `url` is its page in the inbox, and `heading` is mrkdwn."""
+    controls = list(_controls(card, url)) if buttons and card.is_open else []
     for scale in _TEXT_SCALES:
         blocks = [
             HeaderBlock(text=plain_text(ellipsize(card.title, 150))),
             *_notices(card, scale),
             *([SectionBlock(text=mrkdwn(heading))] if heading else []),
             *_target(card),
-            *_body(card, url, scale),
-            *(_controls(card, url) if buttons and card.is_open else []),
+            *_body(card, url, scale, controls),
             ContextBlock(block_id=card.review_id, elements=list(_footer(card, url, repeated))),
         ]
         if _fits_in_message(block_dicts := [block.to_dict() for block in blocks]):
             break
-    params = ", ".join(f"{name}: {to_json(value)}" for name, value in card.params.items())
+    params = format_call("", card.params, 200)[1:-1]
+    gist = single_line(card.rendered_preview.summary).strip() or params or "no params"
     icon = "⚠️ " * bool(card.is_open and card.rendered_preview.warnings)
-    summary = ellipsize(f"{icon}{card.title} ({params[:300] or 'no params'})", 300)
+    summary = ellipsize(f"{icon}{card.title} ({gist[:300]})", 300)
     return _cut_to_fit(" ".join(filter(None, [heading, escape_mrkdwn(summary)])), block_dicts)
 
 
@@ -193,11 +208,30 @@ def full_card_blocks(card: Card) -> list[Block]:
     blocks += _target(card)
     blocks += [block for section in _preview(card) for block in section.full_blocks()]
     blocks += [label("Params"), *paragraphs(format_params(card.params))]
+    blocks += [block for section in _param_notes(card) for block in section.full_blocks()]
     if card.siblings:
         blocks += [_siblings_label(card), *paragraphs(_list_siblings(card.siblings))]
-    for fact in card.facts:
-        blocks += [label(fact.label), *paragraphs(fact.text)]
-    return [*blocks, label("Status"), *paragraphs("\n".join(card.status))]
+    for section in (*_grounds(card), *_background(card)):
+        blocks += section.full_blocks()
+    return [*blocks, label("Status"), *paragraphs("\n".join(_status(card)))]
+
+
+def edit_preview_blocks(edit: EditPreview) -> list[Block]:
+    """Renders what an edit would do. The values that the editor typed are never cut."""
+    new_summary, old_summary = single_line(edit.summary), single_line(edit.earlier_summary)
+    was = old_summary * (old_summary != new_summary)
+    sections = [
+        _warnings(edit.warnings),
+        _Section(None, new_summary, "bold", 700),
+        _Section("Without your edit", was, "small", 700),
+    ]
+    blocks = [block for part in _with_text(sections) for block in part.short_blocks()]
+    changes = "\n".join(_change_lines(edit.changes))
+    blocks += _Section("Your changes", changes, "code", 0).full_blocks()
+    sections = [*_effects(edit.rendered_preview), *([_why(edit.why)] if edit.why else [])]
+    sections.append(_Section("Your comment", edit.reason or "", "small", _FACT_CHARS))
+    blocks += [block for part in _with_text(sections) for block in part.short_blocks()]
+    return [*blocks, *paragraphs(edit.outlook)]
 
 
 def message_body(notification: str, blocks: list[Block]) -> Message:
@@ -226,6 +260,13 @@ def mrkdwn_time(moment: datetime) -> str:
     """Returns mrkdwn that shows a time in each reader's own time zone."""
     fallback = f"{moment:%Y-%m-%d %H:%M} UTC"
     return f"<!date^{int(moment.timestamp())}^{{date_short_pretty}} at {{time}}|{fallback}>"
+
+
+def mrkdwn_sentence(parts: Iterable[str | datetime]) -> str:
+    """Joins words and times. The words may come from the policy, but not from a workflow."""
+    return "".join(
+        escape_mrkdwn(part) if isinstance(part, str) else mrkdwn_time(part) for part in parts
+    )
 
 
 def label(text: str) -> Block:
@@ -279,7 +320,8 @@ def _rich_text(text: str, style: _Style) -> Block:
 
 
 def _fits_in_message(blocks: list[dict[str, Any]]) -> bool:
-    return len(to_json(blocks).encode(errors="replace")) <= _MAX_BYTES
+    size = len(to_json(blocks).encode(errors="replace"))
+    return size <= _MAX_BYTES and len(blocks) <= _MAX_BLOCKS
 
 
 def _cut_to_fit(notification: str, blocks: list[dict[str, Any]]) -> Message:
@@ -312,85 +354,146 @@ def _target(card: Card) -> list[Block]:
     return [label("Target"), *paragraphs(card.target)] if card.target else []
 
 
-def _body(card: Card, url: str | None, scale: _TextScale) -> Iterator[Block]:
-    preview = [replace(part, max_chars=int(part.max_chars * scale.call)) for part in _preview(card)]
+def _body(card: Card, url: str | None, scale: _TextScale, controls: list[Block]) -> Iterator[Block]:
+    """Yields what will change, why it asks, the votes, the controls, and then the background."""
+    preview = _scaled(_preview(card), scale.call)
+    param_notes = _scaled(_param_notes(card), scale.call)
+    grounds = _scaled(_grounds(card), scale.call)
+    background = _scaled(_background(card), scale.facts)
     preview_repeats_params = card.rendered_preview.statements or card.rendered_preview.mail
     params_chars = _REPEATED_PARAMS_CHARS if preview_repeats_params else _PARAMS_CHARS
     params = shorten_params(card.params, int(params_chars * scale.call))
     siblings = _shorten_siblings(card.siblings, int(_SIBLING_CHARS * scale.call))
-    fact_chars, status_chars = int(_FACT_CHARS * scale.facts), int(_STATUS_CHARS * scale.call)
-    facts = [clip(escape_invisible(fact.text), fact_chars) for fact in card.facts]
-    status = [clip(escape_invisible(line), status_chars) for line in card.status]
+    status_chars = int(_STATUS_CHARS * scale.call)
+    status = [clip(escape_invisible(line), status_chars) for line in _status(card)]
     if (surplus := len(status) - _STATUS_LINES) > 0:
         status[:surplus] = [f"[cut: {surplus} earlier votes]"]
 
-    shown = [params, *facts, *status, *(section.short_text for section in preview)]
-    full = [format_params(card.params), *(fact.text for fact in card.facts), *card.status]
-    full += [section.text for section in preview]
+    shown, full = [params, *status], [format_params(card.params), *_status(card)]
     for notice in card.notices:
         shown += notice.shortened(int(_NOTICE_CHARS * scale.call))
         full += notice.texts
-    is_cut = shown != list(map(escape_invisible, full)) or siblings != _list_siblings(card.siblings)
+    is_cut = (
+        shown != list(map(escape_invisible, full))
+        or siblings != _list_siblings(card.siblings)
+        or any(section.is_cut for section in (*preview, *param_notes, *grounds))
+        or scale == _TEXT_SCALES[-1]  # At the last scale, `_cut_to_fit` may still cut it.
+    )
 
     for section in preview:
         yield from section.short_blocks()
     if preview:
         yield label("Params")
     yield _rich_text(params, "code")
-    yield ContextBlock(elements=list(_summary(card)))
+    for section in param_notes:
+        yield from section.short_blocks()
     if siblings:
         yield _siblings_label(card)
         yield from paragraphs(siblings)
-    for fact, text in zip(card.facts, facts, strict=True):
-        yield label(fact.label)
-        yield from paragraphs(text)
-    if is_cut or scale == _TEXT_SCALES[-1]:  # At the last scale, `_cut_to_fit` may still cut it.
+    if is_cut:
         yield _show_all_block(card, url)
+    for section in grounds:
+        yield from section.short_blocks()
+    warning = [f"⚠ {card.warning}"] if card.warning else []
+    yield from paragraphs("\n".join(warning + status + ["Processing a click…"] * card.processing))
+    if card.on_silence:
+        yield SectionBlock(text=mrkdwn(mrkdwn_sentence(card.on_silence)))
+    yield from controls
     yield DividerBlock()
-    if card.warning:
-        yield from paragraphs(f"⚠ {card.warning}")
-    yield from paragraphs("\n".join(status + ["Processing a click…"] * card.processing))
+    yield ContextBlock(elements=list(_summary(card)))
+    for section in background:
+        yield from section.short_blocks()
+    if not is_cut and any(section.is_cut for section in background):
+        yield _show_all_block(card, url)
 
 
-def _preview(card: Card) -> list[_PreviewSection]:
+def _scaled(sections: Iterable[_Section], fraction: float) -> list[_Section]:
+    return [replace(part, max_chars=int(part.max_chars * fraction)) for part in sections]
+
+
+def _with_text(sections: Iterable[_Section]) -> list[_Section]:
+    """Drops the empty sections, except for a plain one's label, which heads the next section."""
+    return [part for part in sections if part.text.strip() or part.style == "plain"]
+
+
+def _status(card: Card) -> list[str]:
+    return [*card.status, *filter(None, [card.votes])]
+
+
+def _param_notes(card: Card) -> Iterator[_Section]:
+    """Yields what stands under the params: where their values came from, and the defaults."""
+    if origins := format_origins(card.origins):
+        lines = (f"{'⚠️ ' * is_nowhere}{text}" for text, is_nowhere in origins)
+        is_alarming = any(is_nowhere for _, is_nowhere in origins)
+        yield _Section(None, "\n".join(lines), "plain" if is_alarming else "small", 1200, 6)
+    if card.defaults:
+        yield _Section("Left at the default", format_params(card.defaults), "small", 400, 6)
+
+
+def _grounds(card: Card) -> list[_Section]:
+    """Returns the sections that say why an answer is needed."""
+    facts = (_Section(f.label, f.text, "plain", _FACT_CHARS) for f in card.main_facts)
+    return [part for part in (_why(card.why), *facts) if part.text.strip()]
+
+
+def _why(reasons: Sequence[str]) -> _Section:
+    return _Section("Why it needs approval", "\n".join(reasons), "plain", _FACT_CHARS)
+
+
+def _background(card: Card) -> Iterator[_Section]:
+    for fact in card.facts[len(card.main_facts) :]:
+        yield _Section(fact.label, fact.text, "small", _FACT_CHARS)
+    if card.metadata:
+        yield _Section("Metadata", format_params(card.metadata), "small", _FACT_CHARS)
+
+
+def _preview(card: Card) -> list[_Section]:
     """Returns the sections of a card's preview that have something to show."""
-    return [part for part in _preview_sections(card) if part.text.strip() or part.style == "plain"]
+    return _with_text(_preview_sections(card))
 
 
-def _preview_sections(card: Card) -> Iterator[_PreviewSection]:
+def _preview_sections(card: Card) -> Iterator[_Section]:
     """Yields every section of a card's preview, even if it is empty, the most alarming first."""
     if earlier := card.earlier:
-        yield _PreviewSection(earlier.title, earlier.remark, "plain", 300)
-        yield _PreviewSection(None, "\n".join(_change_lines(earlier.changes)), "code", 500)
+        yield _Section(earlier.title, earlier.remark, "plain", 300)
+        yield _Section(None, "\n".join(_change_lines(earlier.changes)), "code", 500)
     preview = card.rendered_preview
-    yield _PreviewSection(None, "\n".join(f"⚠️ {text}" for text in preview.warnings), "bold", 600, 5)
+    yield _warnings(preview.warnings)
+    yield _warnings(card.notes)
     if card.preview_error:
         failure = f"⚠️ The preview failed, so judge this by its params. {card.preview_error}"
-        yield _PreviewSection(None, single_line(failure), "bold", 300)
-    if preview.summary.strip():
-        yield _PreviewSection(None, single_line(preview.summary), "plain", 700)
+        yield _Section(None, single_line(failure), "bold", 300)
+    yield _Section(None, single_line(preview.summary), "bold", 700)
+    yield from _effects(preview)
+
+
+def _warnings(texts: Iterable[str]) -> _Section:
+    return _Section(None, "\n".join(f"⚠️ {text}" for text in texts), "bold", 600, 5)
+
+
+def _effects(preview: RenderedPreview) -> Iterator[_Section]:
     yield _before_and_after(preview.changes)
     if statements := preview.statements:
         in_summary = all(sql.summary in preview.summary for sql in statements)
         summaries = (f"{number}. {sql.summary}" for number, sql in enumerate(statements, 1))
-        yield _PreviewSection("SQL", "" if in_summary else "\n".join(summaries), "plain", 400, 6)
-        yield _PreviewSection(None, "\n".join(sql.text for sql in statements), "code", 600, 15)
+        yield _Section("SQL", "" if in_summary else "\n".join(summaries), "plain", 400, 6)
+        yield _Section(None, "\n".join(sql.text for sql in statements), "code", 600, 15)
     if mail := preview.mail:
         headers = "\n".join(map(single_line, _mail_headers(mail)))
-        yield _PreviewSection(f"A message to {mail.audience}", headers, "plain", 1000)
-        yield _PreviewSection(None, mail.body, "quote", 600)
+        yield _Section(f"A message to {mail.audience}", headers, "plain", 1000)
+        yield _Section(None, mail.body, "quote", 600)
 
 
-def _before_and_after(changes: Sequence[FieldChange]) -> _PreviewSection:
+def _before_and_after(changes: Sequence[FieldChange]) -> _Section:
     # If a preview gives only one side, no field is known to be added or removed.
     if all(change.after is None for change in changes):
-        return _PreviewSection("Before", "\n".join(_value_lines(changes)), "code", 600)
+        return _Section("Before", "\n".join(_value_lines(changes)), "code", 600)
     if all(change.before is None for change in changes):
-        return _PreviewSection("After", "\n".join(_value_lines(changes)), "code", 600)
+        return _Section("After", "\n".join(_value_lines(changes)), "code", 600)
     lines = list(_change_lines([change for change in changes if not change.is_same]))
     if unchanged := [change for change in changes if change.is_same]:
         lines += ["Unchanged:", *(f"  {line}" for line in _value_lines(unchanged))]
-    return _PreviewSection("Before → after", "\n".join(lines), "code", 800, 16)
+    return _Section("Before → after", "\n".join(lines), "code", 800, 16)
 
 
 def _change_lines(changes: Sequence[FieldChange]) -> Iterator[str]:
@@ -399,7 +502,7 @@ def _change_lines(changes: Sequence[FieldChange]) -> Iterator[str]:
             yield f"{change.field or 'text'}:"
             yield from (f"{line.mark} {line.text}" for line in change.lines)
         else:
-            yield _field_line(change, f"{change.before or '(none)'} → {change.after or '(none)'}")
+            yield _field_line(change, f"{format_side(change.before)} → {format_side(change.after)}")
 
 
 def _value_lines(changes: Sequence[FieldChange]) -> Iterator[str]:
@@ -408,7 +511,7 @@ def _value_lines(changes: Sequence[FieldChange]) -> Iterator[str]:
             yield f"{change.field or 'text'}:"
             yield from (f"│ {line.text}" for line in change.lines)
         else:
-            yield _field_line(change, change.before or change.after or "")
+            yield _field_line(change, format_side(change.before or change.after))
 
 
 def _field_line(change: FieldChange, text: str) -> str:
@@ -459,8 +562,6 @@ def _summary(card: Card) -> Iterator[TextObject]:
     yield mrkdwn(f"*{card.risk_tier.title()} risk*")
     if card.requested_by:
         yield plain_text(f"Asked by {card.requested_by}")
-    if card.expires_at:
-        yield mrkdwn(f"Expires {mrkdwn_time(card.expires_at)}")
 
 
 def _controls(card: Card, url: str | None) -> Iterator[Block]:
@@ -472,18 +573,19 @@ def _controls(card: Card, url: str | None) -> Iterator[Block]:
         yield SectionBlock(text=mrkdwn(escape_mrkdwn(card.sign_in_demand) + link))
     yield reason_input(texts.reason_title, optional=not card.needs_reason)
     messages_seen = f":{len(card.waiting_messages)}" if card.waiting_messages else ""
-    yield ActionsBlock(
-        block_id=f"choices:{card.edition}{messages_seen}",
-        elements=[
-            ButtonElement(
-                text=plain_text(choice.label),
-                action_id=choice + NEEDS_REASON * card.needs_reason,
-                value=texts.button_value,
-                style=_BUTTON_STYLES.get(choice),
-            )
-            for choice in choices
-        ],
-    )
+    buttons = [
+        ButtonElement(
+            text=plain_text(choice.label),
+            action_id=choice + NEEDS_REASON * card.needs_reason,
+            value=texts.button_value,
+            style=_BUTTON_STYLES.get(choice),
+        )
+        for choice in choices
+    ]
+    if card.budget_offer and not card.sign_in_demand:
+        text = plain_text("Approve with a budget…")
+        buttons.append(ButtonElement(text=text, action_id=GRANT_BUDGET, value=card.review_id))
+    yield ActionsBlock(block_id=f"choices:{card.edition}{messages_seen}", elements=buttons)
 
 
 def _footer(card: Card, url: str | None, repeated: bool) -> Iterator[TextObject]:

@@ -1,13 +1,15 @@
 """Applies a click that a channel has acknowledged, as of the time when it was received."""
 
-from hitl.audit import Actor
+from hitl import audit
+from hitl.audit import Actor, Event
 from hitl.engine import notifications
+from hitl.engine.budgets import revoke, update_card
 from hitl.engine.core import REFUSALS, Engine, WorkflowTx
 from hitl.engine.reviews.decide import apply_decision
 from hitl.engine.reviews.resolve import apply_answer
 from hitl.engine.reviews.timers import advance_approval
 from hitl.errors import Forbidden, HitlError, NotFound
-from hitl.records import clicks, reviews
+from hitl.records import budgets, clicks, reviews, workflows
 from hitl.records.reviews import ReviewKind
 from hitl.records.workflows import by_review
 from hitl.schemas.requests import DecisionRequest, ResolutionRequest
@@ -42,6 +44,37 @@ def apply_click(engine: Engine, click: ClickRow, sender: Actor, answer: Answer |
                 clicks.note_refusal(tx, click, UNKNOWN_REVIEW)
 
 
+def apply_revocation(
+    engine: Engine, click: ClickRow, sender: Actor, objection: Forbidden | None
+) -> None:
+    """Applies a click on a budget's Revoke. If it is refused, the click's row says why."""
+    with engine.database.transaction() as tx:
+        if not (budget := budgets.find_by_id(tx, click.review_id)):
+            if clicks.mark_handled(tx, click):
+                clicks.note_refusal(tx, click, "This budget is not known here.")
+            return
+    try:
+        if not objection:  # Revoking twice is harmless, so the click is marked afterwards.
+            revoke(engine, budget.tenant, budget.budget_id, sender)
+    except Forbidden as refusal:
+        objection = refusal
+    with engine.database.transaction() as tx:
+        if not clicks.mark_handled(tx, click):
+            return
+        update_card(tx, budget)  # The pressed message may be a copy that is out of date.
+        if objection:
+            clicks.note_refusal(tx, click, str(objection))
+            audit.record(
+                tx,
+                Event.DECISION_REFUSED,
+                sender,
+                workflows.get(tx, budget.workflow_key),
+                budget_id=budget.budget_id,
+                code=objection.code,
+                error=str(objection),
+            )
+
+
 def _apply(locked: WorkflowTx, click: ClickRow, sender: Actor, answer: Answer | Forbidden) -> None:
     match answer:
         case DecisionRequest():
@@ -55,12 +88,12 @@ def _apply(locked: WorkflowTx, click: ClickRow, sender: Actor, answer: Answer | 
 
 def _store_after_rollback(locked: WorkflowTx, click: ClickRow, refusal: HitlError) -> None:
     """Has the transaction that audits a refusal also mark the click as handled and refused."""
-    audit = locked.after_refusal
+    record = locked.after_refusal
 
     def store(again: WorkflowTx) -> None:
         if clicks.mark_handled(again.tx, click):
-            if audit:
-                audit(again)
+            if record:
+                record(again)
             clicks.note_refusal(again.tx, click, str(refusal))
             _follow_up(again, click)
 

@@ -28,7 +28,7 @@ def test_it_shows_the_whole_card_and_others_words_stay_text(system, smtp):
             "run_sql(query: ",
             "Waits for its own approval",
             "jo@example.com",
-            "It expires on",
+            "it does not run.",
             "\\u{202e}",
         ):
             assert shown in part
@@ -43,6 +43,21 @@ def test_it_shows_the_whole_card_and_others_words_stay_text(system, smtp):
     assert "Take care" in of_sql.text
     assert "An agent is waiting for the support group." in of_sql.text
     assert "color:#ad1f28" in of_sql.html and of_sql.html.count('class="main"') == 1
+
+
+def test_what_a_decision_rests_on_comes_before_the_buttons_and_the_rest_after(system, smtp):
+    system.run(refund(), input="Please refund A-100")
+    text = smtp.to(ANA)[0].text
+    parts = (
+        "Refund $80.00 on A-100",
+        "order_id: A-100 first appeared in the user's own words",
+        "Refunds need a second look",
+        "0 of 1 from support",
+        "it does not run.",
+        "\nApprove: ",
+        "Please refund A-100",
+    )
+    assert sorted(parts, key=text.index) == list(parts)
 
 
 def test_a_cut_is_marked_links_to_the_whole_and_crowds_out_nothing(system, smtp):

@@ -28,15 +28,15 @@ def test_the_card_has_all_that_a_reviewer_needs(system):
 
     (card,) = system.cards()
 
-    assert card.text == 'Approval needed: refund (order_id: "A-100", cents: 8000, note: "")'
+    assert card.text == "Approval needed: refund (order_id: A-100, cents: 8000, note: (empty text))"
     for expected in (
-        'order_id: "A-100"\ncents: 8000\nnote: ""',
+        "order_id: A-100\ncents: 8000\nnote: (empty text)",
         "Medium risk",
         "large-refund: Refunds over $1 need a second look",
         "Where is my order?",
         "The parcel was lost.",
         "Asked by sam@example.com",
-        f"Expires <!date^{int(approval.expires_at.timestamp())}^",
+        f"If nobody answers by <!date^{int(approval.expires_at.timestamp())}^",
         "0 of 1 from support",
         approval.approval_id,
         workflow.workflow_id,
@@ -44,12 +44,29 @@ def test_the_card_has_all_that_a_reviewer_needs(system):
         assert expected in card.shown
 
 
+def test_what_a_decision_rests_on_comes_before_the_buttons_and_the_rest_after(system):
+    system.run([say("The parcel was lost."), refund(8000, "A-777")], input="Refund A-100")
+    shown = system.cards()[0].shown
+    parts = (
+        "cents: 8000",
+        "⚠️ order_id: A-777 appears nowhere",
+        "Refunds over $1 need a second look",
+        "0 of 1 from support",
+        "it does not run.",
+        "\nApprove\n",
+        "The parcel was lost.",
+    )
+    assert sorted(parts, key=shown.index) == list(parts)
+
+
 def test_the_params_come_first_in_a_box_that_their_text_cannot_close(system):
     system.run(refund(8000, "``` *A*"))
     (box,) = system.cards()[0].blocks[1]["elements"]
     assert box == {
         "type": "rich_text_preformatted",
-        "elements": [{"type": "text", "text": 'order_id: "``` *A*"\ncents: 8000\nnote: ""'}],
+        "elements": [
+            {"type": "text", "text": "order_id: ``` *A*\ncents: 8000\nnote: (empty text)"}
+        ],
     }
 
 
@@ -118,7 +135,7 @@ def test_what_others_wrote_is_never_markup(system):
     (card,) = system.cards()
     system.press(card, "Approve", "ana", MARKUP)
 
-    assert card.shown.count(MARKUP) == 4
+    assert card.shown.count(MARKUP) == 5
     for version in (*card.earlier, card):
         read_as_markup = markup_in(version.blocks) + version.text
         assert not [each for each in ("<!c", "<!h", "<@", "<http") if each in read_as_markup]
@@ -132,7 +149,7 @@ def test_a_huge_param_is_cut_where_it_shows_and_can_be_read_whole(system, filler
     essay = filler * (12_000 // len(filler))
     system.run([say(essay), refund(8000, essay, note="The end")], input=essay)
     (card,) = system.cards()
-    assert 'more characters]\ncents: 8000\nnote: "The end"' in card.shown
+    assert "more characters]\ncents: 8000\nnote: The end" in card.shown
     assert len(json.dumps(card.blocks, ensure_ascii=False)) < 8000
 
     view = system.press(card, "Show all", "ana")
@@ -156,7 +173,7 @@ def test_a_call_with_no_params_says_so_and_offers_no_edit(system):
 
 def test_a_value_cannot_pass_for_another_param_or_hide_characters():
     shown = format_params({"note": "Thanks\ncents: 1", "to": "ana\u202e", "cents": "5"})
-    assert shown == 'note:\n│ Thanks\n│ cents: 1\nto: "ana\\u{202e}"\ncents: "5"'
+    assert shown == "note:\n│ Thanks\n│ cents: 1\nto: “ana\\u{202e}”\ncents: “5”"
 
 
 def test_params_that_find_no_room_are_counted():
@@ -174,7 +191,7 @@ def test_a_card_of_wide_characters_fits_and_keeps_its_short_params(system, fille
     (card,) = system.cards()
 
     assert "The user has written" in card.shown
-    assert 'more characters]\ncents: 8000\nnote: "The end"' in card.shown
+    assert "more characters]\ncents: 8000\nnote: The end" in card.shown
     assert "Show all" in card.buttons
     system.press(card, "Approve", "ana", essay)
     assert card.buttons == {}

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from hitl import App, Preview
 from hitl.audit import Actor
-from hitl.channels.slack import interactions, render
+from hitl.channels.slack import dialogs, render
 from hitl.channels.slack.interactions import ClickOrigin
 from hitl.engine.reviews.decide import decide
 from hitl.previews import diff_values
@@ -25,6 +25,7 @@ from tests.channels.slack.test_card import MARKUP, markup_in
 from tests.support.apps import slack_shop
 from tests.support.apps.slack_shop import SLACK_SHOP, refund
 from tests.support.fakes.slack_blocks import MessageBlocks, Modal, problems
+from tests.support.waiting import wait_until
 
 POLICY = """
 [groups.support]
@@ -89,7 +90,7 @@ def test_a_card_shows_the_preview_and_the_next_shows_first_what_has_moved(open_b
     assert in_order(
         first.shown,
         "Pay 500 cents",
-        'balance: 900 → 400\nUnchanged:\n  iban: "DE1"',
+        "balance: 900 → 400\nUnchanged:\n  iban: DE1",
         "*Params*\ncents: 500",
         f"<{INBOX}/approvals/{approval_id}|Open in the inbox>",
     )
@@ -97,7 +98,7 @@ def test_a_card_shows_the_preview_and_the_next_shows_first_what_has_moved(open_b
     account["iban"] = "GB2"
     system.press(first, "Approve", "ana")
     second = system.cards()[1]
-    assert in_order(second.shown, "has changed since", 'iban: "DE1" → "GB2"', "Pay 500 cents")
+    assert in_order(second.shown, "has changed since", "iban: DE1 → GB2", "Pay 500 cents")
     assert "Open in the inbox" in first.shown
 
     del account["balance"]
@@ -162,13 +163,18 @@ def test_a_card_with_too_much_of_everything_is_within_slacks_limits(system):
             facts=(build(Fact, label="A fact", text=text),) * 4,
             status=(text,) * 20,
             warning="Too few",
+            why=(text,) * 9,
+            notes=(text,) * 9,
+            defaults={text: text},
+            metadata={text: text},
+            target=text[:200],
             sign_in_demand="Sign in.",
         )
         message = render.card_message(card, INBOX, heading="Escalated", repeated=True)
         assert problems(MessageBlocks, {"blocks": message["blocks"]}) == []
         assert len(json.dumps(message, ensure_ascii=False)) < 20_000
         for page in (0, 1):
-            view = interactions.show_all_dialog(card, ClickOrigin(review_id=approval_id, page=page))
+            view = dialogs.show_all_dialog(card, ClickOrigin(review_id=approval_id, page=page))
             assert problems(Modal, view) == []
 
 
@@ -180,11 +186,26 @@ def test_a_rule_that_demands_a_sign_in_leaves_reject_and_the_way_to_the_inbox(op
     assert f"the last 5m. *<{INBOX}/approvals/{approval_id}|Approve it there>*" in card.shown
 
 
-def test_an_edit_that_runs_before_its_preview_is_made_still_gets_its_card(open_bank):
+def test_an_edits_preview_appears_when_the_hook_ends_and_cannot_be_confirmed_before(open_bank):
+    system = open_bank()
+    system.run(call("pay", cents=500))
+    form = system.press(system.cards()[0], "Edit", "ana")
+    system.slack.fail("views.update", 503)
+
+    view = system.slack.turn(form, system.deliver(system.slack.submit(form, {"cents": "60"})).json)
+    assert "being made" in view.shown and "submit" not in view.json
+    system.work()
+
+    wait_until(lambda: "submit" in view.json)
+    assert in_order(view.shown, "Pay 60 cents", "Pay 500 cents", "cents: 500 → 60", "900 → 840")
+    assert system.ran == []
+
+
+def test_an_edit_that_runs_at_once_still_gets_its_card(open_bank):
     system = open_bank()
     system.run(call("pay", cents=8000))
 
-    system.submit(system.press(system.cards()[0], "Edit", "ana"), {"cents": "200"})
+    system.submit_edit(system.press(system.cards()[0], "Edit", "ana"), {"cents": "200"})
 
     old, new = system.cards()
     assert "Edited by ana@example.com" in old.shown
@@ -213,7 +234,9 @@ def test_a_sensitive_field_starts_empty_is_kept_if_left_so_and_leaves_no_trace(o
         dialog = system.press(system.cards()[-1], "Edit", "ana")
         assert "initial_value" not in dialog.inputs["pin"]["element"]
         assert "This is a mask" in system.submit(dialog, {"pin": MASK})["pin"]
-        assert system.submit(dialog, typed) == {}
+        preview = system.preview(dialog, typed)
+        assert "-secret" not in str(preview.json)
+        assert system.confirm(preview) is None
         assert system.ran[-1][1] == pin
 
     with system.database.transaction() as tx:

@@ -64,7 +64,10 @@ def test_no_dialog_opens_for_an_outsider(system, label):
 
 def test_a_dialog_submitted_by_someone_who_is_no_reviewer_changes_nothing(system):
     system.ask()
-    system.submit(system.press(system.cards()[0], "Edit", "eve"), {"cents": "200"})
+    dialog = system.press(system.cards()[0], "Edit", "eve")
+    assert "not a reviewer" in system.submit(dialog, {"cents": "200"})["Comment"]
+
+    system.submit(system.press(system.cards()[0], "Reject", "eve"), {"In your own words": "No"})
     assert_refused(system, system.users.eve, "not_a_reviewer", "not a reviewer")
 
 
@@ -145,7 +148,7 @@ def test_on_enterprise_grid_a_colleague_decides_and_another_organisation_does_no
     assert system.ran == []
 
     ana = system.slack.add_user("ana@example.com", team_id="T0SISTER", enterprise_id="E0EXAMPLE")
-    system.submit(system.press(card, "Edit", ana), {"cents": "200"})
+    system.submit_edit(system.press(card, "Edit", ana), {"cents": "200"})
     assert system.ran == [("A-100", 200)]
 
 

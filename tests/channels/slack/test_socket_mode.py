@@ -46,7 +46,7 @@ def test_a_click_is_acknowledged_only_once_committed_and_dialogs_get_their_answe
         assert sockets.deliver(slack.click_payload(card, "Edit", ana)) is None
         answer = sockets.deliver(slack.submit_payload(slack.views[1], {"cents": "-5"}))
         assert answer["response_action"] == "errors"
-        assert "greater than 0" in answer["errors"]["param:cents"]
+        assert "greater than 0" in answer["errors"]["field:cents"]
 
         monkeypatch.setattr(clicks, "receive", failing)
         lost = sockets.send(slack.click_payload(card, "Approve", ana))

@@ -38,7 +38,7 @@ def test_an_edit_from_an_older_dialog_does_not_count_but_a_rejection_does(system
     editing, rejecting = system.press(card, "Edit", "ana"), system.press(card, "Reject", "ben")
     say_stop(system, workflow)
 
-    system.submit(editing, {"cents": "50"})
+    system.submit_edit(editing, {"cents": "50"})
     assert STOP in system.told("ana")[0] and system.ran == []
 
     system.submit(rejecting, {"In your own words": "No"})

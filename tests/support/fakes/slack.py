@@ -53,6 +53,7 @@ class FakeSlack:
         self.token_revoked = False
         self.users, self.channels, self.clicks, self.last_posts = {}, {}, {}, {}
         self.posted, self.ephemerals, self.views, self.calls = [], [], [], []
+        self.named_views = {}  # By their `external_id`.
         self.bot_user = self.add_user(bot=True)
         self._faults = defaultdict(deque)
         self._sequence = itertools.count(1)
@@ -150,11 +151,16 @@ class FakeSlack:
         return view_submission(self, view, values)
 
     def turn(self, view, answer):
-        """The dialog that the app's answer to a submission puts in the place of `view`."""
-        assert answer["response_action"] == "update"
+        """The dialog that the app's answer to a submission puts on top or in place of `view`."""
+        assert answer.keys() == {"response_action", "view"}, answer
         assert problems(Modal, answer["view"]) == []
-        updated = {"id": view.json["id"]} | answer["view"]
-        return View(blocks=with_ids(updated["blocks"]), user=view.user, json=updated)
+        view_id = {"update": view.json["id"], "push": new_id("V")}[answer["response_action"]]
+        shown = {"id": view_id} | answer["view"]
+        shown = View(blocks=with_ids(shown["blocks"]), user=view.user, json=shown)
+        if external_id := shown.json.get("external_id"):
+            assert self.named_views.get(external_id, view) is view, "duplicate_external_id"
+            self.named_views[external_id] = shown
+        return shown
 
     def sign(self, payload, *, secret=None, timestamp=None):
         return signed_request(payload, secret or self.signing_secret, timestamp)

@@ -58,6 +58,7 @@ def block_actions(slack, click, trigger_id, label, values):
 
 
 def view_submission(slack, view, values):
+    assert "submit" in view.json, "This view has no submit button"
     state = _state(view, values)
     for label, block in view.inputs.items():
         (entry,) = state["values"][block["block_id"]].values()

@@ -114,6 +114,16 @@ def open_view(slack, params):
     return {"view": view}
 
 
+@method("views.update", params="external_id view")
+def update_view(slack, params):
+    shown = require(slack.named_views.get(params.get("external_id")), "not_found")
+    view = _parsed(params, "view")
+    found = problems(Modal, view)
+    require(not found, "invalid_arguments", response_metadata={"messages": found})
+    shown.blocks, shown.json = with_ids(view["blocks"]), {"id": shown.json["id"]} | view
+    return {"view": shown.json}
+
+
 @method("users.info", "users:read", "user include_locale")
 def user_info(slack, params):
     return _user(slack, require(slack.users.get(params.get("user")), "user_not_found"))
