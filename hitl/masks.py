@@ -108,11 +108,6 @@ def secrets_found_in(text: str, secrets: Collection[str]) -> set[str]:
     return secrets_found_in(text, listed[:half]) | secrets_found_in(text, listed[half:])
 
 
-def has_secret_values(secrets: Collection[str]) -> bool:
-    """Returns whether there is any secret other than the marker for card numbers."""
-    return any(each != CARD_NUMBERS for each in secrets)
-
-
 def scrub(value: T, secrets: Collection[str], *, sparing: Collection[str] = ()) -> T:
     """Masks the secrets in text or JSON, except where it quotes a text of `sparing` in full."""
     if not secrets or value is None:

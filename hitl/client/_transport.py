@@ -152,6 +152,7 @@ class ApiTransport:
         repeatable: bool = False,
         headers: Mapping[str, str] | None = None,
         retries: int | None = None,
+        extra_seconds: float = 0,
     ) -> T:
         """Sends a POST. After a lost response it is retried only if it is `repeatable`."""
         request = self.http.build_request(
@@ -159,7 +160,7 @@ class ApiTransport:
             path,
             content=encode_json(_without_none(body)),
             headers={"Content-Type": "application/json", **(headers or {})},
-            timeout=self._timeout(),
+            timeout=self._timeout(extra_seconds),
         )
         if len(request.content) > limits.REQUEST_BYTES:
             raise errors.TooLarge(f"A request may be at most {limits.REQUEST_BYTES:,} bytes.")

@@ -70,7 +70,7 @@ class SimilarRequest:
 @dataclass(frozen=True)
 class SimilarTable:
     rows: list[SimilarRequest]
-    """The requests that the viewer can decide here. Those with warnings come first."""
+    """The requests that the viewer can decide here. Those with the most warnings come first."""
     comparison: Comparison
     left_out: int
     """The number of similar requests that the viewer can see, but that are not in `rows`."""
@@ -108,7 +108,7 @@ def read_table(
             *parts, comparison.currencies, strict=True
         )
     ]
-    requests.sort(key=lambda request: not request.warnings)
+    requests.sort(key=lambda request: -len(request.warnings))
     sign_in_error = _sign_in_error(tx, actor, rows)
     return SimilarTable(
         requests, comparison, count - len(rows), policy.rejection_reasons, sign_in_error
@@ -152,7 +152,7 @@ def _warnings(approval: Approval) -> Iterator[str]:
         yield "Its preview failed."
     if approval.history:
         yield f"{approval.history.title}: {approval.history.text}"
-    yield from (origin.text for origin in approval.origins if origin.nowhere)
+    yield from (f"{each.path}: {each.text}" for each in approval.origins if each.nowhere)
     yield from (fork.summary for fork in approval.forks)
 
 

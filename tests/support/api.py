@@ -1,5 +1,6 @@
 """What the API's routes take, who may use them, and how they refuse."""
 
+from hitl.records import budgets
 from tests.docs import pages
 
 MANUAL = pages.read("docs/reference/api.md")
@@ -9,6 +10,7 @@ BODIES = {
     "send_message": {"input": "Hello"},
     "fork_workflow": {"checkpoint_id": 1},
     "decide_approval": {"decision": "APPROVED"},
+    "decide_many_approvals": {"approval_ids": ["apr_missing"], "decision": "APPROVED"},
     "resolve_call": {"attempt": 1, "outcome": "SUCCEEDED", "reason": "It is on the statement"},
     "request_action": {"workflow_id": "theirs", "tool": "migrate", "params": {}},
     "claim_call": {},
@@ -22,9 +24,11 @@ ROLES = {
     "claim_call": "agent",
     "report_result": "agent",
     "decide_approval": "reviewer",
+    "decide_many_approvals": "reviewer",
     "resolve_call": "reviewer",
     "cancel_workflow": "admin agent",
     "cancel_call": "admin agent",
+    "revoke_budget": "reviewer admin",
     "retry_workflow": "admin",
     "fork_workflow": "admin",
     "list_audit_events": "admin reviewer",
@@ -40,7 +44,25 @@ def one_of_everything(system, agent=None):
         "checkpoint_id": 1,
         "approval_id": paused["pending_approvals"][0],
         "call_id": unknown["calls"][0]["call_id"],
+        "budget_id": _expired_budget(system, paused["pending_approvals"][0]),
     }
+
+
+def _expired_budget(system, approval_id):
+    """Stores a budget directly, since a grant would use up the pending approval."""
+    approval = system.approval_row(approval_id)
+    shared = "tenant", "caller", "tool", "workflow_key", "workflow_id", "requirements"
+    with system.database.transaction() as tx:
+        return budgets.create(
+            tx,
+            **{name: getattr(approval, name) for name in shared},
+            approval_id=approval_id,
+            rule="large-refund",
+            rule_digest="",
+            granted_by=["ben@example.com"],
+            calls=1,
+            expires_at=tx.now,
+        ).budget_id
 
 
 def chunked(stream):

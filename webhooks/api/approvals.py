@@ -2,9 +2,10 @@
 
 from hitl import views
 from hitl.engine.reviews.decide import decide
+from hitl.engine.reviews.decide_many import decide_many
 from hitl.schemas.enums import Role
-from hitl.schemas.requests import DecisionRequest
-from hitl.schemas.resources import Approval, Page, Receipt
+from hitl.schemas.requests import DecisionRequest, DecisionsRequest
+from hitl.schemas.resources import Approval, DecisionResults, Page, Receipt
 
 from ..service import service
 from .auth import caller, create_blueprint, require_roles, snapshot
@@ -53,3 +54,17 @@ def decide_approval(approval_id: str, body: DecisionRequest) -> Receipt:
     The policy must name the token's reviewer.
     """
     return decide(service().engine, caller().tenant, approval_id, caller().actor, body)
+
+
+@routes.post("/decisions")
+@require_roles(Role.REVIEWER)
+@routes.input(DecisionsRequest, arg_name="body")
+@routes.output(DecisionResults)
+def decide_many_approvals(body: DecisionsRequest) -> DecisionResults:
+    """Approve or reject many calls.
+
+    Each is a decision of its own, with its own checks and audit event, so the others count if one
+    is refused. A `critical` call is always refused. So is the approval of a call with
+    `waiting_messages`: decide that one alone, with `messages_seen`.
+    """
+    return decide_many(service().engine, caller().tenant, caller().actor, body)

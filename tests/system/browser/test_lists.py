@@ -8,7 +8,12 @@ from tests.system.browser.support import press, sign_in, sticks_out
 
 def ask_refunds(system, amounts):
     return [
-        system.ask(refund(cents, f"A-{n}"), input=f"Refund A-{n}")
+        system.ask_from_outside(
+            workflow_id=f"w{n}",
+            tool="refund",
+            params={"order_id": f"A-{n}", "cents": cents},
+            request=f"Refund A-{n}",
+        )
         for n, cents in enumerate(amounts, 100)
     ]
 

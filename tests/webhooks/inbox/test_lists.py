@@ -288,3 +288,15 @@ def test_a_flood_is_one_entry_and_hides_nothing_behind_it(system, ana, monkeypat
     assert ana.listed(similar=key, page=2) == [each.approval_id for each in flood[3:6]]
     assert ana.listed(caller="bot") == [] and len(rows(ana.get("/approvals", caller="bot"))) == 1
     assert ana.listed(caller="default") == pair
+
+
+def test_history_tells_a_budgets_cover_from_a_persons_approval(system, ana):
+    budget = 'budget = { per = "agent", calls = 5, within = "1h" }'
+    system.edit_policy('name = "large-refund"', f'name = "large-refund"\n{budget}')
+    system.vote(system.ask(refund()), budget={"calls": 2, "within": "1h"})
+    system.run(refund())
+
+    covered, looked_at = rows(ana.get("/history"))
+
+    assert "Covered by a budget" in covered and " Ran " in covered and ANA not in covered
+    assert f"Approved by {ANA}" in looked_at and "budget" not in looked_at

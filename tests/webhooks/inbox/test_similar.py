@@ -4,8 +4,10 @@ from werkzeug.datastructures import MultiDict
 
 from hitl import limits
 from hitl.testing import call
+from tests.docs.pages import blocks
 from tests.support.apps.inbox_shop import CARD, MARKUP, mail, refund
 from tests.support.people import ANA, BEN, FAY, GUS, OLA
+from tests.support.policies import policy
 
 
 def table_of(system, browser, approval_id, **query):
@@ -106,7 +108,7 @@ def test_sql_a_target_an_origin_and_a_do_not_retry_are_warnings(system, ana):
 
     page = table_of(system, ana, usual[0])
 
-    assert list(offered(page)) == flagged + usual and list(offered(page, ticked=True)) == usual
+    assert {*list(offered(page))[:4]} == {*flagged} and list(offered(page, ticked=True)) == usual
     for words in ("another target", "eve@x.org appears nowhere", "not be tried again"):
         assert page.text.count(words) == 1, words
 
@@ -137,3 +139,8 @@ def test_approve_is_not_offered_to_a_sign_in_that_is_too_old(system, ana):
 
     assert page.buttons == ["reject"] and "Sign in again" in page
     assert "Nothing was approved" in send(page, "approve")
+
+
+def test_the_manuals_example_passes(run_example):
+    (tests,) = blocks("docs/guides/volume.md#decide-many-at-once", "python")
+    assert run_example("", policy(), tests) == 1
