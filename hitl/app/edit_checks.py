@@ -11,6 +11,7 @@ from hitl.text import shorten
 NOT_WHOLE = "Must be a whole number, with no decimal point or separators"
 NOT_A_NUMBER = "Must be a number, like 12.50"
 WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
+_LIKE_A_NUMBER = re.compile(r"[\s\d_.,eE+-]+")
 
 # Each pattern matches a whole message of pydantic's or of jsonschema's. All that match apply.
 _REWORDINGS = {
@@ -84,7 +85,9 @@ def _not_whole(
     types = {variant.get("type") for variant in variants}
     if "integer" not in types or types & {"number", None}:
         return
-    is_text_for_number = isinstance(value, str) and "string" not in types
+    is_text_for_number = (
+        isinstance(value, str) and "string" not in types and _LIKE_A_NUMBER.fullmatch(value)
+    )
     if isinstance(value, float) or (is_text_for_number and not WHOLE_NUMBER.fullmatch(value)):
         yield path
 

@@ -99,7 +99,8 @@ def described_properties(schema: Schema) -> Schema:
 
 def variants_of(root: Schema, part: Any) -> list[Schema]:
     """Returns one subschema for each type that `part` allows. One that allows anything is {}."""
-    variants, to_visit = [], [part]
+    variants: list[Schema] = []
+    to_visit = [part]
     for _ in range(_MAX_ALTERNATIVES):  # References may form a cycle.
         if not to_visit:
             return variants

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from hitl.audit import Actor
 from hitl.engine.reviews import auth_level
+from hitl.engine.reviews.voters import is_requester
 from hitl.errors import Forbidden, NotFound
 from hitl.records import calls, reviews, workflows
 from hitl.records.reviews import ReviewKind
@@ -20,7 +21,7 @@ from hitl.store.transaction import Tx
 from hitl.views.access import Viewer
 from hitl.views.masking import Masker, View
 from hitl.views.review_kinds import KINDS
-from hitl.views.review_kinds.base import Obstacle
+from hitl.views.review_kinds.base import Choice, Obstacle
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class ReviewerRights(View):
     """The answer that this person gave."""
     is_reviewer: bool
     is_admin: bool
+    is_requester: bool
+    """Whether the person asked for the call or forked its workflow."""
     sign_in_error: Verbatim[Forbidden | None]
     """Why the person's sign-in is too weak for an answer that runs the call."""
     sign_in_to_reveal: Verbatim[str | None]
@@ -59,6 +62,12 @@ class ReviewerRights(View):
     """Whether reviewers were asked again because the call's preview changed before it ran."""
     newer_review_id: Verbatim[str | None]
     """The id of the call's newer review, if it has one."""
+
+    def allowed(self, choices: tuple[Choice, ...]) -> tuple[Choice, ...]:
+        """Returns those of a card's choices that this person may make."""
+        if self.obstacle:
+            return ()
+        return tuple(c for c in choices if not (self.is_requester and c is Choice.RUN_AGAIN))
 
     @property
     def may_reveal(self) -> bool:
@@ -84,7 +93,8 @@ def reviewer_rights(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Rev
         auth_level.require(actor, call.risk_tier, requirements, tx.now)
     except Forbidden as error:
         sign_in_error = error
-    masker = Masker(workflows.get(tx, review.workflow_key).secrets)
+    workflow = workflows.get(tx, review.workflow_key)
+    masker = Masker(workflow.secrets)
     return masker.build(
         ReviewerRights,
         kind=kind,
@@ -94,6 +104,7 @@ def reviewer_rights(tx: Tx, viewer: Viewer, actor: Actor, review_id: str) -> Rev
         answer=answer,
         is_reviewer=is_reviewer,
         is_admin=is_admin,
+        is_requester=is_requester(viewer.email, call.requested_by, workflow.forkers),
         sign_in_error=sign_in_error,
         sign_in_to_reveal=sign_in_to_reveal,
         drifted=_drifted_since(tx, review, call),

@@ -48,6 +48,16 @@ def test_an_unknown_outcome_waits_and_is_not_offered_a_rerun_once_cancelled(syst
     assert (Kind.CARD, unknown) in h.posted
 
 
+def test_no_edit_or_rerun_is_offered_once_the_tool_is_gone(system_with):
+    h = system_with(LARGE)
+    asked, unknown = h.ask(refund(500)), h.unknown_outcome(refund(5, "flaky"))
+    app = h.engine.app
+    del app.agents["clerk"]
+    app.agent("clerk", tools=[app.tools["lookup"]])
+    offered = {*card_of(h, asked).choices, *card_of(h, unknown).choices}
+    assert set(Choice) - offered == {Choice.EDIT, Choice.RUN_AGAIN}
+
+
 def test_an_outside_card_has_metadata_defaults_and_a_true_hint(system_with):
     h = system_with(LARGE)
     schema = {"properties": {"cents": {"default": 1}, "notify": {"default": True}}}

@@ -11,7 +11,7 @@ from hitl.schemas.enums import Via
 from hitl.store.tables import EditDraftRow
 from hitl.text import MASK
 from hitl.views.edits import confirm_edit, preview_edit, read_edit_preview
-from tests.support.apps.engine_shop import PIN, refund, transfer
+from tests.support.apps.engine_shop import CARD, PIN, refund, transfer
 from tests.support.people import ANA, BEN, FAY
 from tests.support.policies import DENY, HUGE, LARGE
 from tests.support.purges import holding, purge
@@ -146,8 +146,8 @@ def test_a_hook_that_fails_or_is_late_is_a_warning(payments, is_late):
 def test_a_draft_is_masked_confirms_no_guess_and_is_purged(payments):
     h, _ = payments()
     asked = h.ask(transfer())
-    right, wrong = (previewed(h, asked, pin=pin) for pin in (PIN, "9999"))
-    assert right.changes == wrong.changes != ()
+    right, wrong = (previewed(h, asked, f"Not {CARD}", pin=pin) for pin in (PIN, "9999"))
+    assert right.changes == wrong.changes != () and right.reason == f"Not {CARD}"
 
     shown = previewed(h, asked, "Use 5500 0004", card="5500 0004", note="zebra")
     assert "5500 0004" not in repr(shown) and shown.summary.endswith(MASK)

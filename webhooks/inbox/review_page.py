@@ -54,7 +54,7 @@ class ReviewPage:
 
     @property
     def choices(self) -> tuple[Choice, ...]:
-        return () if self.rights.obstacle or self.card.previewing else self.card.choices
+        return () if self.card.previewing else self.rights.allowed(self.card.choices)
 
     @property
     def fingerprint(self) -> str:

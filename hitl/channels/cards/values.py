@@ -10,7 +10,7 @@ from typing import Any
 
 from hitl.text import escape_invisible, to_json
 
-_EMPTY = {str: "(empty text)", list: "(empty list)", dict: "(no fields)"}
+_EMPTY: dict[type, str] = {str: "(empty text)", list: "(empty list)", dict: "(no fields)"}
 _NONE = "(none)"
 _BOOLEANS = {True: "yes", False: "no"}
 _WORDS = {*_EMPTY.values(), _NONE, *_BOOLEANS.values(), "true", "false", "null"}

@@ -107,7 +107,9 @@ def card_parts(
     members = roster.read(tx, engine.policies.for_tenant(resolution.tenant))
     groups = dict.fromkeys(each.group for each in reviews.requirements_of(resolution))
     silence = "Until someone answers, the workflow waits, and the call is not run again."
-    rerun = [Choice.RUN_AGAIN]
+    # A process that has no app cannot tell whether the tool is gone.
+    is_gone = engine.app.agents and not (workflow.external or engine.tool(workflow, call.tool))
+    rerun = [] if is_gone else [Choice.RUN_AGAIN]
     if workflow.status is WorkflowStatus.CANCELLED:
         silence, rerun = "Until someone answers, its outcome stays unknown.", []
     fields |= {

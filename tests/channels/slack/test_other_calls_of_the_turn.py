@@ -8,7 +8,7 @@ from tests.support.apps.slack_shop import refund
 
 
 def line(standing, cents, order_id="A-100"):
-    return f'• {standing}: refund(order_id: "{order_id}", cents: {cents}, note: "")'
+    return f"• {standing}: refund(order_id: {order_id}, cents: {cents}, note: (empty text))"
 
 
 def test_a_card_lists_the_unreviewed_calls_that_approving_it_releases(system):
@@ -60,7 +60,7 @@ def test_a_long_list_is_cut_keeping_those_with_no_card_and_can_be_read_whole(sys
     system.advance("20s")
     card = system.cards()[0]
 
-    assert 'more characters], cents: 99, note: "")' in card.shown
+    assert "more characters], cents: 99, note: (empty text))" in card.shown
     assert "[cut: 2 more. Waits for its own approval: 2.]" in card.shown
     assert len(card.shown) < 1500
     view = system.press(card, "Show all", "ana")

@@ -173,6 +173,13 @@ def test_revealing_takes_the_sign_in_that_approving_does(system, ana):
     assert len(system.events("param.revealed")) == 1
 
 
+def test_whoever_asked_is_not_offered_to_run_a_call_again(system, ana):
+    theirs, own = (system.unknown_outcome(wire(), requested_by=who) for who in (None, ANA))
+    assert "Run again" in ana.open(theirs)
+    page = ana.open(own)
+    assert "It happened" in page and "Run again" not in page
+
+
 def test_an_unknown_outcome_is_settled_for_the_attempt_that_was_shown(system, ana):
     workflow = system.run(wire())
     call_id = workflow.calls[0].call_id
@@ -207,9 +214,7 @@ def test_each_address_says_where_it_first_appeared(system, ana):
 
     summary, _, params = page.text.partition("Exact params")
     assert "eve@example.net appears nowhere" in summary
-    assert (
-        "dana@example.com first appeared in the user's own words. eve@example.net" in params
-    )
+    assert "dana@example.com first appeared in the user's own words. eve@example.net" in params
     assert "subject “42”" in params and "body (empty text)" in params
 
 

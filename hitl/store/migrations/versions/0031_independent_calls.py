@@ -8,8 +8,11 @@ down_revision = "0030"
 
 
 def upgrade() -> None:
-    independent = sa.Column("independent", sa.Boolean(), server_default=sa.false(), nullable=False)
-    op.add_column("calls", independent, schema="hitl")
+    op.add_column(
+        "calls",
+        sa.Column("independent", sa.Boolean(), server_default=sa.false(), nullable=False),
+        schema="hitl",
+    )
     op.create_table(
         "edit_drafts",
         sa.Column("draft_id", sa.Text(), nullable=False),

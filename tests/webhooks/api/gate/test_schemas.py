@@ -32,8 +32,9 @@ def test_with_no_schema_an_edit_keeps_each_type(outsider):
     asked = outsider.suspended(params=params)
     for wrong in {"n": True}, {"n": "1"}, {"s": None}, {"b": 1}, {"l": {}}, {"z": 0}, {"new": 1}:
         refused(outsider.edit(asked, **wrong), 422, "invalid_params")
-    assert outsider.edit(asked, n=1.5, l=["x"]).status_code == 200
-    assert outsider.claim(asked).json["params"] == params | {"n": 1.5, "l": ["x"]}
+    assert "whole number" in refused(outsider.edit(asked, n=1.5), 422, "invalid_params")
+    assert outsider.edit(asked, n=15, l=["x"]).status_code == 200
+    assert outsider.claim(asked).json["params"] == params | {"n": 15, "l": ["x"]}
 
 
 @pytest.mark.parametrize("about", [{"maxLength": 2}, {"additionalProperties": False}, False])
