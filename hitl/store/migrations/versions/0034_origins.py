@@ -10,8 +10,11 @@ down_revision = "0033"
 def upgrade() -> None:
     op.add_column("approvals", sa.Column("origins", sa.JSON()), schema="hitl")
     op.add_column("calls", sa.Column("user_messages", sa.JSON()), schema="hitl")
-    per_caller = sa.Column("per_caller", sa.Boolean(), server_default=sa.false(), nullable=False)
-    op.add_column("calls", per_caller, schema="hitl")
+    op.add_column(
+        "calls",
+        sa.Column("per_caller", sa.Boolean(), server_default=sa.false(), nullable=False),
+        schema="hitl",
+    )
     op.create_index(
         "calls_external_order",
         "calls",
