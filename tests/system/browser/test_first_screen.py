@@ -26,7 +26,7 @@ IS_IN_SIGHT = """element => {
 
 
 def assert_in_sight(page, *texts, buttons=("Approve", "Reject")):
-    wanted = [page.get_by_text(text).first for text in texts]
+    wanted = [page.get_by_text(text).filter(visible=True).first for text in texts]
     for each in wanted + [page.get_by_role("button", name=name, exact=True) for name in buttons]:
         assert each.evaluate(IS_IN_SIGHT), each
 
