@@ -1,4 +1,5 @@
 from hitl.app import ToolPart
+from hitl.channels.cards.values import format_side
 from hitl.previews import render_preview
 from tests.docs.pages import blocks
 
@@ -21,7 +22,7 @@ def test_the_migrations_example_shows_what_the_page_says(database_url, monkeypat
     shown = render_preview(params, names["migrate"].invoke(None, params, ToolPart.PREVIEW))
 
     changes = [
-        f"{each.field}: {each.before or '(none)'} → {each.after or '(none)'}"
+        f"{each.field}: {format_side(each.before)} → {format_side(each.after)}"
         for each in shown.changes
         if not each.is_same
     ]
