@@ -45,7 +45,7 @@ def count_late(tx: Tx) -> tuple[int, datetime | None]:
     return count, oldest
 
 
-_ID = sa.bindparam("id")
+_ID = sa.bindparam("id", type_=sa.Text)
 _IS_UNPOSTED = sa.select(
     sa.exists().where(PlacementRow.review_id == _ID, ~_OTHERS)
     | _UNPLACED.where(JobRow.key == _ID).exists()

@@ -1,6 +1,7 @@
 import json
 import re
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -184,7 +185,7 @@ def test_undelivered_cards_failed_jobs_and_holds_are_reported(cli, doctor, syste
 def test_a_late_card_and_a_request_that_expired_unposted_are_reported(doctor, system):
     approval_id = system.ask()
     with system.database.transaction() as tx:  # No worker has run its card job.
-        jobs.enqueue(tx, jobs.Kind.CARD, approval_id)
+        jobs.enqueue(tx, jobs.Kind.CARD, approval_id, due_at=tx.now + timedelta(days=30))
     system.jump("3m")
     assert doctor()["late cards"].startswith("FAIL 1 open request had no card, mail or digest")
 

@@ -129,6 +129,13 @@ def read_sources(
     return states
 
 
+def has_waiting_card(tx: Tx, medium: Medium, address: str) -> bool:
+    """Returns whether an open review waits for nothing but its turn at this address."""
+    here = sa.select(PlacementRow.seq).filter_by(medium=medium, address=address)
+    waiting = here.filter_by(digest_seq=None, delivered=False, error=None).where(IS_OPEN)
+    return tx.value(waiting.limit(1)) is not None
+
+
 def add_to_digest(
     tx: Tx, state: SourceState, similarity_key: str, placements: list[PlacementRow]
 ) -> DigestRow:

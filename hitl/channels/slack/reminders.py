@@ -95,6 +95,8 @@ def _follow_up(
     with slack.database.transaction() as tx:
         source = Source(Medium.SLACK, address, card.tenant, store.caller_of(tx, card.review_id))
         _require_room(tx, source, subject)  # A job that must wait should not take a turn.
+        if not urgent and store.has_waiting_card(tx, Medium.SLACK, address):
+            raise WaitForTurn("Cards are posted before reminders.", _WAIT_FOR_CARD)
     with slack.rate_limit(address, urgent=urgent):
         with slack.database.transaction() as tx:
             store.lock_caller(tx, Medium.SLACK, source.tenant, source.caller)

@@ -29,7 +29,8 @@ LANDMARKS = {
 }
 _JOBS_DUE = """
     SELECT count(*) FROM hitl.jobs j LEFT JOIN hitl.clicks c ON c.click_id = j.key
-    WHERE j.kind <> 'timer' AND coalesce(c.review_id, j.key) = ANY(:approvals)
+    WHERE j.kind = 'slack_post'
+        OR j.kind <> 'timer' AND coalesce(c.review_id, j.key) = ANY(:approvals)
 """
 
 
