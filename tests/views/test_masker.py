@@ -151,6 +151,7 @@ def test_only_these_fields_are_masked_outside_the_builder():
     premasked = {f"{kind.__name__}.{name}" for kind in kinds for name in _plan_for(kind).premasked}
 
     assert premasked == {
+        *("ValueOrigin.path", "ValueOrigin.value", "ValueOrigin.text"),  # These quote exact params.
         *("Approval.preview", "Card.preview", "InboxEntry.preview_summary"),
         *("EarlierApproval.remark", "EarlierApproval.changes", "History.text"),
         *("FullCheckpoint.messages", "Divergence.parent", "Divergence.fork"),
