@@ -17,10 +17,10 @@ from rich.console import Console
 from rich.table import Table
 
 from hitl.embedded.servers import run_postgres
+from hitl.previews import short
 from hitl.store import schema
 from hitl.store.database import Database
 from hitl.store.tables import ApprovalRow, CallRow, WorkflowRow
-from hitl.views import inbox
 from tests.support.apps.inbox_shop import INBOX_SHOP, a_busy_morning
 from tests.support.people import ANA, OLA
 from tests.support.system import System
@@ -75,7 +75,7 @@ def measure(person, path, backend):
     person.client.get(path)
     times, cpu_before = [], cpu()
     for _ in range(SAMPLES):
-        inbox._render_cached.cache_clear()
+        short._render_cached.cache_clear()
         began = time.perf_counter()
         answer = person.client.get(path)
         times.append(1000 * (time.perf_counter() - began))
@@ -101,7 +101,7 @@ def main():
         pages = {
             "The inbox": (ana, "/approvals"),
             "Filtered to SQL": (ana, "/approvals?risk=critical"),
-            "Page 390": (ana, "/approvals?page=390"),
+            "Filtered to SQL, page 78": (ana, "/approvals?risk=critical&page=78"),
             "Search, many found": (ana, "/approvals?q=refund+standard"),
             "Search, none found": (ana, "/approvals?q=zebra"),
             "History": (ana, "/history"),

@@ -127,7 +127,8 @@ def pending(tx: Tx, viewer: Viewer, filters: InboxFilter) -> InboxPage:
     read again without them, so that a flood cannot hide the requests behind it.
     """
     end = filters.page * PAGE
-    limit, lines, total = max(COUNTED, end), [], 0
+    limit, total = max(COUNTED, end), 0
+    lines: list[sa.Row[Any]] = []
     groups: dict[str, SimilarGroup] = {}
     while True:
         folded = [key for key, group in groups.items() if group.is_folded]
@@ -194,8 +195,8 @@ def visible_among(tx: Tx, viewer: Viewer, review_ids: Collection[str]) -> set[st
 def select_open(tx: Tx, viewer: Viewer, filters: InboxFilter, kind: ReviewKind) -> sa.Select[Any]:
     """Returns a query for each matching open review's id, due time, rank and similarity key."""
     views = KINDS[kind]
-    order = views.DUE_AT.label("at"), sa.literal(views.RANK).label("rank")
-    query = _select(kind, filters, *order, views.SIMILARITY_KEY.label("key"))
+    rank, key = sa.literal(views.RANK, sa.Integer).label("rank"), views.SIMILARITY_KEY.label("key")
+    query = _select(kind, filters, views.DUE_AT.label("at"), rank, key)
     if filters.similarity_key:
         query = query.where(views.is_similar(filters.similarity_key))
     if filters.mine:
