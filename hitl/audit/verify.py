@@ -332,7 +332,7 @@ class _ExportReader:
         return Tampered("altered", self._next_seq, f"Line {number} is no longer an exported event.")
 
     def _check_order(self, seq: int, proof: dict[str, Any]) -> None:
-        """Reads the first line's header, or checks that the line before named this one as next."""
+        """Raises unless the export starts with its header and `seq` is the next event expected."""
         if self._header is None:
             if not (header := proof.get("export")):
                 message = f"The export's first line was removed or moved: it starts at event {seq}."

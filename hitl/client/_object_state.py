@@ -366,7 +366,7 @@ def _is_application_object(value: object, package: str) -> bool:
 
 
 def _is_ignored_type(kind: type) -> bool:
-    """Returns whether to skip a type. A tool often holds its agent, but does not act on it."""
+    """Returns whether a type, such as an agent, says nothing about what a tool acts on."""
     is_agent = str(kind.__module__).startswith(("langgraph.", "pydantic_ai.agent"))
     return is_agent or _package(kind) in _IGNORED_PACKAGES
 

@@ -1,6 +1,7 @@
 """Ends a job that keeps failing where people can see it, and lets an operator retry it.
 
-`hitl.runtime.registry` says which of these functions each kind of job uses.
+`hitl.runtime.registry` says which of these functions each kind of job uses. A `give_up`
+function returns True if it has dealt with the job, and False to have the job marked as failed.
 """
 
 from collections.abc import Callable
@@ -53,7 +54,7 @@ def mark_failed(
 
 
 def fail_workflow(engine: Engine, job: JobRow, error: str) -> bool:
-    """Fails the workflow that this job could not advance. Returns True."""
+    """Fails the workflow that this job could not advance."""
     with engine.lock(workflows.by_key(int(job.key))) as locked:
         if locked.workflow.status is WorkflowStatus.RUNNING:
             jobs.mark_failed(locked.tx, job, error)
@@ -65,7 +66,7 @@ def fail_workflow(engine: Engine, job: JobRow, error: str) -> bool:
 
 
 def ask_without_preview(engine: Engine, job: JobRow, error: str) -> bool:
-    """Puts an approval to its reviewers with the error in place of its preview. Returns True."""
+    """Puts an approval to its reviewers with the error in place of its preview."""
     previews.finish_hook(engine, job, NoResult(error))
     return True
 

@@ -52,7 +52,7 @@ def open_engine(
 ) -> Engine:
     """Loads the app and the policy, and returns an engine with no open connection, safe to fork.
 
-    A service waits for a policy that is being written, and refuses one that does not fit the app.
+    With `is_service`, it waits until the policy stops changing, and checks it against the app.
     """
     database = open_database(settings, broker=broker, connections=connections)
     app = load_app(settings.hitl_app)

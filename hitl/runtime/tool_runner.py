@@ -40,7 +40,7 @@ def too_late(run: Run) -> Outcome:
 
 
 def not_started(run: Run, cause: str) -> Outcome:
-    """Returns the outcome of a run that never began. For a hook, that says nothing of the call."""
+    """Returns `DidNotHappen` for a tool that never started, and `NoResult` for such a hook."""
     return DidNotHappen(cause) if run.part is ToolPart.TOOL else NoResult(cause)
 
 

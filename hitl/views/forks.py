@@ -59,7 +59,7 @@ class ForkComparison:
     shared: int
     last_shared: Dialogue
     parent: Dialogue | None
-    """None if the parent was purged."""
+    """The parent's side of the comparison, or None if the parent was purged."""
     fork: Dialogue
 
 

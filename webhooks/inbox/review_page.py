@@ -48,7 +48,7 @@ class ReviewPage:
     approval_routes: ApprovalRoutes | None
     """Where else this person can approve. It is set only if their sign-in is too weak here."""
     budget_form: BudgetForm | None
-    """It is set only if this person may grant a budget here."""
+    """The form for granting a budget, or None if this person may not grant one here."""
     budget_ids: list[str]
     """The budget that approved the call, or those that its voters granted."""
 

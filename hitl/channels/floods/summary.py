@@ -19,7 +19,7 @@ from hitl.store.transaction import Tx
 class DigestSummary:
     title: str
     detail: str
-    """It may name a tool that a model chose, so each channel must escape it, like the title."""
+    """Channels must escape `title` and `detail`, which may name a tool that a model chose."""
     first_review_id: str
     """The most urgent of the digest's reviews."""
     first_expiry: datetime | None

@@ -90,7 +90,7 @@ def budget_message(budget: Budget, url: str | None, is_revocable: bool) -> Messa
 
 
 def _read(tx: Tx, budget_id: str) -> tuple[Budget, bool]:
-    """Returns a budget, and whether it may yet cover a call. A spent one may get a share back."""
+    """Returns a budget, and whether it is neither revoked nor expired, even if it is used up."""
     (budget,) = budgets_of(tx, [budgets.get(tx, budget_id)])
     return budget, budget.status is not BudgetStatus.REVOKED and tx.now < budget.expires_at
 

@@ -274,7 +274,7 @@ class SlackClient:
         return render.card_message(card, url, heading=heading, buttons=buttons, repeated=repeated)
 
     def groups_escalated_to(self, card: Card, address: str) -> list[str]:
-        """Returns the groups whose escalation is the only reason for an open card to be here."""
+        """Returns the groups at `address` that see this open card only since it was escalated."""
         if not card.is_open or address in self.addresses(card.tenant, card.groups):
             return []
         return [

@@ -79,9 +79,9 @@ def preview_from(outcome: Outcome) -> StoredPreview:
 def calls_to_recheck(
     locked: WorkflowTx, call: CallRow, turn: list[CallRow]
 ) -> Iterator[tuple[CallRow, ApprovalRow, AnyTool]]:
-    """Yields the calls whose previews must not have drifted if `call` is to start, itself last.
+    """Yields the calls whose previews must be checked again before `call` starts.
 
-    `turn` has the calls that stop together, so before the first of them starts, all are checked.
+    The calls in `turn` stop together, so all are checked before the first starts. `call` is last.
     """
     is_first = not any(other.attempt for other in turn)
     later = [other for other in turn if is_first and other.position > call.position]

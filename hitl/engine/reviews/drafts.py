@@ -122,7 +122,7 @@ def finish_hook(engine: Engine, job: JobRow, outcome: Outcome) -> None:
 
 
 def give_up(engine: Engine, job: JobRow, error: str) -> bool:
-    """Shows the editor the error in place of the preview. Returns True."""
+    """Ends a preview job that keeps failing, and shows its error to the reviewer who edits."""
     finish_hook(engine, job, NoResult(error))
     return True
 

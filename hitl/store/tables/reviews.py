@@ -112,7 +112,7 @@ class ApprovalRow(ReviewRow):
     """Explains that too few people may vote for the quorum to be reached."""
     expires_at: Mapped[datetime]
     expired_unposted: Mapped[Flag]
-    """Whether it expired before its card, its mail or a digest had reached anybody."""
+    """Whether the approval expired before its card, its mail or a digest had reached anybody."""
     budget_id: Mapped[str | None]
     """The budget that approved the call, if no person had to."""
     covered: Mapped[dict[str, Any] | None]
