@@ -31,7 +31,7 @@ _ACTIVE_IN_SCOPE = (
     sa.select(BudgetRow)
     .filter_by(**{name: sa.bindparam(name) for name in ("tenant", "caller", "tool", "rule")})
     .where(BudgetRow.scope_digest == sa.bindparam("scope"), BudgetRow.expires_at > NOW)
-    .where(BudgetStatus.ACTIVE.value == STATUS)
+    .where(sa.literal(BudgetStatus.ACTIVE.value) == STATUS)
     .order_by(BudgetRow.expires_at, BudgetRow.seq)
 )
 _ADD_DRAW = sa.insert(BudgetDrawRow)

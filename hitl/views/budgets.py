@@ -36,7 +36,7 @@ def list_budgets(
 ) -> Page[Budget]:
     query = matching(BudgetRow, tenant)
     if status:
-        query = query.where(status.value == budgets.STATUS)
+        query = query.where(sa.literal(status.value) == budgets.STATUS)
     rows, cursor = page.read(tx, query, BudgetRow.seq, newest_first=True)
     return Page(items=budgets_of(tx, rows), next=cursor)
 

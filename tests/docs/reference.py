@@ -34,6 +34,7 @@ POLICY_HEADINGS = {
     "RuleSpec": "`[[rules]]`",
     "Terms": "`[defaults]`",
     "TotalSpec": "`total`",
+    "BudgetSpec": "`budget`",
     "Calendar": "`[calendar]`",
     "WeeklySummary": "`[weekly_summary]`",
 }

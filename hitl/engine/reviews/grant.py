@@ -134,7 +134,8 @@ def _create(
     tx, (rule, measure) = locked.tx, grantable
     terms = Allowance.smallest(_allowance_of(vote, grantable) for vote in votes)
     granters = [vote.approver for vote in votes]
-    per_value = MASK if reads_sensitive(rule.spec.per, call.sensitive) else format_key(measure.key)
+    is_masked = reads_sensitive(rule.spec.per, call.sensitive)
+    per_value = MASK if is_masked else format_key(locked.scrub(measure.key))
     budget = budgets.create(
         tx,
         tenant=call.tenant,

@@ -141,6 +141,18 @@ def test_the_users_test_harness_sends_nothing(system, receiver):
     assert receiver.tries == system.rows(JobRow) == []
 
 
+def test_a_budgets_grant_and_revocation_are_told_and_a_covered_call_asks_nobody(system, receiver):
+    system.edit_policy("when =", 'budget = { per = "agent", calls = 5, within = "1h" }\nwhen =')
+    budget_id = system.approve(system.ask(refund()), budget={"calls": 5, "within": "1h"}).budget_id
+    assert system.run(refund()).status == "COMPLETED"
+    revoked = system.revoke_budget(budget_id, approver=ANA)
+
+    types = receiver.types()
+    assert [types.count(f"approval.{each}") for each in ("requested", "approved")] == [1, 2]
+    assert [each["status"] for each in receiver.data("budget.granted")] == ["ACTIVE"]
+    assert receiver.data("budget.revoked") == [revoked.model_dump(mode="json")]
+
+
 def test_the_page_lists_exactly_the_events():
     rows = re.findall(r"(?m)^\| (`\w+\.\w+`.*?) \|", read("docs/guides/channels.md#events"))
 

@@ -10,14 +10,18 @@ from hitl.engine.admission.external import request_action
 from hitl.engine.execution.claim import claim, report_result
 from hitl.engine.execution.recover import recover
 from hitl.jobs import Kind
+from hitl.maintenance.policy_versions import LiveProcesses, ReportedVersions
 from hitl.schemas.enums import Via
 from hitl.schemas.requests import ActionRequest, ClaimRequest, ResultRequest
+from hitl.store.tables import AuditEventRow
 from hitl.testing import call
 from hitl.views.budgets import describe, get_budget
 from hitl.views.cards import read_card
+from tests.docs.pages import blocks
 from tests.support.apps.engine_shop import refund, transfer
 from tests.support.people import ANA, BEN, CAT, EVE, FAY, GUS, OPERATOR
 from tests.support.policies import HUGE, LARGE, policy
+from tests.support.purges import holding, purge
 from tests.support.system import refused, together
 
 LIMITS = 'calls = 100, total = 100000, within = "8h"'
@@ -351,6 +355,19 @@ def test_beat_revokes_a_budget_whose_rule_is_gone_and_so_does_a_recovery(system_
     assert "restored" in read(h, second).revoked_reason
 
 
+def test_recording_a_new_policy_has_the_budgets_checked_within_seconds(system_with):
+    h = system_with(PER_AGENT)
+    budget_id = grant(h)
+    h.advance("1m")
+    versions = ReportedVersions.at_start(h.engine.policies)
+    h.edit_policy("> 100", "> 101")
+    with h.database.transaction() as tx:
+        versions.report(tx, h.engine.policies, lambda tx: LiveProcesses([], includes_self=True))
+    h.jump("6s")
+    h.run_job(*h.jobs(Kind.BUDGET_CHECK))
+    assert read(h, budget_id).status == "REVOKED"
+
+
 def test_the_preview_hook_runs_first_and_a_failed_preview_asks(payments):
     h, bank = payments(PER_AGENT)
     budget_id = grant(h, h.ask(transfer(500)))
@@ -382,3 +399,23 @@ def test_a_budget_that_only_counts_calls(system_with):
     budget_id = h.vote(asked, budget={"calls": 5, "within": "1h"}).budget_id
     assert h.work() == ["SELECT 1", "SELECT 2"]
     assert used(h, budget_id) == ("ACTIVE", 1, None)
+
+
+def test_a_purge_erases_what_a_budget_took_from_its_call_and_ends_it(system_with):
+    h = system_with(PER_AGENT.replace('"agent"', '"params.order"'))
+    body = {"params": {"cents": 500, "order": "marker-1"}, "target": "marker-2"}
+    budget_id = grant(h, outside(h, tool_use_id="one", **body).approval_id)
+    assert outside(h, tool_use_id="two", **body).status == "ALLOWED"
+    assert {"budgets.per_value", "budgets.target"} <= holding(h.database, "marker-")
+    h.cancel("wf-out")
+    purge(h, "wf-out")
+    assert holding(h.database, "marker-") == set()
+    assert (read(h, budget_id).status, read(h, budget_id).each) == ("EXPIRED", None)
+    permanent = {key for row in h.rows(AuditEventRow) for key in row.data}
+    assert "budget_id" in permanent and not permanent & {"amount", "each", "total", "budget"}
+
+
+def test_the_guides_example_passes(run_example):
+    agent, _ = blocks("docs/guides/volume.md#independent-calls", "python")
+    page = "docs/guides/volume.md#approve-a-budget"
+    assert run_example(agent, *blocks(page, "toml"), *blocks(page, "python")) == 1
