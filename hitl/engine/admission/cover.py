@@ -34,21 +34,21 @@ def draw(
 ) -> dict[str, str]:
     """Draws on a budget for each rule that one covers. Returns the budgets' ids by rule."""
     tx, drawn = locked.tx, {}
+    # This first look takes no lock, so calls that cannot be covered do not queue for it.
     needs = [
         need
         for need in _needs(locked, call, proposal, verdict)
         if any(rule["name"] == need.rule.name for rule in approval.rules)
-        and budgets.active_in_scope(tx, approval, need.rule.name, need.scope)
+        and _with_room(locked, approval, need)
     ]
     if not needs or _needs_a_person(locked, approval, call):
         return {}
     is_asked_again = len(reviews.of_same_call(tx, approval)) > 1
     rejected = [one for one in decisions.rejected_in(tx, locked.workflow) if one.tool == call.tool]
 
-    def applies(budget: BudgetRow, amount: Decimal | None) -> bool:
+    def applies(budget: BudgetRow) -> bool:
         return (
-            budgets.allowance_of(budget).covers(amount, budget.calls_used, budget.total_used)
-            and not any(
+            not any(
                 is_among(granter, [call.requested_by, *locked.workflow.forkers])
                 for granter in budget.granted_by
             )
@@ -59,9 +59,9 @@ def draw(
         )
 
     budgets.lock(tx, call.tenant, locked.workflow.caller)
-    for rule, scope, amount in needs:
-        active = budgets.active_in_scope(tx, approval, rule.name, scope)
-        if budget := next((each for each in active if applies(each, amount)), None):
+    for need in needs:
+        rule, _, amount = need
+        if budget := next(filter(applies, _with_room(locked, approval, need)), None):
             is_masked = reads_sensitive(rule.spec.of, call.sensitive)
             budget = budgets.add_draw(tx, budget, call.call_id, amount, is_masked=is_masked)
             locked.record(
@@ -135,6 +135,14 @@ def _needs(
     for rule in locked.policy.coverable_rules(proposal, verdict):
         if measure := rule.measure(proposal):
             yield _Need(rule, scope_of(rule, measure, call), measure.amount)
+
+
+def _with_room(locked: WorkflowTx, approval: ApprovalRow, need: _Need) -> list[BudgetRow]:
+    return [
+        budget
+        for budget in budgets.active_in_scope(locked.tx, approval, need.rule.name, need.scope)
+        if budgets.allowance_of(budget).covers(need.amount, budget.calls_used, budget.total_used)
+    ]
 
 
 def _needs_a_person(locked: WorkflowTx, approval: ApprovalRow, call: CallRow) -> bool:

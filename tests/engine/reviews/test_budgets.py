@@ -248,6 +248,7 @@ def test_fifty_calls_at_once_never_overdraw(system_with):
     h = system_with(PER_AGENT)
     budget_id = grant(h, calls=30, total=2100)
     answers = together(*(partial(outside, h, 200, f"wf-{n}") for n in range(50)))
+    assert [each for each in answers if isinstance(each, Exception)] == []
     assert sorted(each.status for each in answers) == ["ALLOWED"] * 10 + ["SUSPENDED"] * 40
     assert used(h, budget_id) == ("ACTIVE", 10, 2000)
 
