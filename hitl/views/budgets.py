@@ -77,7 +77,7 @@ def describe(budget: Budget) -> list[str]:
     each = "" if budget.each is None else f", of at most {budget.each:,} each"
     return [
         f"{used}.",
-        f"It covers calls of {budget.tool} by {budget.caller} {scope}{target}{each}.",
+        f"It covers calls of {budget.tool} from caller {budget.caller} {scope}{target}{each}.",
         f"Granted by {' and '.join(budget.granted_by)}, under the rule {budget.rule}.",
         f"{_STATUS_SENTENCES[budget.status]} {budget.revoked_reason or ''}".strip(),
     ]

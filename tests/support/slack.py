@@ -67,9 +67,12 @@ class SlackSystem(System):
 
     def preview(self, form, values=None):
         """Submits the edit form, and returns the view on top of it once that has its preview."""
+        earlier_alarms = len(self.alarms)
         view = self.slack.turn(form, self.deliver(self.slack.submit(form, values)).json)
-        self.work()
-        wait_until(lambda: "submit" in view.json, what="the edit's preview")
+        if "submit" not in view.json:
+            update_view = self.alarms.pop(earlier_alarms)
+            self.work()
+            update_view()
         return view
 
     def confirm(self, preview):

@@ -56,10 +56,11 @@ def _form(sent: Interaction, card: Card, offer: BudgetOffer) -> Dialog:
         lines.append(
             f"The last voter granted {proposed.description}. The smallest of each term stands."
         )
+    calls = proposed.calls if proposed else None
     blocks = [
         *dialogs.describe_call(card),
         *paragraphs("\n".join(lines)),
-        _number("calls", "More calls", f"At most {offer.calls:,}.", proposed and proposed.calls),
+        _number("calls", "More calls", f"At most {offer.calls:,}.", calls),
         *(_amounts(offer) if offer.total is not None else []),
         _duration(offer),
         dialogs.comment_input(card, sent),

@@ -68,10 +68,12 @@ def post_or_update(slack: SlackClient, job: JobRow) -> None:
 def budget_message(budget: Budget, url: str | None, is_revocable: bool) -> Message:
     title = f"Budget {budget.status.lower()}: {budget.tool}"
     used, *terms, status = map(single_line, describe(budget))
+    if budget.status is not BudgetStatus.ACTIVE:
+        terms.append(status)
     blocks: list[Block] = [
         HeaderBlock(text=plain_text(render.ellipsize(title, 150))),
         *paragraphs(used),
-        *paragraphs("\n".join([*terms, status])),
+        *paragraphs("\n".join(terms)),
     ]
     if is_revocable:
         revoke = ButtonElement(

@@ -387,6 +387,7 @@ def _body(card: Card, url: str | None, scale: _TextScale, controls: list[Block])
     yield _rich_text(params, "code")
     for section in param_notes:
         yield from section.short_blocks()
+    yield ContextBlock(elements=list(_summary(card)))
     if siblings:
         yield _siblings_label(card)
         yield from paragraphs(siblings)
@@ -400,7 +401,6 @@ def _body(card: Card, url: str | None, scale: _TextScale, controls: list[Block])
         yield SectionBlock(text=mrkdwn(mrkdwn_sentence(card.on_silence)))
     yield from controls
     yield DividerBlock()
-    yield ContextBlock(elements=list(_summary(card)))
     for section in background:
         yield from section.short_blocks()
     if not is_cut and any(section.is_cut for section in background):

@@ -25,7 +25,6 @@ from tests.channels.slack.test_card import MARKUP, markup_in
 from tests.support.apps import slack_shop
 from tests.support.apps.slack_shop import SLACK_SHOP, refund
 from tests.support.fakes.slack_blocks import MessageBlocks, Modal, problems
-from tests.support.waiting import wait_until
 
 POLICY = """
 [groups.support]
@@ -194,9 +193,13 @@ def test_an_edits_preview_appears_when_the_hook_ends_and_cannot_be_confirmed_bef
 
     view = system.slack.turn(form, system.deliver(system.slack.submit(form, {"cents": "60"})).json)
     assert "being made" in view.shown and "submit" not in view.json
+    system.alarms.pop()()  # The hook has not run yet.
+    assert system.slack.calls_to("views.update") == []
     system.work()
+    system.alarms.pop()()  # Slack fails to take the update.
+    system.alarms.pop()()
 
-    wait_until(lambda: "submit" in view.json)
+    assert "submit" in view.json
     assert in_order(view.shown, "Pay 60 cents", "Pay 500 cents", "cents: 500 → 60", "900 → 840")
     assert system.ran == []
 

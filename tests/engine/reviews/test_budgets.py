@@ -76,7 +76,8 @@ def test_a_budget_covers_further_calls_with_no_card_until_it_is_spent(system_wit
     assert outside(h, 200).status == "ALLOWED"
     assert describe(read(h, budget_id)) == [
         "Used: 3 of 3 calls, and 1,000 of 1,000 in params.cents.",
-        'It covers calls of refund by default where agent is "clerk", of at most 500 each.',
+        'It covers calls of refund from caller default where agent is "clerk", '
+        "of at most 500 each.",
         f"Granted by {ANA}, under the rule r1.",
         "It is spent, so further calls ask.",
     ]
