@@ -26,7 +26,7 @@ class BudgetDetails(NamedTuple):
 
 def read_list(tx: Tx, viewer: Viewer, page: int) -> tuple[list[Budget], bool]:
     """Returns a page of budgets, active ones first and then newest first, and if more follow."""
-    is_over = BudgetStatus.ACTIVE.value != budgets.STATUS
+    is_over = budgets.STATUS.not_in([BudgetStatus.ACTIVE.value])
     query = _select_visible(viewer).order_by(is_over, BudgetRow.seq.desc())
     rows = tx.all(query.offset((page - 1) * PAGE).limit(PAGE + 1))
     return budgets_of(tx, rows[:PAGE]), len(rows) > PAGE

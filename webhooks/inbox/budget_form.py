@@ -58,7 +58,7 @@ class BudgetForm:
         """Returns the typed terms. The engine checks them against the rule again."""
         offer, problems = self.offer, {}
         terms: dict[str, Any] = {"within": form.get("budget.within", "")}
-        fields = [("calls", "The number of calls", offer.calls)]
+        fields: list[tuple[str, str, float]] = [("calls", "The number of calls", offer.calls)]
         if offer.total is not None:
             fields += [
                 ("each", "The most for each", offer.total),

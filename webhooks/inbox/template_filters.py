@@ -32,8 +32,8 @@ def install(app: Flask) -> None:
     text_filters = (exact, numbered_lines, verbatim, format_json, summarize_params, humanize)
     for function in (*text_filters, field_changes, parse_preview, timestamp, ago, time_left):
         app.add_template_filter(function)
-    for function in (deadline, readable, readable_side, is_nested, within):
-        app.add_template_filter(function)
+    for value_filter in (deadline, readable, readable_side, is_nested, within):
+        app.add_template_filter(value_filter)
 
 
 def exact(text: str) -> Markup:

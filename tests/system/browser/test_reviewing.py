@@ -44,19 +44,22 @@ def test_a_reviewer_signs_in_by_mail_and_works_through_the_inbox(system, new_pag
     press(page, "It happened")
     assert system.call(lost.call_id).status == "SUCCEEDED"
 
+    page.get_by_role("link", name="Next request").click()
     choose(page, "Edit")
     page.get_by_label("to", exact=True).fill("lee@example.com")
     press(page, "Preview the edit")
     press(page, "Confirm and approve")
     assert system.work()[-1] == {"to": ["lee@example.com"], "subject": subject, "body": body}
 
+    page.get_by_role("link", name="Next request").click()
     page.get_by_role("radio", name="Decide").press("ArrowRight")
     page.get_by_label("Common reasons").select_option("This is against our policy")
     page.get_by_label("Do not retry").check()
     press(page, "Reject")
-    expect(page.get_by_text("You rejected: Refund $90.00")).to_be_visible()
+    says(page, "You rejected this")
     assert "not be tried again" in system.call(system.approval(rejected).call_id).reason
 
+    page.get_by_role("link", name="Next request").click()
     says(page, "Nothing is waiting for you")
     press(page, "Sign out")
     page.goto("/history")
