@@ -98,7 +98,10 @@ def _wait_for_exit_or_stall(pools: Pools) -> BaseProcess | None:
 
 
 def _wait_for_all(pools: Pools) -> None:
-    """Waits for every pool to exit. Kills a stalled one, unless it holds a tool or its result."""
+    """Waits for every pool to exit, and kills the stalled ones.
+
+    A stalled `tools` pool is spared while any of its slots is still working within its deadline.
+    """
     kill_at = time.monotonic() + _KILL_AFTER_SECONDS
     while living := [pool for pool in pools if pool.is_alive()]:
         for pool in living:

@@ -102,7 +102,7 @@ class Sealer:
 
 
 def pause_sealers(tx: Tx) -> None:
-    """Blocks every sealer that has a `may_seal` until this transaction ends."""
+    """Blocks every `Sealer` that was given a `may_seal` callback, until this transaction ends."""
     tx.execute(sa.select(sa.func.pg_advisory_xact_lock(_PAUSE_LOCK)))
 
 

@@ -191,7 +191,7 @@ class Verifier:
             self.report.keys.append(key)
 
     def skip_to_copied_seal_after(self, number: int) -> Seal | None:
-        """Reads the copy on past seal `number`, and returns its next seal, if it has one."""
+        """Returns the first seal in the write-once copy after seal `number`, if there is one."""
         while self._next_copied and self._next_copied.number <= number:
             self._next_copied = next(self._copied_seals, None)
         return self._read_copied(self._next_copied) if self._next_copied else None

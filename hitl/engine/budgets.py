@@ -1,7 +1,7 @@
-"""Revokes budgets, and gives back the share of a call that did not happen.
+"""Revokes budgets, and refunds a budget when a call charged to it did not happen.
 
-`reviews.grant` makes a budget, `admission.cover` draws on it, and `reviews.budget_check` brings the
-calls that wait into line with it.
+A budget is reviewers' advance approval of further calls under one rule. `reviews.grant` creates
+one, `admission.cover` charges calls to it, and `reviews.budget_check` applies it to waiting calls.
 """
 
 from collections.abc import Iterable
@@ -23,9 +23,10 @@ from hitl.store.transaction import Tx
 def revoke(
     engine: Engine, tenant: str, budget_id: str, actor: Actor, *, is_admin: bool = False
 ) -> None:
-    """Revokes a budget for a reviewer of its rule, a policy's admin or, with `is_admin`, a token.
+    """Revokes a budget. `actor` must review its rule or be an admin of the policy.
 
-    No call starts on the budget once this has returned. Revoking it again changes nothing.
+    `is_admin` skips that check, for an admin token. No call starts on the budget once this has
+    returned. Revoking it again changes nothing.
     """
     with engine.database.transaction() as tx:
         if not (budget := budgets.find(tx, tenant, budget_id)):
@@ -62,7 +63,7 @@ def revoke_if_void(engine: Engine, tx: Tx, budget: BudgetRow, policy: Policy | N
 
 
 def check_now(engine: Engine, tx: Tx, budget_id: str) -> BudgetRow:
-    """Locks a budget, and returns it after `revoke_if_void`."""
+    """Locks a budget, revokes it if it is no longer valid, and returns it."""
     budget = budgets.get_locked(tx, budgets.get(tx, budget_id))
     return revoke_if_void(engine, tx, budget, _policy_of(engine.policies, budget))
 
@@ -91,7 +92,7 @@ def mark_revoked(
 
 
 def give_back(locked: WorkflowTx, call: CallRow) -> CallRow:
-    """Returns to their budgets the shares of a call that certainly did not happen."""
+    """Refunds the budgets that were charged for a call that certainly did not happen."""
     if not call.has_draws:
         return call
     # This waits for the commit, so that the budgets are locked after any total that is read later.
@@ -100,7 +101,7 @@ def give_back(locked: WorkflowTx, call: CallRow) -> CallRow:
 
 
 def announce(engine: Engine, tx: Tx, budget: BudgetRow, event: Event) -> None:
-    """Tells the channels of a grant or a revocation, and has the calls that wait looked at."""
+    """Tells the channels of a grant or revocation, and enqueues a check of the unstarted calls."""
     update_card(tx, budget)
     enqueue_checks(tx, [budget])
     for channel in engine.channels:
@@ -124,7 +125,7 @@ def schedule(tx: Tx, policies: Policies) -> None:
 
 
 def shown_amount(budget: BudgetRow, amount: Decimal | None) -> int | float | None:
-    """Returns an amount that comes from a call as a JSON number, or None if it is masked."""
+    """Returns an amount as a JSON number, or None if the budget's amounts are masked."""
     return None if budget.masks_amounts else as_number(amount)
 
 

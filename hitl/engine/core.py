@@ -40,7 +40,7 @@ class ChannelHooks:
 
     @classmethod
     def shown_review_ids(cls) -> sa.Select[str] | None:
-        """Returns a query for the reviews that this channel shows, and must hear of as they end."""
+        """Returns a query for the reviews that this channel shows, and updates when they end."""
         return None
 
     @classmethod
@@ -94,8 +94,8 @@ class Engine:
     ) -> Iterator["WorkflowTx"]:
         """Runs the block in a transaction that holds one workflow's lock.
 
-        `missing` names the object for the `NotFound` error. If the block raises a refusal, the
-        transaction is rolled back, and its `after_refusal` runs in a new one.
+        `missing` names the object for the `NotFound` error. If the block raises one of `REFUSALS`,
+        the transaction is rolled back, and `WorkflowTx.after_refusal` runs in a new one.
         """
         locked = None
         try:
@@ -174,7 +174,7 @@ class WorkflowTx:
         return self.tx.now + within if self.workflow.external else None
 
     def history_of(self, call: CallRow | None = None) -> History:
-        """Returns what came before a stored call, or else before the model's latest reply."""
+        """Returns the messages and calls before `call`, or before the model's latest reply."""
         if call and self.workflow.external:
             return history.ExternalHistory.of(self.tx, self.workflow, call)
         # The calls of one turn share their history, so that it is read only once.
@@ -218,7 +218,7 @@ class WorkflowTx:
 
     @contextmanager
     def audit_refusals(self, review: Review, actor: audit.Actor, **answer: Any) -> Iterator[None]:
-        """Has a refusal that the block raises audited after the rollback, with these details."""
+        """Audits any refusal that the block raises, with `answer`, after the rollback."""
         try:
             yield
         except REFUSALS as error:
@@ -238,7 +238,7 @@ class WorkflowTx:
         return secrets.scrub(text, self.workflow.secrets)
 
     def learn_secrets(self, found: list[str]) -> None:
-        """Masks these texts in this workflow at once, and by a job in its relatives and cards."""
+        """Adds secrets to mask in this workflow. A job masks them in related forks and cards."""
         workflow = self.workflow
         if workflow.purged_at or set(found) <= set(workflow.secrets):
             return

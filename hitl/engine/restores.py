@@ -174,7 +174,7 @@ def _has_restarted(identity: _Identity, known: KnownCommits) -> bool:
 
 
 def _judge_restart(tx: Tx, identity: _Identity, known: KnownCommits) -> None:
-    """Holds calls after a restart until Redis shows that it was not a restored snapshot."""
+    """After a database restart, holds calls until the commits listed in Redis have been checked."""
     hold = holds.for_recovery(tx)
     if known.is_complete:
         _update(tx, instance=identity.actual_instance)
@@ -215,8 +215,8 @@ def _begin_failover(tx: Tx, identity: _Identity) -> None:
 def _judge_failover(tx: Tx, known: KnownCommits, lease: timedelta) -> None:
     """Lifts the hold after a failover if no commit can have been lost, or else alerts a person.
 
-    Finding no commit missing is a proof only if Redis has kept its list throughout, and every
-    process has reported since: one that could not reach Redis may alone know of a start.
+    That is certain only if Redis has kept its list of commits throughout, and every process has
+    sent a heartbeat since. A process that could not reach Redis may know of an unlisted commit.
     """
     identity = _lock(tx)
     if identity.failed_over_at is None:

@@ -39,16 +39,20 @@ def without_markers(secrets: Collection[str]) -> set[str]:
 
 
 def within_limits(known: Collection[str], found: list[str]) -> list[str]:
-    """Returns what to learn of a result's secrets, which is `[ALL_TEXT]` if there are too many."""
+    """Returns the `found` secrets to add to the `known` ones.
+
+    If there would be too many, it returns `[ALL_TEXT]`, the marker that masks all text.
+    """
     if ALL_TEXT in known or set(found) <= set(known):
         return []
     return [ALL_TEXT] if masks.exceeds_secret_limits([*known, *found]) else found
 
 
 def mask_details(details: dict[str, Any], subject: Any, workflow: WorkflowRow) -> dict[str, Any]:
-    """Masks an audit event's values by the sensitive names of `subject`, its call or approval.
+    """Masks the params, result and preview in an audit event's details.
 
-    Every other detail is free text, which the audit trail scrubs by itself.
+    `subject` is the event's call or approval, which says what is sensitive. The other details are
+    free text, which the audit trail masks itself.
     """
 
     def mask(name: str, value: Any) -> Any:
@@ -95,8 +99,8 @@ def param_changes(
 def scrub_message(text: str, workflow: WorkflowRow) -> str:
     """Masks a workflow's secrets in the text of an error or an alert.
 
-    `ALL_TEXT` would hide the engine's own words too, so it is left out. The workflow's id stays
-    whole, because a purge finds alerts by it.
+    The `ALL_TEXT` marker is ignored, since it would hide hitl's own message too. The workflow's id
+    is never masked, because a purge finds alerts by it.
     """
     known = [secret for secret in workflow.secrets if secret != ALL_TEXT]
     return scrub(text, known, sparing=[workflow.workflow_id])
@@ -109,7 +113,7 @@ def scrub_error(error: HitlError, workflow: WorkflowRow) -> None:
 
 
 def scrub_edit(text: str, edit: Any, approval: ApprovalRow, known: Collection[str] = ()) -> str:
-    """Masks an edit's sensitive values in a text. A workflow learns none from a refused edit."""
+    """Masks an edit's sensitive values and the `known` secrets in a text, without storing them."""
     return scrub(text, [*known, *masks.secrets_in(edit, approval.sensitive)])
 
 

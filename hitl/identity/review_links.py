@@ -46,7 +46,7 @@ class ReviewLink:
 
 
 def issue(tx: Tx, key: str, nonce: str, *, tenant: str, review_id: str, email: str) -> str:
-    """Stores a link and returns its token. A resent mail repeats the nonce, and so the token."""
+    """Stores a link and returns its token. The same nonce always gives the same token."""
     signer = Signer(key, f"link {review_id} {email}", ".", "hmac", hashlib.sha256)
     token = signer.sign(nonce).decode()
     lifetime = {"expires_at": NOW + LIFETIME}

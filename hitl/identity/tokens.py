@@ -61,7 +61,7 @@ class CallerScope:
             )
 
     def resolve_agent(self, given: str | None) -> str | None:
-        """Checks and returns an external call's agent, which defaults to the token's only one."""
+        """Checks and returns an external call's agent. A token with one agent defaults to that."""
         agent = given or (self.agents[0] if len(self.agents) == 1 else None)
         self.require_agent(agent)
         return agent

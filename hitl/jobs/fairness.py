@@ -10,7 +10,7 @@ from hitl.store.tables import NOW, JobRow
 from hitl.store.transaction import Tx
 
 BUSY_TENANT_JOBS = 10
-"""A tenant with more due jobs of one kind is busy. Other tenants wait for about this many."""
+"""A tenant with more due jobs of one kind than this is busy, and gets low priority."""
 
 _other = sa.alias(JobRow.__table__).c
 _IS_WAITING = sa.and_(_other.leased_until.is_(None), _other.failed_at.is_(None))
@@ -30,9 +30,9 @@ class Lane(NamedTuple):
 
 
 def caller_share(tenant: str, caller: str, *, critical: bool = False) -> str:
-    """Returns what to pass as a job's `tenant` for its caller to count as busy on its own.
+    """Returns a value for a job's `tenant` that makes fairness treat one caller as a tenant.
 
-    A caller's jobs for critical calls count apart, so that they do not wait behind its others.
+    A caller's jobs for critical calls count separately, so they do not wait behind its other jobs.
     """
     return f"{tenant}/{caller}{'/critical' * critical}"
 

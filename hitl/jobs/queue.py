@@ -116,7 +116,7 @@ def replace_errors(tx: Tx, keys: Iterable[str], *kinds: str, text: str) -> None:
 
 
 def wake(tx: Tx, *conditions: sa.ColumnElement[bool]) -> int:
-    """Makes the matching jobs that no worker holds due now and untried. Returns their number."""
+    """Makes the matching unleased jobs due now, and resets their failures. Returns how many."""
     woken = tx.all(
         sa.update(JobRow)
         .where(JobRow.leased_until.is_(None), *conditions)
@@ -136,7 +136,7 @@ def failed(tx: Tx) -> list[JobRow]:
 
 
 def overdue_kinds(tx: Tx, kinds: Iterable[str]) -> set[str]:
-    """Returns those of `kinds` that have a job to publish. It takes one query, for idle sweeps."""
+    """Returns those of `kinds` that have a job to publish. One query keeps an idle sweep cheap."""
     return {kind for (kind,) in tx.execute(_OVERDUE_KINDS, {"kinds": list(kinds)})}
 
 

@@ -148,7 +148,10 @@ def _try_batch(
 def _fail(
     engine: Engine, turns: list[BatchedTurnRow], error: PermanentModelError, *, is_shared: bool
 ) -> None:
-    """Fails the turns. A shared batch's error is only logged, as it may quote another tenant."""
+    """Stores an error as each turn's outcome.
+
+    If `is_shared`, the API's text may quote another tenant's request, so it is only logged.
+    """
     detail = error.detail
     is_spend_limit = isinstance(error, RequestRefused) and error.error.is_spend_limit
     if is_shared and error.__cause__ and not is_spend_limit:

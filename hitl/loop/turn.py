@@ -140,7 +140,10 @@ def _messages(question: ModelRequest) -> list[Message]:
 
 
 def _add_lookback_breakpoint(messages: list[Message]) -> list[Message]:
-    """Adds a breakpoint where the previous request ended, if that is beyond the API's lookback."""
+    """Adds a cache breakpoint where the previous request ended, if many blocks have followed.
+
+    The API looks back only a limited number of blocks from a breakpoint for a cached prefix.
+    """
     match messages:
         case [*older, {"role": "user", "content": [*blocks, last]} as asked, reply, results] if (
             len(reply["content"]) + len(results["content"]) >= _LOOKBACK_BLOCKS
@@ -159,7 +162,8 @@ def _max_tokens(question: ModelRequest) -> int:
 def _sendable(message: Message, *, with_thinking: bool) -> Message:
     """Returns the message without blank text and trailing thinking, which the API refuses.
 
-    A thinking block is bound to all that precedes it, so blank text before one keeps its place.
+    Blank text before a thinking block is kept, since that block is valid only if the blocks before
+    it stay in place.
     """
     last_first: list[dict[str, Any]] = []
     thinking_follows = False

@@ -1,4 +1,7 @@
-"""Stores budgets and their draws. Take `lock` before changing either, or before relying on one."""
+"""Stores budgets and their draws, which are the amounts that calls have been charged.
+
+Call `lock` before changing a budget or a draw, or relying on one.
+"""
 
 from datetime import datetime
 from decimal import Decimal
@@ -95,7 +98,7 @@ def active_in_scope(tx: Tx, approval: ApprovalRow, rule: str, scope: str) -> lis
 
 
 def in_effect(tx: Tx, *conditions: sa.ColumnElement[bool]) -> list[BudgetRow]:
-    """Returns the budgets that may yet let a call start: the unexpired, and those with one due."""
+    """Returns the unrevoked budgets that are unexpired, or that cover a call not yet started."""
     drawn_on = sa.select(BudgetDrawRow.budget_id).join(CallRow).where(*_UNSTARTED)
     matters = (BudgetRow.expires_at > NOW) | BudgetRow.budget_id.in_(drawn_on)
     unrevoked = sa.select(BudgetRow).where(BudgetRow.revoked_at.is_(None), matters, *conditions)

@@ -84,9 +84,9 @@ def of_turn(tx: Tx, workflow: WorkflowRow) -> list[CallRow]:
 
 
 def tied_to(call: CallRow, turn: Iterable[CallRow]) -> list[CallRow]:
-    """Returns the calls of a turn that wait and stop together with `call`, which is among them.
+    """Returns the calls of a turn that wait, or are skipped, together with `call`, including it.
 
-    That is all of them, except that two independent calls are not tied to each other.
+    That is the whole turn, except that two `independent` calls are not tied to each other.
     """
     return [
         each

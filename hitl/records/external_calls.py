@@ -37,7 +37,10 @@ _SCHEMA = sa.select(CallAttachmentRow.params_schema).filter_by(call_id=sa.bindpa
 
 
 class Target(NamedTuple):
-    """What a call acts on. Reviewers see the line, and a claim must match both parts."""
+    """The system that a call acts on: a `line` of text for reviewers, and a digest of its details.
+
+    A claim must match both.
+    """
 
     line: str | None = None
     digest: str | None = None

@@ -99,7 +99,7 @@ def create(
 def copy_messages(
     tx: Tx, fork: WorkflowRow, messages: list[Message], *, with_thinking: bool
 ) -> Transcript:
-    """Copies messages into a fork. One that ends up empty is kept, since checkpoints count it."""
+    """Copies messages into a fork. Emptied messages are kept, since checkpoints count messages."""
     workflows.store_latest_message(tx, fork.key, [text for _, text in user_texts(fork, messages)])
     transcript = Transcript(fork.key)
     for message in messages:
@@ -109,7 +109,7 @@ def copy_messages(
 
 
 def user_texts(workflow: WorkflowRow, messages: list[Message]) -> list[tuple[int, str]]:
-    """Returns what the user wrote, and no reviewer or admin, each with its message's position."""
+    """Returns (message position, text) for each text by the user, not by a reviewer or an admin."""
     return [
         (position, block["text"])
         for position, message in enumerate(mark_admin_inputs(workflow, messages))
@@ -121,7 +121,7 @@ def user_texts(workflow: WorkflowRow, messages: list[Message]) -> list[tuple[int
 def history_after(
     parent: WorkflowRow, copied: list[Message], admin: str, text: str | None
 ) -> list[ForkHistoryEntry]:
-    """Returns a new fork's history. An earlier admin's input is kept only if it was copied."""
+    """Returns a new fork's `fork_history`. An earlier admin's input is kept only if copied."""
     earlier: list[ForkHistoryEntry] = parent.fork_history or []
     inherited = [step if _find_input(step, copied) else step | {"input": None} for step in earlier]
     own = ForkHistoryEntry(

@@ -70,7 +70,10 @@ class HostedHistory:
 
     @cached_property
     def _earlier_calls(self) -> list[tuple[Condition, int | None]]:
-        """Returns a condition for each ancestor's calls, and the event at which it was forked."""
+        """Returns an SQL condition for the earlier calls of this workflow and of each ancestor.
+
+        Each comes with the `seq` of the audit event at which that ancestor was forked, or None.
+        """
         found: list[tuple[Condition, int | None]] = []
         workflow: WorkflowRow | None = self.workflow
         last, forked_at = self.checkpoint_id - 1, None
@@ -207,7 +210,7 @@ def _had_returned(before_event: int | None) -> Condition:
 
 
 def _happened(before_event: int | None, *events: Event) -> Condition:
-    """Matches the calls that had one of `events` before another event, or all if that is None."""
+    """Matches calls that had one of `events` before the `seq` `before_event`. None matches all."""
     if before_event is None:
         return sa.true()
     return sa.exists().where(

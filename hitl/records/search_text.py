@@ -14,7 +14,7 @@ from hitl.text import to_json
 
 
 def names(call: CallRow, rules: Iterable[RuleMatch]) -> str:
-    """Returns a call's names, and its rules without the values that their reasons may quote."""
+    """Returns a call's tenant, tool, requester and rules, without the values that rules quote."""
     about_rules = (text for rule in rules for text in rule.for_audit().values())
     return to_json([call.tenant, call.tool, call.requested_by or "", *about_rules]).lower()
 

@@ -107,7 +107,7 @@ def _contributions_to(total: TotalRule) -> Condition:
 def _measure_new_calls(
     tx: Tx, total: TotalRule, tenant: str, *counted: Condition
 ) -> Iterator[tuple[str, Contribution | None]]:
-    """Yields and caches the amounts of calls that have none yet, such as before a new rule."""
+    """Yields and caches what each call adds to a total, for the calls that are not cached yet."""
     unmeasured = (
         sa.select(
             CallRow.call_id,

@@ -51,7 +51,10 @@ def by_key(key: int) -> WorkflowKey:
 
 
 def key_equals(key: sa.Select[int]) -> sa.ColumnElement[bool]:
-    """Returns a `WorkflowKey` condition from a query for the key. A null tenant matches any."""
+    """Returns the condition for a `WorkflowKey`, given a query that selects the workflow's key.
+
+    The condition also checks the bound parameter `tenant`, unless that is null.
+    """
     tenant = sa.func.coalesce(sa.bindparam("tenant", type_=SafeText), WorkflowRow.tenant)
     return (WorkflowRow.key == key.scalar_subquery()) & (WorkflowRow.tenant == tenant)
 

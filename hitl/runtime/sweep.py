@@ -31,10 +31,10 @@ _MOST_FAILED_WAITS = 3
 
 
 class Sweeper:
-    """Sweeps repeatedly, and gives up on no call just after an outage of the database.
+    """Runs each sweep, but ends no overdue call for a short time after a database outage.
 
-    Workers hold the results of calls whose deadlines passed meanwhile, and need a moment to record
-    them. A new sweeper waits too, since it cannot know that there was no outage.
+    Workers may hold results of calls whose deadlines passed in the outage, and need time to store
+    them. A new sweeper waits too, since an outage may have just ended.
     """
 
     def __init__(self, engine: Engine) -> None:

@@ -48,7 +48,7 @@ class Worker(JobContext):
                 time.sleep(_TRY_EVERY_SECONDS)
 
     def count_crash(self, job_id: int, kind: str) -> None:
-        """Counts a failure of a job whose process died too early to leave a lease that lapses."""
+        """Counts a failure for a job whose process died before claiming it."""
         with _job_scope(job_id, kind):
             if kind in job_kinds() and (job := self._claim(job_id, kind)):
                 self._count_failure(job, HitlError("Its worker died."))

@@ -138,7 +138,7 @@ class CommitLog:
         return time.monotonic() < self._checked_until.get((server.instance, server.pid), 0)
 
     def mark_checked(self, server: ServerState, known: KnownCommits) -> None:
-        """Records that this connection was checked. A check without Redis soon expires."""
+        """Records that this connection was checked. If Redis was down, the record soon expires."""
         if len(self._checked_until) >= _MAX_CHECKED_CONNECTIONS:
             self._checked_until.clear()
         valid_for = RETRY_SECONDS if known.is_partial else math.inf

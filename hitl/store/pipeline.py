@@ -20,7 +20,7 @@ from sqlalchemy.sql.selectable import TypedReturnsRows
 from hitl.store.timeouts import LOCK_TIMEOUT_MS
 
 SET_TIMEOUTS = f"SET LOCAL lock_timeout = {LOCK_TIMEOUT_MS}; SET LOCAL statement_timeout = 30000"
-"""Limits the statements that are sent with it, where no transaction has set the timeouts."""
+"""The SQL that sets the timeouts for statements that are sent outside a `Tx`."""
 
 _PREPARED_KEY = "hitl_plans"
 

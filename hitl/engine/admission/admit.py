@@ -31,7 +31,8 @@ def admit(
 ) -> tuple[CallRow, Verdict | None]:
     """Stores a call as ready, skipped or waiting, but asks no reviewer yet.
 
-    A `problem` says why the call is invalid. `given` has the params as the model wrote them.
+    `rejected` has the workflow's rejected approvals. A `problem` says why the call is invalid.
+    `given` has the params as the model wrote them.
     """
     verdict = None
     if problem:
@@ -88,7 +89,7 @@ def admit(
 
 
 def rejection_to_show(call: CallRow, rejected: list[ApprovalRow]) -> str | None:
-    """Returns the latest rejected approval of the same params, or else of the same tool."""
+    """Returns the id of the tool's latest rejected approval, preferring one with equal params."""
     of_tool = [each for each in rejected if each.tool == call.tool]
     identical = [each for each in of_tool if same_json(each.params, call.params)]
     return next((each.review_id for each in (*identical, *of_tool)), None)

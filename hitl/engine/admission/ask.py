@@ -150,7 +150,7 @@ def deny_or_ask_again(
 ) -> ApprovalRow | None:
     """Acts on a `judge_again` verdict: skips the call if it is denied, or returns a new approval.
 
-    The new approval needs all that the earlier one needed, and by default keeps its preview.
+    The new approval keeps the earlier approval's requirements and, by default, its preview.
     `invalid_votes` says why the earlier votes no longer count, and is audited with `details`.
     """
     if verdict.action is Action.DENY:
@@ -178,7 +178,7 @@ def deny_or_ask_again(
 def apply_budgets(
     locked: WorkflowTx, approval: ApprovalRow, verdict: Verdict | None = None
 ) -> ApprovalRow:
-    """Takes the rules that budgets cover off an open approval, and approves it if none is left."""
+    """Removes the rules that budgets cover from an open approval. Approves it if none remain."""
     tx, policy = locked.tx, locked.policy
     if approval.preview_by or not any(r["name"] in policy.budget_rules for r in approval.rules):
         return approval

@@ -1,4 +1,4 @@
-"""Draws on budgets for a call, and checks later that those budgets still cover the call."""
+"""Charges a call to budgets (advance approvals), and later checks that they still cover it."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -32,7 +32,7 @@ def draw(
     proposal: ProposedCall,
     verdict: Verdict,
 ) -> dict[str, str]:
-    """Draws on a budget for each rule that one covers. Returns the budgets' ids by rule."""
+    """Charges a call to one budget per rule, where possible. Returns the budgets' ids by rule."""
     tx, drawn = locked.tx, {}
     # This first look takes no lock, so calls that cannot be covered do not queue for it.
     needs = [
@@ -101,7 +101,7 @@ def is_enough(
     proposal: ProposedCall,
     verdict: Verdict,
 ) -> bool:
-    """Returns whether a call's approval and draws meet all that a new verdict asks for."""
+    """Returns whether a call's approval and budgets meet every requirement of a new verdict."""
     if verdict.action is Action.DENY:
         return False
     if not (approval and approval.covered):
@@ -146,7 +146,7 @@ def _with_room(locked: WorkflowTx, approval: ApprovalRow, need: _Need) -> list[B
 
 
 def _needs_a_person(locked: WorkflowTx, approval: ApprovalRow, call: CallRow) -> bool:
-    """Returns whether a request has a warning or a history that no budget's granter has seen."""
+    """Returns whether a warning, edit, retry or the like means that no budget may cover a call."""
     return bool(
         call.attempt
         or call.edits
@@ -163,10 +163,10 @@ def _needs_a_person(locked: WorkflowTx, approval: ApprovalRow, call: CallRow) ->
 
 
 def _objects(locked: WorkflowTx, rejection: ApprovalRow, budget: BudgetRow, call: CallRow) -> bool:
-    """Returns whether a rejection of the same tool in a call's workflow keeps a budget from it.
+    """Returns whether an earlier rejection of the same tool stops a budget from covering a call.
 
-    The call may be the rejected one in another form. Only a later grant in that same workflow
-    shows that reviewers want further calls all the same.
+    The call may be the rejected one in another form. So the budget applies only if it was granted
+    in the same workflow after the rejection, and the call's params differ from the rejected ones.
     """
     rejected_at = rejection.closed_at or locked.tx.now
     if budget.workflow_key != call.workflow_key or budget.created_at < rejected_at:

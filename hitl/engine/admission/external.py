@@ -122,7 +122,7 @@ def bind_target(locked: WorkflowTx, call: CallRow, target: Target) -> CallRow:
 
 
 def _apply_scope(scope: CallerScope, request: ActionRequest) -> ActionRequest:
-    """Returns the request as this token makes it, or raises if the token may not make it."""
+    """Checks a request against its token's limits, and returns it with the token's defaults."""
     scope.require_tool(request.tool)
     changes = {
         "requested_by": scope.resolve_requester(request.requested_by),
@@ -136,7 +136,10 @@ def _apply_scope(scope: CallerScope, request: ActionRequest) -> ActionRequest:
 
 
 def _check_params(policy: Policy, request: ActionRequest) -> bool:
-    """Raises if the params do not fit their schema, or returns True if shadow mode allows that."""
+    """Checks the params against their schema, and raises if they do not fit.
+
+    If shadow mode lets invalid params through, it returns True instead. Valid params give False.
+    """
     schema = request.params_schema or {}
     names = request.params.keys() | external_schema.described_properties(schema)
     # A misspelt name would otherwise show the very value that it was meant to hide.
@@ -256,7 +259,7 @@ def _answer(locked: WorkflowTx, call: CallRow, url_of: Callable[[str], str]) -> 
 def _find_repeated_call(
     locked: WorkflowTx, request: ActionRequest, digest: str, same_id: list[CallRow]
 ) -> CallRow | None:
-    """Returns the call that a request repeats, if any. `same_id` has those with its id."""
+    """Returns the call that a request repeats, if any. `same_id` has the calls with its id."""
 
     def is_same(call: CallRow) -> bool:
         return (
@@ -299,7 +302,10 @@ def _may_share(locked: WorkflowTx, call: CallRow, request: ActionRequest) -> boo
 
 
 def _pick_with_id(same_id: list[CallRow], target: Target) -> CallRow | None:
-    """Picks the repeated call. Another target makes a new call, unless one was run or skipped."""
+    """Returns which of the calls with one `tool_use_id` a request repeats, or None if it is new.
+
+    A request for another target is new, unless a call with that id has started or was skipped.
+    """
     started = (call for call in same_id if call.attempt or call.status is CallStatus.UNKNOWN)
     on_target = (call for call in same_id if target_of(call) == target)
     refused = (call for call in same_id if call.status is CallStatus.SKIPPED)
@@ -318,7 +324,7 @@ def _pick_without_id(alike: list[CallRow], target: Target) -> CallRow | None:
 
 
 def _check_ready_call(locked: WorkflowTx, call: CallRow, request: ActionRequest) -> CallRow:
-    """Stops a ready call that is late or has drifted. Only a repeat brings a newer preview."""
+    """Stops a ready call if its time to start has passed, or the request's preview has changed."""
     is_on_target = target_of(call) in (_target_in(request), NO_TARGET)
     if not (call.status is CallStatus.READY and is_on_target):
         return call
@@ -330,9 +336,10 @@ def _check_ready_call(locked: WorkflowTx, call: CallRow, request: ActionRequest)
 
 
 def _judge_in_new_context(locked: WorkflowTx, call: CallRow, request: ActionRequest) -> CallRow:
-    """Makes an unstarted call also meet what the policy requires for a repeat's agent and metadata.
+    """Judges an unstarted call again if a repeated request has another agent or other metadata.
 
-    The call keeps the values that its reviewers saw, unless the new values require more.
+    If the policy requires more for the new values, the call takes them, and is denied or put to
+    reviewers again. Otherwise the call keeps the values that its reviewers saw.
     """
     tx, context = locked.tx, _CallContext.of(request, locked.workflow)
     if call.status not in NOT_STARTED or context.matches(call):

@@ -129,7 +129,7 @@ def _misnamed(
 
 
 def _storable(params: Any) -> dict[str, Any]:
-    """Returns invalid params for people to read, or {} if they are too large or no object."""
+    """Returns invalid params to store for display, or {} if they are too large or not a dict."""
     try:
         check_size(params)
     except InvalidParams:

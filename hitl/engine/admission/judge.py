@@ -54,9 +54,10 @@ def judge(
     *counting: sa.ColumnElement[bool],
     sensitive: Collection[str] = (),
 ) -> Verdict:
-    """Returns the policy's verdict on a call. A call that may repeat an effect needs approval.
+    """Returns the policy's verdict on a call.
 
-    `counting` narrows the other calls that add to its totals. `sensitive` names its masked params.
+    After a fork or a restore, a call above low risk needs approval, since it may repeat an effect.
+    `counting` filters the other calls that add to its totals. `sensitive` names its masked params.
     """
     tx, policy = locked.tx, locked.policy
     totals.lock(tx, policy, [proposal])

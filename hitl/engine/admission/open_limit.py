@@ -23,10 +23,10 @@ _COUNT = sa.select(sa.func.count()).where(
 
 
 def why_too_many(locked: WorkflowTx, adding: int) -> str | None:
-    """Returns why the caller may not open this many more requests, or None if it may.
+    """Returns why the caller may not open `adding` more approvals, or None if it may.
 
-    A tenant has no more open approvals than it has made since its oldest open one. That bound
-    takes two index lookups, so rows are counted, under a lock, only if it is near the limit.
+    Counting open approvals needs a lock, so a cheap upper bound is tried first: the number of
+    approvals that the tenant has created since its oldest open one.
     """
     tx, limit = locked.tx, locked.engine.max_open_requests
     tenant, caller = locked.workflow.tenant, locked.workflow.caller

@@ -33,9 +33,9 @@ _DESTINATION = re.compile(
 def find_origins(
     history: History, params: dict[str, Any], sensitive: Collection[str], secrets: Collection[str]
 ) -> list[dict[str, Any]]:
-    """Returns the origins to store with an approval. With nothing to trace, it reads nothing.
+    """Returns where each address, account, URL or id in the params first appeared.
 
-    Masked text is not searched, since an origin would otherwise confirm a guess at it.
+    Masked text is not searched, since a match would reveal what the mask hides.
     """
     shown = {name: value for name, value in params.items() if name not in sensitive}
     # A text with many links must not use up the limit before the recipient is reached.

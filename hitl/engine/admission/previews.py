@@ -79,9 +79,9 @@ def preview_from(outcome: Outcome) -> StoredPreview:
 def calls_to_recheck(
     locked: WorkflowTx, call: CallRow, turn: list[CallRow]
 ) -> Iterator[tuple[CallRow, ApprovalRow, AnyTool]]:
-    """Yields the calls whose previews must be checked again before `call` starts.
+    """Yields the calls whose previews must be checked again before `call` starts, `call` last.
 
-    The calls in `turn` stop together, so all are checked before the first starts. `call` is last.
+    Stopping one call in `turn` stops the others, so all are checked before the first one starts.
     """
     is_first = not any(other.attempt for other in turn)
     later = [other for other in turn if is_first and other.position > call.position]
@@ -97,7 +97,7 @@ def calls_to_recheck(
 def stop_if_drifted(
     locked: WorkflowTx, call: CallRow, approval: ApprovalRow, outcome: Outcome
 ) -> bool:
-    """Asks again about a call, or skips it, if its new preview differs. Returns whether it did."""
+    """Asks reviewers again, or skips the call, if its preview changed. Returns whether it did."""
     new, was = preview_from(outcome), approval.baseline
     if approval.preview and same_json(new.baseline, was):
         was = approval.preview["before"]  # After an edit, later voters may have seen another value.

@@ -12,7 +12,10 @@ _EXTERNAL_BAN_HOURS = 24
 
 
 def standing_vote(tx: Tx, workflow: WorkflowRow, rejected: ApprovalRow) -> DecisionRow | None:
-    """Returns the vote that rejected an approval, unless a message or time has lifted it."""
+    """Returns the vote that rejected an approval, or None if the rejection no longer applies.
+
+    A later user message ends a hosted workflow's rejection. An external workflow's expires.
+    """
     call = calls.get(tx, rejected.call_id)
     # Only a message from after the rejected turn lifts it: an earlier one predates the answer.
     if call.checkpoint_id and call.checkpoint_id < workflow.input_checkpoint_id:
@@ -24,7 +27,7 @@ def standing_vote(tx: Tx, workflow: WorkflowRow, rejected: ApprovalRow) -> Decis
 
 
 def standing_bans(tx: Tx, workflow: WorkflowRow) -> dict[str, DecisionRow]:
-    """Returns, by tool, the latest do-not-retry that still stands in a workflow."""
+    """Returns, by tool, a workflow's latest rejection with `do_not_retry` that still applies."""
     bans: dict[str, DecisionRow] = {}
     for approval in decisions.banned_in(tx, workflow):
         if approval.tool not in bans and (vote := standing_vote(tx, workflow, approval)):
@@ -33,7 +36,7 @@ def standing_bans(tx: Tx, workflow: WorkflowRow) -> dict[str, DecisionRow]:
 
 
 def describe_ban(workflow: WorkflowRow) -> str:
-    """Returns a sentence that says what a do-not-retry would do in this workflow."""
+    """Returns a sentence that says what rejecting with `do_not_retry` does in this workflow."""
     if workflow.external:
         return f"Refuses new calls of this tool in this workflow for {_EXTERNAL_BAN_HOURS} hours."
     return "Refuses this tool until the user's next message."

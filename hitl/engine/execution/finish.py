@@ -29,7 +29,7 @@ _SILENT_CALLER = NoResult("Its caller claimed it, and reported no result in time
 
 
 def finish(engine: Engine, call_id: str, attempt: int, outcome: Outcome) -> None:
-    """Stores an attempt's outcome. No lease is checked, since even a late result is of use."""
+    """Stores an attempt's outcome, even if it is late and the worker has lost its lease."""
     with engine.lock(by_call(call_id)) as locked:
         call = calls.get(locked.tx, call_id)
         if call.reported_attempt == attempt:
@@ -41,7 +41,7 @@ def finish(engine: Engine, call_id: str, attempt: int, outcome: Outcome) -> None
 
 
 def report_forgotten(engine: Engine, run: Run) -> None:
-    """Alerts people to a run whose call is missing, because the database has been restored."""
+    """Raises an alert that a tool ran for a call which the restored database no longer has."""
     context = run.context
     with engine.database.transaction() as tx:
         raise_alert(

@@ -19,7 +19,8 @@ from hitl.store.tables import CallRow, HoldRow
 def stop_disallowed_call(locked: WorkflowTx, ready: list[CallRow]) -> bool:
     """Stops the first of these calls that may no longer start. Returns whether there was one.
 
-    That call is skipped, goes back to its reviewers, or gets a new tier and is planned again.
+    That call is skipped, goes back to its reviewers, or has its tier raised. In each case the
+    caller must work out the workflow's next step again.
     """
     if any(_reopen_void_rerun(locked, call) for call in ready):
         return True
@@ -54,7 +55,10 @@ def note_hold(locked: WorkflowTx, call: CallRow, hold: HoldRow) -> str:
 
 
 def _reopen_void_rerun(locked: WorkflowTx, call: CallRow) -> bool:
-    """Asks reviewers again if a call reruns on the word of one person who has lost that right."""
+    """Marks a call unknown again if the reviewer who asked to rerun it may no longer do so.
+
+    Returns whether it did.
+    """
     if call.attempt and not call.approval_id:
         resolution = reviews.rerun_request(locked.tx, call)
         if resolution and (why := refuse_void_rerun(locked, resolution)):

@@ -37,9 +37,10 @@ class Recovered:
 
 
 def recover(engine: Engine, actor: Actor) -> list[Recovered]:
-    """Marks the risky open calls of every workflow as unknown, and then lifts the hold.
+    """Marks the risky open calls of every workflow as unknown, and then lifts the recovery hold.
 
-    Calls are held until the end, so it is safe to run twice, to interrupt, and beside workers.
+    The hold stays until the end, so this is safe to repeat, to interrupt, and to run while workers
+    are running.
     """
     hold = restores.declare_restore(engine.database, actor)
     _distrust_every_workflow(engine)
@@ -75,7 +76,7 @@ def _lift(database: Database, hold: HoldRow, actor: Actor, outcome: RecoveryOutc
 def _distrust_every_workflow(engine: Engine) -> None:
     """Makes every workflow's risky calls need approval, since the model may repeat lost ones.
 
-    That includes completed workflows, which may be sent a forgotten message again.
+    That includes completed workflows, since a client may resend a message that the restore lost.
     """
     after = 0
     while True:

@@ -113,7 +113,10 @@ def _start(
 def _choose(
     locked: WorkflowTx, turn: list[CallRow]
 ) -> tuple[CallRow, list[tuple[CallRow, HoldRow]]]:
-    """Returns the first startable call that is not held, or else the most urgent and the holds."""
+    """Returns the first startable call that no hold blocks, and an empty list.
+
+    If all are blocked, returns the one that must start soonest, and each call with its hold.
+    """
     held = []
     for call in startable(turn):
         if not (hold := holds.covering(locked.tx, call)):
@@ -141,12 +144,12 @@ def _stop_disallowed(
 
 
 def _calls_to_check(call: CallRow, turn: list[CallRow]) -> list[CallRow]:
-    """Returns the ready calls that stop together with `call`. A rerun is checked alone."""
+    """Returns the calls to check before `call` starts: all ready ones, or only it for a rerun."""
     return [call] if call.attempt else [each for each in turn if each.status is CallStatus.READY]
 
 
 def _most_urgent(call: CallRow, turn: list[CallRow]) -> CallRow:
-    """Returns the call to check that must start soonest, or `call` if none has a deadline."""
+    """Returns whichever of `_calls_to_check` has the earliest `start_by`, or else `call`."""
     timed = (each for each in _calls_to_check(call, turn) if each.start_by)
     return min(timed, key=attrgetter("start_by"), default=call)
 

@@ -31,7 +31,7 @@ def erase_notifications(tx: Tx, channels: Channels, workflows: Sequence[Workflow
 
 
 def workflow_in(detail: str) -> str:
-    """Returns the id of the workflow that an alert may quote, with which its detail starts."""
+    """Returns the workflow id at the start of an alert's detail."""
     return detail.partition(": ")[0]
 
 

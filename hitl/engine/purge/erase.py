@@ -45,7 +45,7 @@ _TRANSCRIPTS = 10
 def erase(
     database: Database, policies: Policies, channels: Channels, workflows: Sequence[WorkflowRow]
 ) -> None:
-    """Erases workflows that are marked as purged. Nothing is added to those, so none is locked."""
+    """Erases workflows that are marked as purged. They accept no new data, so are not locked."""
     if not workflows:
         return
     keys = [each.key for each in workflows]
@@ -154,7 +154,7 @@ def _erase_votes(tx: Tx, ids: Sequence[str], policies: Policies) -> None:
 
 
 def _erase_budgets(tx: Tx, ids: Sequence[str]) -> None:
-    """Erases what budgets took from the approved call. They can then cover no call, so expire."""
+    """Erases the values that budgets copied from their approved calls, and expires the budgets."""
     erased = (
         sa.update(BudgetRow)
         .where(BudgetRow.budget_id.in_(ids))
@@ -186,7 +186,7 @@ def _erase_prompts(tx: Tx, fork_keys: Sequence[int]) -> None:
 
 
 def _erase_fork_requests(tx: Tx, forks: Sequence[WorkflowRow]) -> None:
-    """Erases each parent's digest of a fork request, which could confirm a guess at its input."""
+    """Erases the digests of the requests that made these forks, as they could reveal the input."""
     table = tables.IdempotencyKeyRow
     parents = sa.tuple_(WorkflowRow.tenant, WorkflowRow.workflow_id).in_(
         [(each.tenant, each.parent_id) for each in forks]

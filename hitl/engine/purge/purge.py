@@ -1,6 +1,6 @@
 """Chooses the workflows to purge, marks them as purged in the audit trail, and erases them.
 
-A workflow is kept while the gate still needs it, so that no purge makes the gate looser.
+A workflow is kept while a check on new calls still reads it, so a purge never lets more calls run.
 """
 
 from collections import Counter
@@ -50,7 +50,7 @@ class PurgeResult:
     fork_of: str | None = None
     """The workflow's parent, if it is included only as a fork of a chosen workflow."""
     sealed: int = 0
-    """The number of its events in whose permanent part hitl 0.1 wrote a reason or a sum."""
+    """How many of its audit events have a reason or sum that hitl 0.1 stored beyond erasing."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""Brings the calls that have not started into line with a budget, one workflow at a time.
+"""Applies a budget's grant or revocation to unstarted calls, one workflow at a time.
 
-An active budget covers the requests that wait, and a revoked one sends its calls to reviewers.
+An active budget covers waiting approvals. A revoked one sends its calls back to reviewers.
 """
 
 from collections.abc import Callable
@@ -48,7 +48,10 @@ def check(engine: Engine, job: JobRow, note_progress: Callable[[float], None]) -
 def _cover_waiting_requests(
     engine: Engine, budget: BudgetRow, note_progress: Callable[[float], None]
 ) -> bool:
-    """Covers the requests that fit, oldest first. Returns whether one has to wait for a click."""
+    """Applies a budget to the waiting approvals that fit it, oldest first.
+
+    Returns whether any approval was passed over because it has an unhandled click.
+    """
     with engine.database.transaction() as tx:
         waiting = budgets.waiting_approval_ids(tx, budget)
     awaits_click = False

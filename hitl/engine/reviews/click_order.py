@@ -1,4 +1,4 @@
-"""Keeps an approval, an expiry or an answer from overtaking a click that was received earlier."""
+"""Makes reviews wait for earlier clicks: answers that were received but not yet applied."""
 
 from datetime import datetime, timedelta
 
@@ -15,10 +15,10 @@ CLICK_TIMEOUT = timedelta(minutes=5)
 def wait_for_earlier_clicks(
     locked: WorkflowTx, approval: ApprovalRow, *, before: datetime, to_approve: bool = False
 ) -> bool:
-    """Starts or continues an approval's wait for earlier clicks. Returns False if it may close.
+    """Returns whether an approval must stay open for earlier unhandled clicks, and sets its timer.
 
-    The timeout runs from the start of the wait, so that an outage cannot use it up. Even after
-    it, an approval is not granted while an earlier click on Reject is unhandled.
+    `CLICK_TIMEOUT` runs from the start of the wait, not from the click, so that an outage cannot
+    use it up. Even after the timeout, an unhandled click on Reject keeps a call from approval.
     """
     tx = locked.tx
     earlier = clicks.unhandled(tx, approval.review_id, before=before)
@@ -37,7 +37,8 @@ def require_no_earlier_click(
 ) -> None:
     """Refuses an edit, or an answer to a resolution, while an earlier click is unhandled.
 
-    After the timeout, an edit still waits for a rejection, or a click that no worker has tried.
+    After `CLICK_TIMEOUT`, only an edit is refused, and only if the click is on Reject or no worker
+    has tried to handle it yet.
     """
     tx = locked.tx
     for click in clicks.unhandled(tx, review_id, before=before):

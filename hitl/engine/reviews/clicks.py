@@ -23,7 +23,7 @@ UNKNOWN_REVIEW = "This request is not known here, so nothing was done."
 def apply_click(engine: Engine, click: ClickRow, sender: Actor, answer: Answer | Forbidden) -> None:
     """Applies a click's answer once. If the answer is refused, the click's row says why.
 
-    A channel that cannot vouch for the sender passes its objection in place of the answer.
+    A channel that cannot verify the sender passes a `Forbidden` error as `answer`.
     """
     locked = None
     try:

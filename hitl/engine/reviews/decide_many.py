@@ -27,8 +27,8 @@ def decide_many(
 ) -> DecisionResults:
     """Decides each approval in its own transaction, so that a refusal does not affect the others.
 
-    A page passes `shown`, which maps each approval that is still as the page showed it to the
-    number of waiting messages on that page. The other approvals are then refused.
+    The inbox passes `shown`. Its keys are the approvals that have not changed since the reviewer
+    saw them, and any other is refused. Its values count the waiting user messages that were shown.
     """
     deadline, tried = time.monotonic() + limits.DECISIONS_SECONDS, set()
 

@@ -61,7 +61,7 @@ def save(
 
 
 def confirm(engine: Engine, approval_id: str, draft_id: str, editor: Actor) -> DecisionRequest:
-    """Returns the decision that makes exactly the previewed edit. It casts no vote itself."""
+    """Marks a draft as confirmed, and returns its edit as a request for the caller to `decide`."""
     with engine.lock(by_review(approval_id), f"approval {approval_id}") as locked:
         draft = require(locked.tx, approval_id, draft_id, editor)
         approval = reviews.get(locked.tx, ApprovalRow, approval_id)

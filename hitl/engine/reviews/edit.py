@@ -149,9 +149,9 @@ def _confirmed_preview(
 
 
 def _without_new_stand_ins(old: ApprovalRow, verdict: Verdict) -> Verdict:
-    """Removes the stand-in of each group that an edit adds after an escalation.
+    """Keeps escalation groups from deciding for the groups that an edit adds after an escalation.
 
-    The stand-in could otherwise decide at once, before the new group has had time to answer.
+    An escalation group could otherwise decide at once, before the new group had time to answer.
     """
     if not old.escalated:
         return verdict

@@ -1,4 +1,4 @@
-"""Checks the budget that a vote grants, and makes the budget once its rule's quorum has."""
+"""Checks the budget terms in a vote, and creates the budget once a quorum has granted it."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -26,7 +26,7 @@ from hitl.text import MASK
 
 
 class Grantable(NamedTuple):
-    """A rule under which an approval's voters may grant a budget, and what it reads of the call."""
+    """A rule under which voters may grant a budget, and the rule's measure of the approved call."""
 
     rule: BudgetRule
     measure: Measure

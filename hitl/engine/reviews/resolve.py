@@ -154,7 +154,10 @@ def _check(
 
 
 def _run_again(locked: WorkflowTx, call: CallRow, resolver: Actor, reason: str | None) -> None:
-    """Lets a call run again. If it needed approval it does so again, and this is the first vote."""
+    """Lets a call run again.
+
+    If the call needed approval, it needs a new one, on which `resolver` casts the first vote.
+    """
     tx = locked.tx
     locked.record(Event.CALL_RETRIED, call, actor=resolver, attempt=call.attempt, reason=reason)
     if call.approval_id is None:

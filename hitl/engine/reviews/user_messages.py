@@ -20,7 +20,7 @@ _QUOTED_CHARS = 270
 
 
 def require_seen(locked: WorkflowTx, seen: int | None) -> None:
-    """Refuses an answer in favour that was given with only the first `seen` messages in view."""
+    """Raises `Conflict` if the user has sent more waiting messages than the reviewer has `seen`."""
     if seen is None:
         return
     waiting = waiting_messages.read_unmasked(locked.tx, [locked.workflow])[locked.workflow.key]
@@ -71,7 +71,7 @@ def _ask_again(locked: WorkflowTx, call: CallRow, approval_id: str) -> None:
 
 
 def _reopen_rerun(locked: WorkflowTx, call: CallRow) -> None:
-    """Asks reviewers again about a call that is about to rerun on one reviewer's word."""
+    """Asks reviewers again about a call that is about to rerun at one reviewer's request."""
     if resolution := reviews.rerun_request(locked.tx, call):
         locked.record(
             Event.DECISION_OUTDATED, review=resolution, voters=[resolution.resolver or ""]

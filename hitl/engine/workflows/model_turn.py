@@ -43,7 +43,10 @@ class Usage:
 
 
 def prepare_request(engine: Engine, job: JobRow) -> ModelRequest | None:
-    """Adds tool results and waiting messages, and returns the request, if one is to be sent."""
+    """Adds tool results and waiting messages to the conversation, and returns the model request.
+
+    Returns None if the workflow needs no reply now, or has exceeded a limit.
+    """
     with engine.lock(workflows.by_key(int(job.key))) as locked:
         tx = locked.tx
         jobs.check(tx, job)
@@ -105,7 +108,7 @@ def discard_reply(engine: Engine, request: ModelRequest, stop_reason: str, usage
 
 
 def drop_thinking(engine: Engine, request: ModelRequest) -> None:
-    """Has the model asked again without its thinking so far, which is never sent again."""
+    """Asks the model again, and leaves the thinking blocks so far out of every later request."""
     with engine.lock(workflows.by_key(request.workflow.key)) as locked:
         _finish_job(locked, request)
         locked.change(thinking_from=len(request.transcript.messages))

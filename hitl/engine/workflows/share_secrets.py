@@ -1,6 +1,6 @@
-"""Masks a newly learnt secret in a workflow's relatives, and on the cards that are already posted.
+"""Masks a workflow's new secret in the workflows related to it by forks, and on posted cards.
 
-This is a job, because locking a relative while holding one's own lock could deadlock.
+This is a job, because locking a second workflow while holding the first one's lock could deadlock.
 """
 
 from hitl import jobs

@@ -41,8 +41,8 @@ def tool_result(call: CallRow) -> dict[str, Any]:
 def reviewer_notes(tx: Tx, turn: list[CallRow]) -> list[dict[str, Any]]:
     """Returns text blocks with what reviewers said of a turn's calls, to follow its results.
 
-    The model rightly does not follow instructions inside a tool result, so these stand apart.
-    For the same reason they must never quote a tool's text or a param.
+    The notes are separate blocks because the model ignores instructions inside a tool result. Since
+    the model does trust these blocks, they must never quote a tool's text or a param.
     """
     notes = []
     for number, call in enumerate(turn, start=1):

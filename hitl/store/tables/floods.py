@@ -44,7 +44,7 @@ class PlacementRow(CallerAtAddressRow):
     due_at: Mapped[datetime]
     """When an approval expires, or when a resolution was opened."""
     follows_card: Mapped[Flag]
-    """Whether an earlier card of the same call has promised this one."""
+    """Whether an earlier card of the same call told reviewers that this card would follow."""
     digest_seq: Mapped[int | None] = mapped_column(sa.BigInteger)
     delivered: Mapped[Flag]
     """Whether the review's own card or mail has been sent."""

@@ -61,7 +61,10 @@ class MetricTotalRow(Row):
 
 
 class UncountedRangeRow(Row):
-    """Audit `seq` values not yet in the totals: the future, or a gap that a commit may fill."""
+    """A range of audit `seq` values that the metric totals do not include yet.
+
+    It is either past the last counted event, or a gap that an open transaction may still fill.
+    """
 
     __tablename__ = "uncounted"
 
