@@ -26,7 +26,7 @@ CARD_NUMBERS = "[any card number]"
 """A marker among a workflow's secrets that masks every card number. Rows store this text."""
 
 ALL_TEXT = " [all text]"
-"""A marker that masks all text, for too many secrets. No real secret starts with a space."""
+"""A marker that masks all text if there are too many secrets. No secret starts with a space."""
 
 MARKERS = frozenset({CARD_NUMBERS, ALL_TEXT})
 
@@ -61,12 +61,12 @@ _LABELLED = r"""(?<!\w)(?:{keys})["']?\s*[:=]\s*(?:"([^"\n]*)|'([^'\n]*)|([^\n,;
 
 
 def mask_params(params: dict[str, Any], sensitive: Collection[str]) -> dict[str, Any]:
-    """Masks params by name. The others stay exact, so that a model cannot hide part of one."""
+    """Masks the sensitive params. Others are shown in full, even if they repeat a secret."""
     return {name: MASK if name in sensitive else value for name, value in params.items()}
 
 
 def mask_result(result: Any, keys: ResultKeys | None) -> Any:
-    """Masks `keys` at any depth and in any case. A result such as plain text is masked whole."""
+    """Masks `keys` at any depth and in any letter case. A scalar result is masked whole."""
     if not keys or result is None:
         return result
     if keys is True or not isinstance(result, dict | list):
@@ -81,7 +81,7 @@ def secrets_in(params: Any, sensitive: Collection[str]) -> list[str]:
 
 
 def secrets_in_result(result: Any, keys: ResultKeys | None) -> list[str]:
-    """Returns the texts and numbers under a result's sensitive keys, to one over the limit."""
+    """Returns the texts and numbers under a result's sensitive keys, up to `limits.SECRETS` + 1."""
     if not keys:
         return []
     found: dict[str, None] = {}

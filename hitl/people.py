@@ -1,7 +1,7 @@
 """Parses email addresses, and decides whether two addresses belong to the same person.
 
-The loose comparison only ever takes rights away: it bars a requester and counts a voter once.
-Membership of a group still takes the exact address that the policy lists.
+Variants such as `Ana+ops@x.com` count as one person only to stop a requester from approving, and to
+count each voter once. Membership of a group needs the exact address that the policy lists.
 """
 
 import re

@@ -1,8 +1,8 @@
 """Records OpenTelemetry spans. Without an exporter, only trace ids are kept.
 
-A request or a job learns its workflow only once it has read the row, so its span is created then
-and backdated. Spans hold names and ids, never what a user, a model or a tool wrote.
-OpenTelemetry is imported only if an exporter is configured.
+A span belongs to a workflow's trace, which is known only once the workflow's row has been read. So
+the span of a request or job is created then, with its earlier start time. Spans hold names and ids,
+never what a user, a model or a tool wrote. OpenTelemetry is imported only for an exporter.
 """
 
 import os

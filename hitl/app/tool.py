@@ -179,7 +179,7 @@ class _UserFunction:
 
 @functools.cache
 def _event_loop(process: int, thread: int) -> asyncio.AbstractEventLoop:
-    """Returns a lasting loop per thread, because an async client is bound to its first loop."""
+    """Returns the thread's event loop. It is reused, as async clients work in only one loop."""
     loop = asyncio.new_event_loop()
     atexit.register(loop.close)
     return loop

@@ -56,7 +56,7 @@ _idempotency_key: ContextVar[str] = ContextVar("hitl_idempotency_key")
 
 
 class GatedOptions(TypedDict, total=False):
-    """The options of `@gated`. A function given for one may name any param in `ignore`."""
+    """The options of `@gated`. An option that is a function may take the `ignore` arguments."""
 
     name: str
     ignore: Sequence[str]
@@ -228,7 +228,7 @@ class _GatedTool:
         )
 
     def claim_details(self, local: LocalArguments) -> ClaimDetails:
-        """Prepares a `resume`. It refuses a wrong use first, so that no approval is spent on it."""
+        """Returns what `resume` needs to claim a call. Raises TypeError if it cannot be resumed."""
         if self.signature.is_method and local.receiver is None:
             raise TypeError(f"`{self.name}` is a method. Resume it with `on=` its object.")
         if self._options.get("preview"):
@@ -437,7 +437,7 @@ def _checked_preview(preview: object) -> Preview:
 
 
 def _call_option(name: str, option: Callable[..., Any], ignored: Mapping[str, Any]) -> Any:
-    """Calls an option's function with those of the ignored arguments that it names."""
+    """Calls an option that is a function, passing the `ignore` arguments that it declares."""
     try:
         signature = inspect.signature(option)
     except ValueError:  # A built-in, such as a context variable's `get`, has no signature.
@@ -465,7 +465,8 @@ _reserved_names: dict[str, _FunctionOrigin] = {}
 def _reserve_name(name: str, function: Callable[..., Any]) -> None:
     """Refuses a second function with the same tool name, but lets one be defined again.
 
-    A notebook defines it again in another file, and a script that is imported in another module.
+    A function counts as the same if its name and either its module or its file match. Rerunning a
+    notebook cell changes the file, and importing a running script changes the module.
     """
     code = getattr(inspect.unwrap(function), "__code__", None)
     new = _FunctionOrigin(

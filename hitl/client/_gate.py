@@ -257,7 +257,8 @@ class ClaimedCall:
     ) -> None:
         """Like `report`. If the task is cancelled, the report continues in a thread.
 
-        The cancellation is put off until the caller's next `await`, so that it gets its value.
+        The cancellation is delayed until the caller's next `await`, so that the caller can still
+        return the tool's result.
         """
         self._run.end()
         result = recordable_result(result)
@@ -345,7 +346,7 @@ class GateClient:
         return Refused(call) if call.status is CallStatus.SKIPPED else AlreadyRan(call)
 
     def withdraw(self, tool_use_ids: Collection[str]) -> bool:
-        """Cancels those of the calls that have not started. Logs a failure and returns False."""
+        """Cancels the calls unless they have started. On an error, logs it and returns False."""
         return not tool_use_ids or _withdrawn(self._sync(partial(_withdraw, tool_use_ids)))
 
     async def awithdraw(self, tool_use_ids: Collection[str]) -> bool:
@@ -362,7 +363,7 @@ class GateClient:
         return await self._run(httpx2.AsyncClient, operation, reconnect=False)
 
     async def _run(self, http: HttpClass, operation: Operation[T], reconnect: bool) -> T | Blocked:
-        """Uses the client's connection if it fits, or else a new one, which suits any loop."""
+        """Runs `operation` on the client's open connection of type `http`, or on a new one."""
         try:
             shared = None if reconnect else self._transport
             if shared and isinstance(shared.http, http) and not shared.http.is_closed:
@@ -388,9 +389,10 @@ class _ClaimLoop:
         self._has_waited = False
 
     async def submit(self, request: GateRequest) -> GateAnswer:
-        """Requests and follows the call. If its target changes, asks about the new target.
+        """Requests the call and follows it. If its target changes, requests it for the new target.
 
-        It asks only once more, or a value that keeps changing would ask reviewers without end.
+        That happens only once, so a target that keeps changing cannot flood reviewers with
+        requests.
         """
         try:
             return await self._submit(request)
@@ -456,7 +458,7 @@ class _ClaimLoop:
             raise TargetChanged(_TARGET_CHANGED)
 
     async def _check_preview(self, call_id: str, request: GateRequest) -> Call:
-        """Repeats the request with a new preview, which the server compares with the approved."""
+        """Resends the request with a fresh preview, so the server can tell if it has changed."""
         self._has_waited = False
         if request.read_preview:
             run = GatedRun(request.target)  # What the hook changes is not a change of target.
@@ -534,7 +536,7 @@ def recordable_result(value: Any) -> Any:
 
 
 def report_of(error: BaseException) -> RunReport:
-    """Reports `NotExecuted` as FAILED, and any other error as UNKNOWN."""
+    """Returns the report for a run that raised: FAILED for `NotExecuted`, and otherwise UNKNOWN."""
     if isinstance(error, NotExecuted):
         return RunReport(truncate(str(error), _ERROR_CHARS), Ending.FAILED)
     summary = "".join(traceback.format_exception_only(error)).strip()
@@ -542,7 +544,7 @@ def report_of(error: BaseException) -> RunReport:
 
 
 def _json_default(value: Any) -> Any:
-    """Converts one level at a time, because pydantic would exhaust a nested generator or file."""
+    """Converts only a value's top level to JSON, so no nested generator or file is consumed."""
     if isinstance(value, Iterator):
         return f"[not JSON] {reprlib.repr(value)}"
     if isinstance(value, BaseModel):
@@ -566,7 +568,7 @@ def _report_wait(error: BaseException) -> float | None:
 
 
 def _cancel_at_next_await() -> None:
-    """Cancels the task again, unless an `asyncio.timeout` has taken its cancellation back."""
+    """Cancels the current task at its next `await`, if its cancellation is still requested then."""
     task = asyncio.current_task()
     assert task is not None
 
@@ -601,7 +603,7 @@ def _withdrawn(failure: Blocked | None) -> bool:
 async def _warn_if_context_changed(
     api: ApiRoutes, new: GateRequest, key: str, call_id: str
 ) -> None:
-    """Warns once for each tool that asks again, as a trace id in `metadata` would make it do."""
+    """Warns, once per tool, if a changed agent, metadata or request caused a second approval."""
     if new.tool_use_id or new.tool in _warned_of_context:
         return
     parts = {"agent": new.agent, "metadata": new.metadata}

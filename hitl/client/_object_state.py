@@ -92,7 +92,7 @@ def is_place_name(name: str | int) -> bool:
 
 
 def is_connection_path(path: ValuePath) -> bool:
-    """Returns whether a value is named like a place, a credential, or a lasting id."""
+    """Returns whether a value's name suggests a location, a credential or a stable id."""
     name = next((step for step in reversed(path) if isinstance(step, str)), "")
     words = split_words(name)
     if not words or _PER_REQUEST_ID.fullmatch("_".join(words)):
@@ -107,7 +107,7 @@ def read_state(value: object, excluded: Iterable[object] = ()) -> ObjectState:
 
 
 def read_connections(value: object) -> ObjectState:
-    """Reads only an object's places, credentials and ids, since the rest may vary by request."""
+    """Reads only an object's locations, credentials and ids, as the rest may vary by request."""
     return dict(_walk(value, _ReadScope.CONNECTION, _CONNECTION_DEPTH + 1, ()))
 
 
@@ -293,9 +293,10 @@ def _closure(function: FunctionType) -> Iterator[tuple[str, object]]:
 
 
 def _globals_used(function: FunctionType) -> Iterator[tuple[str, object]]:
-    """Yields the globals and environment variables that a function and its helpers name.
+    """Yields the globals and environment variables that a function and the functions it calls use.
 
-    The whole program shares a helper in another module, so only its connection values count.
+    For a function in another module, only addresses, credentials and ids are yielded, because the
+    rest of the program may change that module's other values.
     """
     owner = function.__globals__.get(function.__qualname__.partition(".")[0])
     methods = vars(owner) if isinstance(owner, type) else {}
@@ -357,7 +358,7 @@ def _parameter_names(function: Any) -> Iterator[str | int]:
 
 
 def _is_application_object(value: object, package: str) -> bool:
-    """Returns whether to read all of an object. That includes any plain container or record."""
+    """Returns whether a value is plain data, code or the app's object, and so is read in full."""
     containers = (dict, list, tuple, set, frozenset, deque, SimpleNamespace, BaseModel)
     code = (FunctionType, MethodType, functools.partial, ModuleType, type)
     if isinstance(value, (*containers, *code)) or dataclasses.is_dataclass(value):

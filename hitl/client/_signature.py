@@ -104,7 +104,7 @@ def check_param_names(option: str, given: Collection[str], params: Collection[st
 
 
 def _resolve_annotation(parameter: inspect.Parameter, function: Any) -> inspect.Parameter:
-    """Evaluates one string annotation. An ignored param's may exist only for type checkers."""
+    """Returns the parameter with its string annotation evaluated, or raises `DefinitionError`."""
     if not isinstance(parameter.annotation, str):
         return parameter
     while isinstance(function := inspect.unwrap(function), functools.partial):

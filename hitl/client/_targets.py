@@ -101,7 +101,7 @@ class StateTracker:
             self._history.runs.discard(run)
 
     def record_request(self, key: str, call_id: str) -> list[ValuePath]:
-        """Records a pending request. Returns what has changed since it waited as another call."""
+        """Records a pending request. Returns the paths changed since another call used `key`."""
         with self._history.lock:
             requests, request = self._history.requests, _PendingRequest(call_id, self.state)
             earlier = requests.pop(key, request)
@@ -161,7 +161,7 @@ class CallTarget:
 
 
 class GatedRun:
-    """Until `end`, changes to a target's objects count as the work of its own gated code."""
+    """A gated run. Until `end`, changes to the target's objects are attributed to this run."""
 
     def __init__(self, target: CallTarget, call_id: str | None = None) -> None:
         self._trackers = list(target.trackers)
@@ -218,7 +218,7 @@ def of_code(
 
 
 def with_ignored_arguments(target: CallTarget, arguments: Mapping[str, object]) -> CallTarget:
-    """Adds the connections of a call's ignored arguments to the digest. Reviewers see none."""
+    """Adds the locations, credentials and ids in the `ignore` arguments to the target's digest."""
     details = list(target.details)
     for name, value in sorted(arguments.items()):
         if value is not None:
@@ -277,7 +277,10 @@ def _changed_paths(one: ObjectState, other: ObjectState) -> list[ValuePath]:
 
 
 def _selects_target(path: ValuePath) -> bool:
-    """Returns whether a value counts even if a run changed it. An id in a list item does not."""
+    """Returns whether a change to this value changes the target, even if a gated run made it.
+
+    That is so for locations, credentials and ids, unless they are inside an item of a list.
+    """
     return not any(isinstance(step, int) for step in path[:-1]) and is_connection_path(path)
 
 

@@ -22,11 +22,11 @@ Context = TypeVar("Context")
 Metadata = Mapping[str, Any] | None
 
 PAUSE_KEY = "hitl"
-"""The key that tells the gate's pauses from an application's own."""
+"""The key that marks a pause as made by the gate, and not by the application."""
 
 
 class GateOptions(TypedDict, Generic[Context], total=False):
-    """The options of every adapter's `Gate`. A function given for one gets the call's context."""
+    """The options of every adapter's `Gate`. An option that is a function gets the `Context`."""
 
     risk_tiers: Mapping[str, str] | None
     """Raises the policy's risk tier, by tool name."""
@@ -198,9 +198,10 @@ def pause_payload(request: GateRequest, answer: NotClaimed) -> PausePayload | No
 
 
 def fatal_error(request: GateRequest, answer: NotClaimed) -> HitlError | None:
-    """Returns an error that must stop the run: any that the model cannot fix with other params.
+    """Returns the error that blocked the call, unless the model can fix it with other params.
 
-    A model that was only told of it would move on, and an approved call would never run.
+    The error must stop the agent's run. If the model were only told about it, the model would move
+    on, and the call would never run even if it was approved.
     """
     fixable = errors.InvalidParams | errors.TooLarge
     if not isinstance(answer, Blocked) or isinstance(answer.error, fixable):

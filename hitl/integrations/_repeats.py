@@ -31,9 +31,9 @@ _log = logging.getLogger("hitl.client")
 
 class _RepeatKeys(NamedTuple):
     exact: str
-    """Matches a repeat with the same target details and metadata. Only this shares an approval."""
+    """A digest of `similar`, the target's details and metadata. Matches share an approval."""
     similar: str
-    """Matches a repeat that looks the same to a reviewer. A run may have changed the details."""
+    """A digest of what reviewers see. It omits the target's details, which a run may change."""
 
 
 class RepeatTracker:
@@ -120,7 +120,7 @@ class RepeatTracker:
         return None if call.risk_tier is RiskTier.LOW and _is_running(answer) else answer
 
     async def _submit_new(self, request: GateRequest) -> GateAnswer:
-        """Submits a new call, without its schema if that is unusable: a third party wrote it."""
+        """Submits a new call. If the tool's schema is unusable, submits the call without it."""
         why: object = "It is too large."
         if len(json.dumps(request.schema)) <= limits.SCHEMA_BYTES:
             answer = await self._gate.asubmit(request)

@@ -154,7 +154,7 @@ class Gate(AbstractCapability[Any]):
         return _with_notice(result, answer.notice)
 
     async def _submit(self, ctx: RunContext[Any], request: GateRequest) -> GateAnswer:
-        """Submits the call, under a second id if the tool spent its claim on `ApprovalRequired`."""
+        """Submits the call. A rerun after the tool raised `ApprovalRequired` gets a new id."""
         metadata = ctx.tool_call_metadata
         paused = metadata.get(PAUSE_KEY) if isinstance(metadata, dict) else None
         approved = ctx.tool_call_approved and not paused
@@ -388,9 +388,10 @@ async def _validate_edit(
 def _approved_args(
     args: dict[str, Any], claim: ClaimedCall, ctx: RunContext[Any], tool: ToolsetTool[Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Returns the approved params as typed arguments, and those of them that can be compared.
+    """Returns the approved params as typed arguments, and the subset whose values are repeatable.
 
-    It refuses the call if a hook has changed one, since dropping the change could undo a safeguard.
+    A default such as a new UUID is not repeatable. If a hook has changed an argument, the call is
+    refused, because running it without that change could undo a safeguard.
     """
 
     def typed() -> dict[str, Any]:
@@ -414,7 +415,7 @@ def _refuse(why: str) -> NoReturn:
 
 
 def _root_cause(error: BaseException) -> BaseException:
-    """Unwraps PydanticAI's errors. Only a `NotExecuted` inside one shows that nothing happened."""
+    """Returns the error that the tool raised, or the `NotExecuted` behind a retry or a failure."""
     if isinstance(error, ToolRetryError | ToolFailedError | ToolRetriesExceeded):
         error = error.__cause__ or error
     if isinstance(error, ModelRetry | ToolFailed) and isinstance(error.__cause__, NotExecuted):

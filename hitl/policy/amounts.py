@@ -48,10 +48,10 @@ def find_thresholds(comparison: Node, signed: set[ParamPath]) -> tuple[Threshold
 
 
 def signed_paths(node: Node, joined_by: str | None = None) -> set[ParamPath]:
-    """Returns the paths that an expression negates or tests the sign of, and so may be negative.
+    """Returns the paths that an expression expects may be negative: it negates or sign-tests them.
 
-    A test that counts only under another condition is left out. `joined_by` is the operator around
-    the expression: beside `||`, the test in `a && x < 0` depends on `a`.
+    A sign test that applies only under another condition is left out, such as `x < 0` in
+    `(a && x < 0) || b`. `joined_by` is the operator that encloses `node`, here `||`.
     """
     sign = node.name if node.kind == "operator" else None
     if sign in _OPPOSITE:
@@ -70,7 +70,7 @@ def signed_paths(node: Node, joined_by: str | None = None) -> set[ParamPath]:
 
 
 def signed_by_siblings(parent: Node, child: Node) -> set[ParamPath]:
-    """Returns the paths whose sign is handled for `child` by the other children of `parent`."""
+    """Returns the paths that may be negative in `child`, because a sibling checks their sign."""
     first = parent.children[0]
     if parent.applies(*_OPPOSITE):
         return signed_paths(parent.children[1] if child is first else first, parent.name)

@@ -28,7 +28,7 @@ class RecordedCall:
     """This is true if the call adds to totals, because it was neither skipped nor failed."""
     rejected: bool = False
     turn: Hashable = None
-    """Calls of one model reply share this value, and add to each other's totals even if skipped."""
+    """Identifies the model reply. Its calls add to each other's totals, whatever `counts` is."""
     external: bool = False
     covered: Collection[str] = ()
     """The names of the rules for which a budget covered the call."""
@@ -42,7 +42,7 @@ class Rates:
     denied: float
     shadowed: float
     covered: float = 0
-    """The part of `asked` that budgets covered, under rules that permit a budget in this policy."""
+    """How many of the `asked` calls were covered by budgets that this policy also permits."""
 
 
 @dataclass(frozen=True)

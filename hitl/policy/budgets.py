@@ -30,7 +30,7 @@ class Measure(NamedTuple):
 
 @dataclass(frozen=True)
 class Allowance:
-    """The terms of a budget, in exact numbers. `total` and `each` are None if calls only count."""
+    """A budget's limits. `total` and `each` are None if it limits calls but not their amounts."""
 
     calls: int
     within: timedelta
@@ -39,7 +39,7 @@ class Allowance:
 
     @classmethod
     def smallest(cls, granted: Iterable[Self]) -> Self:
-        """Returns the smallest of each term."""
+        """Combines several grants into one that has the lowest value of each limit."""
         terms = zip(*(vars(one).values() for one in granted), strict=True)
         least: list[Any] = [None if None in values else min(values) for values in terms]
         return cls(*least)
@@ -81,7 +81,7 @@ class BudgetRule:
         return Measure(key, self._amount(context))
 
     def allowance(self, terms: BudgetTerms, amount: Decimal | None) -> Allowance:
-        """Reads the terms that are granted with a call of this amount, or raises a refusal."""
+        """Checks a reviewer's terms against the rule's limits. `each` defaults to `amount`."""
         spec = self.spec
         try:
             within = read_duration(terms.within)

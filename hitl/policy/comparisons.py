@@ -82,9 +82,10 @@ def equal(left: Any, right: Any) -> bool:
 
 
 def is_in(value: Any, items: Any, *, written_in_rule: bool) -> bool:
-    """Returns whether a list or map holds the value, or raises if a mismatch of kinds may hide it.
+    """Returns whether a list or map holds the value.
 
-    A list that is written in the rule may mix kinds on purpose, as `["all", 0]` does.
+    Raises ComparisonError if no item matches and one has another type, as "80" has for 80. A list
+    that is written in the rule may mix types on purpose, as `["all", 0]` does.
     """
     if not isinstance(items, list | dict):
         raise ComparisonError(kind_of(value), f"the items of {kind_of(items)}")

@@ -1,7 +1,7 @@
 """Says in plain words how one version of a policy differs from another.
 
-Every key is compared, whether or not this module has heard of it. A change counts as one that may
-let more through unless it is known not to.
+Every key is compared, including keys that this module does not know. A change is reported as
+loosening the policy unless it is known not to.
 """
 
 import re
@@ -118,7 +118,10 @@ def _diff_table(
     is_strict: bool,
     inherited: tuple[Snapshot, Snapshot] = ({}, {}),
 ) -> Iterator[_Edit]:
-    """Compares one rule or group. With `is_strict`, adding or dropping it loosens nothing."""
+    """Yields the changes to one rule or group.
+
+    Adding or removing the whole table counts as loosening the policy, unless `is_strict` is true.
+    """
     if old is not None and new is not None:
         yield from _diff_keys(f" in {title}", old, new, inherited)
         return

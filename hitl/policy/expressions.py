@@ -75,7 +75,7 @@ class EvaluationError(Exception):
 
 
 class NegativeAmount(EvaluationError):
-    """Reports that a limit met a negative number. The call then asks, even under a `deny` rule."""
+    """A rule compared a negative amount with a limit. The call asks, even if the rule denies."""
 
     def __init__(self, path: ParamPath | None = None) -> None:
         super().__init__(f"`{format_path(path)}` is negative" if path else "the amount is negative")
@@ -271,13 +271,13 @@ class _Comparator:
 
 
 class _HistoryLookups:
-    """Implements `came_from` and `called` for one tool call. They answer as `hitl_compare` does."""
+    """Implements `came_from` and `called` for one call. Each returns an empty map if it fails."""
 
     def __init__(self, earlier: history.History | None) -> None:
         self._earlier = earlier
         self.undecidable: history.Undecidable | None = None
         self.failure: Exception | None = None
-        """An error such as a lost database, which CEL would turn into a verdict."""
+        """An unexpected error, such as a database outage. It is raised after CEL has returned."""
 
     def came_from(self, value: Any, names: list[str]) -> dict[str, bool]:
         return self._answer(history.came_from, value, names)

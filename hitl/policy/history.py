@@ -61,7 +61,7 @@ class Sources:
 class StartedTools:
     own: Collection[str] = ()
     of_others: Collection[str] = ()
-    """In a workflow that users share, these were started for what may be another user."""
+    """The tools that may have been started for another user, in a workflow that users share."""
 
 
 class History(Protocol):
@@ -81,7 +81,10 @@ class GivenHistory:
 
 
 def came_from(history: History, value: Any, names: Collection[str]) -> bool:
-    """Returns whether one of the named sources vouches for the value, or for each of its items."""
+    """Returns whether the value, or each item of a list, is a word in one of the named sources.
+
+    A tool's result does not count if the params that produced it mention the value.
+    """
     words = [as_word(item) or "" for item in (value if isinstance(value, list) else [value])]
     if not (words and all(word.strip() for word in words)):
         raise Undecidable("came_from needs text, a number or a list of them, and nothing empty")
@@ -123,7 +126,7 @@ def tools_named(tree: Node) -> list[str]:
 
 
 def refuse_history(source: str) -> str:
-    """Refuses these functions in a total, where a call with no answer would go uncounted."""
+    """Refuses `came_from` and `called` in a total, which could miss calls if they had no answer."""
     if any(node.calls(*FUNCTIONS) for node in parse(source).walk()):
         raise ValueError("came_from and called can be used only in `when`")
     return source

@@ -162,7 +162,7 @@ class Policy:
         self.rules_for = lru_cache(maxsize=1024)(self._find_rules)
 
     def tier(self, tool: str, declared: RiskTier | None) -> RiskTier:
-        """Returns the highest of the declared tier and those in [tools], or high with neither."""
+        """Returns the highest tier that `declared` or [tools] gives the tool, or else `high`."""
         tiers = [tier for pattern, tier in self.spec.tools.items() if fnmatchcase(tool, pattern)]
         if declared:
             tiers.append(declared)
@@ -220,7 +220,7 @@ class Policy:
         return [self.budget_rules[name] for name in evaluated if name in self.budget_rules]
 
     def without_rules(self, verdict: Verdict, covered: Collection[str]) -> Verdict:
-        """Returns what a verdict still asks for once budgets cover these `coverable_rules`."""
+        """Returns the verdict without the rules named in `covered`, which budgets have approved."""
         if not covered:
             return verdict
         matches = tuple(match for match in verdict.matches if match.name not in covered)
@@ -256,7 +256,7 @@ class Policy:
     def _evaluate(
         self, proposal: ProposedCall, earlier: Mapping[str, Decimal], without: Collection[str]
     ) -> list[_RuleResult]:
-        """Returns a result for each rule that stops the call, and for its tier if that does."""
+        """Returns a result for each rule that stops the call, and one if its risk tier stops it."""
         context = EvaluationContext(proposal, self._schemas.get(proposal.tool))
         found = [
             result

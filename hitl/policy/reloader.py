@@ -174,7 +174,7 @@ class Policies:
             raise PolicyError("\n".join(problems))
 
     def raise_if_truncated(self) -> None:
-        """Raises PolicyError if a file looks truncated, as a restarted process would accept it."""
+        """Raises PolicyError if a file looks truncated. A restart would load it unnoticed."""
         for file in self._current().values():
             if file.path.exists() and self._is_truncated(file, text := read_text(file.path)):
                 raise PolicyError(_mark_truncated(file, text).problem)

@@ -62,7 +62,7 @@ def _is_param_typo(read: str, given: str) -> bool:
 
 
 def _are_different_words(one: str, other: str) -> bool:
-    """Returns whether two similar words are both real, as `ip` and `id` are, but not `usr`."""
+    """Returns whether two similar words are distinct, like `ip` and `id`, rather than a typo."""
     if {one, other} <= _COMMON_PARAMS:
         return True
     short, long = sorted((one, other), key=len)
@@ -77,7 +77,8 @@ def _words(name: str) -> list[str]:
 def _is_one_typo_apart(one: str, other: str) -> bool:
     """Returns whether two words are equal, or differ by one swapped, dropped or wrong letter.
 
-    Short words, first letters and digits often tell real names apart, as in `get_user`, `set_user`.
+    Some differences in short words, first letters and digits do not count as typos, because real
+    names such as `get_user` and `set_user` differ in that way.
     """
     if one == other:
         return True

@@ -97,4 +97,4 @@ class Verdict:
     shadowed: tuple[RuleMatch, ...]
     """These rules would have asked or denied, but are in shadow mode."""
     unevaluated: tuple[str, ...] = ()
-    """These are the names of the matches that ask because their rule could not be evaluated."""
+    """The names of the rules that ask for approval because they could not be evaluated."""

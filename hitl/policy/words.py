@@ -1,6 +1,7 @@
-"""Tells whether a value stands in some text or JSON as a word of its own.
+"""Tells whether a value occurs as a whole word in some text or JSON.
 
-Only listed characters end a word, so an unusual or invisible one never makes a longer word match.
+Only a fixed set of characters separates words. An unusual or invisible character therefore cannot
+make part of a longer word count as a match.
 """
 
 import json

@@ -190,9 +190,10 @@ def _diff_masked(before: Any, after: Any) -> tuple[FieldChange, ...]:
 
 
 def _looks_like_sql(statement: ParsedStatement, has_likely_name: bool) -> bool:
-    """Returns whether the statement is SQL, and not prose that begins like it.
+    """Returns whether the statement is SQL, and not prose such as "Select one from the list".
 
-    Prose can parse, as "Select one from the list" does, so two of four signs are required.
+    Two of these must hold: the param is named like SQL, the text parses, its wording is unlike a
+    sentence's, and it has SQL's punctuation.
     """
     tokens, text = statement.raw.tokens, statement.raw.text
     code = join_tokens(tokens) or text

@@ -254,7 +254,10 @@ def _as_bytes(name: str, content: object) -> bytes:
 
 
 def _wait_for_status(process: subprocess.Popen[bytes], seconds: float) -> int | None:
-    """Returns the exit status, or None after `seconds`. It does not reap, so no id is reused."""
+    """Returns the exit status, or None after `seconds`. The process is left unreaped.
+
+    Its pid therefore cannot pass to another process before cleanup kills its process group.
+    """
     deadline = time.monotonic() + seconds
     while not (ended := os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         if time.monotonic() >= deadline:

@@ -272,7 +272,7 @@ class _ContainerCli:
 
 
 def _require_limits(client: _ContainerCli) -> None:
-    """Refuses an engine that lacks a cgroup controller, since it would only warn and run anyway."""
+    """Raises if Docker or Podman cannot enforce a limit. They would only warn and run anyway."""
     remedy = "Start the engine, and let the worker's user reach it."
     info: dict[str, Any] = json.loads(client.run("info", "--format={{json .}}", remedy=remedy))
     if errors := info.get("ServerErrors"):

@@ -244,7 +244,7 @@ def _schema(tool: BaseTool) -> dict[str, Any]:
 
 
 def _params(tool: BaseTool, schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
-    """Drops the arguments that LangChain ignores, so that a made-up `dry_run` misleads nobody."""
+    """Drops the arguments that LangChain ignores, so reviewers see only those that take effect."""
     if isinstance(tool.args_schema, dict) or schema["additionalProperties"]:
         return args
     return {name: value for name, value in args.items() if name in schema.get("properties", ())}

@@ -1,9 +1,9 @@
 """Identifies a thread's paused calls, and withdraws them if the thread moves on without them.
 
-Such a thread may never enter the tool node again. So a callback, which LangChain adds to every run
-in the process, reads the messages that each node starts with. If a user's message follows the
-model's last calls, the starting node may still be the one that runs them. Those calls are withdrawn
-when the node ends, and only if it did not reach a gate.
+A thread that has moved on may never enter the tool node again, so a callback checks the messages at
+the start of every node in the process. A user's message after the model's last calls suggests that
+those calls were abandoned. The starting node may still run them, so they are withdrawn only if that
+node ends without reaching a gate.
 """
 
 import threading
@@ -72,7 +72,7 @@ class PausedCalls:
     def record(
         self, request: ToolCallRequest, gate_request: GateRequest, answer: GateAnswer
     ) -> list[str]:
-        """Records the answer. Returns the call's old `tool_use_id` if its arguments changed."""
+        """Notes whether a call is paused. Returns its old `tool_use_id` if its params changed."""
         thread = str(request.runtime.config["configurable"]["thread_id"])
         message_id, _ = find_origin(request)
         key = _CallKey(message_id, request.tool_call["id"])

@@ -186,7 +186,7 @@ class ToolCallHandler:
                 return await _report_unknown(run.claim, why)
 
     def _await_input(self, run: _ProxiedRun, state: str | None) -> str:
-        """Keeps the claim for one more round, and returns the `requestState` that continues it."""
+        """Saves a run that needs the client's input. Returns the `requestState` that resumes it."""
         now, ours = anyio.current_time(), _ROUND_PREFIX + secrets.token_hex(16)
         held = self._awaiting_input.items()
         self._awaiting_input = {key: each for key, each in held if each.deadline > now}
@@ -206,7 +206,7 @@ async def _report(claim: ClaimedCall, result: object, ending: Ending) -> None:
 
 
 def text_result(*lines: str | None, is_error: bool = True) -> Json:
-    """Builds a result from text. Unless it is an error, clients check it against `outputSchema`."""
+    """Builds a text-only tool result, by default an error, which need not fit `outputSchema`."""
     content = [_text_block("\n".join(filter(None, lines)))]
     return {"content": content, "isError": is_error, "resultType": "complete"}
 

@@ -115,7 +115,7 @@ class Upstream:
         self._queue(message, schema)
 
     async def request(self, method: str, params: Json, schema: Json | None = None) -> JsonRpcAnswer:
-        """Sends a request of the proxy's own and returns the answer. Cancelling this cancels it."""
+        """Sends the proxy's own request and returns the answer. Cancelling the task cancels it."""
         if self.gone:
             raise ServerGone
         request = self._own_request(method, params)
@@ -135,7 +135,7 @@ class Upstream:
                     self.send(notification("notifications/cancelled", requestId=id_))
 
     async def tools(self, meta: Json) -> dict[str, Json]:
-        """Lists the server's tools. It never caches: they may change, or the server be down."""
+        """Lists the server's tools afresh, since they may have changed or the server stopped."""
         envelope = {key: meta[key] for key in meta if key.startswith("io.modelcontextprotocol/")}
         params: Json = {"_meta": envelope} if envelope else {}
         found: dict[str, Json] = {}
@@ -243,7 +243,7 @@ class Upstream:
 
 
 def _was_not_delivered(item: SessionMessage) -> bool:
-    """Returns whether the transport, which a server cannot forge, says a request never arrived."""
+    """Returns whether the SDK's own transport reports that a request never reached a session."""
     if not isinstance(item.message, types.JSONRPCError):
         return False
     if getattr(item.metadata, "error_type", None) is SessionNotFoundError:
@@ -255,7 +255,7 @@ def _was_not_delivered(item: SessionMessage) -> bool:
 
 
 async def _drop_empty_session(request: httpx2.Request) -> None:
-    """Removes the blank session header that keeps the SDK from sending a lost session's id."""
+    """Removes a blank session header, set only to stop the SDK from adding a lost session's id."""
     if request.headers.get(MCP_SESSION_ID) == "":
         del request.headers[MCP_SESSION_ID]
 
@@ -271,7 +271,10 @@ async def _repair_response(response: httpx2.Response) -> None:
 
 
 def _says_session_is_lost(body: bytes, request: httpx2.Request) -> bool:
-    """Returns whether a 400 reports a lost session. One with the request's id may be a tool's."""
+    """Returns whether an HTTP 400 response says that the server does not know the session.
+
+    A response that carries the request's id does not count, because a tool may have produced it.
+    """
     answer, id_ = _json_object(body), _json_object(request.content).get("id")
     if id_ is not None and answer.get("id") == id_:
         return False

@@ -1,6 +1,6 @@
 """Splits SQL as each supported database would, and refuses text that they might read differently.
 
-A write can hide in what one database takes for a string, a comment or an alias, and another runs.
+Text that one database reads as a string, a comment or an alias may run as a write in another.
 """
 
 import re
