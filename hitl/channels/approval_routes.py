@@ -35,7 +35,7 @@ class ApprovalRoutes:
 
     @property
     def advice(self) -> str:
-        """A sentence about the routes other than the inbox. If there is a `command`, it follows."""
+        """A sentence on how to approve outside the inbox. It introduces `command`, if any."""
         if self.command:
             opening = "You can also use" if self.inbox else "Use"
             return f"{opening} {'Slack, or ' * self.slack}this command, with a reviewer's token:"

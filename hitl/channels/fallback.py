@@ -11,7 +11,7 @@ from hitl.store.tables import AlertRow, JobRow
 
 
 def finish_without_posting(database: Database, job: JobRow) -> None:
-    """Finishes a channel's job and sends nothing. Raises if it is a summary that nobody got."""
+    """Finishes a job without posting in Slack. Raises for a weekly summary that was not mailed."""
     if job.kind == jobs.Kind.ALERT:
         deliver_alert(database, job)
         return

@@ -37,7 +37,7 @@ class CardEvent(StrEnum):
     """Why a review's card is being sent."""
 
     REQUEST = auto()
-    """The review needs an answer. It is sent again whenever the workflow's user has written."""
+    """The review needs an answer. The card is sent again after each new message from the user."""
     REMINDER = auto()
     ESCALATION = auto()
     CLOSING = auto()

@@ -24,7 +24,7 @@ _SECONDS_PER_JOB_AHEAD = 0.05
 
 
 class WaitForTurn(HitlError):
-    """The job should run again after `delay`. That counts as neither a failure nor a delay."""
+    """Asks for the job to run again after `delay`, without counting against its retry limits."""
 
     def __init__(self, reason: str, delay: timedelta) -> None:
         super().__init__(reason)

@@ -11,7 +11,7 @@ from hitl.logs import log
 
 
 class TimerThread:
-    """A timer that dies with its process. Use it only to do early what the sweep will do."""
+    """An in-memory timer. A crash loses its actions, so use it only for work the sweep repeats."""
 
     def __init__(self) -> None:
         self._due: list[tuple[float, int, Callable[[], object]]] = []

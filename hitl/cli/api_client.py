@@ -35,7 +35,7 @@ class ApiClient(Client):
         context.meta[ERROR_ADVICE] = {errors.Unreachable: _DEV_DOWN if server.dev else _WEB_DOWN}
 
     def for_reading(self) -> "ApiClient":
-        """Swaps a `hitl dev` reviewer, who may read only their own requests, for the admin."""
+        """Returns the admin's client if this is a `hitl dev` reviewer's, and otherwise itself."""
         dev = self.server.dev
         return ApiClient(self.server, dev.admin) if dev and self.email else self
 

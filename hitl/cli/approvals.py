@@ -359,7 +359,7 @@ def _send_vote(
 
 
 def _choose_voter(candidates: list[ApiClient], approval: Approval) -> ApiClient:
-    """Returns the first candidate who may vote, without leaving refused votes in the trail."""
+    """Returns the first candidate who may vote. It asks first, as a refused vote is audited."""
     if len(candidates) == 1:
         return candidates[0]
     for api in candidates:
@@ -412,7 +412,7 @@ def _describe_offer(offer: BudgetOffer) -> str:
 
 
 def _budget_flags(offer: BudgetOffer) -> str:
-    """Returns the options that repeat the previous voter's terms, or else ones to fill in."""
+    """Returns `--budget-` options with the previous voter's terms, or else with placeholders."""
     if offer.proposed:
         terms = offer.proposed.model_dump(exclude_none=True)
     else:

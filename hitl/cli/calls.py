@@ -182,7 +182,7 @@ def _send_resolution(
 
 
 def _approvers_first(candidates: list[ApiClient], call_id: str) -> list[ApiClient]:
-    """Sorts the call's voters to the front, since they are known to be able to resolve it."""
+    """Puts first the candidates who voted on the call's approval, since they may resolve it."""
     reader, approvers = candidates[0].for_reading(), set()
     if len(candidates) > 1 and (approval_id := reader.call(call_id).approval_id):
         approvers = {vote.approver for vote in reader.approval(approval_id).decisions}

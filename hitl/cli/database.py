@@ -27,7 +27,7 @@ def current_operator() -> Actor:
 
 
 def connect(settings: Settings | None = None) -> Database:
-    """Opens a migrated database until the command ends. Without Redis, jobs await the sweep."""
+    """Opens the database until the command ends. Raises unless its schema is up to date."""
     settings = settings or load_settings()
     # A read-only database is accepted, so that reports and audits can run on a replica.
     database = open_database(settings, broker=optional_broker(settings), allow_read_only=True)

@@ -110,7 +110,7 @@ def json_text(value: Any) -> str:
 
 
 def call_text(tool: str, params: Any) -> str:
-    """Returns a tool's name and params on one line. The name is escaped, as a model wrote it."""
+    """Returns a tool's name and params on one line, with control characters escaped in both."""
     return one_line(f"{tool} {json_text(params)}")
 
 

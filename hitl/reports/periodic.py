@@ -16,7 +16,7 @@ def last_runs(tx: Tx, names: Collection[str]) -> dict[str, datetime]:
 
 
 def claim_run(tx: Tx, name: str, due_at: datetime, *, after: datetime | None) -> bool:
-    """Records a run and returns True, unless another beat has claimed one later than `after`."""
+    """Claims the run due at `due_at`. Returns False if the last recorded run is not `after`."""
     unchanged = PeriodicRunRow.due_at.is_not_distinct_from(after)
     upsert = (
         insert(PeriodicRunRow)

@@ -180,7 +180,7 @@ def _tool_history(
         return FiringCount.sum([FiringCount(row.fired, row.calls) for row in chosen])
 
     def is_ordinary(age: int) -> bool:
-        """Returns whether a day had no anomaly. A week ago always counts, for weekly patterns."""
+        """Returns whether the day `age` days ago had no anomaly, or was exactly one week ago."""
         end = now - age * _DAY
         return age == _EARLIER_DAYS or not any(
             row.began_at - _DAY < end and end - _DAY < (row.ended_at or now) for row in anomalies

@@ -39,7 +39,7 @@ def schedule(tx: Tx, policies: Policies) -> None:
 
 
 def write_summary(engine: Engine, job: JobRow) -> None:
-    """Stores a summary's text unless it has one, so that every recipient gets the same figures."""
+    """Writes and stores a summary's text only once, so every recipient gets the same figures."""
     with engine.database.snapshot() as tx:
         week = tx.one(sa.select(SummaryRow).filter_by(summary_id=job.key))
         if week.wording:

@@ -76,7 +76,7 @@ _ALL = views.PageRequest(limit=1_000_000)
 
 
 class Clock:
-    """Moves a test database's clock, the only one that the engine reads. It keeps ticking."""
+    """Sets the test database's clock, which is the engine's only clock. Time still passes."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -330,7 +330,7 @@ class Harness:
         approver: str,
         reason: str | None = None,
     ) -> DecisionResults:
-        """Votes "APPROVED" or "REJECTED" on many approvals. A refusal is an item, not an error."""
+        """Votes "APPROVED" or "REJECTED" on many approvals. Refusals are returned, not raised."""
         body = {"approval_ids": approval_ids, "decision": decision, "reason": reason}
         voter = Actor(normalize_address(approver), Via.API)
         results = decide_many(self._engine, self._tenant, voter, DecisionsRequest.parse(body))

@@ -34,7 +34,7 @@ _BOOKKEEPING = (
 
 @dataclass(frozen=True)
 class Overview(View):
-    """A workflow that the viewer administers. The other reads of an admin's page take one."""
+    """A workflow that the viewer administers. Functions that take one need no access check."""
 
     key: int
     tenant: Verbatim[str]

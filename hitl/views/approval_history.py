@@ -50,7 +50,7 @@ class _Explanation(NamedTuple):
 def earlier_approvals(
     tx: Tx, approvals: Collection[ApprovalRow], maskers: Mapping[int, Masker]
 ) -> dict[str, EarlierApproval]:
-    """Returns what each approval follows, if anything, by id. `maskers` are by workflow key."""
+    """Returns each approval's predecessor, if any, by approval id. `maskers` is by workflow key."""
     followers = [(approval, approval.follows) for approval in approvals if approval.follows]
     if not followers:
         return {}
@@ -133,7 +133,10 @@ def _explain_drift(masker: Masker, approval: ApprovalRow, old_baseline: Any) -> 
 def changed_params(
     earlier: ApprovalRow, approval: ApprovalRow, retyped: Collection[str] = ()
 ) -> tuple[FieldChange, ...]:
-    """Returns the masked changes. A sensitive param in `retyped` counts even if it is the same."""
+    """Returns the masked changes between two approvals' params.
+
+    A sensitive param that is named in `retyped` is listed as changed even if its value is the same.
+    """
     old, new, sensitive = earlier.params, approval.params, {*earlier.sensitive, *approval.sensitive}
     masked = (
         FieldChange(name, MASK, f"{MASK} (a new value)")

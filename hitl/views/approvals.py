@@ -122,7 +122,7 @@ def votes_by_approval(tx: Tx, approvals: list[ApprovalRow]) -> dict[str, list[De
 def siblings_of(
     tx: Tx, calls: Collection[CallRow], maskers: Mapping[int, Masker]
 ) -> dict[str, list[Sibling]]:
-    """Returns, by call id, the other unstarted calls above LOW that the call is tied to."""
+    """Returns, by call id, the other unstarted calls above LOW that wait together with it."""
     if not calls:
         return {}
     turn_of = {call.call_id: (call.workflow_key, call.checkpoint_id) for call in calls}

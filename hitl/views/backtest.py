@@ -35,12 +35,12 @@ class Rejection(View):
 
 
 class RecordedCalls:
-    """The calls that a policy is replayed on, oldest first. Only `rejections` may be shown."""
+    """The calls to replay a policy on, oldest first. They are unmasked, unlike `rejections`."""
 
     def __init__(
         self, tx: Tx, tiers: Mapping[str, RiskTier], *, tenant: str | None, since: timedelta | None
     ) -> None:
-        """`tiers` are the app's own, since an earlier policy may have raised a recorded tier."""
+        """`tiers` has the app's tier for each tool. A call's stored tier may be a policy's."""
         self._tx, self._tiers = tx, tiers
         # Invalid params never reach a policy.
         self._conditions = [CallRow.reason_code.is_distinct_from(ReasonCode.INVALID)]

@@ -109,7 +109,7 @@ def offer_of(
     call: CallRow,
     votes: Sequence[DecisionRow],
 ) -> BudgetOffer | None:
-    """Returns the budget that the next voter could grant, or None if none could come of it."""
+    """Returns the budget that the next voter could grant, or None if no budget can be granted."""
     if approval.closed_at:
         return None
     for rule, measure in grant.grantable_rules(policy, workflow, approval, call):

@@ -74,7 +74,7 @@ class Card(View):
     on_silence: Verbatim[tuple[str | datetime, ...]] = ()
     """What happens to an open review if nobody answers, as words and times to be joined."""
     notes: tuple[str, ...] = ()
-    """Sentences to read before approving, such as a do-not-retry elsewhere in the workflow."""
+    """Sentences to read before approving, such as that another call got "Do not retry"."""
     reject_hint: Verbatim[str] = ""
     """A sentence that says what "Do not retry" does in this workflow."""
     facts: tuple[Fact, ...]
@@ -134,14 +134,14 @@ class Card(View):
 
     @property
     def main_facts(self) -> tuple[Fact, ...]:
-        """The first of `facts`, on which an answer rests. Channels show them above the buttons."""
+        """The leading `facts` that a resolution's reviewer needs, to show above the buttons."""
         labels = [fact.label for fact in self.facts]
         is_resolution = self.kind is ReviewKind.RESOLUTION
         return self.facts[: labels.index("Idempotency key") + 1] if is_resolution else ()
 
     @property
     def edition(self) -> str:
-        """A digest of all that can change on an open card, except for the waiting messages."""
+        """A hash of all that can change on an open card, except for the waiting messages."""
         return digest_of([self.status, self.votes, self.notes, self.siblings, self.warning])[:12]
 
     @property

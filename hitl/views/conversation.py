@@ -68,7 +68,7 @@ def dialogue_of(
 
 
 def leading_to(tx: Tx, call_id: str, *, whole: bool) -> Dialogue:
-    """Returns the conversation up to a call. The call's reviewers may not see what came after."""
+    """Returns the conversation up to a call, which is all that its reviewers may see."""
     call = calls.get(tx, call_id)
     count = sa.select(CheckpointRow.message_count).filter_by(
         workflow_key=call.workflow_key, checkpoint_id=call.checkpoint_id

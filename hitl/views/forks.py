@@ -135,7 +135,7 @@ def fork_point(tx: Tx, overview: Overview, checkpoint_id: int) -> ForkPoint:
 
 
 def _count_shared_messages(tx: Tx, parent: WorkflowRow, fork: WorkflowRow) -> int:
-    """Compares the stored messages, since masks would make different values look the same."""
+    """Counts the leading messages that a fork and its parent share, comparing them unmasked."""
     query = sa.select(CheckpointRow).filter_by(
         workflow_key=fork.key, checkpoint_id=fork.parent_checkpoint_id
     )

@@ -72,7 +72,7 @@ class InboxEntry(View):
 
     @property
     def is_unchecked(self) -> bool:
-        """Whether the params are too long to preview here, so that `warnings` may be too low."""
+        """Whether the params are too long to preview in a list, so `warnings` may miss some."""
         return self._preview is None
 
     @cached_property
@@ -209,7 +209,7 @@ def select_open(tx: Tx, viewer: Viewer, filters: InboxFilter, kind: ReviewKind) 
 def _read_open(
     tx: Tx, viewer: Viewer, filters: InboxFilter, limit: int, *, without: Collection[str]
 ) -> Sequence[sa.Row[Any]]:
-    """Returns the first rows of `select_open`, but for those with a similarity key in `without`."""
+    """Returns the first rows of `select_open`, leaving out the similarity keys in `without`."""
     queries = []
     for kind in filters.kinds:
         query = select_open(tx, viewer, filters, kind).limit(limit)

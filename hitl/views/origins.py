@@ -1,4 +1,4 @@
-"""Says where an approval's addresses, accounts, URLs and ids came from, as found when it asked."""
+"""Says where the addresses, accounts, URLs and ids in an approval's params first appeared."""
 
 from hitl import limits
 from hitl.schemas.enums import OriginSource

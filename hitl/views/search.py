@@ -60,7 +60,7 @@ def searchable_request() -> sa.ColumnElement[Any]:
 
 
 def _has_id(table: ReviewTable, word: str) -> sa.ColumnElement[bool]:
-    """Matches whole ids only. A row does not show its ids, so a part would match by chance."""
+    """Matches the reviews whose review, call or workflow id is exactly `word`."""
     workflow_id = sa.func.lower(table.workflow_id.collate("C"))
     return sa.literal(word, SafeText).in_([table.review_id, table.call_id, workflow_id])
 

@@ -34,7 +34,7 @@ class BudgetForm:
 
     @property
     def initial(self) -> dict[str, str]:
-        """The previous voter's terms, or else a small budget, so that no maximum is a default."""
+        """The form's first values: the previous voter's terms, or else a small budget."""
         offer = self.offer
         calls, each = min(_FIRST_CALLS, offer.calls), offer.amount
         total, within = None, min(_FIRST_DURATION, offer.within, key=read_duration)

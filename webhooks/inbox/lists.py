@@ -49,9 +49,9 @@ class ReviewListQuery(ListQuery, frozen=True):
 
 @blueprint.app_template_global()
 def list_url(from_path: str | None) -> str:
-    """Returns the address of the list that a `from` names, or of the inbox if it names no list.
+    """Returns the URL of the list in a `from` query parameter, or else the inbox's URL.
 
-    Anyone can put a `from` in a link, so the address is rebuilt from its checked parts.
+    Anyone can put a `from` in a link, so the URL is rebuilt from its checked parts.
     """
     path, query = _parse_list_url(from_path)
     return f"{path}?{urlencode(query.url_args())}".removesuffix("?")

@@ -1,4 +1,4 @@
-"""The pages that mailed review links open. They set no cookie, so the token also stops CSRF."""
+"""The pages that mailed review links open. They use no cookie: the link's token prevents CSRF."""
 
 from typing import Any, NamedTuple
 

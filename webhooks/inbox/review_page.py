@@ -97,7 +97,7 @@ def render(
     errors: dict[str, str] | None = None,
     unsent: Mapping[str, str] | None = None,
 ) -> str:
-    """Renders the page. Its form has what was posted, or an answer `unsent` before a sign-in."""
+    """Renders the page. The form is filled from `unsent`, or else from the posted values."""
     typed = unsent or request.form
     chosen = typed.get("answer") or typed.get("choice") or request.args.get("choice")
     if has_unsaved_edit := isinstance(refusal, UnsavedEdit):
@@ -126,7 +126,7 @@ def render(
 
 
 def render_edit_step(page: ReviewPage, link: ReviewLink | None = None) -> str | None:
-    """Renders the step before an edit is confirmed. Returns None if the request is no such step."""
+    """Renders an edit's preview, or its form again. Returns None for any other request."""
     form, card = _posted_form(), page.card
     draft_id = request.values.get("draft_id")
     if "change" in form:
@@ -178,14 +178,14 @@ def form_errors(refusal: HitlError, page: ReviewPage) -> dict[str, str]:
 
 
 def _tabs(page: ReviewPage, *, has_typed_edit: bool) -> list[str]:
-    """Returns the views of the form. An edit that a weak sign-in would refuse is not offered."""
+    """Returns the form's tabs. A weak sign-in gets no Edit tab, unless an edit was typed."""
     may_edit = has_typed_edit or not page.rights.sign_in_error
     tabs: list[str] = [each for each in page.choices if each is not Choice.EDIT or may_edit]
     return [*tabs, budget_form.ANSWER] if tabs and page.budget_form else tabs
 
 
 def _budget_form(card: Card, viewer: Viewer, actor: Actor) -> BudgetForm | None:
-    """Returns the form for those who decide the offer's rule. A mailed link decides one call."""
+    """Returns the budget form for a reviewer of the budget's rule, but never on a mailed link."""
     if not card.budget_offer or actor.via is not Via.WEB:
         return None
     member = viewer.memberships.get(None) or viewer.memberships.get(card.tenant)

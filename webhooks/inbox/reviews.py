@@ -32,7 +32,7 @@ def show(review_id: str) -> ResponseReturnValue:
 
 @blueprint.post("/approvals/<review_id>")
 def answer(review_id: str) -> ResponseReturnValue:
-    """Records an answer, previews an edit or reveals a param. One form posts all, to keep text."""
+    """Handles the review page's form: records an answer, previews an edit or reveals a param."""
     from_path = review_page.from_path()
     if not (user := current_user()):
         here = review_url(review_id, from_path) if from_path else request.path
@@ -61,7 +61,7 @@ def answer(review_id: str) -> ResponseReturnValue:
 
 @blueprint.app_template_global()
 def just_answered() -> tuple[Card, ReviewerRights, list[str]] | None:
-    """Returns the review whose answer led to this page, once, so that the page can name it."""
+    """Returns the review that the person has just answered, once, for the next page to confirm."""
     if "viewer" in g and (review_id := form_cookie.pop("just_answered", None)):
         with suppress(NotFound), snapshot() as tx:
             rights = reviewer_rights(tx, g.viewer, current_actor(), review_id)

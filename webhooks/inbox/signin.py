@@ -51,7 +51,7 @@ def login_required(view: Callable[P, ResponseReturnValue]) -> Callable[P, Respon
 
 
 def refuse_expired(next: str, *, is_kept: bool = False) -> Response:
-    """Says that a form did not count, and offers a sign-in. Text that was not kept is shown."""
+    """Answers a form posted after sign-in expired. Shows the typed text back unless `is_kept`."""
     problem = "That did not count, because your sign-in had expired. Sign in, and " + (
         "your answer comes back as you typed it, ready to send." if is_kept else "send it again."
     )

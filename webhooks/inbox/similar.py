@@ -31,7 +31,7 @@ def show(key: str) -> ResponseReturnValue:
 @blueprint.post("/similar/<key>")
 @login_required
 def answer(key: str) -> ResponseReturnValue:
-    """Decides the ticked rows. Each posts its approval's id and its fingerprint."""
+    """Decides the ticked rows. Each row is posted as `approval id:fingerprint`."""
     engine, query, ticked = service().engine, ReviewListQuery.read(), request.form.getlist("row")
     ids = [row.partition(":")[0] for row in ticked[: limits.DECISIONS]]
     with viewer_snapshot() as (tx, viewer):
@@ -69,7 +69,7 @@ def answer(key: str) -> ResponseReturnValue:
 def _read_answer(
     ticked: list[str], rows: list[similar.SimilarRequest]
 ) -> tuple[Choice, str | None]:
-    """Returns the posted choice and reason, or raises if no row could count with them."""
+    """Returns the posted choice and reason. Raises if the form is incomplete or invalid."""
     form = {name: normalize_newlines(text) for name, text in request.form.items()}
     if form.get("answer") not in (Choice.APPROVE, Choice.REJECT):
         raise InvalidInput("Choose an answer, and press its button.")

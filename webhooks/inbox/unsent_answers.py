@@ -1,6 +1,6 @@
 """Keeps an answer that was sent after the sign-in expired, until its author has signed in again.
 
-The answer is in the signed form cookie, so this needs no JavaScript and no row for a stranger.
+The answer is kept in a signed cookie, so nobody who is signed out can write to the database.
 """
 
 from flask import current_app, request
@@ -15,7 +15,7 @@ _NOT_TYPED = ("csrf_token", "fingerprint", "messages_seen", "draft_id", "person"
 
 
 def keep(review_id: str) -> bool:
-    """Keeps the posted answer, but no masked param. Returns whether all of its text fitted."""
+    """Saves the posted answer, except masked params. Returns whether it all fit in the cookie."""
     form = request.form
     choice = form.get("answer") or form.get("choice", "")
     left_out = {*_NOT_TYPED, *form.getlist("masked")}

@@ -98,7 +98,7 @@ class EditField:
 
     @property
     def is_multiline(self) -> bool:
-        """Whether the field must accept line breaks. Any text may gain one."""
+        """Whether the field must accept line breaks, which an editor may add to any text."""
         return self.kind in ("string", "lines", "json")
 
     @property
@@ -305,7 +305,7 @@ def _is_one_line(item: Any) -> bool:
 
 
 def _kind(root: Schema, part: Any, options: tuple[Any, ...], value: Any) -> str:
-    """Returns a kind of field that fits the schema and the value, which may predate the schema."""
+    """Returns the `EditField.kind` that fits both the schema and the present value, or "json"."""
     is_option = value is None or any(same_json(value, each) for each in options)
     if 0 < len(options) <= _MAX_OPTIONS and is_option:
         return "choice"

@@ -27,7 +27,7 @@ def format_call(tool: str, params: dict[str, Any], room: int | None = None) -> s
 
 
 def format_origins(origins: Iterable[ValueOrigin]) -> list[tuple[str, bool]]:
-    """Returns a line for each origin, and whether it is "nowhere". Those come first."""
+    """Returns each origin's line, and whether its value was found nowhere. Such lines are first."""
     ordered = sorted(origins, key=lambda origin: not origin.nowhere)
     return [(single_line(f"{each.path}: {each.text}"), each.nowhere) for each in ordered]
 

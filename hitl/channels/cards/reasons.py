@@ -20,7 +20,7 @@ def join_reason(*parts: str) -> str | None:
 
 
 def rejection_reason(preset: str, typed: str) -> str:
-    """Joins one of the policy's `rejection_reasons` to the typed words. One of them is needed."""
+    """Joins a preset reason from the policy to a typed one. Raises if both are blank."""
     if not (reason := join_reason(preset, typed)):
         raise BadReason("Pick a reason or write one. The agent is told it.")
     return reason

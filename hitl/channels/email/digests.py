@@ -21,7 +21,10 @@ _DELAY = timedelta(seconds=10)
 def divert(
     tx: Tx, card: Card, people: Collection[str], escalated_to: Collection[str]
 ) -> dict[str, PlacementRow]:
-    """Places a review with those people who lack it. Returns its digested placements by address."""
+    """Gives each person who is new to a review either its own mail or a place in a digest.
+
+    Returns the review's placements that are in a digest, by email address.
+    """
     caller = store.caller_of(tx, card.review_id)
     store.lock_caller(tx, Medium.EMAIL, card.tenant, caller)
     if new := store.place(tx, Medium.EMAIL, card, people):
@@ -37,7 +40,7 @@ def divert(
 
 
 def follow_up(tx: Tx, placement: PlacementRow, occasion: Purpose) -> None:
-    """Plans a reminder or an escalation of a review's whole digest, unless it has just had one."""
+    """Plans a reminder or escalation for the placement's digest, unless it had one recently."""
     subject = _subject(placement.digest_seq, occasion)
     if not store.was_followed_up(tx, Source.of(placement), subject):
         _add_mail(tx, Source.of(placement), placement.digest_seq, occasion, PostKind.FOLLOW_UP)

@@ -87,7 +87,7 @@ def first_in_thread(tx: Tx, mail: MailRow) -> MailRow | None:
 
 
 def mark_sent(tx: Tx, mail: MailRow) -> None:
-    """Marks a mail as sent, and clears the errors of its recipient's mails about its review."""
+    """Marks a mail as sent, and clears the errors on that person's mails about the same review."""
     _lock_review(tx, mail)
     tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(sent_at=NOW, error=None))
     related = sa.update(MailRow).filter_by(recipient=mail.recipient, review_id=mail.review_id)
@@ -108,7 +108,7 @@ def undelivered(tx: Tx, within: timedelta) -> list[MailRow]:
 
 
 def delete_old(tx: Tx) -> None:
-    """Deletes old mails, but not an open review's, whose rows stop them being sent again."""
+    """Deletes old mails' rows. Those of an open review stay, since they prevent duplicate mails."""
     has_job = sa.exists().where(JobRow.kind == MAIL_JOB, JobRow.key == MailRow.mail_id)
     old = MailRow.created_at < NOW - _RETENTION
     tx.execute(

@@ -60,7 +60,7 @@ class ReviewRecipients:
 
 
 def plan_for_job(engine: Engine, job: JobRow, *, can_send: bool) -> None:
-    """Plans the job's mails. A lasting failure here does not keep the job from other channels."""
+    """Plans a shared job's mails. It logs a lasting error, so other channels still get the job."""
     try:
         _plan(engine, job, can_send)
     except jobs.LeaseLost:
@@ -104,7 +104,7 @@ def budget_recipients(tx: Tx, engine: Engine, tenant: str, group: str) -> frozen
 
 
 def _plan(engine: Engine, job: JobRow, can_send: bool) -> None:
-    """Plans a job's mails. All but alerts are planned even without SMTP, to fail visibly."""
+    """Plans a job's mails. Without SMTP it skips alerts, and plans the rest to fail visibly."""
     if job.kind == Kind.ALERT:  # An alert may be for people whom no policy names any more.
         if can_send:
             _plan_alert(engine, job)

@@ -43,7 +43,7 @@ def send_sign_in_link(engine: Engine, address: str, client: str | None, destinat
 
 
 def _consume_shared_limit(tx: Tx) -> bool:
-    """Counts against the limit that unknown clients share, and returns False if it is used up."""
+    """Counts a request against the limit for all clients with no known IP. False means exceeded."""
     try:
         _PER_CLIENT.consume(tx, "unknown")
     except RateLimitExceeded:  # Raising this would let one client lock out all the others.

@@ -88,7 +88,7 @@ class OAuthTokenCache:
             return self._token
 
     def clear(self) -> None:
-        """Drops a refused token, since the next one may carry a newly granted permission."""
+        """Drops the cached token after the server refused it, so that a new one is fetched."""
         self._expires_at = float("-inf")
 
     def _fetch(self) -> tuple[str, float]:

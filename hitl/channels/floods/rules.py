@@ -10,7 +10,7 @@ from hitl.schemas.enums import RiskTier
 from hitl.store.tables import PlacementRow
 
 SIMILAR_CARDS = 5
-"""The most open cards that similar requests may have."""
+"""The limit on open cards for one group of similar requests. Further ones join a digest."""
 ANY_REVIEW = ""
 """The similarity key of the digest that takes any of a caller's reviews."""
 
@@ -46,7 +46,7 @@ class CallerPlan:
     to_digest: dict[str, list[PlacementRow]] = field(default_factory=lambda: defaultdict(list))
     """The reviews that must join a digest, by that digest's similarity key."""
     is_throttled: bool = False
-    """Whether another review will get a card once the caller's recent posts are old enough."""
+    """Whether a review's card is held back only because the caller had too many recent posts."""
 
 
 def priority_of(tier: RiskTier) -> int:

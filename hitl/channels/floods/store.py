@@ -70,7 +70,7 @@ def placements_of(tx: Tx, medium: Medium, review_id: str) -> dict[str, Placement
 def place(
     tx: Tx, medium: Medium, card: Card, addresses: Collection[str], *, follows_card: bool = False
 ) -> list[PlacementRow]:
-    """Adds a review's placement at each of these addresses that lacks one, and returns those."""
+    """Records that these addresses must be told of a review. Returns only the new placements."""
     if not addresses:
         return []
     review = reviews.get_by_id(tx, card.review_id)
@@ -130,7 +130,7 @@ def read_sources(
 
 
 def has_waiting_card(tx: Tx, medium: Medium, address: str) -> bool:
-    """Returns whether an open review waits for nothing but its turn at this address."""
+    """Returns whether an open review's card is queued for this address, and has not failed."""
     here = sa.select(PlacementRow.seq).filter_by(medium=medium, address=address)
     waiting = here.filter_by(digest_seq=None, delivered=False, error=None).where(IS_OPEN)
     return tx.value(waiting.limit(1)) is not None
@@ -176,7 +176,7 @@ def posts_since(tx: Tx, source: Source, since: datetime) -> list[RecentPostRow]:
 
 
 def was_followed_up(tx: Tx, source: Source, subject: str) -> bool:
-    """Returns whether a digest has had this reminder or escalation too recently for another."""
+    """Returns whether this reminder or escalation was sent within `FOLLOW_UP_INTERVAL`."""
     posts = posts_since(tx, source, tx.now - rules.FOLLOW_UP_INTERVAL)
     return any(post.subject == subject for post in posts)
 

@@ -31,7 +31,7 @@ _NO_OFFER = "A budget can no longer be granted with this request. Look at its ca
 
 
 def route(engine: Engine, sent: Interaction) -> Click | Dialog:
-    """Returns the dialog for a press, or the approval with its budget for a submission."""
+    """Returns the budget dialog for a button press, or an approving click for its submission."""
     card = dialogs.pressed_card(engine, sent)
     if click := dialogs.click_to_refuse(sent, card, Choice.APPROVE):
         return click

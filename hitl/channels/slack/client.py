@@ -198,9 +198,10 @@ class SlackClient:
 
     @contextmanager
     def rate_limit(self, lane: str, *, urgent: bool = True) -> Iterator[None]:
-        """Wraps one request, and raises `WaitForTurn` if the lane is busy or Slack says to wait.
+        """Wraps a request in a rate limit that all workers share. Raises `WaitForTurn` if over it.
 
-        All workers share the limit. A request that is not urgent also waits for the urgent ones.
+        `lane` names the limit: a channel's address for posts, or `_UPDATE_LANE` for updates. A
+        request that is not urgent also waits for the urgent ones.
         """
         with self.database.transaction() as tx:
             wait = max(_reserve_lane(tx, lane, tx.now) - tx.now, timedelta(0))
@@ -274,7 +275,7 @@ class SlackClient:
         return render.card_message(card, url, heading=heading, buttons=buttons, repeated=repeated)
 
     def groups_escalated_to(self, card: Card, address: str) -> list[str]:
-        """Returns the groups at `address` that see this open card only since it was escalated."""
+        """Returns the escalation groups at `address`, unless the card was first sent there."""
         if not card.is_open or address in self.addresses(card.tenant, card.groups):
             return []
         return [
@@ -357,7 +358,7 @@ def _wait_in_queue(tx: Tx, lane: str, wait: timedelta, urgent: bool) -> WaitForT
 
 
 def _count_waiting_jobs(tx: Tx, lane: str) -> int:
-    """Counts the urgent jobs that wait for a lane, which are known by the reason on their rows."""
+    """Counts the urgent jobs that wait for this rate limit, as their `error` column records."""
     waiting = JobRow.error == _waiting_reason(lane), JobRow.due_at > NOW
     return tx.value(sa.select(sa.func.count()).where(*waiting)) or 0
 

@@ -46,7 +46,7 @@ _BLOCKS_PER_PAGE = 16
 
 
 def route(engine: Engine, sent: Interaction) -> Click | Dialog:
-    """Returns the click to store or the dialog to show. A plain Approve needs no query."""
+    """Returns the click to store or the dialog to show. It reads no card for a plain Approve."""
     if sent.action == SHOW_ALL:
         # An outsider's press is stored as a click, so that it is refused and audited.
         if sent.is_outsider:
@@ -80,7 +80,11 @@ def pressed_card(engine: Engine, sent: Interaction) -> Card:
 
 
 def click_to_refuse(sent: Interaction, card: Card, choice: Choice) -> Click | None:
-    """Returns a click in place of a dialog if the engine is sure to refuse it, and so say why."""
+    """Returns a click if the review is closed or the sender is an outsider, and otherwise None.
+
+    The caller stores the click instead of opening a dialog, and the engine then says why it
+    refuses.
+    """
     if sent.is_outsider or not card.is_open:
         return sent.to_click(choice, reason="Too late.")
     return None

@@ -55,7 +55,7 @@ def post(slack: SlackClient, job: JobRow, digest: DigestRow) -> None:
 
 
 def schedule_update(tx: Tx, address: str) -> None:
-    """Enqueues the update of a channel's digests, for when it may next have one."""
+    """Enqueues an update of a channel's posted digests, for the earliest time allowed."""
     if posted := _list_posted(tx, address):
         jobs.enqueue(tx, UPDATE_DIGESTS_JOB, address, due_at=_next_update_at(tx, posted))
 

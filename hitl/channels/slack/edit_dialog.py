@@ -115,7 +115,7 @@ class EditDialog:
         self._timer.set(_POLL_SECONDS, partial(self._update, origin, editor, retries))
 
     def _update(self, origin: ClickOrigin, editor: Actor, retries: int) -> None:
-        """Puts the preview into its pending view, once the hook has ended."""
+        """Replaces the waiting dialog with the edit's preview, once the preview hook has ended."""
         try:
             if (preview := self._read(origin, editor)).is_pending:
                 self._update_later(origin, editor, retries)

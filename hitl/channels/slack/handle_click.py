@@ -77,7 +77,7 @@ def _revoke_budget(slack: SlackClient, row: ClickRow) -> None:
 
 
 def _refuse_if_outdated(slack: SlackClient, click: Click) -> None:
-    """Refuses an approval from an outdated duplicate of a card, which hitl could not update."""
+    """Raises if a click approves or edits from a duplicate card whose content is out of date."""
     origin, answer = click.origin, click.answer
     if not isinstance(answer, DecisionRequest) or answer.decision is Vote.REJECTED:
         return

@@ -41,7 +41,7 @@ class ClickSender(BaseModel, frozen=True, hide_input_in_errors=True):
 
 
 class Press(ClickSender, frozen=True):
-    """What the receiver stores for a worker. A press of a budget's Revoke needs no more."""
+    """A button press, as stored for a worker. Revoking a budget uses it, and `Click` extends it."""
 
     occurrence: str
     """Slack's id for this one press or dialog."""

@@ -99,7 +99,7 @@ def _alert_addresses(slack: SlackClient, alert: AlertRow) -> list[str]:
 
 
 def _try_post_summary(slack: SlackClient, job: JobRow, address: str, summary: SummaryRow) -> bool:
-    """Returns whether Slack confirmed the post. Raises if the post surely was not made."""
+    """Posts a summary, and returns whether Slack confirmed it. Raises if it is surely unsent."""
     with slack.database.transaction() as tx:
         summaries.mark(tx, job, posting=True)
         quoted = summaries.quoted_workflow_ids(tx, summary)

@@ -106,7 +106,7 @@ def enqueue_card_job(tx: Tx, placement: PlacementRow) -> None:
 
 
 def show_processing(slack: SlackClient, origin: ClickOrigin) -> None:
-    """Marks a pressed card as processing, from the web process, while its click still waits."""
+    """Shows a pressed card as processing, if no worker has handled the click yet."""
     with slack.database.transaction() as tx:
         if not (origin.response_url and clicks.unhandled(tx, origin.review_id)):
             return
@@ -137,13 +137,13 @@ def begin_post(tx: Tx, review_id: str, address: str) -> None:
 
 
 def record_pressed_post(tx: Tx, origin: ClickOrigin) -> None:
-    """Stores the message that was pressed, which is unknown if Slack never confirmed its post."""
+    """Stores the pressed message as a post, in case Slack's reply to posting it was lost."""
     if (channel := origin.channel) and origin.ts:
         tx.queue(_ADD, review_id=origin.review_id, address=channel, channel=channel, ts=origin.ts)
 
 
 def is_duplicate_post(tx: Tx, origin: ClickOrigin) -> bool:
-    """Returns whether the pressed message went unconfirmed, and so the card was posted again."""
+    """Returns whether the pressed message's card was posted a second time in the same channel."""
     return any(
         post.repeated and post.channel == origin.channel and post.ts != origin.ts
         for post in list_posts(tx, origin.review_id)
@@ -286,7 +286,7 @@ def _delete_unconfirmed(tx: Tx, review_id: str, address: str) -> None:
 
 
 def _mark_stale(tx: Tx, post: SlackPostRow) -> None:
-    """Replaces a post's digest with a random one, so that its next update is not skipped."""
+    """Overwrites the hash of what a post shows, so that its next update is not skipped."""
     tx.execute(sa.update(SlackPostRow).filter_by(seq=post.seq).values(shown=secrets.token_hex(8)))
 
 

@@ -107,7 +107,7 @@ def _send(slack: SlackClient, job: JobRow, post: _Post) -> None:
 
 @contextmanager
 def _back_off_on_error(slack: SlackClient, post: _Post) -> Iterator[None]:
-    """Puts off a post that fails, so that it keeps no other post from the channel."""
+    """Delays the retry of a post that fails, so that the channel's other posts can go ahead."""
     try:
         yield
     except (WaitForTurn, jobs.LeaseLost, DatabaseUnavailable):

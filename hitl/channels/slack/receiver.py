@@ -64,7 +64,7 @@ class _Deadline:
     message: str = _NOT_RECORDED
 
     def run(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
-        """Runs `work` on another thread, since a frozen server honours no timeout of its own."""
+        """Runs `work` on another thread, and waits for its result only until the deadline."""
         future = threads.submit(work)
         try:
             return future.result(max(self.at - time.monotonic(), 0))

@@ -47,7 +47,7 @@ def send_reminder(slack: SlackClient, job: JobRow) -> None:
 
 
 def send_escalation(slack: SlackClient, job: JobRow) -> None:
-    """Posts the card to each new group's own channel, or else mentions it in the card's thread."""
+    """Queues the card in each escalation group's channel, or mentions the group in its thread."""
     card, posts, placements = _read(slack, job)
     if not card.is_open:
         return
@@ -212,7 +212,7 @@ def _backlog(tx: Tx, tenant: str, channel: str) -> list[str]:
 
 
 def _set_reminded(tx: Tx, channel: str, review_ids: list[str], reminded: bool) -> dict[str, str]:
-    """Sets the flag on these reviews' posts. Returns each changed post's `ts`, oldest first."""
+    """Sets `reminded` on these reviews' posts. Returns each changed post's `ts`, by review id."""
     changed = tx.all(
         sa.update(SlackPostRow)
         .filter_by(channel=channel, reminded=not reminded)

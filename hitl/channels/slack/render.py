@@ -55,7 +55,7 @@ SHOW_ALL = "show_all"
 GRANT_BUDGET = "grant_budget"
 REVOKE_BUDGET = "revoke_budget"
 NEEDS_REASON = ":reasoned"
-"""A suffix of a button's action id, so that the receiver need not ask the database."""
+"""Ends a button's action id if its card needs a reason, which saves the receiver a query."""
 
 # Slack refuses blocks from about 13,200 bytes, an undocumented limit that counts the ids it adds.
 _MAX_BYTES = 12_000
@@ -263,7 +263,7 @@ def mrkdwn_time(moment: datetime) -> str:
 
 
 def mrkdwn_sentence(parts: Iterable[str | datetime]) -> str:
-    """Joins words and times. The words may come from the policy, but not from a workflow."""
+    """Joins words and times as mrkdwn. The words must come from hitl or the policy."""
     return "".join(
         escape_mrkdwn(part) if isinstance(part, str) else mrkdwn_time(part) for part in parts
     )
@@ -355,7 +355,7 @@ def _target(card: Card) -> list[Block]:
 
 
 def _body(card: Card, url: str | None, scale: _TextScale, controls: list[Block]) -> Iterator[Block]:
-    """Yields what will change, why it asks, the votes, the controls, and then the background."""
+    """Yields a card's blocks: preview, params, rules' reasons, votes, controls and background."""
     preview = _scaled(_preview(card), scale.call)
     param_notes = _scaled(_param_notes(card), scale.call)
     grounds = _scaled(_grounds(card), scale.call)
@@ -412,7 +412,7 @@ def _scaled(sections: Iterable[_Section], fraction: float) -> list[_Section]:
 
 
 def _with_text(sections: Iterable[_Section]) -> list[_Section]:
-    """Drops the empty sections, except for a plain one's label, which heads the next section."""
+    """Drops the empty sections, but keeps those of style "plain", whose labels are headings."""
     return [part for part in sections if part.text.strip() or part.style == "plain"]
 
 

@@ -35,7 +35,7 @@ _log.setLevel(logging.WARNING)  # At lower levels the SDK logs what reviewers ty
 
 
 class SocketConnection(SocketModeClient):
-    """The SDK's client, for one connection only, since its reconnects miss clicks for seconds."""
+    """The SDK's client with reconnecting turned off, since clicks are lost while it reconnects."""
 
     def __init__(self, url: str) -> None:
         super().__init__("", _log, auto_reconnect_enabled=False, concurrency=THREADS)

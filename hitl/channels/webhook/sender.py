@@ -53,7 +53,7 @@ logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 
 class DeliveryFailed(HitlError):
-    """The receiver did not accept an event. The message continues "The receiver ..."."""
+    """The receiver did not accept an event. The message is a phrase to follow "The receiver"."""
 
     def __init__(self, cause: str, *, retry_after: float = 0) -> None:
         super().__init__(cause)
@@ -96,7 +96,7 @@ async def _post(address: str, headers: dict[str, str], body: bytes) -> httpx2.Re
 
 @cache
 def _tls() -> ssl.SSLContext:
-    """Returns one shared TLS context, since loading the authorities costs many requests' time."""
+    """Returns one shared TLS context, since loading the CA certificates is slow."""
     return ssl.create_default_context()
 
 
@@ -116,7 +116,7 @@ def _describe_cause(error: BaseException) -> str:
 
 
 class _BackOff(NamedTuple):
-    """Until when an address is left alone, and how it last failed."""
+    """The time before which nothing is sent to a failing address, and its last error."""
 
     until: datetime
     cause: str

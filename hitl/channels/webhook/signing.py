@@ -39,7 +39,7 @@ def tenant_secrets(tx: Tx, secrets: Sequence[str], policies: Policies, tenant: s
 
 
 def signed_headers(secrets: Sequence[str], message_id: str, body: bytes) -> dict[str, str]:
-    """Returns the signature headers, dated now: a receiver refuses any over five minutes old."""
+    """Returns the signature headers. They carry the current time, as receivers refuse old ones."""
     now = datetime.now(UTC)
     signatures = (Webhook(secret).sign(message_id, now, body) for secret in secrets)
     return {

@@ -56,7 +56,7 @@ def default_secrets(folder: Path) -> dict[str, str]:
 
 @contextmanager
 def persist_audit_key(broker: Broker, path: Path) -> Iterator[None]:
-    """Keeps the last seal's key in a file between runs, since each run's Redis starts empty."""
+    """Saves the audit key that Redis holds to a file on exit, and restores it on the next run."""
     if path.exists():
         broker.set_audit_key(path.read_text(encoding="utf-8"))
     try:

@@ -68,7 +68,7 @@ class _Session:
         """The policies that the services were last started with."""
 
     def run(self, changed: SimpleQueue[Path]) -> None:
-        """Restarts the services after each edit, until Ctrl-C. An error waits for the next edit."""
+        """Restarts the services after each edit, until Ctrl-C. After an error, awaits an edit."""
         while True:
             try:
                 self._restart()
@@ -96,7 +96,7 @@ class _Session:
         return self._hosts_app or path.suffix.lower() != ".py"
 
     def _restart(self) -> None:
-        """Restarts the services. If the app or the policy does not load, they keep running."""
+        """Restarts the services, but leaves the old ones running if the app or policy is broken."""
         settings, user_env = local_stack.read_environment()
         self._hosts_app = bool(settings.hitl_app)
         defaults = {"HITL_PUBLIC_URL": self._url, **credentials.default_secrets(_DATA)}

@@ -132,7 +132,7 @@ def _age(tx: Tx, since: datetime | None) -> float:
 
 
 def _counters(totals: Totals, limiter: LabelLimiter) -> Iterator[Metric]:
-    """Yields every counter, zeros included, since `increase()` misses a series' first sample."""
+    """Yields every counter, even at zero, so that Prometheus's `increase()` sees its first rise."""
     for spec in series.COUNTERS:
         family = CounterMetricFamily(spec.name, spec.help_text, labels=list(spec.labels))
         choices = [fixed or limiter.values(name) for name, fixed in spec.labels.items()]

@@ -11,7 +11,7 @@ OTHER = "(other)"
 COVERED = "covered"
 
 MAX_LABEL_VALUES = {"tool": 100, "model": 20, "category": 100}
-"""Caps each label's undeclared values. Further values are counted under `OTHER`."""
+"""The most values of each label, besides those in the app or policy. The rest count as `OTHER`."""
 
 BUCKETS = (5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 86400, inf)
 
@@ -30,7 +30,7 @@ class CounterSpec:
     name: str
     help_text: str
     labels: dict[str, Sequence[str]]
-    """Each label's possible values, which are empty for a label in `MAX_LABEL_VALUES`."""
+    """Each label's possible values. A label in `MAX_LABEL_VALUES` has no fixed list."""
 
     def add(self, *labels: object, value: float = 1) -> Increment:
         values = (

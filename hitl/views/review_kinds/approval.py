@@ -185,7 +185,7 @@ def _describe_silence(approval: ApprovalRow, nobody: str) -> tuple[str | datetim
 
 
 def describe_bans(tx: Tx, workflow: WorkflowRow, approval: ApprovalRow) -> Iterator[str]:
-    """Yields a masked sentence for each do-not-retry that stands in the approval's workflow."""
+    """Yields a masked sentence for each tool that a "Do not retry" still blocks in the workflow."""
     for tool, vote in rejections.standing_bans(tx, workflow).items():
         which = "another" if tool == approval.tool else "a"
         masked = Masker(workflow.secrets).text(vote.reason)

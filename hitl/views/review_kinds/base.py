@@ -88,7 +88,7 @@ class Participation(NamedTuple):
     answer: Vote | Finding | None
     obstacle: Obstacle | None
     latest_review_id: str | None
-    """The review that the call has reached, which may be this one."""
+    """The id of the call's latest review, which may be this one."""
 
 
 class KindViews(Protocol[R]):
@@ -142,6 +142,6 @@ def describe_escalation(review: Review, nobody: str) -> tuple[str | datetime, ..
 def has_requirement(
     table: ReviewTable, key: str, groups: Collection[str], **flags: bool
 ) -> Condition:
-    """Matches the reviews with a requirement that has these flags, and one of `groups` at `key`."""
+    """Matches the reviews with a requirement that has `flags`, and one of `groups` as its `key`."""
     patterns = array([sa.cast([{key: group, **flags}], JSONB) for group in groups])
     return sa.cast(table.requirements, JSONB).bool_op("@>")(sa.any_(patterns))
