@@ -25,6 +25,7 @@ from hitl.embedded.ports import LOOPBACK
 from hitl.embedded.servers import run_postgres, run_redis
 from hitl.errors import ConfigError
 from hitl.jobs import Queue
+from hitl.records import search_text
 from hitl.settings import Settings
 from hitl.store import schema
 from hitl.store.database import Database
@@ -159,6 +160,7 @@ def embedded_servers(folder: Path | None = None) -> Iterator[LocalServers]:
         closing(Database(sql.url, connections=1)) as database,
     ):
         schema.migrate(database)
+        search_text.rewrite_outdated(database)
         yield LocalServers(database, {"DATABASE_URL": sql.url, "REDIS_URL": broker.url})
 
 

@@ -5,6 +5,7 @@ from contextlib import closing
 import click
 
 from hitl.cli.environment import load_settings
+from hitl.records import search_text
 from hitl.store import schema
 from hitl.store.database import Database
 
@@ -17,4 +18,5 @@ def migrate() -> None:
     """
     with closing(Database(load_settings().require_database_url())) as database:
         changed = schema.migrate(database)
+        search_text.rewrite_outdated(database)
     click.echo("Migrated the database." if changed else "The database is up to date.")

@@ -130,7 +130,7 @@ def test_search_finds_the_words_beside_a_card_number_that_no_call_has_had(system
 
 def test_nobody_is_shown_a_request_whose_preview_is_still_being_made(system, ana):
     approval_id = system.ask(mail())
-    ana.open(system.ask(refund())).edit({"cents": "200000"}, reason="More")
+    system.vote(system.ask(refund()), decision="EDITED", params={"cents": 200_000}, reason="More")
     fay = system.person(FAY)
 
     assert (ana.listed(who="all"), fay.listed()) == ([approval_id], [])
