@@ -40,7 +40,11 @@ def reopen_reviews(locked: WorkflowTx) -> None:
     for call_id in [each.call_id for each in open_turn(locked)]:
         call = calls.get(locked.tx, call_id)
         if call.status is CallStatus.WAITING and call.approval_id:
-            _drop_votes(locked, reviews.get(locked.tx, ApprovalRow, call.approval_id))
+            approval = reviews.get(locked.tx, ApprovalRow, call.approval_id)
+            if approval.covered:  # A budget's granters have not seen the message either.
+                _ask_again(locked, call, call.approval_id)
+            else:
+                _drop_votes(locked, approval)
         # An idempotent call that is being retried may have taken effect, so it is not stopped.
         elif call.status is CallStatus.READY and call.approval_id and not call.retries:
             _ask_again(locked, call, call.approval_id)

@@ -186,6 +186,19 @@ def test_another_rule_still_asks_for_itself_alone(system_with):
     assert {rule.name for rule in h.approval(again).rules} == {"r1", "r2"}
 
 
+def test_a_users_message_ends_the_cover_of_a_call_that_waits_for_another_rule(system_with):
+    h = system_with(PER_AGENT, HUGE)
+    budget_id = grant(h, each=2000)
+    workflow = h.run(refund(2000))
+    h.approve(*workflow.pending_approvals, FAY)
+    h.send(workflow.workflow_id, "Wait, not that one")
+    h.advance("1m")
+    (again,) = h.workflow(workflow.workflow_id).pending_approvals
+    votes = {quorum.group: quorum.votes for quorum in h.approval(again).quorums}
+    assert votes == {"finance": 0, "support": 0}
+    assert used(h, budget_id) == ("ACTIVE", 0, 0)
+
+
 def test_each_of_two_rules_needs_a_budget_from_its_own_reviewers(system_with):
     h = system_with(PER_AGENT, PER_AGENT + '\nreviewers = "finance"')
     asked = h.ask(refund(500))
