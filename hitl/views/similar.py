@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from hitl import limits
 from hitl.audit import Actor
+from hitl.engine.admission.judge import is_critical
 from hitl.engine.reviews import auth_level
 from hitl.errors import Forbidden
 from hitl.identity import roster
@@ -92,6 +93,7 @@ def read_table(
         .where(sa.func.length(sa.cast(ApprovalRow.params, sa.Text)) <= _MAX_PARAMS_CHARS)
         .limit(limits.DECISIONS)
     )
+    rows = [row for row in rows if not is_critical(policies.for_tenant(row.tenant), row)]
     if not rows:
         return SimilarTable([], Comparison([]), count)
     policy = policies.for_tenant(rows[0].tenant)

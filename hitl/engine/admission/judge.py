@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hitl.engine.core import WorkflowTx
-from hitl.policy import Action, ProposedCall, RuleMatch, Verdict
+from hitl.policy import Action, Policy, ProposedCall, RuleMatch, Verdict
 from hitl.policy.verdicts import FORKED, RECOVERED
 from hitl.records import reviews, totals
 from hitl.schemas.enums import RiskTier
@@ -101,6 +101,11 @@ def add_earlier_requirements(locked: WorkflowTx, earlier: ApprovalRow, verdict: 
             update={"start_within": min(timers.start_within, earlier.start_within)}
         ),
     )
+
+
+def is_critical(policy: Policy, approval: ApprovalRow) -> bool:
+    """Returns whether a request was critical when it was made, or is so under this policy."""
+    return policy.tier(approval.tool, approval.risk_tier) is RiskTier.CRITICAL
 
 
 def denial_reason(verdict: Verdict) -> str:

@@ -6,11 +6,12 @@ from functools import partial
 
 from hitl import limits
 from hitl.audit import Actor
+from hitl.engine.admission.judge import is_critical
 from hitl.engine.core import REFUSALS, Engine
 from hitl.engine.reviews.decide import decide
 from hitl.errors import Conflict, DatabaseUnavailable, Forbidden, InvalidInput, NotFound
 from hitl.logs import log
-from hitl.schemas.enums import RiskTier, Vote
+from hitl.schemas.enums import Vote
 from hitl.schemas.requests import DecisionRequest, DecisionsRequest
 from hitl.schemas.resources import CountedDecision, DecisionResults, RefusedDecision
 from hitl.store.tables import ApprovalRow
@@ -43,7 +44,7 @@ def decide_many(
             reason=request.reason,
             messages_seen=shown.get(approval_id, 0) if shown else 0,
         )
-        receipt = decide(engine, tenant, approval_id, voter, answer, partial(_check, shown=shown))
+        receipt = decide(engine, tenant, approval_id, voter, answer, partial(_check, engine, shown))
         return CountedDecision(approval_id=approval_id, status=receipt.status)
 
     items: list[CountedDecision | RefusedDecision] = []
@@ -58,8 +59,8 @@ def decide_many(
     return DecisionResults(items=items)
 
 
-def _check(approval: ApprovalRow, shown: Mapping[str, int] | None) -> None:
-    if approval.risk_tier is RiskTier.CRITICAL:
+def _check(engine: Engine, shown: Mapping[str, int] | None, approval: ApprovalRow) -> None:
+    if is_critical(engine.policies.for_tenant(approval.tenant), approval):
         raise Forbidden("A critical call must be decided on its own.", code="critical_call")
     if shown is not None and approval.review_id not in shown:
         raise Conflict("This changed after you opened the table. Look again, then answer.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from hitl.audit import Actor, Event
 from hitl.engine.admission.cover import scope_of
+from hitl.engine.admission.judge import is_critical
 from hitl.engine.budgets import announce, as_number, shown_amount
 from hitl.engine.core import Engine, WorkflowTx
 from hitl.engine.reviews import auth_level
@@ -19,7 +20,6 @@ from hitl.policy.totals import format_key
 from hitl.policy.verdicts import FORKED, RECOVERED
 from hitl.records import budgets, calls, reviews
 from hitl.records.workflows import by_review
-from hitl.schemas.enums import RiskTier
 from hitl.schemas.requests import BudgetTerms, DecisionRequest
 from hitl.store.tables import ApprovalRow, CallRow, DecisionRow, WorkflowRow
 from hitl.text import MASK
@@ -38,7 +38,7 @@ def grantable_rules(
     """Returns the rules of an approval that permit a budget which could cover a later call."""
     names = [rule["name"] for rule in approval.rules]
     rules = [policy.budget_rules[name] for name in names if name in policy.budget_rules]
-    if not rules or _is_critical(policy, approval):
+    if not rules or is_critical(policy, approval):
         return []
     proposal = ProposedCall(
         tool=approval.tool,
@@ -208,13 +208,9 @@ def _rule_for(locked: WorkflowTx, approval: ApprovalRow, terms: BudgetTerms) -> 
         names = " or ".join(f"`{each.rule.name}`" for each in found)
         raise InvalidInput(f"budget.rule: Must be {names}.", code="invalid_budget")
     why = "None of the rules that stopped this call permits a budget for it."
-    if _is_critical(policy, approval):
+    if is_critical(policy, approval):
         why = "A critical call can never have a budget."
     raise InvalidInput(f"{why} Approve it without one.", code="budget_not_allowed")
-
-
-def _is_critical(policy: Policy, approval: ApprovalRow) -> bool:
-    return policy.tier(approval.tool, approval.risk_tier) is RiskTier.CRITICAL
 
 
 def _pool(rule: BudgetRule, approval: ApprovalRow, roster: Roster) -> frozenset[str]:
