@@ -1,12 +1,15 @@
 import os
+import re
 import secrets
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from pytest_alembic.tests import test_single_head_revision, test_upgrade  # noqa: F401
 
+from hitl import store
 from hitl.errors import ConfigError
 from hitl.store import schema
 from hitl.store.database import Database
@@ -51,6 +54,13 @@ def test_the_migrations_make_the_tables_that_the_code_declares(database, empty):
     Row.metadata.create_all(empty.engine)
 
     assert catalogue(database) == catalogue(empty) != set()
+
+
+def test_no_migration_imports_code_that_a_later_release_may_change():
+    files = list(Path(store.__file__).parent.glob("migrations/versions/*.py"))
+    imports = re.compile(r"^\s*(from|import) hitl", re.MULTILINE)
+
+    assert files and [each.name for each in files if imports.search(each.read_text())] == []
 
 
 def test_nothing_is_made_outside_our_schema(database):
