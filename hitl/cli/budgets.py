@@ -66,7 +66,7 @@ def show(budget_id: str, as_json: bool) -> None:
 )
 @output.json_option
 def revoke(budget_id: str, address: str | None, as_json: bool) -> None:
-    """Revoke a budget, so that its calls that have not started ask.
+    """Revoke a budget. Its calls that have not started need approval again.
 
     The command needs an admin token, or the token of a reviewer of the budget's rule.
     """

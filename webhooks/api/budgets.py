@@ -39,7 +39,7 @@ def get_budget(budget_id: str) -> Budget:
 def revoke_budget(budget_id: str) -> Budget:
     """Revoke a budget.
 
-    Any reviewer of its rule, or an admin, may do so. Its calls that have not started then ask.
+    Any reviewer of its rule, or an admin, may do so. Its unstarted calls then need approval again.
     """
     token = caller()
     is_admin = token.role is Role.ADMIN
