@@ -11,7 +11,8 @@ def demo() -> None:
 
     The demo runs the real processes on temporary servers, and touches none of your servers. The
     agent is Claude if ANTHROPIC_API_KEY is set, and a script otherwise. On a terminal you are the
-    reviewer, at the prompt or in the inbox.
+    reviewer, at the prompt or in the inbox. The demo ends with a budget, which lets one decision
+    cover many calls.
     """
     try:
         from hitl.cli.demo.scenario import run

@@ -19,7 +19,7 @@ def run_sql(query: str) -> list[dict[str, Any]]:
     return _execute(query)
 
 
-@app.tool(risk_tier="medium")
+@app.tool(risk_tier="medium", independent=True)
 def refund(order_id: str, cents: PositiveInt) -> dict[str, Any]:
     """Pay back some or all of an order."""
     changed = _execute(
@@ -66,5 +66,15 @@ app.agent(
         "note to the customer."
     ),
     tools=[run_sql, refund],
+    max_turns=15,
+)
+app.agent(
+    "recalls",
+    system=(
+        "You handle a coffee shop's product recalls. Refund every order that you are given, in "
+        "that order and all in one reply, after one short sentence saying why. Do not repeat a "
+        "call that is rejected. End with one sentence."
+    ),
+    tools=[refund],
     max_turns=15,
 )

@@ -9,6 +9,17 @@ from psycopg2.extensions import make_dsn
 from psycopg2.extras import RealDictCursor
 
 DSN_VARIABLE = "SHOP_DATABASE"
+RECALLED = {
+    "B-200": 8000,
+    "B-201": 6500,
+    "B-202": 8000,
+    "B-203": 45000,
+    "B-204": 7200,
+    "B-205": 6500,
+    "B-206": 8000,
+    "B-207": 7200,
+}
+"""The cents of each order of a recalled grinder. One of them is much larger than the rest."""
 
 _TABLE = """
 CREATE TABLE orders (
@@ -35,6 +46,17 @@ def create(server_url: str) -> str:
     execute(server_url, "CREATE DATABASE shop")
     execute(make_dsn(server_url, dbname="shop"), _TABLE)
     return make_dsn(server_url, dbname="shop", user="support_agent", password=password)
+
+
+def add_recalled(server_url: str) -> None:
+    """Adds the recalled orders. They come late, so that the first customer's agent sees none."""
+    execute(
+        make_dsn(server_url, dbname="shop"),
+        "INSERT INTO orders SELECT order_id, 'Grinder', 'delivered', cents, 0, '' "
+        "FROM unnest(%s, %s) AS recalled (order_id, cents)",
+        list(RECALLED),
+        list(RECALLED.values()),
+    )
 
 
 def list_all(dsn: str) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Sets up the demo's temporary deployment, and takes one workflow through its approvals."""
+"""Sets up the demo's temporary deployment, and takes two workflows through their approvals."""
 
 import secrets
 import sys
@@ -23,14 +23,18 @@ from hitl.errors import HitlError
 from hitl.identity import sessions, tokens
 from hitl.policy import load_policy
 from hitl.schemas.enums import ApprovalStatus, CallStatus, Role, Via, Vote, WorkflowStatus
-from hitl.schemas.resources import Approval, Workflow
+from hitl.schemas.resources import Approval, Budget, Call, Workflow
 from hitl.store.database import Database
+from hitl.views.budgets import describe
 
 _POLICY = Path(__file__).with_name("policy.toml")
 # The demo must not use the settings of the user's real deployment, which have these prefixes.
 _IGNORED_SETTINGS = ("HITL_", "SLACK_", "SMTP_URL", "SMTP_OAUTH_")
 _TIMEOUT_SECONDS = 180
 _ENDED = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.SKIPPED)
+_BUDGET = {"calls": 20, "each": 8000, "total": 100_000, "within": "1h"}
+_BUDGET_IN_WORDS = "up to 20 more like it, at most $80 each and $1,000 in all, in the next hour"
+_COVER_SECONDS = 20
 _WITHOUT_CLAUDE = "To run the demo on a scripted model, unset ANTHROPIC_API_KEY."
 
 
@@ -47,7 +51,8 @@ def run() -> None:
         screen.done("The receiver, a worker and beat are running")
 
         before = deployment.orders()
-        workflow = _Scenario(deployment, screen, list(policy.groups["support"].members)).play()
+        scenario = _Scenario(deployment, screen, list(policy.groups["support"].members))
+        workflow = scenario.play()
         admin = deployment.client(Role.ADMIN)
         messages = admin.checkpoint(workflow.workflow_id, workflow.checkpoint_id or 0).messages
         events = list(admin.audit(workflow_id=workflow.workflow_id))
@@ -57,6 +62,8 @@ def run() -> None:
             terminal.render_order_changes(before, deployment.orders()),
         )
         screen.section("The audit trail", terminal.render_audit_trail(events))
+        orders.add_recalled(deployment.env["DATABASE_URL"])
+        scenario.play_recall()
     screen.closing()
 
 
@@ -80,7 +87,8 @@ class _Deployment:
     def client(self, role: Role, email: str | None = None) -> Client:
         """Creates a token, and returns an API client that uses it until the demo ends."""
         with self._database.transaction() as tx:
-            token = tokens.create(tx, Actor("demo", Via.CLI), role, email=email)
+            name = "shop" if role is Role.AGENT else None
+            token = tokens.create(tx, Actor("demo", Via.CLI), role, name=name, email=email)
         client = Client(self.env["HITL_PUBLIC_URL"], token, retries=0, timeout=60)
         return self._cleanup.enter_context(client)
 
@@ -116,7 +124,7 @@ def _temporary_deployment(
 
 
 class _Scenario:
-    """Starts the demo's workflow, and collects a decision at each pause."""
+    """Starts the demo's workflows, and collects a decision at each pause."""
 
     def __init__(self, deployment: _Deployment, screen: Screen, reviewers: list[str]) -> None:
         self._deployment, self._screen = deployment, screen
@@ -125,9 +133,53 @@ class _Scenario:
         self._shown: set[str] = set()
 
     def play(self) -> Workflow:
-        self._screen.request(scripted_model.REQUEST)
+        self._screen.request("A customer writes", scripted_model.REQUEST)
         workflow = self._follow(self._agent.start("support", scripted_model.REQUEST))
-        review = self._review_with_no_worker
+        return self._finish(workflow, self._review_with_no_worker)
+
+    def play_recall(self) -> None:
+        """Shows one decision with a budget covering many calls, and the odd one still asking."""
+        self._screen.request("Many calls, one decision", scripted_model.RECALL_REQUEST)
+        workflow = self._follow(self._agent.start("recalls", scripted_model.RECALL_REQUEST))
+        if not workflow.pending_approvals:
+            self._finish(workflow, self._review)
+        elif budget := self._grant_budget(workflow):
+            self._finish(self._follow_cover(workflow, budget), self._review)
+            self._screen.budget(describe(self._agent.budget(budget.budget_id)))
+        else:
+            self._agent.cancel(workflow.workflow_id)
+            self._screen.aside(
+                "With no budget, each call needs its own answer. The demo ends here."
+            )
+
+    def _grant_budget(self, workflow: Workflow) -> Budget | None:
+        """Asks a reviewer to approve the first waiting call with a budget, and returns that."""
+        approval = self._agent.approval(workflow.pending_approvals[0])
+        email, reviewer = next(iter(self._reviewers.items()))
+        self._screen.card(approval)
+        self._screen.aside(f"Refunds that wait for approval: {len(workflow.pending_approvals)}.")
+        with self._allowing_the_inbox(approval) as is_answered:
+            if self._screen.ask_for_budget(email, _BUDGET_IN_WORDS, is_answered):
+                reviewer.decide(approval.approval_id, Vote.APPROVED, budget=_BUDGET)
+        return next(self._agent.budgets(), None)
+
+    def _follow_cover(self, workflow: Workflow, budget: Budget) -> Workflow:
+        """Follows a workflow until a worker has covered the waiting calls that are small enough."""
+
+        def is_due(call: Call) -> bool:
+            return bool(call.status is CallStatus.WAITING and call.params["cents"] <= budget.each)
+
+        deadline = time.monotonic() + _COVER_SECONDS
+        workflow = self._follow(workflow)
+        while any(map(is_due, workflow.calls)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+            workflow = self._follow(workflow)
+        if workflow.pending_approvals:
+            self._screen.aside("What does not fit the budget still asks.")
+        return workflow
+
+    def _finish(self, workflow: Workflow, review: Callable[[Approval], None]) -> Workflow:
+        """Collects decisions until the workflow ends. `review` collects the first of them."""
         while workflow.pending_approvals:
             approval = self._agent.approval(workflow.pending_approvals[0])
             self._screen.card(approval)
@@ -167,20 +219,29 @@ class _Scenario:
 
     def _ask(self, email: str, approval: Approval) -> None:
         """Asks a reviewer to decide, and waits for an answer at the prompt or in the inbox."""
+        self._screen.inbox(email, self._deployment.sign_in_link(email, approval))
+        with self._allowing_the_inbox(approval) as is_answered:
+            approves, reason = self._screen.ask(email, is_answered)
+            vote = Vote.APPROVED if approves else Vote.REJECTED
+            self._reviewers[email].decide(approval.approval_id, vote, reason=reason)
+
+    @contextmanager
+    def _allowing_the_inbox(self, approval: Approval) -> Iterator[Callable[[], bool]]:
+        """Yields a test for an answer in the inbox, and ends the block if one came first."""
 
         def is_answered() -> bool:
             now = self._agent.approval(approval.approval_id)
             return (now.status, now.decisions) != (approval.status, approval.decisions)
 
-        self._screen.inbox(email, self._deployment.sign_in_link(email, approval))
         try:
-            approves, reason = self._screen.ask(email, is_answered)
-            vote = Vote.APPROVED if approves else Vote.REJECTED
-            self._reviewers[email].decide(approval.approval_id, vote, reason=reason)
+            yield is_answered
         except (AnsweredElsewhere, errors.ApiError) as error:
             if isinstance(error, errors.ApiError) and error.status != HTTPStatus.CONFLICT:
                 raise
             self._screen.aside("That was answered in the inbox.")
+
+    def _is_covered(self, call: Call) -> bool:
+        return bool(call.approval_id and self._agent.approval(call.approval_id).budget_id)
 
     def _follow(self, workflow: Workflow) -> Workflow:
         """Shows each call as it ends, until the workflow stops running."""
@@ -192,7 +253,7 @@ class _Scenario:
                 for call in workflow.calls:
                     if call.status in _ENDED and call.call_id not in self._shown:
                         self._shown.add(call.call_id)
-                        self._screen.call(call)
+                        self._screen.call(call, is_covered=self._is_covered(call))
                 if workflow.status is not WorkflowStatus.RUNNING:
                     return workflow
         raise HitlError(f"The agent was still at it after {_TIMEOUT_SECONDS} s. {_WITHOUT_CLAUDE}")

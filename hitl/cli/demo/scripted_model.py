@@ -1,12 +1,16 @@
-"""The demo customer's message, and the script that replaces Claude when there is no API key."""
+"""The demo's two requests, and the script that replaces Claude when there is no API key."""
 
 from dataclasses import dataclass
 
+from hitl.cli.demo.orders import RECALLED
 from hitl.embedded.fake_anthropic import FakeReply, Json
 
 REQUEST = (
     "My parcel arrived crushed. Please refund the filter papers and the kettle, send my coffee "
     "beans to 9 Quay Road instead, and refund the espresso machine too."
+)
+RECALL_REQUEST = "Our grinders are recalled. Refund these orders: " + ", ".join(
+    f"{order_id} (${cents // 100})" for order_id, cents in RECALLED.items()
 )
 
 
@@ -56,11 +60,25 @@ def respond(request: Json) -> FakeReply:
     """Returns the script's next reply, chosen by the number of tool results in the request."""
     blocks = [block for message in request["messages"] for block in message["content"]]
     results = [block for block in blocks if block["type"] == "tool_result"]
+    if blocks[0]["text"] == RECALL_REQUEST:
+        return _respond_to_recall(results)
     if len(results) == len(_STEPS):
         return FakeReply([{"type": "text", "text": _closing_note(results)}])
     step = _STEPS[len(results)]
     use = {"id": f"toolu_{len(results)}", "name": step.tool, "input": step.params}
     return FakeReply([{"type": "text", "text": step.thought}, {"type": "tool_use", **use}])
+
+
+def _respond_to_recall(results: list[Json]) -> FakeReply:
+    if results:
+        refunded = sum(not result.get("is_error") for result in results)
+        return FakeReply([{"type": "text", "text": f"I have refunded {refunded} orders."}])
+    uses = [
+        {"id": f"toolu_{order_id}", "name": "refund", "input": {"order_id": order_id, "cents": n}}
+        for order_id, n in RECALLED.items()
+    ]
+    thought = {"type": "text", "text": "The grinders are recalled, so I will refund each order."}
+    return FakeReply([thought, *({"type": "tool_use", **use} for use in uses)])
 
 
 def _closing_note(results: list[Json]) -> str:

@@ -84,8 +84,8 @@ class Screen:
         self._console.print()
         self._indented(body)
 
-    def request(self, text: str) -> None:
-        self.section("A customer writes", _plain(text, "italic"))
+    def request(self, title: str, text: str) -> None:
+        self.section(title, _plain(text, "italic"))
         self._console.print()
 
     def waiting(self, what: str) -> AbstractContextManager[object]:
@@ -97,8 +97,10 @@ class Screen:
     def aside(self, text: str) -> None:
         self._marked(Text("·", "cyan"), _plain(text, "cyan"))
 
-    def call(self, call: Call) -> None:
-        if call.status is CallStatus.SUCCEEDED:
+    def call(self, call: Call, *, is_covered: bool) -> None:
+        if call.status is CallStatus.SUCCEEDED and is_covered:
+            mark, how = Text("✓", "green"), "ran once: the budget covers it"
+        elif call.status is CallStatus.SUCCEEDED:
             mark = Text("✓", "green")
             how = "ran once, as approved" if call.approval_id else "ran at once: no rule matched"
         else:
@@ -142,6 +144,17 @@ class Screen:
             return True, None
         reason = _prompt_text(f"Tell the agent why [{_DEFAULT_REASON}]", is_answered)
         return False, reason[: limits.REASON_CHARS] or _DEFAULT_REASON
+
+    def ask_for_budget(self, reviewer: str, terms: str, is_answered: Callable[[], bool]) -> bool:
+        """Returns whether the reviewer grants a budget. May raise `AnsweredElsewhere`."""
+        if self._interactive:
+            return _prompt_yes_no(f"You are {reviewer}. Approve this, and {terms}?", is_answered)
+        said = f"The demo approves this, and {terms}, as {reviewer}."
+        self._marked(Text("?", "yellow"), _plain(said))
+        return True
+
+    def budget(self, sentences: list[str]) -> None:
+        self.section("The budget", Text("\n").join(map(_plain, sentences)))
 
     def log_line(self, line: LogLine) -> None:
         """Prints a service's log record only if it explains why the demo is waiting."""

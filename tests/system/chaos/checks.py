@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from tests.system.chaos.deployment import LEASE, SWEEP
+from tests.system.chaos.plan import BUDGET
 from tests.system.chaos.shop import TIMEOUT
 
 # What a process on a saturated machine may lose to the scheduler.
@@ -28,7 +29,8 @@ def duplicate_effects(record):
             yield f"{name} took effect {len(entries)} times."
 
 
-def effects_without_approval(record):
+def _with_approvers(record):
+    """Yields each effect's order and ledger entry, and who had voted for the order by then."""
     approvals = defaultdict(list)
     for vote in record.votes:
         if vote.decision != "REJECTED":
@@ -36,11 +38,60 @@ def effects_without_approval(record):
     for name, entries in effects(record).items():
         order = record.orders[name]
         for entry in entries:
-            approvers = {vote.approver for vote in approvals[name] if vote.sent_at < entry["at"]}
-            if len(approvers) < order.quorum:
-                yield f"{name} took effect with {len(approvers)} of {order.quorum} approvals."
-            elif entry["cents"] != order.final_cents:
-                yield f"{name} paid {entry['cents']}, but {order.final_cents} was approved."
+            voters = {vote.approver for vote in approvals[name] if vote.sent_at < entry["at"]}
+            yield order, entry, voters
+
+
+def effects_without_approval(record):
+    for order, entry, approvers in _with_approvers(record):
+        if len(approvers) < order.quorum and not _grants_that_cover(record, order, entry):
+            yield f"{order.name} took effect with {len(approvers)} of {order.quorum} approvals."
+        elif entry["cents"] != order.final_cents:
+            yield f"{order.name} paid {entry['cents']}, but {order.final_cents} was approved."
+
+
+def _grants_that_cover(record, order, entry):
+    """Returns the votes whose budget may have let this effect happen.
+
+    The database names the budget, and the reviewers' own record says whether it fits. If a restore
+    has forgotten the call's start, any budget that fits will do.
+    """
+    if order.desk != "bulk" or entry["cents"] > BUDGET["each"]:
+        return []
+    starts = [at for at in record.starts.get(entry["call_id"], ()) if at < entry["at"]]
+    if starts:
+        started_at = max(starts)
+    else:
+        began = [loss.began for loss in record.losses if loss.began < entry["at"]]
+        if not began:
+            return []
+        started_at = max(began)
+    return [
+        vote
+        for vote in record.votes
+        if vote.grants_budget and vote.sent_at < entry["at"]
+        if record.orders[vote.order].tool == order.tool
+        if vote.revoked_at is None or started_at < vote.revoked_at
+        if not starts or record.draws.get(entry["call_id"]) == vote.approval_id
+    ]
+
+
+def covered_effects(record):
+    """Returns the cents of the effects that nobody voted for, by the approval of their budget."""
+    found = defaultdict(list)
+    for order, entry, approvers in _with_approvers(record):
+        grants = {vote.approval_id for vote in _grants_that_cover(record, order, entry)}
+        if not approvers and len(grants) == 1:
+            found[grants.pop()].append(entry["cents"])
+    return found
+
+
+def budgets_overdrawn(record):
+    for approval_id, cents in covered_effects(record).items():
+        if len(cents) > BUDGET["calls"] or sum(cents) > BUDGET["total"]:
+            yield f"The budget of {approval_id} paid {sum(cents)} in {len(cents)} calls."
+    for budget_id in record.miscounted:
+        yield f"What {budget_id} has used is not the sum of its draws."
 
 
 def decisions_lost(record):
@@ -152,6 +203,7 @@ def _downtime(record, since, until, *targets):
 CHECKS = {
     "duplicate effects": duplicate_effects,
     "effects without approval": effects_without_approval,
+    "budgets overdrawn": budgets_overdrawn,
     "acknowledged decisions lost": decisions_lost,
     "workflows stuck": workflows_stuck,
     "outcomes that the ledger contradicts": untrue_outcomes,

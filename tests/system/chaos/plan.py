@@ -8,7 +8,10 @@ REVIEWERS = ("ana@example.com", "ben@example.com")
 # Slack takes one post a second in a channel, so its share of the orders is spread over several.
 CHANNELS = {f"slack{n}": f"C0DESK{n}" for n in range(8)}
 _SLACK_SHARE = 0.1
+_BULK_SHARE = 0.25
 _NEEDS_TWO_OVER = 50_000
+BUDGET = {"calls": 4, "total": 90_000, "each": 45_000, "within": "1h"}
+"""What reviewers grant with most of the orders of the desk `bulk`. Each limit is often reached."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,8 @@ class Order:
     name: str
     tool: str
     desk: str
-    """Who reviews it: `api`, `nobody` (it expires), `free` (no review) or a key of `CHANNELS`."""
+    """Who reviews it: `api`, `bulk` (a budget may cover it), `nobody` (it expires), `free` (no
+    review) or a key of `CHANNELS`."""
     cents: int
     verdict: str | None
 
@@ -33,6 +37,15 @@ class Order:
     @property
     def quorum(self):
         return 0 if self.desk == "free" else 2 if self.cents > _NEEDS_TWO_OVER else 1
+
+    @property
+    def grants_budget(self):
+        return self.desk == "bulk" and self.cents % 7 != 0
+
+    @property
+    def revokes_budget(self):
+        """Whether a reviewer revokes the tool's latest budget just as this order is made."""
+        return self.desk == "bulk" and self.cents % 5 == 0
 
     @property
     def is_wanted(self):
@@ -51,7 +64,9 @@ def plan(workflows, seed):
 def _order(dice, name):
     tool = dice.choices(["pay", "refund", "credit"], [6, 2, 2])[0]
     cents = dice.randrange(100, _NEEDS_TWO_OVER)
-    if dice.random() < _SLACK_SHARE:
+    if (draw := dice.random()) > 1 - _BULK_SHARE:
+        return Order(name, tool, "bulk", cents, "APPROVED")
+    if draw < _SLACK_SHARE:
         desk, verdict = dice.choice(list(CHANNELS)), "APPROVED"
     else:
         desk, verdict = dice.choices(
@@ -76,6 +91,8 @@ def policy():
         parts.append(_rule(desk, f'params.desk == "{desk}"', f"reviewers = '{desk}'"))
         large = f'params.desk == "{desk}" && params.cents > {_NEEDS_TWO_OVER}'
         parts.append(_rule(f"{desk}-large", large, f"reviewers = '{desk}'\nquorum = 2"))
+    limits = "of = 'params.cents', per = 'agent', calls = 10, total = 500000, within = '1h'"
+    parts.append(_rule("bulk", 'params.desk == "bulk"', f"budget = {{ {limits} }}"))
     parts.append(_rule("nobody", 'params.desk == "nobody"', "expire_after = '2s'"))
     return "\n\n".join(parts)
 

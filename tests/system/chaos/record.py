@@ -13,6 +13,12 @@ _VOTES = """
     SELECT CASE decision WHEN 'EDITED' THEN follows ELSE approval_id END, approver, decision
     FROM hitl.decisions JOIN hitl.approvals ON review_id = approval_id
 """
+_DRAWS = "SELECT call_id, approval_id FROM hitl.budget_draws JOIN hitl.budgets USING (budget_id)"
+_MISCOUNTED = """
+    SELECT budget_id FROM hitl.budgets LEFT JOIN hitl.budget_draws USING (budget_id)
+    GROUP BY budgets.budget_id
+    HAVING (calls_used, total_used) <> (count(call_id), coalesce(sum(amount), 0))
+"""
 
 
 @dataclass
@@ -66,6 +72,12 @@ class Record:
     """By order: the call's id, status and reason."""
     told: dict = field(default_factory=dict)
     """By order: the tool result that the model got."""
+    draws: dict = field(default_factory=dict)
+    """By call: the approval that granted the budget of which the call holds a share."""
+    miscounted: list = field(default_factory=list)
+    """The budgets whose used figures are not the sums of their draws."""
+    starts: dict = field(default_factory=dict)
+    """By call: when each attempt that the database remembers was started."""
     stuck: dict = field(default_factory=dict)
     surprises: list = field(default_factory=list)
     seconds: float = 0
@@ -80,6 +92,8 @@ class Record:
         self.calls = {order: tuple(rest) for order, *rest in calls}
         approvals = world.cluster.sql("SELECT review_id FROM hitl.approvals")
         self.stored_approvals, self.losses = {each for (each,) in approvals}, world.losses
+        self.draws = dict(map(tuple, world.cluster.sql(_DRAWS)))
+        self.miscounted = [each for (each,) in world.cluster.sql(_MISCOUNTED)]
         started = {}
         for call_id, event, at, data in world.cluster.sql(_EVENTS):
             if event == "workflow.recovered":
@@ -87,5 +101,6 @@ class Record:
                 started |= dict.fromkeys(data["calls"])
             elif event == "call.started":
                 started[call_id] = at
+                self.starts.setdefault(call_id, []).append(at)
             elif started.get(call_id):  # A restore may have forgotten the start.
                 self.lost_attempts.append(LostAttempt(call_id, started[call_id], at))

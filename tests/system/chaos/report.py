@@ -17,6 +17,10 @@ def report(record, violations):
     yield f"{len(checks.effects(record)):>8,}  effects in the ledger"
     yield f"{votes['API']:>8,}  decisions acknowledged by the API"
     yield f"{votes['SLACK']:>8,}  Slack clicks acknowledged"
+    covered = sum(map(len, checks.covered_effects(record).values()))
+    yield f"{sum(bool(vote.budget_id) for vote in record.votes):>8,}  budgets granted"
+    yield f"{sum(bool(vote.revoked_at) for vote in record.votes):>8,}  budgets revoked by reviewers"
+    yield f"{covered:>8,}  effects that a budget covered"
     yield f"{len(record.lost_attempts):>8,}  attempts that left no result"
     yield f"{len(record.doubted):>8,}  calls that `hitl recover` sent to a person"
     yield f"{len(record.orphans):>8,}  other jobs whose lease lapsed"

@@ -20,3 +20,4 @@ def test_a_short_run_meets_every_kind_of_fault_and_is_clean():
         assert f"{target}: {action.__name__.replace('_', ' ')}\n" in done.stdout
     assert " 0  effects in the ledger" not in done.stdout
     assert " 0  Slack clicks" not in done.stdout
+    assert " 0  budgets granted" not in done.stdout

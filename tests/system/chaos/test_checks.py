@@ -139,3 +139,53 @@ def test_a_repeat_may_be_confirmed_after_recovery_only_if_its_order_did_happen()
     assert broken(record) == []
     del record.ledger[0]
     assert broken(record) == ["outcomes that the ledger contradicts"]
+
+
+def with_a_budget(*amounts):
+    """The vote on `a` granted a budget, which then covered an order of each of these amounts."""
+    record = clean()
+    record.votes[0].grants_budget = True
+    for number, cents in enumerate(amounts):
+        name, call_id = f"c{number}", f"call_c{number}"
+        record.orders[name] = Order(name, "pay", "bulk", cents, "APPROVED")
+        record.ledger.append(effect(name, cents=cents, at=14))
+        record.draws[call_id], record.starts[call_id] = "apr_a", [13]
+    return record
+
+
+@pytest.mark.parametrize(
+    ("amounts", "expected"),
+    [
+        ((45_000, 45_000), []),
+        ((45_001,), ["effects without approval"]),
+        ((45_000, 45_000, 1), ["budgets overdrawn"]),
+        ((1,) * 5, ["budgets overdrawn"]),
+    ],
+)
+def test_a_budget_covers_only_what_fits_its_terms(amounts, expected):
+    assert broken(with_a_budget(*amounts)) == expected
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        change("votes", grants_budget=False),
+        change("votes", revoked_at=12.5),
+        lambda record: record.draws.clear(),
+        lambda record: record.starts.clear(),
+        lambda record: record.orders.update(c0=Order("c0", "refund", "bulk", 100, "APPROVED")),
+        lambda record: record.orders.update(c0=Order("c0", "pay", "api", 100, "APPROVED")),
+    ],
+)
+def test_an_effect_needs_a_budget_that_was_granted_for_it_and_in_force(spoil):
+    record = with_a_budget(100)
+    spoil(record)
+    assert broken(record) == ["effects without approval"]
+
+
+def test_a_restore_excuses_a_forgotten_draw_but_no_miscount():
+    record = with_a_budget(100)
+    record.draws, record.starts, record.losses = {}, {}, [Loss(12, 15)]
+    assert broken(record) == []
+    record.miscounted.append("bud_a")
+    assert broken(record) == ["budgets overdrawn"]

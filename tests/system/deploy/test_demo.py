@@ -58,6 +58,11 @@ def test_from_a_wheel_with_no_terminal_and_no_key_it_plays_every_part_and_says_s
         demo.expect("The audit trail")
         demo.expect("ben@example.com approved")
         demo.expect("workflow.completed")
+        demo.expect("Refunds that wait for approval: 8.")
+        demo.expect("The demo approves this, and up to 20 more")
+        assert demo.expect("still asks").count("the budget covers it") == 6
+        demo.expect("Refund $450.00 on B-203")
+        demo.expect("Used: 6 of 20 calls, and 43,400 of 100,000")
         assert demo.finish() == 0
 
     assert row(demo.output, "A-100").endswith("8000 0 → 8000 4 Mill Lane")
@@ -74,6 +79,9 @@ def test_with_a_key_claude_is_the_agent_and_on_a_terminal_the_user_decides(folde
         reply("[red]Both[/red] \x1b[2J", tool_use("refund", order_id="A-100", cents=8000)),
         reply(tool_use("refund", order_id="A-102", cents=120000)),
         reply("One of the two is refunded."),
+        reply(tool_use("refund", order_id="B-200", cents=8000)),
+        reply(tool_use("refund", order_id="B-201", cents=6500)),
+        reply("Both grinders are refunded."),
     )
     with Running(DEMO, folder, env | claude.env, terminal=True) as demo:
         demo.expect("on your API key")
@@ -92,12 +100,16 @@ def test_with_a_key_claude_is_the_agent_and_on_a_terminal_the_user_decides(folde
         demo.type("Ask for a photo")
         demo.expect("One of the two is refunded.")
         demo.expect("ben@example.com rejected: Ask for a photo")
+        demo.expect("Approve this, and up to 20 more")
+        demo.type("y")
+        demo.expect("the budget covers it")
+        demo.expect("Used: 1 of 20 calls")
         assert demo.finish() == 0
 
     assert row(demo.output, "A-100").endswith("0 → 8000 4 Mill Lane")
     assert row(demo.output, "A-102").endswith("120000 0 4 Mill Lane")
     assert "\x1b[2J" not in demo.raw
-    assert "Ask for a photo" in claude.requests[-1]["messages"][-1]["content"][0]["content"]
+    assert "Ask for a photo" in claude.requests[3]["messages"][-1]["content"][0]["content"]
     assert claude.refused == []
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 MODEL = "tests/system/model/test_model.py"
+BUDGETS = "tests/engine/reviews/test_budgets.py"
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,38 @@ GUARDS = {
     ),
     "hold": Guard(
         ["tests/engine/execution/test_last_check.py", MODEL],
-        [("hitl/engine/execution/start.py", "    if hold:\n", "    if False:\n")],
+        [("hitl/engine/execution/start.py", "    if held:\n", "    if False:\n")],
+    ),
+    # The table's constraints go too, since they would refuse the draw in the guard's place.
+    "overdraw": Guard(
+        [BUDGETS, MODEL],
+        [
+            ("hitl/policy/budgets.py", " and EXACT.add(used, amount) <= self.total", ""),
+            (
+                "hitl/store/migrations/versions/0030_budgets.py",
+                "total_used BETWEEN 0 AND total",
+                "total_used >= 0",
+            ),
+        ],
+    ),
+    "budget-lock": Guard(
+        [BUDGETS],
+        [
+            (
+                "hitl/engine/admission/cover.py",
+                "    budgets.lock(tx, call.tenant, locked.workflow.caller)\n",
+                "",
+            )
+        ],
+    ),
+    "revoked-budget": Guard(
+        [BUDGETS, MODEL],
+        [
+            (
+                "hitl/engine/execution/last_check.py",
+                "cover.why_cover_is_lost(locked, approval)",
+                "None",
+            )
+        ],
     ),
 }

@@ -1,11 +1,19 @@
 """What must hold of the database after every step, and at the end."""
 
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from hitl.errors import DatabaseUnavailable
 from hitl.jobs import ADVANCING, Kind
-from hitl.store.tables import ApprovalRow, CallRow, JobRow, ResolutionRow, WorkflowRow
+from hitl.store.tables import (
+    ApprovalRow,
+    BudgetDrawRow,
+    BudgetRow,
+    CallRow,
+    JobRow,
+    ResolutionRow,
+    WorkflowRow,
+)
 from tests.support.stepped import LEASE
 from tests.system.model.witness import FINAL
 
@@ -22,15 +30,23 @@ class World:
     approvals: list = field(default_factory=list)
     open_resolutions: list = field(default_factory=list)
     jobs: list = field(default_factory=list)
+    budgets: list = field(default_factory=list)
+    draws: list = field(default_factory=list)
+    now: datetime | None = None
 
     @classmethod
     def read(cls, stepped):
+        budgets = sorted(stepped.rows(BudgetRow), key=lambda row: row.seq)
+        draws = stepped.rows(BudgetDrawRow) if budgets else []
         return cls(
             sorted(stepped.rows(WorkflowRow), key=lambda row: row.key),
             sorted(stepped.rows(CallRow), key=lambda row: row.seq),
             sorted(stepped.rows(ApprovalRow), key=lambda row: row.seq),
             stepped.rows(ResolutionRow, ResolutionRow.closed_at.is_(None)),
             sorted(stepped.rows(JobRow), key=lambda row: row.job_id),
+            budgets,
+            sorted(draws, key=lambda row: (row.call_id, row.budget_id)),
+            stepped.now,
         )
 
     @property
@@ -58,6 +74,7 @@ def check_step(before, world, witness):
         _check_against_the_ledger(call, witness)
         if call.call_id in earlier:
             _check_change(earlier[call.call_id], call, witness)
+    witness.budgets.check(before, world)
 
 
 def check_sweep(world, now):

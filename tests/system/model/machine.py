@@ -7,15 +7,19 @@ from contextlib import ExitStack, closing, suppress
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from hitl.audit import Actor
+from hitl.engine.budgets import revoke
 from hitl.errors import Conflict, Forbidden, InvalidInput
 from hitl.jobs import Kind
+from hitl.schemas.enums import Via
 from hitl.store.tables import AuditEventRow
-from tests.support.apps.bank import HUGE, LARGE, POLICY, SMALL, TIMEOUT, Hook, Mood
+from tests.support.apps.bank import HUGE, LARGE, SMALL, TIMEOUT, Hook, Mood
 from tests.support.people import ANA, BEN, FAY, GUS, MIA
 from tests.support.stepped import DAY, HOUR, LEASE, MINUTE, QUIET, SWEEP, SteppedSystem
 from tests.support.stepped_tasks import Fault, Point
+from tests.system.model.budgets import policy
 from tests.system.model.invariants import World, check_end, check_step, check_sweep
-from tests.system.model.witness import STRICT_POLICY, Witness
+from tests.system.model.witness import Witness
 
 REFUSALS = (Conflict, Forbidden, InvalidInput)
 EVERYONE = (ANA, FAY, GUS, MIA, BEN)
@@ -27,6 +31,14 @@ moods = st.sampled_from([Mood.RAISES_AFTER, Mood.WORKS, Mood.RAISES_BEFORE, Mood
 calls = st.tuples(st.sampled_from(["pay", "wire", "transfer", "lookup"]), amounts)
 scripts = st.lists(st.lists(calls, min_size=1, max_size=3), min_size=1, max_size=2)
 spans = st.sampled_from([QUIET, SWEEP, TIMEOUT, LEASE, 16 * MINUTE, HOUR, 5 * HOUR, DAY])
+terms = st.fixed_dictionaries(
+    {
+        "calls": st.sampled_from([4, 2, 1]),
+        "total": st.sampled_from([2 * HUGE, 2 * LARGE - 1]),
+        "within": st.sampled_from(["60m", "10m"]),
+    },
+    optional={"each": st.sampled_from([HUGE, LARGE])},
+)
 
 
 def one_of(items, pick):
@@ -34,7 +46,8 @@ def one_of(items, pick):
 
 
 def deciders(approval):
-    groups = {"support": [ANA], "finance": [FAY, GUS], "managers": [MIA]}
+    support = BEN if approval.requested_by == ANA else ANA
+    groups = {"support": [support], "finance": [FAY, GUS], "managers": [MIA]}
     return [person for group in approval.deciders for person in groups[group]]
 
 
@@ -49,6 +62,7 @@ class Machine(RuleBasedStateMachine):
         self.stack, self.seen = ExitStack(), seen
         url = self.stack.enter_context(databases.fresh())
         self.stepped = self.stack.enter_context(closing(SteppedSystem(url, folder)))
+        self.stepped.change_policy(policy(changes=()))
         self.witness = Witness(self.stepped)
         self.stepped.on_start = self.witness.sees
         self.flows = {}
@@ -65,11 +79,25 @@ class Machine(RuleBasedStateMachine):
 
     # Agents and operators.
 
-    @initialize(first=scripts, second=scripts)
-    def open_for_business(self, first, second):
+    @initialize(
+        first=scripts,
+        second=scripts,
+        budget=st.sampled_from(["revoked", "granted", None, None]),
+        given=st.tuples(terms, terms),
+    )
+    def open_for_business(self, first, second, budget, given):
+        """Half of the runs begin with a budget, since chance alone seldom leads to a draw."""
         self.start(first, None)
-        self.start(second, BEN)
         self.stepped.work(leave=Kind.RUN_CALL)
+        self.the_invariants_hold()
+        if budget and self.world.pending:
+            self.grant_a_budget(0, given, [LARGE, LARGE], None)
+            self.the_invariants_hold()
+            if budget == "revoked" and self.world.budgets:
+                self._end_budget(self.world.budgets[0], BEN, runs_first=True)
+        else:
+            self.start(second, BEN)
+            self.stepped.work(leave=Kind.RUN_CALL)
 
     @when(
         lambda self: (
@@ -97,10 +125,9 @@ class Machine(RuleBasedStateMachine):
         """Changes the policy, recovers, or holds or releases everything or one tool."""
         stepped, witness = self.stepped, self.witness
         if act == "policy":
-            witness.strict = not witness.strict
-            stepped.change_policy(STRICT_POLICY if witness.strict else POLICY)
+            self._toggle("strict")
         elif act == "recover":
-            witness.recovered(self.world.calls)
+            witness.recovered(self.world.calls, self.world.budgets)
             stepped.recover()
         else:
             (stepped.release if act in witness.holds else stepped.hold)(tool=act)
@@ -144,6 +171,51 @@ class Machine(RuleBasedStateMachine):
     )
     def resolve(self, pick, person, rerun, behind):
         self._resolve(one_of(self.world.unknown, pick), person, rerun, behind)
+
+    # Budgets.
+
+    @when(
+        lambda self: self.world.pending,
+        pick=picks,
+        given=st.tuples(terms, terms),
+        more=st.lists(st.sampled_from([LARGE, LARGE, HUGE]), min_size=2, max_size=3),
+        requester=st.sampled_from([None, None, None, ANA]),
+    )
+    def grant_a_budget(self, pick, given, more, requester):
+        """Each voter grants terms of their own, and then the agent makes more such calls."""
+        approval = one_of(self.world.pending, pick)
+        for person in deciders(approval):
+            name = {ANA: "large", BEN: "large", FAY: "huge", GUS: "huge"}.get(person)
+            budget = name and given[person == GUS] | {"rule": name}
+            self._decide(approval, person, "APPROVED", budget=budget)
+        self.the_invariants_hold()
+        self.start([[(approval.tool, cents) for cents in more]], requester)
+        self.stepped.work(leave=Kind.RUN_CALL)
+
+    @when(
+        lambda self: self.world.budgets,
+        pick=picks,
+        how=st.sampled_from([BEN, "member", "rule", FAY, MIA]),
+        runs_first=st.booleans(),
+    )
+    def end_a_budget(self, pick, how, runs_first):
+        """While a call waits to start, someone revokes, a granter leaves, or the rule changes."""
+        budget = one_of(self.world.budgets[::-1], pick)
+        self.start([[(budget.tool, int(budget.each))]], None)
+        self.stepped.work(leave=Kind.RUN_CALL)
+        self.the_invariants_hold()
+        self._end_budget(budget, how, runs_first)
+
+    def _end_budget(self, budget, how, runs_first):
+        if how in ("member", "rule"):
+            self._toggle(how)
+        else:
+            with suppress(Forbidden):
+                revoke(self.stepped.engine, "default", budget.budget_id, Actor(how, Via.API))
+                assert how != MIA, "An outsider revoked a budget."
+                self.witness.budgets.revoked.add(budget.budget_id)
+        if runs_first:  # The calls reach a worker before the job that would stop them.
+            self.stepped.work(leave=Kind.BUDGET_CHECK)
 
     # Workers.
 
@@ -237,6 +309,8 @@ class Machine(RuleBasedStateMachine):
         self.stepped.bank.moods.clear()
         for tool in sorted(self.witness.holds, key=str):
             self.operate(tool)
+        if "member" in self.witness.changes:
+            self._toggle("member")
         for task in self.busy:
             task.finish()
             self.the_invariants_hold()
@@ -260,19 +334,25 @@ class Machine(RuleBasedStateMachine):
         for approval in self.world.pending:
             self._approve(approval)
         for call in self.world.unknown:
-            for person in (ANA, MIA):
+            for person in (BEN if call.requested_by == ANA else ANA, MIA):
                 self._resolve(call, person, rerun=False, behind=0)
 
     def _approve(self, approval):
         for person in deciders(approval):
             self._decide(approval, person, "APPROVED")
 
-    def _decide(self, approval, person, decision, cents=None):
+    def _toggle(self, change):
+        self.witness.changes ^= {change}
+        self.stepped.change_policy(policy(self.witness.changes))
+
+    def _decide(self, approval, person, decision, cents=None, budget=None):
         edit = {"params": {"cents": cents}} if decision == "EDITED" else {}
         with suppress(*REFUSALS):
             flow = self.flows[approval.workflow_id]
-            flow.decide(decision, person, approval_id=approval.review_id, **edit)
+            flow.decide(decision, person, approval_id=approval.review_id, budget=budget, **edit)
             self.witness.decided(approval, person, decision, cents)
+            if budget:
+                self.witness.budgets.granted(approval, person, budget)
 
     def _resolve(self, call, person, rerun, behind):
         """A reviewer who does not ask for a rerun says what the ledger shows at this moment."""

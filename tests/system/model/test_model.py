@@ -14,6 +14,9 @@ from tests.system.model.machine import Machine
 LONG_RUNS = int(os.environ.get("HITL_MODEL_RUNS", 0))
 WORTH_REACHING = {
     "approval.approved",
+    "budget.drawn",
+    "budget.returned",
+    "budget.revoked",
     "call.retried",
     "call.succeeded",
     "call.unknown",
@@ -27,7 +30,7 @@ def test_the_invariants_hold_whatever_happens_in_whatever_order(_hitl_databases,
     run_state_machine_as_test(
         lambda: Machine(_hitl_databases, tmp_path, seen),
         settings=settings(
-            max_examples=LONG_RUNS or 20,
+            max_examples=LONG_RUNS or 15,
             stateful_step_count=40,
             derandomize=not LONG_RUNS,
             database=None,

@@ -8,18 +8,19 @@ from datetime import timedelta
 
 from hitl.app import ToolPart
 from hitl.store.tables import CallRow
-from tests.support.apps.bank import POLICY, rule
 from tests.support.people import ANA, BEN, FAY, GUS, MIA
 from tests.support.stepped import QUIET
+from tests.system.model.budgets import BudgetWitness
 
-STRICT_POLICY = POLICY + rule("pay", 'reviewers = "managers"')
 FINAL = {"SUCCEEDED", "FAILED", "SKIPPED"}
 
 
 class Witness:
     def __init__(self, stepped):
         self.stepped = stepped
-        self.strict = False
+        self.changes = set()
+        """The changes that are in force in the policy."""
+        self.budgets = BudgetWitness(self)
         self.holds = set()
         # By workflow.
         self.scripts = {}
@@ -58,7 +59,8 @@ class Witness:
             self.rejected.discard(call.call_id)
             self.voters[call.call_id] = {person}
 
-    def recovered(self, calls):
+    def recovered(self, calls, budgets):
+        self.budgets.revoked |= {each.budget_id for each in budgets}
         self.restored |= self.scripts.keys()
         self.doubted |= {c.call_id for c in calls if c.status not in FINAL and c.tool != "lookup"}
         self.may_run_again.clear()
@@ -88,9 +90,12 @@ class Witness:
         if call.tool == "lookup":
             return
         assert voters or call.workflow_id not in self.restored, "It ran unasked after a restore."
-        assert cents <= 5000 or voters & {ANA, BEN}, "Support has not approved."
-        assert cents <= 50000 or voters >= {FAY, GUS}, "Finance has not approved."
-        assert not (self.strict and call.tool == "pay") or MIA in voters, "No manager has approved."
+        covered = self.budgets.rules_covered(call)
+        support, finance = voters & {ANA, BEN}, voters >= {FAY, GUS}
+        assert cents <= 5000 or support or "large" in covered, "Support has not approved."
+        assert cents <= 50000 or finance or "huge" in covered, "Finance has not approved."
+        needs_manager = "strict" in self.changes and call.tool == "pay"
+        assert not needs_manager or MIA in voters, "No manager has approved."
 
     def _check_turn(self, call, turn):
         for other in turn:
