@@ -154,7 +154,9 @@ def _warnings(approval: Approval) -> Iterator[str]:
         yield "Its preview failed."
     if approval.history:
         yield f"{approval.history.title}: {approval.history.text}"
-    yield from (f"{each.path}: {each.text}" for each in approval.origins if each.nowhere)
+    # An outside agent that sends no words of its user would have every id flagged.
+    if approval.request or approval.latest_message:
+        yield from (f"{each.path}: {each.text}" for each in approval.origins if each.nowhere)
     yield from (fork.summary for fork in approval.forks)
 
 

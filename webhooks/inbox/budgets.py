@@ -34,7 +34,7 @@ def show(budget_id: str) -> ResponseReturnValue:
 
 @blueprint.post("/<budget_id>/revoke")
 @login_required
-def revoke_budget(budget_id: str) -> ResponseReturnValue:
+def revoke_from_page(budget_id: str) -> ResponseReturnValue:
     revoke(service().engine, _read(budget_id).budget.tenant, budget_id, current_actor())
     return redirect(url_for(".show", budget_id=budget_id), 303)
 

@@ -144,3 +144,9 @@ def test_approve_is_not_offered_to_a_sign_in_that_is_too_old(system, ana):
 def test_the_manuals_example_passes(run_example):
     (tests,) = blocks("docs/guides/volume.md#decide-many-at-once", "python")
     assert run_example("", policy(), tests) == 1
+
+
+def test_ids_are_not_flagged_when_an_outside_agent_sends_no_words_of_its_user(system, ana):
+    asked = [system.action_request(n, "report", {"order_id": n}).approval_id for n in ("a", "b")]
+
+    assert list(offered(table_of(system, ana, asked[0]), ticked=True)) == asked
