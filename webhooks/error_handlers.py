@@ -28,7 +28,16 @@ STATUSES: dict[type[errors.HitlError], int] = {
 }
 
 _API_PREFIXES = ("/v1/", "/slack/", "/healthz", "/readyz", "/metrics", "/openapi.json")
-_PAGE_ROOTS = ("approvals", "budgets", "history", "similar", "workflows", "m", "sign-in", "sign-out")
+_PAGE_ROOTS = (
+    "approvals",
+    "budgets",
+    "history",
+    "similar",
+    "workflows",
+    "m",
+    "sign-in",
+    "sign-out",
+)
 
 # A page's title and advice, by status. With no advice, the page shows the error's own message.
 _PAGE_TEXTS: dict[int, tuple[str, str | None]] = {

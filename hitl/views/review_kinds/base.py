@@ -133,7 +133,7 @@ def describe_escalation(review: Review, nobody: str) -> tuple[str | datetime, ..
         return ()
     deciding = {each.stand_in for each in needs}
     effects = {
-        f"{group} {'may decide it too' if group in deciding else 'is told'}": None
+        f"{group} may decide it too" if group in deciding else f"hitl notifies {group}": None
         for group in (each.escalate_to for each in needs)
     }
     return f"If {nobody} answers by ", review.escalate_at, f", {' and '.join(effects)}. "

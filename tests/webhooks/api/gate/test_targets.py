@@ -88,7 +88,7 @@ def test_cards_and_pages_show_it_until_a_purge(database, tmp_path):
     with database.snapshot() as tx:
         card = read_card(tx, system.engine, approval_id)
 
-    assert "Target <b>Shop</b> staging" in system.person(ANA).open(approval_id)
+    assert "Target: <b>Shop</b> staging" in system.person(ANA).open(approval_id)
     assert "On <b>Shop</b> production" in system.person(ANA).get("/approvals")
     assert "<b>Shop</b> staging" in str(render.card_message(card, None)["blocks"])
     assert "<b>Shop</b> staging" in str(list(main_sections(card)))
