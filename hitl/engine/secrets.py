@@ -107,9 +107,12 @@ def scrub_message(text: str, workflow: WorkflowRow) -> str:
 
 
 def scrub_error(error: HitlError, workflow: WorkflowRow) -> None:
-    error.args = (scrub_message(str(error), workflow),)
     if isinstance(error, InvalidParams):
+        # The sender chose the params' names, so masking one would confirm a guess at a secret.
         error.problems = {at: scrub_message(why, workflow) for at, why in error.problems.items()}
+        error.args = InvalidParams(error.problems).args
+    else:
+        error.args = (scrub_message(str(error), workflow),)
 
 
 def scrub_edit(text: str, edit: Any, approval: ApprovalRow, known: Collection[str] = ()) -> str:

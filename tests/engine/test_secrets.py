@@ -5,13 +5,16 @@ from contextlib import contextmanager
 import pytest
 import sqlalchemy as sa
 
-from hitl.audit import Event
-from hitl.errors import Conflict, InvalidParams
+from hitl.audit import Actor, Event
+from hitl.engine.reviews.decide import decide
+from hitl.errors import Conflict, Forbidden, InvalidParams
 from hitl.jobs import Kind, claim
 from hitl.masks import ALL_TEXT
 from hitl.records import calls
 from hitl.records.workflows import by_review
 from hitl.runtime.registry import give_up_job
+from hitl.schemas.enums import Via, Vote
+from hitl.schemas.requests import DecisionRequest
 from hitl.store.tables import AlertRow, JobRow
 from hitl.text import MASK
 from tests.support.apps.engine_shop import CARD, PIN, transfer
@@ -54,6 +57,25 @@ def test_the_problems_of_invalid_params_are_masked_too(h):
         raise InvalidParams({"note": f"{PIN} is no note"})
 
     assert raised.value.problems == {"note": f"{MASK} is no note"}
+
+
+def test_the_name_of_an_invalid_param_does_not_confirm_a_guess_at_a_secret(h):
+    with pytest.raises(InvalidParams) as raised, locked_payment(h):
+        raise InvalidParams({str(PIN): "Unknown param", "note": f"{PIN} is no note"})
+
+    assert str(raised.value) == f"{PIN}: Unknown param; note: {MASK} is no note"
+
+
+def test_a_refusal_does_not_confirm_a_strangers_guess_at_a_secret(h):
+    approval_id, stranger = h.ask(transfer()), Actor("stranger@example.com", Via.API)
+
+    def refusal(guess):
+        request = DecisionRequest(decision=Vote.APPROVED, approver=f"{guess}@example.com")
+        with pytest.raises(Forbidden) as raised:
+            decide(h.engine, "default", approval_id, stranger, request)
+        return str(raised.value).replace(str(guess), "GUESS")
+
+    assert refusal(PIN) == refusal("90817")
 
 
 def test_an_error_stays_readable_when_all_free_text_is_masked(h):

@@ -91,8 +91,10 @@ def check_decision(
 ) -> None:
     """Raises unless this person may give this answer at this time."""
     if request.approver not in (None, voter.name):
+        # Errors are masked, so quoting `approver` would confirm anyone's guess at a secret.
         raise Forbidden(
-            f"This token decides as {voter.name}, not as {request.approver}.", code="wrong_approver"
+            f"This token decides as {voter.name}, and `approver` names someone else.",
+            code="wrong_approver",
         )
     voters.require_not_requester(voter.name, approval.requested_by, locked.workflow.forkers)
     voters.require_reviewer(approval, locked.roster, voter.name)
