@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from hitl.channels.cards.budget_scope import scope_digest
 from hitl.errors import InvalidInput
 from hitl.policy.field_types import read_duration
 from hitl.schemas.resources import BudgetOffer
@@ -31,6 +32,10 @@ class BadTerms(InvalidInput):
 @dataclass(frozen=True)
 class BudgetForm:
     offer: BudgetOffer
+
+    @property
+    def scope(self) -> str:
+        return scope_digest(self.offer)
 
     @property
     def initial(self) -> dict[str, str]:

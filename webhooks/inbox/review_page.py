@@ -8,6 +8,7 @@ from flask import render_template, request
 
 from hitl.audit import Actor
 from hitl.channels.approval_routes import ApprovalRoutes
+from hitl.channels.cards.budget_scope import require_same_scope
 from hitl.channels.cards.edit_fields import errors_by_field
 from hitl.channels.cards.reasons import BadReason, join_reason
 from hitl.engine.reviews.decide import decide
@@ -234,6 +235,7 @@ def _parse_decision(page: ReviewPage, choice: Choice, form: Mapping[str, str]) -
         return approval
     if not page.budget_form:
         raise Conflict("You can no longer grant a budget with this request.")
+    require_same_scope(page.budget_form.offer, form.get("budget.scope"))
     return approval | {"budget": page.budget_form.parse(form)}
 
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from pydantic import ValidationError
 from slack_sdk.models.blocks import Block, InputBlock, NumberInputElement
 
+from hitl.channels.cards.budget_scope import require_same_scope, scope_digest
 from hitl.channels.slack import dialogs
 from hitl.channels.slack.dialogs import Dialog
 from hitl.channels.slack.interactions import Click, FormErrors, Interaction
@@ -39,6 +40,7 @@ def route(engine: Engine, sent: Interaction) -> Click | Dialog:
         raise Conflict(_NO_OFFER, code="invalid_budget")
     if not sent.is_submission:
         return _form(sent, card, offer)
+    require_same_scope(offer, sent.origin.budget_scope)
     if card.needs_reason and not sent.reason:
         raise InvalidInput("This needs a written reason.")
     terms = _parse_terms(sent, offer)
@@ -65,7 +67,8 @@ def _form(sent: Interaction, card: Card, offer: BudgetOffer) -> Dialog:
         _duration(offer),
         dialogs.comment_input(card, sent),
     ]
-    return dialogs.modal(GRANT_BUDGET, "Approve with a budget", sent.origin, blocks, "Approve")
+    origin = sent.origin.model_copy(update={"budget_scope": scope_digest(offer)})
+    return dialogs.modal(GRANT_BUDGET, "Approve with a budget", origin, blocks, "Approve")
 
 
 def _amounts(offer: BudgetOffer) -> list[Block]:

@@ -31,6 +31,8 @@ class ClickOrigin(BaseModel, frozen=True):
     """The page that the "Show all" dialog shows next."""
     draft_id: str | None = None
     """The draft of the edit that a dialog previews."""
+    budget_scope: str | None = None
+    """The `scope_digest` of the budget that a dialog describes."""
 
 
 class ClickSender(BaseModel, frozen=True, hide_input_in_errors=True):

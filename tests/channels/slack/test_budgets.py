@@ -197,3 +197,15 @@ def test_a_workflows_value_stays_text_and_goes_with_a_purge(system):
 
     assert "channel" not in card.shown
     assert "8,000" not in card.shown
+
+
+def test_terms_do_not_count_for_a_wider_budget_than_the_dialog_described(system):
+    system.run(refund(8000))
+    dialog = system.press(system.cards()[0], GRANT, "ana")
+    wider = BUDGET.replace("params.order_id", "agent")
+    system.change_policy(slack_shop.POLICY.replace(REASON, f"{REASON}\n{wider}"))
+
+    errors = system.submit(dialog, TERMS)
+
+    assert "has changed" in errors.get("Comment", "")
+    assert system.rows(BudgetRow) == system.ran == []

@@ -55,3 +55,15 @@ def test_a_budget_is_granted_followed_and_revoked_in_the_inbox(mailing):
     revoked = budget.send(to=f"{path}/revoke")
     assert f"{BEN} revoked it" in revoked and "/revoke" not in revoked.html
     assert mailing.run(refund(6000)).pending_approvals
+
+
+def test_terms_do_not_count_in_another_unit_than_the_form_named(system, ana):
+    system.change_policy(BUDGET_POLICY)
+    page = ana.open(system.ask(refund()))
+    system.edit_policy('of = "params.cents"', 'of = "params.cents / 100"')
+
+    refused = page.send("budget")
+
+    assert refused.status == 409 and "has changed" in refused.alert and system.work() == []
+    assert "Amounts are in params.cents / 100" in refused
+    assert refused.send("budget").status == 200 and len(system.work()) == 1
