@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 
 from hitl.engine.core import REFUSALS
 from hitl.engine.reviews.reveal import reveal
-from hitl.errors import Conflict, NotFound
+from hitl.errors import NotFound
 from hitl.views import Card, inbox_budgets, read_card
 from hitl.views.reviewer_rights import ReviewerRights, reviewer_rights
 
@@ -17,7 +17,7 @@ from ..service import service
 from . import review_page, unsent_answers
 from .lists import next_url, review_url
 from .request_context import current_actor, snapshot, viewer_snapshot
-from .signin import current_user, login_required, refuse_expired
+from .signin import current_user, login_required, refuse_expired, require_same_person
 
 blueprint = Blueprint("reviews", __name__)
 
@@ -37,10 +37,7 @@ def answer(review_id: str) -> ResponseReturnValue:
     if not (user := current_user()):
         here = review_url(review_id, from_path) if from_path else request.path
         return refuse_expired(here, is_kept=unsent_answers.keep(review_id))
-    if request.form.get("person", user.email) != user.email:
-        raise Conflict(
-            f"That did not count, because {user.email} signed in after the page was opened."
-        )
+    require_same_person(user)
     page = _read(review_id)
     try:
         if (name := request.form.get("reveal")) is not None:

@@ -11,7 +11,7 @@ from flask import session as form_cookie
 from flask.typing import ResponseReturnValue
 
 from hitl.channels.email.send_link import SIGN_IN_LINK_LIFETIME_TEXT, send_sign_in_link
-from hitl.errors import Forbidden, InvalidInput, RateLimited
+from hitl.errors import Conflict, Forbidden, InvalidInput, RateLimited
 from hitl.identity import oidc_provider, sessions
 from hitl.identity.review_links import LinkState
 from hitl.identity.sessions import HOME_PATH, SignedInUser
@@ -57,6 +57,14 @@ def refuse_expired(next: str, *, is_kept: bool = False) -> Response:
     )
     typed = {} if is_kept else request.form
     return _render(status=403, problem=problem, next=_safe_redirect_path(next), typed=typed)
+
+
+def require_same_person(user: SignedInUser) -> None:
+    """Raises if the posted form was shown to someone other than who is signed in now."""
+    if request.form.get("person", user.email) != user.email:
+        raise Conflict(
+            f"That did not count, because {user.email} signed in after the page was opened."
+        )
 
 
 def sign_in_url(next: str, *, fresh: bool = False) -> str:

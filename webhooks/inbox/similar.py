@@ -1,6 +1,6 @@
 """The table of similar requests, and the page that says which of its decisions counted."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from flask import Blueprint, redirect, render_template, request, url_for
@@ -15,9 +15,10 @@ from hitl.schemas.resources import RefusedDecision
 from hitl.views import Choice, inbox, similar
 
 from ..service import service
-from .lists import ReviewListQuery
+from . import unsent_answers
+from .lists import ReviewListQuery, list_url
 from .request_context import current_actor, normalize_newlines, viewer_snapshot
-from .signin import login_required
+from .signin import current_user, login_required, refuse_expired, require_same_person
 
 blueprint = Blueprint("similar", __name__)
 
@@ -25,13 +26,17 @@ blueprint = Blueprint("similar", __name__)
 @blueprint.get("/similar/<key>")
 @login_required
 def show(key: str) -> ResponseReturnValue:
+    if unsent := unsent_answers.take(key, current_actor().name):
+        return _render_table(key, ticked=unsent.get("rows", "").split(), unsent=unsent)
     return _render_table(key)
 
 
 @blueprint.post("/similar/<key>")
-@login_required
 def answer(key: str) -> ResponseReturnValue:
     """Decides the ticked rows. Each row is posted as `approval id:fingerprint`."""
+    if not (user := current_user()):
+        return refuse_expired(list_url(request.full_path), is_kept=unsent_answers.keep(key))
+    require_same_person(user)
     engine, query, ticked = service().engine, ReviewListQuery.read(), request.form.getlist("row")
     ids = [row.partition(":")[0] for row in ticked[: limits.DECISIONS]]
     with viewer_snapshot() as (tx, viewer):
@@ -84,7 +89,11 @@ def _read_answer(
 
 
 def _render_table(
-    key: str, *, ticked: Collection[str] | None = None, error: str | None = None
+    key: str,
+    *,
+    ticked: Collection[str] | None = None,
+    error: str | None = None,
+    unsent: Mapping[str, str] | None = None,
 ) -> ResponseReturnValue:
     query, policies = ReviewListQuery.read(), service().engine.policies
     with viewer_snapshot() as (tx, viewer):
@@ -99,7 +108,9 @@ def _render_table(
         table=table,
         unfolded_url=unfolded_url,
         ticked=ticked,
-        typed=request.form,
+        person=current_actor().name,
+        typed=unsent or request.form,
+        is_unsent=bool(unsent),
         error=error,
     )
     return html, 422 if error else 200

@@ -14,28 +14,33 @@ _MAX_BYTES = 2600
 _NOT_TYPED = ("csrf_token", "fingerprint", "messages_seen", "draft_id", "person", "masked", "from")
 
 
-def keep(review_id: str) -> bool:
-    """Saves the posted answer, except masked params. Returns whether it all fit in the cookie."""
+def keep(subject: str) -> bool:
+    """Saves the posted answer, except masked params. Returns whether it all fit in the cookie.
+
+    `subject` is a review's id, or a table's similarity key.
+    """
     form = request.form
     choice = form.get("answer") or form.get("choice", "")
     left_out = {*_NOT_TYPED, *form.getlist("masked")}
     typed = {name: text for name, text in form.items() if name not in left_out}
-    without_params = {name: text for name, text in typed.items() if not name.startswith("param.")}
-    whole = typed if choice == "edit" else without_params
+    texts = {name: text for name, text in typed.items() if not name.startswith(("param.", "row"))}
+    whole = typed if choice == "edit" else texts
+    if rows := form.getlist("row"):
+        whole = whole | {"rows": " ".join(rows)}
     serializer = SecureCookieSessionInterface().get_signing_serializer(current_app)
     assert serializer, "The CSRF check has made sure of a secret key."
-    for fields in (whole, without_params, {"choice": choice}):
-        unsent = {"person": form.get("person"), "review_id": review_id, "fields": fields}
+    for fields in (whole, texts, {"choice": choice}):
+        unsent = {"person": form.get("person"), "subject": subject, "fields": fields}
         if len(serializer.dumps(unsent)) <= _MAX_BYTES:
             form_cookie[_KEY] = unsent
             return fields == whole
     return False
 
 
-def take(review_id: str, person: str) -> dict[str, str] | None:
-    """Returns this person's unsent answer to this review, once."""
+def take(subject: str, person: str) -> dict[str, str] | None:
+    """Returns this person's unsent answer to this review or table, once."""
     discard_unless_by(person)
-    if form_cookie.get(_KEY, {}).get("review_id") != review_id:
+    if form_cookie.get(_KEY, {}).get("subject") != subject:
         return None
     return dict(form_cookie.pop(_KEY)["fields"])
 

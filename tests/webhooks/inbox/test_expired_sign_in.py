@@ -5,6 +5,7 @@ import secrets
 from hitl.identity import sessions
 from tests.support.apps.inbox_shop import CARD, refund
 from tests.support.people import ANA, BEN
+from tests.webhooks.inbox.test_similar import ask_refunds, offered, send, statuses, table_of
 
 
 def sign_in(system, browser, email, path):
@@ -66,3 +67,26 @@ def test_any_other_form_says_that_it_did_not_count(system, ana):
     expire(ana)
 
     assert "That did not count" in page.send(to="/budgets/bud_1/revoke")
+
+
+def test_a_table_comes_back_with_its_ticks_and_still_set_to_reject(system, ana):
+    ids = ask_refunds(system, 8000, 8100, 8200)
+    page = table_of(system, ana, ids[0])
+    expire(ana)
+
+    late = send(page, "reject", list(offered(page).values())[1:], reason="Duplicates")
+
+    assert late.status == 403 and "comes back as you typed" in late
+    back = sign_in(system, ana, ANA, page.path)
+    assert "did not count" in back and "<details open>" in back.html
+    assert (list(offered(back, ticked=True)), back.form["reason"]) == (ids[1:], "Duplicates")
+    assert statuses(system, ids) == ["PENDING"] * 3
+
+
+def test_a_table_does_not_count_as_the_answer_of_whoever_signed_in_since(system, ana):
+    ids = ask_refunds(system, 8000, 8100)
+    page = table_of(system, ana, ids[0])
+    sign_in(system, ana, BEN, page.path)
+
+    assert send(page, "approve").status == 409
+    assert statuses(system, ids) == ["PENDING"] * 2

@@ -22,7 +22,8 @@ def offered(page, *, ticked=False):
 
 def send(page, answer, rows=None, **typed):
     rows = offered(page, ticked=True).values() if rows is None else rows
-    form = MultiDict({"csrf_token": page.form["csrf_token"], "answer": answer, **typed})
+    hidden = {name: page.form[name] for name in ("csrf_token", "person") if name in page.form}
+    form = MultiDict({**hidden, "answer": answer, **typed})
     form.setlist("row", rows)
     return page.browser.post(page.path, form)
 
