@@ -41,9 +41,7 @@ def divert(
 
 def follow_up(tx: Tx, placement: PlacementRow, occasion: Purpose) -> None:
     """Plans a reminder or escalation for the placement's digest, unless it had one recently."""
-    subject = _subject(placement.digest_seq, occasion)
-    if not store.was_followed_up(tx, Source.of(placement), subject):
-        _add_mail(tx, Source.of(placement), placement.digest_seq, occasion, PostKind.FOLLOW_UP)
+    _mail_again(tx, Source.of(placement), placement.digest_seq, occasion)
 
 
 def mark_delivered(tx: Tx, mail: MailRow) -> None:
@@ -66,6 +64,13 @@ def _place(tx: Tx, state: store.SourceState, placement: PlacementRow, occasion: 
         digest = store.add_to_digest(tx, state, key, placements)
         if digest.seq not in digest_keys:
             _add_mail(tx, Source.of(digest), digest.seq, occasion, PostKind.of_digest(key))
+        else:  # The digest's last mail may be hours old, and a mail cannot be updated.
+            _mail_again(tx, Source.of(digest), digest.seq, occasion)
+
+
+def _mail_again(tx: Tx, source: Source, seq: int | None, occasion: Purpose) -> None:
+    if not store.was_followed_up(tx, source, _subject(seq, occasion)):
+        _add_mail(tx, source, seq, occasion, PostKind.FOLLOW_UP)
 
 
 def _add_mail(tx: Tx, source: Source, seq: int | None, occasion: Purpose, kind: PostKind) -> None:

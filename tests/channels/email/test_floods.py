@@ -55,3 +55,20 @@ def test_jobs_that_run_at_once_and_twice_plan_five_mails_and_one_digest(system, 
     system.advance("1m")
 
     assert (len(smtp.to(ANA)), len(digests(smtp, ANA))) == (6, 1)
+
+
+def test_a_request_that_joins_a_digest_long_after_its_mail_has_it_mailed_again(system, smtp):
+    system.edit_policy(', "cat@example.com"', "")
+    for _ in range(6):
+        request(system)
+    system.advance("1m")
+    system.advance("1m")
+    system.advance("35m")
+
+    for _ in range(2):
+        request(system)
+    system.advance("1m")
+    system.advance("1m")
+
+    _, again = (mail for mail in digests(smtp, ANA) if "More may follow" in mail.text)
+    assert "8 similar requests are waiting" in again.text
