@@ -6,6 +6,7 @@ from hitl.cli import options, output
 from hitl.cli.api_client import ApiServer, take_newest
 from hitl.schemas.enums import BudgetStatus
 from hitl.schemas.resources import Budget
+from hitl.views.budgets import describe_scope
 
 _budget_argument = click.argument("budget_id", metavar="BUDGET", type=options.Id())
 
@@ -82,9 +83,6 @@ def revoke(budget_id: str, address: str | None, as_json: bool) -> None:
 
 
 def show_budget(budget: Budget) -> None:
-    scope = f"in workflow {budget.workflow_id}"
-    if budget.per:
-        scope = f"where {budget.per} is {budget.per_value or 'what it was in the approved call'}"
     each = "masked" if budget.each is None else f"at most {budget.each:,}"
     has_amounts = budget.total is not None
     output.fields(
@@ -93,7 +91,7 @@ def show_budget(budget: Budget) -> None:
             "Status": budget.status,
             "Why": budget.revoked_reason,
             "Rule": budget.rule,
-            "Covers": f"calls of {budget.tool} by {budget.caller} {scope}",
+            "Covers": f"{budget.tool} calls {describe_scope(budget)}",
             "Target": budget.target,
             "Calls used": _calls_used(budget),
             "Total used": has_amounts and f"{_total_used(budget)} in {budget.amount_name}",

@@ -18,6 +18,7 @@ from hitl.policy.field_types import format_duration, to_amount
 from hitl.policy.spec import RuleSpec, TotalSpec
 from hitl.policy.verdicts import ProposedCall, RuleMatch
 from hitl.text import digest_of, escape_invisible, mask_sum, shorten
+from hitl.values import format_inline
 
 # The default context rounds to 28 digits, which lets one huge amount swallow the small ones.
 EXACT = Context(prec=MAX_PREC)
@@ -97,7 +98,7 @@ class TotalRule:
         of, per = (" ".join((source or "").split()) for source in (self._spec.of, self._spec.per))
         what = "the number of calls" if of == "1" else f"the total of {of}"
         if self._spec.per and quote_key:
-            what += f" for {per} = {format_key(key)}"
+            what += f" for {per} = {_format_key(key)}"
         elif self._spec.per:
             what += f" for the same {per}"
         return (
@@ -149,7 +150,18 @@ def may_read(source: str | None, names: Collection[str]) -> bool:
     return bool(names) and (None in read or not read.isdisjoint(names))
 
 
-def format_key(key: Any) -> str:
+def readable_key(key: Any) -> str:
+    """Formats a key as people write it, on one short line, since the model may have written it."""
+    return shorten(format_inline(_map_scalars(_as_json_scalar, key)), _KEY_CHARS)
+
+
+def _as_json_scalar(value: Any) -> Any:
+    is_finite = isinstance(value, float) and math.isfinite(value)
+    is_json = is_finite or value is None or isinstance(value, str | int)
+    return _whole_as_int(value) if is_json else str(value)
+
+
+def _format_key(key: Any) -> str:
     """Formats a total's key as one short line, since the model may have written the key."""
     text = json.dumps(_map_scalars(_whole_as_int, key), ensure_ascii=False, default=str)
     return shorten(escape_invisible(text), _KEY_CHARS)

@@ -70,17 +70,23 @@ def describe(budget: Budget) -> list[str]:
         used += f", and {budget.total_used:,} of {budget.total:,} in {budget.amount_name}"
     elif budget.total is not None:
         used += f", and a masked part of {budget.total:,} in {budget.amount_name}"
-    scope = f"in workflow {budget.workflow_id}"
-    if budget.per:
-        scope = f"where {budget.per} is {budget.per_value or 'what it was in the approved call'}"
-    target = f", on {budget.target}" if budget.target else ""
-    each = "" if budget.each is None else f", of at most {budget.each:,} each"
+    target = f" on {budget.target}" if budget.target else ""
+    each = "" if budget.each is None else f", each up to {budget.each:,}"
     return [
         f"{used}.",
-        f"It covers calls of {budget.tool} from caller {budget.caller} {scope}{target}{each}.",
+        f"It covers {budget.tool} calls{target}{each}, {describe_scope(budget)}.",
         f"Granted by {' and '.join(budget.granted_by)}, under the rule {budget.rule}.",
         f"{_STATUS_SENTENCES[budget.status]} {budget.revoked_reason or ''}".strip(),
     ]
+
+
+def describe_scope(budget: Budget) -> str:
+    """Returns a phrase for whose calls a budget covers. A value that a model wrote comes last."""
+    caller = f"from the caller {budget.caller}"
+    if not budget.per:
+        return f"{caller} in workflow {budget.workflow_id}"
+    value = f": {budget.per_value}" if budget.per_value else " as the approved call"
+    return f"{caller} with the same {budget.per}{value}"
 
 
 def describe_cover(approval: ApprovalRow) -> list[str]:

@@ -71,7 +71,7 @@ class EditPreview(View):
     params: Params
     """All the params that would run."""
     changes: Premasked[tuple[FieldChange, ...]]
-    """The changed fields. `hitl.channels.cards.values.format_side` formats each side."""
+    """The changed fields. `hitl.values.format_side` formats each side."""
     preview: Premasked[dict[str, Any] | None]
     """What the tool's preview hook returned. Channels show `rendered_preview` instead."""
     preview_error: str | None

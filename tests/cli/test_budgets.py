@@ -33,6 +33,7 @@ def test_a_budget_is_offered_granted_used_and_revoked(cli, system):
     assert "with a budget of 3 more calls" in cli("approvals", "show", asked)
     assert "1 of 3  6,000 of 20,000" in cli("budgets", "list")
     assert "6,000 of 20,000 in params.cents" in cli("budgets", "show", budget_id)
+    assert "from the caller default with the same agent: " in cli("budgets", "show", budget_id)
     backtest = cli("policy", "backtest", "policy.toml")
     assert "OF THOSE, COVERED" in backtest and "14.0 -> 14.0  7.0 -> 7.0" in backtest
 

@@ -1,6 +1,6 @@
 from hitl.app import ToolPart
-from hitl.channels.cards.values import format_side
 from hitl.previews import render_preview
+from hitl.values import format_side
 from tests.docs.pages import blocks
 
 HOOKS = "docs/guides/previews.md#adding-a-preview"

@@ -21,7 +21,8 @@ def test_each_lanes_depth_is_that_of_the_list_it_is_published_to():
         )
         depths = {lane: depth for lane, depth in broker.depths().items() if depth}
 
-    assert depths == {Lane(Kind.TIMER): 1, Lane(Kind.CARD, low_priority=True): 2}
+    lists = {route_of(Lane(Kind.TIMER)): 1, route_of(Lane(Kind.CARD, low_priority=True)): 2}
+    assert depths == {lane: lists[route_of(lane)] for lane in lanes() if route_of(lane) in lists}
 
 
 def test_every_priority_has_a_list_of_its_own_though_kombu_stops_at_nine():

@@ -10,10 +10,10 @@ from typing import Any
 from flask import Flask, g
 from markupsafe import Markup, escape
 
-from hitl.channels.cards.values import format_inline, format_name, format_side, format_value
 from hitl.previews import FieldChange, RenderedPreview, diff_values, render_preview
 from hitl.schemas.resources import ValueOrigin
 from hitl.text import MASK, escape_invisible, to_json
+from hitl.values import format_inline, format_name, format_side, format_value
 
 # Only text that matches this goes through `escape_invisible`, which is too slow for a whole page.
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]+")

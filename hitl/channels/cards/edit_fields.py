@@ -17,9 +17,9 @@ from typing import Any
 
 from hitl.app.edit_checks import NOT_A_NUMBER, NOT_WHOLE, WHOLE_NUMBER
 from hitl.app.external_schema import Schema, described_properties, variants_of
-from hitl.channels.cards.values import format_inline, format_value
 from hitl.errors import InvalidInput, InvalidParams
 from hitl.text import MASK, escape_invisible, json_safe, same_json, shorten, to_json, with_full_stop
+from hitl.values import format_inline, format_value
 
 Path = tuple[str | int, ...]
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from hitl.channels.cards.values import format_inline, format_name, format_value
 from hitl.schemas.resources import ValueOrigin
 from hitl.text import clip, single_line
+from hitl.values import format_inline, format_name, format_value
 
 _MAX_LINES = 30
 _MAX_INLINE = 8

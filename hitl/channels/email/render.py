@@ -15,7 +15,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from hitl.channels import summaries
 from hitl.channels.approval_routes import ApprovalRoutes
 from hitl.channels.cards.params import format_call, format_origins, format_params, shorten_params
-from hitl.channels.cards.values import format_side
 from hitl.channels.email import outbox
 from hitl.channels.email.outbox import Purpose
 from hitl.channels.email.plan_mail import ReviewRecipients, budget_recipients
@@ -30,6 +29,7 @@ from hitl.schemas.enums import DEFAULT_TENANT, RiskTier
 from hitl.settings import Settings
 from hitl.store.tables import MailRow
 from hitl.text import clip, escape_invisible, shorten, single_line
+from hitl.values import format_side
 from hitl.views import Card, Choice, read_card
 from hitl.views.budgets import describe, get_budget
 

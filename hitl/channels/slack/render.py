@@ -34,12 +34,12 @@ from slack_sdk.models.blocks import (
 )
 
 from hitl.channels.cards.params import format_call, format_origins, format_params, shorten_params
-from hitl.channels.cards.values import format_side
 from hitl.previews import FieldChange, MailPreview, RenderedPreview
 from hitl.records.reviews import ReviewKind
 from hitl.schemas.enums import DEFAULT_TENANT
 from hitl.schemas.resources import Sibling
 from hitl.text import clip, escape_invisible, single_line, to_json
+from hitl.values import format_side
 from hitl.views import Card, Choice
 from hitl.views.edits import EditPreview
 

@@ -72,7 +72,10 @@ def _sample_message(tools: list[AnyTool]) -> str:
     tool = max(tools, key=lambda each: each.risk_tier.rank)
     schema = tool.params.schema
     needed = [n for n in schema.get("required", ()) if not schema["properties"][n].get("examples")]
-    return " ".join([tool.name, *(f"{name}=VALUE" for name in needed)])
+    # Without quotes, `to=bob@example.com` is itself an address, and `came_from` misses Bob's.
+    texts = {name for name in needed if schema["properties"][name].get("type") == "string"}
+    pairs = (f'{name}="VALUE"' if name in texts else f"{name}=VALUE" for name in needed)
+    return " ".join([tool.name, *pairs])
 
 
 if __name__ == "__main__":

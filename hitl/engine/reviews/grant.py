@@ -16,7 +16,7 @@ from hitl.identity.roster import members_by_rotation
 from hitl.policy import Policy, ProposedCall, Roster, eligible_voters, votes_needed
 from hitl.policy.budgets import Allowance, BudgetRule, Measure, reads_sensitive
 from hitl.policy.quorum import roster_without
-from hitl.policy.totals import format_key
+from hitl.policy.totals import readable_key
 from hitl.policy.verdicts import FORKED, RECOVERED
 from hitl.records import budgets, calls, reviews
 from hitl.records.workflows import by_review
@@ -135,7 +135,7 @@ def _create(
     terms = Allowance.smallest(_allowance_of(vote, grantable) for vote in votes)
     granters = [vote.approver for vote in votes]
     is_masked = reads_sensitive(rule.spec.per, call.sensitive)
-    per_value = MASK if is_masked else format_key(locked.scrub(measure.key))
+    per_value = MASK if is_masked else readable_key(locked.scrub(measure.key))
     budget = budgets.create(
         tx,
         tenant=call.tenant,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hitl.channels.cards.params import format_call, format_params
 from hitl.channels.cards.reasons import BadReason, rejection_reason
-from hitl.channels.cards.values import format_inline, format_side, format_value
+from hitl.values import format_inline, format_side, format_value
 
 
 @pytest.mark.parametrize(

@@ -76,8 +76,8 @@ def test_a_budget_covers_further_calls_with_no_card_until_it_is_spent(system_wit
     assert outside(h, 200).status == "ALLOWED"
     assert describe(read(h, budget_id)) == [
         "Used: 3 of 3 calls, and 1,000 of 1,000 in params.cents.",
-        'It covers calls of refund from caller default where agent is "clerk", '
-        "of at most 500 each.",
+        "It covers refund calls, each up to 500, from the caller default "
+        "with the same agent: clerk.",
         f"Granted by {ANA}, under the rule r1.",
         "It is spent, so further calls ask.",
     ]
@@ -265,6 +265,14 @@ def test_fifty_calls_at_once_never_overdraw(system_with):
     assert [each for each in answers if isinstance(each, Exception)] == []
     assert sorted(each.status for each in answers) == ["ALLOWED"] * 10 + ["SUSPENDED"] * 40
     assert used(h, budget_id) == ("ACTIVE", 10, 2000)
+
+
+def test_the_value_of_per_has_quotes_only_where_it_could_be_misread(system_with):
+    h = system_with(PER_AGENT.replace('"agent"', '"params.order"'))
+    for order, shown in [("A-1", "A-1"), ("42", "“42”"), ("B, or any", "“B, or any”")]:
+        budget = read(h, grant(h, h.ask(refund(500, order))))
+        assert budget.per_value == shown
+        assert describe(budget)[1].endswith(f"with the same params.order: {shown}.")
 
 
 def test_turns_that_use_two_budgets_in_opposite_orders_do_not_deadlock(system_with):

@@ -116,7 +116,7 @@ def test_it_follows_edits_and_outlasts_broken_ones_and_crashes(shell, folder, en
         dev.expect("helpdesk")
         welcome = dev.expect(READY)
         assert "Claude, on your API key" in welcome
-        assert "hitl start helpdesk 'refund order_id=VALUE cents=VALUE'" in welcome
+        assert """hitl start helpdesk 'refund order_id="VALUE" cents=VALUE'""" in welcome
         assert "I am Claude." in shell("hitl start helpdesk Hello")
 
         (folder / ".env").write_text("")

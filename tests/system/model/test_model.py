@@ -30,7 +30,7 @@ def test_the_invariants_hold_whatever_happens_in_whatever_order(_hitl_databases,
     run_state_machine_as_test(
         lambda: Machine(_hitl_databases, tmp_path, seen),
         settings=settings(
-            max_examples=LONG_RUNS or 15,
+            max_examples=LONG_RUNS or 20,
             stateful_step_count=40,
             derandomize=not LONG_RUNS,
             database=None,

@@ -31,6 +31,15 @@ def test_my_inbox_has_what_i_can_answer_with_the_most_urgent_first(system, ana):
     assert f"Approved so far by {FAY}" in system.person(GUS).get("/approvals")
 
 
+def test_each_rule_of_a_row_has_its_own_line_so_that_a_phone_cuts_none_off(system, ana):
+    system.change_policy(f'{POLICY}\n[[rules]]\nname = "payee"\ntool = "refund"\nreason = "Who?"\n')
+    system.ask(refund())
+
+    lines = re.findall(r'<p class="row-params small">(.*?)</p>', ana.get("/approvals").html)
+
+    assert sorted(lines) == ["large-refund: Refunds over $50 need a second look", "payee: Who?"]
+
+
 def test_a_row_says_what_calls_for_a_closer_look(system, ana):
     marks = "Long: open to check", "Preview failed", "Asked again"
     system.ask(call("run_sql", query="drop table carts"))
