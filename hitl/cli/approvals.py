@@ -403,7 +403,7 @@ def _describe_vote(vote: Decision) -> str:
 
 
 def _describe_offer(offer: BudgetOffer) -> str:
-    total = "" if offer.total is None else f" and {offer.total:,} in {offer.amount_name}"
+    total = "" if offer.total is None else f" and {offer.total:,} in {offer.unit}"
     scope = f"with the same {offer.per}" if offer.per else "in this workflow"
     return (
         f"a budget under {offer.rule}, for up to {output.count(offer.calls, 'more call')}{total}, "

@@ -6,7 +6,6 @@ from hitl.cli import options, output
 from hitl.cli.api_client import ApiServer, take_newest
 from hitl.schemas.enums import BudgetStatus
 from hitl.schemas.resources import Budget
-from hitl.views.budgets import describe_scope
 
 _budget_argument = click.argument("budget_id", metavar="BUDGET", type=options.Id())
 
@@ -91,10 +90,10 @@ def show_budget(budget: Budget) -> None:
             "Status": budget.status,
             "Why": budget.revoked_reason,
             "Rule": budget.rule,
-            "Covers": f"{budget.tool} calls {describe_scope(budget)}",
+            "Covers": f"{budget.tool} calls {budget.scope}",
             "Target": budget.target,
             "Calls used": _calls_used(budget),
-            "Total used": has_amounts and f"{_total_used(budget)} in {budget.amount_name}",
+            "Total used": has_amounts and f"{_total_used(budget)} in {budget.unit}",
             "Each call": has_amounts and each,
             "Expires": output.time_text(budget.expires_at),
             "Granted by": f"{' and '.join(budget.granted_by)}, with {budget.approval_id}",

@@ -1,5 +1,6 @@
 """The resources that the API responds with, and that `hitl.testing` returns."""
 
+import re
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
@@ -180,6 +181,12 @@ class GrantedTerms(Resource):
         return f"{calls}{f', at most {limits},' if limits else ''} within {self.within}"
 
 
+def _unit(amount_name: str | None) -> str:
+    """Names an amount as a request does: `params.cents` is `cents`. A formula stays as written."""
+    param = re.fullmatch(r"params\.(\w+)", amount_name or "")
+    return param[1] if param else amount_name or ""
+
+
 class BudgetOffer(Resource):
     """The largest budget that may be granted with an approval."""
 
@@ -198,6 +205,10 @@ class BudgetOffer(Resource):
         description="What further calls must share with this one. Null means the workflow."
     )
     proposed: GrantedTerms | None = Field(description="What the previous voter granted.")
+
+    @property
+    def unit(self) -> str:
+        return _unit(self.amount_name)
 
 
 class CoveredRule(Resource):
@@ -243,6 +254,19 @@ class Budget(Resource):
     revoked_by: Verbatim[str | None] = Field(description="A person, a token's id, or `hitl`.")
     revoked_reason: Verbatim[str | None]
     created_at: datetime
+
+    @property
+    def unit(self) -> str:
+        return _unit(self.amount_name)
+
+    @property
+    def scope(self) -> str:
+        """A phrase for whose calls it covers. The value comes last, since a model may write it."""
+        caller = f"from the caller {self.caller}"
+        if not self.per:
+            return f"{caller} in workflow {self.workflow_id}"
+        value = f": {self.per_value}" if self.per_value else " as the approved call"
+        return f"{caller} with the same {self.per}{value}"
 
 
 class Decision(Resource):

@@ -67,26 +67,17 @@ def describe(budget: Budget) -> list[str]:
     """
     used = f"Used: {budget.calls_used:,} of {budget.calls:,} calls"
     if budget.total is not None and budget.total_used is not None:
-        used += f", and {budget.total_used:,} of {budget.total:,} in {budget.amount_name}"
+        used += f", and {budget.total_used:,} of {budget.total:,} in {budget.unit}"
     elif budget.total is not None:
-        used += f", and a masked part of {budget.total:,} in {budget.amount_name}"
+        used += f", and a masked part of {budget.total:,} in {budget.unit}"
     target = f" on {budget.target}" if budget.target else ""
     each = "" if budget.each is None else f", each up to {budget.each:,}"
     return [
         f"{used}.",
-        f"It covers {budget.tool} calls{target}{each}, {describe_scope(budget)}.",
+        f"It covers {budget.tool} calls{target}{each}, {budget.scope}.",
         f"Granted by {' and '.join(budget.granted_by)}, under the rule {budget.rule}.",
         f"{_STATUS_SENTENCES[budget.status]} {budget.revoked_reason or ''}".strip(),
     ]
-
-
-def describe_scope(budget: Budget) -> str:
-    """Returns a phrase for whose calls a budget covers. A value that a model wrote comes last."""
-    caller = f"from the caller {budget.caller}"
-    if not budget.per:
-        return f"{caller} in workflow {budget.workflow_id}"
-    value = f": {budget.per_value}" if budget.per_value else " as the approved call"
-    return f"{caller} with the same {budget.per}{value}"
 
 
 def describe_cover(approval: ApprovalRow) -> list[str]:

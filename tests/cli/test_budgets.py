@@ -19,7 +19,7 @@ def budgeted(system):
 def test_a_budget_is_offered_granted_used_and_revoked(cli, system):
     asked = system.ask()
     shown = cli("approvals", "show", asked)
-    assert "up to 50 more calls and 90,000 in params.cents, within 8h, with the same agent" in shown
+    assert "up to 50 more calls and 90,000 in cents, within 8h, with the same agent" in shown
     assert "--budget-calls N --budget-within DURATION --budget-total AMOUNT" in shown
     assert "If nobody answers by then, it does not run." in shown
     assert "No budget is active" in cli("budgets", "list")
@@ -32,7 +32,7 @@ def test_a_budget_is_offered_granted_used_and_revoked(cli, system):
     assert f"large-refund: budget {budget_id}" in cli("approvals", "show", covered.approval_id)
     assert "with a budget of 3 more calls" in cli("approvals", "show", asked)
     assert "1 of 3  6,000 of 20,000" in cli("budgets", "list")
-    assert "6,000 of 20,000 in params.cents" in cli("budgets", "show", budget_id)
+    assert "6,000 of 20,000 in cents" in cli("budgets", "show", budget_id)
     assert "from the caller default with the same agent: " in cli("budgets", "show", budget_id)
     backtest = cli("policy", "backtest", "policy.toml")
     assert "OF THOSE, COVERED" in backtest and "14.0 -> 14.0  7.0 -> 7.0" in backtest

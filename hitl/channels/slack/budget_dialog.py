@@ -72,7 +72,7 @@ def _form(sent: Interaction, card: Card, offer: BudgetOffer) -> Dialog:
 
 
 def _amounts(offer: BudgetOffer) -> list[Block]:
-    proposed, unit = offer.proposed, f"In {offer.amount_name}."
+    proposed, unit = offer.proposed, f"In {offer.unit}."
     this_call = "" if offer.amount is None else f" This call has {offer.amount:,}."
     each = proposed.each if proposed and proposed.each is not None else offer.amount
     total_hint = f"{unit} At most {offer.total:,}."

@@ -52,7 +52,7 @@ def test_a_budget_is_granted_in_a_dialog_and_gets_one_card(system):
     system.run(refund(8000))
     dialog = system.press(system.cards()[0], GRANT, "ana")
     assert "with the same params.order_id" in dialog.shown
-    assert "In params.cents. This call has 8,000." in dialog.shown
+    assert "In cents. This call has 8,000." in dialog.shown
     durations = [each["value"] for each in dialog.inputs["For the next"]["element"]["options"]]
     assert durations == ["15m", "30m", "1h", "2h", "4h", "8h"]
 

@@ -75,7 +75,7 @@ def test_a_budget_covers_further_calls_with_no_card_until_it_is_spent(system_wit
     assert h.outcomes(h.run(refund(201))) == ["WAITING"]
     assert outside(h, 200).status == "ALLOWED"
     assert describe(read(h, budget_id)) == [
-        "Used: 3 of 3 calls, and 1,000 of 1,000 in params.cents.",
+        "Used: 3 of 3 calls, and 1,000 of 1,000 in cents.",
         "It covers refund calls, each up to 500, from the caller default "
         "with the same agent: clerk.",
         f"Granted by {ANA}, under the rule r1.",

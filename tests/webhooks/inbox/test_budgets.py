@@ -36,6 +36,8 @@ def test_a_budget_is_granted_followed_and_revoked_in_the_inbox(mailing):
     assert "budget" not in mailing.stranger().get(mailing.link(ANA)).buttons
     assert "budget" not in ana.open(mailing.ask(mail())).buttons
     assert "Approve this, and up to more like it, at most each and in all, in the next" in page
+    assert "Amounts are in cents. This call has 8,000." in page
+    assert "starting with those that already wait. It answers only the rule large-refund" in page
 
     refused = page.send("budget", **{"budget.calls": "501"})
     assert "up to 500" in refused.alert and mailing.work() == []
