@@ -119,7 +119,10 @@ def enqueue_checks(tx: Tx, found: Iterable[BudgetRow], due_at: datetime | None =
 
 
 def schedule(tx: Tx, policies: Policies) -> None:
-    """Enqueues a check of each budget that a change of its rule or its granters has made void."""
+    """Finds the budgets that are no longer valid, and enqueues a check of each.
+
+    A budget is invalid once its rule changes, or someone who granted it loses the right to do so.
+    """
     void = (one for one in budgets.in_effect(tx) if _why_void(tx, one, _policy_of(policies, one)))
     enqueue_checks(tx, void)
 

@@ -70,7 +70,10 @@ def placements_of(tx: Tx, medium: Medium, review_id: str) -> dict[str, Placement
 def place(
     tx: Tx, medium: Medium, card: Card, addresses: Collection[str], *, follows_card: bool = False
 ) -> list[PlacementRow]:
-    """Records that these addresses must be told of a review. Returns only the new placements."""
+    """Stores a placement for each address: a row that says that it must be told of this review.
+
+    Returns the new rows. An address that already has one for this review is left out.
+    """
     if not addresses:
         return []
     review = reviews.get_by_id(tx, card.review_id)

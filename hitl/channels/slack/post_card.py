@@ -137,7 +137,10 @@ def begin_post(tx: Tx, review_id: str, address: str) -> None:
 
 
 def record_pressed_post(tx: Tx, origin: ClickOrigin) -> None:
-    """Stores the pressed message as a post, in case Slack's reply to posting it was lost."""
+    """Records which Slack message a reviewer clicked, so that hitl can update that card later.
+
+    hitl usually knows the message already, but not if Slack's response was lost when it was posted.
+    """
     if (channel := origin.channel) and origin.ts:
         tx.queue(_ADD, review_id=origin.review_id, address=channel, channel=channel, ts=origin.ts)
 

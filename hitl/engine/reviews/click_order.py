@@ -37,8 +37,8 @@ def require_no_earlier_click(
 ) -> None:
     """Refuses an edit, or an answer to a resolution, while an earlier click is unhandled.
 
-    After `CLICK_TIMEOUT`, only an edit is refused, and only if the click is on Reject or no worker
-    has tried to handle it yet.
+    A click stops blocking once it is older than `CLICK_TIMEOUT`. Two kinds of click block an edit
+    however old they are: a click on Reject, and a click that no worker has tried to handle yet.
     """
     tx = locked.tx
     for click in clicks.unhandled(tx, review_id, before=before):

@@ -176,7 +176,11 @@ def _count_batch(engine: Engine, tx: Tx) -> int:
 
 
 def _increments(facts: sa.Row[*tuple[Any, ...]], reasons: Sequence[str]) -> Iterator[Increment]:
-    """Yields what one row of `_FACTS` adds to the totals, given its policy's rejection reasons."""
+    """Yields the amounts that one audit event adds to the metrics.
+
+    `facts` is the event's row of the `_FACTS` query. `reasons` are the policy's preset rejection
+    reasons, by which rejections are counted.
+    """
     event, tool, data = facts.event, facts.tool, facts.data
     outcome = event.partition(".")[2]
     if event == Event.APPROVAL_APPROVED and facts.budget_id:  # Nobody decided it.
