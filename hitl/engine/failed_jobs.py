@@ -102,4 +102,4 @@ def retry(engine: Engine, job_id: int, actor: audit.Actor, find_owner: FindOwner
 
 def _owner(tx: Tx, job: JobRow, find_owner: FindOwner | None) -> WorkflowRow | str:
     found = find_owner(tx, job) if find_owner else None
-    return found or job.tenant or DEFAULT_TENANT
+    return found or jobs.tenant_of(job) or DEFAULT_TENANT

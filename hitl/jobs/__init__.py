@@ -1,6 +1,6 @@
 """Stores the work that is due as rows in PostgreSQL. Redis only tells the workers of them."""
 
-from hitl.jobs.fairness import Lane, busy_tenants, caller_share
+from hitl.jobs.fairness import Lane, busy_tenants, caller_share, tenant_of
 from hitl.jobs.kinds import ADVANCING, REVIEW_NOTIFICATIONS, Kind, Queue
 from hitl.jobs.leases import (
     MAX_DELAYS,
@@ -62,5 +62,6 @@ __all__ = [
     "release",
     "renew",
     "replace_errors",
+    "tenant_of",
     "wake",
 ]

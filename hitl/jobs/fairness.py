@@ -37,6 +37,11 @@ def caller_share(tenant: str, caller: str, *, critical: bool = False) -> str:
     return f"{tenant}/{caller}{'/critical' * critical}"
 
 
+def tenant_of(job: JobRow) -> str | None:
+    """Returns the tenant that a job's row names, without the caller of a `caller_share`."""
+    return job.tenant and job.tenant.partition("/")[0]
+
+
 def is_tenant_busy(
     tenant: sa.ColumnElement[str], kind: sa.ColumnElement[str], due_at: sa.ColumnElement[datetime]
 ) -> sa.Label[bool]:
