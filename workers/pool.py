@@ -205,5 +205,5 @@ def _hand_back_after(seconds: float, leases: LeaseRenewer) -> None:
 
 
 def _leave_stopping_to_the_parent() -> None:
-    """Blocks TERM in a pool's child, which a signal to the whole group would end in mid-call."""
+    """Blocks SIGTERM in a child process, so that signalling the process group kills no tool."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])

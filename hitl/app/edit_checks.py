@@ -75,7 +75,7 @@ def require_whole_numbers(
 def _not_whole(
     root: Schema, parts: list[Any], value: Any, path: tuple[str, ...]
 ) -> Iterator[tuple[str, ...]]:
-    """Yields the path of each value like 60.00 where the subschemas in `parts` need an integer."""
+    """Yields the path of each value like 60.00 for which the JSON Schema wants an integer."""
     variants = [variant for part in parts for variant in variants_of(root, part)]
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

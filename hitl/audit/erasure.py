@@ -33,7 +33,7 @@ def erasable_keys(data: dict[str, Any], *, of_workflow: bool) -> list[str]:
 
 
 def redact_purged(event: str, data: dict[str, Any]) -> dict[str, Any]:
-    """Hides the reasons and sums that hitl 0.1 sealed into an event, where no purge reaches."""
+    """Hides the reasons and sums in a purged event from hitl 0.1, which stored them unerasably."""
     return redact_sums(event, data | ({"reason": PURGED} if "reason" in data else {}))
 
 

@@ -38,7 +38,7 @@ class FormerKey:
     head: str
     """The hash of the newest seal at that time, which the trail must still contain."""
     last_seal: int
-    """The number of that seal. The key is not trusted for a later one."""
+    """The number of the newest seal when the key was replaced. The key may sign no later seal."""
 
     @property
     def statement(self) -> bytes:
@@ -50,10 +50,10 @@ class FormerKey:
 def trusted_former_keys(
     tx: Tx, trusted: Iterable[str], last_seals: Mapping[str, int] | None = None
 ) -> list[FormerKey]:
-    """Returns the keys that the trusted keys replaced, and the keys that those replaced in turn.
+    """Returns the earlier signing keys that the `trusted` keys replaced, directly or in a chain.
 
-    `last_seals` has the number of the last seal that a retired key may sign. Such a key can vouch
-    only for keys that were replaced no later than that seal.
+    `last_seals` maps a retired key to the number of the last seal that it may sign. A replacement
+    that the key signed after that seal is ignored.
     """
     changes = _read_changes(tx)
     limits: dict[str, float] = {key: (last_seals or {}).get(key, math.inf) for key in trusted}

@@ -94,7 +94,7 @@ def normalize_url(url: str) -> str:
 
 
 def _fill_from_dev_server(url: str, token: str) -> tuple[str, str]:
-    """Fills in settings from a `hitl dev` in this folder, whose token goes to no other server."""
+    """Fills in a missing URL or token from `hitl dev`. Its token is used only with its own URL."""
     try:
         dev = json.loads(_DEV_FILE.read_bytes())
         dev_url, dev_token = dev["env"]["HITL_URL"], dev["tokens"]["agent"]
@@ -357,7 +357,7 @@ async def wait_while(
 async def retry_through_outage(
     transport: ApiTransport, send: Callable[[], Awaitable[Call]]
 ) -> Call:
-    """Repeats a report for long enough to outlast a restart or a failover of the server."""
+    """Calls `send` to report a call's outcome, and retries while the server is down, for a time."""
     deadline, paused, pause = Deadline(_REPORT_SECONDS), 0.0, 0.5
     uncertain: HitlError | None = None
     while True:

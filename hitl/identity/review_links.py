@@ -87,7 +87,7 @@ def mark_unused(tx: Tx, link: ReviewLink) -> None:
 
 
 def delete_expired(tx: Tx) -> None:
-    """Deletes the links that expired more than `_RETENTION` ago, unless their review is open."""
+    """Deletes the links that expired over 30 days ago, except those whose review is still open."""
     old = ReviewLinkRow.expires_at < NOW - _RETENTION
     tx.execute(sa.delete(ReviewLinkRow).where(old, ~review_is_open(ReviewLinkRow.review_id)))
 

@@ -30,7 +30,7 @@ class Lane(NamedTuple):
 
 
 def caller_share(tenant: str, caller: str, *, critical: bool = False) -> str:
-    """Returns a value for a job's `tenant` that makes fairness treat one caller as a tenant.
+    """Returns "tenant/caller", to use as a job's tenant so that a busy caller delays no others.
 
     A caller's jobs for critical calls count separately, so they do not wait behind its other jobs.
     """
@@ -38,14 +38,14 @@ def caller_share(tenant: str, caller: str, *, critical: bool = False) -> str:
 
 
 def tenant_of(job: JobRow) -> str | None:
-    """Returns the tenant that a job's row names, without the caller of a `caller_share`."""
+    """Returns a job's tenant, without any caller suffix: "acme/bot" gives "acme"."""
     return job.tenant and job.tenant.partition("/")[0]
 
 
 def is_tenant_busy(
     tenant: sa.ColumnElement[str], kind: sa.ColumnElement[str], due_at: sa.ColumnElement[datetime]
 ) -> sa.Label[bool]:
-    """Returns the SQL condition that one more job, due at `due_at`, would make a tenant busy."""
+    """Returns the SQL condition that a tenant has enough due jobs for a new one to rank low."""
     same = _other.kind == kind, _other.tenant == tenant
     ahead = sa.select(_other.due_at).where(_IS_WAITING, _other.due_at <= due_at, *same)
     return ahead.offset(BUSY_TENANT_JOBS - 1).exists().label("low_priority")

@@ -48,9 +48,9 @@ class ReportedVersions:
 
     loaded: Mapping[str, Policy]
     change_number: int
-    """The number of the last entry of `Policies.changes` that `loaded` includes."""
+    """The number of the latest policy reload that `loaded` reflects. See `Policies.changes`."""
     seqs: Mapping[str, int] | None = None
-    """The `seq` of each tenant's version in this process, or None before the first report."""
+    """The number (`seq`) of the policy version in use, by tenant. None until the first report."""
 
     @classmethod
     def at_start(cls, policies: Policies) -> Self:
@@ -65,7 +65,10 @@ class ReportedVersions:
         return any(change.number > self.change_number for change in policies.changes())
 
     def report(self, tx: Tx, policies: Policies, read_live: Callable[[Tx], LiveProcesses]) -> Self:
-        """Records new versions, and returns the state for the caller to keep once `tx` commits."""
+        """Records the policy versions that this process has newly loaded.
+
+        Returns an updated copy of this object, which is valid only once `tx` commits.
+        """
         changes = [change for change in policies.changes() if change.number > self.change_number]
         latest = _latest(tx)
         recorded = {tenant: row.digest for tenant, row in latest.items() if row.digest}
@@ -94,7 +97,10 @@ class ReportedVersions:
 def _record_at_start(
     tx: Tx, loaded: Mapping[str, Policy], others: Sequence[Mapping[str, str]]
 ) -> dict[str, int]:
-    """Records a new process's versions, unless a live process has them. Returns their `seq`s."""
+    """Records the policies that a process started with, unless another live process has them.
+
+    Returns the number (`seq`) of each tenant's policy version.
+    """
     latest, digests, seqs = _latest(tx), _digests(loaded), {}
     for tenant in sorted(loaded.keys() | latest.keys()):
         digest = digests.get(tenant)
@@ -162,7 +168,7 @@ def _insert(tx: Tx, tenant: str, policy: Policy | None) -> PolicyVersionRow:
 def _notify_groups(
     tx: Tx, old: PolicyVersionRow | None, new: PolicyVersionRow, differences: PolicyDiff
 ) -> None:
-    """Notifies the new default group and the old, so that replacing the group is noticed."""
+    """Announces a policy change to the default groups of both the new policy and the old one."""
     whose = "" if new.tenant == DEFAULT_TENANT else f" of {new.tenant}"
     title, detail = f"The policy{whose} has changed", _describe_changes(differences)
     notify = partial(alerts.notify, tx, new.tenant, title, detail)

@@ -19,7 +19,7 @@ from hitl.store.transaction import Tx
 from hitl.text import digest_of
 
 JOB_KIND = "rotation"
-"""The job's key is the digest of a calendar's address."""
+"""The kind of job that reads an on-call calendar. Its key is a hash of the calendar's address."""
 READ_EVERY = timedelta(minutes=5)
 NOBODY_ON_CALL = "Nobody is on call now."
 
@@ -70,7 +70,7 @@ def refresh(engine: Engine, job: JobRow) -> None:
 
 
 def fetch_shifts(source: str, now: datetime) -> list[Shift]:
-    """Reads a calendar, and returns enough shifts to last for as long as the copy is trusted."""
+    """Returns an on-call calendar's shifts from now until well after a stored copy would expire."""
     return parse_shifts(_read(source), now, now + 2 * roster.MAX_CALENDAR_AGE)
 
 

@@ -70,7 +70,7 @@ def signed_paths(node: Node, joined_by: str | None = None) -> set[ParamPath]:
 
 
 def signed_by_siblings(parent: Node, child: Node) -> set[ParamPath]:
-    """Returns the paths that may be negative in `child`, because a sibling checks their sign."""
+    """Returns the params whose sign is tested beside `child`, as `x` is in `x < 0 || <child>`."""
     first = parent.children[0]
     if parent.applies(*_OPPOSITE):
         return signed_paths(parent.children[1] if child is first else first, parent.name)

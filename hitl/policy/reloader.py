@@ -91,11 +91,11 @@ class _PolicyFile:
     """This is the last version that loaded without a problem, and `text` is its source."""
     text: str = ""
     signature: tuple[int, ...] | None = None
-    """The signature changes with each write. It is empty if the file is missing."""
+    """The file's inode, size and times, which reveal a write. Empty if the file is missing."""
     changed_at: float | None = None
-    """This is the monotonic time of the last write, or None once that is loaded or refused."""
+    """When the file last changed, in monotonic time. None once the change is loaded or refused."""
     pending_text: str = ""
-    """This valid text was seen but not yet loaded. Another process may have loaded it."""
+    """Valid text that was read but not loaded, since the file might still be changing."""
     problem: str | None = None
     is_incomplete: bool = False
 
@@ -104,7 +104,7 @@ class Policies:
     """Holds each tenant's current policy. It is thread-safe, and polls the files when read."""
 
     def __init__(self, path: Path, app: App | None = None) -> None:
-        """Loads the policies. Code that judges calls passes `app`, which each version must fit."""
+        """Loads the policies. With `app`, a policy that does not fit its tools is refused."""
         self._app = app
         self.path = path.absolute()
         self._per_tenant = self.path.is_dir()
@@ -147,7 +147,7 @@ class Policies:
         return self._folder_problems + [file.problem for file in files if file.problem]
 
     def incomplete(self) -> dict[str | None, str]:
-        """Returns a message by tenant for each truncated or missing file, without quoting it."""
+        """Returns, by tenant, an error for each truncated or missing file. None quotes the file."""
         files = self._current().items()
         return {name: file.problem for name, file in files if file.problem and file.is_incomplete}
 

@@ -45,7 +45,7 @@ def any_unsent(tx: Tx) -> bool:
 
 
 def unsent(tx: Tx, most: int, most_bytes: int) -> list[BatchedTurnRow]:
-    """Returns the oldest unsent requests that fit in one batch, and always the first."""
+    """Returns the oldest unsent model requests. The last may take the size over `most_bytes`."""
     in_order = BatchedTurnRow.queued_at, BatchedTurnRow.workflow_key
     ahead = sa.func.sum(BatchedTurnRow.size).over(order_by=in_order) - BatchedTurnRow.size
     oldest = sa.select(BatchedTurnRow.workflow_key, ahead.label("ahead")).where(_UNSENT)

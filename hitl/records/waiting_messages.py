@@ -32,5 +32,5 @@ def count_for_call(tx: Tx, workflow: WorkflowRow, call: CallRow) -> int:
 
 
 def apply_to_call(workflow: WorkflowRow, call: CallRow) -> bool:
-    """Returns whether a call is in the current turn, whose end the waiting messages wait for."""
+    """Returns whether the call is in the current turn, so that unread user messages concern it."""
     return call.checkpoint_id == workflow.checkpoint_id

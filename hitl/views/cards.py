@@ -40,7 +40,7 @@ class Notice:
     texts: tuple[str, ...]
 
     def shortened(self, room: int) -> list[str]:
-        """Cuts each text to an equal share of `room`, so that a long one cannot hide another."""
+        """Returns the texts, each cut to an equal share of `room` characters, and at most half."""
         share = room // max(len(self.texts), 2)
         return [clip(escape_invisible(text), share) for text in self.texts]
 
@@ -118,7 +118,7 @@ class Card(View):
     """The attempt whose outcome a resolution asks about."""
     is_purged: bool = False
     follows_earlier_card: bool = False
-    """Whether the call had an earlier card. If so, this card is posted even if it is closed."""
+    """Whether the call had an earlier card. If so, Slack gets this one even after it is decided."""
 
     @cached_property
     def rendered_preview(self) -> RenderedPreview:
@@ -134,7 +134,7 @@ class Card(View):
 
     @property
     def main_facts(self) -> tuple[Fact, ...]:
-        """The leading `facts` that a resolution's reviewer needs, to show above the buttons."""
+        """The facts to show above a resolution's buttons. For an approval there are none."""
         labels = [fact.label for fact in self.facts]
         is_resolution = self.kind is ReviewKind.RESOLUTION
         return self.facts[: labels.index("Idempotency key") + 1] if is_resolution else ()

@@ -18,7 +18,11 @@ _USUAL_SHARE = 0.75  # A value is the usual one if at least this share of the ca
 
 
 class Comparison:
-    """Compares calls by their params. The amount is the first of `expressions` that gives one."""
+    """Compares the params of several calls, for a table with a row for each call.
+
+    `expressions` are ways to read a call's amount, such as `params.cents`. The first one that
+    works for any call is used for all.
+    """
 
     def __init__(self, calls: Sequence[Params], expressions: Iterable[str] = ()) -> None:
         self._calls = calls
@@ -31,16 +35,16 @@ class Comparison:
         short = [name for name in self._differing if all(map(_is_short, self._texts(name)))]
         short.sort(key=lambda name: name != self.amount_name)
         self.columns = sorted(short[:_MAX_COLUMNS], key=lambda name: name == self.amount_name)
-        """The differing params that fit in a column, with the amount last."""
+        """The table's columns: short params that differ between calls, with the amount last."""
 
     def outside_columns(self, params: Params) -> Params:
-        """Returns those of a call's params that are neither common nor in a column."""
+        """Returns the params that differ between the calls but have no column in the table."""
         shown = {*self.common, *self.columns}
         return {name: value for name, value in params.items() if name not in shown}
 
     @property
     def sums(self) -> dict[str, Decimal]:
-        """The sum of the readable amounts in each currency, which is "" if no param names one."""
+        """The total of the calls' amounts, by currency. Calls with no currency are under ""."""
         with localcontext(EXACT):
             return {key: sum(each, Decimal()) for key, each in self._amounts_by_currency().items()}
 

@@ -18,7 +18,7 @@ _NOTES = {
 
 
 def origins_of(masker: Masker, approval: ApprovalRow) -> list[ValueOrigin]:
-    """Returns an approval's origins, without any query."""
+    """Returns where each address, account, URL or id in an approval's params first appeared."""
     return [_build(masker, **stored) for stored in approval.origins or ()]
 
 

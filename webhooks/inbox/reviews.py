@@ -58,7 +58,7 @@ def answer(review_id: str) -> ResponseReturnValue:
 
 @blueprint.app_template_global()
 def just_answered() -> tuple[Card, ReviewerRights, list[str]] | None:
-    """Returns the review that the person has just answered, once, for the next page to confirm."""
+    """Returns the review just answered, for a confirmation banner. A second call returns None."""
     if "viewer" in g and (review_id := form_cookie.pop("just_answered", None)):
         with suppress(NotFound), snapshot() as tx:
             rights = reviewer_rights(tx, g.viewer, current_actor(), review_id)

@@ -21,9 +21,9 @@ _DELAY = timedelta(seconds=10)
 def divert(
     tx: Tx, card: Card, people: Collection[str], escalated_to: Collection[str]
 ) -> dict[str, PlacementRow]:
-    """Gives each person who is new to a review either its own mail or a place in a digest.
+    """Decides for each new recipient of a review whether it is mailed alone or in a digest.
 
-    Returns the review's placements that are in a digest, by email address.
+    Returns a row for each person who gets the review in a digest, by email address.
     """
     caller = store.caller_of(tx, card.review_id)
     store.lock_caller(tx, Medium.EMAIL, card.tenant, caller)
@@ -40,12 +40,12 @@ def divert(
 
 
 def follow_up(tx: Tx, placement: PlacementRow, occasion: Purpose) -> None:
-    """Plans a reminder or escalation for the placement's digest, unless it had one recently."""
+    """Queues a reminder or escalation mail for a review's digest, unless one went out recently."""
     _mail_again(tx, Source.of(placement), placement.digest_seq, occasion)
 
 
 def mark_delivered(tx: Tx, mail: MailRow) -> None:
-    """Records that a mail's review or digest has been sent, or no longer needs to be."""
+    """Marks the review or digest in a mail as delivered. Also used if the mail is not needed."""
     if mail.purpose == Purpose.DIGEST:
         store.change(tx, DigestRow, mail.details["digest"], delivered=True)
     elif mail.review_id:

@@ -42,7 +42,7 @@ def kind_details(card: Card) -> KindDetails:
 
 
 def barred_people(tx: Tx, card: Card, members: Roster) -> set[str]:
-    """Returns the members who may not answer because they asked for an approval or voted on it."""
+    """Returns who cannot vote: the requester, anyone who forked the workflow, and past voters."""
     if card.kind is ReviewKind.RESOLUTION:
         return set()
     votes = decisions.of_approvals(tx, [card.review_id])

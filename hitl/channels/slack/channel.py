@@ -21,7 +21,7 @@ from hitl.store.transaction import Tx
 
 
 class SlackChannel(Channel):
-    """Posts and updates cards and digests, and applies clicks. It finishes the shared jobs."""
+    """The Slack channel: posts and updates cards and digests, and applies reviewers' clicks."""
 
     def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
         super().__init__(engine, settings, slots)

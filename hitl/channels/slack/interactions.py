@@ -23,7 +23,7 @@ class ClickOrigin(BaseModel, frozen=True):
     edition: str | None = None
     """The digest of what the card showed when it was pressed."""
     messages_seen: int = 0
-    """The number of the user's waiting messages that the card showed."""
+    """How many messages the card showed that the user sent while the call was waiting."""
     channel: str | None = None
     ts: str | None = None
     response_url: str | None = None
@@ -32,7 +32,7 @@ class ClickOrigin(BaseModel, frozen=True):
     draft_id: str | None = None
     """The draft of the edit that a dialog previews."""
     budget_scope: str | None = None
-    """The `scope_digest` of the budget that a dialog describes."""
+    """A hash of what the dialog said that the budget would cover, to detect a later change."""
 
 
 class ClickSender(BaseModel, frozen=True, hide_input_in_errors=True):
@@ -43,7 +43,7 @@ class ClickSender(BaseModel, frozen=True, hide_input_in_errors=True):
 
 
 class Press(ClickSender, frozen=True):
-    """A button press, as stored for a worker. Revoking a budget uses it, and `Click` extends it."""
+    """A press of a Slack button, such as the one that revokes a budget, as stored for a worker."""
 
     occurrence: str
     """Slack's id for this one press or dialog."""

@@ -1,4 +1,4 @@
-"""Gives each of Slack's jobs to the function that does it, within Slack's share of the slots."""
+"""Dispatches Slack jobs to their handlers, and limits how many of a worker's slots they use."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -35,7 +35,7 @@ _HANDLERS = {
 
 
 class SlackJobHandler:
-    """A callable that does a claimed job and finishes it. Only clicks bypass the slot limit."""
+    """Runs and finishes Slack jobs. Jobs other than clicks may use half of a worker's slots."""
 
     def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
         self._slack = SlackClient(engine, settings)

@@ -55,7 +55,7 @@ _DIGEST_AT = (
 
 
 def update_or_queue(slack: SlackClient, job: JobRow) -> None:
-    """Does a card job: updates the review's messages, and queues it in channels that lack one."""
+    """Updates a review's cards in Slack, and queues a card for each channel that lacks one."""
     card, posts, placements = _read(slack, job.key)
     if card.previewing:
         return
@@ -85,7 +85,7 @@ def update_or_queue(slack: SlackClient, job: JobRow) -> None:
 
 
 def post_queued(slack: SlackClient, job: JobRow, placement: PlacementRow) -> None:
-    """Posts a card whose turn has come, unless the channel has it already or no longer needs it."""
+    """Posts a queued card, unless the Slack channel already has it or no longer needs it."""
     card, posts, _ = _read(slack, placement.review_id)
     here = [each for each in posts if each.address == placement.address]
     is_wanted = placement.address in _addresses(slack, card, placement.follows_card)
@@ -132,7 +132,7 @@ def list_posts(tx: Tx, review_id: str) -> list[SlackPostRow]:
 
 
 def begin_post(tx: Tx, review_id: str, address: str) -> None:
-    """Stores a post that is about to be sent. `confirm_post` follows if Slack answers."""
+    """Records that a card is about to be sent to Slack. Call `confirm_post` once Slack answers."""
     tx.queue(_ADD, review_id=review_id, address=address, channel=address)
 
 
@@ -179,9 +179,9 @@ def _addresses(slack: SlackClient, card: Card, follows_card: bool) -> list[str]:
 def _update_placements(
     slack: SlackClient, card: Card, confirmed: set[str], placements: dict[str, PlacementRow]
 ) -> dict[str, str | HitlError]:
-    """Queues a review where it lacks a card, and takes it out of the queues that it has left.
+    """Queues a card for each Slack channel that lacks one, and drops queue entries not needed.
 
-    Returns the last error of each post that is still to be made, by address.
+    Returns the last error of each card that is still to be posted, by channel.
     """
     if not (placements or card.is_open or card.follows_earlier_card):
         return {}
@@ -289,7 +289,7 @@ def _delete_unconfirmed(tx: Tx, review_id: str, address: str) -> None:
 
 
 def _mark_stale(tx: Tx, post: SlackPostRow) -> None:
-    """Overwrites the hash of what a post shows, so that its next update is not skipped."""
+    """Forgets what a Slack message shows, so that its next update is not skipped as needless."""
     tx.execute(sa.update(SlackPostRow).filter_by(seq=post.seq).values(shown=secrets.token_hex(8)))
 
 
@@ -301,7 +301,7 @@ def _enqueue_update(tx: Tx, post: SlackPostRow) -> None:
 def _record_delivery_errors(
     slack: SlackClient, card: Card, errors: dict[str, str | HitlError]
 ) -> None:
-    """Stores on the review why its card did not arrive, and raises an alert for a new refusal."""
+    """Stores why a review's card did not reach Slack. Alerts if Slack has newly refused it."""
     problems = [f"The card did not reach {address}. {error}" for address, error in errors.items()]
     if card.is_open:
         groups = slack.engine.policies.for_tenant(card.tenant).groups

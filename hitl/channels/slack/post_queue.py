@@ -1,4 +1,4 @@
-"""Makes a channel's next post, which is chosen only when the channel's turn comes.
+"""Posts the next card or digest in a Slack channel, choosing it just before it is sent.
 
 Each channel has one job, so one worker at a time decides which reviews get cards and which join a
 digest. The job makes at most one post, and then enqueues itself again.
@@ -30,7 +30,7 @@ _LONGEST_BACK_OFF_SECONDS = 300
 
 
 class _Post(NamedTuple):
-    """A card that may be posted now, or else a digest together with its most urgent review."""
+    """A card or a digest that is ready to post. A digest ranks as its most urgent review does."""
 
     placement: PlacementRow
     digest: DigestRow | None
@@ -44,7 +44,7 @@ class _Post(NamedTuple):
 
 
 def post_next(slack: SlackClient, job: JobRow) -> None:
-    """Does and finishes a `POST_JOB`."""
+    """Posts at most one card or digest in a Slack channel, and queues a new job if more remain."""
     posts: list[_Post] = []
     wake_times: list[datetime] = []
     with slack.database.transaction() as tx:
@@ -63,7 +63,10 @@ def post_next(slack: SlackClient, job: JobRow) -> None:
 
 
 def _plan(tx: Tx, state: SourceState, wake_times: list[datetime]) -> list[_Post]:
-    """Updates one caller's digests, and returns its possible posts. It adds to `wake_times`."""
+    """Groups one caller's reviews into digests, and returns the cards and digests to post now.
+
+    Appends to `wake_times` each time at which something that is held back can be tried again.
+    """
 
     def is_due(row: PlacementRow | DigestRow) -> bool:
         if row.retry_at and row.retry_at > tx.now:

@@ -55,7 +55,7 @@ SHOW_ALL = "show_all"
 GRANT_BUDGET = "grant_budget"
 REVOKE_BUDGET = "revoke_budget"
 NEEDS_REASON = ":reasoned"
-"""Ends a button's action id if its card needs a reason, which saves the receiver a query."""
+"""A suffix on a button's action id that tells the receiver that the answer needs a reason."""
 
 # Slack refuses blocks from about 13,200 bytes, an undocumented limit that counts the ids it adds.
 _MAX_BYTES = 12_000
@@ -83,7 +83,7 @@ class _TextScale(NamedTuple):
     """The fractions of their usual lengths that a card's texts may have."""
 
     call: float
-    """The fraction for the notices, the preview, the params, the other calls and the votes."""
+    """The fraction of their usual length for texts about the call, such as its params and votes."""
     facts: float
 
 
@@ -305,7 +305,7 @@ def split_text(text: str, limit: int = TEXT_CHARS) -> Iterator[str]:
 
 
 def ellipsize(text: str, limit: int) -> str:
-    """Cuts a title or a label to `limit`, counted as in `split_text`, and marks a cut with "…"."""
+    """Shortens a title or label to fit a Slack length limit, and ends it with "…" if it is cut."""
     first = next(split_text(text := escape_invisible(text), limit - 1), "")
     return text if first == text else f"{first}…"
 
@@ -325,7 +325,7 @@ def _fits_in_message(blocks: list[dict[str, Any]]) -> bool:
 
 
 def _cut_to_fit(notification: str, blocks: list[dict[str, Any]]) -> Message:
-    """Returns a message of these blocks, with their longest texts, but no mrkdwn, cut to fit."""
+    """Builds a message, and cuts its longest texts until it fits. Text in mrkdwn is never cut."""
     literals = [(literal, literal["text"]) for literal in _find_literals(blocks)]
     limit = max((len(text) for _, text in literals), default=0)
     while not _fits_in_message(blocks) and limit > _MIN_CUT_CHARS:
@@ -412,7 +412,7 @@ def _scaled(sections: Iterable[_Section], fraction: float) -> list[_Section]:
 
 
 def _with_text(sections: Iterable[_Section]) -> list[_Section]:
-    """Drops the empty sections, but keeps those of style "plain", whose labels are headings."""
+    """Returns the sections that have text, and the "plain" ones, which may be only a heading."""
     return [part for part in sections if part.text.strip() or part.style == "plain"]
 
 
@@ -421,7 +421,7 @@ def _status(card: Card) -> list[str]:
 
 
 def _param_notes(card: Card) -> Iterator[_Section]:
-    """Yields what stands under the params: where their values came from, and the defaults."""
+    """Yields the notes below a card's params: where values came from, and which defaults apply."""
     if origins := format_origins(card.origins):
         lines = (f"{'⚠️ ' * is_nowhere}{text}" for text, is_nowhere in origins)
         is_alarming = any(is_nowhere for _, is_nowhere in origins)

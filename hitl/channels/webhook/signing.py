@@ -27,9 +27,10 @@ def require_secret(settings: Settings, policies: Policies) -> None:
 
 
 def tenant_secrets(tx: Tx, secrets: Sequence[str], policies: Policies, tenant: str) -> list[str]:
-    """Derives a tenant's secrets from the deployment's, so that it cannot sign for another.
+    """Returns the secrets that sign a tenant's webhooks.
 
-    A single policy file names the same receivers for every tenant, so they share the secrets.
+    With a policy file per tenant, each tenant gets derived secrets, so it cannot forge another's
+    events. The default tenant, and all tenants of a single policy file, use `secrets` as they are.
     """
     if tenant == DEFAULT_TENANT or None in policies.all():
         return list(secrets)

@@ -49,7 +49,7 @@ def create(server_url: str) -> str:
 
 
 def add_recalled(server_url: str) -> None:
-    """Adds the recalled orders. They come late, so that the first customer's agent sees none."""
+    """Adds the orders of a recalled product. They are left out of the demo's first part."""
     execute(
         make_dsn(server_url, dbname="shop"),
         "INSERT INTO orders SELECT order_id, 'Grinder', 'delivered', cents, 0, '' "

@@ -79,7 +79,7 @@ def draw(
 
 
 def why_cover_is_lost(locked: WorkflowTx, approval: ApprovalRow) -> str | None:
-    """Returns why a budget that an approval relies on is revoked, or None if none is.
+    """Returns an explanation if a budget that covered this approval is revoked, or else None.
 
     The budgets stay locked, so a revocation waits until this transaction has started the call.
     """
@@ -146,7 +146,7 @@ def _with_room(locked: WorkflowTx, approval: ApprovalRow, need: _Need) -> list[B
 
 
 def _needs_a_person(locked: WorkflowTx, approval: ApprovalRow, call: CallRow) -> bool:
-    """Returns whether a warning, edit, retry or the like means that no budget may cover a call."""
+    """Returns whether no budget may cover a call, as when it was edited or has a warning."""
     return bool(
         call.attempt
         or call.edits

@@ -61,7 +61,7 @@ def find_origins(
 
 
 def _values(path: str, name: str, value: Any) -> Iterator[tuple[str, str, bool]]:
-    """Yields each value to trace, with its path and whether it is part of a longer text."""
+    """Yields (path, text, is_excerpt) for each address, account, URL or id in a param's value."""
     if isinstance(value, dict):
         for key, item in value.items():
             short = key[: limits.ID_CHARS]  # The path is repeated for each item below this key.

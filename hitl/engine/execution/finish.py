@@ -90,7 +90,10 @@ def end_attempt(locked: WorkflowTx, call: CallRow, outcome: Outcome, **changes: 
 def _retry_or_give_up(
     locked: WorkflowTx, call: CallRow, cause: str, changes: dict[str, Any]
 ) -> datetime | None:
-    """Ends an attempt that left no result. Returns when to retry, if the call is idempotent."""
+    """Handles an attempt that left no result. Returns the time of its retry, if it gets one.
+
+    Only an idempotent call is retried. Otherwise a `low` call fails, and others become `UNKNOWN`.
+    """
     tool = locked.tool(call.tool)
     if call.idempotent and tool and tool.idempotent and call.retries < _IDEMPOTENT_RETRIES:
         calls.move(
@@ -107,7 +110,10 @@ def _retry_or_give_up(
 
 
 def finish_late(locked: WorkflowTx, call: CallRow, attempt: int, outcome: Outcome) -> None:
-    """Applies the outcome of an attempt that is no longer `STARTED`, or alerts if it cannot."""
+    """Handles an outcome that arrives after hitl has stopped waiting for the attempt.
+
+    Applies it if that is still possible. Otherwise raises an alert, for a call above `low`.
+    """
     if isinstance(outcome, NoResult):  # The call has already been treated as having no result.
         if outcome.traceback and call.attempt == attempt and not locked.workflow.purged_at:
             calls.change(locked.tx, call, traceback=outcome.traceback)

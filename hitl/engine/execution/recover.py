@@ -61,7 +61,7 @@ def recover(engine: Engine, actor: Actor) -> list[Recovered]:
 
 
 def confirm_nothing_lost(database: Database, hold: HoldRow, actor: Actor) -> None:
-    """Lifts the hold because an operator knows that no commit was lost. No call changes."""
+    """Releases the hold placed after a restore, when an operator confirms that no data was lost."""
     _lift(database, hold, actor, RecoveryOutcome.NOTHING_LOST)
 
 

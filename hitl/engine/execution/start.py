@@ -41,7 +41,7 @@ class PreviewCheck:
     job: JobRow
     run: Run
     previewed: Mapping[str, Outcome]
-    """The outcomes of the hooks that the worker has already run for this turn, by call id."""
+    """The outcomes of the preview hooks that have already run for this turn, by call id."""
 
 
 def start_next_call(engine: Engine, job_id: int) -> Run | PreviewCheck | None:
@@ -113,9 +113,9 @@ def _start(
 def _choose(
     locked: WorkflowTx, turn: list[CallRow]
 ) -> tuple[CallRow, list[tuple[CallRow, HoldRow]]]:
-    """Returns the first startable call that no hold blocks, and an empty list.
+    """Chooses the call to start. Returns `(call, [])` for the first one that no hold blocks.
 
-    If all are blocked, returns the one that must start soonest, and each call with its hold.
+    If holds block them all, returns the most urgent call and a list of every (call, hold) pair.
     """
     held = []
     for call in startable(turn):
@@ -134,7 +134,7 @@ def _finish_job(locked: WorkflowTx, job: JobRow) -> None:
 def _stop_disallowed(
     locked: WorkflowTx, call: CallRow, tool: AnyTool | None, turn: list[CallRow]
 ) -> bool:
-    """Stops this call, or a later one of its turn, that may not start. Returns whether it did."""
+    """Stops any ready call of the turn that fails its last checks. Returns whether one did."""
     if revoke_if_late(locked, _most_urgent(call, turn)):
         return True
     if change := _how_tool_changed(call, tool):
@@ -144,18 +144,18 @@ def _stop_disallowed(
 
 
 def _calls_to_check(call: CallRow, turn: list[CallRow]) -> list[CallRow]:
-    """Returns the calls to check before `call` starts: all ready ones, or only it for a rerun."""
+    """Returns the turn's ready calls, to check before `call` starts. A rerun checks only `call`."""
     return [call] if call.attempt else [each for each in turn if each.status is CallStatus.READY]
 
 
 def _most_urgent(call: CallRow, turn: list[CallRow]) -> CallRow:
-    """Returns whichever of `_calls_to_check` has the earliest `start_by`, or else `call`."""
+    """Returns the turn's ready call that must start soonest. For a rerun, that is always `call`."""
     timed = (each for each in _calls_to_check(call, turn) if each.start_by)
     return min(timed, key=attrgetter("start_by"), default=call)
 
 
 def _how_tool_changed(call: CallRow, tool: AnyTool | None) -> str | None:
-    """Returns how a deploy has made it impossible to run a call as it was judged, if it has."""
+    """Returns a message if a change to the tool's code means that the call cannot run."""
     if tool is None:
         return "has been removed or renamed since this call was made."
     if call.retries and not tool.idempotent:

@@ -134,7 +134,7 @@ def _check(
     changed: dict[str, Any],
     reason: str | None,
 ) -> tuple[DecisionRequest, Verdict]:
-    """Checks an edit as `decide` would. Returns it with validated params, and its verdict."""
+    """Checks an edit without making it. Returns the validated edit and the policy's verdict."""
     now = locked.tx.now
     request = DecisionRequest.parse(
         {"decision": Vote.EDITED, "params": changed, "reason": reason or None}

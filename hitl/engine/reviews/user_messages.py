@@ -20,7 +20,10 @@ _QUOTED_CHARS = 270
 
 
 def require_seen(locked: WorkflowTx, seen: int | None) -> None:
-    """Raises `Conflict` if the user has sent more waiting messages than the reviewer has `seen`."""
+    """Raises `Conflict` if the reviewer has not been shown all of the user's new messages.
+
+    `seen` counts the messages shown, among those that the model has yet to get. None skips this.
+    """
     if seen is None:
         return
     waiting = waiting_messages.read_unmasked(locked.tx, [locked.workflow])[locked.workflow.key]
@@ -36,7 +39,7 @@ def require_seen(locked: WorkflowTx, seen: int | None) -> None:
 
 
 def reopen_reviews(locked: WorkflowTx) -> None:
-    """Takes back, after a new message, every answer in favour of a call that has not started."""
+    """Withdraws reviewers' consent to calls that have not started, after a new user message."""
     for call_id in [each.call_id for each in open_turn(locked)]:
         call = calls.get(locked.tx, call_id)
         if call.status is CallStatus.WAITING and call.approval_id:
@@ -75,7 +78,7 @@ def _ask_again(locked: WorkflowTx, call: CallRow, approval_id: str) -> None:
 
 
 def _reopen_rerun(locked: WorkflowTx, call: CallRow) -> None:
-    """Asks reviewers again about a call that is about to rerun at one reviewer's request."""
+    """Asks reviewers again whether to rerun a call, because the user has sent a new message."""
     if resolution := reviews.rerun_request(locked.tx, call):
         locked.record(
             Event.DECISION_OUTDATED, review=resolution, voters=[resolution.resolver or ""]
@@ -94,6 +97,6 @@ def _drop_rerun(locked: WorkflowTx, resolution: ResolutionRow) -> None:
 
 
 def _notify_of_dropped(locked: WorkflowTx, review: reviews.Review, voters: list[str]) -> None:
-    """Audits dropped answers, and reminds the reviewers, since an updated card notifies nobody."""
+    """Audits that these voters' answers no longer count, and reminds the reviewers."""
     locked.record(Event.DECISION_OUTDATED, review=review, voters=voters)
     notifications.remind_again(locked, review.review_id)

@@ -43,7 +43,7 @@ def require_not_requester(person: str, requested_by: str | None, forkers: Collec
 
 
 def roster_for_past_answers(review: Review, policy: Policy, roster: Roster) -> Roster:
-    """Returns the roster plus the review's voters who were on call when they voted."""
+    """Returns the groups' members, adding those who were on call when they answered this review."""
     return including_past_shifts(policy, roster, review.on_call or {})
 
 

@@ -1,4 +1,4 @@
-"""Finds the names, schemas and targets of an agent's tools, which hooks are not given."""
+"""Finds the names, schemas and targets of an agent's tools. The SDK's hooks lack these."""
 
 import os
 import re
@@ -49,9 +49,10 @@ class AgentTools:
                 raise _with_allowed_tools_hint(config.no_such_tool(name, known))
 
     async def check_names(self, called: str) -> None:
-        """Refuses an option that names no tool, or one that looks like a misspelling of `called`.
+        """Raises `ConfigError` if the options name a tool that does not seem to exist.
 
-        The tools of a server in another process cannot be listed, so only a call reveals them.
+        An in-process MCP server's tools can be listed. Other tools cannot, so an unknown name is
+        refused only if it looks like a misspelling of `called`, the tool being called now.
         """
         if not self._config.unmatched:
             return
@@ -68,7 +69,7 @@ class AgentTools:
                 raise _with_allowed_tools_hint(self._config.no_such_tool(name, [called]))
 
     async def schema(self, tool: str) -> Schema:
-        """Returns the given schema, or else an in-process server's, or else an empty one."""
+        """Returns a tool's schema from the options or its in-process MCP server, or else {}."""
         if tool in self._given_schemas:
             return self._given_schemas[tool]
         for prefix in self._in_process:
@@ -77,7 +78,7 @@ class AgentTools:
         return self._listed_schemas.get(tool, {})
 
     def target(self, tool: str, folder: str) -> _targets.CallTarget:
-        """Detects a tool's target. `folder` is the call's own, since the model may run `cd`."""
+        """Returns the system that a tool acts on. `folder` is the call's working directory."""
         servers = (each for at, each in self._servers.items() if tool.startswith(at))
         server: Mapping[str, Any] = next(servers, {})
         if "url" in server:
@@ -110,7 +111,7 @@ def _sanitized(name: str) -> str:
 
 
 def _are_similar(one: str, other: str) -> bool:
-    """Compares the server names and the tool names separately, since either may be much longer."""
+    """Returns whether two `mcp__server__tool` names are alike in both the server and the tool."""
     ones, others = (name.casefold().split("__", 2) for name in (one, other))
     return len(ones) == len(others) and all(
         SequenceMatcher(None, *pair).ratio() >= _MIN_SIMILARITY

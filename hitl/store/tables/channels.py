@@ -10,7 +10,7 @@ from hitl.store.tables.base import Flag, Row, Serial, Timestamp, partial_index
 
 
 class SlackPostRow(Row):
-    """A Slack message with a review's card. It has no foreign key, so it waits for no lock."""
+    """A Slack message with a review's card. It has no foreign key, to avoid the review's lock."""
 
     __tablename__ = "slack_posts"
     __table_args__ = (
@@ -32,7 +32,7 @@ class SlackPostRow(Row):
 
 
 class SlackNoticeRow(Row):
-    """An alert or a summary in Slack that quotes workflows. Purging one of them rewrites it."""
+    """A Slack alert or summary that quotes workflows. A purge of one removes the quotes."""
 
     __tablename__ = "slack_notices"
     __table_args__ = (sa.Index("slack_notices_workflows", "workflow_ids", postgresql_using="gin"),)
@@ -43,7 +43,7 @@ class SlackNoticeRow(Row):
     ts: Mapped[str]
     workflow_ids: Mapped[list[str]]
     erased: Mapped[dict[str, Any]]
-    """The message without its quotes, which replaces the message in a purge."""
+    """The text that replaces the message in a purge. It quotes nothing from any workflow."""
 
 
 class SlackRateLimitRow(Row):

@@ -45,7 +45,7 @@ class RateAnomalyRow(Row):
     tenant: Mapped[str] = mapped_column(primary_key=True)
     tool: Mapped[str] = mapped_column(primary_key=True)
     shift: Mapped[str] = mapped_column(primary_key=True)
-    """How that share changed: `silent`, `halved` or `doubled`."""
+    """How the share of calls that the policy stops changed: `silent`, `halved` or `doubled`."""
     began_at: Mapped[Timestamp] = mapped_column(primary_key=True)
     ended_at: Mapped[datetime | None]
 

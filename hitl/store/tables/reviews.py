@@ -81,17 +81,17 @@ class ApprovalRow(ReviewRow):
     preview_by: Mapped[datetime | None]
     """While the preview hook is running, the time at which the card is sent without a preview."""
     baseline: Mapped[AnyJson]
-    """The preview's `before` as the voters saw it. It is checked again before the call starts."""
+    """The state that the preview showed to the voters. A change before the call starts is drift."""
     drift: Mapped[dict[str, Any] | None]
-    """Set if reviewers are asked again because `before` changed. Its `was` has the old value."""
+    """Set if this approval exists because of drift, as `{"was": <the state previewed earlier>}`."""
     origins: Mapped[AnyJson]
     """Where each address, account, URL or id in the params first appeared."""
     search_names: Mapped[str] = mapped_column(server_default="")
     """The names and rules that the inbox's search matches, in lower case. A purge keeps them."""
     search_terms: Mapped[str] = mapped_column(server_default="")
-    """The agent, the unmasked params and their summary, which the search matches too."""
+    """The agent, the non-sensitive params and their summary, as text for the inbox's search."""
     search_prose: Mapped[str] = mapped_column(server_default="")
-    """The free text that the search matches. It is emptied when a new secret is found."""
+    """Prose for the inbox's search. It is emptied when the workflow gains a new secret."""
     risk_tier: Mapped[RiskTier]
     rules: Mapped[list[dict[str, Any]]]
     """The policy rules that asked for the approval, with their reasons."""
@@ -107,7 +107,7 @@ class ApprovalRow(ReviewRow):
     follows: Mapped[str | None]
     """The id of the earlier approval that led to this one, such as an edited or a rejected one."""
     invalid_votes: Mapped[str | None]
-    """Why the votes on the earlier approval no longer count, if that is why this one exists."""
+    """If this approval replaces one whose votes stopped counting, the reason that they stopped."""
     warning: Mapped[str | None]
     """Explains that too few people may vote for the quorum to be reached."""
     expires_at: Mapped[datetime]
@@ -137,7 +137,7 @@ class DecisionRow(Row):
     reason: Mapped[str | None]
     do_not_retry: Mapped[Flag]
     budget: Mapped[dict[str, Any] | None]
-    """The terms of the budget that the vote grants, with their rule's name and digest."""
+    """The limits of the budget that this vote grants, and the name and hash of its rule."""
     decided_at: Mapped[datetime]
 
 
@@ -158,7 +158,7 @@ class EditDraftRow(Row):
     preview: Mapped[dict[str, Any] | None]
     preview_error: Mapped[str | None]
     preview_by: Mapped[datetime | None]
-    """Until the preview hook has reported, the time at which the editor stops waiting for it."""
+    """When the editor stops waiting for the preview. It is null once the preview hook reports."""
     confirmed: Mapped[Flag]
     """Whether the editor has seen the preview, and asked for the edit to be made."""
     expires_at: Mapped[datetime]
@@ -185,13 +185,16 @@ class ResolutionRow(ReviewRow):
     reason: Mapped[str | None]
     result: Mapped[AnyJson]
     takes_effect_at: Mapped[datetime | None]
-    """When the answer is applied. That may be later, while a real result could still arrive."""
+    """When the answer is applied. Any answer but "succeeded" waits for the call's grace to end."""
     overtaken_by: Mapped[str | None]
     """Why the resolution closed without an answer taking effect, such as a late result."""
 
 
 class ClickRow(Row):
-    """An acknowledged answer for a worker to handle. With no foreign key, it waits for no lock."""
+    """A reviewer's answer in Slack, stored for a worker to apply.
+
+    The table has no foreign key, so that an insert never waits for a lock on the review.
+    """
 
     __tablename__ = "clicks"
     __table_args__ = (partial_index(None, "review_id", where="handled_at IS NULL"),)
