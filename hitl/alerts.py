@@ -59,7 +59,7 @@ def get(tx: Tx, alert_id: str) -> AlertRow:
 
 
 def mark_sent(tx: Tx, job: JobRow, sent: AlertRow) -> None:
-    """Finishes an alert's job. Repeats raised during the send go out after the quiet period."""
+    """Marks an alert as sent and finishes its job. An alert that recurred meanwhile is requeued."""
     alert = tx.one(
         sa.update(AlertRow)
         .where(AlertRow.alert_id == sent.alert_id)

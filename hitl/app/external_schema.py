@@ -84,7 +84,7 @@ def apply_edit(
 
 
 def schema_for_editing(schema: Schema, params: dict[str, Any]) -> Schema:
-    """Returns the schema, with one inferred from its value for each undescribed param."""
+    """Returns the schema, adding each param that it omits with the type of that param's value."""
     current_types = {name: _infer_schema([value]) for name, value in params.items()}
     return schema | {"properties": current_types | described_properties(schema)}
 
@@ -161,7 +161,7 @@ def _validator(text: str, depth: int) -> jsonschema_rs.Validator:
 
 
 def _count_steps(root: Schema, part: Any, depth: int, memo: dict[tuple[int, int], int]) -> int:
-    """Returns an upper bound on the subschemas that a value of this depth is checked against."""
+    """Returns an upper bound on the checks needed to validate a value nested `depth` deep."""
     if not isinstance(part, dict):
         return 1
     if (key := (id(part), depth)) not in memo:

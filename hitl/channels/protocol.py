@@ -34,7 +34,10 @@ class Channel(ChannelHooks):
     """
 
     finishes_shared_jobs = False
-    """Whether `handle` also gets the shared jobs, after every `plan`. One channel may set this."""
+    """Whether `handle` also gets the engine's own jobs for cards, reminders, alerts and the like.
+
+    It gets each one after every channel's `plan` has seen it. Only one channel may set this.
+    """
 
     def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
         """`slots` is the number of jobs that this process runs at once, for all channels."""
@@ -54,9 +57,10 @@ class Channel(ChannelHooks):
         """Deletes the rows that this channel no longer needs. Beat calls it every ten minutes."""
 
     def plan(self, job: JobRow) -> None:
-        """Enqueues this channel's own jobs for a shared job, which it may be given many times.
+        """Enqueues this channel's jobs to send the card or other notice that `job` asks for.
 
-        It must use nothing but the database: the other channels wait for it, and for its retries.
+        It may be called many times with the same `job`. It must use only the database, because the
+        other channels wait for it.
         """
 
     def handle(self, job: JobRow) -> None:

@@ -35,7 +35,7 @@ class ApiClient(Client):
         context.meta[ERROR_ADVICE] = {errors.Unreachable: _DEV_DOWN if server.dev else _WEB_DOWN}
 
     def for_reading(self) -> "ApiClient":
-        """Returns the admin's client if this is a `hitl dev` reviewer's, and otherwise itself."""
+        """Returns this client, or the admin's client if this one is a `hitl dev` reviewer's."""
         dev = self.server.dev
         return ApiClient(self.server, dev.admin) if dev and self.email else self
 
@@ -71,7 +71,11 @@ class ApiServer:
         return self._client("reviewer", self.dev.admin if self.dev else None)
 
     def reviewers(self, address: str | None) -> list[ApiClient]:
-        """Returns a client for `address`, or else for HITL_TOKEN, or else for each dev reviewer."""
+        """Returns the clients to act as a reviewer with.
+
+        `address` picks one of `hitl dev`'s reviewers. Without it, HITL_TOKEN is used if it is set.
+        Otherwise there is one client for each of `hitl dev`'s reviewers.
+        """
         if address is None and (self.token or not self.dev):
             return [self._client("reviewer", None)]
         if self.dev is None:

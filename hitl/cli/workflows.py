@@ -363,7 +363,10 @@ def _show_side_by_side(parent: list[dict[str, Any]], fork: list[dict[str, Any]])
 def _column_lines(
     messages: list[dict[str, Any]], console: Console, width: int
 ) -> Iterator[list[str]]:
-    """Yields the wrapped lines of each message, except the first two, which both sides share."""
+    """Yields each message as wrapped lines, for one column of a comparison of two workflows.
+
+    The first two messages are left out, because they are the same in both workflows.
+    """
     _, _, *later = display.message_sections(messages)
     if not later:
         yield ["", "(nothing more)"]

@@ -1,7 +1,7 @@
-"""Ends a job that keeps failing where people can see it, and lets an operator retry it.
+"""Gives up visibly on a job that keeps failing, and lets an operator retry it.
 
-`hitl.runtime.registry` says which of these functions each kind of job uses. A `give_up`
-function returns True if it has dealt with the job, and False to have the job marked as failed.
+`hitl.runtime.registry` names a `give_up` function from this module for a kind of job. That function
+returns True if it has dealt with the job, and False to have the job marked as failed.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from hitl.store.tables import JobRow, WorkflowRow
 from hitl.store.transaction import Tx
 
 Owner = WorkflowRow | str | None
-"""The workflow that a job belongs to, or else its tenant. None means the tenant on its row."""
+"""A job's workflow, or its tenant's name if it has none. None means the job row's own tenant."""
 FindOwner = Callable[[Tx, JobRow], Owner]
 
 

@@ -45,7 +45,7 @@ class RecoveryOutcome(StrEnum):
 
 
 class _Identity(Protocol):
-    """A row of `_IDENTITY`: what is stored about the server, and what the server says now."""
+    """The database server's identity as last stored, and as it is now (the `actual_` fields)."""
 
     copy_id: str | None
     timeline: str | None
@@ -84,7 +84,7 @@ _SERVER_TIME = sa.func.clock_timestamp()
 
 
 def check(tx: Tx, known: KnownCommits) -> bool:
-    """Places the hold if there is a new sign of lost commits. Returns whether it wrote anything."""
+    """Holds calls if the database newly appears to have lost commits. Returns whether it wrote."""
     identity = _read(tx)
     has_changed = not _is_same_server(identity) or _has_restarted(identity, known)
     if not has_changed and not _cause(tx, identity, known):
@@ -112,7 +112,7 @@ def recovery_advice(cause: str) -> str:
 
 
 def monitor(database: Database, lease: timedelta) -> None:
-    """Runs beat's periodic check, and lifts the hold after a failover that lost nothing."""
+    """Checks for a restore or failover, and lifts the hold if a failover lost nothing."""
     with database.transaction_with_known_commits() as (tx, known):
         check(tx, known)
         identity = _read(tx)
@@ -134,7 +134,7 @@ def why_recovery_is_needed(database: Database) -> str | None:
 
 
 def current_hold(database: Database) -> HoldRow | None:
-    """Checks now, and returns the hold that awaits `hitl recover`, if there is one."""
+    """Checks for a restore or failover, and returns the hold that awaits `hitl recover`, if any."""
     with database.transaction_with_known_commits() as (tx, known):
         check(tx, known)
         return holds.for_recovery(tx)
@@ -150,7 +150,10 @@ def declare_restore(database: Database, actor: audit.Actor) -> HoldRow:
 
 
 def lift(database: Database, hold: HoldRow, actor: audit.Actor, outcome: RecoveryOutcome) -> bool:
-    """Lifts a recovery hold, or returns False if a newer sign of loss has renewed it."""
+    """Lifts the hold placed after a restore or failover, and returns True.
+
+    If more data loss has been noticed since `hold` was read, it lifts nothing and returns False.
+    """
     with database.transaction_with_known_commits() as (tx, known):
         check(tx, known)
         _lock(tx)
@@ -168,7 +171,7 @@ def _is_same_server(identity: _Identity) -> bool:
 
 
 def _has_restarted(identity: _Identity, known: KnownCommits) -> bool:
-    """Returns whether the server has restarted since the last check that could consult Redis."""
+    """Returns whether PostgreSQL has restarted since its commits were last compared with Redis."""
     uses_redis = known.is_complete or known.is_partial
     return uses_redis and identity.instance != identity.actual_instance
 
@@ -185,7 +188,7 @@ def _judge_restart(tx: Tx, identity: _Identity, known: KnownCommits) -> None:
 
 
 def _lasting_hold(tx: Tx) -> HoldRow | None:
-    """Returns the recovery hold, unless it is one that ends as soon as Redis answers."""
+    """Returns the hold placed for possible data loss, unless it only awaits a check in Redis."""
     hold = holds.for_recovery(tx)
     return hold if hold and hold.reason != Cause.UNCHECKED else None
 
@@ -213,10 +216,10 @@ def _begin_failover(tx: Tx, identity: _Identity) -> None:
 
 
 def _judge_failover(tx: Tx, known: KnownCommits, lease: timedelta) -> None:
-    """Lifts the hold after a failover if no commit can have been lost, or else alerts a person.
+    """Lifts the hold placed after a failover once it is certain that no commit was lost.
 
-    That is certain only if Redis has kept its list of commits throughout, and every process has
-    sent a heartbeat since. A process that could not reach Redis may know of an unlisted commit.
+    That needs two things: Redis has kept its list of commits throughout, and every process has sent
+    a heartbeat since the failover. If that cannot be shown in time, it raises an alert.
     """
     identity = _lock(tx)
     if identity.failed_over_at is None:

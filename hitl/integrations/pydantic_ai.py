@@ -105,7 +105,7 @@ class Gate(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Withdraws an earlier run's calls that the application denied, answered or dropped."""
+        """Withdraws the calls that paused an earlier run and were not resumed."""
         last = next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
         if last and last.run_id != ctx.run_id:
             calls = [each for each in last.tool_calls if each.tool_name not in self._config.ungated]
@@ -154,7 +154,11 @@ class Gate(AbstractCapability[Any]):
         return _with_notice(result, answer.notice)
 
     async def _submit(self, ctx: RunContext[Any], request: GateRequest) -> GateAnswer:
-        """Submits the call. A rerun after the tool raised `ApprovalRequired` gets a new id."""
+        """Submits the call to the gate, and returns the gate's answer.
+
+        A tool may start and then raise PydanticAI's `ApprovalRequired`. Once the application
+        approves, the call is submitted under a second id, because each id runs only once.
+        """
         metadata = ctx.tool_call_metadata
         paused = metadata.get(PAUSE_KEY) if isinstance(metadata, dict) else None
         approved = ctx.tool_call_approved and not paused
@@ -220,7 +224,10 @@ class _ClaimedRun:
 
 
 class _GuardingToolset(WrapperToolset[Any]):
-    """Guards a claimed call after every capability's hooks, which could change or repeat it."""
+    """Makes a claimed call run at most once, and only with the approved params.
+
+    It acts after all PydanticAI hooks, since a hook could change or repeat the call.
+    """
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
@@ -245,7 +252,7 @@ class _RunOnceToolset(WrapperToolset[Any]):
 
 
 def _with_guard(tool: Any, run: _ClaimedRun) -> Any:
-    """Copies a tool with the guard beneath the application's wrapper toolsets, which may retry."""
+    """Returns a copy of the tool that runs at most once, even if a wrapper toolset retries it."""
     if isinstance(tool, FunctionToolsetTool):
         call = tool.call_func
         return replace(
@@ -300,7 +307,7 @@ def _declared_tools(toolset: AbstractToolset[Any]) -> Iterator[str]:
 
 
 def _tool_layers(ctx: RunContext[Any], name: str) -> Iterator[Any]:
-    """Yields the tool as each combined toolset wraps it, and last as its own toolset defines it."""
+    """Yields each wrapper around the named tool, outermost first, and then the tool itself."""
     tool = ctx.tool_manager and (ctx.tool_manager.tools or {}).get(name)
     while tool:
         yield tool
@@ -308,7 +315,7 @@ def _tool_layers(ctx: RunContext[Any], name: str) -> Iterator[Any]:
 
 
 def _toolset_requires_approval(ctx: RunContext[Any], name: str, args: dict[str, Any]) -> bool:
-    """Checks `toolset.approval_required()` before the gate, so that reviewers are asked once."""
+    """Returns whether PydanticAI's own `toolset.approval_required()` applies to this call."""
     for tool in _tool_layers(ctx, name):
         toolset = getattr(tool, "source_toolset", None)
         while isinstance(toolset, WrapperToolset):
@@ -321,7 +328,7 @@ def _toolset_requires_approval(ctx: RunContext[Any], name: str, args: dict[str, 
 
 
 def _detect_target(ctx: RunContext[Any], name: str) -> _targets.CallTarget:
-    """Detects the target from the tool's code and the run's `deps`."""
+    """Works out which system the call acts on, from the tool's code and the run's `deps`."""
     *_, tool = None, *_tool_layers(ctx, name)
     if isinstance(tool, FunctionToolsetTool):
         schema = getattr(tool.call_func, "__self__", None)
@@ -388,10 +395,10 @@ async def _validate_edit(
 def _approved_args(
     args: dict[str, Any], claim: ClaimedCall, ctx: RunContext[Any], tool: ToolsetTool[Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Returns the approved params as typed arguments, and the subset whose values are repeatable.
+    """Returns the approved params as typed arguments, and those of them that can be compared.
 
-    A default such as a new UUID is not repeatable. If a hook has changed an argument, the call is
-    refused, because running it without that change could undo a safeguard.
+    A default that differs each time, such as a new UUID, cannot be compared. Refuses the call if a
+    PydanticAI hook has made `args` differ from the approved params.
     """
 
     def typed() -> dict[str, Any]:
@@ -415,7 +422,7 @@ def _refuse(why: str) -> NoReturn:
 
 
 def _root_cause(error: BaseException) -> BaseException:
-    """Returns the error that the tool raised, or the `NotExecuted` behind a retry or a failure."""
+    """Unwraps PydanticAI's retry and failure errors to the tool's own error or a `NotExecuted`."""
     if isinstance(error, ToolRetryError | ToolFailedError | ToolRetriesExceeded):
         error = error.__cause__ or error
     if isinstance(error, ModelRetry | ToolFailed) and isinstance(error.__cause__, NotExecuted):
@@ -424,7 +431,7 @@ def _root_cause(error: BaseException) -> BaseException:
 
 
 def _add_notice(error: BaseException, notice: str | None) -> None:
-    """Puts the edit notice at the start of an error that the model will read."""
+    """Prepends `notice`, which says that the params were edited, to an error for the model."""
     if not notice:
         return
     if isinstance(error, ModelRetry | ToolFailed):

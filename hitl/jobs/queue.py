@@ -89,7 +89,8 @@ def ensure(
 def enqueue_if(tx: Tx, kind: str, key: str, condition: sa.Exists, *, tenant: str) -> None:
     """Enqueues a job if `condition` holds, or if a job with the same kind and key is unfinished.
 
-    `condition` may use the bound parameter `key`. Build it only once, since its plan is cached.
+    `condition` may use the bound parameter `key`. Pass the same `condition` object each time,
+    because the statement built from it is cached.
     """
     _add(tx, _conditional_enqueue(condition), kind, key, tenant, tx.now)
 
@@ -136,14 +137,15 @@ def failed(tx: Tx) -> list[JobRow]:
 
 
 def overdue_kinds(tx: Tx, kinds: Iterable[str]) -> set[str]:
-    """Returns those of `kinds` that have a job to publish. One query keeps an idle sweep cheap."""
+    """Returns those of `kinds` that have a job which the sweep should now send to a worker."""
     return {kind for (kind,) in tx.execute(_OVERDUE_KINDS, {"kinds": list(kinds)})}
 
 
 def publish_overdue(tx: Tx, lane: Lane, busy: list[str], limit: int) -> int:
-    """Publishes a lane's jobs that fell due, lost their worker or were never claimed.
+    """Sends workers the jobs that fell due, lost their worker or were never claimed.
 
-    `busy` lists the tenants whose jobs of this kind get low priority. Returns the number published.
+    `lane` selects one kind of job, at either normal or low priority. The jobs of the tenants in
+    `busy` are the low-priority ones. Returns the number of jobs sent.
     """
     if lane.low_priority and not busy:
         return 0

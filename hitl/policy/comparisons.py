@@ -124,7 +124,7 @@ def compare_ordered(left: Any, sign: str, right: Any) -> bool:
 
 
 def largest(*values: Any) -> Any:
-    """Implements CEL's `max` with `compare_ordered`, as the library puts "900" after "8000"."""
+    """Implements `max` for rules. Numeric text is compared by value, so "8000" beats "900"."""
     return _extreme(">", values)
 
 
@@ -138,7 +138,7 @@ def _extreme(sign: str, values: tuple[Any, ...]) -> Any:
 
 
 def _as_datetime(text: str) -> datetime | None:
-    """Parses an ISO time that has a UTC offset, since such times do not sort alphabetically."""
+    """Parses an ISO time with a UTC offset. Returns None for any other text."""
     with suppress(ValueError):
         parsed = datetime.fromisoformat(text)
         return parsed if parsed.tzinfo else None

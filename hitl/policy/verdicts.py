@@ -20,7 +20,10 @@ FORKED, RECOVERED = "forked", "recovered"
 
 @dataclass(frozen=True)
 class ProposedCall:
-    """Describes a call to judge. Its params are validated JSON, and its tier is already raised."""
+    """A call for the policy to judge. Its params are validated JSON.
+
+    `risk_tier` is the tier that applies, which may be higher than the one that the tool declares.
+    """
 
     tool: str
     params: dict[str, Any]
@@ -31,7 +34,7 @@ class ProposedCall:
     metadata: dict[str, Any] = field(default_factory=dict)
     caller: str = DEFAULT_CALLER
     history: History | None = field(default=None, compare=False, repr=False)
-    """Without this, a rule that uses `came_from` or `called` cannot be evaluated."""
+    """What came earlier in the workflow. Rules that use `came_from` or `called` need it."""
 
 
 class Action(CaseInsensitiveEnum):
@@ -58,7 +61,7 @@ class Requirement(BaseModel, frozen=True):
 
 
 NOT_CHECKED = "This rule could not be checked"
-"""The start of the reason of a rule that stopped a call because it could not be evaluated."""
+"""How the reason begins when a call is stopped because a rule could not be evaluated."""
 
 
 class RuleMatch(BaseModel, frozen=True):
@@ -67,10 +70,13 @@ class RuleMatch(BaseModel, frozen=True):
     name: str
     reason: str
     unquoted: str | None = None
-    """If `reason` quotes the value of a total's key, this is the reason without that value."""
+    """`reason` without the value that a total is summed per, such as an order id, if it has one."""
 
     def for_audit(self) -> dict[str, str]:
-        """Returns the match without a total's key or sum, since audit events cannot be erased."""
+        """Returns the rule's name and reason for the audit trail, which can never be erased.
+
+        A total's sum is left out, and so is the value that it is summed per, such as an order id.
+        """
         return {"name": self.name, "reason": mask_sum(self.unquoted or self.reason)}
 
 
@@ -90,7 +96,7 @@ class Timers(BaseModel, frozen=True):
 class Verdict:
     action: Action
     matches: tuple[RuleMatch, ...]
-    """These enforced rules caused the action."""
+    """The rules that caused the verdict. Rules in shadow mode are not among them."""
     requirements: tuple[Requirement, ...]
     """An approval must meet all of these requirements. There are none unless the action is ASK."""
     timers: Timers

@@ -54,7 +54,7 @@ def as_json(value: Any) -> str:
 
 
 class _TextDiffer:
-    """Diffs text. All fields of a comparison use one instance, so that they share its budget."""
+    """Diffs text within a limit on work. All fields of one comparison share that limit."""
 
     def __init__(self) -> None:
         self.steps_left = 500_000
@@ -114,7 +114,7 @@ class _TextDiffer:
 
 
 class _BoundedMatcher(SequenceMatcher[str]):
-    """Stops finding matches once the budget is spent, because difflib can take cubic time."""
+    """Stops finding matches at a limit on work, because difflib can take cubic time."""
 
     def __init__(self, differ: _TextDiffer, old: Sequence[str], new: Sequence[str]) -> None:
         super().__init__(None, old, new)

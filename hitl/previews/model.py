@@ -69,7 +69,7 @@ class MailPreview:
 
     @property
     def audience(self) -> str:
-        """A phrase like "2 recipients". Masked values are not counted, as they may hide many."""
+        """A phrase like "2 recipients". A mask is not counted, as it may hide many addresses."""
         masked = sum(addresses.count(MASK) for _, addresses in self.recipients)
         known = f"{self.count - masked:,} recipient{'s' * (self.count - masked != 1)}"
         if masked == self.count:

@@ -16,7 +16,11 @@ def last_runs(tx: Tx, names: Collection[str]) -> dict[str, datetime]:
 
 
 def claim_run(tx: Tx, name: str, due_at: datetime, *, after: datetime | None) -> bool:
-    """Claims the run due at `due_at`. Returns False if the last recorded run is not `after`."""
+    """Records that this process starts the periodic task's run for `due_at`, and returns True.
+
+    `after` is the due time of the previous run. If the stored time is no longer `after`, another
+    process came first, and the result is False.
+    """
     unchanged = PeriodicRunRow.due_at.is_not_distinct_from(after)
     upsert = (
         insert(PeriodicRunRow)

@@ -25,7 +25,7 @@ from hitl.store.transaction import Tx
 from hitl.text import shorten
 
 JOB_KIND = "firing"
-"""One job, with an empty key, checks every tool."""
+"""The kind of the one job that checks how often each tool's calls are denied or need approval."""
 
 _CHECK_EVERY = timedelta(minutes=15)
 _DAY = timedelta(days=1)
@@ -73,18 +73,18 @@ class FiringCount:
 
 @dataclass(frozen=True)
 class ToolHistory:
-    """Counts one tool's recent calls, and tests them for a change in the firing rate."""
+    """One tool's recent calls, to test for a change in the share denied or sent for approval."""
 
     today: FiringCount
     """The calls of the last 24 hours."""
     usual: FiringCount
-    """The calls of the seven days before that."""
+    """The calls of the seven days before the last 24 hours."""
     ordinary_days: Sequence[FiringCount]
     """The earlier days without an anomaly, which show how much the rate normally varies."""
     latest: FiringCount
     """Today's calls that were judged by the same policy as the most recent call."""
     before_deploy: FiringCount | None = None
-    """The calls judged by other policies, or None unless the latest policy is new today."""
+    """The calls judged by earlier policies. It is None unless the policy changed today."""
 
     def shift(self) -> RateChange | None:
         if self.is_silent_since_deploy:
@@ -132,7 +132,10 @@ def schedule(tx: Tx) -> None:
 
 
 def check(engine: Engine, job: JobRow) -> None:
-    """Checks every active tenant's tools, opens and closes anomalies, and alerts on new ones."""
+    """Alerts on each tool whose share of calls denied or sent for approval has become unusual.
+
+    It covers every active tenant. Each such anomaly is stored, and closed when it ends.
+    """
     with engine.database.snapshot() as tx:
         tenants = _active_tenants(tx)
     for tenant in tenants:
@@ -240,5 +243,5 @@ def _g_statistic(*counts: FiringCount) -> float:
 
 
 def _dispersion(days: Sequence[FiringCount]) -> float:
-    """Returns how many times more the days' rates vary than chance explains, and at least 1."""
+    """Returns how much the daily rates vary, as a multiple of what chance explains, at least 1."""
     return max(_g_statistic(*days) / (len(days) - 1), 1) if len(days) > 1 else 1

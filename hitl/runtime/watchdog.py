@@ -1,4 +1,4 @@
-"""Lets `hitl worker` see that one of its pools has stalled."""
+"""Lets `hitl worker` see that the processes which serve one of its queues have stalled."""
 
 import ctypes
 import threading
@@ -8,13 +8,16 @@ from multiprocessing.sharedctypes import RawArray, RawValue
 from hitl.jobs import Queue
 
 JOB_SECONDS = {Queue.CONTROL: 15 * 60, Queue.TOOLS: 5 * 60, Queue.MODEL: 2 * 60 * 60}
-"""How long a job may take, apart from running a tool and holding its result through an outage."""
+"""The seconds that a job of each queue may take before its worker counts as stalled.
+
+Extra time is allowed for running a tool, and for waiting out an outage to store its result.
+"""
 SILENT_SECONDS = 60
 """How long a pool's own process may go without reporting that it is running."""
 
 
 class Progress:
-    """One pool's deadlines, in memory that is shared with the processes forked afterwards."""
+    """When each slot of one queue must finish its job. Processes forked later share this memory."""
 
     def __init__(self, queue: Queue, slots: int) -> None:
         self._job_seconds = JOB_SECONDS[queue]
@@ -40,7 +43,7 @@ class Progress:
 
     @property
     def is_stalled(self) -> bool:
-        """Whether the pool's process has stopped reporting, or a slot is past its deadline."""
+        """Whether this queue's main process has gone silent, or a job has overrun its time."""
         now = time.monotonic()
         is_silent = now - self._seen_at.value > SILENT_SECONDS
         return is_silent or any(0 < deadline < now for deadline in self._deadlines)

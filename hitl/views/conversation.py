@@ -45,7 +45,10 @@ class Dialogue:
 def get_messages(
     tx: Tx, workflow: WorkflowRow, count: int | None = None, *, beside: WorkflowRow | None = None
 ) -> list[Message]:
-    """Returns the first `count` messages, masking the secrets of `workflow` and of `beside`."""
+    """Returns the first `count` messages of `workflow`, with its secrets masked.
+
+    `beside` is a second workflow that is shown with this one. Its secrets are masked too.
+    """
     secrets = [*workflow.secrets, *(beside.secrets if beside else ())]
     messages = Transcript.load(tx, workflow.key, count).messages
     by_use = masks_by_tool_use(tx, workflow)
@@ -60,7 +63,7 @@ def get_messages(
 def dialogue_of(
     tx: Tx, workflow: WorkflowRow, *, whole: bool, count: int | None = None
 ) -> Dialogue:
-    """Returns the first `count` messages as lines, keeping only the latest unless `whole`."""
+    """Returns the first `count` messages as lines to show. Unless `whole`, early lines are cut."""
     messages = mark_admin_inputs(workflow, get_messages(tx, workflow, count))
     lines = list(dialogue_lines(workflow, messages))
     shown = lines if whole else lines[-_LATEST_LINES:]
@@ -78,7 +81,7 @@ def leading_to(tx: Tx, call_id: str, *, whole: bool) -> Dialogue:
 
 
 def dialogue_lines(workflow: WorkflowRow, messages: list[Message]) -> Iterator[DialogueLine]:
-    """Yields a line for each block of messages that `get_messages` has returned."""
+    """Yields a line to show for each text, thought, call and result in already masked messages."""
     line = partial(Masker(workflow.secrets).build, DialogueLine)
     tools = {}
     for message in messages:
@@ -140,7 +143,7 @@ def _mask_block(
 
 
 def _mask_result_text(text: str, keys: masks.ResultKeys) -> str:
-    """Masks `keys` in the JSON on the last line. If there is no such JSON, masks the whole text."""
+    """Masks `keys` in the JSON on a tool result's last line. Without JSON, masks the whole text."""
     note, newline, last = text.rpartition("\n")
     try:
         result = json.loads(last)

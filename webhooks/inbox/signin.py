@@ -51,7 +51,10 @@ def login_required(view: Callable[P, ResponseReturnValue]) -> Callable[P, Respon
 
 
 def refuse_expired(next: str, *, is_kept: bool = False) -> Response:
-    """Answers a form posted after sign-in expired. Shows the typed text back unless `is_kept`."""
+    """Returns the sign-in page for a form that was posted after the session expired.
+
+    The page shows what the person typed, unless `is_kept` says that it was saved for after sign-in.
+    """
     problem = "That did not count, because your sign-in had expired. Sign in, and " + (
         "your answer comes back as you typed it, ready to send." if is_kept else "send it again."
     )

@@ -6,7 +6,7 @@ from hitl.text import digest_of
 
 
 def scope_digest(offer: BudgetOffer) -> str:
-    """Returns a digest of what gives the typed terms their meaning. A form sends it back."""
+    """Returns a hash of a budget offer's rule, unit and scope, to detect an outdated form."""
     return digest_of([offer.rule, offer.amount_name, offer.per])[:16]
 
 

@@ -12,11 +12,11 @@ from hitl.store.tables import PlacementRow
 SIMILAR_CARDS = 5
 """The limit on open cards for one group of similar requests. Further ones join a digest."""
 ANY_REVIEW = ""
-"""The similarity key of the digest that takes any of a caller's reviews."""
+"""The key of a caller's catch-all digest, which takes reviews whether or not they are similar."""
 
 WINDOW = timedelta(minutes=1)
 MAX_POSTS = 20
-"""The most messages about one caller's reviews within `WINDOW`. The limits below divide it up."""
+"""The most messages that one address is sent about one caller's reviews within `WINDOW`."""
 MAX_CARDS = 12
 MAX_CARDS_IF_CRITICAL = 16
 MAX_FOLLOW_UPS = 3
@@ -29,7 +29,7 @@ FOLLOW_UP_INTERVAL = timedelta(minutes=30)
 
 class PostKind(StrEnum):
     CARD = auto()
-    """A review's own message, or a digest of similar requests."""
+    """A message that counts as a card: one review's own, or a digest of similar reviews."""
     CALLER_DIGEST = auto()
     FOLLOW_UP = auto()
     """A reminder or an escalation."""
@@ -44,9 +44,9 @@ class CallerPlan:
     cards: list[PlacementRow] = field(default_factory=list)
     """The reviews that may get their own message now, the most urgent first."""
     to_digest: dict[str, list[PlacementRow]] = field(default_factory=lambda: defaultdict(list))
-    """The reviews that must join a digest, by that digest's similarity key."""
+    """The reviews to put in digests, grouped by the key that a digest's similar reviews share."""
     is_throttled: bool = False
-    """Whether a review's card is held back only because the caller had too many recent posts."""
+    """Whether some card must wait because too many messages were sent for this caller lately."""
 
 
 def priority_of(tier: RiskTier) -> int:
@@ -64,10 +64,11 @@ def plan_caller(
     digest_keys: dict[int, str],
     cards_used: int,
 ) -> CallerPlan:
-    """Gives cards to the most urgent candidates that the limits allow, and digests the others.
+    """Decides which of one caller's reviews get their own card, and which go into a digest.
 
-    A candidate that is in a digest already stays there unless it gets a card. `with_cards` has the
-    caller's open cards, and `digest_keys` has the similarity key of each of its open digests.
+    The most urgent `candidates` get cards, up to the limits. One that is already in a digest stays
+    there unless it gets a card. `with_cards` lists the open reviews that already have cards.
+    `digest_keys` maps each open digest's `seq` to the key that its reviews share.
     """
     plan, open_digests = CallerPlan(), set(digest_keys.values())
     by_key = Counter(each.similarity_key for each in with_cards)

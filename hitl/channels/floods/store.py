@@ -1,4 +1,4 @@
-"""Reads and writes placements, digests and recent posts."""
+"""Stores which reviews each address is told of, its digests, and the messages sent lately."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -30,7 +30,7 @@ class Medium(StrEnum):
 
 
 class Source(NamedTuple):
-    """One caller at one address. Each has limits and digests of its own."""
+    """One caller at one Slack or email address. Limits and digests are kept per such pair."""
 
     medium: str
     address: str
@@ -44,11 +44,11 @@ class Source(NamedTuple):
 
 @dataclass
 class SourceState:
-    """What one caller has at one address now."""
+    """The reviews, open digests and recent messages of one caller at one address."""
 
     undigested: list[PlacementRow] = field(default_factory=list)
     digested: list[PlacementRow] = field(default_factory=list)
-    """The most urgent open reviews of each digest. An empty digest has none here."""
+    """The most urgent open reviews of each digest, together in one list."""
     digests: list[DigestRow] = field(default_factory=list)
     posts: list[RecentPostRow] = field(default_factory=list)
 
@@ -62,7 +62,7 @@ def caller_of(tx: Tx, review_id: str) -> str:
 
 
 def placements_of(tx: Tx, medium: Medium, review_id: str) -> dict[str, PlacementRow]:
-    """Returns a review's placements by address."""
+    """Returns, by address, the rows that say that the address must be told of this review."""
     found = tx.all(sa.select(PlacementRow).filter_by(review_id=review_id, medium=medium))
     return {each.address: each for each in found}
 
@@ -70,9 +70,9 @@ def placements_of(tx: Tx, medium: Medium, review_id: str) -> dict[str, Placement
 def place(
     tx: Tx, medium: Medium, card: Card, addresses: Collection[str], *, follows_card: bool = False
 ) -> list[PlacementRow]:
-    """Stores a placement for each address: a row that says that it must be told of this review.
+    """Records that each address must be told of this review, and returns the new rows.
 
-    Returns the new rows. An address that already has one for this review is left out.
+    An address that already has such a row is skipped.
     """
     if not addresses:
         return []
@@ -104,7 +104,10 @@ def delete(tx: Tx, table: type[PlacementRow | DigestRow | RecentPostRow], seq: i
 def read_sources(
     tx: Tx, medium: Medium, addresses: Collection[str], per_digest: int, **only: str
 ) -> dict[Source, SourceState]:
-    """Returns what each caller has at these addresses. `only` may name a tenant and a caller."""
+    """Returns each caller's reviews, open digests and recent messages at these addresses.
+
+    It reads at most `per_digest` reviews of a digest. `only` may filter by `tenant` and `caller`.
+    """
 
     def here(table: type[PlacementRow | DigestRow | RecentPostRow]) -> sa.ColumnElement[bool]:
         named = (getattr(table, name) == value for name, value in only.items())
@@ -142,7 +145,7 @@ def has_waiting_card(tx: Tx, medium: Medium, address: str) -> bool:
 def add_to_digest(
     tx: Tx, state: SourceState, similarity_key: str, placements: list[PlacementRow]
 ) -> DigestRow:
-    """Puts reviews in their source's digest, which is opened if need be, and updates `state`."""
+    """Adds reviews to the open digest for `similarity_key`, or a new one, and updates `state`."""
     digest = next((each for each in state.digests if each.similarity_key == similarity_key), None)
     if digest is None:
         new = sa.insert(DigestRow).values(Source.of(placements[0])._asdict())
@@ -168,7 +171,7 @@ def find_digest(tx: Tx, seq: int | None) -> DigestRow | None:
 
 
 def record_post(tx: Tx, source: Source, kind: PostKind, subject: str | None = None) -> int:
-    """Counts a message against its source's limits, and returns the `seq` of that record."""
+    """Records a message so that it counts towards the rate limits. Returns the new row's `seq`."""
     new = sa.insert(RecentPostRow).values(**source._asdict(), kind=kind, subject=subject)
     return tx.one(new.returning(RecentPostRow)).seq
 
@@ -179,7 +182,7 @@ def posts_since(tx: Tx, source: Source, since: datetime) -> list[RecentPostRow]:
 
 
 def was_followed_up(tx: Tx, source: Source, subject: str) -> bool:
-    """Returns whether this reminder or escalation was sent within `FOLLOW_UP_INTERVAL`."""
+    """Returns whether the reminder or escalation `subject` was sent too recently to repeat."""
     posts = posts_since(tx, source, tx.now - rules.FOLLOW_UP_INTERVAL)
     return any(post.subject == subject for post in posts)
 
@@ -191,7 +194,7 @@ def lock_caller(tx: Tx, medium: Medium, tenant: str, caller: str) -> None:
 
 
 def delete_old(tx: Tx, medium: Medium) -> None:
-    """Deletes the placements of closed reviews, and the digests and posts that no longer count."""
+    """Deletes this medium's stale rows: closed reviews, empty digests and old sent messages."""
     has_job = sa.exists().where(JobRow.kind == jobs.Kind.CARD, JobRow.key == PlacementRow.review_id)
     is_promised = PlacementRow.follows_card & (PlacementRow.created_at > NOW - _PROMISE_KEPT_FOR)
     unused = sa.select(PlacementRow.seq).filter_by(medium=medium)

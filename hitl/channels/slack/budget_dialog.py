@@ -32,7 +32,7 @@ _NO_OFFER = "A budget can no longer be granted with this request. Look at its ca
 
 
 def route(engine: Engine, sent: Interaction) -> Click | Dialog:
-    """Returns the budget dialog for a button press, or an approving click for its submission."""
+    """Returns the budget dialog to open or, once it is submitted, the approving click to store."""
     card = dialogs.pressed_card(engine, sent)
     if click := dialogs.click_to_refuse(sent, card, Choice.APPROVE):
         return click
@@ -134,7 +134,7 @@ def _check_limits(engine: Engine, sent: Interaction, card: Card, terms: BudgetTe
 
 
 def _form_errors(sent: Interaction, problems: dict[str, str]) -> FormErrors:
-    """Puts each term's problem beside its input, or beside the reason if the dialog has none."""
+    """Shows each error beside its input, or beside the reason field if that input is absent."""
     return FormErrors(
         {term if term in sent.inputs else REASON_BLOCK_ID: text for term, text in problems.items()}
     )

@@ -46,7 +46,7 @@ _BLOCKS_PER_PAGE = 16
 
 
 def route(engine: Engine, sent: Interaction) -> Click | Dialog:
-    """Returns the click to store or the dialog to show. It reads no card for a plain Approve."""
+    """Turns a button press or a submitted dialog into a click to store or a dialog to show."""
     if sent.action == SHOW_ALL:
         # An outsider's press is stored as a click, so that it is refused and audited.
         if sent.is_outsider:
@@ -61,7 +61,7 @@ def route(engine: Engine, sent: Interaction) -> Click | Dialog:
 
 
 def show_all_dialog(card: Card, origin: ClickOrigin) -> Dialog:
-    """Returns page `origin.page` of the uncut card. Submitting the dialog turns the page."""
+    """Returns a dialog with one page of the card's full text. Its submit button shows the next."""
     blocks, size = render.full_card_blocks(card), _BLOCKS_PER_PAGE
     pages = [blocks[start : start + size] for start in range(0, len(blocks), size)]
     page = min(origin.page, len(pages) - 1)
@@ -80,10 +80,10 @@ def pressed_card(engine: Engine, sent: Interaction) -> Card:
 
 
 def click_to_refuse(sent: Interaction, card: Card, choice: Choice) -> Click | None:
-    """Returns a click if the review is closed or the sender is an outsider, and otherwise None.
+    """Returns a click for the engine to refuse, or None if a dialog may open.
 
-    The caller stores the click instead of opening a dialog, and the engine then says why it
-    refuses.
+    The click is returned if the review is closed or the sender is from another Slack workspace.
+    Once it is stored, the engine tells the sender why it was refused.
     """
     if sent.is_outsider or not card.is_open:
         return sent.to_click(choice, reason="Too late.")

@@ -43,7 +43,7 @@ class SocketConnection(SocketModeClient):
         self.is_expiring = False
 
     def is_connected(self) -> bool:
-        """Peeks at the socket, since the SDK takes half a minute to notice that it was cut."""
+        """Returns whether the socket is open. The SDK takes 30 seconds to notice a cut."""
         if not (self.current_session and (sock := self.current_session.sock)):
             return False
         try:
@@ -146,7 +146,7 @@ class SocketMode:
             connection.close()
 
     def _handle_request(self, connection: BaseSocketModeClient, request: SocketModeRequest) -> None:
-        """Acknowledges a request, unless it failed. Slack then shows the reviewer an error."""
+        """Handles a request, and acknowledges it only on success, so that Slack shows failures."""
         body = None
         if request.type == "interactive":
             reply = self._receiver.receive(request.payload)

@@ -1,4 +1,4 @@
-"""Says how long a rejection keeps the same call, or its tool, from being asked about again."""
+"""Says how long a rejection blocks a repeat of the call, or with `do_not_retry`, of its tool."""
 
 from datetime import timedelta
 
@@ -14,7 +14,8 @@ _EXTERNAL_BAN_HOURS = 24
 def standing_vote(tx: Tx, workflow: WorkflowRow, rejected: ApprovalRow) -> DecisionRow | None:
     """Returns the vote that rejected an approval, or None if the rejection no longer applies.
 
-    A later user message ends a hosted workflow's rejection. An external workflow's expires.
+    In a hosted workflow, a rejection applies until the next user message. In an external workflow,
+    it applies for a fixed time.
     """
     call = calls.get(tx, rejected.call_id)
     # Only a message from after the rejected turn lifts it: an earlier one predates the answer.

@@ -1,4 +1,4 @@
-"""Lets one caller claim an external call after its last check, and stores that caller's result."""
+"""Lets an external agent start an allowed call, once per attempt, and report the result."""
 
 from datetime import timedelta
 from typing import Any
@@ -25,7 +25,7 @@ from hitl.text import to_json, truncate
 
 
 def claim(engine: Engine, tenant: str, call_id: str, caller: Actor, request: ClaimRequest) -> Claim:
-    """Commits `STARTED` and returns what the caller may run, or raises a refusal."""
+    """Marks an external call as started and returns what to run, or raises if it may not start."""
     with engine.lock(by_call(call_id, tenant), f"call {call_id}") as locked:
         try:
             return _claim(locked, _get_external_call(locked, call_id), caller, request)
@@ -102,7 +102,7 @@ def _claim(locked: WorkflowTx, call: CallRow, caller: Actor, request: ClaimReque
 
 
 def _skip_other_targets(locked: WorkflowTx, call: CallRow) -> None:
-    """Skips the calls with the same `tool_use_id` on other targets, since one id runs once."""
+    """Skips the unstarted copies of this call: those with its `tool_use_id` but another target."""
     reason = f"The same call has run on another target, as {call.call_id}."
     for other in external_calls.with_tool_use_id(locked.tx, locked.workflow, call.tool_use_id):
         if other.status in NOT_STARTED:

@@ -92,7 +92,7 @@ def _why_votes_fall_short(locked: WorkflowTx, call: CallRow) -> str | None:
 def _is_satisfied(
     locked: WorkflowTx, call: CallRow, proposal: ProposedCall, verdict: Verdict
 ) -> bool:
-    """Returns whether a new verdict asks for no more than the call has already been given."""
+    """Returns whether the approval that the call already has, if any, satisfies a new verdict."""
     approval = decisions.tally(locked.tx, call.approval_id).approval if call.approval_id else None
     if not cover.is_enough(locked, approval, call, proposal, verdict):
         return False

@@ -1,4 +1,4 @@
-"""Erases what alerts and summaries quote of purged workflows, and has each channel do the same."""
+"""Erases the text of purged workflows from alerts, summaries and each channel's messages."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -34,7 +34,11 @@ def resolve(
 def apply_answer(
     locked: WorkflowTx, resolution_id: str, resolver: Actor, request: ResolutionRequest
 ) -> None:
-    """Stores an answer, which takes effect now or once the attempt can no longer be running."""
+    """Stores a reviewer's answer about a call whose outcome is unknown.
+
+    "Succeeded" takes effect at once. Any other answer waits until the attempt's deadline and grace
+    have passed, since the tool may still be running.
+    """
     tx = locked.tx
     resolution = _reassign_if_groups_are_gone(locked, reviews.get(tx, ResolutionRow, resolution_id))
     call = calls.get(tx, resolution.call_id)
@@ -95,7 +99,10 @@ def take_effect(locked: WorkflowTx, resolution: ResolutionRow) -> None:
 
 
 def refuse_void_rerun(locked: WorkflowTx, resolution: ResolutionRow) -> str | None:
-    """Audits and returns a refusal if whoever asked to run a call again has lost that right."""
+    """Checks that the reviewer who asked to rerun a call still has the right to ask.
+
+    Returns None if so. Otherwise it audits the refusal and returns the reason.
+    """
     revoked = decisions.is_revoked(locked.tx, resolution.token_id)
     roster = voters.roster_for_past_answers(resolution, locked.policy, locked.roster)
     why = voters.why_answer_is_void(resolution, roster, resolution.resolver or "", revoked=revoked)
@@ -109,7 +116,7 @@ def refuse_void_rerun(locked: WorkflowTx, resolution: ResolutionRow) -> str | No
 
 
 def _reassign_if_groups_are_gone(locked: WorkflowTx, resolution: ResolutionRow) -> ResolutionRow:
-    """Gives a resolution, which never expires, to the default group if its groups are gone."""
+    """Gives an open resolution to the default group if the policy has none of its groups."""
     groups = {need.group for need in reviews.requirements_of(resolution)}
     if resolution.closed_at or groups & locked.policy.groups.keys():
         return resolution

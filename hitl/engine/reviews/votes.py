@@ -59,7 +59,10 @@ def approve_if_quorum_met(
     votes: Sequence[DecisionRow],
     actor: Actor | None = None,
 ) -> ApprovalRow:
-    """Makes the call ready if current members have met every quorum, and no earlier click waits."""
+    """Approves the call if the votes of current group members meet every quorum.
+
+    It holds off while an earlier Slack click on this approval is still to be applied.
+    """
     if not votes or missing_votes(approval, locked.roster, votes):
         return approval
     last = max(votes, key=lambda vote: vote.decided_at)

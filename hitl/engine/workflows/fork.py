@@ -107,7 +107,7 @@ def _agent_for(engine: Engine, pinned: Agent, request: ForkRequest) -> Agent:
 def _messages_to_copy(
     tx: Tx, parent: WorkflowRow, checkpoint: CheckpointRow
 ) -> tuple[list[Message], list[dict[str, Any]]]:
-    """Returns the messages up to a checkpoint, and the blocks that answer its calls, if any."""
+    """Returns the messages up to a checkpoint, and the results of any calls in the last one."""
     count = checkpoint.message_count
     messages = Transcript.load(tx, parent.key, count + 1).messages
     copied = messages[:count]

@@ -225,7 +225,7 @@ def _build_request(
 
 
 def _detect_target(tool: BaseTool, runtime: Runtime) -> _targets.CallTarget:
-    """Detects the target from the tool's code and the run's context and configuration."""
+    """Works out which system the call acts on, from the tool's code and the run's settings."""
     settings = {
         name: value
         for name, value in runtime.config.get("configurable", {}).items()

@@ -46,7 +46,10 @@ _VARIABLE_EQUALS = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class _Term:
-    """A lexeme with its offset in the stripped text. A quoted name has no quotes here."""
+    """A piece of SQL, such as a word or a symbol. A quoted name's `text` has no quotes.
+
+    `start` is its offset in the SQL after comments and quoted parts have been replaced.
+    """
 
     kind: LexemeKind
     text: str
@@ -106,9 +109,9 @@ def _tables(lexemes: Sequence[Lexeme], dialect: str | None) -> list[str]:
 
 
 def _strip(lexemes: Sequence[Lexeme]) -> tuple[str, list[_Term]]:
-    """Returns the text with its comments and quoted parts replaced, and the terms of that text.
+    """Returns the SQL with placeholders for comments and quoted parts, and a list of its tokens.
 
-    After the replacement, sqlglot cannot disagree with the database on where those parts end.
+    The placeholders keep sqlglot from disagreeing with the database on where those parts end.
     """
     code = [index for index, lexeme in enumerate(lexemes) if lexeme.is_code and lexeme.text != ";"]
     parts, terms, length = [""], [], 0

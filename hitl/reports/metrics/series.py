@@ -11,7 +11,10 @@ OTHER = "(other)"
 COVERED = "covered"
 
 MAX_LABEL_VALUES = {"tool": 100, "model": 20, "category": 100}
-"""The most values of each label, besides those in the app or policy. The rest count as `OTHER`."""
+"""How many distinct values each label may have before further ones are counted as "(other)".
+
+Values that the app or the policy declares do not count towards the limit.
+"""
 
 BUCKETS = (5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 86400, inf)
 

@@ -80,7 +80,7 @@ class CallRow(Row):
     checkpoint_id: Mapped[int | None]
     """The checkpoint of the model reply that made the call. It is null for an external call."""
     position: Mapped[int]
-    """The call's position among the calls of that reply."""
+    """The call's position among the calls of the model reply that made it."""
     tool_use_id: Mapped[str | None]
     """The id that the model or the external agent gave to the call."""
     request_digest: Mapped[str | None]
@@ -107,21 +107,25 @@ class CallRow(Row):
     declared_tier: Mapped[str | None]
     idempotent: Mapped[Flag]
     independent: Mapped[Flag]
-    """Whether the call neither waits for nor skips the other independent calls of its turn."""
+    """Whether the call's tool is declared `independent`.
+
+    Two such calls in one turn do not wait for each other, and dropping one does not by itself skip
+    the other.
+    """
     idempotency_key: Mapped[str]
     reasoning: Mapped[str]
     """The start of what the model wrote when it made the call."""
     latest_message: Mapped[str | None]
     """The workflow's `latest_message` at the time when the call was made."""
     user_messages: Mapped[AnyJson]
-    """The `request` and `latest_message` that came with an external call, for `came_from`."""
+    """The user's messages that came with an external call. A rule's `came_from` searches them."""
     per_caller: Mapped[Flag]
-    """Whether an external call said that other users may share its workflow."""
+    """Whether this external call is in a workflow that its caller may share among several users."""
     policy_digest: Mapped[str]
     verdict: Mapped[str | None]
     """The policy's first verdict on the call. It is null if the policy never judged the call."""
     rules: Mapped[TextArray]
-    """The names of the rules that gave that verdict."""
+    """The names of the rules behind the policy's first verdict on the call."""
     shadowed: Mapped[TextArray]
     """The names of the rules that matched in shadow mode."""
     status: Mapped[CallStatus]
@@ -171,11 +175,11 @@ class ContributionRow(Row):
 
     call_id: Mapped[str] = mapped_column(sa.ForeignKey("calls.call_id"), primary_key=True)
     edits: Mapped[int] = mapped_column(primary_key=True)
-    """The call's `edits` when the amount was computed, since an edit can change the amount."""
+    """How often the call's params had been edited when this amount was computed."""
     fingerprint: Mapped[str] = mapped_column(primary_key=True)
-    """A digest of what the rule sums. A changed rule has a new one, so is computed afresh."""
+    """A hash of what the rule sums. When the hash changes, the amount is recomputed."""
     key: Mapped[str | None]
-    """Identifies the sum, from the rule's `per` value. It is null if the call adds nothing."""
+    """Which of the rule's sums the call adds to, such as one order's. Null if it adds nothing."""
     amount: Mapped[Decimal]
 
 
@@ -193,5 +197,8 @@ class HoldRow(Row):
     reason: Mapped[str]
     placed_by: Mapped[str]
     for_recovery: Mapped[Flag]
-    """Marks the hold after a restore. It spares low-risk calls, and `hitl release` ignores it."""
+    """Whether this is the hold placed after a database restore or failover.
+
+    That hold lets low-risk calls start, and `hitl release` does not lift it.
+    """
     created_at: Mapped[Timestamp]

@@ -100,9 +100,9 @@ class WorkflowRow(Row):
     output: Mapped[AnyJson]
     error: Mapped[str | None]
     distrust: Mapped[str | None]
-    """Set by `hitl recover` to the reason why every call above low risk now needs approval."""
+    """Why every call above low risk needs approval in this workflow. `hitl recover` sets it."""
     distrust_until: Mapped[datetime | None]
-    """When `distrust` stops applying. Null means never."""
+    """When calls stop needing the extra approval that `hitl recover` imposed. Null means never."""
     parent_id: Mapped[str | None]
     """The `workflow_id` of the workflow that this one was forked from."""
     parent_checkpoint_id: Mapped[int | None]
@@ -113,7 +113,7 @@ class WorkflowRow(Row):
     fork_history: Mapped[AnyJson]
     """Who made this fork and each fork that it descends from, and the input that they gave."""
     copied_masks: Mapped[AnyJson]
-    """The names of the params and results to mask in a fork's copied messages, by tool use id."""
+    """What to mask in the messages that a fork copied from its parent, by tool use id."""
     has_rejections: Mapped[Flag]
     """Whether a reviewer has rejected any call. If not, the query for rejections is skipped."""
     secrets: Mapped[list[str]] = mapped_column(JSON, server_default="[]")
@@ -169,7 +169,7 @@ class MessageRow(Row):
     workflow_key: Mapped[WorkflowForeignKey] = mapped_column(primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)
     packed: Mapped[bytes]
-    """The message as JSON, compressed with the earlier messages as the dictionary."""
+    """The message as compressed JSON. Decompressing it needs the workflow's earlier messages."""
 
 
 class CheckpointRow(Row):

@@ -46,7 +46,7 @@ class Choice(StrEnum):
 
     @property
     def finding(self) -> Finding:
-        """The finding that this choice reports. Only a resolution's choices have one."""
+        """What this choice says about a call's unknown outcome. Only for a resolution's choices."""
         return _FINDINGS[self]
 
 
@@ -79,7 +79,7 @@ class KindParts(NamedTuple):
     previewed: ApprovalRow | None
     """The approval that has the preview to show."""
     fields: dict[str, Any]
-    """Values for `Card` or `InboxEntry`. A card's `facts` are given as texts by label."""
+    """Field values for a `Card` or an `InboxEntry`. A card's `facts` is a dict of label to text."""
 
 
 class Participation(NamedTuple):
@@ -99,13 +99,13 @@ class KindViews(Protocol[R]):
     CLOSED_AT: Time
     IS_OPEN: Condition
     SIMILARITY_KEY: sa.ColumnElement[str]
-    """Is equal for reviews that can be decided together, and empty for one that cannot be."""
+    """A key shared by reviews that can be decided together. It is empty if one must stand alone."""
 
     def decided_by(self, groups: Collection[str], policy: Policy) -> Condition:
         """Matches the reviews that a member of these groups may decide."""
 
     def is_similar(self, key: str) -> Condition:
-        """Matches the reviews of one group of similar requests, even those that are critical."""
+        """Matches the reviews that are similar under `key`, including those of critical calls."""
 
     def answered_by(self, email: str) -> Condition: ...
 
@@ -127,7 +127,10 @@ class KindViews(Protocol[R]):
 
 
 def describe_escalation(review: Review, nobody: str) -> tuple[str | datetime, ...]:
-    """Returns the part of `Card.on_silence` about an escalation that is still to come."""
+    """Returns the parts of a sentence like "If nobody answers by <time>, hitl notifies ops."
+
+    The result is empty if no escalation is still to come.
+    """
     needs = [each for each in requirements_of(review) if each.escalate_to]
     if not (review.escalate_at and needs):
         return ()
@@ -142,6 +145,9 @@ def describe_escalation(review: Review, nobody: str) -> tuple[str | datetime, ..
 def has_requirement(
     table: ReviewTable, key: str, groups: Collection[str], **flags: bool
 ) -> Condition:
-    """Matches the reviews with a requirement that has `flags`, and one of `groups` as its `key`."""
+    """Matches the reviews that have a requirement whose field `key` names one of `groups`.
+
+    That same requirement must also have the field values given in `flags`.
+    """
     patterns = array([sa.cast([{key: group, **flags}], JSONB) for group in groups])
     return sa.cast(table.requirements, JSONB).bool_op("@>")(sa.any_(patterns))
