@@ -147,7 +147,7 @@ class Policies:
         return self._folder_problems + [file.problem for file in files if file.problem]
 
     def incomplete(self) -> dict[str | None, str]:
-        """Returns, by tenant, an error for each truncated or missing file. None quotes the file."""
+        """Returns the error of each truncated or missing file, by tenant. It quotes no policy."""
         files = self._current().items()
         return {name: file.problem for name, file in files if file.problem and file.is_incomplete}
 
