@@ -106,7 +106,7 @@ def truncate(text: str, limit: int) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """Keeps the first `limit` characters, and marks any cut without adding a line."""
+    """Keeps the first `limit` characters, and appends "… [cut]" if the text was longer."""
     return text if len(text) <= limit else f"{text[:limit]}… [cut]"
 
 
@@ -118,7 +118,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def mask_sum(reason: str) -> str:
-    """Removes the sum from the reason that a `total` rule gave."""
+    """Turns "is 120, over the limit of" into "is over the limit of" in a `total` rule's reason."""
     return _SUM.sub(" is over the limit of", reason)
 
 

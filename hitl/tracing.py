@@ -55,7 +55,7 @@ class _RootSpan:
     began: int = field(default_factory=time.time_ns)
     span: "Span | None" = None
     parent: str | None = None
-    """The `traceparent` of the workflow that `span` belongs to."""
+    """The W3C `traceparent` value of the workflow that this request or job is working on."""
 
 
 # hitl has its own provider, and leaves the global one to the application's tools.
@@ -114,7 +114,10 @@ def new_trace_id() -> str:
 
 
 def begin_trace() -> TraceColumns:
-    """Returns a new workflow's trace columns. The workflow joins its caller's trace, if any."""
+    """Returns the `trace_id` and `traceparent` to store in a new workflow's row.
+
+    If the HTTP request had a `traceparent` header, the workflow joins that trace.
+    """
     root = _current_root.get()
     if not (_provider and root):
         found = _TRACEPARENT.fullmatch((root and root.incoming) or "")
@@ -185,7 +188,7 @@ def continue_trace(traceparent: str | None) -> Iterator[None]:
 
 
 def _restart_span(root: _RootSpan, parent: str | None) -> "Span":
-    """Starts the request's or job's span under `parent`, and ends its previous span."""
+    """Ends the current request's or job's span, if any, and starts a new one under `parent`."""
     if root.span:  # One job may serve many workflows.
         root.span.end()
         root.began = time.time_ns()

@@ -145,7 +145,11 @@ def _build_line(row: trail.StoredEvent, shown: dict[str, Any], without_values: b
 
 
 def _proof(salt: bytes, content: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
-    """Returns the salt, or only the digest if a reader could use the salt to guess masked text."""
+    """Returns what a reader needs to check an exported event against its seal.
+
+    That is normally the event's salt. If any text was masked, it is the event's digest instead,
+    because the salt would let a reader test guesses at that text.
+    """
     if shown == content:
         return {"salt": salt.hex()}
     return {"digest": salted_digest(salt, content)}
@@ -154,7 +158,10 @@ def _proof(salt: bytes, content: dict[str, Any], shown: dict[str, Any]) -> dict[
 def _with_seals(
     database: Database, lines: Iterable[ExportLine], head: Seal | None
 ) -> Iterator[ExportLine]:
-    """Yields the lines, adding each seal up to `head` to the first line that the seal covers."""
+    """Yields the export's lines, attaching each seal to the first line that it covers.
+
+    `head` is the last seal to include.
+    """
     upcoming: Iterator[Seal] | None = None
     seal = None
     for line in lines:

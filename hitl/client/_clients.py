@@ -35,7 +35,7 @@ _MAX_TEXT_CHARS = 50_000
 
 
 class ApiRoutes:
-    """One method for each route of the API. `Client` runs the same coroutines without a loop."""
+    """An async method for each API route. The blocking `Client` reuses these methods."""
 
     def __init__(self, transport: ApiTransport) -> None:
         self._transport = transport
@@ -294,7 +294,10 @@ class ApiRoutes:
     async def decide_many(
         self, approval_ids: Sequence[str], decision: str, *, reason: str | None = None
     ) -> resources.DecisionResults:
-        """Votes APPROVED or REJECTED on up to 200 approvals. A refusal is an item, not an error."""
+        """Votes APPROVED or REJECTED on up to 200 approvals.
+
+        A vote that is refused does not raise. It appears in the results, with the reason.
+        """
         body = {"approval_ids": approval_ids, "decision": decision, "reason": reason}
         return await self._transport.post(
             resources.DecisionResults, "/decisions", body, extra_seconds=limits.DECISIONS_SECONDS

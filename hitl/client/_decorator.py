@@ -56,7 +56,11 @@ _idempotency_key: ContextVar[str] = ContextVar("hitl_idempotency_key")
 
 
 class GatedOptions(TypedDict, total=False):
-    """The options of `@gated`. An option that is a function may take the `ignore` arguments."""
+    """The options of `@gated`.
+
+    `ignore` names the tool's arguments that are not sent to hitl. An option given as a function
+    receives any of those arguments that its signature names.
+    """
 
     name: str
     ignore: Sequence[str]
@@ -105,7 +109,8 @@ class Gated(Protocol[P, R_co, Ran_co]):
     def resume(self, call_id: str, *, on: object = None, **ignored: Any) -> Ran_co:
         """Continues a pending call by its id, in any process.
 
-        For a method, pass its object as `on`. Pass the arguments in `ignore` by name.
+        For a method, pass its object as `on`. Arguments listed in `@gated(ignore=...)` were not
+        stored, so pass them again as keywords.
         """
 
     def using(self, **options: Unpack[GatedOptions]) -> Self:
@@ -189,7 +194,7 @@ class _GatedTool:
         return _checked_preview(self.signature.bind(hook, arguments)()) if hook else None
 
     async def apreview(self, arguments: CallArguments) -> Preview | None:
-        """Like `preview`, but awaits the hook's result if the gated function is async."""
+        """Returns the call's preview, if any. Awaits the preview hook of an async gated tool."""
         hook = self._options.get("preview")
         if not (hook and inspect.iscoroutinefunction(self._callee)):
             return self.preview(arguments)
@@ -248,7 +253,7 @@ class _GatedTool:
         return run()
 
     def explain(self, answer: NotClaimed) -> str:
-        """Returns text for the model. A set-up error is logged too, so that a developer sees it."""
+        """Returns why the call did not run, as text for the model. Logs any set-up error."""
         if isinstance(answer, Blocked) and not isinstance(answer.error, errors.InvalidParams):
             _log.warning("`%s` was not run. %s", self.name, answer.error)
         return answer.message
@@ -299,7 +304,10 @@ class _GatedTool:
 
 
 def _wrap(function: Callable[..., Any], options: GatedOptions, for_model: bool) -> Any:
-    """Returns a real function, because frameworks inspect a tool to see whether it is async."""
+    """Wraps `function` in a gated function that has `run`, `resume` and `using` attributes.
+
+    It is not a callable object, because frameworks inspect a tool to see whether it is async.
+    """
     make = _async_wrappers if inspect.iscoroutinefunction(function) else _sync_wrappers
     call, run, resume = make(_GatedTool(function, options), for_model)
 
@@ -402,7 +410,10 @@ def _require_claim(answer: GateAnswer) -> ClaimedCall:
 
 @contextmanager
 def _running(claim: ClaimedCall) -> Iterator[RunGuard]:
-    """Surrounds a run: sets its idempotency key, and adds any edit notice to its exception."""
+    """Sets the call's idempotency key while the block runs the tool.
+
+    If a reviewer edited the params, an exception from the block gets a note that says so.
+    """
     token, guard = _idempotency_key.set(claim.idempotency_key), RunGuard()
     try:
         with guard.active():
@@ -423,7 +434,10 @@ def _with_notice(claim: ClaimedCall, value: Any) -> Any:
 
 
 def _refuse_coroutine(value: Any) -> Any:
-    """Refuses a coroutine from a sync function, because it would do its work after the report."""
+    """Returns a sync tool's result, or raises `TypeError` if that result is a coroutine.
+
+    A coroutine would do its work only after the call had been reported as finished.
+    """
     if inspect.iscoroutine(value):
         value.close()
         raise TypeError("It returned a coroutine. Put @gated directly on the `async def`.")
@@ -437,7 +451,10 @@ def _checked_preview(preview: object) -> Preview:
 
 
 def _call_option(name: str, option: Callable[..., Any], ignored: Mapping[str, Any]) -> Any:
-    """Calls an option that is a function, passing the `ignore` arguments that it declares."""
+    """Calls a function that was given as an option of `@gated`, and returns its result.
+
+    The function is passed those of the `ignored` arguments that its signature names.
+    """
     try:
         signature = inspect.signature(option)
     except ValueError:  # A built-in, such as a context variable's `get`, has no signature.

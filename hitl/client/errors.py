@@ -67,7 +67,7 @@ class ToolNotAllowed(ApiError):
 
 
 class WrongRequester(ApiError):
-    """`requested_by` is not the token's address."""
+    """The requester (`requested_by`) differs from the email address that the token belongs to."""
 
 
 class NoPolicy(ApiError):
@@ -91,7 +91,7 @@ class OwnRequest(ApiError):
 
 
 class WrongApprover(ApiError):
-    """`approver` is not the token's address."""
+    """The request's `approver` differs from the email address that the token belongs to."""
 
 
 class NotFound(ApiError):
@@ -107,7 +107,7 @@ class Conflict(ApiError):
 
 
 class IdInUse(ApiError):
-    """The id was used for something else."""
+    """The workflow id, call's id or idempotency key was already used for a different request."""
 
 
 class Purged(ApiError):
@@ -127,7 +127,7 @@ class AlreadyVoted(ApiError):
 
 
 class UnseenMessages(ApiError):
-    """The user has sent more messages than `messages_seen`."""
+    """The workflow has user messages that the reviewer has not seen, going by `messages_seen`."""
 
 
 class Expired(ApiError):

@@ -22,7 +22,7 @@ class ChildProcess:
     _guard: subprocess.Popen[bytes]
 
     def kill(self) -> None:
-        """Kills the child unless it has ended, then stops the guard before the id is reused."""
+        """Kills the child, then its guard process, so that the guard cannot signal a reused pid."""
         self.process.kill()
         self.process.wait()
         with self._guard:

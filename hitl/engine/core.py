@@ -1,4 +1,4 @@
-"""Defines what every use case works with: the engine, a locked workflow and the channels' hooks."""
+"""Defines `Engine`, `WorkflowTx` and `ChannelHooks`, which the rest of the engine builds on."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -40,7 +40,7 @@ class ChannelHooks:
 
     @classmethod
     def shown_review_ids(cls) -> sa.Select[str] | None:
-        """Returns a query for the reviews that this channel shows, and updates when they end."""
+        """Returns a query for the ids of reviews with a card in this channel that it can update."""
         return None
 
     @classmethod
@@ -63,7 +63,7 @@ class ChannelHooks:
 
     @classmethod
     def erase_workflows(cls, tx: Tx, workflows: Sequence[WorkflowRow]) -> None:
-        """Erases what else this channel has stored about these workflows, as a purge ends."""
+        """Erases this channel's data about purged workflows, beyond what `erase_reviews` erases."""
 
 
 Channels = tuple[type[ChannelHooks], ...]
@@ -71,7 +71,10 @@ Channels = tuple[type[ChannelHooks], ...]
 
 @dataclass(frozen=True)
 class Engine:
-    """What the use cases need. Build one with `hitl.runtime.wiring.build_engine`."""
+    """The database, app, policies and other shared objects that the engine's functions need.
+
+    Build one with `hitl.runtime.wiring.build_engine`.
+    """
 
     database: Database
     app: App
@@ -110,9 +113,10 @@ class Engine:
 
     @contextmanager
     def transaction(self) -> Iterator[tuple[Tx, Callable[[WorkflowRow], "WorkflowTx"]]]:
-        """Yields a transaction, and a function that wraps a workflow that it has made or locked.
+        """Yields a transaction, and a function that turns a workflow's row into a `WorkflowTx`.
 
-        The secrets of those workflows are masked in any error that leaves the block.
+        Pass that function only rows that this transaction has created or locked. Those workflows'
+        secrets are masked in any `HitlError` that leaves the block.
         """
         entered: list[WorkflowTx] = []
 
@@ -150,7 +154,7 @@ class WorkflowTx:
         self.tx = tx
         self.workflow = workflow
         self.after_refusal: Callable[[WorkflowTx], None] | None = None
-        """Writes what must outlive the rollback if this transaction ends in a refusal."""
+        """Runs in a new transaction if this one is rolled back because a request was refused."""
         self._events: list[RecordedEvent] = []
         self._waits: list[tuple[str, datetime, tracing.Attributes]] = []
         self._histories: dict[int, history.HostedHistory] = {}
@@ -218,7 +222,10 @@ class WorkflowTx:
 
     @contextmanager
     def audit_refusals(self, review: Review, actor: audit.Actor, **answer: Any) -> Iterator[None]:
-        """Audits any refusal that the block raises, with `answer`, after the rollback."""
+        """Records a `DECISION_REFUSED` audit event if the block refuses a reviewer's answer.
+
+        The event includes the fields in `answer`, and is written after the rollback.
+        """
         try:
             yield
         except REFUSALS as error:
@@ -238,7 +245,10 @@ class WorkflowTx:
         return secrets.scrub(text, self.workflow.secrets)
 
     def learn_secrets(self, found: list[str]) -> None:
-        """Adds secrets to mask in this workflow. A job masks them in related forks and cards."""
+        """Adds values to mask in this workflow.
+
+        If it has a parent, forks or posted cards, a job is enqueued to mask the values there too.
+        """
         workflow = self.workflow
         if workflow.purged_at or set(found) <= set(workflow.secrets):
             return

@@ -45,7 +45,7 @@ def update_open_approvals(locked: WorkflowTx) -> None:
 
 
 def update_siblings(locked: WorkflowTx, call: CallRow) -> None:
-    """Updates the cards of the turn's other calls that have not started, which list this call."""
+    """Updates the cards of the unstarted calls in `call`'s turn, since they mention `call`."""
     for other in calls.others_in_turn(locked.tx, call):
         if other.approval_id and other.status in NOT_STARTED:
             # A call that a budget has approved may never have had a card.

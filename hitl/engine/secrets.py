@@ -30,7 +30,10 @@ def secrets_in_params(sensitive: Collection[str], *params: Any) -> list[str]:
 
 
 def card_numbers_if(handles_secrets: bool) -> list[str]:
-    """Returns the marker that masks every card number, if the workflow has a sensitive tool."""
+    """Returns `[CARD_NUMBERS]` if `handles_secrets` is true, and otherwise an empty list.
+
+    Among a workflow's secrets, that special entry means "mask every payment card number".
+    """
     return [masks.CARD_NUMBERS] if handles_secrets else []
 
 
@@ -116,7 +119,7 @@ def scrub_error(error: HitlError, workflow: WorkflowRow) -> None:
 
 
 def scrub_edit(text: str, edit: Any, approval: ApprovalRow, known: Collection[str] = ()) -> str:
-    """Masks an edit's sensitive values and the `known` secrets in a text, without storing them."""
+    """Returns `text` with the `known` secrets and the sensitive values in `edit` masked."""
     return scrub(text, [*known, *masks.secrets_in(edit, approval.sensitive)])
 
 

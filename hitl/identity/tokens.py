@@ -61,7 +61,10 @@ class CallerScope:
             )
 
     def resolve_agent(self, given: str | None) -> str | None:
-        """Checks and returns an external call's agent. A token with one agent defaults to that."""
+        """Returns the agent name for an external call, or raises if this token does not allow it.
+
+        If no name is given and the token allows exactly one agent, that agent is used.
+        """
         agent = given or (self.agents[0] if len(self.agents) == 1 else None)
         self.require_agent(agent)
         return agent
@@ -83,7 +86,7 @@ class CallerScope:
         return agent.model_copy(update={"tools": allowed})
 
     def resolve_requester(self, given: str | None) -> str | None:
-        """Returns the token's owner if it has one, or else the requester that the body names."""
+        """Returns a call's requester: the token's email address if it has one, or else `given`."""
         if self.email and given and not is_among(self.email, [given]):
             raise Forbidden(
                 f"This token asks as {self.email}, not as {given}. Leave out `requested_by`, "
@@ -93,7 +96,11 @@ class CallerScope:
         return self.email or given
 
     def require_may_message(self, agent: Agent, requested_by: str | None) -> None:
-        """Raises `Forbidden` unless this token could have started the workflow that it messages."""
+        """Raises `Forbidden` unless this token may send a message to a workflow.
+
+        The token must allow the workflow's agent and all its tools. If the token has an email
+        address, that address must be the workflow's requester.
+        """
         self.require_agent(agent.name)
         for tool in agent.tool_names:
             self.require_tool(tool)
@@ -146,7 +153,7 @@ def create(
     agents: Sequence[str] = (),
     tools: Sequence[str] = (),
 ) -> str:
-    """Creates a token and returns its secret. An unnamed agent token's caller is its own id."""
+    """Creates a token and returns its secret. An agent token's `name` defaults to its id."""
     if role is Role.REVIEWER and not email:
         raise InvalidInput("A reviewer's token belongs to one person. Add --email ADDRESS.")
     address = email and parse_address(email)

@@ -31,9 +31,9 @@ _log = logging.getLogger("hitl.client")
 
 class _RepeatKeys(NamedTuple):
     exact: str
-    """A digest of `similar`, the target's details and metadata. Matches share an approval."""
+    """A hash of a call, including its metadata and target digest. Equal calls share an approval."""
     similar: str
-    """A digest of what reviewers see. It omits the target's details, which a run may change."""
+    """A hash of a call's workflow, tool, params, target name, requester, agent and tier."""
 
 
 class RepeatTracker:
@@ -71,7 +71,10 @@ class RepeatTracker:
                 self._unfinished.pop(key, None)
 
     async def withdraw_untracked(self, tool_use_ids: Iterable[str]) -> None:
-        """Cancels calls that an earlier tracker left pending, since no repeat can match them."""
+        """Cancels the pending calls among these ids that this object has no record of.
+
+        An earlier `RepeatTracker` submitted them, so this one cannot recognise their repeats.
+        """
         untracked = set(tool_use_ids) - self._known_use_ids
         self._known_use_ids |= untracked  # Trying only once keeps an outage from slowing each turn.
         await self._gate.awithdraw(untracked)

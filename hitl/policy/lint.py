@@ -36,7 +36,7 @@ class Colour(CaseInsensitiveEnum):
 class ToolCoverage:
     tool: str
     risk_tier: RiskTier
-    """This is the tool's tier after the policy has raised it."""
+    """The tool's own risk tier, or a higher one if the policy assigns one."""
     colour: Colour
     why: str
 

@@ -24,10 +24,12 @@ def load_policy(path: Path, app: App | None = None) -> Policy:
 def parse_policy(
     text: str, app: App | None = None, *, origin: str = "policy", folder: Path = Path()
 ) -> Policy:
-    """Parses and checks a policy. Errors call it `origin`, and relative paths start at `folder`.
+    """Parses and checks a policy's TOML text.
 
-    The names in the rules must match `app` or [tools]. A service with no tools of its own passes an
-    empty App. Only code that judges no call passes None, which leaves the names unchecked.
+    `origin` names the policy in error messages. Relative paths in the policy start at `folder`.
+
+    Names in the rules must exist in `app` or in the policy's [tools] table. Passing None as `app`
+    skips that check, so code that judges calls must pass an App, even an empty one.
     """
 
     def check_names(spec: PolicySpec) -> Iterable[KeyProblem]:

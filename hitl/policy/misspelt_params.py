@@ -20,9 +20,10 @@ _SAFE_TO_QUOTE = re.compile(r"[\w .$@-]+")
 def find_misspelling(
     sources: tuple[str, ...], proposal: ProposedCall, schema: ParamSchema | None
 ) -> str | None:
-    """Describes a key that the expressions read and the call spells slightly differently, if any.
+    """Returns a message if a rule reads a key that the call lacks, but the call has a similar one.
 
-    A key of the call is no misspelling if the expressions read it too, or `schema` declares it.
+    For example, the rule reads `params.cnts` and the call has `cents`. Nothing is reported if the
+    rule also reads `cents`, or if `schema` declares `cents`.
     """
     for parent, read in _keys_read(sources):
         for value in values_at(vars(proposal), parent):

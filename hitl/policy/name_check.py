@@ -138,7 +138,10 @@ class _RuleNameChecker:
                 yield f"{name!r} is not a param of {tools}; {suggest(key, known)}"
 
     def _check_subject(self, subject: Node, test: str, text: str) -> Iterator[str]:
-        """Checks a comparison with text, looking through calls such as `lowerAscii()`."""
+        """Yields problems if a rule compares `subject` with a string that it can never match.
+
+        Calls such as `lowerAscii()` on `subject` are applied to its possible values first.
+        """
         changes = []
         while subject.calls(*_TEXT_CHANGES) and subject.children:
             changes.append(_TEXT_CHANGES[subject.name])
@@ -190,7 +193,7 @@ class _RuleNameChecker:
             yield from self._check_value(items, "in", text, self._choices(items))
 
     def _choices(self, path: ParamPath) -> list[str]:
-        """Returns the texts that the app allows at a path, or none if it does not list them."""
+        """Returns the possible string values of `agent`, `tool` or a param, or [] if not known."""
         if path == ("agent",):
             return list(self._app.agents)
         if path == ("tool",):
@@ -202,7 +205,10 @@ class _RuleNameChecker:
         return [] if None in choices else texts
 
     def _is_mistake(self, word: str, known: Collection[str]) -> bool:
-        """Returns whether a word is unknown and cannot belong to a tool that runs elsewhere."""
+        """Returns whether to report a name in a rule as wrong, because it is not in `known`.
+
+        If the rule also covers tools outside the app, only a likely typo is reported.
+        """
         return word not in known and (not self._covers_outside_tools or looks_misspelt(word, known))
 
 

@@ -221,9 +221,10 @@ def _properties(event: Any, name: str) -> list[Any]:
 
 
 def _is_shift_title(title: str, people: set[str]) -> bool:
-    """Returns whether a title calls the event a shift, or holds only roles and people's names.
+    """Returns whether a calendar event's title marks it as an on-call shift.
 
-    A word for a shift must begin or end a part of the title, unlike in "Discuss on-call pay".
+    It does if a word such as "on-call" begins or ends a part of the title: "Ana on-call" counts,
+    and "Discuss on-call pay" does not. A title of only roles and people's names also counts.
     """
     names = set(_words(" ".join(person.partition("@")[0] for person in people)).split())
 

@@ -34,7 +34,10 @@ _USER = CallRow.per_caller, CallRow.requested_by, CallRow.labels, CallRow.user_m
 
 @dataclass(frozen=True)
 class HostedHistory:
-    """What came before the model's reply at a checkpoint, here and in a fork's ancestors."""
+    """The user messages and calls that preceded one model reply in a hosted workflow.
+
+    For a fork, this includes what it inherited from its ancestors.
+    """
 
     tx: Tx
     workflow: WorkflowRow
@@ -70,9 +73,10 @@ class HostedHistory:
 
     @cached_property
     def _earlier_calls(self) -> list[tuple[Condition, int | None]]:
-        """Returns an SQL condition for the earlier calls of this workflow and of each ancestor.
+        """Returns a pair for this workflow, and one for each workflow that it descends from.
 
-        Each comes with the `seq` of the audit event at which that ancestor was forked, or None.
+        The first item is an SQL condition for that workflow's calls before this checkpoint. The
+        second is the audit `seq` at which the fork left that workflow, or None for this workflow.
         """
         found: list[tuple[Condition, int | None]] = []
         workflow: WorkflowRow | None = self.workflow
@@ -101,7 +105,7 @@ class ExternalHistory:
     labels: dict[str, Any]
     user_messages: list[str]
     call: CallRow | None = None
-    """This is None while the call is being admitted, when every stored call is an earlier one."""
+    """The call whose history this is, or None if it is new and has not been stored yet."""
 
     @classmethod
     def of(cls, tx: Tx, workflow: WorkflowRow, call: CallRow) -> Self:
@@ -152,7 +156,11 @@ class ExternalHistory:
         return _first_event(self.tx, call_id=self.call.call_id) if self.call else None
 
     def _is_own(self, row: Any) -> bool:
-        """Returns whether nothing suggests that an earlier call was made for another user."""
+        """Returns whether the earlier call `row` counts as made for the same user as this call.
+
+        It always does, unless either call said that users share the workflow (`per_caller`). Then
+        that flag, the requester, the labels and the user messages must all be equal.
+        """
         if not (self.per_caller or row.per_caller):
             return True
         own = self.per_caller, self.requested_by, self.labels, self.user_messages
@@ -210,7 +218,10 @@ def _had_returned(before_event: int | None) -> Condition:
 
 
 def _happened(before_event: int | None, *events: Event) -> Condition:
-    """Matches calls that had one of `events` before the `seq` `before_event`. None matches all."""
+    """Returns an SQL condition: the call had one of `events` before audit event `before_event`.
+
+    If `before_event` is None, the condition is always true.
+    """
     if before_event is None:
         return sa.true()
     return sa.exists().where(

@@ -20,7 +20,7 @@ class IdempotentRequest:
     body: object
 
     def earlier_answer(self, tx: Tx) -> str | None:
-        """Returns the workflow id that this request was answered with, if it is a repeat."""
+        """Returns the workflow id from an earlier request with the same idempotency key, if any."""
         if self.key is None:
             return None
         earlier = tx.first(sa.select(IdempotencyKeyRow).filter_by(**self._identity))

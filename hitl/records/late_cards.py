@@ -27,7 +27,10 @@ _UNPLACED = sa.select(JobRow.key).where(
 
 
 def count_late(tx: Tx) -> tuple[int, datetime | None]:
-    """Returns how many open reviews are late in Slack or by mail, and when the oldest opened."""
+    """Counts the open reviews whose Slack card or mail is overdue.
+
+    Also returns when the oldest of those reviews was opened.
+    """
     cutoff = tx.now - LATE_AFTER
     undelivered = sa.select(PlacementRow.review_id).where(
         ~_is_delivered(PlacementRow), ~_OTHERS.where(_other.medium == PlacementRow.medium)
@@ -58,7 +61,7 @@ def is_unposted(tx: Tx, review_id: str) -> bool:
 
 
 def expired_unposted(tx: Tx, within: timedelta) -> list[str]:
-    """Returns the ids of the approvals that recently expired unposted, the latest first."""
+    """Returns the ids of approvals that recently expired having reached nobody, latest first."""
     recent = ApprovalRow.expired_unposted, ApprovalRow.closed_at > tx.now - within
     query = sa.select(ApprovalRow.review_id).where(*recent).order_by(ApprovalRow.closed_at.desc())
     return list(tx.execute(query).scalars())

@@ -45,7 +45,7 @@ def lock(tx: Tx, policy: Policy, proposals: Iterable[ProposedCall]) -> None:
 def current_sums(
     tx: Tx, policy: Policy, workflow: WorkflowRow, proposal: ProposedCall, *among: Condition
 ) -> dict[str, Decimal]:
-    """Returns, by rule, how much other calls have added to each sum that this call adds to."""
+    """Returns the sum so far, without this call, of each `total` rule that the call counts in."""
     return {
         total.rule: _sum(tx, total, workflow.tenant, share, *_counted(tx, total, workflow), *among)
         for total in policy.totals(proposal.tool)
@@ -54,7 +54,7 @@ def current_sums(
 
 
 def sensitive_params(tx: Tx, total: TotalRule, workflow: WorkflowRow) -> set[str]:
-    """Returns the params that are sensitive in any call that a total may count."""
+    """Returns the names of the sensitive params of all calls that a `total` rule may add up."""
     names = sa.select(sa.func.unnest(CallRow.sensitive)).where(*_counted(tx, total, workflow))
     return set(tx.execute(names.distinct()).scalars())
 

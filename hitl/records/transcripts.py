@@ -65,7 +65,7 @@ def is_reviewer_block(block: dict[str, Any]) -> bool:
 
 
 def as_sent(message: Message) -> Message:
-    """Returns the message without the marks of `reviewer_block`, which the API would refuse."""
+    """Returns the message as the model's API accepts it, without hitl's tags on reviewers' text."""
     content = [
         {"type": "text", "text": block["text"]} if is_reviewer_block(block) else block
         for block in message["content"]

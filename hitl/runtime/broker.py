@@ -94,7 +94,7 @@ class Broker:
             self.depths()
 
     def depths(self) -> dict[Lane, int]:
-        """Returns, for each lane, how many messages wait in the Redis list that it uses."""
+        """Returns the length of the Redis list for each kind of job, at normal and low priority."""
         lists = {lane: _list_name(route_of(lane)) for lane in lanes()}
         names = set(lists.values())
         try:
@@ -110,9 +110,9 @@ class Broker:
         return {lane: lengths[name] for lane, name in lists.items()}
 
     def send_test_job(self) -> None:
-        """Publishes a message and takes it as a worker would, through a queue that no worker has.
+        """Checks that Redis can carry a job, by sending and receiving one on a temporary queue.
 
-        A Redis that answers may still refuse either step, if it is a replica, full, or has an ACL.
+        A Redis that answers a ping may still fail this: it may be a replica, full, or have an ACL.
         """
         name = f"hitl.doctor-{uuid.uuid4().hex}"
         queue = self._app.amqp.queues[name]
@@ -134,7 +134,7 @@ class Broker:
             raise BrokerUnavailable(f"No job can go through Redis: {error}") from error
 
     def audit_key(self) -> str | None:
-        """Returns the public key that beat last sealed the audit trail with, if Redis has it."""
+        """Returns the public key of the latest audit seals, if `hitl beat` has put it in Redis."""
         with self.client() as client:
             key: bytes | None = client.get(_AUDIT_KEY)
         return key.decode() if key else None

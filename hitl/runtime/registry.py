@@ -36,7 +36,7 @@ from hitl.store.tables import JobRow
 from hitl.store.transaction import Tx
 
 PRIORITIES = 6
-"""The number of priorities that a kind can have. A busy tenant's jobs use as many more."""
+"""A kind of job has a priority from 0 to 5. Adding this number demotes a busy tenant's jobs."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ class JobContext:
     leases: LeaseRenewer
     model: ModelClient | None = None
     batches: BatchesClient | None = None
-    """If this is None, a batch agent's turns go to `model` like any other agent's."""
+    """The client for Anthropic's Message Batches API. If None, every agent uses `model`."""
     runner: Runner | None = None
     channel: Callable[[JobRow], None] | None = None
-    """Does the channels' jobs. In a deployment it is a `ChannelDispatcher`."""
+    """Runs a Slack, email or webhook job. In production it is a `ChannelDispatcher`."""
     audit_copy: CopyStorage | None = None
     is_stopping: Callable[[], bool] = lambda: False
     note_progress: Callable[[float], None] = lambda extra_seconds: None
@@ -77,7 +77,7 @@ class JobKind:
     name: str
     """Is stored in each job's row, so it must never change."""
     handler: Callable[[JobContext, JobRow], None] | None
-    """Does a claimed job, and finishes or releases it. Only `run_call` has none: see `Worker`."""
+    """Does a job, then finishes or releases it. None for `run_call` jobs, which `Worker` runs."""
     _: KW_ONLY
     queue: Queue = Queue.CONTROL
     priority: int = 4
@@ -87,10 +87,13 @@ class JobKind:
     max_delays: int = jobs.MAX_DELAYS
     """The job is given up when it raises `RetryLater` more than this many times."""
     give_up: Callable[[Engine, JobRow, str], bool] | None = None
-    """Replaces marking the job as failed, unless it returns False. It is given the last error."""
+    """Called with the last error when hitl stops retrying a job.
+
+    If this is unset or returns False, the job is marked as failed.
+    """
     alert_on_failure: bool = True
     find_owner: FindOwner | None = None
-    """Returns the job's workflow or tenant. A kind whose errors may quote a workflow needs it."""
+    """Finds a job's workflow or tenant. Set it if the job's errors may contain workflow data."""
     schedule: Callable[[Tx, Policies], None] | None = None
     """Enqueues recurring jobs. Beat calls it about once a minute."""
     schedule_every_sweep: bool = False
@@ -261,12 +264,12 @@ def job_queues() -> dict[str, Queue]:
 
 
 def lanes() -> list[Lane]:
-    """Returns both lanes of every kind of job, with all those of normal priority first."""
+    """Lists every kind of job twice: first all at normal priority, then all at low priority."""
     return [Lane(name, low_priority) for low_priority in (False, True) for name in job_kinds()]
 
 
 def route_of(lane: Lane) -> JobRoute:
-    """Returns where a lane's jobs are published. A kind that is not known gets the defaults."""
+    """Returns the queue and priority for a kind of job. An unknown kind gets the defaults."""
     kind = job_kinds().get(lane.kind) or JobKind(lane.kind, None)
     return JobRoute(kind.queue, kind.priority + PRIORITIES * lane.low_priority)
 

@@ -16,7 +16,7 @@ EGRESS_DIR = PurePosixPath("/run/egress")
 MB = 1024 * 1024
 NOBODY = 65534
 START_SECONDS = 15
-"""The time allowed for setting up a run. Collecting outputs and cleaning up get as long again."""
+"""The seconds allowed for a sandbox's set-up, and again for collecting outputs and cleanup."""
 
 _RESERVED = (WORK_DIR, EGRESS_DIR, *map(PurePosixPath, ("/proc", "/sys", "/dev")))
 _HOST_AND_PORT = re.compile(r"(?P<host>[^:\[\]]+|\[[0-9a-f:]+\])(:(?P<port>[0-9]{1,5}))?")

@@ -59,7 +59,7 @@ class Entrypoint:
         self.marker = secrets.token_hex(16).encode()
         self.stdin = b"%s\n%s" % (self.marker, archive)
         self.max_report_bytes = config.disk_mb * MB * bool(outputs) + _FRAMING_BYTES
-        """The report is truncated at this size, which only a sparse file can exceed."""
+        """The most bytes to keep of the script's report, which contains the output files."""
         self._config = config
         self._archive_bytes = len(archive)
         self._outputs = outputs

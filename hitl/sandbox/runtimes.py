@@ -76,7 +76,10 @@ class LaunchCommand:
 
 
 def is_mounted(program: str, read_only: Iterable[Path]) -> bool:
-    """Returns False if `program` is an absolute path that bubblewrap and gVisor do not mount."""
+    """Returns whether `program` is visible in a bubblewrap or gVisor sandbox.
+
+    A relative path is assumed to be visible.
+    """
     path = Path(program)
     return not path.is_absolute() or any(map(path.is_relative_to, (*_SYSTEM_PATHS, *read_only)))
 

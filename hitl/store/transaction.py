@@ -54,7 +54,7 @@ class Tx:
         self.cached_calls: dict[str, CallRow] = {}
         """The calls of the turn that was last read, by id. `hitl.records.calls` maintains this."""
         self.event_salt: UUID | None = None
-        """The salt of the last audit event written, which identifies this commit in the log."""
+        """The random salt of this transaction's last audit event. `commit_log` uses it as an id."""
         self._pipeline = pipeline
         self._appended: dict[type[Row], list[dict[str, Any]]] = defaultdict(list)
 

@@ -55,9 +55,9 @@ class ReviewerRights(View):
     is_requester: bool
     """Whether the person asked for the call or forked its workflow."""
     sign_in_error: Verbatim[Forbidden | None]
-    """Why the person's sign-in is too weak for an answer that runs the call."""
+    """The error to show if this person needs a stronger sign-in before letting the call run."""
     sign_in_to_reveal: Verbatim[str | None]
-    """The sign-in that a rule requires, if the person's is too weak to reveal a masked param."""
+    """Describes the stronger sign-in that this person needs to see masked params, if any."""
     drifted: bool
     """Whether reviewers were asked again because the call's preview changed before it ran."""
     newer_review_id: Verbatim[str | None]

@@ -27,7 +27,10 @@ def format_call(tool: str, params: dict[str, Any], room: int | None = None) -> s
 
 
 def format_origins(origins: Iterable[ValueOrigin]) -> list[tuple[str, bool]]:
-    """Returns each origin's line, and whether its value was found nowhere. Such lines are first."""
+    """Returns lines that say where values in the params, such as URLs, first appeared.
+
+    Each line is paired with True if its value has no known source. Those lines come first.
+    """
     ordered = sorted(origins, key=lambda origin: not origin.nowhere)
     return [(single_line(f"{each.path}: {each.text}"), each.nowhere) for each in ordered]
 

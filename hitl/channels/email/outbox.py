@@ -48,7 +48,10 @@ def add(
     due_at: datetime | None = None,
     **details: Any,
 ) -> None:
-    """Stores and enqueues a mail for each recipient, once for each purpose and `dedup_key`."""
+    """Stores and enqueues a mail for each recipient.
+
+    A mail is skipped if one with the same recipient, `purpose` and `dedup_key` already exists.
+    """
     dedup_key = dedup_key or secrets.token_hex()
     shared = {"purpose": purpose, "tenant": tenant, "review_id": review_id, "thread": thread}
     rows = [
@@ -117,7 +120,7 @@ def delete_old(tx: Tx) -> None:
 
 
 def erase_quotes(tx: Tx, workflows: Sequence[WorkflowRow]) -> None:
-    """Erases what the stored mails of alerts and summaries quote of these purged workflows."""
+    """Erases text quoted from these purged workflows in stored alert and summary mails."""
 
     def store(mail: MailRow, details: dict[str, Any]) -> None:
         tx.execute(sa.update(MailRow).filter_by(mail_id=mail.mail_id).values(details=details))

@@ -38,13 +38,13 @@ UPDATE_INTERVAL = timedelta(seconds=10)
 
 
 def schedule_update(slack: SlackClient, job: JobRow) -> None:
-    """Does a shared `BUDGET_CARD` job."""
+    """Runs a `BUDGET_CARD` job by scheduling a later update of the budget's Slack card."""
     with slack.database.transaction() as tx:
         _update_later(tx, job)
 
 
 def post_or_update(slack: SlackClient, job: JobRow) -> None:
-    """Does and finishes a `BUDGET_JOB`."""
+    """Runs the job that posts a budget's card in Slack, or updates the card if it exists."""
     with slack.database.snapshot() as tx:
         budget, is_revocable = state = _read(tx, job.key)
         posts = post_card.list_posts(tx, job.key)

@@ -138,7 +138,7 @@ def _notified_groups(approval: ApprovalRow | None) -> set[str]:
 
 
 def _render_body(locked: WorkflowTx, event: _WebhookEvent) -> str:
-    """Returns an event's JSON. If its subject cannot be rendered, the JSON has only the ids."""
+    """Returns a webhook event's JSON body. If building its `data` fails, `data` has only ids."""
     envelope = _envelope(locked.tx, event.type)
     try:
         with locked.tx.isolated_reads():

@@ -97,7 +97,7 @@ class _Deployment:
 def _temporary_deployment(
     user_env: Mapping[str, str], on_line: Callable[[local_stack.LogLine], None]
 ) -> Iterator[_Deployment]:
-    """Yields a deployment whose servers are running, and whose services are not yet started."""
+    """Yields a deployment with PostgreSQL and Valkey running, but no hitl process started yet."""
     with ExitStack() as stack:
         servers = stack.enter_context(local_stack.embedded_servers())
         # The services run in an empty folder, so that they read no `.env` and leave no files.
@@ -138,7 +138,7 @@ class _Scenario:
         return self._finish(workflow, self._review_with_no_worker)
 
     def play_recall(self) -> None:
-        """Shows one decision with a budget covering many calls, and the odd one still asking."""
+        """Plays the product recall demo: a budget approves many calls, and the rest still ask."""
         self._screen.request("Many calls, one decision", scripted_model.RECALL_REQUEST)
         workflow = self._follow(self._agent.start("recalls", scripted_model.RECALL_REQUEST))
         if not workflow.pending_approvals:
@@ -164,7 +164,7 @@ class _Scenario:
         return next(self._agent.budgets(), None)
 
     def _follow_cover(self, workflow: Workflow, budget: Budget) -> Workflow:
-        """Follows a workflow until a worker has covered the waiting calls that are small enough."""
+        """Shows a workflow's progress until `budget` has approved the waiting calls that fit it."""
 
         def is_due(call: Call) -> bool:
             return bool(call.status is CallStatus.WAITING and call.params["cents"] <= budget.each)
@@ -179,7 +179,7 @@ class _Scenario:
         return workflow
 
     def _finish(self, workflow: Workflow, review: Callable[[Approval], None]) -> Workflow:
-        """Collects decisions until the workflow ends. `review` collects the first of them."""
+        """Asks for decisions until the workflow ends, using `review` for the first approval."""
         while workflow.pending_approvals:
             approval = self._agent.approval(workflow.pending_approvals[0])
             self._screen.card(approval)
@@ -227,7 +227,10 @@ class _Scenario:
 
     @contextmanager
     def _allowing_the_inbox(self, approval: Approval) -> Iterator[Callable[[], bool]]:
-        """Yields a test for an answer in the inbox, and ends the block if one came first."""
+        """Yields a function that says whether someone has answered the approval in the inbox.
+
+        If the block fails because the approval was already answered, prints a note and goes on.
+        """
 
         def is_answered() -> bool:
             now = self._agent.approval(approval.approval_id)

@@ -48,9 +48,12 @@ class PurgeResult:
     workflow_id: str
     kept_because: str | None
     fork_of: str | None = None
-    """The workflow's parent, if it is included only as a fork of a chosen workflow."""
+    """The parent's id, if this fork is listed only because an ancestor was chosen for purging."""
     sealed: int = 0
-    """How many of its audit events have a reason or sum that hitl 0.1 stored beyond erasing."""
+    """How many of the workflow's audit events hold text that the purge cannot erase.
+
+    hitl 0.1 sealed reasons and sums with the event, so erasing them would break the seals.
+    """
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Purge:
             yield from self._purge(keys[start : start + BATCH], seen)
 
     def older_than(self, age: timedelta, tenant: str | None = None) -> Iterator[PurgeResult]:
-        """Purges the workflows whose last event is this old, and finishes earlier purges."""
+        """Purges workflows that have been idle for `age`, and finishes any incomplete purges."""
         with self.database.transaction() as tx:
             cutoff = tx.now - age
         is_left_over = WorkflowRow.erasing | HAS_PURGED_PARENT

@@ -15,10 +15,11 @@ CLICK_TIMEOUT = timedelta(minutes=5)
 def wait_for_earlier_clicks(
     locked: WorkflowTx, approval: ApprovalRow, *, before: datetime, to_approve: bool = False
 ) -> bool:
-    """Returns whether an approval must stay open for earlier unhandled clicks, and sets its timer.
+    """Returns whether an approval must stay open because earlier Slack clicks are unhandled.
 
-    `CLICK_TIMEOUT` runs from the start of the wait, not from the click, so that an outage cannot
-    use it up. Even after the timeout, an unhandled click on Reject keeps a call from approval.
+    If so, it sets a timer for the end of the wait. The wait lasts `CLICK_TIMEOUT` from when it
+    began, however old the clicks are. After that, only a click on Reject still blocks, and only if
+    `to_approve` is true.
     """
     tx = locked.tx
     earlier = clicks.unhandled(tx, approval.review_id, before=before)

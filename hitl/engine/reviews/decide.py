@@ -61,7 +61,10 @@ def apply_decision(
     at: datetime,
     extra_check: ExtraCheck | None = None,
 ) -> tuple[ApprovalRow, Step]:
-    """Applies a decision as of `at`. Returns the call's latest approval, and the next step."""
+    """Applies a reviewer's decision as if it were made at the time `at`.
+
+    Returns the approval (the new one, after an edit) and the workflow's next step.
+    """
     approval = reviews.get(locked.tx, ApprovalRow, approval_id)
     earlier = decisions.of_approvals(locked.tx, [approval_id])
     reason = request.reason and secrets.scrub_edit(request.reason, request.params, approval)

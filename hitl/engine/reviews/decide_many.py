@@ -28,8 +28,8 @@ def decide_many(
 ) -> DecisionResults:
     """Decides each approval in its own transaction, so that a refusal does not affect the others.
 
-    The inbox passes `shown`. Its keys are the approvals that have not changed since the reviewer
-    saw them, and any other is refused. Its values count the waiting user messages that were shown.
+    `shown` maps an approval's id to the number of waiting user messages that the reviewer saw. The
+    inbox passes it, leaving out approvals that have changed since. Those are refused.
     """
     deadline, tried = time.monotonic() + limits.DECISIONS_SECONDS, set()
 

@@ -38,7 +38,7 @@ NO_CHANGE = "This edit changes nothing. Change a param, or approve it as it is."
 def edit(
     locked: WorkflowTx, old: ApprovalRow, editor: Actor, request: DecisionRequest, at: datetime
 ) -> ApprovalRow:
-    """Replaces an approval with one of the edited params, which starts with the editor's vote."""
+    """Replaces `old` with a new approval for the edited params, and casts the editor's vote."""
     require_no_earlier_click(locked, old.review_id, before=at, is_edit=True)
     call, reason = calls.get(locked.tx, old.call_id), request.reason
     require_editable(call)
@@ -93,7 +93,7 @@ def check_edit(
     *,
     dry_run: bool = False,
 ) -> tuple[ProposedCall, Verdict]:
-    """Returns the edited call and its verdict, or raises a refusal."""
+    """Returns the edited call and what the policy says of it. Raises if the edit is not allowed."""
     params = _edited_params(locked, old, changed)
     # A dry run is not audited, so its author must not learn that a guess at a secret is right.
     typed = secrets.drop_masked_params(changed, old.sensitive)
@@ -149,9 +149,9 @@ def _confirmed_preview(
 
 
 def _without_new_stand_ins(old: ApprovalRow, verdict: Verdict) -> Verdict:
-    """Keeps escalation groups from deciding for the groups that an edit adds after an escalation.
+    """Turns off `escalation_decides` for the groups that an edit adds to an escalated approval.
 
-    An escalation group could otherwise decide at once, before the new group had time to answer.
+    Otherwise the escalation group could answer for a new group before that group had time to.
     """
     if not old.escalated:
         return verdict

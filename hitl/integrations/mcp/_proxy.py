@@ -151,7 +151,10 @@ class McpRelay:
             await self._send(types.JSONRPCResponse(jsonrpc="2.0", id=request.id, result=answer))
 
     def _offset_progress(self, message: types.JSONRPCNotification) -> None:
-        """Adds the proxy's own progress count to the server's, since progress must only rise."""
+        """Raises a server's progress numbers by the count of updates that the proxy already sent.
+
+        MCP requires a request's progress to increase with each notification.
+        """
         params = message.params or {}
         if sent := self._progress_sent[str(params.get("progressToken"))]:
             for key in ("progress", "total"):
@@ -168,7 +171,10 @@ class McpRelay:
 
 
 def _drop_tasks(capabilities: object) -> None:
-    """Removes the tasks capability. A task's result is fetched later, and could not be reported."""
+    """Removes MCP's `tasks` feature from a set of capabilities.
+
+    A task returns its result later, so the proxy could not report the call's outcome to hitl.
+    """
     if isinstance(capabilities, dict):
         capabilities.pop("tasks", None)
         if isinstance(extensions := capabilities.get("extensions"), dict):

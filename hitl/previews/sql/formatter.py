@@ -60,7 +60,10 @@ def format_statement(tokens: list[Token]) -> str:
 
 
 def _advance_level(level: _Level, before: Token, token: Token) -> int | None:
-    """Updates `level` for the token, and returns its indent if the token starts a new line."""
+    """Returns the indent for an SQL token that starts a new line, or None for any other token.
+
+    It also updates `level`, which tracks the current clause within one pair of parentheses.
+    """
     if level.kind == "columns":
         return level.depth if before.key == "," else None
     if level.kind == "alter":

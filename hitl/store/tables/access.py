@@ -59,7 +59,7 @@ class RateLimitRow(Row):
     __tablename__ = "allowances"
 
     digest: Mapped[str] = mapped_column(primary_key=True)
-    """The digest of the limit's name and of whom it applies to."""
+    """A hash of the rate limit's name together with who is being limited."""
     used: Mapped[int]
     renews_at: Mapped[datetime] = mapped_column(index=True)
     """When the period ends and the count starts again."""
