@@ -23,10 +23,13 @@ Span = tuple[int, int]
 T = TypeVar("T")
 
 CARD_NUMBERS = "[any card number]"
-"""A marker among a workflow's secrets that masks every card number. Rows store this text."""
+"""Put in a workflow's secrets to mask every card number. Do not change it: it is in stored rows."""
 
 ALL_TEXT = " [all text]"
-"""A marker that masks all text if there are too many secrets. No secret starts with a space."""
+"""Added to a workflow's secrets when there would be too many. It makes hitl mask all text.
+
+The leading space keeps it distinct from real secrets, which are stripped.
+"""
 
 MARKERS = frozenset({CARD_NUMBERS, ALL_TEXT})
 
@@ -34,7 +37,7 @@ ResultKeys = bool | list[str]
 """What is sensitive in a result: these keys, all of it (True), or nothing."""
 
 _MIN_SECRET_LENGTH = 3
-"""A shorter secret would match so much text by chance that the masks would reveal it."""
+"""Shorter secrets are not masked in other text, since their chance matches would reveal them."""
 _LONG_SECRET = 6
 """A secret of at least this length is also masked inside longer words."""
 
@@ -81,7 +84,7 @@ def secrets_in(params: Any, sensitive: Collection[str]) -> list[str]:
 
 
 def secrets_in_result(result: Any, keys: ResultKeys | None) -> list[str]:
-    """Returns the texts and numbers under a result's sensitive keys, up to `limits.SECRETS` + 1."""
+    """Returns the sensitive values in a result, as text. Stops once there are too many to mask."""
     if not keys:
         return []
     found: dict[str, None] = {}
@@ -109,7 +112,7 @@ def secrets_found_in(text: str, secrets: Collection[str]) -> set[str]:
 
 
 def scrub(value: T, secrets: Collection[str], *, sparing: Collection[str] = ()) -> T:
-    """Masks the secrets in text or JSON, except where it quotes a text of `sparing` in full."""
+    """Masks the secrets in text or JSON. Occurrences of the strings in `sparing` stay unmasked."""
     if not secrets or value is None:
         return value
     return cast(T, _Scrubber(secrets, sparing).scrub(value))
@@ -118,7 +121,7 @@ def scrub(value: T, secrets: Collection[str], *, sparing: Collection[str] = ()) 
 def scrub_preview(
     value: T, secrets: Collection[str], params: dict[str, Any], sensitive: Collection[str]
 ) -> T:
-    """Masks secrets and sensitive keys in a preview, but not where it quotes another param."""
+    """Masks secrets and sensitive keys in a preview. Non-sensitive params stay visible."""
     others = list(_texts([each for name, each in params.items() if name not in sensitive]))
     return scrub(cast(T, _mask_keys(value, sensitive)), secrets, sparing=others)
 
@@ -222,7 +225,7 @@ class _SecretMatcher:
         return bool(_WORD_START.match(text, start) and _WORD_END.match(text, end))
 
     def _find_truncated(self, folded: "_Folded", cuts: list[int]) -> Iterator[Span]:
-        """Yields the spans where a value starts but is cut off, as long text is when stored."""
+        """Yields the spans of secrets whose end was cut off when a long text was truncated."""
         letters, ends = folded.letters, [folded.count_before(cut) for cut in cuts]
         for value in (each for each in self._long if each[:_LONG_SECRET] in letters):
             for previous, end, cut in zip([0, *ends], ends, cuts, strict=False):

@@ -1,1 +1,1 @@
-"""Celery's side of hitl: `hitl worker` and `hitl beat`. Every rule lives in `hitl`."""
+"""The Celery code behind `hitl worker` and `hitl beat`. The logic is in the `hitl` package."""

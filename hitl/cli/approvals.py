@@ -359,7 +359,7 @@ def _send_vote(
 
 
 def _choose_voter(candidates: list[ApiClient], approval: Approval) -> ApiClient:
-    """Returns the first candidate who may vote. It asks first, as a refused vote is audited."""
+    """Returns the first client that may vote. It sends no trial vote, as refusals are audited."""
     if len(candidates) == 1:
         return candidates[0]
     for api in candidates:

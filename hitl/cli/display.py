@@ -40,7 +40,7 @@ def wait_and_show(api: ApiClient, summary: str, workflow_id: str, wait: int, as_
 
 
 def show_answer_result(api: ApiClient, workflow_id: str, call_id: str, seconds: float) -> None:
-    """Prints the workflow's status after an answer, or the call's if the workflow is hidden."""
+    """Prints the workflow's status after a review, or the call's if the token can see only that."""
     try:
         _show_status(_wait_for_workflow(api, workflow_id, seconds))
     except errors.NotFound:

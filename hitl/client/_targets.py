@@ -59,7 +59,7 @@ class _ObjectHistory:
     lock: threading.RLock = field(default_factory=threading.RLock)
     last_read: ObjectState = field(default_factory=dict)
     state: ObjectState = field(default_factory=dict)
-    """The last reading, without the changes that the object's own gated runs made."""
+    """The object's attributes as last read, without the changes made while its tools ran."""
     # The set is weak, so that a run that is dropped without a report still ends.
     runs: weakref.WeakSet[object] = field(default_factory=weakref.WeakSet)
     requests: dict[str, "_PendingRequest"] = field(default_factory=dict)
@@ -74,10 +74,11 @@ _histories: dict[int, _ObjectHistory] = {}
 
 
 class StateTracker:
-    """Reads an object's state, and leaves out what its own gated runs have changed.
+    """Reads the attributes of an object that a tool uses, ignoring changes made while the tool ran.
 
-    Otherwise one run that appends to a list would void the object's other approvals. `prefix` is
-    the closure variable that holds the object, if any. `excluded` objects have their own trackers.
+    A changed attribute changes the call's target, and so needs a new approval. A tool that appends
+    to `self.log` should not cause that. `prefix` names the closure variable that holds the object,
+    if any. The `excluded` objects are skipped, because they have their own trackers.
     """
 
     def __init__(self, value: object, prefix: ValuePath, excluded: Sequence[object]) -> None:
@@ -101,7 +102,10 @@ class StateTracker:
             self._history.runs.discard(run)
 
     def record_request(self, key: str, call_id: str) -> list[ValuePath]:
-        """Records a pending request. Returns the paths changed since another call used `key`."""
+        """Saves the object's state for the request `key`, which now waits as `call_id`.
+
+        If the same request earlier got another call id, returns the attributes changed since then.
+        """
         with self._history.lock:
             requests, request = self._history.requests, _PendingRequest(call_id, self.state)
             earlier = requests.pop(key, request)
@@ -127,11 +131,11 @@ class StateTracker:
 
 @dataclass(frozen=True)
 class CallTarget:
-    """What a call acts on. The server is sent its `line` and its `digest`."""
+    """The system that a call acts on. The server gets only a short label and a hash of details."""
 
     label: str | None = None
     details: Sequence[object] = field(default=(), repr=False)
-    """Everything else that must stay the same. It may hold secrets, so only its digest is sent."""
+    """The values that identify the target. They may be secret, so only their hash is sent."""
     trackers: Sequence[StateTracker] = field(default=(), repr=False)
 
     @property
@@ -145,7 +149,7 @@ class CallTarget:
         return hashlib.sha256(ascii(self.details).encode()).hexdigest() if self.details else None
 
     def warn_if_changed(self, request_key: str, call_id: str, tool: str) -> None:
-        """Logs which values made a request ask again, since nothing else tells the developer."""
+        """Warns if a repeated request needs a new approval because an object's state changed."""
         changed = {
             ".".join(map(str, (*tracker.prefix, *path[:1]))): None
             for tracker in self.trackers
@@ -161,7 +165,7 @@ class CallTarget:
 
 
 class GatedRun:
-    """A gated run. Until `end`, changes to the target's objects are attributed to this run."""
+    """One run of a tool. Until `end`, changes to the objects it uses count as the tool's own."""
 
     def __init__(self, target: CallTarget, call_id: str | None = None) -> None:
         self._trackers = list(target.trackers)
@@ -218,7 +222,10 @@ def of_code(
 
 
 def with_ignored_arguments(target: CallTarget, arguments: Mapping[str, object]) -> CallTarget:
-    """Adds the locations, credentials and ids in the `ignore` arguments to the target's digest."""
+    """Returns the target, extended with the locations, credentials and ids in `arguments`.
+
+    `arguments` are those that the developer left out of the call's params with `ignore=`.
+    """
     details = list(target.details)
     for name, value in sorted(arguments.items()):
         if value is not None:
@@ -272,14 +279,14 @@ def _module_path(file: str) -> tuple[str, ...]:
 
 
 def _changed_paths(one: ObjectState, other: ObjectState) -> list[ValuePath]:
-    """Compares two readings by `repr`, because 1 equals True and NaN does not equal itself."""
+    """Returns the paths whose values differ. It compares by `repr`, so 1 differs from True."""
     return [p for p in one | other if repr(one.get(p, _ABSENT)) != repr(other.get(p, _ABSENT))]
 
 
 def _selects_target(path: ValuePath) -> bool:
-    """Returns whether a change to this value changes the target, even if a gated run made it.
+    """Returns whether an attribute is a location, credential or id, outside any list's items.
 
-    That is so for locations, credentials and ids, unless they are inside an item of a list.
+    Changing such an attribute changes the call's target, even if the tool itself changed it.
     """
     return not any(isinstance(step, int) for step in path[:-1]) and is_connection_path(path)
 
@@ -300,7 +307,7 @@ class _NamedValue(NamedTuple):
 
 
 def _describe_places(values: Iterable[_NamedValue]) -> str:
-    """Lists the first few values that name a place. Any other value may be a secret."""
+    """Returns `name=value` for the first few values that name a location, such as a host."""
     found: dict[str, None] = {}
     for name, value, holder in values:
         if text := _as_place(name, value, holder):
@@ -309,7 +316,7 @@ def _describe_places(values: Iterable[_NamedValue]) -> str:
 
 
 def _as_place(name: str, value: object, holder: str = "") -> str | None:
-    """Returns the text to show for a place, or None if the value may be secret or personal."""
+    """Returns a value as text if it names a location, such as a host, and is safe to show."""
     if type(value) not in (str, int):
         return None
     text = str(value)

@@ -71,7 +71,7 @@ def check_now(engine: Engine, tx: Tx, budget_id: str) -> BudgetRow:
 def mark_revoked(
     engine: Engine, tx: Tx, budget: BudgetRow, why: str, actor: Actor = SYSTEM
 ) -> BudgetRow:
-    """Revokes a locked budget. `why` is kept for ever, so it must quote nothing of a workflow."""
+    """Revokes a locked budget. `why` is never purged, so it must not quote workflow contents."""
     if budget.revoked_at:
         return budget
     budget = budgets.change(
@@ -101,7 +101,7 @@ def give_back(locked: WorkflowTx, call: CallRow) -> CallRow:
 
 
 def announce(engine: Engine, tx: Tx, budget: BudgetRow, event: Event) -> None:
-    """Tells the channels of a grant or revocation, and enqueues a check of the unstarted calls."""
+    """Announces a budget's grant or revocation, and has unstarted calls checked against it."""
     update_card(tx, budget)
     enqueue_checks(tx, [budget])
     for channel in engine.channels:

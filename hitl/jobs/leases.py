@@ -1,6 +1,6 @@
-"""Claims, renews and ends the lease that gives a job to one worker.
+"""Takes, renews and ends the lease that gives a job to one worker.
 
-Each claim raises the job's fencing token, and every later write checks that token.
+Each new lease increments the job's `fence` counter, so a former holder's writes fail.
 """
 
 from collections.abc import Collection
@@ -17,7 +17,7 @@ from hitl.store.transaction import JobMessage, Tx
 
 MAX_FAILURES = 5
 MAX_DELAYS = 60
-"""With the back-off, this many delays take about five hours."""
+"""The limit on postponing a job while a service is unavailable. It comes to about five hours."""
 
 _LAPSED = JobRow.leased_until <= NOW
 _LEASE_END = NOW + sa.bindparam("lease", type_=sa.Interval)
@@ -72,7 +72,8 @@ class RetryLater(HitlError):
 def claim(tx: Tx, job_id: int, lease: timedelta, kind: str | None = None) -> JobRow | None:
     """Leases a job and returns it, or returns None if it is done, not due, or leased already.
 
-    A task passes its `kind`, because a restored database gives old ids to new jobs.
+    If `kind` is given, the job must be of that kind. After a database restore, an id that is still
+    queued in Redis may belong to a different job.
     """
     return tx.first(_CLAIM, id=job_id, lease=lease, of_kind=kind)
 
@@ -109,9 +110,9 @@ def finish(tx: Tx, job: JobRow) -> None:
 
 
 def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> JobMessage:
-    """Ends the lease, so that the job runs again after `delay`, and returns the job's message.
+    """Ends the lease, so that the job runs again after `delay`. Returns its message for Redis.
 
-    With no delay the message is published on commit. Otherwise the sweep publishes it when due.
+    With no delay the message is sent on commit. Otherwise the sweep sends it when the job is due.
     """
     released = (
         sa.update(JobRow)
@@ -134,7 +135,7 @@ def release(tx: Tx, job: JobRow, delay: timedelta, **changes: Any) -> JobMessage
 
 
 def postpone(tx: Tx, job: JobRow, reason: RetryLater) -> None:
-    """Releases the job with a back-off, and counts a delay."""
+    """Ends the lease and retries the job later. This adds to the job's `delays`, not `failures`."""
     delay = max(reason.at_least, _back_off(job, job.delays))
     release(tx, job, delay, delays=job.delays + 1, error=str(reason))
 

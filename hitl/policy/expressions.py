@@ -75,14 +75,17 @@ class EvaluationError(Exception):
 
 
 class NegativeAmount(EvaluationError):
-    """A rule compared a negative amount with a limit. The call asks, even if the rule denies."""
+    """A rule compared a negative amount with a limit. Reviewers are asked, even for a deny rule."""
 
     def __init__(self, path: ParamPath | None = None) -> None:
         super().__init__(f"`{format_path(path)}` is negative" if path else "the amount is negative")
 
 
 class EvaluationContext:
-    """Evaluates expressions for one call. The tool's `schema` may allow negative numbers."""
+    """Evaluates a policy's CEL expressions for one call.
+
+    Comparing a negative param with a limit can be an error, unless the tool's `schema` allows it.
+    """
 
     def __init__(self, proposal: ProposedCall, schema: ParamSchema | None = None) -> None:
         self._proposal, self._schema = proposal, schema
@@ -201,7 +204,7 @@ class _CheckedComparison:
 
 @lru_cache(maxsize=16384)
 def _rewrite_comparisons(source: str) -> tuple[str, tuple[_CheckedComparison, ...]]:
-    """Replaces each comparison in an expression with a numbered call of `hitl_compare`."""
+    """Rewrites each comparison, such as `a > b`, as a call into Python. Also returns their list."""
     comparisons: list[_CheckedComparison] = []
 
     def render(node: Node, signed: set[ParamPath]) -> str:
@@ -223,7 +226,7 @@ def _rewrite_comparisons(source: str) -> tuple[str, tuple[_CheckedComparison, ..
 
 
 class _Comparator:
-    """Implements `hitl_compare` for one tool call, and one expression at a time."""
+    """Performs the comparisons, such as `a > b`, in one call's CEL expressions, checking types."""
 
     def __init__(self, variables: Mapping[str, Any], schema: ParamSchema | None) -> None:
         self._variables, self._schema = variables, schema
@@ -271,7 +274,10 @@ class _Comparator:
 
 
 class _HistoryLookups:
-    """Implements `came_from` and `called` for one call. Each returns an empty map if it fails."""
+    """The CEL functions `came_from` and `called`, which look at a workflow's history.
+
+    On failure they return an empty map, which makes the expression fail.
+    """
 
     def __init__(self, earlier: history.History | None) -> None:
         self._earlier = earlier

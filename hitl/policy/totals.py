@@ -1,4 +1,4 @@
-"""Works out what a call adds to a total, and whether that passes the limit. Callers keep sums."""
+"""Works out what a call adds to a total, and whether it exceeds the limit. It stores no sums."""
 
 import json
 import math
@@ -24,7 +24,7 @@ from hitl.values import format_inline
 EXACT = Context(prec=MAX_PREC)
 
 UNREADABLE = Decimal("1e400")
-"""A call adds this if its amount cannot be read. It is over any limit, and over any real sum."""
+"""The amount counted for a call whose real amount cannot be read. It exceeds every limit."""
 
 # Contributions are cached by fingerprint. Raise this when a key or amount is measured differently.
 _MEASURE_VERSION = 2
@@ -37,7 +37,7 @@ class Contribution:
     """Says how much one call adds to the sum with this key."""
 
     key: str
-    """The key is a digest of the `per` value, so it is short and shows no param."""
+    """Identifies the sum: a hash of the rule's `per` value, such as of an order id."""
     amount: Decimal
 
 
@@ -64,9 +64,9 @@ class TotalRule:
         ]
 
     def contribution(self, proposal: ProposedCall) -> Contribution | None:
-        """Returns what the call adds if it runs, or None if it adds to no sum.
+        """Returns what the call adds to the rule's total if it runs, or None if it adds nothing.
 
-        A call that the rule cannot judge may still be approved, so it is counted where possible.
+        If the rule's `when` cannot be evaluated, the call still counts, as it may be approved.
         """
         if not self._rule_spec.covers(proposal.tool):
             return None
@@ -107,7 +107,7 @@ class TotalRule:
         )
 
     def masked(self, match: RuleMatch, sensitive: Collection[str]) -> RuleMatch:
-        """Returns the match without its sum or key, where those come from a sensitive param."""
+        """Hides the sum or `per` value in a match's reason, if it comes from a sensitive param."""
         reason, unquoted = match.reason, match.unquoted
         if may_read(self._spec.per, sensitive):
             reason, unquoted = unquoted or reason, None
@@ -151,7 +151,7 @@ def may_read(source: str | None, names: Collection[str]) -> bool:
 
 
 def readable_key(key: Any) -> str:
-    """Formats a key as people write it, on one short line, since the model may have written it."""
+    """Formats a total's `per` value, such as an order id, as one short line for people to read."""
     return shorten(format_inline(_map_scalars(_as_json_scalar, key)), _KEY_CHARS)
 
 
@@ -162,7 +162,7 @@ def _as_json_scalar(value: Any) -> Any:
 
 
 def _format_key(key: Any) -> str:
-    """Formats a total's key as one short line, since the model may have written the key."""
+    """Formats a total's `per` value, such as an order id, as one short, escaped line of JSON."""
     text = json.dumps(_map_scalars(_whole_as_int, key), ensure_ascii=False, default=str)
     return shorten(escape_invisible(text), _KEY_CHARS)
 

@@ -99,5 +99,5 @@ def _spellings(text: str) -> Iterator[str]:
 
 
 def _lower(text: str) -> str:
-    """Lowercases text. `casefold` would also equate two domains, such as those with ß and ss."""
+    """Lowercases text. It avoids `casefold`, which would make `straße.de` equal `strasse.de`."""
     return text.lower() if text.isascii() else _CASED.sub(lambda run: run[0].lower(), text)

@@ -1,6 +1,6 @@
-"""Reads and changes calls. Each change is guarded by the status and attempt that were read.
+"""Reads and changes calls. A change fails if the call's status or attempt is no longer as read.
 
-A transaction caches the last turn that it read, which cannot change under the workflow's lock.
+A transaction caches the calls of the turn that it last read. The workflow's lock keeps them valid.
 """
 
 import uuid
@@ -96,7 +96,7 @@ def tied_to(call: CallRow, turn: Iterable[CallRow]) -> list[CallRow]:
 
 
 def others_in_turn(tx: Tx, call: CallRow) -> list[CallRow]:
-    """Returns the other calls of its turn that a call is tied to."""
+    """Returns the other calls in `call`'s turn that wait, or are skipped, together with it."""
     get(tx, call.call_id)
     turn = tied_to(call, tx.cached_calls.values())
     return [each for each in turn if each.call_id != call.call_id]

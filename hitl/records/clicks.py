@@ -51,7 +51,7 @@ def unhandled(tx: Tx, review_id: str, *, before: datetime | None = None) -> list
 
 
 def is_rejection(click: ClickRow) -> bool:
-    """Returns whether an unhandled click pressed Reject, whoever it turns out to be from."""
+    """Returns whether an unhandled click is a rejection. It does not check who sent the click."""
     answer = click.payload.get("answer")
     return isinstance(answer, dict) and answer.get("decision") == Vote.REJECTED
 

@@ -58,7 +58,7 @@ def has_no_target(call: CallRow) -> bool:
 
 
 def with_tool_use_id(tx: Tx, workflow: WorkflowRow, tool_use_id: str | None) -> list[CallRow]:
-    """Returns the calls that have this `tool_use_id`, of which each target has one."""
+    """Returns the workflow's calls with this `tool_use_id`. Each has a different target."""
     # There is usually none, and that is quicker to learn from one column than from whole rows.
     call_ids = tx.value(_WITH_USE_ID, key=workflow.key, use_id=tool_use_id) if tool_use_id else None
     return [calls.get(tx, each) for each in sorted(call_ids or ())]

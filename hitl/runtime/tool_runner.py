@@ -40,7 +40,7 @@ def too_late(run: Run) -> Outcome:
 
 
 def not_started(run: Run, cause: str) -> Outcome:
-    """Returns `DidNotHappen` for a tool that never started, and `NoResult` for such a hook."""
+    """Returns the outcome of a run that never began: `DidNotHappen`, or `NoResult` for a hook."""
     return DidNotHappen(cause) if run.part is ToolPart.TOOL else NoResult(cause)
 
 

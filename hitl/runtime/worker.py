@@ -1,4 +1,4 @@
-"""Claims and runs one job. A task may arrive twice, late or never, so the job's row decides."""
+"""Leases and runs one job. Redis may deliver its id twice or late, so the job's row is checked."""
 
 import threading
 import time
@@ -179,7 +179,7 @@ def _job_scope(job_id: int, kind: str) -> Iterator[None]:
 
 @contextmanager
 def _one_timer() -> Iterator[None]:
-    """Runs timer jobs one at a time, but does not wait for a timer that is stuck on a lock."""
+    """Makes this process run one timer job at a time, unless the wait for the lock times out."""
     acquired = _timer_lock.acquire(timeout=_TIMER_LOCK_TIMEOUT_SECONDS)
     try:
         yield

@@ -31,9 +31,9 @@ class Commit(NamedTuple):
     """Identifies a committed transaction by its last audit event."""
 
     salt: UUID
-    """The event's random salt. Its `seq` would not do, since a restored database reuses those."""
+    """The audit event's random salt, used as its id. A restored database reuses `seq` numbers."""
     after_seq: int
-    """A lower bound for the search: the event's `seq` is greater than this."""
+    """A number below the audit event's `seq`. A search for the event starts after this number."""
     at: datetime
     """When the transaction began, by the server's real clock, which tests do not move."""
 
@@ -47,7 +47,7 @@ class ServerState(NamedTuple):
     pid: int
     """The id of the server's backend process, which identifies a connection behind PgBouncer."""
     installation: UUID | None
-    """The salt of the first audit event, which every backup of this database shares."""
+    """An id that a database shares with its backups: the random salt of its first audit event."""
     newest_seq: int | None
     newest_salt: UUID | None
 
@@ -101,11 +101,11 @@ class KnownCommits:
 
     commits: list[Commit]
     log_id: str | None = None
-    """The id of the list in Redis, which changes if Redis loses any commit. None if unknown."""
+    """The id of Redis's list of commits, or None if unknown. It changes if Redis loses a commit."""
     is_partial: bool = False
     """Whether Redis was asked and did not answer."""
     is_complete: bool = False
-    """Whether Redis answered. In a process that does not use Redis, both flags are false."""
+    """Whether `commits` includes those listed in Redis. False if Redis is down or is not used."""
 
     def has_missing(self, tx: Tx, *, since: datetime | None) -> bool:
         """Returns whether the database lacks any of the commits, ignoring those before `since`."""
@@ -123,7 +123,10 @@ class SharedCommitLog(Protocol):
 
 
 class CommitLog:
-    """Remembers commits and checked connections. It takes no lock, since workers fork."""
+    """Remembers recent commits, and which database connections were checked for lost commits.
+
+    It uses no thread lock, because a forked worker could inherit the lock while it is held.
+    """
 
     def __init__(self, shared: SharedCommitLog | None) -> None:
         self._shared = shared
@@ -138,7 +141,7 @@ class CommitLog:
         return time.monotonic() < self._checked_until.get((server.instance, server.pid), 0)
 
     def mark_checked(self, server: ServerState, known: KnownCommits) -> None:
-        """Records that this connection was checked. If Redis was down, the record soon expires."""
+        """Marks a connection as checked for lost commits. The mark expires if Redis was down."""
         if len(self._checked_until) >= _MAX_CHECKED_CONNECTIONS:
             self._checked_until.clear()
         valid_for = RETRY_SECONDS if known.is_partial else math.inf

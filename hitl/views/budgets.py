@@ -42,7 +42,7 @@ def list_budgets(
 
 
 def budgets_of(tx: Tx, rows: Sequence[BudgetRow]) -> list[Budget]:
-    """Builds the resources for these rows, with one query."""
+    """Converts budget rows to the API's `Budget` objects, with secrets masked, using one query."""
     owners = WorkflowRow.key.in_({row.workflow_key for row in rows})
     found = tx.execute(sa.select(WorkflowRow.key, WorkflowRow.secrets).where(owners))
     maskers = {key: Masker(secrets) for key, secrets in found}

@@ -1,4 +1,4 @@
-"""The SQL of the inbox's search. It skips masked text, or its results would reveal that text."""
+"""The SQL of the inbox's search. Masked text is not searched, since a match would reveal it."""
 
 from typing import Any
 
@@ -19,7 +19,10 @@ def words_of(search: str) -> list[str]:
 
 
 def contains_words(search: str, *texts: Any) -> sa.ColumnElement[bool]:
-    """Matches rows whose `texts`, which are quoted as in JSON, contain every word in any case."""
+    """Matches rows whose `texts` contain every word of `search`, ignoring case.
+
+    The `texts` are SQL expressions whose strings must be escaped as in JSON.
+    """
     joined: sa.ColumnElement[str] = sa.func.concat_ws(" ", *texts)
     if search.isascii():
         joined = joined.collate("C")  # This collation folds case several times faster.

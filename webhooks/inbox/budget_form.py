@@ -12,7 +12,7 @@ from hitl.policy.field_types import read_duration
 from hitl.schemas.resources import BudgetOffer
 
 ANSWER = "budget"
-"""The value of the form's tab and of its button."""
+"""The value of the form's `answer` field when a reviewer chooses "Approve with a budget"."""
 
 _FIRST_CALLS = 10
 _FIRST_DURATION = "1h"

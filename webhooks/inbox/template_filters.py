@@ -46,7 +46,7 @@ def exact(text: str) -> Markup:
 
 
 def numbered_lines(text: str) -> Markup:
-    """Renders text as `exact` does, with numbered lines, so a wrapped line cannot look like two."""
+    """Renders text with line numbers, and shows invisible characters as highlighted escapes."""
     if text.count("\n") > _MAX_NUMBERED_LINES:
         return exact(text)
     return Markup().join(
@@ -66,7 +66,7 @@ def readable(value: Any) -> Markup:
 
 
 def readable_side(json_text: str) -> Markup:
-    """Like `readable`, for the `before` or the `after` of a `FieldChange`."""
+    """Formats a changed field's old or new value, given as JSON text, for people to read."""
     return _mark_escapes(format_side(json_text))
 
 

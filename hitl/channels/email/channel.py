@@ -34,7 +34,7 @@ _NO_SERVER = (
 
 
 class EmailChannel(Channel):
-    """Plans one mail for each recipient of a shared job, and sends each in a job of its own."""
+    """Sends notifications by email. Each recipient's mail is stored, then sent by its own job."""
 
     def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
         from hitl.channels.email.render import MailRenderer

@@ -1,4 +1,7 @@
-"""Decides who gets a mail for each shared job. Planning the same job again adds no mail."""
+"""Decides who is mailed about a review, alert, summary or budget, and queues those mails.
+
+This is called planning. Planning the same notification twice adds no mail.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -25,7 +28,7 @@ from hitl.store.transaction import Tx
 from hitl.views import Card, read_card
 
 RETRY_JOB = "plan_mail"
-"""The kind of job that plans again after a failure. Its key is `review id:kind of shared job`."""
+"""The kind of job that retries queueing a review's mails. Its key is `review id:job kind`."""
 
 _RETRIES_IN_PLACE = 2
 
@@ -35,9 +38,9 @@ class ReviewRecipients:
     """The people whom a review concerns now. Its requester and its voters are left out."""
 
     asked: frozenset[str]
-    """The members of mailed groups whose answer is still needed."""
+    """The people whose answer is still needed, in groups that have email turned on."""
     escalated_to: frozenset[str]
-    """The members of mailed groups that it was escalated to, even if they may not answer."""
+    """The people in escalation groups that have email turned on, even if they may not answer."""
     may_answer: frozenset[str]
 
     @classmethod
@@ -60,7 +63,11 @@ class ReviewRecipients:
 
 
 def plan_for_job(engine: Engine, job: JobRow, *, can_send: bool) -> None:
-    """Plans a shared job's mails. It logs a lasting error, so other channels still get the job."""
+    """Queues the mails for a notification job, which the other channels also handle.
+
+    An error is logged, so that it does not block those channels. For an alert or a summary, the
+    first errors are raised instead, so that the job is retried.
+    """
     try:
         _plan(engine, job, can_send)
     except jobs.LeaseLost:
@@ -79,7 +86,7 @@ def plan_for_job(engine: Engine, job: JobRow, *, can_send: bool) -> None:
 
 
 def retry_plan(engine: Engine, job: JobRow) -> None:
-    """Does a `RETRY_JOB`. Unlike `plan_for_job`, it lets an error fail the job."""
+    """Tries again to queue a review's mails after a failure. A further error fails the job."""
     review_id, _, kind = job.key.partition(":")
     with suppress(PolicyError):
         _plan_review(engine, review_id, Kind(kind), job.created_at)
@@ -88,7 +95,7 @@ def retry_plan(engine: Engine, job: JobRow) -> None:
 
 
 def plan_for_budget(engine: Engine, tx: Tx, budget: BudgetRow, event: Event) -> None:
-    """Plans the mails that tell a rule's reviewers of a budget's grant or revocation."""
+    """Queues mails that tell a budget's reviewer group that it was granted or revoked."""
     purpose = Purpose.BUDGET_GRANTED if event is Event.BUDGET_GRANTED else Purpose.BUDGET_REVOKED
     people = budget_recipients(tx, engine, budget.tenant, budget.requirements[0]["group"])
     name = budget.budget_id
@@ -104,7 +111,7 @@ def budget_recipients(tx: Tx, engine: Engine, tenant: str, group: str) -> frozen
 
 
 def _plan(engine: Engine, job: JobRow, can_send: bool) -> None:
-    """Plans a job's mails. Without SMTP it skips alerts, and plans the rest to fail visibly."""
+    """Queues a job's mails. Without SMTP, alerts are skipped, and other mails fail when sent."""
     if job.kind == Kind.ALERT:  # An alert may be for people whom no policy names any more.
         if can_send:
             _plan_alert(engine, job)

@@ -1,4 +1,4 @@
-"""Renders a planned mail as text and HTML, from what is true at the moment when it is sent."""
+"""Renders a queued mail as text and HTML, using the data as it is at the time of sending."""
 
 import re
 from collections.abc import Iterable, Iterator

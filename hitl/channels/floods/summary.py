@@ -1,4 +1,4 @@
-"""Words a digest for any channel. It names a caller, a tool and rules, and quotes no value."""
+"""Writes a digest's text for Slack or mail. It names the caller, tool and rules, but no params."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,14 +19,14 @@ from hitl.store.transaction import Tx
 class DigestSummary:
     title: str
     detail: str
-    """Channels must escape `title` and `detail`, which may name a tool that a model chose."""
+    """The text under the title. Escape both: they may quote a tool name that a model made up."""
     first_review_id: str
     """The most urgent of the digest's reviews."""
     first_expiry: datetime | None
     url: str | None
     link_text: str
     command: str | None
-    """The command that lists the reviews, if reviewers may be unable to sign in to the inbox."""
+    """A CLI command that lists the reviews. None if reviewers can use the inbox instead."""
 
 
 def summarize(tx: Tx, settings: Settings, digest: DigestRow) -> DigestSummary | None:

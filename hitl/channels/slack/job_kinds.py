@@ -1,7 +1,7 @@
-"""The kinds of job that post in Slack. A job's key is a channel, unless it says otherwise."""
+"""The kinds of job that send Slack messages. Most have a Slack channel as their key."""
 
 POST_JOB = "slack_post"
-"""Makes the channel's next post."""
+"""The kind of job that sends the next card or digest that waits for a Slack channel."""
 UPDATE_DIGESTS_JOB = "slack_digests"
 """Brings the channel's digests up to date."""
 BUDGET_JOB = "slack_budget"

@@ -1,4 +1,4 @@
-"""Finds the alerts and summaries in Slack that a purge must rewrite. `notices` rewrites them."""
+"""Enqueues jobs that rewrite the Slack alerts and summaries that quote a purged workflow."""
 
 from collections.abc import Sequence
 

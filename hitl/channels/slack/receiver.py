@@ -32,7 +32,7 @@ from hitl.views import Choice
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 2.0
-"""The time that the receiver takes at most. Slack's third second is left for the network."""
+"""The longest time to spend on a Slack request. Slack allows 3 seconds, including the network."""
 THREADS = 32
 
 _ACTIONS = frozenset({*Choice, SHOW_ALL, CONFIRM_EDIT, GRANT_BUDGET, REVOKE_BUDGET})

@@ -47,7 +47,11 @@ def send_reminder(slack: SlackClient, job: JobRow) -> None:
 
 
 def send_escalation(slack: SlackClient, job: JobRow) -> None:
-    """Queues the card in each escalation group's channel, or mentions the group in its thread."""
+    """Notifies the groups that a review was escalated to.
+
+    A group in another Slack channel gets the card there. A group whose channel already has the
+    card is mentioned in a reply to it.
+    """
     card, posts, placements = _read(slack, job)
     if not card.is_open:
         return
@@ -77,7 +81,7 @@ def send_escalation(slack: SlackClient, job: JobRow) -> None:
 def _read(
     slack: SlackClient, job: JobRow
 ) -> tuple[Card, list[SlackPostRow], dict[str, PlacementRow]]:
-    """Returns the job's card, its first confirmed post in each channel, and its placements."""
+    """Returns a review's card, its first message in each Slack channel, and its delivery rows."""
     with slack.database.snapshot() as tx:
         card = read_card(tx, slack.engine, job.key)
         confirmed = [post for post in post_card.list_posts(tx, job.key) if post.ts]
@@ -91,7 +95,10 @@ def _read(
 def _follow_up(
     slack: SlackClient, card: Card, address: str, *, urgent: bool, subject: str | None = None
 ) -> Iterator[None]:
-    """Wraps the post of a reminder or an escalation, and keeps it within its caller's limits."""
+    """Wraps the sending of a reminder or escalation. Raises `WaitForTurn` if it must wait.
+
+    Messages are rate-limited for each Slack channel, and for each agent token's name (caller).
+    """
     with slack.database.transaction() as tx:
         source = Source(Medium.SLACK, address, card.tenant, store.caller_of(tx, card.review_id))
         _require_room(tx, source, subject)  # A job that must wait should not take a turn.
@@ -111,7 +118,7 @@ def _follow_up(
 
 
 def _require_room(tx: Tx, source: Source, subject: str | None) -> None:
-    """Raises `WaitForTurn` unless the caller may have another reminder or escalation now."""
+    """Raises `WaitForTurn` if a reminder or escalation would be a repeat or exceed a rate limit."""
     if subject and store.was_followed_up(tx, source, subject):
         raise WaitForTurn("Another job has just sent this for the digest.", _WAIT_FOR_CARD)
     recent = store.posts_since(tx, source, tx.now - rules.WINDOW)
@@ -212,7 +219,7 @@ def _backlog(tx: Tx, tenant: str, channel: str) -> list[str]:
 
 
 def _set_reminded(tx: Tx, channel: str, review_ids: list[str], reminded: bool) -> dict[str, str]:
-    """Sets `reminded` on these reviews' posts. Returns each changed post's `ts`, by review id."""
+    """Sets `reminded` on these reviews' Slack messages. Returns changed ones' `ts` by review."""
     changed = tx.all(
         sa.update(SlackPostRow)
         .filter_by(channel=channel, reminded=not reminded)

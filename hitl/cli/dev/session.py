@@ -54,7 +54,7 @@ def run() -> None:
 
 
 class _Session:
-    """Keeps the services running on the latest app, policy and settings that load."""
+    """Runs the services, and restarts them after each edit that leaves the project loadable."""
 
     def __init__(
         self, servers: LocalServers, services: ServiceGroup, fake_model_url: str, port: int

@@ -259,7 +259,7 @@ def _answer(locked: WorkflowTx, call: CallRow, url_of: Callable[[str], str]) -> 
 def _find_repeated_call(
     locked: WorkflowTx, request: ActionRequest, digest: str, same_id: list[CallRow]
 ) -> CallRow | None:
-    """Returns the call that a request repeats, if any. `same_id` has the calls with its id."""
+    """Returns the call that a request repeats, or None. `same_id` calls have its `tool_use_id`."""
 
     def is_same(call: CallRow) -> bool:
         return (
@@ -287,7 +287,7 @@ def _find_repeated_call(
 
 
 def _may_share(locked: WorkflowTx, call: CallRow, request: ActionRequest) -> bool:
-    """Returns whether a request with no id may count as a repeat of a call with the same params."""
+    """Returns whether a request without a `tool_use_id` repeats `call`, whose params it shares."""
     if call.status is CallStatus.UNKNOWN:
         # Shadow mode must not stop an agent from trying again after an error, as it did before.
         return not (locked.policy.spec.mode is Mode.SHADOW and call.approval_id is None)
@@ -302,9 +302,10 @@ def _may_share(locked: WorkflowTx, call: CallRow, request: ActionRequest) -> boo
 
 
 def _pick_with_id(same_id: list[CallRow], target: Target) -> CallRow | None:
-    """Returns which of the calls with one `tool_use_id` a request repeats, or None if it is new.
+    """Returns the call that a request repeats, among those with its `tool_use_id`, or None.
 
-    A request for another target is new, unless a call with that id has started or was skipped.
+    In order of preference: a call that has started, one with the same target, a skipped one, and
+    one with no target.
     """
     started = (call for call in same_id if call.attempt or call.status is CallStatus.UNKNOWN)
     on_target = (call for call in same_id if target_of(call) == target)
@@ -336,10 +337,10 @@ def _check_ready_call(locked: WorkflowTx, call: CallRow, request: ActionRequest)
 
 
 def _judge_in_new_context(locked: WorkflowTx, call: CallRow, request: ActionRequest) -> CallRow:
-    """Judges an unstarted call again if a repeated request has another agent or other metadata.
+    """Checks an unstarted call against the policy again if the request's agent or metadata differ.
 
-    If the policy requires more for the new values, the call takes them, and is denied or put to
-    reviewers again. Otherwise the call keeps the values that its reviewers saw.
+    If the policy is stricter for the new values, they are stored, and the call is denied or needs
+    a new approval. Otherwise the call keeps the values that its reviewers saw.
     """
     tx, context = locked.tx, _CallContext.of(request, locked.workflow)
     if call.status not in NOT_STARTED or context.matches(call):

@@ -79,9 +79,10 @@ def preview_from(outcome: Outcome) -> StoredPreview:
 def calls_to_recheck(
     locked: WorkflowTx, call: CallRow, turn: list[CallRow]
 ) -> Iterator[tuple[CallRow, ApprovalRow, AnyTool]]:
-    """Yields the calls whose previews must be checked again before `call` starts, `call` last.
+    """Yields the approved calls to check for drift before `call` starts. `call` comes last.
 
-    Stopping one call in `turn` stops the others, so all are checked before the first one starts.
+    If no call in `turn` has started yet, the later calls are included, because drift in any of
+    them stops the whole turn.
     """
     is_first = not any(other.attempt for other in turn)
     later = [other for other in turn if is_first and other.position > call.position]

@@ -186,7 +186,7 @@ def _erase_prompts(tx: Tx, fork_keys: Sequence[int]) -> None:
 
 
 def _erase_fork_requests(tx: Tx, forks: Sequence[WorkflowRow]) -> None:
-    """Erases the digests of the requests that made these forks, as they could reveal the input."""
+    """Erases the hashes of the requests that made these forks. A hash could reveal the input."""
     table = tables.IdempotencyKeyRow
     parents = sa.tuple_(WorkflowRow.tenant, WorkflowRow.workflow_id).in_(
         [(each.tenant, each.parent_id) for each in forks]

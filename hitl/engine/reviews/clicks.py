@@ -87,7 +87,7 @@ def _apply(locked: WorkflowTx, click: ClickRow, sender: Actor, answer: Answer | 
 
 
 def _store_after_rollback(locked: WorkflowTx, click: ClickRow, refusal: HitlError) -> None:
-    """Has the transaction that audits a refusal also mark the click as handled and refused."""
+    """Arranges to mark the click as handled and refused once this transaction has rolled back."""
     record = locked.after_refusal
 
     def store(again: WorkflowTx) -> None:

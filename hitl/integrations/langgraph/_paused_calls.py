@@ -40,7 +40,10 @@ class _PausedCall(NamedTuple):
 
 
 class _PendingWithdrawal(NamedTuple):
-    """Calls to withdraw when a node ends, unless that node reaches a gate first."""
+    """Paused calls that seem abandoned, and will be withdrawn when the current graph node ends.
+
+    They are kept if that node asks hitl about a tool call first.
+    """
 
     thread: str
     owner: "PausedCalls"
@@ -53,7 +56,7 @@ _withdrawals_by_run: dict[UUID, list[_PendingWithdrawal]] = {}
 
 
 def keep_latest_calls(request: ToolCallRequest) -> None:
-    """Drops a thread's pending withdrawals, because the thread is running its tools after all."""
+    """Cancels the planned withdrawal of a LangGraph thread's calls, as its tools now run."""
     thread = str(request.runtime.config.get("configurable", {}).get("thread_id"))
     with _lock:
         for withdrawals in _withdrawals_by_run.values():
@@ -61,7 +64,10 @@ def keep_latest_calls(request: ToolCallRequest) -> None:
 
 
 class PausedCalls:
-    """The calls that one gate has paused. Another process's calls are found from the messages."""
+    """Tracks the LangGraph tool calls that wait for approval, and withdraws abandoned ones.
+
+    Calls that another process paused are not in memory, so they are found in the graph's messages.
+    """
 
     def __init__(self, gate: GateClient, ungated: Collection[str]) -> None:
         self._gate, self._ungated = gate, ungated
@@ -72,7 +78,10 @@ class PausedCalls:
     def record(
         self, request: ToolCallRequest, gate_request: GateRequest, answer: GateAnswer
     ) -> list[str]:
-        """Notes whether a call is paused. Returns its old `tool_use_id` if its params changed."""
+        """Records whether a call waits for approval.
+
+        If the call was paused before with other params, returns a list of its old `tool_use_id`.
+        """
         thread = str(request.runtime.config["configurable"]["thread_id"])
         message_id, _ = find_origin(request)
         key = _CallKey(message_id, request.tool_call["id"])
@@ -92,7 +101,7 @@ class PausedCalls:
         return []
 
     def withdraw_abandoned(self, thread: str, messages: Sequence[Any]) -> dict[_CallKey, str]:
-        """Withdraws the calls that are certainly abandoned, and returns those that may be."""
+        """Withdraws the paused calls that a thread has moved past. Returns the doubtful ones."""
         with _lock:
             paused = dict(self._by_thread.get(thread, {}))
             paused_by_any_gate = {

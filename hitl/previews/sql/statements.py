@@ -192,7 +192,7 @@ def parse_statements(sql: str, budget: ParseBudget) -> Iterator[ParsedStatement]
 
 
 def _spend_budget(raw: RawStatement, budget: ParseBudget) -> bool:
-    """Deducts the tokens that sqlglot will parse. Returns False if the budget has too few left."""
+    """Counts a statement against the token limit for sqlglot. Returns False if it is over."""
     if TokenCursor(raw.tokens).key in _DML_STARTS:
         if len(raw.all_tokens) > budget.sqlglot_tokens:
             return False

@@ -183,7 +183,7 @@ class TokenCursor:
 
 
 def split_statements(sql: str, budget: ParseBudget) -> Iterator[RawStatement]:
-    """Yields each statement. Once the budget is spent, the rest of the text is yielded as one."""
+    """Yields each statement. Past the size limits in `budget`, the rest is yielded as one piece."""
     sql = sql.rstrip(WHITESPACE)
     start, raw = 0, RawStatement()
     for match in _TOKEN.finditer(sql):

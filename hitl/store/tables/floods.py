@@ -1,6 +1,6 @@
-"""The tables that decide which reviews get a card or a mail of their own, and which a digest.
+"""The tables that track whether a review is sent as its own message or as part of a digest.
 
-They hold no value from a workflow. They have no foreign keys, so they wait for no workflow's lock.
+They hold no workflow contents. They have no foreign keys, so writes never wait on a workflow.
 """
 
 from datetime import datetime
@@ -27,7 +27,7 @@ class CallerAtAddressRow(Row):
 
 
 class PlacementRow(CallerAtAddressRow):
-    """A review that one address must be told of. It waits, has its own card, or is in a digest."""
+    """Tracks how one Slack channel or mailbox is told of one review: by a card, or in a digest."""
 
     __tablename__ = "placements"
     __table_args__ = (
@@ -38,13 +38,13 @@ class PlacementRow(CallerAtAddressRow):
 
     review_id: Mapped[str]
     similarity_key: Mapped[str]
-    """Is empty for a resolution, which is similar to nothing."""
+    """A key shared by similar approvals, which may go in one digest. Empty for a resolution."""
     priority: Mapped[int]
     """From 0 for a critical call to 3 for one of low risk."""
     due_at: Mapped[datetime]
-    """When an approval expires, or when a resolution was opened."""
+    """The time to sort by urgency: an approval's expiry, or a resolution's creation."""
     follows_card: Mapped[Flag]
-    """Whether an earlier card of the same call told reviewers that this card would follow."""
+    """Whether this review replaces one whose card told reviewers to expect a new card."""
     digest_seq: Mapped[int | None] = mapped_column(sa.BigInteger)
     delivered: Mapped[Flag]
     """Whether the review's own card or mail has been sent."""
@@ -68,14 +68,14 @@ class DigestRow(CallerAtAddressRow):
     )
 
     similarity_key: Mapped[str]
-    """Is empty if the digest is for any of the caller's reviews."""
+    """The key that the digest's similar approvals share. Empty if it takes any kind of review."""
     closed: Mapped[Flag]
-    """Whether none of its reviews is left. The row stays until its message says so."""
+    """Whether the digest has no open review left. The row is kept until the message is updated."""
     delivered: Mapped[Flag]
     failures: Mapped[Counter]
     retry_at: Mapped[datetime | None]
     unconfirmed: Mapped[Flag]
-    """Whether a post was sent that Slack did not confirm."""
+    """Whether the digest was sent to Slack with no confirmation, so may or may not be there."""
     channel: Mapped[str | None]
     ts: Mapped[str | None]
     shown: Mapped[str | None]
@@ -84,11 +84,11 @@ class DigestRow(CallerAtAddressRow):
 
 
 class RecentPostRow(CallerAtAddressRow):
-    """A message that was sent about a caller's reviews. It counts against the caller's limits."""
+    """A recently sent message about a caller's reviews, kept to limit the rate of such messages."""
 
     __tablename__ = "recent_posts"
     __table_args__ = (sa.Index(None, "medium", "address", "created_at"),)
 
     kind: Mapped[str]
     subject: Mapped[str | None]
-    """Identifies a digest's reminder or escalation, so that it is not repeated too soon."""
+    """For a reminder or escalation of a digest: a key that prevents sending it again too soon."""

@@ -35,7 +35,7 @@ class JobRow(Row):
     key: Mapped[str]
     """The id of what the job works on. Jobs with the same kind and key merge into one."""
     tenant: Mapped[str | None]
-    """A tenant, or a `caller_share` of one. The jobs of a busy one get a low priority."""
+    """The job's owner: `tenant` or `tenant/caller`. An owner with many jobs gets low priority."""
     due_at: Mapped[datetime]
     ring_at: Mapped[datetime]
     """When the sweep should next publish the job to Redis."""
@@ -43,7 +43,7 @@ class JobRow(Row):
     """The number of times that the sweep has published the job since it was last claimed."""
     leased_until: Mapped[datetime | None]
     fence: Mapped[Counter]
-    """The fencing token. Each claim raises it, so an earlier claimant can no longer write."""
+    """A counter that goes up when a worker leases the job. A write with an older value fails."""
     again: Mapped[Flag]
     """Whether the job was enqueued again while it was running, and so must run once more."""
     delays: Mapped[Counter]
@@ -62,7 +62,7 @@ class RotationRow(Row):
     __tablename__ = "rotations"
 
     source_digest: Mapped[str] = mapped_column(primary_key=True)
-    """The digest of the calendar's URL or path, since a feed's URL is a secret."""
+    """A hash of the calendar's URL or path. The URL itself is not stored, as it may be secret."""
     shifts: Mapped[list[dict[str, Any]]]
     read_at: Mapped[datetime | None]
     """When the calendar was last read successfully."""
@@ -104,7 +104,7 @@ class HeartbeatRow(Row):
 
 
 class DatabaseIdentityRow(Row):
-    """One row that describes the server that this data was last seen on, to detect a restore."""
+    """One row with the PostgreSQL server's identity as last seen, used to detect a restore."""
 
     __tablename__ = "database_identity"
 
@@ -114,15 +114,15 @@ class DatabaseIdentityRow(Row):
     timeline: Mapped[str | None]
     """PostgreSQL's timeline, which changes when a standby is promoted."""
     instance: Mapped[str | None]
-    """Identifies the last server start after which the commits listed in Redis were checked."""
+    """Identifies the PostgreSQL start for which hitl last checked that no commits were lost."""
     log_id: Mapped[str | None]
-    """The id of the list of commits in Redis. A new id shows that Redis has lost the list."""
+    """The id of Redis's list of recent database commits. It changes if Redis loses the list."""
     check_from: Mapped[datetime | None]
-    """Commits before this time are no longer looked for, since their loss has been handled."""
+    """The check for lost commits ignores those before this time, whose loss is already handled."""
     failed_over_at: Mapped[datetime | None]
     """When a failover was noticed. It is null once hitl has checked for lost commits."""
     last_swept_at: Mapped[datetime | None]
-    """The time of the last sweep before that failover."""
+    """The time of the last sweep before the failover that `failed_over_at` records."""
 
 
 class PolicyVersionRow(Row):
@@ -138,5 +138,5 @@ class PolicyVersionRow(Row):
     outline: Mapped[dict[str, Any]]
     """The policy's contents, with addresses hidden."""
     audience: Mapped[dict[str, Any]]
-    """How to reach this version's default group, which is notified of the next change."""
+    """Where to notify this policy version's default group when the policy next changes."""
     created_at: Mapped[Timestamp]
