@@ -21,7 +21,7 @@ from hitl.store.transaction import Tx
 
 MAX_EVENTS_PER_SEAL = 1000
 MAX_INTERVAL = timedelta(seconds=15)
-"""The longest time between runs. An event may need two runs, and is sealed within a minute."""
+"""The longest time between two runs of the periodic task that seals audit events."""
 OVERDUE = timedelta(minutes=2)
 """How long an event may stay unsealed before the commands warn that sealing has stopped."""
 
@@ -52,7 +52,7 @@ class Sealer:
     def __init__(
         self, database: Database, signer: Signer, may_seal: Callable[[Tx], bool] | None = None
     ) -> None:
-        """`may_seal` is called before each seal, once no `pause_sealers` is in force."""
+        """`may_seal` can veto each seal by returning False. It first waits for `pause_sealers`."""
         self._database, self._signer, self._may_seal = database, signer, may_seal
         self._watermark: _Watermark | None = None
         self._all_sealed_at: tuple[int, datetime] | None = None
@@ -83,9 +83,10 @@ class Sealer:
         return total
 
     def _find_sealable_seq(self, tx: Tx, newest: sa.Row[int, datetime] | None) -> int:
-        """Returns a `seq` up to which every event is committed or rolled back, or 0 if unknown.
+        """Returns the highest event `seq` that is known to be safe to seal, or 0 if none is.
 
-        If transactions are writing events, it notes them, and a later call sees whether they ended.
+        A `seq` is safe once no open transaction can still commit an event before it. Transactions
+        that are writing events are remembered, so that a later call can see whether they ended.
         """
         writers = set(tx.execute(_WRITERS).scalars())  # This must follow the read of `newest`.
         earlier = self._watermark
@@ -139,7 +140,10 @@ def get_seal(tx: Tx, number: int) -> Seal | None:
 def iter_seals(
     database: Database, first: int, last: int, *, strict: bool = False
 ) -> Iterator[Seal]:
-    """Yields the seals `first` to `last`. `strict` also checks the unsigned `last_seq` column."""
+    """Yields the seals numbered `first` to `last`.
+
+    With `strict`, it raises `Tampered` if a row's `last_seq` column disagrees with its seal.
+    """
     in_order = sa.select(AuditSealRow).order_by(AuditSealRow.number).limit(_PAGE_SIZE)
     while True:
         with database.transaction() as tx:

@@ -152,7 +152,7 @@ def record(
 
 
 def load_values(tx: Tx, events: list[AuditEventRow]) -> list[AuditEvent]:
-    """Returns the events as they may be shown: with their erasable values added, and masked."""
+    """Returns events for display, with their separately stored details added and secrets masked."""
     digests = [event.values_digest for event in events if event.values_digest]
     contents = sa.select(AuditValuesRow.digest, AuditValuesRow.content)
     stored = tx.execute(contents.where(AuditValuesRow.digest.in_(digests)))
@@ -182,13 +182,13 @@ def load_values(tx: Tx, events: list[AuditEventRow]) -> list[AuditEvent]:
 
 
 def read_range(tx: Tx, after: int, up_to: int, limit: int) -> list[StoredEvent]:
-    """Returns the events with a `seq` above `after` and at most `up_to`, without their values."""
+    """Returns the events with `after < seq <= up_to`, without details that a purge can erase."""
     query = _EVENTS.where(AuditEventRow.seq > after, AuditEventRow.seq <= up_to).limit(limit)
     return [StoredEvent(*row) for row in tx.execute(query).all()]
 
 
 def read_page(tx: Tx, after: int | None, *conditions: sa.ColumnElement[bool]) -> list[StoredEvent]:
-    """Returns the next page of matching events with a `seq` above `after`, with their values."""
+    """Returns a page of matching events with `seq > after`, with their params and other details."""
     later = [] if after is None else [AuditEventRow.seq > after]
     return list(map(StoredEvent._make, tx.execute(_PAGE.where(*later, *conditions)).all()))
 

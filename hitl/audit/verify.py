@@ -58,7 +58,7 @@ class VerificationReport:
     longest_wait_seconds: float = 0
     copied: int | None = None
     uncopied: int = 0
-    """The number of seals that the copy should have by now, and lacks."""
+    """The number of seals that are overdue for copying to write-once storage."""
     first_uncopied: int | None = None
     filters: dict[str, Any] = field(default_factory=dict)
 
@@ -99,7 +99,7 @@ class Verifier:
         return self._sealed_to is not None and seq <= self._sealed_to
 
     def check_seal(self, seal: Seal) -> None:
-        """Checks a seal's signature and its place in the chain, and compares it with the copy."""
+        """Checks a seal's signature, its link to the previous seal, and any write-once copy."""
         self._require_all_events_seen()
         if self._first_unsealed is not None:
             raise _inserted(self._first_unsealed)
@@ -145,7 +145,7 @@ class Verifier:
             self._sealed_at = None
 
     def check_erasure(self, seq: int, purge_seq: int | None) -> None:
-        """Checks that a `workflow.purged` event accounts for an event's missing values."""
+        """Counts an event whose details were erased. Raises `Tampered` if no purge did it."""
         if purge_seq is None:
             raise _altered(seq, ": its params, reasoning or result are gone, and no purge says so")
         self.report.erased += 1
@@ -208,7 +208,7 @@ class Verifier:
             raise _removed(self._unseen[0][0])
 
     def _compare_with_copy(self, seal: Seal) -> bool:
-        """Returns whether the copy has the seal. Raises if it has another with the same number."""
+        """Returns whether write-once storage has this seal. Raises if its version differs."""
         found = False
         while (copied := self._next_copied) and copied.number <= seal.number:
             if copied.number == seal.number:
@@ -220,7 +220,7 @@ class Verifier:
         return found
 
     def _read_copied(self, copied: CopiedSeal) -> Seal:
-        """Reads a seal from the copy, and checks its hash and its signature."""
+        """Reads a seal from write-once storage, and checks its hash and its signature."""
         assert self._copy
         what = f"The copy's {copied.name}"
         try:
@@ -307,7 +307,10 @@ class _ExportReader:
         self._digest.update(f"{text}\n".encode())
 
     def finish(self) -> None:
-        """Checks that the export is complete and signed, and that the copy does not go further."""
+        """Checks that the export is complete and signed.
+
+        It also raises if write-once storage has a seal that predates the export but is not in it.
+        """
         verifier, header = self._verifier, self._header
         if header is None:
             raise InvalidInput(f"It has no events. {_NOT_AN_EXPORT}")
@@ -326,7 +329,7 @@ class _ExportReader:
         verifier.require_expected()
 
     def unreadable_line(self, number: int) -> Exception:
-        """Returns the error for a malformed line, which is tampering once the header was read."""
+        """Returns a malformed line's error: `Tampered` after the header, or else `InvalidInput`."""
         if self._header is None:
             return InvalidInput(f"Line {number} is not an exported event. {_NOT_AN_EXPORT}")
         return Tampered("altered", self._next_seq, f"Line {number} is no longer an exported event.")
@@ -355,7 +358,7 @@ class _ExportReader:
 
 
 def _digest(proof: dict[str, str], content: dict[str, Any]) -> str:
-    """Computes the content's digest, or takes it from the proof if the salt was withheld."""
+    """Returns the salted digest of `content`, or the digest in `proof` if that has no salt."""
     if "salt" in proof:
         return chain.salted_digest(bytes.fromhex(proof["salt"]), content)
     return proof["digest"]
@@ -403,7 +406,10 @@ def _truncated(copied: Seal) -> Tampered:
 
 
 def _resealed(copied: Seal, seal: Seal) -> Tampered:
-    """Returns the error for a seal that differs from its copy, naming the first changed event."""
+    """Returns the error for a seal that differs from the same seal in write-once storage.
+
+    The error names the first changed event, if that can be told.
+    """
     how = f", and sealed again: the copy has another seal {seal.number}"
     for then, now in zip_longest(copied.events, seal.events):
         if then is None:

@@ -1,4 +1,4 @@
-"""Finishes the shared jobs in a deployment without Slack, where alerts go to the log."""
+"""Finishes notification jobs when Slack is not set up. Alerts are written to the log."""
 
 from collections.abc import Callable
 

@@ -1,6 +1,6 @@
 """The base class of a channel that only sends messages, and never edits one that it has sent.
 
-Each message is a row in `channel_messages`, so a shared job that runs again plans nothing twice.
+Each message to send is a row in `channel_messages`, so a repeated job adds no duplicate.
 One job for each review or alert sends its messages in order, and is retried on its own.
 """
 
@@ -147,7 +147,7 @@ class SimpleChannel(Channel, ABC):
             self._add(tx, job.key, review.tenant, _EVENTS[jobs.Kind(job.kind)], job.job_id)
 
     def _add(self, tx: Tx, subject_id: str, tenant: str, event: str, occasion: object = "") -> None:
-        """Plans a message and enqueues its job, unless that message has been planned before."""
+        """Records a message and enqueues a job to send it, unless it is already recorded."""
         message = insert(ChannelMessageRow).values(
             channel=self.name, subject_id=subject_id, event=event, occasion=str(occasion)
         )

@@ -230,7 +230,7 @@ def _load_configured_keys(*, need_database: bool = False) -> _TrustedKeys:
 
 
 def _parse_last_seals(text: str) -> dict[str, int]:
-    """Returns each key's last seal, from the `# until seal N` notes of `hitl audit key`."""
+    """Returns the last seal number that each key may sign, from `KEY # until seal N` lines."""
     return {key: int(number) for key, number in _LAST_SEAL.findall(text.lower())}
 
 

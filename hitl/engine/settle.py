@@ -1,4 +1,4 @@
-"""Works out a workflow's next step (`plan`), and takes it (`settle`). Every use case ends here."""
+"""Works out a workflow's next step (`plan`), and takes that step (`settle`)."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -132,7 +132,10 @@ def startable(turn: Sequence[CallRow]) -> list[CallRow]:
 
 
 def open_turn(locked: WorkflowTx) -> list[CallRow]:
-    """Returns the calls whose results the model awaits, or an external workflow's open calls."""
+    """Returns the calls of the current turn, or [] if the model is not waiting for results.
+
+    For an external workflow, it returns all the open calls.
+    """
     if locked.workflow.external:
         return external_calls.all_open(locked.tx, locked.workflow)
     awaited = locked.workflow.awaits is Awaits.RESULTS

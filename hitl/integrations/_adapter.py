@@ -29,7 +29,7 @@ class GateOptions(TypedDict, Generic[Context], total=False):
     """The options of every adapter's `Gate`. An option that is a function gets the `Context`."""
 
     risk_tiers: Mapping[str, str] | None
-    """Raises the policy's risk tier, by tool name."""
+    """A risk tier for each named tool. It applies only if it is higher than the policy's tier."""
     sensitive: Mapping[str, Collection[str]] | None
     """The params to mask, by tool name."""
     ungated: Collection[str]
@@ -40,7 +40,7 @@ class GateOptions(TypedDict, Generic[Context], total=False):
     timeout: float
     """The seconds that a tool may run, 900 by default. After that its outcome is unknown."""
     target: str | Callable[[Context], str] | None
-    """What the tools act on. It replaces the target that would be detected."""
+    """The system that the tools act on, such as `staging`. By default, hitl detects it."""
     agent: str | Callable[[Context], str | None] | None
     metadata: Metadata | Callable[[Context], Metadata]
     """A JSON object for rules and reviewers."""
@@ -107,7 +107,7 @@ class AdapterConfig(Generic[Context]):
         self._known_tools.update(tools)
 
     def check_names(self, tools: Iterable[str]) -> None:
-        """Adds the agent's tools, and refuses an option that names a tool that is still unknown."""
+        """Records the agent's tool names, and raises if an option names an unknown tool."""
         self.add_tools(tools)
         if unmatched := self.unmatched:
             raise self.no_such_tool(unmatched[0], sorted(self._known_tools))

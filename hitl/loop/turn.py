@@ -154,7 +154,7 @@ def _add_lookback_breakpoint(messages: list[Message]) -> list[Message]:
 
 
 def _max_tokens(question: ModelRequest) -> int:
-    """Returns `max_tokens`, doubled for each discarded reply, since most of those were cut off."""
+    """Returns the agent's `max_tokens`, doubled (up to a cap) each time a reply was asked again."""
     usual = question.agent.max_tokens
     return max(usual, min(usual << question.workflow.repeats, _MAX_TOKENS_CAP))
 
@@ -202,7 +202,10 @@ def _handle_reply(engine: Engine, question: ModelRequest, reply: ModelReply) -> 
 
 
 def _count_pauses(question: ModelRequest) -> int:
-    """Counts the model's consecutive pauses since the workflow was last retried."""
+    """Counts the latest replies in a row that the model ended with `pause_turn`.
+
+    Replies from before the workflow was last retried do not count.
+    """
     latest_first = reversed(question.transcript.messages)
     replies = takewhile(lambda message: message["role"] == "assistant", latest_first)
     return min(len(list(replies)), question.workflow.turns)

@@ -19,7 +19,7 @@ from hitl.store.transaction import Tx
 from hitl.text import digest_of
 
 JOB_KIND = "copy_seals"
-"""The job's key is the digest of the copy's location."""
+"""The kind of the job that copies seals to write-once storage. Each location has one job."""
 
 _SEALS_PER_JOB = 50
 
@@ -66,7 +66,10 @@ def _is_out_of_sync(tx: Tx, place: str) -> bool:
 
 
 def _resume_from(database: Database, copy: CopyStorage) -> int:
-    """Returns the last copied seal's number. A wrong stored number is corrected, with an alert."""
+    """Returns the number of the last seal that was copied to write-once storage.
+
+    If the number in the database cannot be right, it sends an alert and goes by the storage.
+    """
     with database.transaction() as tx:
         claimed, newest = last_copied_seal(tx, copy.place), _newest_seal(tx)
     if claimed == 0 or (0 < claimed <= newest and any(copies.list_seals(copy, claimed))):

@@ -78,7 +78,7 @@ class Heartbeat:
                 log.warning("policy.misfit", problem=warning, tenant=tenant)
 
     def beat_if_policy_changed(self) -> None:
-        """Beats early if a policy file has changed. Call it every second, to miss no version."""
+        """Updates the heartbeat at once if a policy file has changed. Call this every second."""
         is_behind = self._versions.is_behind(self._engine.policies)
         if is_behind or self._problems() != self._last_problems:
             self.beat()

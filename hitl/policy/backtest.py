@@ -23,12 +23,15 @@ class RecordedCall:
     call_id: str
     at: datetime
     proposal: ProposedCall
-    """Each policy raises the call's tier itself, so give the declared tier where it is known."""
+    """The call to judge. Give it the tool's declared tier, from before any policy raised it."""
     counts: bool = True
     """This is true if the call adds to totals, because it was neither skipped nor failed."""
     rejected: bool = False
     turn: Hashable = None
-    """Identifies the model reply. Its calls add to each other's totals, whatever `counts` is."""
+    """Identifies the model reply that made the call.
+
+    Calls of one reply count toward each other's totals, even if they were skipped or failed.
+    """
     external: bool = False
     covered: Collection[str] = ()
     """The names of the rules for which a budget covered the call."""
@@ -42,7 +45,7 @@ class Rates:
     denied: float
     shadowed: float
     covered: float = 0
-    """How many of the `asked` calls were covered by budgets that this policy also permits."""
+    """How many calls a week needed approval but had a budget that this policy would also allow."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class BacktestReport:
     calls: int
     period: timedelta
     overall: RateComparison
-    """A call that several rules match counts once in these rates."""
+    """The rates for each policy as a whole. A call counts once, however many rules match it."""
     rules: dict[str, RateComparison]
     let_through: tuple[RecordedCall, ...]
     """A person rejected these calls, and the candidate would run them without asking."""

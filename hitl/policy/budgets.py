@@ -20,12 +20,12 @@ from hitl.text import digest_of
 
 
 class Measure(NamedTuple):
-    """What a rule's `budget` reads from one call."""
+    """The two values of a call that decide whether a budget covers it: its key and its amount."""
 
     key: Any
-    """The value of `per`. It is None without `per`, when the workflow is the key."""
+    """The call's value for the rule's `budget.per`, such as a customer id, or None if unset."""
     amount: Decimal | None
-    """The value of `of`. It is None without `of`, or if it is negative or cannot be read."""
+    """The call's value for the rule's `budget.of`, or None if unset, negative or unreadable."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class BudgetRule:
         )
 
     def measure(self, proposal: ProposedCall) -> Measure | None:
-        """Returns a call's key and amount, or None if its key cannot be read."""
+        """Evaluates the rule's `budget.per` and `budget.of` for a call. None if `per` fails."""
         context = EvaluationContext(proposal)
         try:
             key = context.value(self.spec.per) if self.spec.per else None
@@ -81,7 +81,10 @@ class BudgetRule:
         return Measure(key, self._amount(context))
 
     def allowance(self, terms: BudgetTerms, amount: Decimal | None) -> Allowance:
-        """Checks a reviewer's terms against the rule's limits. `each` defaults to `amount`."""
+        """Returns the limits of the budget that a reviewer asks for. Raises if the rule forbids it.
+
+        `amount` is the approved call's amount. It is the limit per call unless the terms set one.
+        """
         spec = self.spec
         try:
             within = read_duration(terms.within)

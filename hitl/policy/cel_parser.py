@@ -86,7 +86,10 @@ def parse(source: str) -> Node:
 
 
 def item_path(node: Node) -> ParamPath | None:
-    """Returns the path of a list's items, or None if they do not come straight from the call."""
+    """Returns the path of a list's items: `params.lines` gives `("params", "lines", None)`.
+
+    Returns None if the items are computed, and not simply read from the call.
+    """
     if node.calls("filter"):
         return item_path(node.children[0])
     if node.calls("map"):
@@ -95,7 +98,7 @@ def item_path(node: Node) -> ParamPath | None:
 
 
 def compared_literals(tree: Node) -> Iterator[tuple[Node, str, Node]]:
-    """Yields the subject, operator or method, and literal of each test against a literal."""
+    """Yields each comparison with a literal. `params.n > 5` gives (`params.n`, ">", `5`)."""
     for node in tree.walk():
         if node.calls(*_TEXT_METHODS) and len(node.children) == 2:
             pairs = [(node.children[0], node.children[1])]

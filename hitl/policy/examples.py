@@ -42,14 +42,14 @@ class Example(TomlTable):
     tool: Text
     params: _JsonObject = Field(default_factory=dict)
     risk_tier: Tier | None = None
-    """The default is the tier that the app declares, or else the tier of an external tool."""
+    """The tool's tier, in place of the one that the app declares. The policy may raise it."""
     agent: Text | None = None
     tenant: Text = DEFAULT_TENANT
     caller: Text = DEFAULT_CALLER
     requested_by: Text | None = None
     metadata: _JsonObject = Field(default_factory=dict)
     earlier: dict[Name, Amount] = Field(default_factory=dict)
-    """This gives the sum before this call, by the name of each rule that has a total."""
+    """What each rule's total had already added up to before this call, by rule name."""
     user_messages: Annotated[tuple[Text, ...], BeforeValidator(as_list)] = ()
     """This is what the user wrote before the call, for `came_from`."""
     earlier_calls: tuple[EarlierCall, ...] = ()

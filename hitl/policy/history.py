@@ -1,4 +1,4 @@
-"""Describes what came before a call in its workflow, and answers `came_from` and `called`."""
+"""The policy functions `came_from` and `called`, which look at a workflow's earlier steps."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from hitl.policy.cel_parser import Node, parse
 from hitl.policy.words import Words, as_word
 
 USER = "user"
-"""Stands for the user's messages among the sources of `came_from`. It never names a tool."""
+"""The name that means the user's messages, not a tool, in `came_from(value, ["user"])`."""
 
 FUNCTIONS = ("came_from", "called")
 
@@ -81,9 +81,10 @@ class GivenHistory:
 
 
 def came_from(history: History, value: Any, names: Collection[str]) -> bool:
-    """Returns whether the value, or each item of a list, is a word in one of the named sources.
+    """Returns whether the value occurs as a word in the user's messages or in a tool's result.
 
-    A tool's result does not count if the params that produced it mention the value.
+    `names` says which of those to search. If the value is a list, every item must occur.
+    A result is ignored if its call's params mention the value, since the tool may just echo it.
     """
     words = [as_word(item) or "" for item in (value if isinstance(value, list) else [value])]
     if not (words and all(word.strip() for word in words)):
@@ -106,9 +107,9 @@ def called(history: History, pattern: str) -> bool:
 
 
 def tools_named(tree: Node) -> list[str]:
-    """Returns the tools and globs that an expression gives to `came_from` and `called`.
+    """Returns the tool names and globs that an expression passes to `came_from` and `called`.
 
-    Raises ValueError unless they are written out, since only then can they be checked.
+    Raises ValueError if one of them is not a string literal.
     """
     tools = []
     for node in tree.walk():
@@ -126,7 +127,7 @@ def tools_named(tree: Node) -> list[str]:
 
 
 def refuse_history(source: str) -> str:
-    """Refuses `came_from` and `called` in a total, which could miss calls if they had no answer."""
+    """Returns an expression unchanged. Raises ValueError if it uses `came_from` or `called`."""
     if any(node.calls(*FUNCTIONS) for node in parse(source).walk()):
         raise ValueError("came_from and called can be used only in `when`")
     return source

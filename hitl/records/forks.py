@@ -33,7 +33,7 @@ HAS_FORKS = sa.exists().where(
 
 
 class ForkHistoryEntry(TypedDict):
-    """An entry of `fork_history`, which lets people tell an admin's input from the user's."""
+    """One fork in a workflow's ancestry: the admin who made it, and any message they added."""
 
     admin: str
     input: str | None
@@ -99,7 +99,10 @@ def create(
 def copy_messages(
     tx: Tx, fork: WorkflowRow, messages: list[Message], *, with_thinking: bool
 ) -> Transcript:
-    """Copies messages into a fork. Emptied messages are kept, since checkpoints count messages."""
+    """Copies messages into a fork, with or without the model's thinking blocks.
+
+    A message that is left empty is still copied, so that checkpoints keep their positions.
+    """
     workflows.store_latest_message(tx, fork.key, [text for _, text in user_texts(fork, messages)])
     transcript = Transcript(fork.key)
     for message in messages:
@@ -121,7 +124,10 @@ def user_texts(workflow: WorkflowRow, messages: list[Message]) -> list[tuple[int
 def history_after(
     parent: WorkflowRow, copied: list[Message], admin: str, text: str | None
 ) -> list[ForkHistoryEntry]:
-    """Returns a new fork's `fork_history`. An earlier admin's input is kept only if copied."""
+    """Returns a new fork's `fork_history`: the parent's entries, and one for this fork.
+
+    An inherited entry loses its `input` if that text is not among the `copied` messages.
+    """
     earlier: list[ForkHistoryEntry] = parent.fork_history or []
     inherited = [step if _find_input(step, copied) else step | {"input": None} for step in earlier]
     own = ForkHistoryEntry(
@@ -131,7 +137,7 @@ def history_after(
 
 
 def users_inputs(workflow: WorkflowRow, queued: list[str]) -> list[str]:
-    """Returns the queued messages without the admin's input, which is first in a new fork."""
+    """Returns the queued messages, without one that an admin added when creating this fork."""
     starts_with_admins = "input" in workflow.fork_changes and not workflow.input_checkpoint_id
     return queued[1:] if starts_with_admins else queued
 
@@ -184,7 +190,7 @@ def family_of(tx: Tx, key: int) -> list[WorkflowRow]:
 
 
 def _find_input(step: ForkHistoryEntry, messages: list[Message]) -> tuple[int, int] | None:
-    """Returns the positions of the message and the block that hold an admin's input."""
+    """Returns (message index, block index) of the text that an admin added at a fork, or None."""
     places = (
         (position, index)
         for position in range(step["position"], len(messages))

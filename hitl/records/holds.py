@@ -1,7 +1,7 @@
-"""Stores holds, which cover one tool, one tenant or everything.
+"""Stores holds, which stop the calls of one tool, of one tenant or of everyone.
 
-Changing a hold locks the table, and so waits for every start that has read it. No covered call
-starts after a hold is placed, and a release misses no call that is just being held.
+Placing or releasing a hold locks the table, so it waits for any call that is just starting.
+Thus no call slips past a new hold, and no call stays blocked by a released one.
 """
 
 import sqlalchemy as sa
@@ -28,7 +28,7 @@ _WORKFLOW_OF_JOB = sa.case((JobRow.kind == jobs.Kind.RUN_CALL, sa.cast(JobRow.ke
 
 
 def reason_for_waiting(hold: HoldRow) -> str:
-    """Returns the `reason` to store on a held call. A release finds its calls by that text."""
+    """Returns the `reason` to store on a held call. Releasing the hold finds calls by this text."""
     return f"{_HELD_BY}{hold.placed_by}: {hold.reason}"
 
 
@@ -56,7 +56,7 @@ def lift(tx: Tx, tenant: str | None, tool: str | None) -> HoldRow | None:
 
 
 def for_recovery(tx: Tx) -> HoldRow | None:
-    """Returns the hold on every call above low risk that a restore or failover has placed."""
+    """Returns any hold placed after a restore or failover. It stops calls above low risk."""
     return tx.first(sa.select(HoldRow).where(HoldRow.for_recovery))
 
 

@@ -38,7 +38,7 @@ def prose(workflow: WorkflowRow, call: CallRow, preview: dict[str, Any] | None) 
 
 
 def forget_prose(tx: Tx, workflow: WorkflowRow) -> None:
-    """Empties the free text of a workflow's approvals, since it may quote a new secret."""
+    """Clears the searchable free text of a workflow's approvals. Call it when a secret is added."""
     approvals = sa.update(ApprovalRow).where(ApprovalRow.workflow_key == workflow.key)
     tx.execute(approvals.values(search_prose=""))
 

@@ -61,7 +61,7 @@ _SEVERAL_HOSTS = re.compile(r"postgres(ql)?://([^/@]*@)?[^/@?]*,[^/@?]*([/?]|$)"
 
 
 class _FinishedCheck(NamedTuple):
-    """The server instance that a restore check ran on, and the commits that it looked for."""
+    """A finished check for a database restore: the server checked, and the commits looked for."""
 
     instance: str
     known: commit_log.KnownCommits
@@ -131,7 +131,10 @@ class Database:
 
     @contextmanager
     def transaction_with_known_commits(self) -> Iterator[tuple[Tx, commit_log.KnownCommits]]:
-        """Runs a transaction without `restore_check`, for callers that do that check themselves."""
+        """Runs a transaction without first checking whether the database was restored.
+
+        It also yields the remembered recent commits, so that the caller can do that check.
+        """
         known = self.known_commits()
         with self._begin("BEGIN", writable=True) as (tx, server):
             yield tx, known
@@ -146,7 +149,7 @@ class Database:
             tx.commit()
 
     def known_commits(self) -> commit_log.KnownCommits:
-        """Returns the recent commits that this process and Redis remember."""
+        """Returns the commits that this process and Redis remember, for detecting a restore."""
         with self._begin("BEGIN") as (_, server):
             pass
         return self._commits.known_commits(server)
@@ -195,9 +198,10 @@ class Database:
     def _connect_and_fetch(
         self, sql: str, query: SqlStatement, bound: dict[str, Any], writable: bool = False
     ) -> Iterator[tuple[PipelinedConnection, list[Any]]]:
-        """Takes a pooled connection, runs `sql` and `query`, and yields it with the query's rows.
+        """Runs `sql` and then `query` on a pooled connection. Yields the connection and the rows.
 
-        With `writable`, the query must select `read_only`, and a read-only server is refused.
+        With `writable`, it raises if the server is read-only. To tell, it needs `query` to select
+        a column named `read_only`.
         """
 
         def attempt(stack: ExitStack) -> tuple[PipelinedConnection, list[Any]]:

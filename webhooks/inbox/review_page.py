@@ -47,7 +47,7 @@ class ReviewPage:
     visible_review_ids: set[str]
     """The related reviews that this person may open."""
     approval_routes: ApprovalRoutes | None
-    """Where else this person can approve. It is set only if their sign-in is too weak here."""
+    """Other ways to approve, such as Slack. None unless this person's sign-in may not approve."""
     budget_form: BudgetForm | None
     """The form for granting a budget, or None if this person may not grant one here."""
     budget_ids: list[str]
@@ -179,7 +179,10 @@ def form_errors(refusal: HitlError, page: ReviewPage) -> dict[str, str]:
 
 
 def _tabs(page: ReviewPage, *, has_typed_edit: bool) -> list[str]:
-    """Returns the form's tabs. A weak sign-in gets no Edit tab, unless an edit was typed."""
+    """Returns the answer form's tabs.
+
+    Someone who must sign in again to approve gets no Edit tab, unless they already typed an edit.
+    """
     may_edit = has_typed_edit or not page.rights.sign_in_error
     tabs: list[str] = [each for each in page.choices if each is not Choice.EDIT or may_edit]
     return [*tabs, budget_form.ANSWER] if tabs and page.budget_form else tabs
@@ -204,7 +207,7 @@ def _posted_form() -> dict[str, str]:
 
 
 def _messages_seen() -> int:
-    """Returns how many of the user's waiting messages the posted page had shown."""
+    """Returns how many queued messages from the agent's user the submitted page showed."""
     return request.form.get("messages_seen", 0, type=int)
 
 

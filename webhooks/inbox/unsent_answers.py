@@ -15,9 +15,9 @@ _NOT_TYPED = ("csrf_token", "fingerprint", "messages_seen", "draft_id", "person"
 
 
 def keep(subject: str) -> bool:
-    """Saves the posted answer, except masked params. Returns whether it all fit in the cookie.
+    """Saves a submitted form in a cookie, without masked params. Returns whether it all fit.
 
-    `subject` is a review's id, or a table's similarity key.
+    `subject` says what was answered: a review's id, or the key of a table of similar reviews.
     """
     form = request.form
     choice = form.get("answer") or form.get("choice", "")
@@ -38,7 +38,10 @@ def keep(subject: str) -> bool:
 
 
 def take(subject: str, person: str) -> dict[str, str] | None:
-    """Returns this person's unsent answer to this review or table, once."""
+    """Removes and returns the form that was saved when this person's sign-in expired, if any.
+
+    `subject` must be the one that was given to `keep`.
+    """
     discard_unless_by(person)
     if form_cookie.get(_KEY, {}).get("subject") != subject:
         return None

@@ -50,9 +50,9 @@ class EditField:
     default: str | None = None
     """The schema's default for a value that is left out, formatted for people."""
     item_kind: str = "string"
-    """The kind of each line of a `lines` field."""
+    """For a list that is edited as one item per line, the type of the items, such as `integer`."""
     removes: bool = False
-    """Whether this is the choice to keep or remove the list item or optional object at `path`."""
+    """Whether this field is a keep-or-remove switch for a list item or an optional object."""
 
     @property
     def name(self) -> str:
@@ -152,9 +152,10 @@ def build_edit_fields(
 def parse_edit(
     fields: Sequence[EditField], params: dict[str, Any], typed: Mapping[str, str]
 ) -> dict[str, Any]:
-    """Returns the params that a form changes, given the card's params and texts by field name.
+    """Returns the new value of each param that was changed in an edit form.
 
-    What was not changed keeps its exact value. Raises `InvalidParams` for unreadable texts.
+    `params` has the values before the edit, and `typed` has the form's text by field name.
+    Raises `InvalidParams` if a text cannot be parsed.
     """
     values, problems = [], {}
     for field in fields:

@@ -43,7 +43,7 @@ def send_sign_in_link(engine: Engine, address: str, client: str | None, destinat
 
 
 def _consume_shared_limit(tx: Tx) -> bool:
-    """Counts a request against the limit for all clients with no known IP. False means exceeded."""
+    """Counts a request in the rate limit that clients of unknown IP share. False if it is over."""
     try:
         _PER_CLIENT.consume(tx, "unknown")
     except RateLimitExceeded:  # Raising this would let one client lock out all the others.

@@ -198,10 +198,10 @@ class SlackClient:
 
     @contextmanager
     def rate_limit(self, lane: str, *, urgent: bool = True) -> Iterator[None]:
-        """Wraps a request in a rate limit that all workers share. Raises `WaitForTurn` if over it.
+        """Delays a Slack request to keep within a rate limit that all workers share.
 
-        `lane` names the limit: a channel's address for posts, or `_UPDATE_LANE` for updates. A
-        request that is not urgent also waits for the urgent ones.
+        `lane` names the limit. Each channel has one for new messages, and all updates share one.
+        Raises `WaitForTurn` if the wait is long, or if urgent requests should go first.
         """
         with self.database.transaction() as tx:
             wait = max(_reserve_lane(tx, lane, tx.now) - tx.now, timedelta(0))
@@ -237,7 +237,10 @@ class SlackClient:
         return True
 
     def find_posts(self, address: str, block_id: str) -> list[PostedMessage]:
-        """Returns the app's recent messages that have this block, if it may read the channel."""
+        """Returns hitl's recent messages in a Slack channel that contain the block `block_id`.
+
+        Returns [] if the channel cannot be read.
+        """
         try:
             recent = self.api.read("conversations.history", channel=address)["messages"]
             bot_id = self.users.workspace["bot_id"]
@@ -275,7 +278,10 @@ class SlackClient:
         return render.card_message(card, url, heading=heading, buttons=buttons, repeated=repeated)
 
     def groups_escalated_to(self, card: Card, address: str) -> list[str]:
-        """Returns the escalation groups at `address`, unless the card was first sent there."""
+        """Returns the groups that a review was escalated to and whose Slack channel is `address`.
+
+        Returns [] if the review is closed, or if its original reviewers use that channel too.
+        """
         if not card.is_open or address in self.addresses(card.tenant, card.groups):
             return []
         return [
@@ -342,7 +348,10 @@ def _error_for(status: int, code: str, headers: Mapping[str, Any], cause: str = 
 
 
 def _reserve_lane(tx: Tx, lane: str, until: datetime) -> datetime:
-    """Locks a lane, keeps it busy at least until the given time, and returns when it is free."""
+    """Blocks requests under the rate limit named `lane` until at least `until`.
+
+    Returns the time at which the next request may be sent.
+    """
     later = sa.func.greatest(SlackRateLimitRow.free_at, until)
     return tx.one(
         insert(SlackRateLimitRow)
@@ -358,7 +367,7 @@ def _wait_in_queue(tx: Tx, lane: str, wait: timedelta, urgent: bool) -> WaitForT
 
 
 def _count_waiting_jobs(tx: Tx, lane: str) -> int:
-    """Counts the urgent jobs that wait for this rate limit, as their `error` column records."""
+    """Counts the urgent jobs that were postponed by the Slack rate limit named `lane`."""
     waiting = JobRow.error == _waiting_reason(lane), JobRow.due_at > NOW
     return tx.value(sa.select(sa.func.count()).where(*waiting)) or 0
 

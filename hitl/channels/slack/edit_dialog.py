@@ -45,7 +45,7 @@ from hitl.views.edits import EditPreview, confirm_edit, preview_edit, read_edit_
 CONFIRM_EDIT = "confirm_edit"
 
 HOOK_WAIT_SECONDS = 1.0
-"""How long a submission waits for the tool's preview hook. A later preview updates the view."""
+"""How long a submitted form waits for the preview hook. A slower preview is shown when ready."""
 _SECONDS_TO_ANSWER = 0.5
 _POLL_SECONDS = 0.5
 _UPDATE_RETRIES = 5
@@ -70,7 +70,10 @@ class EditDialog:
         self._timer = TimerThread()
 
     def route(self, sent: Interaction, deadline: float) -> Click | Dialog:
-        """Returns the click to store or the view to show, by the `time.monotonic` deadline."""
+        """Handles a step of an edit in Slack. Returns a click to store, or a dialog to show.
+
+        `deadline` is the `time.monotonic` value by which Slack needs the answer.
+        """
         if sent.action == CONFIRM_EDIT:
             review_id, draft_id = sent.origin.review_id, sent.origin.draft_id or ""
             edit = confirm_edit(self._engine, review_id, draft_id, self._editor(sent))

@@ -123,7 +123,7 @@ class _BackOff(NamedTuple):
 
 
 class WebhookSender:
-    """Does the jobs that send deliveries, in at most an eighth of a process's slots."""
+    """Runs the jobs that send webhooks. They may use at most an eighth of a worker's slots."""
 
     def __init__(self, engine: Engine, settings: Settings, slots: int) -> None:
         self._policies, self._database = engine.policies, engine.database
@@ -177,7 +177,7 @@ class WebhookSender:
     def _record_error(
         self, job: JobRow, delivery: WebhookDeliveryRow, error: str, seconds: float = 0
     ) -> jobs.RetryLater:
-        """Stores the error, alerts the tenant if it has lasted, and returns what to raise."""
+        """Stores a delivery's error and returns `RetryLater`. Repeated failures send an alert."""
         with self._database.transaction() as tx:
             tx.execute(
                 sa.update(WebhookDeliveryRow).filter_by(delivery_id=job.key).values(error=error)

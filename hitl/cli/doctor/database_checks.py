@@ -129,7 +129,7 @@ def check_cards(context: CheckContext, tx: Tx) -> CheckResults:
 
 
 def check_late_cards(context: CheckContext, tx: Tx) -> CheckResults:
-    """Reports the reviews that wait too long for a card or a digest, or that expired unposted."""
+    """Reports the reviews that nobody was told about: those long overdue, and those now expired."""
     late, oldest = late_cards.count_late(tx)
     if oldest:
         yield fail(
@@ -216,5 +216,5 @@ def check_audit_copy(context: CheckContext, tx: Tx) -> CheckResults:
 
 
 def _count_processes(context: CheckContext, tx: Tx) -> Counter[str]:
-    """Counts the live processes by duty, which is the web, the sweep or a queue."""
+    """Counts the live processes by what they do: serve the web, sweep, or work on a given queue."""
     return Counter(each.duty for each in heartbeats.list_alive(tx, context.heartbeat_timeout))

@@ -37,7 +37,10 @@ def propose(
 
 
 def propose_again(locked: WorkflowTx, call: CallRow) -> ProposedCall:
-    """Describes a stored call to the policy. A deploy can raise its tier, but not lower it."""
+    """Turns a stored call into the `ProposedCall` that the policy judges.
+
+    The tier is the higher of the call's stored tier and the tool's current tier.
+    """
     tool = locked.tool(call.tool)
     tiers = [call.risk_tier, tool.risk_tier] if tool else [call.risk_tier]
     tier = max(tiers, key=lambda each: each.rank)
@@ -57,7 +60,8 @@ def judge(
     """Returns the policy's verdict on a call.
 
     After a fork or a restore, a call above low risk needs approval, since it may repeat an effect.
-    `counting` filters the other calls that add to its totals. `sensitive` names its masked params.
+    `counting` has SQL conditions that choose which other calls count toward the rules' totals.
+    `sensitive` names the call's params that must be masked.
     """
     tx, policy = locked.tx, locked.policy
     totals.lock(tx, policy, [proposal])
@@ -76,7 +80,7 @@ def judge(
 
 
 def judge_again(locked: WorkflowTx, call: CallRow, proposal: ProposedCall | None = None) -> Verdict:
-    """Returns the current policy's verdict on a stored call. See `ask.deny_or_ask_again`."""
+    """Returns the current policy's verdict on a stored call, without acting on that verdict."""
     # A later call counts this one in its own totals, unless it has run under an older policy.
     has_run_before = (CallRow.attempt > 0) & (CallRow.policy_digest != locked.policy.digest)
     counting = (CallRow.seq < call.seq) | ((CallRow.seq > call.seq) & has_run_before)
@@ -116,7 +120,10 @@ def denial_reason(verdict: Verdict) -> str:
 def _mask_totals(
     locked: WorkflowTx, proposal: ProposedCall, verdict: Verdict, sensitive: Collection[str]
 ) -> Verdict:
-    """Masks each total that reads a param which is sensitive in any call that the total counts."""
+    """Masks the figures of a verdict's totals wherever they could reveal a sensitive param.
+
+    The param may be sensitive in this call, or in any other call that adds to the total.
+    """
     by_rule = {each.rule: each for each in locked.policy.totals(proposal.tool)}
 
     def masked(match: RuleMatch) -> RuleMatch:

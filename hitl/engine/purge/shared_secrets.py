@@ -1,4 +1,4 @@
-"""Removes a purged fork's secrets from the relatives that it shared them with."""
+"""Erases a purged fork's secrets from the workflows that are related to it by forking."""
 
 import sqlalchemy as sa
 
@@ -20,7 +20,10 @@ from hitl.text import to_json
 
 
 def forget_secrets(database: Database, fork: WorkflowRow) -> None:
-    """Removes the fork's secrets, except those that a relative quotes and so must still mask."""
+    """Removes a fork's secrets from the lists of values that its related workflows mask.
+
+    A secret is kept if it still occurs in the text of any of those workflows.
+    """
     unneeded = without_markers(fork.secrets)
     if not unneeded:
         return

@@ -26,7 +26,10 @@ _RETRY_AFTER = timedelta(seconds=5)
 
 
 def check(engine: Engine, job: JobRow, note_progress: Callable[[float], None]) -> None:
-    """Does a `BUDGET_CHECK` job, and schedules the next one for no later than the expiry."""
+    """Runs the job that applies a budget, or its revocation, to calls that have not started.
+
+    While the budget is active, the job is scheduled again, at the latest for when it expires.
+    """
     with engine.database.transaction() as tx:
         budget = check_now(engine, tx, job.key)
         if not budget.revoked_at and budget.expires_at <= tx.now:

@@ -26,7 +26,7 @@ from hitl.text import MASK
 
 
 class Grantable(NamedTuple):
-    """A rule under which voters may grant a budget, and the rule's measure of the approved call."""
+    """A rule that lets voters grant a budget, with the approved call's `per` and `of` values."""
 
     rule: BudgetRule
     measure: Measure
@@ -60,7 +60,7 @@ def grantable_rules(
 
 
 def validate_terms(engine: Engine, approval_id: str, terms: BudgetTerms) -> None:
-    """Raises the refusal that these terms are sure to get, so that a form can show it."""
+    """Raises if a budget's terms cannot be granted with this approval. It stores nothing."""
     with engine.lock(by_review(approval_id)) as locked:
         _rule_for(locked, reviews.get(locked.tx, ApprovalRow, approval_id), terms)
 
@@ -89,7 +89,10 @@ def check_terms(
 def granting_votes(
     rule: BudgetRule, approval: ApprovalRow, roster: Roster, votes: Sequence[DecisionRow]
 ) -> list[DecisionRow]:
-    """Returns the votes by the rule's reviewers that grant a budget under the rule as it is now."""
+    """Returns the votes in which one of the rule's reviewers granted a budget under the rule.
+
+    A vote is left out if the rule has changed since it was cast.
+    """
     pool = _pool(rule, approval, roster)
     return [
         vote
@@ -113,7 +116,7 @@ def missing_granters(
 def grant_budgets(
     locked: WorkflowTx, approval: ApprovalRow, votes: Sequence[DecisionRow], actor: Actor
 ) -> None:
-    """Makes a budget under each rule whose quorum granted one with this approval."""
+    """Creates a budget for each rule of an approval, if enough of its reviewers voted for one."""
     if not any(vote.budget for vote in votes):
         return
     call = calls.get(locked.tx, approval.call_id)

@@ -206,7 +206,7 @@ async def _report(claim: ClaimedCall, result: object, ending: Ending) -> None:
 
 
 def text_result(*lines: str | None, is_error: bool = True) -> Json:
-    """Builds a text-only tool result, by default an error, which need not fit `outputSchema`."""
+    """Builds an MCP tool result from lines of text. By default it is marked as an error."""
     content = [_text_block("\n".join(filter(None, lines)))]
     return {"content": content, "isError": is_error, "resultType": "complete"}
 

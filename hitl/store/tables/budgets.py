@@ -39,14 +39,17 @@ class BudgetRow(Row):
     """The rule's group and quorum, as a list of one."""
     escalated: Mapped[Flag]
     amount_name: Mapped[str | None]
-    """The rule's `budget.of`."""
+    """The expression for a call's amount, such as `params.cents`, from the rule's `budget.of`."""
     per: Mapped[str | None]
-    """The rule's `budget.per`."""
+    """The rule's `budget.per`, such as `agent`. Covered calls must all have the same value."""
     per_value: Mapped[str | None]
-    """The value of `per` for the approved call, as text for people."""
+    """What the `per` expression gave for the approved call, as text to display."""
     target: Mapped[str | None]
     scope_digest: Mapped[str | None]
-    """A digest of the `per` value and the target, which a call must share. A purge erases it."""
+    """A digest of the approved call's `per` value and target, or None after a purge.
+
+    The budget covers only calls that have the same digest.
+    """
     granted_by: Mapped[list[str]]
     token_ids: Mapped[TextArray]
     """The tokens that authenticated the granters' votes."""
