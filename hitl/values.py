@@ -21,14 +21,14 @@ _PLAIN_NAME = re.compile(r"[\w.-]+(?: [\w.-]+)*")
 
 
 def format_value(value: Any) -> str:
-    """Formats a value that stands alone. Only a text's own line breaks make it span lines."""
+    """Formats a value shown by itself. It is one line, unless it is a string with newlines."""
     if isinstance(value, str) and value:
         return _quote(value) if _is_ambiguous(value) else value
     return format_inline(value)
 
 
 def format_inline(value: Any) -> str:
-    """Formats a value on one line, so that it can stand among others that commas separate."""
+    """Formats a value on one line, for use in a comma-separated list. Ambiguous text is quoted."""
     if value is None:
         return _NONE
     if isinstance(value, bool):
@@ -47,7 +47,7 @@ def format_inline(value: Any) -> str:
 
 
 def format_name(name: str) -> str:
-    """Formats the name of a param or a field, so that it cannot pass for a name and a value."""
+    """Formats a param's or field's name, quoting one like `a: 1` that could mislead a reader."""
     is_plain = _PLAIN_NAME.fullmatch(name) and escape_invisible(name) == name
     return name if is_plain else _quote(name).replace("\n", "\\n")
 

@@ -17,7 +17,7 @@ CHANNELS: list[type[Channel]] = [WebhookChannel, EmailChannel, SlackChannel]
 
 
 class ChannelDispatcher:
-    """Holds an instance of every channel. Calling it does and finishes a claimed job."""
+    """Runs notification jobs. Call it with a job, and it passes the job to the right channels."""
 
     def __init__(self, engine: Engine, settings: Settings, slots: int = 8) -> None:
         """`slots` is the number of jobs that this process runs at once."""

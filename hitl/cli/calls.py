@@ -167,7 +167,7 @@ def resolve(
 def _send_resolution(
     candidates: list[ApiClient], call_id: str, **answer: Any
 ) -> tuple[ApiClient, Call]:
-    """Resolves a call as the first candidate who may. Returns that candidate and the call."""
+    """Resolves a call with the first API client that may. Returns that client and the call."""
     api, *others = candidates
     try:
         return api, api.resolve(call_id, **answer)
@@ -182,7 +182,7 @@ def _send_resolution(
 
 
 def _approvers_first(candidates: list[ApiClient], call_id: str) -> list[ApiClient]:
-    """Puts first the candidates who voted on the call's approval, since they may resolve it."""
+    """Sorts API clients so that those whose reviewer voted on the call's approval come first."""
     reader, approvers = candidates[0].for_reading(), set()
     if len(candidates) > 1 and (approval_id := reader.call(call_id).approval_id):
         approvers = {vote.approver for vote in reader.approval(approval_id).decisions}

@@ -255,10 +255,10 @@ class ClaimedCall:
     async def areport(
         self, result: Any = None, outcome: str = Ending.SUCCEEDED, *, wait: float | None = None
     ) -> None:
-        """Like `report`. If the task is cancelled, the report continues in a thread.
+        """The async form of `report`. If the task is cancelled, a thread finishes the report.
 
-        The cancellation is delayed until the caller's next `await`, so that the caller can still
-        return the tool's result.
+        `CancelledError` is then raised at the caller's next `await` instead of here. This lets the
+        caller still return the tool's result.
         """
         self._run.end()
         result = recordable_result(result)
@@ -278,7 +278,7 @@ class ClaimedCall:
             _cancel_at_next_await()
 
     def report_error(self, error: BaseException, report: RunReport | None = None) -> None:
-        """Reports a run that raised `error`. A `report` replaces the one that `report_of` makes."""
+        """Tells the server that the tool raised `error`. Pass `report` to choose what is sent."""
         self.report(*(report or report_of(error)), wait=_report_wait(error))
 
     async def areport_error(self, error: BaseException, report: RunReport | None = None) -> None:
@@ -309,10 +309,10 @@ GateAnswer = ClaimedCall | NotClaimed
 
 
 class GateClient:
-    """Requests and claims tool calls. It returns the client's errors as `Blocked`.
+    """Requests and claims tool calls. An error from the API client is returned as `Blocked`.
 
-    Both the sync and the async methods work with either kind of client. Without a client, each
-    operation connects to HITL_URL. Nothing stays open, so there is nothing to close.
+    Its sync and async methods both work with either a sync or an async API client. If given no
+    client, each operation makes its own connection to HITL_URL. There is nothing to close.
     """
 
     def __init__(
@@ -330,7 +330,7 @@ class GateClient:
         return await self._async(lambda api: _ClaimLoop(self, api, request, wait).submit(request))
 
     def resume(self, call_id: str, details: ClaimDetails, *, wait: float = 0) -> GateAnswer:
-        """Like `submit`, for a call that was requested earlier with the same tool and target."""
+        """Waits for and claims a call that was requested earlier with the same tool and target."""
         return self._sync(lambda api: _ClaimLoop(self, api, details, wait).resume(call_id))
 
     async def aresume(self, call_id: str, details: ClaimDetails, *, wait: float = 0) -> GateAnswer:
@@ -353,7 +353,7 @@ class GateClient:
         return not tool_use_ids or _withdrawn(await self._async(partial(_withdraw, tool_use_ids)))
 
     async def acancel(self, call_id: str) -> bool:
-        """Like `awithdraw`, for one call by its `call_id`."""
+        """Cancels a call unless it has started. On an error, logs it and returns False."""
         return _withdrawn(await self._async(partial(_cancel, call_id)))
 
     def _sync(self, operation: Operation[T], reconnect: bool = False) -> T | Blocked:
@@ -379,7 +379,7 @@ class GateClient:
 
 
 class _ClaimLoop:
-    """Follows one call until it is claimed, it has ended, or the wait is over."""
+    """Polls one call until it is claimed, it has ended, or the time to wait has run out."""
 
     def __init__(
         self, gate: GateClient, api: ApiRoutes, details: ClaimDetails, wait: float
@@ -389,10 +389,10 @@ class _ClaimLoop:
         self._has_waited = False
 
     async def submit(self, request: GateRequest) -> GateAnswer:
-        """Requests the call and follows it. If its target changes, requests it for the new target.
+        """Requests the call, waits for reviewers, and claims the call if it may run.
 
-        That happens only once, so a target that keeps changing cannot flood reviewers with
-        requests.
+        If the call's target changes meanwhile, the call is requested again for the new target.
+        It is requested again only once, so that reviewers are not flooded.
         """
         try:
             return await self._submit(request)
@@ -544,7 +544,7 @@ def report_of(error: BaseException) -> RunReport:
 
 
 def _json_default(value: Any) -> Any:
-    """Converts only a value's top level to JSON, so no nested generator or file is consumed."""
+    """Converts a value that `json` cannot encode, one level deep. Iterators are left unread."""
     if isinstance(value, Iterator):
         return f"[not JSON] {reprlib.repr(value)}"
     if isinstance(value, BaseModel):
@@ -563,7 +563,10 @@ def _describe(call: Call, summary: str) -> str:
 
 
 def _report_wait(error: BaseException) -> float | None:
-    """Limits the wait for a report after an interrupt, so that Ctrl-C works during an outage."""
+    """Returns the seconds to wait while reporting `error`: a few after Ctrl-C, else no limit.
+
+    Any error that is not an `Exception` is treated like Ctrl-C.
+    """
     return None if isinstance(error, Exception) else _INTERRUPTED_REPORT_SECONDS
 
 
@@ -603,7 +606,10 @@ def _withdrawn(failure: Blocked | None) -> bool:
 async def _warn_if_context_changed(
     api: ApiRoutes, new: GateRequest, key: str, call_id: str
 ) -> None:
-    """Warns, once per tool, if a changed agent, metadata or request caused a second approval."""
+    """Warns if a repeated call needs a second approval because its context has changed.
+
+    The context is the call's `agent`, `metadata` and `request`. It warns once for each tool.
+    """
     if new.tool_use_id or new.tool in _warned_of_context:
         return
     parts = {"agent": new.agent, "metadata": new.metadata}

@@ -1,8 +1,9 @@
-"""Reads the values in an object or function that decide what it acts on.
+"""Reads the values that decide what a tool acts on, such as a database URL in its closure.
 
-Two readings must differ if the code would act on something else. They should be equal after a
-restart, and after unrelated work, so that a call still finds its approval. The readings are hashed
-into the digests that the server stores, so a change here makes waiting calls ask again.
+The values are hashed to match a call with its approval. They must differ if the tool would act on
+something else. They should stay the same after a restart, and after unrelated work.
+
+The server stores the hashes, so changing what this module reads makes waiting calls ask again.
 """
 
 import dataclasses
@@ -107,12 +108,12 @@ def read_state(value: object, excluded: Iterable[object] = ()) -> ObjectState:
 
 
 def read_connections(value: object) -> ObjectState:
-    """Reads only an object's locations, credentials and ids, as the rest may vary by request."""
+    """Returns the values in an object that are named like an address, a credential or an id."""
     return dict(_walk(value, _ReadScope.CONNECTION, _CONNECTION_DEPTH + 1, ()))
 
 
 def read_argument_connections(name: str, value: object) -> ObjectState:
-    """Like `read_connections`, for an argument such as a session or a framework's context."""
+    """Returns the addresses, credentials and ids in a tool's argument, such as a DB session."""
     if _PER_REQUEST_ID.fullmatch("_".join(split_words(name))) or name == "tool_call_id":
         return {}
     value = _application_part(value)
@@ -358,7 +359,10 @@ def _parameter_names(function: Any) -> Iterator[str | int]:
 
 
 def _is_application_object(value: object, package: str) -> bool:
-    """Returns whether a value is plain data, code or the app's object, and so is read in full."""
+    """Returns whether a value is a container, a function, a class, a module or an app object.
+
+    An app object is one whose class is from `package`, or is not from an installed library.
+    """
     containers = (dict, list, tuple, set, frozenset, deque, SimpleNamespace, BaseModel)
     code = (FunctionType, MethodType, functools.partial, ModuleType, type)
     if isinstance(value, (*containers, *code)) or dataclasses.is_dataclass(value):
@@ -367,7 +371,7 @@ def _is_application_object(value: object, package: str) -> bool:
 
 
 def _is_ignored_type(kind: type) -> bool:
-    """Returns whether a type, such as an agent, says nothing about what a tool acts on."""
+    """Returns whether to skip objects of this type when working out what a tool acts on."""
     is_agent = str(kind.__module__).startswith(("langgraph.", "pydantic_ai.agent"))
     return is_agent or _package(kind) in _IGNORED_PACKAGES
 
@@ -396,7 +400,7 @@ def _package(value: object) -> str:
 
 
 def _application_part(value: object) -> object:
-    """Returns what the application put in a framework's context, or else the value itself."""
+    """Returns the app's own data from an agent framework's context. Other values pass through."""
     for kind in _class_names(value):
         if names := _CONTEXT_ATTRIBUTES.get(kind):
             parts = [getattr(value, name) for name in names]

@@ -25,12 +25,15 @@ class RunGuard:
         self._copies: list[tuple[object, object, dict[str, Any]]] = []
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Returns a copy of the function, with a guard beneath each of its decorators."""
+        """Copies a decorated function so that its decorators can run its body only once."""
         return self._copy_with_guard(function) or function
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Surrounds the run. If a second run is refused, it raises the first run's error."""
+        """Wraps the tool's run. If a decorator tries a second run, raises the first run's error.
+
+        If the first run raised nothing, it raises `DefinitionError` instead.
+        """
         try:
             yield
         except _SecondRun:
@@ -45,7 +48,7 @@ class RunGuard:
                 vars(original).update(changes)
 
     def _copy_with_guard(self, wrapper: Any) -> Callable[..., Any] | None:
-        """Copies a decorator so that it calls a guard. Returns None if `wrapper` wraps nothing."""
+        """Copies `wrapper` so that what it wraps can run only once. None if it wraps nothing."""
         if isinstance(wrapper, functools.partial) and not hasattr(wrapper, "__wrapped__"):
             function = self._copy_with_guard(wrapper.func)
             return function and functools.partial(function, *wrapper.args, **wrapper.keywords)
@@ -116,10 +119,10 @@ def _copy_function(wrapper: Any, inner: object, guard: object) -> Callable[..., 
 
 
 def _find_unmarked_inner(wrapper: object) -> Callable[..., Any] | None:
-    """Finds the function that a decorator wraps without `functools.wraps`.
+    """Returns the function that `wrapper` wraps without `functools.wraps`, or None.
 
-    Such a wrapper takes `*args, **kwargs`, or has the inner function's name. Any other closure is
-    the tool's own code, which may call its helpers as often as it likes.
+    It looks in the closure of `wrapper`. A function there counts if it has the wrapper's name.
+    It also counts if it is the only one there and the wrapper takes `*args, **kwargs`.
     """
     if not isinstance(wrapper, FunctionType):
         return None

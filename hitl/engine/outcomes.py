@@ -60,7 +60,7 @@ class Run:
 class Returned:
     result: Any
     secrets: list[str] | None = field(default=None, repr=False)
-    """The result's secrets, found before it was truncated. If None, `result` is searched."""
+    """The values to mask, found in the untruncated result. If None, they are sought in `result`."""
 
     @classmethod
     def of(cls, value: Any, sensitive: ResultKeys | None) -> Self:

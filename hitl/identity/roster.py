@@ -43,9 +43,10 @@ def members_by_rotation(
 
 
 def including_past_shifts(policy: Policy, today: Roster, past: Mapping[str, list[str]]) -> Roster:
-    """Returns today's roster plus each group's fixed members and its people in `past`.
+    """Returns each group's members today, plus its fixed members and those on call earlier.
 
-    `past` comes from `members_by_rotation`, and counts only while the group keeps that rotation.
+    `past` maps each rotation to the people who were on call, as `members_by_rotation` returns it.
+    An entry is ignored if its group no longer uses that rotation.
     """
     return {
         name: today[name].union(group.members, past.get(_rotation_key(policy, name), ()))

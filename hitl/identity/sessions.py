@@ -92,7 +92,7 @@ def end(tx: Tx, policies: Policies, secret: str) -> None:
 
 
 def create_link(tx: Tx, email: str, destination: str = HOME_PATH) -> str:
-    """Stores a single-use sign-in link and returns its path. `start` checks membership later."""
+    """Stores a single-use sign-in link and returns its path, without checking who may sign in."""
     token = secrets.token_urlsafe(32)
     tx.execute(
         sa.insert(SignInLinkRow).values(

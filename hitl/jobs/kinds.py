@@ -35,7 +35,7 @@ class Kind(StrEnum):
 
 
 ADVANCING = (Kind.ASK_MODEL, Kind.RUN_CALL)
-"""The kinds that advance a workflow. It has at most one such job, whose lease is the workflow's."""
+"""The kinds of job that move a workflow forward. A workflow has at most one of them at a time."""
 
 REVIEW_NOTIFICATIONS = (Kind.CARD, Kind.REMINDER, Kind.ESCALATION)
 """The kinds that ask the channels to tell people about a review."""

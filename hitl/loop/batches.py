@@ -88,10 +88,10 @@ def poll(engine: Engine, api: BatchesClient, job: JobRow) -> None:
 
 
 def _send(engine: Engine, api: BatchesClient, job: JobRow, turns: list[BatchedTurnRow]) -> None:
-    """Submits the turns, and bisects a batch refused for its content to find the faulty request.
+    """Submits the turns as a batch. If one may have caused a refusal, bisects to find which.
 
-    A problem with the account can look like one with content. So unless the refusal names a field,
-    three turns are first sent singly. If each gets the same refusal, the rest fail without a try.
+    A refusal that names no field may instead be about the Anthropic account. In that case, three
+    turns are first sent one by one. If all get the same refusal, the rest are marked failed unsent.
     """
 
     def send(part: list[BatchedTurnRow]) -> PermanentModelError | None:
@@ -150,7 +150,8 @@ def _fail(
 ) -> None:
     """Stores an error as each turn's outcome.
 
-    If `is_shared`, the API's text may quote another tenant's request, so it is only logged.
+    `is_shared` means that the error is about a batch of several turns. The API's error text may
+    then quote another tenant's request, so that text is logged and not stored.
     """
     detail = error.detail
     is_spend_limit = isinstance(error, RequestRefused) and error.error.is_spend_limit

@@ -1,4 +1,4 @@
-"""Finds the amount that is worth adding up over similar calls."""
+"""Finds a call's main amount, such as a refund's cents, so that similar calls can be summed."""
 
 import re
 from collections.abc import Iterable, Iterator

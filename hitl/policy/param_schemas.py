@@ -13,7 +13,10 @@ _KINDS = {"string": KINDS[str], "integer": KINDS[int], "number": KINDS[int], "bo
 
 
 class ParamSchema:
-    """Answers questions about paths that start with `params`. What is unspecified is allowed."""
+    """Looks up a path such as `params.order.id` in a tool's JSON Schema.
+
+    Whatever the schema does not specify is treated as allowed.
+    """
 
     def __init__(self, schema: _Schema) -> None:
         self._root = schema
@@ -44,7 +47,7 @@ class ParamSchema:
         return [value for option in options for value in _enum_values(option)]
 
     def lowest_expected(self, path: ParamPath) -> float:
-        """Returns the lowest negative bound or choice that the schema gives, or else zero."""
+        """Returns the path's lowest `minimum` or `enum` number if it is negative, or else 0."""
         bounds = []
         for option in self._at(path):
             bounds += [option.get("minimum"), option.get("exclusiveMinimum"), *_enum_values(option)]

@@ -49,7 +49,7 @@ class _RuleResult:
     is_certain: bool = True
     """This is false if the rule could not be evaluated, and so might not apply."""
     error: str | None = None
-    """This says why the rule could not be evaluated, unless a negative amount was the cause."""
+    """Why the rule could not be evaluated. None if it could, or if the amount was negative."""
 
 
 class PolicyRule:
@@ -119,7 +119,10 @@ class PolicyRule:
 
 
 class WebhookUrls:
-    """Looks up webhook URLs by policy key. Other code stores the key, as a URL may be secret."""
+    """Maps the name of each webhook setting in the policy to its URL.
+
+    A URL may be secret, so other code stores only the setting's name.
+    """
 
     def __init__(self, spec: PolicySpec) -> None:
         of_groups = {_webhook_key(name): group.webhook for name, group in spec.groups.items()}
@@ -128,7 +131,7 @@ class WebhookUrls:
         self.keys = tuple(self._addresses)
 
     def audiences(self, groups: Iterable[str]) -> list[list[str]]:
-        """Returns the keys of the webhooks that get these groups' events, grouped by URL."""
+        """Returns the webhook settings that apply to these groups, as one list of names per URL."""
         by_address: dict[str, list[str]] = {}
         for key in (_TOP_LEVEL_WEBHOOK, *map(_webhook_key, sorted(groups))):
             if address := self._addresses.get(key):
@@ -136,7 +139,7 @@ class WebhookUrls:
         return list(by_address.values())
 
     def address(self, keys: Iterable[str]) -> str | None:
-        """Returns the URL of the first of these keys that the policy sets, or None."""
+        """Returns the URL of the first of these webhook settings that the policy sets, or None."""
         return next(filter(None, map(self._addresses.get, keys)), None)
 
 
@@ -162,7 +165,10 @@ class Policy:
         self.rules_for = lru_cache(maxsize=1024)(self._find_rules)
 
     def tier(self, tool: str, declared: RiskTier | None) -> RiskTier:
-        """Returns the highest tier that `declared` or [tools] gives the tool, or else `high`."""
+        """Returns a tool's tier: the highest of `declared` and its matches in the policy's [tools].
+
+        If neither gives a tier, it is `high`.
+        """
         tiers = [tier for pattern, tier in self.spec.tools.items() if fnmatchcase(tool, pattern)]
         if declared:
             tiers.append(declared)
@@ -182,10 +188,11 @@ class Policy:
         *,
         without: Collection[str] = (),
     ) -> Verdict:
-        """Decides whether a call is allowed, asks or is denied. A denial wins over asking.
+        """Decides whether a call is allowed, needs approval or is denied. A denial always wins.
 
-        `earlier` has, by rule name, the sum of the other calls that share this call's key.
-        `without` names rules to leave out, so that a test can tell what its verdict rests on.
+        `earlier` is for rules that limit a total. It maps a rule's name to the sum of the other
+        calls in the same total, such as earlier refunds of this order.
+        `without` names rules to ignore, so that a test can tell which rule caused a verdict.
         """
         results = self._evaluate(proposal, earlier, without)
         shadowed = tuple(result.match for result in results if not result.enforced)
@@ -232,7 +239,10 @@ class Policy:
         )
 
     def errors(self, proposal: ProposedCall) -> dict[str, str]:
-        """Returns the cause for each rule that fails to evaluate, other than a negative amount."""
+        """Returns an error message for each rule that cannot be evaluated, by rule name.
+
+        A rule that fails only because the call's amount is negative is left out.
+        """
         results = self._evaluate(proposal, _NOTHING_EARLIER, without=())
         return {result.match.name: result.error for result in results if result.error}
 
@@ -279,7 +289,10 @@ class Policy:
 
 
 def _resolve_terms(policy: PolicySpec, terms: Terms) -> tuple[Requirement, Timers]:
-    """Fills in the keys that `terms` leaves out, from `[defaults]` and then built-in values."""
+    """Returns who must approve and the time limits, from settings such as a rule's (`terms`).
+
+    A missing setting comes from the policy's `[defaults]`, or else has its built-in value.
+    """
     given: dict[str, Any] = {
         key: value
         for table in (policy.defaults, terms)

@@ -112,7 +112,7 @@ class Calendar(TomlTable):
     """Nobody works on the public holidays of this region. Give a country such as `US`, or a
     subdivision such as `DE-BY`."""
     closed: tuple[Annotated[date, BeforeValidator(_parse_date)], ...] = ()
-    """Nobody works on these dates either."""
+    """Extra dates on which nobody works, such as a company holiday."""
 
     def next_working(self, moment: datetime) -> datetime:
         """Returns the moment itself if it is in working hours, or else the next start of work."""
@@ -120,9 +120,10 @@ class Calendar(TomlTable):
         return max(moment, opens)
 
     def deadline(self, moment: datetime) -> datetime:
-        """Returns the moment itself if it is in working hours, or else 10:00 on the next work day.
+        """Moves a time that is outside working hours to 10:00 on the next day that work starts.
 
-        Where work starts after 09:00, reviewers still get the first hour of that day.
+        The result is at least an hour after work starts, but never after work ends.
+        A time within working hours is returned unchanged.
         """
         day, opens, closes = next(self._working_days(moment))
         if opens <= moment:
@@ -151,7 +152,7 @@ class Calendar(TomlTable):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Holds a request's due times in UTC. A stage is None if it is off or would come too late."""
+    """When a review gets its reminder, escalates and expires, in UTC. None means never."""
 
     remind_at: datetime | None
     escalate_at: datetime | None

@@ -41,9 +41,9 @@ def looks_misspelt(pattern: str, known: Collection[str]) -> bool:
 
 
 def is_param_typo(read: str, given: str) -> bool:
-    """Returns whether two names differ only in letter case, in separators or by one typo.
+    """Returns whether two param names differ only in letter case, in separators or by one typo.
 
-    This is stricter than `typos_of`, because a false alarm stops a call instead of a policy's load.
+    It accepts fewer pairs than `typos_of`, because a wrong match here would stop a live call.
     """
     # The caller chooses `given`, so a long one must not reach the cache.
     return len(given) <= 2 * len(read) + 2 and _is_param_typo(read, given)

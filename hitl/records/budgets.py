@@ -46,10 +46,9 @@ _UNSTARTED = CallRow.has_draws, CallRow.status.in_(NOT_STARTED)
 
 
 def lock(tx: Tx, tenant: str, caller: str) -> None:
-    """Locks all of a caller's budgets. Take it after the workflow's lock and those of totals.
+    """Locks all of a caller's budgets until the transaction ends.
 
-    A workflow has one caller, so a turn that uses several budgets takes a single lock, and two
-    turns cannot deadlock over their order.
+    To avoid deadlock, lock the workflow and any rule totals first, and the budgets last.
     """
     tx.queue(_LOCK, number=int(digest_of(["budgets", tenant, caller])[:15], 16))
 
@@ -87,7 +86,7 @@ def change(tx: Tx, budget: BudgetRow, **values: Any) -> BudgetRow:
 
 
 def granted_with(tx: Tx, approval_id: str) -> list[BudgetRow]:
-    """Returns the budgets that an approval's voters granted. Each is for another rule."""
+    """Returns the budgets that reviewers granted with an approval, at most one for each rule."""
     return tx.all(sa.select(BudgetRow).filter_by(approval_id=approval_id).order_by(BudgetRow.seq))
 
 
@@ -142,7 +141,7 @@ def refund(tx: Tx, budget: BudgetRow, draw: BudgetDrawRow) -> BudgetRow:
 
 
 def revoked_token_owner(tx: Tx, budget: BudgetRow) -> str | None:
-    """Returns a granter whose token has been revoked, if there is one."""
+    """Returns the email of a reviewer who granted the budget with a now revoked token, or None."""
     if not budget.token_ids:
         return None
     tokens = sa.select(TokenRow.email).where(TokenRow.token_id.in_(budget.token_ids))

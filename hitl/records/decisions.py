@@ -147,7 +147,7 @@ def drop_all(tx: Tx, approval: ApprovalRow) -> list[str]:
 
 
 def outdated(tx: Tx, approval_ids: Collection[str]) -> list[AuditEventRow]:
-    """Returns an event for each time that a user's message took back votes, oldest first."""
+    """Returns the audit events for votes that a new user message made void, oldest first."""
     events = sa.select(AuditEventRow).filter_by(event=Event.DECISION_OUTDATED)
     matching = events.where(AuditEventRow.approval_id.in_(approval_ids))
     return tx.all(matching.order_by(AuditEventRow.seq))

@@ -51,9 +51,9 @@ def by_key(key: int) -> WorkflowKey:
 
 
 def key_equals(key: sa.Select[int]) -> sa.ColumnElement[bool]:
-    """Returns the condition for a `WorkflowKey`, given a query that selects the workflow's key.
+    """Returns an SQL condition that matches the workflow whose key the query `key` selects.
 
-    The condition also checks the bound parameter `tenant`, unless that is null.
+    The workflow must also belong to the bound parameter `tenant`, unless that parameter is null.
     """
     tenant = sa.func.coalesce(sa.bindparam("tenant", type_=SafeText), WorkflowRow.tenant)
     return (WorkflowRow.key == key.scalar_subquery()) & (WorkflowRow.tenant == tenant)
@@ -143,9 +143,9 @@ def create_external_if_new(
 
 
 def messages_in(request: ActionRequest, *, first: str) -> dict[str, str | None]:
-    """Returns the `request` and `latest_message` that a call gives its external workflow.
+    """Returns an external workflow's `request` and `latest_message` columns, taken from a call.
 
-    `first` is the workflow's `request` so far, which is never replaced.
+    `first` is the user message already stored in the `request` column. If set, it is kept.
     """
     given = (request.request, request.latest_message)
     texts = [truncate(text, _REQUEST_CHARS) for text in given if text and text.strip()]
@@ -179,9 +179,9 @@ def move(tx: Tx, workflow: WorkflowRow, status: WorkflowStatus) -> WorkflowRow:
 
 
 def store_latest_message(tx: Tx, key: int, texts: list[str]) -> None:
-    """Stores the last of these new messages as `latest_message`, so no card reads a transcript.
+    """Stores the last of `texts` as the workflow's `latest_message`, for cards to show.
 
-    The workflow's first message is not stored, since it is already its `request`.
+    The workflow's very first message is skipped, since the `request` column already holds it.
     """
     update = sa.update(WorkflowRow).where(WorkflowRow.key == key)
     if len(texts) == 1:

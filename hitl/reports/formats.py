@@ -69,7 +69,10 @@ def overview(totals: CallCounts) -> dict[str, str]:
 
 
 def summary(report: Report) -> dict[str, Any]:
-    """Returns the weekly summary's text. Untrusted text is only in the lines of its sections."""
+    """Returns the weekly summary as a `lead` sentence and `sections`, each a list of lines.
+
+    Only those lines can hold untrusted text, such as tool names and rejection reasons.
+    """
     totals = report.totals
     sections = {
         "In all": [f"{label}: {text}" for label, text in overview(totals).items()],

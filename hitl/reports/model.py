@@ -33,7 +33,7 @@ class CallCounts(BaseModel, frozen=True):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ratios(self) -> dict[str, float | None]:
-        """Returns `fired` and `asked` as shares of `judged`, and the rest as shares of `asked`."""
+        """Returns counts as fractions: `fired` and `asked` of `judged`, the others of `asked`."""
         wholes = dict.fromkeys(("fired", "asked"), self.judged)
         wholes |= dict.fromkeys(("approved", "rejected", "edited", "expired"), self.asked)
         return {
@@ -76,7 +76,7 @@ class RubberStamp(BaseModel, frozen=True):
     rule: str
     requests: int
     stamped: int
-    """Requests that were approved quickly and without an edit."""
+    """Rubber-stamped requests: those that were approved quickly and without an edit."""
 
 
 class Report(BaseModel, frozen=True):

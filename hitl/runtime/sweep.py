@@ -1,4 +1,4 @@
-"""Publishes the jobs that are due or were lost, and ends overdue calls. Sweeps may overlap."""
+"""Sends due or lost jobs to the workers, and ends overdue calls. Sweeps may run concurrently."""
 
 import time
 from collections import Counter
@@ -22,7 +22,7 @@ from hitl.store.tables import WorkflowRow
 from hitl.store.transaction import Tx
 
 BATCH = 1000
-"""The sweep fills no list in Redis beyond this many messages."""
+"""The sweep stops adding jobs to a Redis queue once the queue holds this many."""
 # Timers wait while lapsed calls are ended. A claim refuses a lapsed call even before it is swept.
 _MOST_LAPSED_CALLS = 100
 _LATE_RESULT_SECONDS = 10
@@ -56,7 +56,11 @@ class Sweeper:
 
 
 def sweep(engine: Engine, depths: Mapping[jobs.Lane, int], *, end_calls: bool = True) -> int:
-    """Publishes overdue jobs in the lanes of `depths` that have room, and returns their number."""
+    """Sends overdue jobs to the workers through Redis, and returns how many it sent.
+
+    `depths` says how many messages already wait in Redis for each `Lane`, or category of job.
+    It first enqueues some recurring jobs and, if `end_calls` is set, ends overdue calls.
+    """
     if end_calls:
         _end_overdue_calls(engine)
     with engine.database.transaction() as tx:

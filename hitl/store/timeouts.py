@@ -25,7 +25,7 @@ from psycopg2.errors import ReadOnlySqlTransaction
 SHORT_SECONDS = 8
 """The timeout for getting a connection, and for a round trip that an HTTP request waits for."""
 LONG_SECONDS = 31
-"""The timeout for any other round trip."""
+"""The default number of seconds to wait for a reply from PostgreSQL."""
 LOCK_TIMEOUT_MS = 5000
 """How long the server lets a statement wait for a lock."""
 
@@ -54,7 +54,10 @@ def seconds_left() -> float:
 
 
 def statement_timeout_ms() -> int:
-    """Returns a `statement_timeout` that lets a slow server cancel before the watchdog cuts."""
+    """Returns a `statement_timeout` just below the time that this process waits for a reply.
+
+    PostgreSQL can then cancel a slow statement before this process closes the connection.
+    """
     seconds = _timeout.get()
     return 0 if math.isinf(seconds) else int(max(seconds - 1, seconds / 2) * 1000)
 

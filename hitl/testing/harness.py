@@ -245,7 +245,7 @@ class Harness:
         replies: Iterable[Scripted] = (),
         idempotency_key: str | None = None,
     ) -> Workflow:
-        """Sends another user message. `replies` follow those not yet used."""
+        """Sends another user message. `replies` are added to the end of the model's script."""
         text = MessageRequest.parse({"input": input}).input
         lifecycle.send_message(
             self._engine, self._tenant, workflow_id, _ACTOR, text, idempotency_key
@@ -257,7 +257,7 @@ class Harness:
         return self._go_on(workflow_id, ())
 
     def cancel_call(self, call_id: str, *, replies: Iterable[Scripted] = ()) -> Call:
-        """Withdraws a call that has not started. `replies` follow those not yet used."""
+        """Cancels a call that has not started. `replies` are appended to the model's script."""
         cancel_call(self._engine, self._tenant, call_id, _ACTOR)
         self._go_on(self.call(call_id).workflow_id, replies)
         return self.call(call_id)
@@ -355,9 +355,10 @@ class Harness:
         attempt: int | None = None,
         messages_seen: int | None = None,
     ) -> Call:
-        """Settles an unknown call as "SUCCEEDED", "FAILED" or "RETRY".
+        """Answers whether an unknown call took effect: "SUCCEEDED", "FAILED" or "RETRY".
 
-        The last two take effect only after the call's deadline and the grace: `advance` past them.
+        "FAILED" and "RETRY" apply only once the call's deadline and grace have passed. Use
+        `advance` to move the clock that far.
         """
         attempt = self.call(call_id).attempt if attempt is None else attempt
         request = ResolutionRequest.parse(

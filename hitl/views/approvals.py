@@ -42,7 +42,11 @@ def list_approvals(
     status: ApprovalStatus | None = None,
     reviewer: str | None = None,
 ) -> Page[Approval]:
-    """Lists approvals. With a `reviewer`, lists those that the person may or could have decided."""
+    """Lists approvals. With a `reviewer`, lists only those addressed to that person's groups.
+
+    The reviewer's own requests are then left out, and `status` defaults to `PENDING`.
+    Pending approvals on which the reviewer has already voted are left out too.
+    """
     policy, members = _policy_and_members(tx, policies, tenant)
     if reviewer:
         status = status or ApprovalStatus.PENDING
@@ -122,7 +126,10 @@ def votes_by_approval(tx: Tx, approvals: list[ApprovalRow]) -> dict[str, list[De
 def siblings_of(
     tx: Tx, calls: Collection[CallRow], maskers: Mapping[int, Masker]
 ) -> dict[str, list[Sibling]]:
-    """Returns, by call id, the other unstarted calls above LOW that wait together with it."""
+    """Maps each call's id to the other unstarted calls of its turn that wait together with it.
+
+    Calls of the `low` tier are left out.
+    """
     if not calls:
         return {}
     turn_of = {call.call_id: (call.workflow_key, call.checkpoint_id) for call in calls}
@@ -146,7 +153,10 @@ def siblings_of(
 
 
 def asked_by(email: str) -> sa.ColumnElement[bool]:
-    """Matches the approvals that this person requested or forked, as `people.is_among` would."""
+    """Returns an SQL condition for approvals whose workflow this person requested or forked.
+
+    It compares email addresses in the same way as `people.is_among`.
+    """
     key = people.person_key(email)
     name = key.partition("@")[0]
 

@@ -35,12 +35,12 @@ class Rejection(View):
 
 
 class RecordedCalls:
-    """The calls to replay a policy on, oldest first. They are unmasked, unlike `rejections`."""
+    """Past calls to test a policy on, oldest first. The calls are unmasked; `rejections` is not."""
 
     def __init__(
         self, tx: Tx, tiers: Mapping[str, RiskTier], *, tenant: str | None, since: timedelta | None
     ) -> None:
-        """`tiers` has the app's tier for each tool. A call's stored tier may be a policy's."""
+        """`tiers` has each tool's tier as the app declares it, before any policy raises it."""
         self._tx, self._tiers = tx, tiers
         # Invalid params never reach a policy.
         self._conditions = [CallRow.reason_code.is_distinct_from(ReasonCode.INVALID)]

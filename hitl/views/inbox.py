@@ -23,7 +23,7 @@ from hitl.views.review_kinds.base import KindParts
 
 PAGE = 25
 COUNTED = 1000
-"""Open reviews are counted up to this number. Counting more would take longer than the page."""
+"""The inbox stops counting open reviews at this number, so that the page stays fast."""
 MAX_UNFOLDED = 5
 """More similar requests than this become one entry of the list of open reviews."""
 
@@ -72,7 +72,7 @@ class InboxEntry(View):
 
     @property
     def is_unchecked(self) -> bool:
-        """Whether the params are too long to preview in a list, so `warnings` may miss some."""
+        """Whether `warnings` may be incomplete, as the params are too long to check for a list."""
         return self._preview is None
 
     @cached_property
@@ -90,7 +90,7 @@ class InboxFilter:
     search: str = ""
     caller: str = ""
     similarity_key: str = ""
-    """Keeps only these similar requests, and lists them one by one."""
+    """If set, lists only the group of similar requests with this key, each as its own entry."""
     page: int = 1
 
 
@@ -100,11 +100,11 @@ class SimilarGroup(NamedTuple):
     key: str
     size: int
     is_cut: bool
-    """Whether counting stopped at `size`, so that there may be more."""
+    """Whether the group may be larger than `size`, because counting stopped at a limit."""
 
     @property
     def is_folded(self) -> bool:
-        """Whether the group's most urgent request is listed in place of all of them."""
+        """Whether these similar requests are so many that the list shows only the most urgent."""
         return self.size > MAX_UNFOLDED
 
 
@@ -114,17 +114,17 @@ class InboxPage:
     has_more: bool
     total: int | None = None
     is_cut: bool = False
-    """Whether counting stopped at `total`, so that there are more."""
+    """Whether there are more reviews than `total`, because counting stopped at a limit."""
     pages: int | None = None
     groups: Mapping[str, SimilarGroup] = field(default_factory=dict)
     """The group of each entry that has similar requests, by review id."""
 
 
 def pending(tx: Tx, viewer: Viewer, filters: InboxFilter) -> InboxPage:
-    """Returns a page of open reviews: the oldest unknown outcomes, then approvals by expiry.
+    """Returns a page of open reviews: resolutions oldest first, then approvals by expiry.
 
-    A large group of similar requests is one entry. If such groups use up the count, the list is
-    read again without them, so that a flood cannot hide the requests behind it.
+    A large group of similar requests becomes one entry. Each query reads a limited number of rows.
+    If large groups crowd out the other reviews, it queries again without those groups.
     """
     end = filters.page * PAGE
     limit, total = max(COUNTED, end), 0
@@ -193,7 +193,10 @@ def visible_among(tx: Tx, viewer: Viewer, review_ids: Collection[str]) -> set[st
 
 
 def select_open(tx: Tx, viewer: Viewer, filters: InboxFilter, kind: ReviewKind) -> sa.Select[Any]:
-    """Returns a query for each matching open review's id, due time, rank and similarity key."""
+    """Returns a query for the open reviews of one kind that match the filters.
+
+    Each row has a review's id, the time and rank to sort by, and a key that similar requests share.
+    """
     views = KINDS[kind]
     rank, key = sa.literal(views.RANK, sa.Integer).label("rank"), views.SIMILARITY_KEY.label("key")
     query = _select(kind, filters, views.DUE_AT.label("at"), rank, key)
@@ -209,7 +212,10 @@ def select_open(tx: Tx, viewer: Viewer, filters: InboxFilter, kind: ReviewKind) 
 def _read_open(
     tx: Tx, viewer: Viewer, filters: InboxFilter, limit: int, *, without: Collection[str]
 ) -> Sequence[sa.Row[Any]]:
-    """Returns the first rows of `select_open`, leaving out the similarity keys in `without`."""
+    """Returns up to `limit` open reviews, most urgent first.
+
+    `without` has the keys of groups of similar requests to leave out.
+    """
     queries = []
     for kind in filters.kinds:
         query = select_open(tx, viewer, filters, kind).limit(limit)
@@ -230,7 +236,7 @@ def _select(kind: ReviewKind, filters: InboxFilter, *columns: Any) -> sa.Select[
 
 
 def build_entries(tx: Tx, review_ids: Sequence[str]) -> list[InboxEntry]:
-    """Returns the entries of reviews that the viewer is already known to see."""
+    """Builds a list entry for each review. It does not check that the viewer may see them."""
     parts: list[KindParts] = []
     for kind, views in KINDS.items():
         if ids := [review_id for review_id in review_ids if ReviewKind.of(review_id) is kind]:
@@ -267,7 +273,7 @@ def build_entries(tx: Tx, review_ids: Sequence[str]) -> list[InboxEntry]:
 
 
 def _ids_with_waiting_messages(tx: Tx, reviews: list[Review]) -> set[str]:
-    """Returns the ids of the open reviews whose user has sent a message that still waits."""
+    """Returns the ids of the open reviews whose workflow has a user message still queued."""
     keys = {review.review_id: review.workflow_key for review in reviews if not review.closed_at}
     queued = sa.select(WorkflowRow).where(
         WorkflowRow.key.in_(keys.values()), WorkflowRow.queued_inputs > 0

@@ -1,7 +1,9 @@
-"""Builds views, and masks every text in them unless its field is annotated otherwise.
+"""Builds the objects that people and API clients see, and masks the secrets in their text.
 
-The annotations are in `hitl.schemas.masking`. A `View` has no other constructor. A `Resource` has
-one, since clients parse resources too, so the API and webhooks pass each to `require_masked`.
+Every text field is masked, unless an annotation from `hitl.schemas.masking` says otherwise.
+
+A `View` (for pages and channels) can only be built by a `Masker`. A `Resource` (for the API and
+webhooks) can also be built directly, so pass it to `require_masked` before sending it.
 """
 
 from collections.abc import Collection, Iterator
@@ -119,7 +121,7 @@ class Masker:
 
 
 def require_masked(value: T) -> T:
-    """Returns `value`, or raises if it holds a resource with text that no `Masker` has built."""
+    """Returns `value`. Raises `TypeError` if it holds an API resource with text never masked."""
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             require_masked(item)

@@ -58,12 +58,12 @@ class SimilarRequest:
 
     @property
     def runs_unasked(self) -> list[str]:
-        """The tools of the calls in its turn that need no approval, and wait only for this one."""
+        """The tool names of the same turn's calls that need no approval but wait for this one."""
         return [each.tool for each in self.approval.siblings if not each.approval_id]
 
     @property
     def fingerprint(self) -> str:
-        """A digest of what can change while the request stays open, to detect a stale table."""
+        """A hash of the request's changeable parts, to detect that a reviewer saw a stale table."""
         siblings = [(each.call_id, each.params) for each in self.approval.siblings]
         return digest_of([self.approval.preview, siblings, self.own_warnings])[:16]
 
@@ -83,7 +83,10 @@ class SimilarTable:
 def read_table(
     tx: Tx, policies: Policies, viewer: Viewer, actor: Actor, filters: InboxFilter
 ) -> SimilarTable:
-    """Returns the most urgent of the requests that have the filter's similarity key."""
+    """Returns a table of the most urgent requests in one group of similar requests.
+
+    `filters.similarity_key` names the group.
+    """
     seen = select_open(tx, viewer, replace(filters, mine=False), ReviewKind.APPROVAL)
     count = tx.value(seen.with_only_columns(sa.func.count()).order_by(None)) or 0
     rows = tx.all(
@@ -161,7 +164,7 @@ def _warnings(approval: Approval) -> Iterator[str]:
 
 
 def _odd_targets(approvals: list[Approval]) -> list[list[str]]:
-    """Returns, for each request, a warning if its target is not that of most of them."""
+    """Returns a list for each request, with a warning unless most requests share its target."""
     counts = Counter(approval.target for approval in approvals)
     return [
         ["Most requests here have another target."] * (2 * counts[each.target] <= len(approvals))

@@ -27,7 +27,7 @@ _DUPLICATE_NOTE = "Slack did not confirm an earlier post of this. If you see two
 
 
 def post(slack: SlackClient, job: JobRow, digest: DigestRow) -> None:
-    """Posts a digest, unless an earlier post whose reply was lost is found in the channel."""
+    """Posts a digest in Slack, unless an earlier, unconfirmed try turns out to have posted it."""
     if digest.unconfirmed and (found := slack.find_posts(digest.address, _block_id(digest))):
         with slack.database.transaction() as tx:
             values = found[0]._asdict()
@@ -61,7 +61,10 @@ def schedule_update(tx: Tx, address: str) -> None:
 
 
 def update_next(slack: SlackClient, job: JobRow) -> None:
-    """Does and finishes an `UPDATE_DIGESTS_JOB`. It updates the stalest digest that has changed."""
+    """Runs the job that refreshes one out-of-date digest in a Slack channel.
+
+    It picks the digest that was updated longest ago, and schedules itself again if more may remain.
+    """
     with slack.database.transaction() as tx:
         posted = _list_posted(tx, job.key)
         is_early = tx.now < _next_update_at(tx, posted)

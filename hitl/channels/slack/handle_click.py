@@ -16,7 +16,7 @@ from hitl.views import read_card
 
 
 def handle(slack: SlackClient, job: JobRow) -> None:
-    """Does a click job. It first applies the review's earlier clicks, so they count in order."""
+    """Applies a reviewer's click in Slack, after any earlier clicks on the same review."""
     with slack.database.transaction() as tx:
         if (row := clicks.find(tx, job.key)) is None:
             return

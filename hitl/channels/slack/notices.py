@@ -54,7 +54,7 @@ def post_summary(slack: SlackClient, job: JobRow) -> None:
 
 
 def erase_notice(slack: SlackClient, job: JobRow) -> None:
-    """Replaces a posted alert or summary with its stored copy that quotes no workflow."""
+    """Edits an alert or weekly summary in Slack to remove its quotes, after a workflow's purge."""
     with slack.database.transaction() as tx:
         notice = tx.first(sa.select(SlackNoticeRow).filter_by(seq=int(job.key)))
     if notice:
@@ -66,7 +66,10 @@ def erase_notice(slack: SlackClient, job: JobRow) -> None:
 def _record_notice(
     slack: SlackClient, posted: PostedMessage, tenant: str, quoted: Collection[str], erased: Message
 ) -> None:
-    """Stores the ids of the workflows that a post quotes, and what replaces it in a purge."""
+    """Records which workflows a Slack message quotes, so that a purge can erase the quotes.
+
+    `erased` is the message that replaces it when one of those workflows is purged.
+    """
     if not quoted:
         return
     query = sa.select(WorkflowRow.workflow_id, WorkflowRow.purged_at).filter_by(tenant=tenant)

@@ -38,10 +38,10 @@ def request_approval(
     invalid_votes: str | None = None,
     **call_changes: Any,
 ) -> ApprovalRow:
-    """Applies `call_changes` to a call, and makes the call wait for a new approval.
+    """Opens a new approval for a call, and sets the columns in `call_changes` on the call.
 
-    An approval that is `replacing` an open one keeps that one's timers. If no `preview` is given,
-    the tool's hook is asked for one before the card is posted.
+    `replacing` is an open approval whose reminder, escalation and expiry times the new one keeps.
+    If no `preview` is given, the tool's preview hook runs before reviewers are notified.
     """
     tx, policy, requirements = locked.tx, locked.policy, verdict.requirements
     if not call.attempt:  # The new approval asks about every rule, covered before or not.
@@ -148,10 +148,11 @@ def deny_or_ask_again(
     preview: StoredPreview | None = None,
     **call_changes: Any,
 ) -> ApprovalRow | None:
-    """Acts on a `judge_again` verdict: skips the call if it is denied, or returns a new approval.
+    """Skips a call that the policy now denies. Otherwise opens and returns a new approval.
 
-    The new approval keeps the earlier approval's requirements and, by default, its preview.
-    `invalid_votes` says why the earlier votes no longer count, and is audited with `details`.
+    The new approval keeps the earlier one's requirements. It keeps the preview too, unless
+    `preview` is given. `invalid_votes` is the reason why the earlier votes no longer count.
+    That reason is written to the audit trail, together with `details`.
     """
     if verdict.action is Action.DENY:
         if call.status is CallStatus.UNKNOWN:  # Only a call that has not started can be skipped.
@@ -178,7 +179,10 @@ def deny_or_ask_again(
 def apply_budgets(
     locked: WorkflowTx, approval: ApprovalRow, verdict: Verdict | None = None
 ) -> ApprovalRow:
-    """Removes the rules that budgets cover from an open approval. Approves it if none remain."""
+    """Charges a waiting call to any budgets that cover the rules that stopped it.
+
+    Those rules are removed from the open approval. If no rule remains, the call is approved.
+    """
     tx, policy = locked.tx, locked.policy
     if approval.preview_by or not any(r["name"] in policy.budget_rules for r in approval.rules):
         return approval

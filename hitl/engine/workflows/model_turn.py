@@ -23,7 +23,7 @@ _REASONING_CHARS = 4000
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """A request that the worker which holds its job may send to the model."""
+    """A prepared request to the model, with the job that gives a worker the right to send it."""
 
     job: JobRow
     workflow: WorkflowRow

@@ -61,7 +61,7 @@ class ToolRunGuard(BaseCallbackHandler):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Installs the handler, also in the call's config, which reaches other threads."""
+        """Makes LangChain call this handler within the block, even from other threads."""
         config = self.request.runtime.config
         callbacks = config.get("callbacks")
         if isinstance(callbacks, BaseCallbackManager):
@@ -148,7 +148,10 @@ class ToolRunGuard(BaseCallbackHandler):
         return tool.model_copy(update={"invoke": invoke, "ainvoke": ainvoke})
 
     def _describe_change(self, tool: str, inputs: dict[str, Any]) -> str | None:
-        """Names what middleware changed. Inputs that are injected or ignored do not count."""
+        """Returns what middleware changed since approval: "the tool", some param names, or None.
+
+        An extra input counts only if the tool's schema accepts it.
+        """
         if tool != self._gate_request.tool or _invoked_by.get() is not self:
             return "the tool"
         schema, approved = self._gate_request.schema or {}, self._claim.params

@@ -1,4 +1,4 @@
-"""The proxy's side towards the MCP server. It speaks raw JSON-RPC, so that no field is lost."""
+"""The MCP proxy's connection to the real server. It uses raw JSON-RPC, so no field is lost."""
 
 import codecs
 import json
@@ -33,7 +33,7 @@ _UNKNOWN_SESSION = re.compile(
     r"\s*(bad request: )?(no valid session|invalid (or missing )?session id)", re.I
 )
 _ENCODING = "hitl_json_lines"
-"""A codec that uses `_RepairingDecoder`. The SDK has no other hook before its stdio parser."""
+"""The name of a codec that repairs invalid text from a stdio server before the SDK parses it."""
 _ESCAPE = re.compile(
     r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>\\ud[89a-f][0-9a-f]{2})|\\.", re.I
 )
@@ -74,7 +74,10 @@ class Upstream:
         self._session_settings: dict[tuple[str, str], Json] = {}
         self.gone = False
         self.version: str | None = None
-        """The protocol version from `initialize`. From 2026-07-28 on, each request has its own."""
+        """The protocol version agreed in `initialize`, if any.
+
+        In MCP version 2026-07-28 and later, each request states its own version instead.
+        """
 
     @property
     def client_info(self) -> object:
@@ -115,7 +118,10 @@ class Upstream:
         self._queue(message, schema)
 
     async def request(self, method: str, params: Json, schema: Json | None = None) -> JsonRpcAnswer:
-        """Sends the proxy's own request and returns the answer. Cancelling the task cancels it."""
+        """Sends a request from the proxy itself to the MCP server, and returns the answer.
+
+        If the task is cancelled, the server is told to cancel the request.
+        """
         if self.gone:
             raise ServerGone
         request = self._own_request(method, params)
@@ -222,7 +228,7 @@ class Upstream:
                 await self._outgoing.send(message)
 
     def _headers(self, message: types.JSONRPCMessage, schema: Json | None) -> dict[str, str]:
-        """Returns the headers in which streamable HTTP repeats parts of the message."""
+        """Returns a message's MCP headers for HTTP, such as its protocol version and method."""
         if isinstance(message, types.JSONRPCRequest):
             if message.method == "initialize" and self._is_ours(message.id):
                 return {MCP_SESSION_ID: ""}  # `_drop_empty_session` takes it out.
@@ -255,7 +261,10 @@ def _was_not_delivered(item: SessionMessage) -> bool:
 
 
 async def _drop_empty_session(request: httpx2.Request) -> None:
-    """Removes a blank session header, set only to stop the SDK from adding a lost session's id."""
+    """Removes the session id header from a request if the header is blank.
+
+    The proxy sets it blank when it starts a new session, so that the SDK does not add the old id.
+    """
     if request.headers.get(MCP_SESSION_ID) == "":
         del request.headers[MCP_SESSION_ID]
 

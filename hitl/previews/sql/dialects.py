@@ -101,7 +101,7 @@ class _Syntax(NamedTuple):
     """The regular expressions in which one dialect's lexer differs from the others."""
 
     strings: tuple[str, ...]
-    """The default string syntax, then the syntax under a setting that changes what `\\` does."""
+    """String literal patterns: the default, then any for a server setting that alters `\\`."""
     quoted_name: str
     word: str = r"[^\W\d] [\w$]*+"
     line_comment: str = "--"
@@ -207,7 +207,7 @@ def _is_unclosed(lexemes: list[Lexeme]) -> bool:
 
 
 def _check_lexemes(lexemes: list[Lexeme], dialect: str) -> None:
-    """Raises `AmbiguousSql` if a database of this dialect might run more than the lexemes show."""
+    """Raises `AmbiguousSql` if these SQL tokens could hide code that this dialect would run."""
     for kind, text in lexemes:
         if kind == "unknown" or (kind == "comment" and not _is_plain_comment(text)):
             raise AmbiguousSql
@@ -239,7 +239,7 @@ class _AnyDialectChecker:
         self._mysql_just_differed = False
 
     def check(self, match: re.Match[str]) -> Lexeme:
-        """Checks the next match of the common lexer, and returns it as a lexeme."""
+        """Returns the next SQL token. Raises `AmbiguousSql` if databases may disagree on it."""
         lexeme = _lexeme(match)
         if lexeme.kind == "unknown":
             raise AmbiguousSql

@@ -104,9 +104,9 @@ _TRY_LOCK = sa.select(sa.func.pg_try_advisory_xact_lock(sa.func.hashtext("hitl.m
 
 
 class LabelLimiter:
-    """Bounds the number of series, although callers and models choose some label values.
+    """Caps how many values a Prometheus label, such as `tool`, can have. The rest share one.
 
-    A value that has a series keeps it for good, so that no total moves to another series.
+    A value that has been accepted once stays accepted, so that its counts never move.
     """
 
     def __init__(self, engine: Engine, stored: Totals) -> None:
@@ -230,7 +230,11 @@ def _token_increments(model: str, batch: bool, tokens: dict[str, int]) -> Iterat
 
 
 def _mark_counted(tx: Tx, seqs: list[int]) -> None:
-    """Removes these sorted `seqs` from the uncounted ranges, and drops gaps that are too old."""
+    """Records that the audit events with these sorted sequence numbers have been counted.
+
+    It removes them from the stored ranges of uncounted numbers. An old range in which no event has
+    appeared is dropped.
+    """
     changed: list[int] = []
     remaining: list[dict[str, int]] = []
     for span in tx.all(sa.select(UncountedRangeRow).where(UncountedRangeRow.first <= seqs[-1])):

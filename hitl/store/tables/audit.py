@@ -36,7 +36,7 @@ class AuditEventRow(Row):
     values_digest: Mapped[bytes | None]
     """The key of the `audit_values` row that holds the erasable details, if there are any."""
     salt: Mapped[UUID] = mapped_column(server_default=sa.text("gen_random_uuid()"))
-    """Salts the digest of `data`. It is random, so the commit log uses it to identify the event."""
+    """A random salt for the hash of `data`. It also identifies the event in Redis's commit log."""
 
 
 class AuditValuesRow(Row):
@@ -59,7 +59,7 @@ class AuditSealRow(Row):
     """The time exactly as it was signed, by the clock of the process that made the seal."""
     previous: Mapped[str]
     key: Mapped[str]
-    """The public key that the seal claims to be signed by. Being named here earns it no trust."""
+    """The public key that supposedly signed the seal. Check it against the keys that you trust."""
     events: Mapped[list[tuple[int, str]]] = mapped_column(JSON)
     signature: Mapped[str]
     last_seq: Mapped[int] = mapped_column(sa.BigInteger, unique=True)
@@ -74,4 +74,4 @@ class AuditCopyRow(Row):
     place: Mapped[str] = mapped_column(primary_key=True)
     """The S3 URL or the folder, as HITL_AUDIT_COPY gives it."""
     number: Mapped[int] = mapped_column(sa.BigInteger)
-    """The number of the last seal that was copied there."""
+    """The number of the last seal that was copied to this storage location."""
