@@ -134,6 +134,22 @@ class Expired(ApiError):
     """The approval expired."""
 
 
+class CriticalCall(ApiError):
+    """A critical call cannot be decided together with others."""
+
+
+class Duplicate(ApiError):
+    """The id came earlier in the same list of decisions."""
+
+
+class DraftExpired(ApiError):
+    """The preview of an edit has expired or has been replaced."""
+
+
+class TooManyOpenRequests(ApiError):
+    """The caller has as many requests waiting for approval as it may."""
+
+
 class Busy(ApiError):
     """An earlier click in Slack is being processed. Try again."""
 

@@ -27,7 +27,7 @@ _UNPLACED = sa.select(JobRow.key).where(
 
 
 def count_late(tx: Tx) -> tuple[int, datetime | None]:
-    """Counts the open reviews whose Slack card or mail is overdue.
+    """Counts the open reviews whose card a channel should have sent by now.
 
     Also returns when the oldest of those reviews was opened.
     """
@@ -56,7 +56,7 @@ _IS_UNPOSTED = sa.select(
 
 
 def is_unposted(tx: Tx, review_id: str) -> bool:
-    """Returns whether a review was meant to be posted or mailed, and has reached nobody."""
+    """Returns whether a review was meant to be sent by a channel, and has reached nobody."""
     return bool(tx.value(_IS_UNPOSTED, id=review_id))
 
 

@@ -456,7 +456,9 @@ class Receipt(Resource):
         description="After an edit, this is the id of the new approval."
     )
     budget_id: Verbatim[str | None] = Field(
-        None, description="The budget, once the rule's whole quorum has granted one."
+        None,
+        description="The budget. It is present once the rule's whole quorum has granted one.",
+        exclude_if=lambda value: value is None,
     )
 
 

@@ -125,7 +125,7 @@ def test_a_hidden_coroutine_is_not_reported_as_done(gate):
 @pytest.mark.parametrize(
     ("arguments", "why"),
     [
-        ({"cents": "many"}, "cents: Must be a whole number"),
+        ({"cents": "many"}, "cents: Input should be a valid integer"),
         ({"loose": Decimal("1.5")}, "`loose` changes"),
         ({"loose": float("nan")}, "not valid"),
         ({"loose": object()}, "not valid"),

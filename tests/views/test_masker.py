@@ -139,7 +139,8 @@ def test_every_dataclass_in_views_that_holds_text_is_a_view():
         or any("Row" in repr(f.type) for f in dataclasses.fields(each))
     }
 
-    assert with_text - inputs == {"Notice"}  # A card makes it from its own masked fields.
+    # These are made only from views, which are masked. An `InboxPage`'s only text is ids.
+    assert with_text - inputs == {"Notice", "SimilarRequest", "SimilarTable", "InboxPage"}
 
 
 def test_only_these_fields_are_masked_outside_the_builder():
@@ -156,4 +157,7 @@ def test_only_these_fields_are_masked_outside_the_builder():
         *("EarlierApproval.remark", "EarlierApproval.changes", "History.text"),
         *("FullCheckpoint.messages", "Divergence.parent", "Divergence.fork"),
         *("DialogueLine.content", "AuditEvent.data", "Ruling.reason"),
+        *("EditPreview.changes", "EditPreview.preview", "EditPreview.earlier_summary"),
+        "EditPreview.reason",  # Only its author sees it, and a mask would confirm a guess.
+        *("Card.metadata", "RefusedDecision.detail"),
     }

@@ -405,3 +405,24 @@ def test_a_sum_that_the_first_release_sealed_is_hidden_with_no_known_secret(syst
         audit.record(tx, audit.Event.APPROVAL_REQUESTED, audit.SYSTEM, workflow, rules=rules)
 
     assert "61,000" not in repr(h.events("approval.requested")[0].data)
+
+
+def test_a_cards_metadata_is_masked(system_with):
+    h = system_with("")
+    metadata = {"pin": "never seen", "note": f"Paid with {CARD}"}
+    params = {"card": CARD, "pin": PIN}
+    asked = h.ask_from_outside(
+        tool="refund", params=params, sensitive=list(params), metadata=metadata
+    )
+    with h.database.snapshot() as tx:
+        assert read_card(tx, h.engine, asked).metadata == {"pin": MASK, "note": f"Paid with {MASK}"}
+
+
+def test_a_refusal_among_many_decisions_is_masked(payments):
+    h, _ = payments()
+    asked = h.ask(transfer())
+    h.send(h.approval(asked).workflow_id, f"Not with {CARD}")
+
+    (refusal,) = h.decide_many([asked], "APPROVED", approver=ANA).items
+
+    assert refusal.code == "unseen_messages" and f"Not with {MASK}" in refusal.detail

@@ -15,7 +15,7 @@ CLICK_TIMEOUT = timedelta(minutes=5)
 def wait_for_earlier_clicks(
     locked: WorkflowTx, approval: ApprovalRow, *, before: datetime, to_approve: bool = False
 ) -> bool:
-    """Returns whether an approval must stay open because earlier Slack clicks are unhandled.
+    """Returns whether an approval must stay open because earlier clicks are unhandled.
 
     If so, it sets a timer for the end of the wait. The wait lasts `CLICK_TIMEOUT` from when it
     began, however old the clicks are. After that, only a click on Reject still blocks, and only if

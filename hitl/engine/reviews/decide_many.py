@@ -54,6 +54,8 @@ def decide_many(
         except (*REFUSALS, NotFound) as error:
             items.append(RefusedDecision(approval_id=each, code=error.code, detail=str(error)))
         except DatabaseUnavailable as error:  # Its own message names hosts and users.
+            if not any(isinstance(item, CountedDecision) for item in items):
+                raise  # There is no result to report, so the whole request can be sent again.
             log.warning("database.unreachable", error=str(error))
             items.append(RefusedDecision(approval_id=each, code=error.code, detail=_UNCONFIRMED))
     return DecisionResults(items=items)

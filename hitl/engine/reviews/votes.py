@@ -61,7 +61,7 @@ def approve_if_quorum_met(
 ) -> ApprovalRow:
     """Approves the call if the votes of current group members meet every quorum.
 
-    It holds off while an earlier Slack click on this approval is still to be applied.
+    It holds off while an earlier click on this approval is still to be applied.
     """
     if not votes or missing_votes(approval, locked.roster, votes):
         return approval

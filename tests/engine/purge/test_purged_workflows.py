@@ -87,7 +87,7 @@ def test_every_page_of_the_inbox_says_that_it_was_purged(system):
     for page in (*map(ana.open, reviews), ola.get("/workflows/default/w")):
         assert (page.status, page.buttons) == (200, [])
         assert "purged" in page.text.lower()
-    assert set(ana.listed("/history")) >= set(reviews[:2])
+    assert set(ana.listed("/history")) & set(reviews[:2]) == {reviews[1]}  # An edit is one row.
     for path in ("", "/default/w/checkpoints"):
         assert ola.get(f"/workflows{path}").status == 200
     assert "was purged" in ola.get("/workflows/default/w/checkpoints/1")

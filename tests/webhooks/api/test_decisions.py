@@ -52,6 +52,19 @@ def test_an_approval_shows_all_that_a_reviewer_needs(system, paused):
         "decisions": [],
         "policy_digest": system.engine.policies.for_tenant("default").digest,
         "warning": None,
+        "budget_id": None,
+        "budget_offer": None,
+        "covered_rules": [],
+        "origins": [
+            {
+                "path": "order_id",
+                "value": "A-100",
+                "source": "NOWHERE",
+                "tool": None,
+                "nowhere": True,
+                "text": "A-100 appears nowhere in the user's words or a tool's result.",
+            }
+        ],
         "delivery_error": None,
         "created_at": ANY,
         "expires_at": ANY,
@@ -84,6 +97,7 @@ def test_approving_resumes_the_workflow_and_records_who_and_why(system, paused):
             "approver": "ana@example.com",
             "via": "API",
             "reason": "Owed",
+            "budget": None,
             "decided_at": ANY,
         }
     ]

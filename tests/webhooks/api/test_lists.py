@@ -1,4 +1,6 @@
 from tests.support.api import refused
+from tests.support.apps.api_shop import API_SHOP, POLICY
+from tests.support.system import System
 
 
 def pages(caller, path, **query):
@@ -15,13 +17,17 @@ def ids(caller, path, **query):
     return [item["workflow_id"] for item in caller.read(path, **query)["items"]]
 
 
-def test_the_pages_of_every_list_add_up_to_the_whole(system):
+def test_the_pages_of_every_list_add_up_to_the_whole(database, tmp_path):
+    rule, budget = 'name = "large-refund"', {"calls": 1, "within": "1h"}
+    policy = tmp_path / "policy.toml"
+    policy.write_text(POLICY.replace(rule, rule + '\nbudget = { calls = 1, within = "1h" }'))
+    system = System(database, policy, API_SHOP)
     for name in "abcd":
-        system.ana.decide(system.api_start("Refund 8000 cents", workflow_id=name))
+        system.ana.decide(system.api_start("Refund 8000 cents", workflow_id=name), budget=budget)
     system.work()
 
     lists = [path for name, _, path in system.routes() if name.startswith("list_")]
-    assert len(lists) == 5
+    assert len(lists) == 6
     for path in (each.format(workflow_id="a") for each in lists):
         (whole,) = pages(system.admin, path, limit=200)
         paged = list(pages(system.admin, path, limit=2))
