@@ -18,13 +18,13 @@ def test_the_list_updates_itself_but_not_while_it_is_in_use(system, new_page):
     page.clock.install()
     sign_in(page, system, ANA)
     page.goto("/approvals")
-    page.get_by_role("searchbox").fill("half a wo")
+    page.get_by_role("searchbox").fill("e")  # The search applies at once, and both requests match.
 
     system.ask(refund())
     once_polled(page, page.get_by_text("1 waiting for you"))
     expect(page).to_have_title("(1) Inbox · hitl")
     expect(page.get_by_role("searchbox")).to_be_focused()
-    expect(page.get_by_role("searchbox")).to_have_value("half a wo")
+    expect(page.get_by_role("searchbox")).to_have_value("e")
 
     row = page.get_by_role("link", name="Refund $80.00")
     row.focus()
