@@ -357,7 +357,10 @@ def _near_misses(hitl_cutoff: float = 0.8) -> Iterator[tuple[str, str]]:
 
 
 def _refuse_misspelt_names() -> None:
-    """Refuses a likely typo in a HITL_ variable, since the default could load the wrong policy."""
+    """Raises `ConfigError` if an environment variable's name looks like a misspelt HITL_ setting.
+
+    Otherwise the setting would silently keep its default, and hitl might load the wrong policy.
+    """
     for name, meant in _near_misses(hitl_cutoff=0.9):
         is_typo = abs(len(name) - len(meant)) <= 1 and not name.upper().startswith(meant)
         if is_typo and meant.startswith("HITL_"):

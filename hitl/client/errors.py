@@ -155,7 +155,10 @@ class Busy(ApiError):
 
 
 class AlreadyAttempted(ApiError):
-    """The call was attempted before. A rerun keeps its idempotency key, so it cannot be edited."""
+    """The call's params cannot be edited, because the call has already been attempted.
+
+    A rerun uses the same idempotency key, so it must use the same params.
+    """
 
 
 class UnknownTool(ApiError):

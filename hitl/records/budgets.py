@@ -76,7 +76,7 @@ def find(tx: Tx, tenant: str, budget_id: str) -> BudgetRow | None:
 
 
 def get_locked(tx: Tx, budget: BudgetRow) -> BudgetRow:
-    """Takes `lock` for a budget, and reads the budget again."""
+    """Locks all the budgets of this budget's caller, and returns this budget freshly read."""
     lock(tx, budget.tenant, budget.caller)
     return get(tx, budget.budget_id)
 

@@ -124,7 +124,10 @@ class Via(CaseInsensitiveEnum):
 
     @property
     def proves_identity(self) -> bool:
-        """Whether arriving this way is enough to approve a critical call. A new way is not."""
+        """Whether hitl trusts a voter's identity enough, on this route, to approve a critical call.
+
+        A member added to `Via` is not trusted until it is listed here.
+        """
         return self in (Via.API, Via.SLACK, Via.CLI, Via.SYSTEM)
 
     @property

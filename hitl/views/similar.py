@@ -123,7 +123,11 @@ def read_table(
 def read_requests(
     tx: Tx, policies: Policies, viewer: Viewer, key: str, approval_ids: Collection[str]
 ) -> tuple[str | None, list[SimilarRequest]]:
-    """Returns the tenant, and those of these similar requests that the viewer may see."""
+    """Reads the given approvals, and returns their tenant and a `SimilarRequest` for each.
+
+    An approval is left out if the viewer may not see it, or if its similarity key is not `key`.
+    The tenant is None if no approval remains.
+    """
     rows = tx.all(
         sa.select(ApprovalRow)
         .where(ApprovalRow.review_id.in_(approval_ids), ApprovalRow.similarity_key == key)
