@@ -155,10 +155,7 @@ class Busy(ApiError):
 
 
 class AlreadyAttempted(ApiError):
-    """The call's params cannot be edited, because the call has already been attempted.
-
-    A rerun uses the same idempotency key, so it must use the same params.
-    """
+    """The call's params cannot be edited, because the call has already been attempted."""
 
 
 class UnknownTool(ApiError):

@@ -122,7 +122,7 @@ class People:
         answer = self._post(self._reviewers[vote.approver], path, (200, 409), json=body)
         if not (answer and answer.status_code == 200):
             return False
-        if budget_id := answer.json()["budget_id"]:
+        if budget_id := answer.json().get("budget_id"):
             vote.budget_id, self._latest_grants[order.tool] = budget_id, vote
         return True
 
