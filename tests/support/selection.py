@@ -8,6 +8,8 @@ TESTS = Path(__file__).parents[1]
 
 SLOW_FOLDERS = [TESTS / "system", *(TESTS / "integrations").glob("[!_]*/")]
 """Their tests start processes or browsers, or import agent frameworks, which takes seconds."""
+SOAK = TESTS / "system/chaos/test_chaos.py"
+"""The short chaos run takes two minutes, so it runs only when its file is named."""
 SLOW_FIXTURES = {"cluster", "module_cluster", "runtime"}
 """These start hitl's processes or a sandbox. Any other slow test needs `@pytest.mark.slow`."""
 
@@ -21,7 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (config.option.quick and collection_path in SLOW_FOLDERS) or None
+    is_left_out = config.option.quick and collection_path in SLOW_FOLDERS
+    return is_left_out or collection_path == SOAK or None
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
