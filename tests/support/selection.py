@@ -18,7 +18,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--quick",
         action="store_true",
-        help="Leave out the slow tests. Of those that need a database, run each file's first.",
+        help="Leave out the slow tests. Of those that need a database, run each folder's first.",
     )
 
 
@@ -40,13 +40,11 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _pick_quick(items):
-    picked, sampled_files = [], set()
+    """Keeps each test's first case, and of the database tests only each folder's first."""
+    picked = {}
     for item in items:
-        if item.get_closest_marker("slow") and not item.get_closest_marker("quick"):
-            continue
-        if "_hitl_databases" in item.fixturenames:
-            if item.path in sampled_files:
-                continue
-            sampled_files.add(item.path)
-        picked.append(item)
-    return picked
+        if item.get_closest_marker("quick") or not item.get_closest_marker("slow"):
+            needs_database = "_hitl_databases" in item.fixturenames
+            key = item.path.parent if needs_database else item.nodeid.partition("[")[0]
+            picked.setdefault(key, item)
+    return list(picked.values())
